@@ -1,0 +1,65 @@
+"""Puts the servers that the tests and the demo need into FOLDER/bin, unless they are on PATH: tools.py FOLDER"""
+
+import asyncio
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import rattler
+
+# Program -> its package in conda-forge.
+CONDA_PROGRAMS = {
+    "vault": "vault",
+    "etcd": "etcd",
+    "kube-apiserver": "kubernetes-server",
+}
+
+NO_NATS = """nats-server is not on PATH, and this system has no apt-get to download it with.
+Install version 2.9.10 or newer (brew install nats-server, or see https://nats.io/download/) and try again."""
+
+
+def install_nats(folder: Path) -> Path:
+    """Unpacks Debian's package. Package lists go to a scratch folder, so that no root is needed."""
+    if not shutil.which("apt-get"):
+        sys.exit(NO_NATS)
+    with tempfile.TemporaryDirectory() as scratch:
+        (Path(scratch) / "partial").mkdir()
+        options = [f"Dir::State::Lists={scratch}", f"Dir::Cache={scratch}", "Debug::NoLocking=1", "APT::Sandbox::User="]
+        apt = ["apt-get", "-qq", *(f"-o{option}" for option in options)]
+        subprocess.run([*apt, "update"], check=True)
+        subprocess.run([*apt, "download", "nats-server"], check=True, cwd=scratch)
+        subprocess.run(["dpkg", "-x", next(Path(scratch).glob("*.deb")), folder], check=True)
+    return next(folder.glob("usr/*bin/nats-server"))
+
+
+async def install_conda(folder: Path, packages: list[str]) -> None:
+    records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, target_prefix=folder, show_progress=False)
+
+
+def main(folder: Path) -> None:
+    links = folder / "bin"
+    links.mkdir(parents=True, exist_ok=True)
+
+    def is_missing(program: str) -> bool:
+        return not (shutil.which(program) or (links / program).exists())
+
+    def link(program: Path) -> None:
+        (links / program.name).unlink(missing_ok=True)
+        (links / program.name).symlink_to(program)
+
+    if is_missing("nats-server"):
+        print("Fetching nats-server from Debian", flush=True)
+        link(install_nats(folder / "debian"))
+    for program, package in CONDA_PROGRAMS.items():
+        if is_missing(program):
+            print(f"Fetching {package} from conda-forge", flush=True)
+            prefix = folder / "conda" / package
+            asyncio.run(install_conda(prefix, [package]))
+            link(prefix / "bin" / program)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())

@@ -1,0 +1,113 @@
+//! JSON values in a key-value bucket, read from its leader.
+
+use anyhow::{Context, Result};
+use async_nats::jetstream::{
+    ErrorCode,
+    context::{PublishError, PublishErrorKind},
+    message::StreamMessage,
+    stream::LastRawMessageErrorKind,
+};
+use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{Bus, json, timestamp};
+
+/// What a key holds. One that was never written has revision 0.
+pub struct Stored<T> {
+    pub value: Option<T>,
+    pub revision: u64,
+    /// By the broker's clock.
+    pub written: Timestamp,
+}
+
+pub(super) struct Bucket<'a> {
+    bus: &'a Bus,
+    name: &'static str,
+}
+
+impl Bus {
+    pub(super) fn leases(&self) -> Bucket<'_> {
+        Bucket { bus: self, name: "LEASES" }
+    }
+
+    pub(super) fn state(&self) -> Bucket<'_> {
+        Bucket { bus: self, name: "STATE" }
+    }
+
+    pub(super) fn standings(&self) -> Bucket<'_> {
+        Bucket { bus: self, name: "STATUS" }
+    }
+
+    pub(super) fn ledgers(&self) -> Bucket<'_> {
+        Bucket { bus: self, name: "LEDGERS" }
+    }
+
+    pub(super) async fn last_message(&self, stream: &str, subject: &str) -> Result<Option<StreamMessage>> {
+        match self.jetstream.get_stream_no_info(stream).await?.get_last_raw_message_by_subject(subject).await {
+            Ok(message) => Ok(Some(message)),
+            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
+            Err(error) => Err(error).with_context(|| format!("cannot read {subject} from the broker")),
+        }
+    }
+}
+
+impl Bucket<'_> {
+    pub fn stream_name(&self) -> String {
+        format!("KV_{}", self.bus.names.store(self.name))
+    }
+
+    pub fn subject(&self, key: &str) -> String {
+        format!("$KV.{}.{key}", self.bus.names.store(self.name))
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Stored<T>> {
+        self.read(self.subject(key)).await
+    }
+
+    /// The values of the keys that `pattern` matches, in no order.
+    pub async fn values<T: DeserializeOwned>(&self, pattern: &str) -> Result<Vec<T>> {
+        let stream = self.bus.jetstream.get_stream_no_info(self.stream_name()).await?;
+        let listed = stream.info_with_subjects(self.subject(pattern)).await;
+        let subjects = listed.with_context(|| format!("cannot list {}", self.stream_name()))?;
+        let reads = subjects.map(async |subject| self.read(subject?.0).await).buffer_unordered(32);
+        reads.try_filter_map(async |stored| Ok(stored.value)).try_collect().await
+    }
+
+    pub async fn put(&self, key: &str, value: &impl Serialize) -> Result<()> {
+        self.bus.store(self.subject(key), json(value)?).await
+    }
+
+    /// Writes only if the key is still at `revision`. Returns the new revision, or `None` if another writer came first.
+    pub async fn swap(&self, key: &str, revision: u64, value: &impl Serialize) -> Result<Option<u64>> {
+        let mut message = json(value)?.expected_last_subject_sequence(revision);
+        if revision > 0 {
+            // On a 2.9 cluster the revision check alone lets several writers win. The duplicate check does not.
+            message = message.message_id(format!("{key}@{revision}"));
+        }
+        match async { self.bus.jetstream.send_publish(self.subject(key), message).await?.await }.await {
+            Ok(ack) => Ok((!ack.duplicate).then_some(ack.sequence)),
+            Err(error) if lost_the_race(&error) => Ok(None),
+            Err(error) => Err(error).with_context(|| format!("cannot write {}", self.subject(key))),
+        }
+    }
+
+    async fn read<T: DeserializeOwned>(&self, subject: String) -> Result<Stored<T>> {
+        let Some(message) = self.bus.last_message(&self.stream_name(), &subject).await? else {
+            return Ok(Stored { value: None, revision: 0, written: Timestamp::UNIX_EPOCH });
+        };
+        // An empty message is the mark that `nats kv del` leaves.
+        let decoded = (!message.payload.is_empty()).then(|| serde_json::from_slice(&message.payload)).transpose();
+        let value = decoded.with_context(|| format!("the value of {subject} cannot be decoded"))?;
+        Ok(Stored { value, revision: message.sequence, written: timestamp(message.time) })
+    }
+}
+
+fn lost_the_race(error: &PublishError) -> bool {
+    /// Newer clusters answer so while the rival write is still in flight.
+    const RIVAL_IN_FLIGHT: ErrorCode = ErrorCode(10164);
+    let refusal =
+        std::error::Error::source(error).and_then(|source| source.downcast_ref::<async_nats::jetstream::Error>());
+    error.kind() == PublishErrorKind::WrongLastSequence
+        || refusal.is_some_and(|refusal| refusal.error_code() == RIVAL_IN_FLIGHT)
+}

@@ -1,0 +1,124 @@
+//! One run of a job at a time, across all processes.
+//!
+//! A holder stops writing [`VALIDITY`] after it last sent a renewal that succeeded. Others wait [`LIFETIME`] from the
+//! moment the broker stored that renewal. The difference is the margin for the clocks of worker and broker.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
+use tracing::warn;
+use uuid::Uuid;
+
+use super::{Bus, Delivery, Job, since};
+
+pub const LIFETIME: Duration = Duration::from_secs(12);
+const VALIDITY: Duration = Duration::from_secs(10);
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(Default, Serialize, Deserialize)]
+struct Record {
+    /// Unique to one run; none when the lease is free.
+    holder: Option<String>,
+    failures: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Term {
+    revision: u64,
+    ends: Instant,
+}
+
+pub struct Lease {
+    bus: Bus,
+    key: String,
+    record: Record,
+    term: watch::Sender<Term>,
+}
+
+impl Bus {
+    /// `None` while another run has the job.
+    pub async fn lease(&self, job: &Job) -> Result<Option<Lease>> {
+        let key = job.key();
+        let stored = self.leases().get::<Record>(&key).await?;
+        let found = stored.value.unwrap_or_default();
+        if found.holder.is_some() && since(stored.written) < LIFETIME {
+            return Ok(None);
+        }
+        let record = Record { holder: Some(Uuid::new_v4().to_string()), ..found };
+        let ends = Instant::now() + VALIDITY;
+        let won = self.leases().swap(&key, stored.revision, &record).await?;
+        Ok(won.map(|revision| Lease {
+            bus: self.clone(),
+            key,
+            record,
+            term: watch::Sender::new(Term { revision, ends }),
+        }))
+    }
+}
+
+impl Lease {
+    /// How many runs in a row have failed before this one.
+    pub fn failures(&self) -> u32 {
+        self.record.failures
+    }
+
+    pub fn is_valid(&self) -> bool {
+        Instant::now() < self.term.borrow().ends
+    }
+
+    /// Runs `work` while keeping the lease and the task alive. If the lease is lost, `work` is dropped on the spot.
+    pub async fn guard<T>(&self, delivery: &Delivery, work: impl Future<Output = T>) -> Option<T> {
+        let ran_out = async {
+            while self.is_valid() {
+                let ends = self.term.borrow().ends;
+                sleep_until(ends).await;
+            }
+        };
+        let taken = async {
+            loop {
+                sleep(RENEWAL_INTERVAL).await;
+                delivery.still_working().await;
+                match self.write(&self.record).await {
+                    Ok(true) => {}
+                    Ok(false) => return,
+                    Err(error) => warn!("cannot renew the lease: {error:#}"),
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = ran_out => None,
+            () = taken => None,
+            outcome = work => Some(outcome),
+        }
+    }
+
+    /// Returns whether the lease was still ours. The key is kept, since creating one anew is a race on a 2.9 cluster.
+    pub async fn release(self, failures: u32) -> Result<bool> {
+        self.write(&Record { holder: None, failures }).await
+    }
+
+    /// Returns whether the lease was still ours.
+    async fn write(&self, record: &Record) -> Result<bool> {
+        let mut revision = self.term.borrow().revision;
+        for _ in 0..3 {
+            let ends = Instant::now() + VALIDITY;
+            if let Some(revision) = self.bus.leases().swap(&self.key, revision, record).await? {
+                self.term.send_replace(Term { revision, ends });
+                return Ok(true);
+            }
+            // The rival may be an earlier write of our own, whose answer never came.
+            let stored = self.bus.leases().get::<Record>(&self.key).await?;
+            if stored.value.is_none_or(|found| found.holder != self.record.holder) {
+                return Ok(false);
+            }
+            revision = stored.revision;
+        }
+        anyhow::bail!("the broker keeps refusing to write the lease {}", self.key)
+    }
+}

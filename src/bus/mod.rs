@@ -1,0 +1,71 @@
+//! The only code that speaks NATS: streams, the task queue, leases, stored state and outgoing events.
+
+mod bucket;
+mod connect;
+mod lease;
+mod names;
+mod outbox;
+mod queue;
+mod state;
+mod topology;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use async_nats::{
+    connection::State,
+    jetstream::{self, message::PublishMessage},
+};
+pub use bucket::Stored;
+pub use connect::{BrokerUrl, Patience, is_outage};
+use jiff::Timestamp;
+pub use lease::Lease;
+use names::Names;
+pub use outbox::DeadLetter;
+pub use queue::{Delivery, Job, Lane, Queue};
+pub use state::{Generation, Head, Ledger, Standing};
+use tokio::sync::Notify;
+
+use crate::{config, telemetry::trace};
+
+/// A connection to one installation's streams. Cheap to clone.
+#[derive(Clone)]
+pub struct Bus {
+    jetstream: jetstream::Context,
+    names: Names,
+    settings: Arc<config::Nats>,
+    doubt: Arc<Notify>,
+}
+
+impl Bus {
+    pub fn is_connected(&self) -> bool {
+        self.jetstream.client().connection_state() == State::Connected
+    }
+
+    /// Waits for a reason to think that streams or consumers may be gone: a new connection, or a failed pull.
+    pub async fn doubted(&self) {
+        self.doubt.notified().await;
+    }
+
+    /// Publishes with the current trace, and waits until a stream has stored the message.
+    async fn store(&self, subject: String, mut message: PublishMessage) -> Result<()> {
+        if let Some(parent) = trace::current() {
+            message = message.header(trace::HEADER, parent);
+        }
+        let stored = async { self.jetstream.send_publish(subject.clone(), message).await?.await };
+        stored.await.map(drop).with_context(|| format!("the broker did not store a message on {subject}"))
+    }
+}
+
+fn json(value: &impl serde::Serialize) -> Result<PublishMessage> {
+    Ok(PublishMessage::build().payload(serde_json::to_vec(value)?.into()))
+}
+
+fn timestamp(time: async_nats::datetime::DateTime) -> Timestamp {
+    Timestamp::from_nanosecond(time.unix_timestamp_nanos()).unwrap_or_default()
+}
+
+/// How long ago `time` was; zero if another machine's clock puts it in the future.
+pub fn since(time: Timestamp) -> Duration {
+    Timestamp::now().duration_since(time).try_into().unwrap_or_default()
+}

@@ -1,0 +1,82 @@
+//! What bots and operators read: reports, summaries and dead letters.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::{Bus, Delivery, Generation, json, names, topology};
+use crate::model::{CloudEvent, Report, Summary, clipped};
+
+const MAX_DEAD_LETTER_BYTES: usize = 16 << 10;
+
+/// A message that could not be decoded.
+#[derive(Serialize, JsonSchema)]
+pub struct DeadLetter {
+    /// Where it was published.
+    subject: String,
+    reason: String,
+    /// Its first 16 KiB, as text.
+    payload: String,
+}
+
+impl Bus {
+    /// How many bytes of JSON a report may have, leaving room for its envelope and headers.
+    pub fn max_report_bytes(&self) -> usize {
+        self.jetstream.client().server_info().max_payload.min(1 << 20) / 2
+    }
+
+    /// Stores the report as a result, and also as an error if it is one.
+    pub async fn publish_report(&self, report: &Report) -> Result<()> {
+        let subject = format!("{}/{}", report.target.reconciler, report.target.name);
+        let event = self.event(Uuid::new_v4().to_string(), "trueup.report.v1", subject, report);
+        let tokens = names::tokens(&report.target);
+        self.publish("results", &tokens, &event).await?;
+        if report.status.is_error() {
+            self.publish("errors", &tokens, &event).await?;
+        }
+        Ok(())
+    }
+
+    /// The id follows from the arguments, so that two workers that both finish a summary publish one event.
+    pub async fn publish_summary(&self, generation: &Generation, summary: &Summary) -> Result<()> {
+        let commit = summary.commit.as_str();
+        let id = match summary.superseded_by {
+            Some(_) => format!("{}-superseded-{commit}", generation.epoch),
+            None => format!("{}-{}-{commit}", generation.epoch, generation.number),
+        };
+        self.publish("summaries", commit, &self.event(id, "trueup.summary.v1", commit.into(), summary)).await
+    }
+
+    /// Keeps a copy of a message that cannot be decoded, and takes it off its queue.
+    pub async fn set_aside(&self, delivery: &Delivery, reason: String) -> Result<()> {
+        let letter = DeadLetter {
+            subject: delivery.0.subject.to_string(),
+            reason: clipped(reason, 1000),
+            payload: clipped(String::from_utf8_lossy(delivery.payload()).into_owned(), MAX_DEAD_LETTER_BYTES),
+        };
+        let family = delivery.topic().split('.').next().unwrap_or_default();
+        self.store(self.names.subject(format!("dead-letters.{family}")), json(&letter)?).await?;
+        delivery.done().await
+    }
+
+    /// The name of the dead letters' stream, and how many it holds.
+    pub async fn dead_letters(&self) -> Result<(String, u64)> {
+        let name = self.names.store(topology::DEAD_LETTERS);
+        let count = self.jetstream.get_stream(&name).await?.cached_info().state.messages;
+        Ok((name, count))
+    }
+
+    fn event<T>(&self, id: String, kind: &'static str, subject: String, data: T) -> CloudEvent<T> {
+        CloudEvent::new(id, self.names.event_source(), kind, subject, Timestamp::now(), data)
+    }
+
+    async fn publish(&self, family: &str, tokens: &str, event: &CloudEvent<impl Serialize>) -> Result<()> {
+        // The broker drops duplicates per stream, and one stream holds an event's copies in all families.
+        let message = json(event)?
+            .message_id(format!("{}@{family}", event.id))
+            .header("Content-Type", "application/cloudevents+json");
+        self.store(self.names.subject(format!("{family}.{tokens}")), message).await
+    }
+}

@@ -1,0 +1,225 @@
+//! Tasks. One says only "look at this", so any task may be replaced by a later one for the same job.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use async_nats::jetstream::{
+    self, AckKind,
+    consumer::{PullConsumer, pull::Batch},
+};
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::{Bus, json, names, timestamp, topology};
+use crate::{
+    model::{Commit, Target},
+    telemetry::trace,
+};
+
+const PULL_EXPIRY: Duration = Duration::from_secs(1);
+/// A pull that the broker has not even ended by now went to a consumer, or over a connection, that is gone.
+const PULL_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Each lane has its own consumers and slots, so that a resync never stands in front of a change.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Lane {
+    Changes,
+    Resync,
+}
+
+impl Lane {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Changes => "changes",
+            Self::Resync => "resync",
+        }
+    }
+}
+
+/// What a task asks of a worker.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "job", rename_all = "lowercase")]
+pub enum Job {
+    /// Fetch, and wake the targets that the new head affects.
+    Dispatch,
+    /// Wake every target, if it is time.
+    Resync,
+    /// Publish the summary of a push, if it is complete.
+    Summary { commit: Commit },
+    /// Run one target at the newest commit.
+    Reconcile {
+        lane: Lane,
+        #[serde(flatten)]
+        target: Target,
+    },
+}
+
+impl Job {
+    /// The same in every lane, and so the key of the job's lease.
+    pub(super) fn key(&self) -> String {
+        match self {
+            Self::Dispatch => "dispatch".into(),
+            Self::Resync => "resync".into(),
+            Self::Summary { commit } => format!("summary.{commit}"),
+            Self::Reconcile { target, .. } => names::tokens(target),
+        }
+    }
+
+    fn subject(&self) -> String {
+        match self {
+            Self::Reconcile { lane, .. } => format!("tasks.{}.{}", lane.name(), self.key()),
+            _ => format!("tasks.engine.{}", self.key()),
+        }
+    }
+}
+
+/// A durable consumer that all workers share.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Queue {
+    /// Hints of a push, as anyone may publish them.
+    Events,
+    Dispatch,
+    Resync,
+    Summaries,
+    Targets(Lane, SmolStr),
+}
+
+impl Queue {
+    pub(super) fn stream(&self) -> &'static str {
+        if *self == Self::Events { topology::EVENTS } else { topology::TASKS }
+    }
+
+    pub fn consumer(&self) -> String {
+        match self {
+            Self::Events => "events".into(),
+            Self::Dispatch => "engine-dispatch".into(),
+            Self::Resync => "engine-resync".into(),
+            Self::Summaries => "engine-summary".into(),
+            Self::Targets(lane, reconciler) => format!("{}-{reconciler}", lane.name()),
+        }
+    }
+
+    pub(super) fn filter(&self) -> String {
+        match self {
+            Self::Events => "events.>".into(),
+            Self::Dispatch => Job::Dispatch.subject(),
+            Self::Resync => Job::Resync.subject(),
+            Self::Summaries => "tasks.engine.summary.*".into(),
+            Self::Targets(lane, reconciler) => format!("tasks.{}.{reconciler}.>", lane.name()),
+        }
+    }
+}
+
+impl Bus {
+    /// Stores a task. It has no message id, which would make the broker swallow a real second wake-up.
+    pub async fn wake(&self, job: &Job) -> Result<()> {
+        self.store(self.names.subject(job.subject()), json(job)?).await
+    }
+
+    pub async fn wake_all(&self, lane: Lane, targets: Vec<Target>) -> Result<()> {
+        let wake = async |target| self.wake(&Job::Reconcile { lane, target }).await;
+        stream::iter(targets).map(wake).buffer_unordered(64).try_collect().await
+    }
+
+    /// Whether the job has a task that waits or runs.
+    pub async fn is_queued(&self, job: &Job) -> Result<bool> {
+        Ok(self.last_message(&self.names.store(topology::TASKS), &self.names.subject(job.subject())).await?.is_some())
+    }
+
+    pub fn subscribe(&self, queue: Queue) -> Subscription {
+        Subscription { bus: self.clone(), queue, consumer: None, open: None }
+    }
+}
+
+/// Takes from a queue no more than its caller can start at once, since a task's timer runs from its delivery.
+pub struct Subscription {
+    bus: Bus,
+    queue: Queue,
+    consumer: Option<PullConsumer>,
+    open: Option<(Batch, Instant)>,
+}
+
+impl Subscription {
+    /// Asks for up to `most` messages, which [`Self::next`] then gives.
+    pub async fn pull(&mut self, most: usize) -> Result<()> {
+        let request = async {
+            let consumer = match self.consumer.take() {
+                Some(consumer) => consumer,
+                None => {
+                    self.bus
+                        .jetstream
+                        .get_consumer_from_stream(self.queue.consumer(), self.bus.names.store(self.queue.stream()))
+                        .await?
+                }
+            };
+            let batch = consumer.batch().max_messages(most).expires(PULL_EXPIRY).messages().await?;
+            (self.consumer, self.open) = (Some(consumer), Some((batch, Instant::now() + PULL_TIMEOUT)));
+            Ok(())
+        };
+        let outcome =
+            timeout(PULL_TIMEOUT, request).await.unwrap_or_else(|_| Err(anyhow!("the broker does not answer")));
+        outcome.inspect_err(|_| self.bus.doubt.notify_one())
+    }
+
+    /// `None` once the pull is used up or has expired.
+    pub async fn next(&mut self) -> Result<Option<Delivery>> {
+        let Some((batch, deadline)) = &mut self.open else { return Ok(None) };
+        let error = match timeout_at(*deadline, batch.next()).await {
+            Ok(Some(Ok(message))) => return Ok(Some(Delivery(message))),
+            Ok(None) => return Ok(None),
+            Ok(Some(Err(error))) => anyhow!(error),
+            Err(_) => anyhow!("the broker does not answer"),
+        };
+        (self.consumer, self.open) = (None, None);
+        self.bus.doubt.notify_one();
+        Err(error)
+    }
+}
+
+/// A message that is ours until it is settled. Left alone, it comes again after the lease's lifetime.
+pub struct Delivery(pub(super) jetstream::Message);
+
+impl Delivery {
+    pub fn payload(&self) -> &[u8] {
+        &self.0.payload
+    }
+
+    /// The subject without the installation's prefix.
+    pub fn topic(&self) -> &str {
+        self.0.subject.split_once('.').map_or("", |(_, topic)| topic)
+    }
+
+    pub fn traceparent(&self) -> Option<&str> {
+        self.0.headers.as_ref()?.get(trace::HEADER).map(|value| value.as_str())
+    }
+
+    /// Counts from 1, and starts again when the task is replaced.
+    pub fn attempt(&self) -> u32 {
+        self.0.info().map_or(1, |info| info.delivered.try_into().unwrap_or(u32::MAX))
+    }
+
+    /// By the broker's clock.
+    pub fn published(&self) -> Timestamp {
+        self.0.info().map_or_else(|_| Timestamp::now(), |info| timestamp(info.published))
+    }
+
+    pub async fn done(&self) -> Result<()> {
+        let confirmed =
+            timeout(PULL_TIMEOUT, self.0.double_ack()).await.context("the broker did not confirm an ack")?;
+        confirmed.map_err(|error| anyhow!(error))
+    }
+
+    pub async fn again_in(&self, delay: Duration) -> Result<()> {
+        self.0.ack_with(AckKind::Nak(Some(delay))).await.map_err(|error| anyhow!(error))
+    }
+
+    /// If this is lost, the task goes to another worker, which finds the lease taken.
+    pub(super) async fn still_working(&self) {
+        self.0.ack_with(AckKind::Progress).await.ok();
+    }
+}

@@ -1,0 +1,112 @@
+//! Every stream, bucket and consumer, with the reason for each setting that matters.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::{Context, Result};
+use async_nats::jetstream::{
+    consumer::{AckPolicy, pull},
+    stream::{Config, DiscardPolicy, RetentionPolicy},
+};
+use futures::TryStreamExt;
+use smol_str::SmolStr;
+
+use super::{Bus, Lane, Queue, bucket::Bucket, lease};
+
+pub const EVENTS: &str = "EVENTS";
+pub const TASKS: &str = "TASKS";
+pub const RESULTS: &str = "RESULTS";
+pub const DEAD_LETTERS: &str = "DEAD_LETTERS";
+
+/// A reconciler that no worker has served for this long stops getting tasks.
+const UNSERVED_AFTER: Duration = Duration::from_secs(3600);
+
+impl Bus {
+    /// Creates what is missing, in the order given. Safe to repeat, and to run in several processes at once.
+    pub async fn prepare(&self, queues: &[Queue]) -> Result<()> {
+        for config in self.streams() {
+            let name = config.name.clone();
+            self.prepare_stream(config).await.with_context(|| format!("cannot set up the stream {name}"))?;
+        }
+        for queue in queues {
+            let config = pull::Config {
+                durable_name: Some(queue.consumer()),
+                filter_subject: self.names.subject(queue.filter()),
+                ack_policy: AckPolicy::Explicit,
+                ack_wait: lease::LIFETIME,
+                max_deliver: -1,
+                // Delayed tasks count as pending, so with a limit the failing targets would starve the healthy ones.
+                max_ack_pending: -1,
+                inactive_threshold: UNSERVED_AFTER,
+                ..pull::Config::default()
+            };
+            let stream = self.jetstream.get_stream_no_info(self.names.store(queue.stream())).await?;
+            let consumer = queue.consumer();
+            stream
+                .get_or_create_consumer(&consumer, config)
+                .await
+                .with_context(|| format!("cannot set up the consumer {consumer}"))?;
+        }
+        Ok(())
+    }
+
+    /// Those of `known` that some worker takes tasks for.
+    pub async fn served<'a>(&self, known: impl Iterator<Item = &'a str>) -> Result<BTreeSet<SmolStr>> {
+        let tasks = self.jetstream.get_stream_no_info(self.names.store(TASKS)).await?;
+        let consumers: Vec<String> =
+            tasks.consumer_names().try_collect().await.context("cannot list the task consumers")?;
+        let is_served = |name: &SmolStr| consumers.contains(&Queue::Targets(Lane::Changes, name.clone()).consumer());
+        Ok(known.map(SmolStr::new).filter(is_served).collect())
+    }
+
+    /// Of a stream that exists, only what trueup's settings govern is changed. An operator's own limits stay.
+    async fn prepare_stream(&self, wanted: Config) -> Result<()> {
+        let found = self.jetstream.get_or_create_stream(wanted.clone()).await?.cached_info().config.clone();
+        let missing: Vec<_> =
+            wanted.subjects.iter().filter(|subject| !found.subjects.contains(subject)).cloned().collect();
+        if (found.num_replicas, found.max_age) != (wanted.num_replicas, wanted.max_age) || !missing.is_empty() {
+            let Config { num_replicas, max_age, duplicate_window, .. } = wanted;
+            let subjects = [found.subjects.clone(), missing].concat();
+            self.jetstream.update_stream(Config { num_replicas, max_age, duplicate_window, subjects, ..found }).await?;
+        }
+        Ok(())
+    }
+
+    fn streams(&self) -> Vec<Config> {
+        let retention = self.settings.retention.0;
+        let stream = |name: &str, families: &[&str]| Config {
+            name: self.names.store(name),
+            subjects: families.iter().map(|family| self.names.subject(format_args!("{family}.>"))).collect(),
+            num_replicas: self.settings.replicas,
+            ..Config::default()
+        };
+        // Made by hand, since the client cannot create a bucket on server 2.9. Direct gets stay off: they can be stale.
+        let bucket = |bucket: Bucket<'_>| Config {
+            name: bucket.stream_name(),
+            subjects: vec![bucket.subject(">")],
+            num_replicas: self.settings.replicas,
+            max_messages_per_subject: 1,
+            discard: DiscardPolicy::New,
+            duplicate_window: retention.min(Duration::from_secs(5)),
+            allow_rollup: true,
+            deny_delete: true,
+            ..Config::default()
+        };
+        vec![
+            Config { retention: RetentionPolicy::WorkQueue, max_age: retention, ..stream(EVENTS, &["events"]) },
+            // A new task replaces its target's old one, so bursts merge. Refusing the new one would lose a wake-up.
+            Config {
+                retention: RetentionPolicy::WorkQueue,
+                max_messages_per_subject: 1,
+                discard: DiscardPolicy::Old,
+                ..stream(TASKS, &["tasks"])
+            },
+            Config { max_age: retention, ..stream(RESULTS, &["results", "errors", "summaries"]) },
+            Config { max_age: retention, max_messages: 1000, ..stream(DEAD_LETTERS, &["dead-letters"]) },
+            // Leases have no age limit, because expiry that races a write has let replicas diverge.
+            bucket(self.leases()),
+            bucket(self.state()),
+            bucket(self.standings()),
+            Config { max_age: retention, ..bucket(self.ledgers()) },
+        ]
+    }
+}

@@ -1,0 +1,110 @@
+//! One file under `data/`: whether it counts, and what it holds.
+
+use std::sync::Arc;
+
+use smol_str::{SmolStr, format_smolstr};
+
+use super::Field;
+use crate::{
+    model::{Code, Finding, Place},
+    yaml::{self, Node, Syntax, Value},
+};
+
+pub const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// What a data file says that it is, in its `$schema`.
+#[derive(Clone, Copy, Debug)]
+pub struct Schema(pub &'static str);
+
+impl Schema {
+    pub const CLUSTER: Self = Self("/openshift/cluster-1.yml");
+    pub const NAMESPACE: Self = Self("/openshift/namespace-1.yml");
+    pub const SETTINGS: Self = Self("/app-interface/app-interface-settings-1.yml");
+}
+
+pub fn is_data_file(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    !name.starts_with('.') && [".yml", ".yaml", ".json"].iter().any(|suffix| name.ends_with(suffix))
+}
+
+/// What a path holds from now on. `None` is nothing.
+pub type Edit = (SmolStr, Option<Entry>);
+
+#[derive(Clone, Debug)]
+pub enum Entry {
+    Document(Arc<Document>),
+    Unreadable(Arc<Finding>),
+    /// A symbolic link or submodule, by that name. It is never entered, and matters only to a reference that leads into it.
+    Barrier(&'static str),
+}
+
+impl Entry {
+    /// `None` for a file that is empty or all comments.
+    pub fn parse(path: &SmolStr, bytes: &[u8]) -> Option<Self> {
+        match Document::parse(path, bytes) {
+            Ok(document) => document.map(|document| Self::Document(Arc::new(document))),
+            Err(finding) => Some(Self::Unreadable(Arc::new(finding))),
+        }
+    }
+
+    pub fn unreadable(path: &SmolStr, cause: impl Into<String>) -> Self {
+        Self::Unreadable(Arc::new(Code::INVALID_DATA.finding(cause).at(&Place { file: path.clone(), line: 1 })))
+    }
+
+    pub fn too_large(path: &SmolStr) -> Self {
+        Self::unreadable(path, format!("the file is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20))
+    }
+
+    pub fn symbolic_link(path: &SmolStr) -> Self {
+        if is_data_file(path) {
+            Self::unreadable(path, "the file is a symbolic link, and those are never followed")
+        } else {
+            Self::Barrier("symbolic link")
+        }
+    }
+
+    pub fn submodule() -> Self {
+        Self::Barrier("submodule")
+    }
+}
+
+#[derive(Debug)]
+pub struct Document {
+    pub path: SmolStr,
+    pub schema: SmolStr,
+    root: Node,
+}
+
+impl Document {
+    fn parse(path: &SmolStr, bytes: &[u8]) -> Result<Option<Self>, Finding> {
+        let syntax = if path.ends_with(".json") { Syntax::Json } else { Syntax::Yaml };
+        let parsed = yaml::parse(bytes, syntax).map_err(|error| {
+            let finding = Code::INVALID_YAML.finding(error.cause).at(&Place { file: path.clone(), line: error.line });
+            Finding { help: error.cure.map(String::from), ..finding }
+        })?;
+        let Some(root) = parsed else { return Ok(None) };
+        let written: SmolStr = Field::root(path, &root).required("$schema")?;
+        let schema = if written.starts_with('/') { written } else { format_smolstr!("/{written}") };
+        Ok(Some(Self { path: path.clone(), schema, root }))
+    }
+
+    pub fn root(&self) -> Field<'_> {
+        Field::root(&self.path, &self.root)
+    }
+
+    /// Every `$ref` in the file, as written, whether or not anything follows it.
+    pub fn references(&self) -> Vec<&SmolStr> {
+        let (mut found, mut unvisited) = (Vec::new(), vec![&self.root]);
+        while let Some(node) = unvisited.pop() {
+            found.extend(node.get("$ref").and_then(Node::as_text));
+            match &node.value {
+                Value::List(items) => unvisited.extend(items.iter()),
+                Value::Map(entries) => unvisited.extend(entries.iter().map(|(_, node)| node)),
+                _ => {}
+            }
+        }
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+}

@@ -1,0 +1,191 @@
+//! Typed access to a value, with findings that name its file, line and field. Nothing is converted.
+
+use std::collections::BTreeMap;
+
+use smol_str::SmolStr;
+use url::Url;
+
+use crate::{
+    model::{Code, Finding, Place, clipped},
+    yaml::{Node, Value},
+};
+
+/// A value in a data file, which knows where it stands.
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    file: &'a SmolStr,
+    label: Label<'a>,
+    node: &'a Node,
+}
+
+#[derive(Clone, Copy)]
+enum Label<'a> {
+    File,
+    Key(&'a str),
+    ItemOf(&'a str),
+}
+
+/// A type that a [`Field`] can be read as.
+pub trait FromField<'a>: Sized {
+    fn from_field(field: Field<'a>) -> Result<Self, Finding>;
+}
+
+impl<'a> Field<'a> {
+    pub(super) fn root(file: &'a SmolStr, node: &'a Node) -> Self {
+        Self { file, label: Label::File, node }
+    }
+
+    pub fn place(self) -> Place {
+        Place { file: self.file.clone(), line: self.node.line }
+    }
+
+    pub fn read<T: FromField<'a>>(self) -> Result<T, Finding> {
+        T::from_field(self)
+    }
+
+    /// A key of this mapping. Null counts as absent.
+    pub fn optional<T: FromField<'a>>(self, key: &str) -> Result<Option<T>, Finding> {
+        let found = self.entries()?.find(|(name, field)| *name == key && field.node.value != Value::Null);
+        found.map(|(_, field)| field.read()).transpose()
+    }
+
+    pub fn required<T: FromField<'a>>(self, key: &str) -> Result<T, Finding> {
+        self.optional(key)?.ok_or_else(|| self.invalid(&format!("has no `{key}`")))
+    }
+
+    /// A key whose absence means false, or empty.
+    pub fn or_default<T: FromField<'a> + Default>(self, key: &str) -> Result<T, Finding> {
+        self.optional(key).map(Option::unwrap_or_default)
+    }
+
+    /// A key that must hold some text.
+    pub fn name(self, key: &str) -> Result<SmolStr, Finding> {
+        let field: Self = self.required(key)?;
+        Some(field.read::<SmolStr>()?).filter(|text| !text.is_empty()).ok_or_else(|| field.invalid("is empty"))
+    }
+
+    /// The value that this text names among `choices`.
+    pub fn one_of<T: Copy>(self, choices: &[(&str, T)]) -> Result<T, Finding> {
+        let text: &str = self.read()?;
+        choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value).ok_or_else(|| {
+            let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+            self.mismatch(&format!("one of {}", names.join(", ")))
+        })
+    }
+
+    /// The path as written, if this is a `{$ref: PATH}`.
+    pub fn reference(self) -> Option<&'a str> {
+        self.node.get("$ref")?.as_text().map(SmolStr::as_str)
+    }
+
+    /// Whether this is the file that `reference`, a path as written in a `$ref`, stands for.
+    pub fn is_named_by(self, reference: &str) -> bool {
+        self.file.strip_prefix("data") == Some(reference)
+    }
+
+    /// An `invalid-data` finding here, whose message is this field's name and then `predicate`.
+    pub fn invalid(self, predicate: &str) -> Finding {
+        let message = match self.label {
+            Label::File => format!("the file {predicate}"),
+            Label::Key(key) => format!("`{key}` {predicate}"),
+            Label::ItemOf(key) => format!("this item of `{key}` {predicate}"),
+        };
+        Code::INVALID_DATA.finding(message).at(&self.place())
+    }
+
+    pub fn mismatch(self, wanted: &str) -> Finding {
+        let found = match &self.node.value {
+            Value::Null => "null".into(),
+            Value::Bool(value) => format!("the boolean {value}"),
+            Value::Int(value) => format!("the number {value}"),
+            Value::Float(value) => format!("the number {value:?}"),
+            Value::Text(text) => format!("the text {:?}", clipped(text.to_string(), 80)),
+            Value::List(_) => "a list".into(),
+            Value::Map(_) => "a mapping".into(),
+        };
+        self.invalid(&format!("must be {wanted}, not {found}"))
+    }
+
+    fn entries(self) -> Result<impl Iterator<Item = (&'a SmolStr, Self)>, Finding> {
+        let Value::Map(entries) = &self.node.value else { return Err(self.mismatch("a mapping")) };
+        Ok(entries.iter().map(move |(key, node)| (key, Self { label: Label::Key(key), node, ..self })))
+    }
+
+    fn text(self) -> Result<&'a SmolStr, Finding> {
+        match &self.node.value {
+            Value::Text(text) => Ok(text),
+            Value::Bool(_) | Value::Int(_) | Value::Float(_) => {
+                Err(self.mismatch("text").help("put the value in quotes"))
+            }
+            _ => Err(self.mismatch("text")),
+        }
+    }
+}
+
+impl<'a> FromField<'a> for Field<'a> {
+    fn from_field(field: Field<'a>) -> Result<Self, Finding> {
+        Ok(field)
+    }
+}
+
+impl<'a> FromField<'a> for &'a str {
+    fn from_field(field: Field<'a>) -> Result<Self, Finding> {
+        field.text().map(SmolStr::as_str)
+    }
+}
+
+impl FromField<'_> for SmolStr {
+    fn from_field(field: Field<'_>) -> Result<Self, Finding> {
+        field.text().cloned()
+    }
+}
+
+impl FromField<'_> for bool {
+    fn from_field(field: Field<'_>) -> Result<Self, Finding> {
+        match field.node.value {
+            Value::Bool(value) => Ok(value),
+            _ => Err(field.mismatch("true or false")),
+        }
+    }
+}
+
+impl FromField<'_> for u32 {
+    fn from_field(field: Field<'_>) -> Result<Self, Finding> {
+        // The services that get these numbers hold them in 32 signed bits.
+        match field.node.value {
+            Value::Int(value @ 0..=0x7fff_ffff) => Ok(value as u32),
+            Value::Int(1..) => Err(field.mismatch("at most 2147483647")),
+            _ => Err(field.mismatch("a whole number, 0 or more")),
+        }
+    }
+}
+
+impl FromField<'_> for Url {
+    fn from_field(field: Field<'_>) -> Result<Self, Finding> {
+        // The value is not quoted, in case it holds a password.
+        match Url::parse(field.read()?) {
+            Ok(url) if !matches!(url.scheme(), "http" | "https") => Err(field.invalid("must be an http or https URL")),
+            Ok(url) if url.password().is_some() => Err(field.invalid("must not hold a password")),
+            Ok(url) => Ok(url),
+            Err(cause) => Err(field.invalid(&format!("is not a URL: {cause}"))),
+        }
+    }
+}
+
+impl<'a, T: FromField<'a>> FromField<'a> for Vec<T> {
+    fn from_field(field: Field<'a>) -> Result<Self, Finding> {
+        let Value::List(items) = &field.node.value else { return Err(field.mismatch("a list")) };
+        let label = match field.label {
+            Label::Key(key) => Label::ItemOf(key),
+            other => other,
+        };
+        items.iter().map(|node| Field { label, node, ..field }.read()).collect()
+    }
+}
+
+impl<'a, T: FromField<'a>> FromField<'a> for BTreeMap<SmolStr, T> {
+    fn from_field(field: Field<'a>) -> Result<Self, Finding> {
+        let present = field.entries()?.filter(|(_, value)| value.node.value != Value::Null);
+        present.map(|(key, value)| Ok((key.clone(), value.read()?))).collect()
+    }
+}

@@ -1,0 +1,70 @@
+//! All data files at one moment. The maps are persistent, so the next snapshot costs only what changed.
+
+use std::collections::HashSet;
+
+use imbl::OrdMap;
+use smol_str::SmolStr;
+
+use super::{Edit, Entry, MultiMap};
+
+/// A question that can be put to a snapshot. Its answer changes only when an edit touches that key.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Key {
+    /// What is at this path, if anything.
+    Path(SmolStr),
+    /// The documents of this schema.
+    Schema(SmolStr),
+    /// The documents of a schema that hold a `$ref` to this path, as written.
+    Referrers { schema: SmolStr, reference: SmolStr },
+    /// The files that cannot be read.
+    Unreadable,
+}
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    entries: OrdMap<SmolStr, Entry>,
+    index: MultiMap<Key, SmolStr>,
+}
+
+impl Snapshot {
+    /// Applies the edits, and returns every key whose answer they may have changed.
+    pub fn edit(&mut self, edits: Vec<Edit>) -> HashSet<Key> {
+        let mut touched = HashSet::new();
+        for (path, entry) in edits {
+            for key in self.entries.remove(&path).iter().flat_map(index_keys) {
+                self.index.remove(key.clone(), path.clone());
+                touched.insert(key);
+            }
+            if let Some(entry) = entry {
+                for key in index_keys(&entry) {
+                    self.index.insert(key.clone(), path.clone());
+                    touched.insert(key);
+                }
+                self.entries.insert(path.clone(), entry);
+            }
+            touched.insert(Key::Path(path));
+        }
+        touched
+    }
+
+    pub fn get(&self, path: &str) -> Option<&Entry> {
+        self.entries.get(path)
+    }
+
+    /// The entries under an index key, by path.
+    pub(super) fn indexed(&self, key: Key) -> impl Iterator<Item = &Entry> {
+        self.index.get(key).filter_map(|path| self.entries.get(path))
+    }
+}
+
+fn index_keys(entry: &Entry) -> Vec<Key> {
+    match entry {
+        Entry::Document(document) => {
+            let referrers =
+                |reference: &SmolStr| Key::Referrers { schema: document.schema.clone(), reference: reference.clone() };
+            document.references().into_iter().map(referrers).chain([Key::Schema(document.schema.clone())]).collect()
+        }
+        Entry::Unreadable(_) => vec![Key::Unreadable],
+        Entry::Barrier(_) => Vec::new(),
+    }
+}

@@ -1,0 +1,112 @@
+//! A reconciler's only way into a snapshot. It notes what is asked, found or not, so that a commit wakes just its readers.
+
+use std::cell::RefCell;
+
+use smol_str::{SmolStr, format_smolstr};
+
+use super::{Entry, Field, Key, Schema, Snapshot};
+use crate::model::{Code, Finding};
+
+pub struct View<'a> {
+    snapshot: &'a Snapshot,
+    reads: RefCell<Vec<Key>>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        Self { snapshot, reads: RefCell::default() }
+    }
+
+    pub fn into_reads(self) -> Vec<Key> {
+        let mut reads = self.reads.into_inner();
+        reads.sort_unstable();
+        reads.dedup();
+        reads
+    }
+
+    pub fn entry(&self, path: SmolStr) -> Option<&'a Entry> {
+        let entry = self.snapshot.get(&path);
+        self.reads.borrow_mut().push(Key::Path(path));
+        entry
+    }
+
+    /// The file that a `{$ref: PATH}` stands for, which must be of `schema`.
+    pub fn follow(&self, field: Field<'_>, schema: Schema) -> Result<Field<'a>, Finding> {
+        let written = field.reference().ok_or_else(|| field.mismatch("a reference, such as {$ref: /path/file.yml}"))?;
+        let broken = |why: &str| Code::BROKEN_REF.finding(format!("`{written}` {why}")).at(&field.place());
+        let path = format_smolstr!("data{written}");
+        match self.entry(path.clone()) {
+            Some(Entry::Document(document)) if document.schema == schema.0 => Ok(document.root()),
+            Some(Entry::Document(other)) => {
+                Err(broken(&format!("is a {}, where a {} is needed", other.schema, schema.0)))
+            }
+            Some(Entry::Unreadable(_)) => {
+                Err(broken("cannot be read").help(format!("see the catalog report on {path}")))
+            }
+            Some(Entry::Barrier(_)) | None => Err(match self.barrier_above(&path) {
+                Some(kind) => broken(&format!("lies in a {kind}, and those are never entered")),
+                None => broken("does not exist, or is empty")
+                    .help("a reference is the whole path below data/, with its first slash"),
+            }),
+        }
+    }
+
+    /// Like [`Self::follow`], for a value that may also be written in place.
+    pub fn inline_or_follow(&self, field: Field<'a>, schema: Schema) -> Result<Field<'a>, Finding> {
+        match field.optional::<Field<'_>>("$ref")? {
+            Some(_) => self.follow(field, schema),
+            None => Ok(field),
+        }
+    }
+
+    /// Whether the `disable.integrations` of a cluster, organization or account names `integration`.
+    pub fn disables(&self, file: Field<'a>, integration: &str) -> Result<bool, Finding> {
+        let Some(disable) = file.optional("disable")? else { return Ok(false) };
+        let disable = self.inline_or_follow(disable, Schema("/openshift/cluster-integrations-1.yml"))?;
+        Ok(disable.or_default::<Vec<&str>>("integrations")?.contains(&integration))
+    }
+
+    /// Every file of `schema`, by path.
+    ///
+    /// An unreadable file has no known schema. So if there is none to be seen while some file is unreadable,
+    /// that is an error, and not proof of absence.
+    pub fn all(&self, schema: Schema) -> Result<Vec<Field<'a>>, Finding> {
+        let found = self.documents(Key::Schema(SmolStr::new_static(schema.0)));
+        if found.is_empty()
+            && let Some(Entry::Unreadable(suspect)) = self.indexed(Key::Unreadable).next()
+        {
+            let file = suspect.file.as_deref().unwrap_or_default();
+            let finding = Code::BROKEN_REF.finding(format!("no {} file is readable, and {file} may be it", schema.0));
+            return Err(Finding { file: suspect.file.clone(), line: suspect.line, ..finding }.help("mend that file"));
+        }
+        Ok(found)
+    }
+
+    /// The files of `schema` that hold a reference to `file`, by path.
+    pub fn referrers(&self, file: Field<'_>, schema: Schema) -> Vec<Field<'a>> {
+        let path = file.place().file;
+        let reference = path.strip_prefix("data").unwrap_or(&path).into();
+        self.documents(Key::Referrers { schema: SmolStr::new_static(schema.0), reference })
+    }
+
+    fn indexed(&self, key: Key) -> impl Iterator<Item = &'a Entry> + use<'a> {
+        self.reads.borrow_mut().push(key.clone());
+        self.snapshot.indexed(key)
+    }
+
+    fn documents(&self, key: Key) -> Vec<Field<'a>> {
+        let root = |entry: &'a Entry| match entry {
+            Entry::Document(document) => Some(document.root()),
+            _ => None,
+        };
+        self.indexed(key).filter_map(root).collect()
+    }
+
+    fn barrier_above(&self, path: &str) -> Option<&'static str> {
+        const DEEPEST_FOLDER: usize = 32;
+        path.match_indices('/').take(DEEPEST_FOLDER).find_map(|(end, _)| match self.entry(path[..end].into()) {
+            Some(Entry::Barrier(kind)) => Some(*kind),
+            _ => None,
+        })
+    }
+}

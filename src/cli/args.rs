@@ -1,0 +1,164 @@
+//! The command line, and its help.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use super::schema::SchemaName;
+use crate::{repo::Branch, telemetry::LogFormat};
+
+const AFTER_HELP: &str = "\
+Examples:
+  trueup check --since origin/main            judge what a branch changes, offline
+  trueup plan --only machine-pools            show what would change in OCM
+  trueup serve --repo URL --nats URL          reconcile on every push
+  trueup status --failing                     what is wrong right now
+
+Exit status:
+  0  no report is rejected or failed
+  1  a report is rejected: the desired state is wrong
+  2  wrong usage or settings
+  3  a report is failed, or the broker is down: a service misbehaved";
+
+const SERVE_HELP: &str = "\
+Routes:
+  POST /webhooks/github, /webhooks/gitlab     pushes
+  GET  /healthz, /readyz, /metrics            probes and Prometheus metrics
+
+Environment:
+  TRUEUP_WEBHOOK_SECRET                       the webhooks' secret; without it they are refused
+  TRUEUP_WEBHOOK_SECRET_PREVIOUS              a second one, accepted during a rotation
+  TRUEUP_CACHE_DIR                            where the git mirror is kept
+  VAULT_ADDR, VAULT_TOKEN                     where credentials are read
+  OTEL_EXPORTER_OTLP_ENDPOINT                 where traces are sent, over HTTP";
+
+/// Keeps live systems as an app-interface repository describes them.
+#[derive(Parser)]
+#[command(version, after_help = AFTER_HELP)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// A TOML file of settings; `trueup schema config` describes them
+    #[arg(long, env = "TRUEUP_CONFIG", global = true, value_name = "FILE", help_heading = "Global options")]
+    pub config: Option<PathBuf>,
+
+    /// How to write logs, which go to standard error; RUST_LOG sets their level
+    #[arg(
+        long,
+        env = "TRUEUP_LOG_FORMAT",
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text",
+        help_heading = "Global options"
+    )]
+    pub log_format: LogFormat,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Judge the data alone, with no network and no credentials
+    Check(Source),
+    /// Compare the data with the live systems, and show what would change
+    Plan {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Make the live systems match the data, once
+    ///
+    /// It takes no lease, so do not aim it at targets that `serve` is applying.
+    Apply {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Reconcile on every push, as one of any number of identical workers
+    #[command(after_help = SERVE_HELP)]
+    Serve(Serve),
+    /// Show the last report of every target
+    Status(Status),
+    /// Print the JSON Schema of a message, or of the settings
+    Schema { name: SchemaName },
+}
+
+#[derive(Args)]
+pub struct Source {
+    /// The folder that holds data/
+    #[arg(long, default_value = ".", value_name = "DIR")]
+    pub repo: PathBuf,
+
+    /// Read this revision from git, instead of the work tree
+    #[arg(long)]
+    pub rev: Option<String>,
+
+    /// Keep only the targets that the changes since the merge base with REV affect
+    #[arg(long, value_name = "REV")]
+    pub since: Option<String>,
+
+    /// Print one report a line, as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args, Default)]
+pub struct Selection {
+    /// Run only this reconciler; may be repeated
+    #[arg(long, value_name = "RECONCILER")]
+    pub only: Vec<String>,
+
+    /// Run only the targets whose name matches, such as 'prod-*'
+    #[arg(long, value_name = "GLOB")]
+    pub target: Option<globset::Glob>,
+}
+
+// URLs are taken as text, since clap would quote a bad one, password and all.
+#[derive(Args)]
+pub struct Serve {
+    /// The app-interface repository: any URL that git can fetch, or a folder
+    #[arg(long, value_name = "URL_OR_DIR")]
+    pub repo: String,
+
+    /// The branch to track
+    #[arg(long, default_value = "main")]
+    pub branch: Branch,
+
+    /// The broker; without it, a private nats-server runs on loopback until exit
+    #[arg(long, env = "NATS_URL", hide_env_values = true, value_name = "URL")]
+    pub nats: Option<String>,
+
+    /// Where to answer webhooks and probes
+    #[arg(long, default_value = "127.0.0.1:8080", value_name = "ADDR")]
+    pub listen: String,
+
+    /// Run only this reconciler; may be repeated
+    #[arg(long, value_name = "RECONCILER")]
+    pub only: Vec<String>,
+
+    /// Report what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct Broker {
+    /// The broker
+    #[arg(long, env = "NATS_URL", hide_env_values = true, default_value = "nats://127.0.0.1:4222", value_name = "URL")]
+    pub nats: String,
+}
+
+#[derive(Args)]
+pub struct Status {
+    #[command(flatten)]
+    pub broker: Broker,
+
+    /// Show only the targets that are rejected or failed
+    #[arg(long)]
+    pub failing: bool,
+
+    /// Print one report a line, as JSON
+    #[arg(long)]
+    pub json: bool,
+}

@@ -1,0 +1,96 @@
+//! The commands, and the wiring of everything else.
+
+mod args;
+mod once;
+mod private_broker;
+mod render;
+mod schema;
+mod serve;
+mod status;
+
+use std::{process::ExitCode, sync::Arc};
+
+use anyhow::{Result, ensure};
+use args::{Arguments, Command};
+use clap::Parser;
+use smol_str::SmolStr;
+use tracing::level_filters::LevelFilter;
+
+use crate::{
+    bus,
+    clients::Clients,
+    config::Config,
+    model::Status,
+    reconcile::{Mode, Registry},
+    reconcilers,
+    telemetry::Telemetry,
+};
+
+#[derive(Clone, Copy)]
+enum Exit {
+    Fine = 0,
+    Rejected = 1,
+    Usage = 2,
+    Failed = 3,
+}
+
+impl Exit {
+    fn of(statuses: &[Status]) -> Self {
+        if statuses.contains(&Status::Rejected) {
+            Self::Rejected
+        } else if statuses.contains(&Status::Failed) {
+            Self::Failed
+        } else {
+            Self::Fine
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let exit = run(Arguments::parse()).unwrap_or_else(|error| {
+        render::error(&error);
+        if bus::is_outage(&error) { Exit::Failed } else { Exit::Usage }
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
+    let level = if matches!(command, Command::Serve(_)) { LevelFilter::INFO } else { LevelFilter::WARN };
+    let _telemetry = Telemetry::start(log_format, level)?;
+    let config = Config::load(config.as_deref())?;
+    let registry = |config: &Config| Clients::new(config).map(|clients| Arc::new(reconcilers::registry(&clients)));
+    let runtime = tokio::runtime::Runtime::new()?;
+    let exit = runtime.block_on(async {
+        match command {
+            // With default settings, so that a file of credentials that is absent here does not matter.
+            Command::Check(source) => {
+                once::run(Mode::Check, source, Default::default(), registry(&Config::default())?, &config).await
+            }
+            Command::Plan { source, selection } => {
+                once::run(Mode::Plan, source, selection, registry(&config)?, &config).await
+            }
+            Command::Apply { source, selection } => {
+                once::run(Mode::Apply(None), source, selection, registry(&config)?, &config).await
+            }
+            Command::Serve(arguments) => serve::run(arguments, registry(&config)?, &config).await,
+            Command::Status(arguments) => status::run(arguments, &config).await,
+            Command::Schema { name } => schema::print(name),
+        }
+    });
+    runtime.shutdown_background();
+    exit
+}
+
+/// The reconcilers that `--only` names, or all of them.
+fn chosen(registry: &Registry, only: &[String]) -> Result<Vec<SmolStr>> {
+    let known: Vec<&str> = registry.names().collect();
+    for name in only {
+        let is_known = known.contains(&name.as_str()) || name == crate::model::Target::CATALOG;
+        ensure!(is_known, "there is no reconciler `{name}`; choose from {}", known.join(", "));
+    }
+    Ok(known
+        .into_iter()
+        .filter(|name| only.is_empty() || only.iter().any(|one| one == name))
+        .map(SmolStr::new)
+        .collect())
+}

@@ -1,0 +1,125 @@
+//! Reports for people: actions like a diff, findings like a compiler's. Colour is dropped where it is not wanted.
+
+use std::{
+    collections::BTreeMap,
+    fmt::{self, Display},
+    io::Write,
+};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::Result;
+
+use crate::model::{Action, Difference, Finding, Report, Severity, Status, Verb};
+
+const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+const RED: Style = AnsiColor::Red.on_default();
+const GREEN: Style = AnsiColor::Green.on_default();
+const YELLOW: Style = AnsiColor::Yellow.on_default();
+const BLUE: Style = AnsiColor::Blue.on_default();
+
+/// A reader that has gone away, as `head` does, must not stop an apply halfway.
+pub fn print(text: &str) {
+    anstream::stdout().write_all(text.as_bytes()).ok();
+}
+
+pub fn error(error: &anyhow::Error) {
+    let mut causes: Vec<String> = error.chain().map(ToString::to_string).collect();
+    // Some libraries repeat their source in their own message.
+    causes.dedup_by(|cause, outer| outer.contains(cause.as_str()));
+    writeln!(anstream::stderr(), "{}: {}", paint(RED.bold(), "error"), Inert(&causes.join(": "))).ok();
+}
+
+pub fn json_line(value: &impl serde::Serialize) -> Result<String> {
+    Ok(serde_json::to_string(value)? + "\n")
+}
+
+pub fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+/// Text from outside, which must not move the cursor or fake a line.
+pub struct Inert<'a>(pub &'a str);
+
+impl Display for Inert<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let inert = |char: char| if char.is_control() { char.escape_default().collect() } else { String::from(char) };
+        f.pad(&self.0.chars().map(inert).collect::<String>())
+    }
+}
+
+pub fn status_style(status: Status) -> Style {
+    match status {
+        Status::InSync | Status::Applied => GREEN,
+        Status::Planned | Status::Waiting | Status::Held => YELLOW,
+        Status::Rejected | Status::Failed => RED,
+        Status::Skipped => DIM,
+    }
+}
+
+/// Empty for a target that is simply in sync.
+pub fn report_of_note(report: &Report) -> String {
+    if report.status == Status::InSync && report.findings.is_empty() && !report.target.is_catalog() {
+        return String::new();
+    }
+    let title = paint(BOLD, Inert(&report.target.to_string()));
+    format!("{title}: {}\n{}\n", paint(status_style(report.status), report.status), details(report))
+}
+
+/// The actions and findings, indented.
+pub fn details(report: &Report) -> String {
+    let actions = report.actions.iter().flat_map(|one| action(one, report.dry_run));
+    let omitted = report.omitted.map(|count| paint(DIM, format!("and {count} more")));
+    actions.chain(report.findings.iter().flat_map(finding)).chain(omitted).map(|line| format!("  {line}\n")).collect()
+}
+
+pub fn tally(statuses: &[Status], is_check: bool) -> String {
+    let mut counts = BTreeMap::<Status, usize>::new();
+    for status in statuses {
+        *counts.entry(*status).or_default() += 1;
+    }
+    let parts: Vec<String> =
+        counts.into_iter().map(|(status, count)| paint(status_style(status), format!("{count} {status}"))).collect();
+    let caveat = if is_check { " (data only; nothing live was read)" } else { "" };
+    match statuses.len() {
+        0 => "No targets.\n".into(),
+        1 => format!("1 target: {}{caveat}\n", parts.join(", ")),
+        total => format!("{total} targets: {}{caveat}\n", parts.join(", ")),
+    }
+}
+
+fn action(action: &Action, dry_run: bool) -> Vec<String> {
+    let (sign, style) = match action.verb {
+        Verb::Create => ('+', GREEN),
+        Verb::Update => ('~', YELLOW),
+        Verb::Replace => ('±', RED),
+        Verb::Delete => ('-', RED),
+    };
+    let remark = if dry_run || action.done { "" } else { " (not done)" };
+    let title = paint(style, format!("{sign} {}{remark}", Inert(&action.to_string())));
+    [title].into_iter().chain(action.diff.iter().map(difference)).collect()
+}
+
+fn difference(Difference { field, old, new }: &Difference) -> String {
+    let field = Inert(field);
+    match (old.as_deref().map(Inert), new.as_deref().map(Inert)) {
+        (Some(old), Some(new)) => format!("    ~ {field}: {} → {}", paint(RED, old), paint(GREEN, new)),
+        (None, Some(new)) => paint(GREEN, format!("    + {field}: {new}")),
+        (Some(old), None) => paint(RED, format!("    - {field}: {old}")),
+        (None, None) => format!("    ~ {field}"),
+    }
+}
+
+fn finding(finding: &Finding) -> Vec<String> {
+    let (word, style) = match finding.severity {
+        Severity::Error => ("error", RED),
+        Severity::Warning => ("warning", YELLOW),
+        Severity::Info => ("info", BLUE),
+    };
+    let title =
+        format!("{}: {}", paint(style.bold(), format!("{word}[{}]", Inert(&finding.code))), Inert(&finding.message));
+    let line = finding.line.map(|line| format!(":{line}")).unwrap_or_default();
+    let place = finding.file.as_deref().map(|file| format!("  {} {}{line}", paint(BLUE, "-->"), Inert(file)));
+    let help = finding.help.as_deref().map(|help| format!("  {} {}", paint(BLUE, "help:"), Inert(help)));
+    [Some(title), place, help].into_iter().flatten().collect()
+}

@@ -1,0 +1,43 @@
+//! `schema`: the JSON Schemas, generated from the types. The files in `schemas/` are its output.
+
+use anyhow::Result;
+use schemars::schema_for;
+
+use super::{Exit, render};
+use crate::{
+    bus::{DeadLetter, Job},
+    config::Config,
+    model::{CloudEvent, Push, Report, Summary},
+};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum SchemaName {
+    /// The TOML file of settings
+    Config,
+    /// A hint on events.git.push
+    Push,
+    /// A line of --json output
+    Report,
+    /// A message on results.* and errors.*
+    ReportEvent,
+    /// A message on summaries.*
+    SummaryEvent,
+    /// A message on dead-letters.*
+    DeadLetter,
+    /// A message on tasks.*, which only workers read
+    Task,
+}
+
+pub fn print(name: SchemaName) -> Result<Exit> {
+    let schema = match name {
+        SchemaName::Config => schema_for!(Config),
+        SchemaName::Push => schema_for!(Push),
+        SchemaName::Report => schema_for!(Report),
+        SchemaName::ReportEvent => schema_for!(CloudEvent<Report>),
+        SchemaName::SummaryEvent => schema_for!(CloudEvent<Summary>),
+        SchemaName::DeadLetter => schema_for!(DeadLetter),
+        SchemaName::Task => schema_for!(Job),
+    };
+    render::print(&(serde_json::to_string_pretty(&schema)? + "\n"));
+    Ok(Exit::Fine)
+}

@@ -1,0 +1,72 @@
+//! `serve`: checks what it is given, and hands over to the engine.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use super::{Exit, args, chosen, private_broker::PrivateBroker};
+use crate::{
+    bus::{BrokerUrl, Bus, Patience},
+    config::{self, Config},
+    engine::{Engine, Estates, Settings},
+    reconcile::Registry,
+    repo::{Mirror, Remote},
+};
+
+pub async fn run(arguments: args::Serve, registry: Arc<Registry>, config: &Config) -> Result<Exit> {
+    let args::Serve { repo, branch, nats, listen, only, dry_run } = arguments;
+    let draining = CancellationToken::new();
+    let impatient = stop_signals(draining.clone())?;
+    let reconcilers = chosen(&registry, &only)?;
+    let remote: Remote = repo.parse()?;
+    let mirror = Mirror::open(&config.git.cache_dir(), remote.clone(), config.git.fetch_timeout.0)?;
+    let listener = TcpListener::bind(&listen)
+        .await
+        .with_context(|| format!("cannot listen on {listen}; choose another --listen"))?;
+    let secrets = ["TRUEUP_WEBHOOK_SECRET", "TRUEUP_WEBHOOK_SECRET_PREVIOUS"].map(config::secret_variable);
+    let webhook_secrets: Vec<_> = secrets.into_iter().flatten().collect();
+    if webhook_secrets.is_empty() {
+        warn!("webhooks will be refused, because TRUEUP_WEBHOOK_SECRET is not set");
+    }
+
+    let (url, mut private): (BrokerUrl, _) = match nats {
+        Some(url) => (url.parse()?, None),
+        None => PrivateBroker::start().await.map(|(url, broker)| (url, Some(broker)))?,
+    };
+    let work = async {
+        let bus = Bus::connect(&url, &config.nats, Patience::Endless).await?;
+        info!(repo = %remote, branch = branch.name(), broker = %url, listen = %listener.local_addr()?, dry_run, "serving");
+        let estates = Estates::new(mirror, branch.clone(), registry);
+        let settings = Settings { config: config.clone(), remote, branch, reconcilers, dry_run, webhook_secrets };
+        Engine::serve(settings, bus, estates, listener, draining).await
+    };
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        () = impatient => Ok(()),
+        Some(exit) = async { Some(private.as_mut()?.exited().await) } => Err(anyhow!("the private nats-server has stopped: {exit}")),
+    };
+    if let Some(broker) = private {
+        broker.stop().await;
+    }
+    outcome.map(|()| Exit::Fine)
+}
+
+/// The first SIGTERM or SIGINT starts the drain. The future ends at the second.
+fn stop_signals(draining: CancellationToken) -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        for _ in 0..2 {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            draining.cancel();
+        }
+    })
+}

@@ -1,0 +1,121 @@
+//! What every HTTP client here has in common: limits, retries of reads, and errors that quote no body.
+
+use std::{error::Error, fs, path::Path, sync::OnceLock, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use reqwest::{Certificate, Client, RequestBuilder, StatusCode, redirect};
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use crate::retry;
+
+const MAX_REPLY_BYTES: usize = 64 << 20;
+
+/// Built on first use, because loading the system's certificates takes longer than a whole `check`.
+#[derive(Default)]
+pub struct Http {
+    private_ca: Vec<Certificate>,
+    client: OnceLock<Result<Client, NoAnswer>>,
+}
+
+impl Http {
+    pub fn trusting(ca_file: Option<&Path>) -> Result<Self> {
+        let Some(file) = ca_file else { return Ok(Self::default()) };
+        let pem = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+        let private_ca = Certificate::from_pem_bundle(&pem).unwrap_or_default();
+        ensure!(!private_ca.is_empty(), "{} holds no PEM certificate", file.display());
+        Ok(Self { private_ca, client: OnceLock::new() })
+    }
+
+    /// Sends the request once.
+    pub async fn send(&self, request: impl Fn(&Client) -> RequestBuilder) -> Result<Reply, NoAnswer> {
+        let mut response = request(self.client()?).send().await?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_REPLY_BYTES {
+                return Err(NoAnswer(format!("the reply is larger than the limit of {} MiB", MAX_REPLY_BYTES >> 20)));
+            }
+        }
+        Ok(Reply { status: response.status(), body })
+    }
+
+    /// Sends a request that is safe to repeat, and repeats it after 429, 5xx or no answer.
+    pub async fn read(&self, request: impl Fn(&Client) -> RequestBuilder) -> Result<Reply, NoAnswer> {
+        let is_transient = |outcome: &Result<Reply, NoAnswer>| match outcome {
+            Ok(reply) => reply.status.is_server_error() || reply.status == StatusCode::TOO_MANY_REQUESTS,
+            Err(_) => true,
+        };
+        retry::briefly(|| self.send(&request), is_transient).await
+    }
+
+    fn client(&self) -> Result<&Client, NoAnswer> {
+        let build = || {
+            let builder = Client::builder()
+                .user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")))
+                // A redirect would carry credentials to a host that nobody named.
+                .redirect(redirect::Policy::none())
+                .connect_timeout(Duration::from_secs(5))
+                .timeout(Duration::from_secs(20))
+                .tls_certs_merge(self.private_ca.clone());
+            Ok(builder.build()?)
+        };
+        self.client.get_or_init(build).as_ref().map_err(NoAnswer::clone)
+    }
+}
+
+pub struct Reply {
+    pub status: StatusCode,
+    body: Vec<u8>,
+}
+
+impl Reply {
+    /// serde's own message can quote the body, and the body can hold secrets.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, NoAnswer> {
+        serde_json::from_slice(&self.body)
+            .map_err(|_| NoAnswer(format!("the reply ({}) is not the JSON expected", self.status)))
+    }
+}
+
+/// Why a request got no answer that can be used.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoAnswer(String);
+
+impl From<reqwest::Error> for NoAnswer {
+    fn from(error: reqwest::Error) -> Self {
+        Self(root_cause(&error.without_url()))
+    }
+}
+
+/// The innermost cause, such as "Connection refused". The layers above it only say that a request failed.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    anyhow::Chain::new(error).last().unwrap_or(error).to_string()
+}
+
+/// `base` with each segment appended as text. `None` if one would be lost or would climb out.
+pub fn below<'a>(base: &Url, segments: impl IntoIterator<Item = &'a str>) -> Option<Url> {
+    let mut url = base.clone();
+    for segment in segments {
+        if matches!(segment, "" | "." | "..") || segment.contains(char::is_control) {
+            return None;
+        }
+        url.path_segments_mut().ok()?.pop_if_empty().push(segment);
+    }
+    Some(url)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_segment_stays_one_segment() {
+        let base = Url::parse("https://example.com/api/").unwrap();
+        assert_eq!(
+            below(&base, ["a/b?c#d", "%2e%2e"]).unwrap().as_str(),
+            "https://example.com/api/a%2Fb%3Fc%23d/%252e%252e"
+        );
+        assert!(["", ".", "..", ".\t."].iter().all(|segment| below(&base, [*segment]).is_none()));
+    }
+}

@@ -1,0 +1,25 @@
+//! The protocols of outside services, with no policy. Connections and logins are shared by all runs of a process.
+
+mod http;
+pub mod ocm;
+mod token;
+pub mod vault;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::config::Config;
+
+#[derive(Clone)]
+pub struct Clients {
+    pub ocm: Arc<ocm::Ocm>,
+}
+
+impl Clients {
+    /// Checks the settings. Nothing is dialled until a run needs it.
+    pub fn new(config: &Config) -> Result<Self> {
+        let vault = Arc::new(vault::Vault::new(&config.vault)?);
+        Ok(Self { ocm: Arc::new(ocm::Ocm::new(vault)) })
+    }
+}

@@ -1,0 +1,176 @@
+//! Vault's KV engines, versions 1 and 2.
+
+mod login;
+mod secret;
+
+use std::collections::HashMap;
+
+use anyhow::Context;
+use reqwest::{Method, StatusCode};
+use secrecy::{ExposeSecret, SecretString};
+pub use secret::{SecretRef, Values};
+use serde::Deserialize;
+use smol_str::SmolStr;
+use tokio::sync::RwLock;
+use url::Url;
+
+use super::{
+    http::{self, Http, NoAnswer, Reply},
+    token::TokenCache,
+};
+use crate::config;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum VaultError {
+    /// Vault itself said so. Nothing else counts as absent.
+    #[error("Vault has no {0}")]
+    Absent(String),
+    #[error("{0}")]
+    Denied(String),
+    #[error("Vault cannot be reached: {0}")]
+    Unreachable(String),
+}
+
+impl From<NoAnswer> for VaultError {
+    fn from(cause: NoAnswer) -> Self {
+        Self::Unreachable(cause.to_string())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Engine {
+    V1,
+    V2,
+}
+
+pub struct Vault {
+    settings: config::Vault,
+    http: Http,
+    token: TokenCache<VaultError>,
+    engines: RwLock<HashMap<SmolStr, Engine>>,
+}
+
+#[derive(Deserialize)]
+struct Data<T> {
+    data: T,
+}
+
+impl Vault {
+    pub fn new(settings: &config::Vault) -> anyhow::Result<Self> {
+        let http = Http::trusting(settings.ca_file.as_deref()).context("bad CA file for Vault")?;
+        Ok(Self { settings: settings.clone(), http, token: TokenCache::default(), engines: RwLock::default() })
+    }
+
+    /// The entry at `path`. KV v1 has no versions, and ignores `version`.
+    pub async fn read(&self, path: &str, version: Option<u32>) -> Result<Values, VaultError> {
+        let (mut url, engine) = self.locate(path).await?;
+        let version = version.filter(|version| *version > 0 && engine == Engine::V2);
+        if let Some(version) = version {
+            url.query_pairs_mut().append_pair("version", &version.to_string());
+        }
+        let reply = self.call(Method::GET, &url, None).await?;
+        match (reply.status, engine) {
+            (StatusCode::OK, Engine::V1) => Ok(reply.json::<Data<Values>>()?.data),
+            (StatusCode::OK, Engine::V2) => Ok(reply.json::<Data<Data<Values>>>()?.data.data),
+            (StatusCode::NOT_FOUND, _) => {
+                #[derive(Deserialize)]
+                struct NotFound {
+                    errors: Option<Vec<String>>,
+                    warnings: Option<Vec<String>>,
+                }
+                // Vault warns when a path is of the wrong form, as it is once a mount has been upgraded.
+                let NotFound { errors, warnings } = reply.json()?;
+                if errors.into_iter().chain(warnings).flatten().next().is_some() {
+                    self.engines.write().await.clear();
+                    return Err(refusal(&reply, path));
+                }
+                Err(VaultError::Absent(match version {
+                    Some(version) => format!("version {version} of `{path}`"),
+                    None => format!("entry `{path}`"),
+                }))
+            }
+            _ => Err(refusal(&reply, path)),
+        }
+    }
+
+    pub async fn field(&self, secret: &SecretRef) -> Result<SecretString, VaultError> {
+        secret.pick(&self.read(&secret.path, secret.version).await?)
+    }
+
+    async fn locate(&self, path: &str) -> Result<(Url, Engine), VaultError> {
+        let mut segments = path.trim_start_matches('/').split('/');
+        let mount = segments.next().unwrap_or_default();
+        let engine = self.engine(mount, path).await?;
+        let prefix = if engine == Engine::V2 { &[mount, "data"][..] } else { &[mount] };
+        Ok((self.url(prefix.iter().copied().chain(segments), path)?, engine))
+    }
+
+    async fn engine(&self, mount: &str, path: &str) -> Result<Engine, VaultError> {
+        #[derive(Deserialize)]
+        struct Mount {
+            #[serde(rename = "type")]
+            kind: String,
+            options: Option<HashMap<String, String>>,
+        }
+
+        if let Some(engine) = self.engines.read().await.get(mount) {
+            return Ok(*engine);
+        }
+        let reply = self.call(Method::GET, &self.url(["sys", "internal", "ui", "mounts", mount], path)?, None).await?;
+        if reply.status != StatusCode::OK {
+            return Err(refusal(&reply, path));
+        }
+        let Mount { kind, options } = reply.json::<Data<Mount>>()?.data;
+        // Other engines answer a read by minting credentials, or by showing our own token.
+        if !matches!(kind.as_str(), "kv" | "generic") {
+            return Err(VaultError::Absent(format!("KV engine at `{mount}`, for `{path}`")));
+        }
+        let is_v2 = options.unwrap_or_default().get("version").is_some_and(|version| version == "2");
+        let engine = if is_v2 { Engine::V2 } else { Engine::V1 };
+        self.engines.write().await.insert(mount.into(), engine);
+        Ok(engine)
+    }
+
+    /// After a 403, logs in again and tries once more.
+    async fn call(&self, method: Method, url: &Url, body: Option<&serde_json::Value>) -> Result<Reply, VaultError> {
+        let mut refused = None;
+        loop {
+            let token = self.token.get(refused.as_ref(), self.log_in()).await?;
+            let request = |client: &reqwest::Client| {
+                let request = self.request(client, method.clone(), url).bearer_auth(token.expose_secret());
+                body.into_iter().fold(request, reqwest::RequestBuilder::json)
+            };
+            let reply =
+                if method == Method::GET { self.http.read(request).await? } else { self.http.send(request).await? };
+            if reply.status != StatusCode::FORBIDDEN || refused.is_some() {
+                return Ok(reply);
+            }
+            refused = Some(token);
+        }
+    }
+
+    fn request(&self, client: &reqwest::Client, method: Method, url: &Url) -> reqwest::RequestBuilder {
+        let request = client.request(method, url.clone());
+        self.settings
+            .namespace
+            .iter()
+            .fold(request, |request, namespace| request.header("X-Vault-Namespace", namespace))
+    }
+
+    fn url<'a>(&self, segments: impl IntoIterator<Item = &'a str>, path: &str) -> Result<Url, VaultError> {
+        let unset = || VaultError::Denied(format!("`{path}` is needed from Vault, and VAULT_ADDR is not set"));
+        http::below(self.settings.address.as_ref().ok_or_else(unset)?, ["v1"].into_iter().chain(segments))
+            .ok_or_else(|| VaultError::Absent(format!("entry `{path}`: a path has no empty, `.` or `..` part")))
+    }
+}
+
+/// Vault's own words are left out, since the error about a write can quote what was written.
+fn refusal(reply: &Reply, path: &str) -> VaultError {
+    match reply.status {
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+            VaultError::Denied(format!("Vault denies access to `{path}`"))
+        }
+        StatusCode::SERVICE_UNAVAILABLE => VaultError::Unreachable(format!("it is sealed or down (503), for `{path}`")),
+        status => VaultError::Unreachable(format!("it answered {status} for `{path}`")),
+    }
+}

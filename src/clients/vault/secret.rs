@@ -1,0 +1,70 @@
+//! An entry of Vault, and the data's way of pointing at one of its fields.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use secrecy::SecretString;
+use serde::Deserialize;
+use serde_json::Value;
+use smol_str::SmolStr;
+
+use super::VaultError;
+use crate::{
+    catalog::{Field, FromField},
+    model::Finding,
+};
+
+/// An entry's keys and values. It has no `Debug`, so it cannot be printed by accident.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(from = "BTreeMap<String, Value>")]
+pub struct Values(pub BTreeMap<String, String>);
+
+/// A value that is not a string becomes compact JSON, and null becomes empty.
+impl From<BTreeMap<String, Value>> for Values {
+    fn from(raw: BTreeMap<String, Value>) -> Self {
+        let text = |value| match value {
+            Value::String(text) => text,
+            Value::Null => String::new(),
+            other => other.to_string(),
+        };
+        Self(raw.into_iter().map(|(key, value)| (key, text(value))).collect())
+    }
+}
+
+/// `{path, field, version?, format?}`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SecretRef {
+    pub path: SmolStr,
+    pub field: SmolStr,
+    pub version: Option<u32>,
+    pub is_base64: bool,
+}
+
+impl SecretRef {
+    pub fn pick(&self, values: &Values) -> Result<SecretString, VaultError> {
+        let absent = |kind: &str| VaultError::Absent(format!("{kind} `{}` in `{}`", self.field, self.path));
+        let value = values.0.get(self.field.as_str()).ok_or_else(|| absent("field"))?;
+        if !self.is_base64 {
+            return Ok(value.as_str().into());
+        }
+        let text = decode_base64(value).and_then(|bytes| String::from_utf8(bytes).ok());
+        text.map(SecretString::from).ok_or_else(|| absent("base64 text as field"))
+    }
+}
+
+/// Line breaks are allowed, as the `base64` program writes them.
+pub fn decode_base64(text: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(text.split_ascii_whitespace().collect::<String>()).ok()
+}
+
+impl FromField<'_> for SecretRef {
+    fn from_field(field: Field<'_>) -> Result<Self, Finding> {
+        let format = field.optional::<Field<'_>>("format")?;
+        Ok(Self {
+            path: field.name("path")?,
+            field: field.name("field")?,
+            version: field.optional("version")?,
+            is_base64: format.map_or(Ok(false), |format| format.one_of(&[("plain", false), ("base64", true)]))?,
+        })
+    }
+}

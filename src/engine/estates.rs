@@ -1,0 +1,98 @@
+//! This process's own copy of the desired state: a mirror, and the estates of the last few commits.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use anyhow::{Result, ensure};
+use tokio::{
+    sync::{Mutex, watch},
+    task::spawn_blocking,
+};
+use tracing::{Instrument, info_span};
+
+use crate::{
+    model::{Commit, Target},
+    reconcile::{Estate, Registry},
+    repo::{Branch, Mirror},
+};
+
+const KEPT: usize = 3;
+
+pub struct Estates {
+    pub(super) mirror: Mirror,
+    branch: Branch,
+    registry: Arc<Registry>,
+    /// The newest first.
+    recent: watch::Sender<VecDeque<(Commit, Estate)>>,
+    loading: Mutex<()>,
+}
+
+impl Estates {
+    pub fn new(mirror: Mirror, branch: Branch, registry: Arc<Registry>) -> Self {
+        Self { mirror, branch, registry, recent: watch::Sender::default(), loading: Mutex::new(()) }
+    }
+
+    /// Every reconciler that this build can work out targets for.
+    pub(super) fn reconcilers(&self) -> impl Iterator<Item = &'static str> {
+        self.registry.names().chain([Target::CATALOG])
+    }
+
+    pub(super) fn is_loaded(&self) -> bool {
+        !self.recent.borrow().is_empty()
+    }
+
+    /// Fetches if the mirror lacks the commit, and reads only what differs from the last one.
+    pub(super) async fn at(&self, commit: &Commit) -> Result<Estate> {
+        if let Some(estate) = self.cached(commit) {
+            return Ok(estate);
+        }
+        let _alone = self.loading.lock().await;
+        if let Some(estate) = self.cached(commit) {
+            return Ok(estate);
+        }
+        if !self.mirror.history().contains(commit) {
+            self.mirror.fetch(&self.branch).await?;
+            ensure!(
+                self.mirror.history().contains(commit),
+                "commit {commit} is no longer on branch {}",
+                self.branch.name()
+            );
+        }
+        let loaded = self.load(commit.clone()).instrument(info_span!("load")).await;
+        match &loaded {
+            Ok(estate) => self.recent.send_modify(|recent| {
+                recent.push_front((commit.clone(), estate.clone()));
+                recent.truncate(KEPT);
+            }),
+            Err(_) => self.mirror.mend().await,
+        }
+        loaded
+    }
+
+    /// Like [`Self::at`] without the fetch. `None` if a force push has taken the commit away.
+    pub(super) async fn if_held(&self, commit: &Commit) -> Result<Option<Estate>> {
+        let is_held = self.cached(commit).is_some() || self.mirror.history().contains(commit);
+        Ok(if is_held { Some(self.at(commit).await?) } else { None })
+    }
+
+    /// False also if the mirror cannot tell.
+    pub(super) async fn is_ancestor(&self, commit: &Commit, of: &Commit) -> bool {
+        let (history, commit, of) = (self.mirror.history(), commit.clone(), of.clone());
+        spawn_blocking(move || history.merge_base(&commit, &of).is_ok_and(|base| base == Some(commit)))
+            .await
+            .unwrap_or(false)
+    }
+
+    fn cached(&self, commit: &Commit) -> Option<Estate> {
+        self.recent.borrow().iter().find(|(known, _)| known == commit).map(|(_, estate)| estate.clone())
+    }
+
+    async fn load(&self, commit: Commit) -> Result<Estate> {
+        let (history, registry, last) =
+            (self.mirror.history(), self.registry.clone(), self.recent.borrow().front().cloned());
+        spawn_blocking(move || match last.filter(|(base, _)| history.contains(base)) {
+            Some((base, estate)) => Ok(estate.edited(history.edits(Some(&base), &commit)?)),
+            None => Ok(Estate::empty(registry).edited(history.edits(None, &commit)?)),
+        })
+        .await?
+    }
+}

@@ -1,0 +1,126 @@
+//! The routes of `serve`: webhooks, probes and metrics.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use axum::{
+    Router,
+    body::Body,
+    extract::State,
+    http::{HeaderMap, StatusCode},
+    routing::{get, post},
+};
+use futures::TryStreamExt;
+use jiff::Timestamp;
+use secrecy::ExposeSecret;
+use tokio::{net::TcpListener, time::timeout};
+use tracing::{Instrument, info, info_span, warn};
+
+use super::{Engine, forge::Forge, ingest::Hint};
+use crate::telemetry::trace;
+
+/// GitHub sends nothing larger.
+const MAX_BODY_BYTES: usize = 25 << 20;
+/// Forges give up after ten seconds.
+const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(9);
+
+type Answer = (StatusCode, String);
+
+fn answer(status: StatusCode, text: impl std::fmt::Display) -> Answer {
+    (status, format!("{text}\n"))
+}
+
+pub async fn serve(engine: Arc<Engine>, listener: TcpListener) -> Result<()> {
+    let hook = |forge| post(move |State(engine), headers, body| webhook(engine, forge, headers, body));
+    let routes = Router::new()
+        .route("/webhooks/github", hook(Forge::GitHub))
+        .route("/webhooks/gitlab", hook(Forge::GitLab))
+        .route("/healthz", get(async || answer(StatusCode::OK, "ok")))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics));
+    axum::serve(listener, routes.with_state(engine)).await.context("the HTTP server stopped")
+}
+
+async fn readiness(State(engine): State<Arc<Engine>>) -> Answer {
+    let obstacles = [
+        (engine.draining.is_cancelled(), "draining"),
+        (!engine.bus.is_connected(), "not connected to the broker"),
+        (!engine.is_prepared.load(Ordering::Relaxed), "the broker's streams are not set up"),
+        (!engine.estates.is_loaded(), "the repository is not loaded"),
+    ];
+    match obstacles.into_iter().find(|(holds, _)| *holds) {
+        Some((_, why)) => answer(StatusCode::SERVICE_UNAVAILABLE, why),
+        None => answer(StatusCode::OK, "ready"),
+    }
+}
+
+async fn metrics(State(engine): State<Arc<Engine>>) -> Result<String, Answer> {
+    engine.metrics.render().map_err(|error| answer(StatusCode::INTERNAL_SERVER_ERROR, error))
+}
+
+async fn webhook(engine: Arc<Engine>, forge: Forge, headers: HeaderMap, body: Body) -> Answer {
+    let parent = headers.get(trace::HEADER).and_then(|value| value.to_str().ok());
+    let span = trace::continued(info_span!("webhook", ?forge), parent);
+    let answered = async {
+        let late = |_| Err(answer(StatusCode::SERVICE_UNAVAILABLE, "the push could not be read and stored in time"));
+        let outcome = timeout(WEBHOOK_TIMEOUT, receive(&engine, forge, &headers, body)).await.unwrap_or_else(late);
+        match &outcome {
+            Ok((_, text)) => info!("{}", text.trim_end()),
+            Err((_, text)) => warn!("refused: {}", text.trim_end().escape_debug()),
+        }
+        outcome.unwrap_or_else(|refusal| refusal)
+    };
+    answered.instrument(span).await
+}
+
+/// An authentic event that is of no use still gets a 2xx, since GitLab switches off a hook that keeps failing.
+async fn receive(engine: &Engine, forge: Forge, headers: &HeaderMap, body: Body) -> Result<Answer, Answer> {
+    let secrets = &engine.settings.webhook_secrets;
+    let body = read(body, !secrets.is_empty() && forge.offers_proof(headers)).await?;
+    if secrets.is_empty() {
+        return Err(answer(StatusCode::FORBIDDEN, "webhooks are off, because TRUEUP_WEBHOOK_SECRET is not set"));
+    }
+    if !secrets.iter().any(|secret| forge.is_authentic(headers, &body, secret.expose_secret(), Timestamp::now())) {
+        return Err(answer(StatusCode::UNAUTHORIZED, "the signature or token is missing or wrong"));
+    }
+    let Some(push) = forge.push(headers, &body) else { return Ok(answer(StatusCode::OK, "ignored: not a push")) };
+    let push = push.map_err(|error| {
+        answer(
+            StatusCode::BAD_REQUEST,
+            format!("the body is not a push: {}", crate::model::clipped(error.to_string(), 200)),
+        )
+    })?;
+    if !engine.bus.is_connected() {
+        return Err(answer(StatusCode::SERVICE_UNAVAILABLE, "not connected to the broker"));
+    }
+    match engine.announce(&push).await {
+        Ok(Hint::Stored) => Ok(answer(StatusCode::ACCEPTED, "push stored")),
+        Ok(Hint::Ignored(why)) => Ok(answer(StatusCode::OK, format!("ignored: {why}"))),
+        Err(error) => Err(answer(StatusCode::SERVICE_UNAVAILABLE, error)),
+    }
+}
+
+/// Reads to the end even what it does not keep, since a client that is cut off never sees why.
+async fn read(body: Body, is_wanted: bool) -> Result<Vec<u8>, Answer> {
+    let (mut chunks, mut kept, mut size) = (body.into_data_stream(), Vec::new(), 0);
+    while let Some(chunk) =
+        chunks.try_next().await.map_err(|_| answer(StatusCode::BAD_REQUEST, "the body is cut short"))?
+    {
+        size += chunk.len();
+        if is_wanted && size <= MAX_BODY_BYTES {
+            kept.extend_from_slice(&chunk);
+        } else if size > 4 * MAX_BODY_BYTES {
+            break;
+        }
+    }
+    if size > MAX_BODY_BYTES {
+        return Err(answer(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is larger than the limit of {} MiB", MAX_BODY_BYTES >> 20),
+        ));
+    }
+    Ok(kept)
+}

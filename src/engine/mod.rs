@@ -1,0 +1,108 @@
+//! `trueup serve`: every role, in every process. There is no leader; whatever must happen once is a task under a lease.
+//!
+//! ```text
+//! webhook, subject, timer ─▶ dispatch task ─▶ head and ledger ─▶ a task per target ─▶ report ─▶ summary
+//! ```
+
+mod dispatch;
+mod estates;
+mod forge;
+mod http;
+mod ingest;
+mod intake;
+mod resync;
+mod summary;
+mod target;
+mod upkeep;
+mod worker;
+
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use anyhow::Result;
+pub use estates::Estates;
+use secrecy::SecretString;
+use smol_str::SmolStr;
+use tokio::net::TcpListener;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::{info, warn};
+
+use crate::{
+    bus::{Bus, Lane, Queue},
+    config::Config,
+    model::Target,
+    repo::{Branch, Remote},
+    telemetry::Metrics,
+};
+
+pub struct Settings {
+    pub config: Config,
+    pub remote: Remote,
+    pub branch: Branch,
+    /// The reconcilers that this process runs.
+    pub reconcilers: Vec<SmolStr>,
+    pub dry_run: bool,
+    /// Any one of them is accepted.
+    pub webhook_secrets: Vec<SecretString>,
+}
+
+pub struct Engine {
+    settings: Settings,
+    bus: Bus,
+    estates: Estates,
+    metrics: Metrics,
+    /// Whether the broker had all streams and consumers when it was last looked at.
+    is_prepared: AtomicBool,
+    draining: CancellationToken,
+}
+
+/// What becomes of a task.
+enum Next {
+    Done,
+    Again(Duration),
+    /// Again, after a delay that grows with each failure in a row.
+    Retry,
+}
+
+impl Engine {
+    /// Works until `draining` is cancelled, then lets running tasks finish.
+    pub async fn serve(
+        settings: Settings,
+        bus: Bus,
+        estates: Estates,
+        listener: TcpListener,
+        draining: CancellationToken,
+    ) -> Result<()> {
+        let engine =
+            Arc::new(Self { settings, bus, estates, metrics: Metrics::new()?, is_prepared: false.into(), draining });
+        let tasks = TaskTracker::new();
+        for queue in engine.queues() {
+            tasks.spawn(intake::run(engine.clone(), queue, tasks.clone()));
+        }
+        tasks.close();
+
+        let drained = async {
+            engine.draining.cancelled().await;
+            info!("draining");
+            if tokio::time::timeout(engine.settings.config.worker.drain_timeout.0, tasks.wait()).await.is_err() {
+                warn!("some tasks did not finish in time; other workers will take them over");
+            }
+        };
+        tokio::select! {
+            () = drained => Ok(()),
+            () = engine.keep_broker_prepared() => Ok(()),
+            () = engine.keep_mirror_warm() => Ok(()),
+            served = http::serve(engine.clone(), listener) => served,
+        }
+    }
+
+    /// Dispatch comes last, so that by the time it can run, it sees all of this worker's reconcilers as served.
+    fn queues(&self) -> Vec<Queue> {
+        let reconcilers = self.settings.reconcilers.iter().cloned().chain([Target::CATALOG.into()]);
+        let targets =
+            reconcilers.flat_map(|name| [Lane::Resync, Lane::Changes].map(|lane| Queue::Targets(lane, name.clone())));
+        targets.chain([Queue::Events, Queue::Summaries, Queue::Resync, Queue::Dispatch]).collect()
+    }
+}

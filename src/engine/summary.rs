@@ -1,0 +1,87 @@
+//! One summary per push.
+//!
+//! Runs do not write to a push's ledger, which thousands of them would fight over. Each stores its own standing, and
+//! this job reads those in the ledger's order, as far as they have reported.
+
+use std::{pin::pin, time::Duration};
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use tracing::info;
+
+use super::{Engine, Next};
+use crate::{
+    bus::{Delivery, Head, Job, Lane, Ledger, Standing, since},
+    model::{Commit, Summary, Target},
+};
+
+/// Runs wake only the head's summary, so an earlier push has to look for itself.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a forge gets to serve a commit that it has announced.
+const FORGE_LAG: Duration = Duration::from_secs(10);
+
+impl Engine {
+    pub(super) async fn summarise(&self, commit: &Commit, task: &Delivery) -> Result<Next> {
+        // A ledger is stored before its head. Read in the other order, a head's ledger cannot be missed.
+        let is_dispatching = self.bus.is_queued(&Job::Dispatch).await?;
+        let stored_head = self.bus.head().await?;
+        let Some(head) = stored_head.value else { return Ok(Next::Retry) };
+        let stored = self.bus.ledger(commit).await?;
+
+        let mut ledger = match stored.value {
+            Some(ledger) if ledger.published || ledger.generation.epoch != head.generation.epoch => {
+                return Ok(Next::Done);
+            }
+            Some(ledger) if !head.generation.has_reached(&ledger.generation) => return Ok(Next::Retry),
+            Some(ledger) => ledger,
+            None if head.commit == *commit => return Ok(Next::Done),
+            None if is_dispatching && stored_head.written < task.published() => return Ok(Next::Retry),
+            None if since(task.published()) > FORGE_LAG || self.estates.is_ancestor(commit, &head.commit).await => {
+                superseded(commit, head)
+            }
+            None if is_dispatching => return Ok(Next::Retry),
+            None => return self.bus.wake(&Job::Dispatch).await.map(|()| Next::Retry),
+        };
+
+        let tallied_before = ledger.summary.tallied();
+        if self.tally(&mut ledger).await? {
+            self.bus.publish_summary(&ledger.generation, &ledger.summary).await?;
+            info!(commit = commit.short(), counts = ?ledger.summary.counts, pending = ledger.summary.pending_count, "summary");
+            ledger.published = true;
+        }
+        let has_news = ledger.published || ledger.summary.tallied() > tallied_before;
+        let is_finished = has_news && self.bus.swap_ledger(stored.revision, &ledger).await? && ledger.published;
+        Ok(if is_finished { Next::Done } else { Next::Again(POLL_INTERVAL) })
+    }
+
+    /// Counts on from where the last tally stopped. Returns whether the summary is complete.
+    async fn tally(&self, ledger: &mut Ledger) -> Result<bool> {
+        let is_overdue = since(ledger.opened) > self.settings.config.worker.summary_deadline.0;
+        while let page = self.bus.ledger_targets(ledger, ledger.summary.tallied()).await?
+            && !page.is_empty()
+        {
+            let read = async |target: Target| self.bus.standing(&target).await.map(|standing| (target, standing));
+            let mut standings = pin!(stream::iter(page).map(read).buffered(8));
+            while let Some((target, standing)) = standings.try_next().await? {
+                // A report at a later commit counts for earlier pushes too.
+                let is_current = |standing: &Standing| {
+                    standing.generation.as_ref().is_some_and(|seen| seen.has_reached(&ledger.generation))
+                };
+                match standing.filter(is_current).map(|standing| standing.report) {
+                    Some(Some(report)) => *ledger.summary.counts.entry(report.status).or_default() += 1,
+                    Some(None) => ledger.summary.removed += 1,
+                    None if is_overdue => ledger.summary.add_pending(target),
+                    None => return Ok(false),
+                }
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// The ledger of a commit that was announced, and never was the head.
+fn superseded(commit: &Commit, head: Head) -> Ledger {
+    let summary = Summary { superseded_by: Some(head.commit), ..Summary::new(commit.clone(), 0) };
+    Ledger { generation: head.generation, lane: Lane::Changes, opened: Timestamp::now(), summary, published: false }
+}

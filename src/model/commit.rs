@@ -1,0 +1,53 @@
+//! A git commit id.
+
+use std::{fmt, str::FromStr};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A full commit id, in lower-case hex.
+// Checked on the way in, so that it is safe in a subject and on a command line.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Commit(String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("a commit id is 40 hex digits, not all of them zero")]
+pub struct NotACommit;
+
+impl Commit {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn short(&self) -> &str {
+        &self.0[..8]
+    }
+}
+
+impl FromStr for Commit {
+    type Err = NotACommit;
+
+    fn from_str(text: &str) -> Result<Self, NotACommit> {
+        let is_id = text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        if is_id && text.bytes().any(|byte| byte != b'0') {
+            Ok(Self(text.to_ascii_lowercase()))
+        } else {
+            Err(NotACommit)
+        }
+    }
+}
+
+impl TryFrom<String> for Commit {
+    type Error = NotACommit;
+
+    fn try_from(text: String) -> Result<Self, NotACommit> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Commit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,80 @@
+//! What comes in over the broker, and the envelope of what goes out.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A CloudEvent 1.0 in structured JSON.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct CloudEvent<T> {
+    #[schemars(extend("const" = "1.0"))]
+    specversion: &'static str,
+    /// The same in every copy of this event, and in no other event.
+    pub id: String,
+    /// `/` and the installation's subject prefix.
+    source: String,
+    /// `trueup.report.v1` or `trueup.summary.v1`.
+    #[serde(rename = "type")]
+    kind: &'static str,
+    /// `RECONCILER/TARGET` for a report, the commit for a summary.
+    subject: String,
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    time: Timestamp,
+    #[schemars(extend("const" = "application/json"))]
+    datacontenttype: &'static str,
+    data: T,
+}
+
+impl<T> CloudEvent<T> {
+    pub fn new(id: String, source: String, kind: &'static str, subject: String, time: Timestamp, data: T) -> Self {
+        Self { specversion: "1.0", id, source, kind, subject, time, datacontenttype: "application/json", data }
+    }
+}
+
+/// A hint that a branch has moved. What changed is always taken from git.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct Push {
+    /// The full name, such as `refs/heads/main`.
+    #[serde(rename = "ref")]
+    pub reference: String,
+    /// The commit that was pushed. With it, the push gets a summary even if a later one overtakes it.
+    pub after: Option<String>,
+    /// The repository that was pushed to. Without it, the tracked one is meant.
+    pub repository: Option<Repository>,
+}
+
+/// A URL, or the `repository` object of a GitHub or GitLab payload.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Repository {
+    Url(String),
+    Forge {
+        clone_url: Option<String>,
+        ssh_url: Option<String>,
+        html_url: Option<String>,
+        git_http_url: Option<String>,
+        git_ssh_url: Option<String>,
+        url: Option<String>,
+    },
+}
+
+impl Push {
+    /// Every URL by which the hint names its repository.
+    pub fn urls(&self) -> Vec<&str> {
+        match &self.repository {
+            None => Vec::new(),
+            Some(Repository::Url(url)) => vec![url],
+            Some(Repository::Forge { clone_url, ssh_url, html_url, git_http_url, git_ssh_url, url }) => {
+                [clone_url, ssh_url, html_url, git_http_url, git_ssh_url, url]
+                    .into_iter()
+                    .filter_map(Option::as_deref)
+                    .collect()
+            }
+        }
+    }
+
+    /// Forges announce a deleted branch as a push of the zero id.
+    pub fn deletes_branch(&self) -> bool {
+        self.after.as_deref().is_some_and(|id| !id.is_empty() && id.bytes().all(|byte| byte == b'0'))
+    }
+}

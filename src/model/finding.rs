@@ -1,0 +1,143 @@
+//! What a run has to say about a target, beyond its actions.
+
+use std::borrow::Cow;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::clipped;
+
+const MAX_MESSAGE_BYTES: usize = 2000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+    Info,
+}
+
+/// What a finding does to the status of its report.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Effect {
+    #[default]
+    Nothing,
+    Waits,
+    Rejects,
+    Fails,
+}
+
+/// A kind of finding. Its name is stable, so that bots can match on it.
+#[derive(Clone, Copy, Debug)]
+pub struct Code {
+    name: &'static str,
+    severity: Severity,
+    effect: Effect,
+}
+
+impl Code {
+    pub const INVALID_YAML: Self = Self::rejection("invalid-yaml");
+    pub const INVALID_DATA: Self = Self::rejection("invalid-data");
+    pub const BROKEN_REF: Self = Self::rejection("broken-ref");
+    pub const UNREACHABLE: Self = Self::failure("unreachable");
+    pub const UNAUTHORIZED: Self = Self::failure("unauthorized");
+    pub const TIMED_OUT: Self = Self::failure("timed-out");
+    pub const INTERNAL_ERROR: Self = Self::failure("internal-error");
+
+    /// The desired state is wrong, so a retry cannot help.
+    pub const fn rejection(name: &'static str) -> Self {
+        Self { name, severity: Severity::Error, effect: Effect::Rejects }
+    }
+
+    /// A service misbehaved, so the task is retried.
+    pub const fn failure(name: &'static str) -> Self {
+        Self { name, severity: Severity::Error, effect: Effect::Fails }
+    }
+
+    /// An input does not exist yet, so the target is looked at again.
+    pub const fn wait(name: &'static str) -> Self {
+        Self { name, severity: Severity::Warning, effect: Effect::Waits }
+    }
+
+    pub const fn warning(name: &'static str) -> Self {
+        Self { name, severity: Severity::Warning, effect: Effect::Nothing }
+    }
+
+    pub fn finding(self, message: impl Into<String>) -> Finding {
+        Finding {
+            severity: self.severity,
+            code: self.name.into(),
+            message: clipped(message.into(), MAX_MESSAGE_BYTES),
+            file: None,
+            line: None,
+            help: None,
+            effect: self.effect,
+        }
+    }
+}
+
+/// A line of a file in the repository.
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub file: SmolStr,
+    pub line: u32,
+}
+
+/// The line is left out, so that a comment added above a value does not count as a change of desired state.
+impl PartialEq for Place {
+    fn eq(&self, other: &Self) -> bool {
+        self.file == other.file
+    }
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// Something that is wrong, or worth knowing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    pub severity: Severity,
+    /// A stable name for the kind of finding, such as `broken-ref`.
+    pub code: Cow<'static, str>,
+    pub message: String,
+    /// The path in the repository of the file at fault.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    /// Counts from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+    /// What to do about it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub help: Option<String>,
+    /// Not sent: a finished report has it in its status.
+    #[serde(skip)]
+    pub effect: Effect,
+}
+
+impl Finding {
+    pub fn at(mut self, place: &Place) -> Self {
+        self.file = Some(place.file.to_string());
+        self.line = Some(place.line);
+        self
+    }
+
+    pub fn help(mut self, cure: impl Into<String>) -> Self {
+        self.help = Some(clipped(cure.into(), MAX_MESSAGE_BYTES));
+        self
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+/// Lets `?` pass one finding up through a function that can give several.
+impl From<Finding> for Vec<Finding> {
+    fn from(finding: Finding) -> Self {
+        vec![finding]
+    }
+}

@@ -1,0 +1,24 @@
+//! The words that every other module speaks. No I/O.
+
+mod commit;
+mod event;
+mod finding;
+mod report;
+mod summary;
+mod target;
+
+pub use commit::Commit;
+pub use event::{CloudEvent, Push};
+pub use finding::{Code, Effect, Finding, Place, Severity};
+pub use report::{Action, Difference, Report, Status, Verb};
+pub use summary::Summary;
+pub use target::Target;
+
+/// Cuts text that came from outside down to `limit` bytes, and marks the cut.
+pub fn clipped(mut text: String, limit: usize) -> String {
+    if text.len() > limit {
+        text.truncate(text.floor_char_boundary(limit));
+        text.push('…');
+    }
+    text
+}

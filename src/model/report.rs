@@ -1,0 +1,184 @@
+//! The outcome of one run of one target.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Commit, Effect, Finding, Target, clipped};
+
+const MAX_VALUE_BYTES: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    /// There is nothing to do.
+    InSync,
+    /// There are actions, and this run does not carry them out.
+    Planned,
+    /// The actions were carried out.
+    Applied,
+    /// An input does not exist yet. The target is looked at again.
+    Waiting,
+    /// There are actions, and some are kept back on purpose.
+    Held,
+    /// The desired state is wrong, so a retry cannot help.
+    Rejected,
+    /// A service misbehaved. The task is retried.
+    Failed,
+    /// Disabled in the data.
+    Skipped,
+}
+
+impl Status {
+    pub fn is_error(self) -> bool {
+        matches!(self, Self::Rejected | Self::Failed)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Verb {
+    Create,
+    Update,
+    Replace,
+    Delete,
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One field that an action changes. It never holds a secret's value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Difference {
+    pub field: String,
+    /// The live value; absent if the field is new.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub old: Option<String>,
+    /// The wanted value; absent if the field goes away.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub new: Option<String>,
+}
+
+impl Difference {
+    pub fn new(field: impl Into<String>, old: Option<String>, new: Option<String>) -> Self {
+        let clip = |text| clipped(text, MAX_VALUE_BYTES);
+        Self { field: clip(field.into()), old: old.map(clip), new: new.map(clip) }
+    }
+}
+
+/// One write to a live system.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Action {
+    pub verb: Verb,
+    pub kind: String,
+    pub name: String,
+    /// Whether this run carried it out.
+    pub done: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub diff: Vec<Difference>,
+}
+
+impl Action {
+    pub fn new(verb: Verb, kind: &str, name: &str, diff: Vec<Difference>) -> Self {
+        Self { verb, kind: kind.into(), name: name.into(), done: false, diff }
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}/{}", self.verb, self.kind, self.name)
+    }
+}
+
+/// The outcome of one run of one target.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    #[serde(flatten)]
+    pub target: Target,
+    /// Where the desired state came from; null for a work tree.
+    pub commit: Option<Commit>,
+    pub dry_run: bool,
+    pub status: Status,
+    pub actions: Vec<Action>,
+    pub findings: Vec<Finding>,
+    /// How many actions and findings were left out to fit the broker's size limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub omitted: Option<usize>,
+}
+
+impl Report {
+    /// A report whose status follows from its actions and findings.
+    pub fn new(
+        target: Target,
+        commit: Option<Commit>,
+        dry_run: bool,
+        actions: Vec<Action>,
+        findings: Vec<Finding>,
+    ) -> Self {
+        let any = |effect| findings.iter().any(|finding| finding.effect == effect);
+        let status = if any(Effect::Fails) {
+            Status::Failed
+        } else if any(Effect::Rejects) {
+            Status::Rejected
+        } else if actions.iter().any(|action| !action.done) {
+            Status::Planned
+        } else if !actions.is_empty() {
+            Status::Applied
+        } else if any(Effect::Waits) {
+            Status::Waiting
+        } else {
+            Status::InSync
+        };
+        Self { target, commit, dry_run, status, actions, findings, omitted: None }
+    }
+
+    /// Whether some part of the target waits for an input, whatever the status.
+    pub fn waits(&self) -> bool {
+        self.findings.iter().any(|finding| finding.effect == Effect::Waits)
+    }
+
+    /// Drops actions and findings from the end, errors last, until the JSON fits in `limit` bytes.
+    pub fn shortened(mut self, limit: usize) -> Self {
+        let size = |report: &Self| serde_json::to_vec(report).map_or(0, |json| json.len());
+        let entries = |report: &Self| report.actions.len() + report.findings.len();
+        let whole = entries(&self);
+        while entries(&self) > 0 && size(&self) > limit {
+            if self.actions.len() >= self.findings.len() {
+                self.actions.truncate(self.actions.len() / 2);
+            } else {
+                self.findings.sort_by_key(|finding| !finding.is_error());
+                self.findings.truncate(self.findings.len() / 2);
+            }
+            self.omitted = Some(whole - entries(&self));
+        }
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Code;
+
+    #[test]
+    fn a_shortened_report_keeps_its_status_and_its_error() {
+        let mut findings = vec![Code::warning("noise").finding("x".repeat(100)); 500];
+        findings.push(Code::BROKEN_REF.finding("the cause"));
+        let report = Report::new(Target::new("r", "t"), None, true, Vec::new(), findings).shortened(2000);
+
+        assert!(serde_json::to_vec(&report).unwrap().len() <= 2000);
+        assert_eq!(report.status, Status::Rejected);
+        assert_eq!(report.findings[0].message, "the cause");
+        assert_eq!(report.omitted, Some(501 - report.findings.len()));
+    }
+}

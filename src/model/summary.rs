@@ -1,0 +1,56 @@
+//! How a push went, over all the targets that it affected.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Commit, Status, Target};
+
+/// How a push went, over all the targets that it affected.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Summary {
+    pub commit: Commit,
+    /// How many targets the push affected.
+    pub targets: usize,
+    /// The targets that have reported, by status.
+    pub counts: BTreeMap<Status, usize>,
+    /// How many have left the repository, and so give no report.
+    pub removed: usize,
+    /// How many had not reported by the deadline.
+    pub pending_count: usize,
+    /// The first 200 of those.
+    pub pending: Vec<Target>,
+    /// Set if the commit was announced but never was the head: the commit that was reconciled in its place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub superseded_by: Option<Commit>,
+}
+
+impl Summary {
+    pub const MAX_NAMED: usize = 200;
+
+    /// The summary of a push of which no target has reported yet.
+    pub fn new(commit: Commit, targets: usize) -> Self {
+        Self {
+            commit,
+            targets,
+            counts: BTreeMap::new(),
+            removed: 0,
+            pending_count: 0,
+            pending: Vec::new(),
+            superseded_by: None,
+        }
+    }
+
+    /// How many targets are accounted for.
+    pub fn tallied(&self) -> usize {
+        self.counts.values().sum::<usize>() + self.removed + self.pending_count
+    }
+
+    pub fn add_pending(&mut self, target: Target) {
+        self.pending_count += 1;
+        if self.pending.len() < Self::MAX_NAMED {
+            self.pending.push(target);
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! The unit of work.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+/// One thing that one reconciler keeps in order, such as the machine pools of a cluster.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Target {
+    #[schemars(with = "String")]
+    pub reconciler: SmolStr,
+    /// The target's name, with `/` between its parts.
+    #[serde(rename = "target")]
+    #[schemars(with = "String")]
+    pub name: SmolStr,
+}
+
+impl Target {
+    /// Reports on data files that cannot be read. Its targets are their paths.
+    pub const CATALOG: &str = "catalog";
+    /// Reports on a remote that cannot be fetched. Its target is the tracked branch.
+    pub const GIT: &str = "git";
+
+    pub fn new(reconciler: &str, name: &str) -> Self {
+        Self { reconciler: reconciler.into(), name: name.into() }
+    }
+
+    pub fn is_catalog(&self) -> bool {
+        self.reconciler == Self::CATALOG
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.reconciler, self.name)
+    }
+}

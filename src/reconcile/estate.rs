@@ -1,0 +1,171 @@
+//! Every target and its desired state at one commit, kept up to date at the cost of what changed.
+//!
+//! Two things are computed from the snapshot, each through a view that notes its reads: which targets a file defines,
+//! and what a target wants. An edit repeats only the computations that read something it touched.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use imbl::{OrdMap, ordmap::DiffItem};
+use rayon::prelude::*;
+use smol_str::SmolStr;
+
+use super::{Desired, Registry};
+use crate::{
+    catalog::{Edit, Entry, Field, Key, MultiMap, Snapshot, View},
+    model::{Code, Finding, Target},
+};
+
+/// Immutable and cheap to clone; estates that derive from one another share most of their memory.
+#[derive(Clone)]
+pub struct Estate {
+    registry: Arc<Registry>,
+    snapshot: Snapshot,
+    definitions: OrdMap<SmolStr, Arc<Definition>>,
+    definers: MultiMap<Target, SmolStr>,
+    desired: OrdMap<Target, Desired>,
+    file_reads: Reads<SmolStr>,
+    target_reads: Reads<Target>,
+}
+
+/// What one file defines. A file with faults defines its own `catalog` target.
+#[derive(Default)]
+struct Definition {
+    targets: Vec<Target>,
+    faults: Vec<Finding>,
+}
+
+impl Estate {
+    pub fn empty(registry: Arc<Registry>) -> Self {
+        Self {
+            registry,
+            snapshot: Snapshot::default(),
+            definitions: OrdMap::new(),
+            definers: MultiMap::default(),
+            desired: OrdMap::new(),
+            file_reads: Reads::default(),
+            target_reads: Reads::default(),
+        }
+    }
+
+    pub fn edited(&self, edits: Vec<Edit>) -> Self {
+        let mut next = self.clone();
+        let mut files: BTreeSet<SmolStr> = edits.iter().map(|(path, _)| path.clone()).collect();
+        let mut targets = BTreeSet::new();
+        for key in next.snapshot.edit(edits) {
+            files.extend(self.file_reads.readers.get(key.clone()).cloned());
+            targets.extend(self.target_reads.readers.get(key).cloned());
+        }
+        for path in files {
+            next.redefine(path, &mut targets);
+        }
+        let evaluated: Vec<_> = targets.into_par_iter().map(|target| (next.evaluate(&target), target)).collect();
+        for ((desired, reads), target) in evaluated {
+            next.target_reads.replace(&target, reads);
+            match desired {
+                Some(desired) => next.desired.insert(target, desired),
+                None => next.desired.remove(&target),
+            };
+        }
+        next
+    }
+
+    pub fn desired(&self, target: &Target) -> Option<&Desired> {
+        self.desired.get(target)
+    }
+
+    pub fn targets(&self) -> impl Iterator<Item = &Target> {
+        self.desired.keys()
+    }
+
+    /// The targets that are new, gone, or want something else than in `base`.
+    pub fn changed_since<'a>(&'a self, base: &'a Self) -> impl Iterator<Item = &'a Target> {
+        base.desired.diff(&self.desired).map(|item| match item {
+            DiffItem::Add(target, _) | DiffItem::Remove(target, _) | DiffItem::Update { new: (target, _), .. } => {
+                target
+            }
+        })
+    }
+
+    /// Asks the file anew what it defines, and adds its targets, old and new, to `stale`.
+    fn redefine(&mut self, path: SmolStr, stale: &mut BTreeSet<Target>) {
+        for target in &self.definitions.remove(&path).unwrap_or_default().targets {
+            self.definers.remove(target.clone(), path.clone());
+            stale.insert(target.clone());
+        }
+        let view = View::new(&self.snapshot);
+        let (mut targets, faults) = match self.snapshot.get(&path) {
+            Some(Entry::Document(document)) => self.registry.targets(&view, document.root(), &document.schema),
+            Some(Entry::Unreadable(fault)) => (Vec::new(), vec![Finding::clone(fault)]),
+            Some(Entry::Barrier(_)) | None => Default::default(),
+        };
+        self.file_reads.replace(&path, view.into_reads());
+        if !faults.is_empty() {
+            targets.push(Target::new(Target::CATALOG, &path));
+        }
+        for target in &targets {
+            self.definers.insert(target.clone(), path.clone());
+            stale.insert(target.clone());
+        }
+        if !targets.is_empty() {
+            self.definitions.insert(path, Arc::new(Definition { targets, faults }));
+        }
+    }
+
+    /// The defining files need not count among the reads, since `redefine` marks their targets.
+    fn evaluate(&self, target: &Target) -> (Option<Desired>, Vec<Key>) {
+        if target.is_catalog() {
+            let faults = self.definitions.get(&target.name).map(|definition| definition.faults.clone());
+            return (faults.filter(|faults| !faults.is_empty()).map(Desired::faulty), Vec::new());
+        }
+        let root = |path: &SmolStr| match self.snapshot.get(path) {
+            Some(Entry::Document(document)) => Some(document.root()),
+            _ => None,
+        };
+        let view = View::new(&self.snapshot);
+        let desired = match *self.definers.get(target.clone()).filter_map(root).collect::<Vec<_>>() {
+            [] => None,
+            [file] => self.registry.desired(&view, file, target),
+            ref rivals => Some(Desired::faulty(vec![defined_twice(target, rivals)])),
+        };
+        (desired, view.into_reads())
+    }
+}
+
+fn defined_twice(target: &Target, rivals: &[Field<'_>]) -> Finding {
+    let paths: Vec<SmolStr> = rivals.iter().map(|file| file.place().file).collect();
+    let name = rivals[1].required("name").unwrap_or(rivals[1]);
+    Code::INVALID_DATA
+        .finding(format!("`{}` is defined by more than one file: {}", target.name, paths.join(", ")))
+        .at(&name.place())
+        .help("give each file its own `name`, or remove one")
+}
+
+/// Who read what, both ways round.
+#[derive(Clone)]
+struct Reads<R> {
+    by_reader: OrdMap<R, Arc<[Key]>>,
+    readers: MultiMap<Key, R>,
+}
+
+impl<R> Default for Reads<R> {
+    fn default() -> Self {
+        Self { by_reader: OrdMap::new(), readers: MultiMap::default() }
+    }
+}
+
+impl<R: Ord + Clone> Reads<R> {
+    fn replace(&mut self, reader: &R, keys: Vec<Key>) {
+        if self.by_reader.get(reader).map_or(keys.is_empty(), |known| **known == keys) {
+            return;
+        }
+        for key in self.by_reader.remove(reader).unwrap_or_default().iter() {
+            self.readers.remove(key.clone(), reader.clone());
+        }
+        for key in &keys {
+            self.readers.insert(key.clone(), reader.clone());
+        }
+        if !keys.is_empty() {
+            self.by_reader.insert(reader.clone(), keys.into());
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! What a reconciler is, and everything that is the same for all of them.
+
+mod estate;
+mod registry;
+mod run;
+
+use std::fmt::Debug;
+
+pub use estate::Estate;
+pub use registry::Registry;
+pub use run::{Desired, Fence, Mode, Run};
+
+use crate::{
+    catalog::{Field, Schema, View},
+    model::{Action, Finding},
+};
+
+/// Keeps one kind of target equal to its desired state. Only `observe` and `apply` do I/O, and only `apply` writes.
+pub trait Reconciler: Send + Sync + 'static {
+    /// The name in reports, subjects and `--only`.
+    const NAME: &'static str;
+    /// The schema of the files that define its targets.
+    const DEFINED_BY: Schema;
+
+    /// A commit wakes a target only if this differs.
+    type Desired: PartialEq + Debug + Send + Sync + 'static;
+    type Observed: Send + Sync;
+    type Change: Send + Sync;
+
+    /// The names of the targets that `file` defines. An error becomes a `catalog` report on the file.
+    fn targets<'a>(view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding>;
+
+    /// What `file` wants of the target `name`.
+    fn desired<'a>(view: &View<'a>, file: Field<'a>, name: &str) -> Result<Self::Desired, Halt>;
+
+    /// What there is to say without looking at the world. `trueup check` stops here.
+    fn check(want: &Self::Desired) -> Vec<Finding>;
+
+    /// Reads the world. A finding ends the run with no actions: a failed read, or an input to wait for.
+    fn observe(&self, want: &Self::Desired) -> impl Future<Output = Result<Self::Observed, Finding>> + Send;
+
+    fn plan(want: &Self::Desired, have: &Self::Observed) -> Plan<Self::Change>;
+
+    /// Makes one change, and returns what it has to say about it. Must be safe to repeat after a crash.
+    fn apply(
+        &self,
+        want: &Self::Desired,
+        have: &Self::Observed,
+        change: &Self::Change,
+    ) -> impl Future<Output = Result<Vec<Finding>, Finding>> + Send;
+}
+
+/// Why a target is not run at all.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Halt {
+    Disabled,
+    Faulty(Vec<Finding>),
+}
+
+impl From<Finding> for Halt {
+    fn from(finding: Finding) -> Self {
+        Self::Faulty(vec![finding])
+    }
+}
+
+/// One write: as the report shows it, and as the reconciler carries it out.
+pub struct Step<C> {
+    pub action: Action,
+    pub change: C,
+}
+
+pub struct Plan<C> {
+    /// Run in order. A failed step ends its own group only.
+    pub groups: Vec<Vec<Step<C>>>,
+    /// Deletions of what is no longer wanted. They come last, and never follow an error.
+    pub prune: Vec<Step<C>>,
+    pub findings: Vec<Finding>,
+}
+
+impl<C> Default for Plan<C> {
+    fn default() -> Self {
+        Self { groups: Vec::new(), prune: Vec::new(), findings: Vec::new() }
+    }
+}
+
+impl<C> Plan<C> {
+    pub fn steps(&self) -> impl Iterator<Item = &Step<C>> {
+        self.groups.iter().flatten().chain(&self.prune)
+    }
+}

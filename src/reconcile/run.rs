@@ -1,0 +1,164 @@
+//! One run of one target: check, observe, plan, apply. The only place that decides whether to write.
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use tracing::{Instrument, info_span};
+
+use super::{Halt, Reconciler, Step, registry::Runnable};
+use crate::model::{Action, Code, Commit, Finding, Report, Status, Target};
+
+/// Asked before each write whether this run still has the target to itself.
+pub trait Fence: Sync {
+    fn holds(&self) -> bool;
+}
+
+#[derive(Clone, Copy)]
+pub enum Mode<'a> {
+    /// Judge the data alone.
+    Check,
+    /// Read the world, and say what would change.
+    Plan,
+    /// Change it. A run with no broker has no fence.
+    Apply(Option<&'a dyn Fence>),
+}
+
+/// What a commit wants of one target.
+#[derive(Clone, Debug)]
+pub struct Desired(pub(super) Result<Arc<dyn Runnable>, Halt>);
+
+impl Desired {
+    pub fn faulty(findings: Vec<Finding>) -> Self {
+        Self(Err(Halt::Faulty(findings)))
+    }
+}
+
+impl PartialEq for Desired {
+    fn eq(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            (Ok(one), Ok(other)) => Arc::ptr_eq(one, other) || one.wants_the_same_as(&**other),
+            (Err(one), Err(other)) => one == other,
+            _ => false,
+        }
+    }
+}
+
+/// Kept outside the run's future, so that a run that is cut short still tells what it did.
+#[derive(Default)]
+pub(super) struct Progress {
+    actions: Vec<Action>,
+    findings: Vec<Finding>,
+}
+
+impl Progress {
+    fn has_error(&self) -> bool {
+        self.findings.iter().any(Finding::is_error)
+    }
+}
+
+pub struct Run<'a> {
+    pub commit: Option<&'a Commit>,
+    pub mode: Mode<'a>,
+    pub timeout: Duration,
+}
+
+impl Run<'_> {
+    /// Always ends in a report: a panic or a time-out fails this run alone.
+    pub async fn report(&self, target: &Target, desired: &Desired) -> Report {
+        let mut progress = Progress::default();
+        match &desired.0 {
+            Err(Halt::Disabled) => return Report { status: Status::Skipped, ..self.finished(target, progress) },
+            Err(Halt::Faulty(findings)) => progress.findings.clone_from(findings),
+            Ok(runnable) => {
+                let run = AssertUnwindSafe(runnable.run(self.mode, &mut progress)).catch_unwind();
+                match tokio::time::timeout(self.timeout, run).await {
+                    Ok(Ok(())) => {}
+                    Ok(Err(_)) => progress.findings.push(panicked()),
+                    Err(_) => {
+                        let limit = humantime::format_duration(self.timeout);
+                        let finding = Code::TIMED_OUT.finding(format!("the run was stopped after {limit}"));
+                        progress.findings.push(finding.help("if it needs longer, raise worker.run_timeout"));
+                    }
+                }
+            }
+        }
+        self.finished(target, progress)
+    }
+
+    fn finished(&self, target: &Target, progress: Progress) -> Report {
+        let dry_run = !matches!(self.mode, Mode::Apply(_));
+        Report::new(target.clone(), self.commit.cloned(), dry_run, progress.actions, progress.findings)
+    }
+}
+
+/// The panic's own text is left out, since nobody has checked it for secrets.
+pub(super) fn panicked() -> Finding {
+    Code::INTERNAL_ERROR
+        .finding("trueup hit a bug while working on this target")
+        .help("the log names the place; please report it")
+}
+
+pub(super) async fn reconcile<R: Reconciler>(
+    reconciler: &R,
+    want: &R::Desired,
+    mode: Mode<'_>,
+    progress: &mut Progress,
+) {
+    progress.findings = R::check(want);
+    if matches!(mode, Mode::Check) {
+        return;
+    }
+    let have = match reconciler.observe(want).instrument(info_span!("observe")).await {
+        Ok(have) => have,
+        Err(finding) => return progress.findings.push(finding),
+    };
+    let mut plan = R::plan(want, &have);
+    progress.findings.append(&mut plan.findings);
+    if progress.has_error() {
+        // What was refused may have been meant to take over from what would be deleted.
+        plan.prune.clear();
+    }
+    progress.actions = plan.steps().map(|step| step.action.clone()).collect();
+    let Mode::Apply(fence) = mode else { return };
+
+    let mut applier = Applier { reconciler, want, have: &have, fence, progress, next_action: 0 };
+    for group in &plan.groups {
+        applier.apply(group).await;
+    }
+    if !applier.progress.has_error() {
+        applier.apply(&plan.prune).await;
+    }
+}
+
+struct Applier<'a, R: Reconciler> {
+    reconciler: &'a R,
+    want: &'a R::Desired,
+    have: &'a R::Observed,
+    fence: Option<&'a dyn Fence>,
+    progress: &'a mut Progress,
+    next_action: usize,
+}
+
+impl<R: Reconciler> Applier<'_, R> {
+    /// Takes the steps in order, until one fails.
+    async fn apply(&mut self, steps: &[Step<R::Change>]) {
+        let first = self.next_action;
+        self.next_action += steps.len();
+        for (index, step) in (first..).zip(steps) {
+            if self.fence.is_some_and(|fence| !fence.holds()) {
+                return self.progress.findings.push(Code::TIMED_OUT.finding("the lease on this target ran out"));
+            }
+            let span = info_span!("apply", action = %step.action);
+            match self.reconciler.apply(self.want, self.have, &step.change).instrument(span).await {
+                Ok(remarks) => {
+                    self.progress.actions[index].done = true;
+                    self.progress.findings.extend(remarks);
+                }
+                Err(finding) => return self.progress.findings.push(finding),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,198 @@
+//! What a cluster's file says about its pools, and how to reach its organization.
+
+use std::collections::HashMap;
+
+use smol_str::SmolStr;
+
+use crate::{
+    catalog::{Field, FromField, Schema, View},
+    clients::ocm::{self, Access, Effect, Flavor, Pool, Size, Taint},
+    model::{Code, Finding, Place},
+    reconcile::Halt,
+};
+
+/// The name by which the data switches this reconciler off.
+const INTEGRATION: &str = "ocm-machine-pools";
+const ORGANIZATION: Schema = Schema("/openshift/openshift-cluster-manager-1.yml");
+const ENVIRONMENT: Schema = Schema("/openshift/openshift-cluster-manager-environment-1.yml");
+
+const DUPLICATE_POOL: Code = Code::rejection("duplicate-pool");
+const NO_POOLS: Code = Code::rejection("no-pools");
+
+#[derive(Debug, PartialEq)]
+pub struct Desired {
+    pub name: SmolStr,
+    pub spec: Spec,
+    pub organization: Organization,
+    pub pools: Vec<Wanted>,
+    /// The `machinePools` list.
+    pub place: Place,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Spec {
+    pub product: Product,
+    pub hypershift: bool,
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Product {
+    Osd,
+    Rosa,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Organization {
+    pub id: SmolStr,
+    pub access: Access,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Wanted {
+    pub pool: Pool,
+    pub place: Place,
+}
+
+impl Product {
+    pub fn id(self) -> &'static str {
+        match self {
+            Self::Osd => "osd",
+            Self::Rosa => "rosa",
+        }
+    }
+}
+
+impl Desired {
+    pub fn read<'a>(view: &View<'a>, cluster: Field<'a>) -> Result<Self, Halt> {
+        if view.disables(cluster, INTEGRATION)? {
+            return Err(Halt::Disabled);
+        }
+        let organization = cluster.required("ocm").and_then(|reference| view.follow(reference, ORGANIZATION));
+        if let Ok(organization) = organization
+            && view.disables(organization, INTEGRATION)?
+        {
+            return Err(Halt::Disabled);
+        }
+        let list: Field<'_> = cluster.required("machinePools")?;
+        let organization = organization.and_then(|file| Organization::read(view, file));
+        match (searchable(cluster, "name"), cluster.required("spec"), organization, pools(list)) {
+            (Ok(name), Ok(spec), Ok(organization), Ok(pools)) => {
+                Ok(Self { name, spec, organization, pools, place: list.place() })
+            }
+            (name, spec, organization, pools) => {
+                let others = [name.err(), spec.err(), organization.err()].into_iter().flatten();
+                Err(Halt::Faulty(others.chain(pools.err().unwrap_or_default()).collect()))
+            }
+        }
+    }
+
+    pub fn flavor(&self) -> Flavor {
+        if self.spec.product == Product::Rosa && self.spec.hypershift { Flavor::Hosted } else { Flavor::Classic }
+    }
+
+    /// Where the pool stands, or else the list that lacks it.
+    pub fn place_of(&self, id: &str) -> &Place {
+        self.pools.iter().find(|wanted| wanted.pool.id == id).map_or(&self.place, |wanted| &wanted.place)
+    }
+}
+
+impl Organization {
+    fn read<'a>(view: &View<'a>, file: Field<'a>) -> Result<Self, Finding> {
+        let environment = view.follow(file.required("environment")?, ENVIRONMENT)?;
+        let own_or_inherited = |key| file.optional::<Field<'_>>(key)?.map_or_else(|| environment.required(key), Ok);
+        let access = Access {
+            url: environment.required("url")?,
+            token_url: own_or_inherited("accessTokenUrl")?.read()?,
+            client_id: own_or_inherited("accessTokenClientId")?.read()?,
+            client_secret: own_or_inherited("accessTokenClientSecret")?.read()?,
+        };
+        Ok(Self { id: searchable(file, "orgId")?, access })
+    }
+}
+
+fn searchable(file: Field<'_>, key: &str) -> Result<SmolStr, Finding> {
+    match file.name(key)? {
+        text if ocm::is_searchable(&text) => Ok(text),
+        _ => Err(file
+            .required::<Field<'_>>(key)?
+            .invalid("holds a quote, backslash or control character, which OCM does not allow")),
+    }
+}
+
+fn pools(list: Field<'_>) -> Result<Vec<Wanted>, Vec<Finding>> {
+    let items: Vec<Field<'_>> = list.read()?;
+    if items.is_empty() {
+        let finding =
+            NO_POOLS.finding("`machinePools` is empty, and a cluster cannot run without nodes").at(&list.place());
+        return Err(finding.help("list a pool, or remove the key to leave the pools unmanaged").into());
+    }
+    let (mut pools, mut faults, mut lines) = (Vec::new(), Vec::new(), HashMap::new());
+    for item in items {
+        let place = item.place();
+        if let Ok(id) = item.name("id")
+            && let Some(earlier) = lines.insert(id.clone(), place.line)
+        {
+            let finding = DUPLICATE_POOL.finding(format!("pool `{id}` is also listed on line {earlier}")).at(&place);
+            faults.push(finding.help("give each pool its own `id`"));
+        }
+        match item.read() {
+            Ok(pool) => pools.push(Wanted { pool, place }),
+            Err(fault) => faults.push(fault),
+        }
+    }
+    if faults.is_empty() { Ok(pools) } else { Err(faults) }
+}
+
+impl FromField<'_> for Spec {
+    fn from_field(spec: Field<'_>) -> Result<Self, Finding> {
+        let product: Field<'_> = spec.required("product")?;
+        Ok(Self {
+            product: product.one_of(&[Product::Osd, Product::Rosa].map(|product| (product.id(), product)))?,
+            hypershift: spec.or_default("hypershift")?,
+            place: product.place(),
+        })
+    }
+}
+
+impl FromField<'_> for Pool {
+    fn from_field(pool: Field<'_>) -> Result<Self, Finding> {
+        let size = match (pool.optional("replicas")?, pool.optional("autoscale")?) {
+            (Some(replicas), None) => Size::Fixed(replicas),
+            (None, Some(bounds)) => autoscale(bounds)?,
+            _ => return Err(pool.invalid("must have exactly one of `replicas` and `autoscale`")),
+        };
+        Ok(Self {
+            id: pool.name("id")?,
+            instance_type: pool.name("instance_type")?,
+            subnet: pool.optional::<SmolStr>("subnet")?.filter(|subnet| !subnet.is_empty()),
+            size,
+            labels: pool.or_default("labels")?,
+            taints: pool.or_default::<Vec<Taint>>("taints")?.into_iter().collect(),
+        })
+    }
+}
+
+fn autoscale(bounds: Field<'_>) -> Result<Size, Finding> {
+    let lower: Field<'_> = bounds.required("min_replicas")?;
+    match (lower.read()?, bounds.required("max_replicas")?) {
+        (0, _) => Err(lower.mismatch("1 or more")),
+        (min, max) if min > max => Err(lower.invalid(&format!("is {min}, which is above `max_replicas`, {max}"))),
+        (min, max) => Ok(Size::Autoscale { min, max }),
+    }
+}
+
+impl FromField<'_> for Taint {
+    fn from_field(taint: Field<'_>) -> Result<Self, Finding> {
+        let effects = [
+            ("NoSchedule", Effect::NoSchedule),
+            ("PreferNoSchedule", Effect::PreferNoSchedule),
+            ("NoExecute", Effect::NoExecute),
+        ];
+        Ok(Self {
+            key: taint.name("key")?,
+            value: taint.or_default("value")?,
+            effect: taint.required::<Field<'_>>("effect")?.one_of(&effects)?,
+        })
+    }
+}

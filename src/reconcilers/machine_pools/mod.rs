@@ -1,0 +1,91 @@
+//! Keeps a cluster's pools in OpenShift Cluster Manager as its file lists them.
+
+mod desired;
+mod plan;
+
+use std::sync::Arc;
+
+use desired::Desired;
+use plan::{Change, Observed};
+
+use crate::{
+    catalog::{Field, Schema, View},
+    clients::{
+        Clients,
+        ocm::{Ocm, OcmError},
+    },
+    model::{Code, Finding},
+    reconcile::{Halt, Plan, Reconciler},
+};
+
+const OCM_REFUSED: Code = Code::rejection("ocm-refused");
+
+pub struct MachinePools {
+    ocm: Arc<Ocm>,
+}
+
+impl MachinePools {
+    pub fn new(clients: &Clients) -> Self {
+        Self { ocm: clients.ocm.clone() }
+    }
+}
+
+impl Reconciler for MachinePools {
+    const NAME: &'static str = "machine-pools";
+    const DEFINED_BY: Schema = Schema::CLUSTER;
+    type Desired = Desired;
+    type Observed = Observed;
+    type Change = Change;
+
+    fn targets<'a>(_: &View<'a>, cluster: Field<'a>) -> Result<Vec<String>, Finding> {
+        match cluster.optional::<Field<'_>>("machinePools")? {
+            Some(_) => Ok(vec![cluster.name("name")?.into()]),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    fn desired<'a>(view: &View<'a>, cluster: Field<'a>, _: &str) -> Result<Desired, Halt> {
+        Desired::read(view, cluster)
+    }
+
+    fn check(want: &Desired) -> Vec<Finding> {
+        plan::ignored_subnets(want)
+    }
+
+    async fn observe(&self, want: &Desired) -> Result<Observed, Finding> {
+        let access = &want.organization.access;
+        let found = self.ocm.cluster(access, &want.organization.id, &want.name).await;
+        let cluster = plan::usable(want, found.map_err(|error| finding("find the cluster", error))?)?;
+        let pools = self
+            .ocm
+            .pools(access, &cluster.id, want.flavor())
+            .await
+            .map_err(|error| finding("list the pools", error))?;
+        Ok(Observed { cluster_id: cluster.id, pools })
+    }
+
+    fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
+        plan::plan(want, &have.pools)
+    }
+
+    async fn apply(&self, want: &Desired, have: &Observed, change: &Change) -> Result<Vec<Finding>, Finding> {
+        let (access, cluster, flavor) = (&want.organization.access, &have.cluster_id, want.flavor());
+        let (verb, id, outcome) = match change {
+            Change::Create(pool) => ("create", &pool.id, self.ocm.create_pool(access, cluster, flavor, pool).await),
+            Change::Update(patch) => ("update", &patch.id, self.ocm.update_pool(access, cluster, flavor, patch).await),
+            Change::Delete(id) => ("delete", id, self.ocm.delete_pool(access, cluster, flavor, id).await),
+        };
+        outcome
+            .map(|()| Vec::new())
+            .map_err(|error| finding(&format!("{verb} pool `{id}`"), error).at(want.place_of(id)))
+    }
+}
+
+fn finding(attempt: &str, error: OcmError) -> Finding {
+    let code = match error {
+        OcmError::Unauthorized(_) => Code::UNAUTHORIZED,
+        OcmError::Refused(_) => OCM_REFUSED,
+        OcmError::Unreachable(_) => Code::UNREACHABLE,
+    };
+    code.finding(format!("cannot {attempt} in OCM: {error}"))
+}

@@ -1,0 +1,11 @@
+//! The external resources that namespaces declare in AWS accounts, and which of them Terraform may manage.
+
+mod exclusions;
+mod rules;
+mod specs;
+
+pub use exclusions::Exclusions;
+
+use crate::catalog::Schema;
+
+const ACCOUNT: Schema = Schema("/aws/account-1.yml");

@@ -1,0 +1,113 @@
+//! The resources that namespaces declare in one account.
+
+use std::collections::HashMap;
+
+use smol_str::{SmolStr, format_smolstr};
+
+use crate::{
+    catalog::{Field, Schema, View},
+    model::{Finding, Place},
+};
+
+#[derive(Debug, PartialEq)]
+pub struct Spec {
+    pub provider: SmolStr,
+    pub identifier: SmolStr,
+    /// The name of its Secret.
+    pub output_name: SmolStr,
+    /// It belongs to External Resources v2, another tool.
+    pub is_erv2: bool,
+    pub place: Place,
+    /// Another spec of the same namespace, in any account, that has the same output name.
+    pub output_rival: Option<Place>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Specs {
+    pub all: Vec<Spec>,
+    /// Only what concerns this account: a neighbour's faults are its own.
+    pub faults: Vec<Finding>,
+}
+
+impl Specs {
+    pub fn read(view: &View<'_>, account: Field<'_>) -> Self {
+        let mut specs = Self::default();
+        for namespace in view.referrers(account, Schema::NAMESPACE) {
+            if let Err(fault) = specs.add_namespace(namespace, account) {
+                specs.faults.push(fault);
+            }
+        }
+        specs
+    }
+
+    fn add_namespace(&mut self, namespace: Field<'_>, account: Field<'_>) -> Result<(), Finding> {
+        let (is_managed, is_deleted) =
+            (namespace.or_default::<bool>("managedExternalResources"), namespace.or_default("delete"));
+        if is_managed == Ok(false) || is_deleted == Ok(true) {
+            return Ok(());
+        }
+        let blocks: Vec<Field<'_>> = namespace.or_default("externalResources")?;
+        let is_ours = |block: Field<'_>| {
+            let provisioner = block.required::<Field<'_>>("provisioner").ok().and_then(Field::reference);
+            provisioner.is_some_and(|reference| account.is_named_by(reference))
+        };
+        if !blocks.iter().copied().any(is_ours) {
+            return Ok(());
+        }
+        is_managed.and(is_deleted)?;
+
+        let mut declared = Vec::new();
+        for block in blocks {
+            let is_ours = is_ours(block);
+            for spec in aws_specs(block) {
+                match spec {
+                    Ok(spec) => declared.push((spec, is_ours)),
+                    Err(fault) => self.faults.extend(is_ours.then_some(fault)),
+                }
+            }
+        }
+        let rivals = rivals(declared.iter().map(|(spec, _)| &spec.output_name));
+        let places: Vec<_> =
+            rivals.into_iter().map(|rival| rival.map(|index| declared[index].0.place.clone())).collect();
+        let ours = declared.into_iter().zip(places).filter(|((_, is_ours), _)| *is_ours);
+        self.all.extend(ours.map(|((spec, _), output_rival)| Spec { output_rival, ..spec }));
+        Ok(())
+    }
+}
+
+/// For each key, the position of another that is equal to it.
+pub fn rivals<K: Eq + std::hash::Hash>(keys: impl Iterator<Item = K>) -> Vec<Option<usize>> {
+    let (mut firsts, mut rivals) = (HashMap::new(), Vec::new());
+    for (index, key) in keys.enumerate() {
+        let first = *firsts.entry(key).or_insert(index);
+        rivals.push(None);
+        if first != index {
+            rivals[index] = Some(first);
+            rivals[first].get_or_insert(index);
+        }
+    }
+    rivals
+}
+
+fn aws_specs(block: Field<'_>) -> Vec<Result<Spec, Finding>> {
+    let items = block.required::<&str>("provider").and_then(|cloud| match cloud {
+        "aws" => block.or_default::<Vec<Field<'_>>>("resources"),
+        _ => Ok(Vec::new()),
+    });
+    match items {
+        Ok(items) => items.into_iter().filter_map(|item| spec(item).transpose()).collect(),
+        Err(fault) => vec![Err(fault)],
+    }
+}
+
+/// `None` for a malformed spec of ERv2, which is not ours to judge.
+fn spec(item: Field<'_>) -> Result<Option<Spec>, Finding> {
+    let is_erv2 = item.or_default("managed_by_erv2")?;
+    let read = || {
+        let (provider, identifier) = (item.name("provider")?, item.name("identifier")?);
+        let given = item.optional::<SmolStr>("output_resource_name")?.filter(|name| !name.is_empty());
+        let output_name = given.unwrap_or_else(|| format_smolstr!("{identifier}-{provider}"));
+        Ok(Spec { provider, identifier, output_name, is_erv2, place: item.place(), output_rival: None })
+    };
+    if is_erv2 { Ok(read().ok()) } else { read().map(Some) }
+}

@@ -1,0 +1,122 @@
+//! Reads commits straight from git's object store. Everything here blocks.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use gix::{
+    ObjectId, Repository, ThreadSafeRepository, Tree,
+    diff::tree::{Recorder, State, recorder::Change},
+    objs::{
+        TreeRefIter,
+        tree::{EntryKind, EntryMode},
+    },
+};
+use rayon::prelude::*;
+use smol_str::{SmolStr, format_smolstr};
+
+use crate::{
+    catalog::{Edit, Entry, MAX_FILE_BYTES, is_data_file},
+    model::Commit,
+};
+
+#[derive(Clone)]
+pub struct History {
+    git: ThreadSafeRepository,
+    /// The path of `data/` in a commit's tree.
+    data: PathBuf,
+}
+
+impl History {
+    pub(super) fn of_bare(folder: &Path) -> Result<Self> {
+        Ok(Self { git: gix::open_opts(folder, gix::open::Options::isolated())?.into_sync(), data: "data".into() })
+    }
+
+    /// The repository that holds `folder`, which may lie below its top.
+    pub fn around(folder: &Path) -> Result<Self> {
+        let folder = folder.canonicalize().with_context(|| format!("cannot open {}", folder.display()))?;
+        let git =
+            gix::discover(&folder).ok().with_context(|| format!("{} is not in a git repository", folder.display()))?;
+        let top = git.workdir().map(Path::canonicalize).transpose()?;
+        let below_top = top.and_then(|top| folder.strip_prefix(top).ok()).unwrap_or(Path::new(""));
+        Ok(Self { data: below_top.join("data"), git: git.into_sync() })
+    }
+
+    pub fn resolve(&self, revision: &str) -> Result<Commit> {
+        let git = self.git.to_thread_local();
+        let id = git
+            .rev_parse_single(revision)
+            .ok()
+            .with_context(|| format!("the repository has no revision `{revision}`"))?;
+        let commit = id.object()?.peel_to_commit().with_context(|| format!("`{revision}` is not a commit"))?;
+        Ok(commit.id.to_string().parse()?)
+    }
+
+    pub fn contains(&self, commit: &Commit) -> bool {
+        id_of(commit).is_ok_and(|id| self.git.to_thread_local().has_object(id))
+    }
+
+    pub fn merge_base(&self, one: &Commit, other: &Commit) -> Result<Option<Commit>> {
+        let git = self.git.to_thread_local();
+        let base = git.merge_base(id_of(one)?, id_of(other)?)?;
+        Ok(base.map(|id| id.to_string().parse()).transpose()?)
+    }
+
+    pub fn has_data(&self, commit: &Commit) -> Result<bool> {
+        Ok(self.data_tree(&self.git.to_thread_local(), commit)?.is_some())
+    }
+
+    /// The edits that lead from `base`, or from nothing, to `commit`. Only files that differ are read.
+    pub fn edits(&self, base: Option<&Commit>, commit: &Commit) -> Result<Vec<Edit>> {
+        let git = self.git.to_thread_local();
+        let old =
+            base.map(|base| self.data_tree(&git, base)).transpose()?.flatten().unwrap_or_else(|| git.empty_tree());
+        let new = self.data_tree(&git, commit)?.unwrap_or_else(|| git.empty_tree());
+        let mut changes = Recorder::default();
+        let (old, new) = (
+            TreeRefIter::from_bytes(&old.data, git.object_hash()),
+            TreeRefIter::from_bytes(&new.data, git.object_hash()),
+        );
+        gix::diff::tree(old, new, State::default(), &git.objects, &mut changes)?;
+
+        let (mut edits, mut present) = (Vec::new(), Vec::new());
+        for change in changes.records {
+            match change {
+                Change::Deletion { path, .. } => edits.push((format_smolstr!("data/{path}"), None)),
+                Change::Addition { path, entry_mode, oid, .. } | Change::Modification { path, entry_mode, oid, .. } => {
+                    present.push((format_smolstr!("data/{path}"), entry_mode, oid));
+                }
+            }
+        }
+        // Deletions come first, because a folder and a file that trade places share a path.
+        let read = present.into_par_iter().map_init(
+            || self.git.to_thread_local(),
+            |git, (path, mode, id)| {
+                let entry = entry(git, &path, mode, id).with_context(|| format!("cannot read {path} from git"))?;
+                Ok((path, entry))
+            },
+        );
+        edits.extend(read.collect::<Result<Vec<_>>>()?);
+        Ok(edits)
+    }
+
+    fn data_tree<'a>(&self, git: &'a Repository, commit: &Commit) -> Result<Option<Tree<'a>>> {
+        let root = git.find_commit(id_of(commit)?).with_context(|| format!("cannot read commit {commit}"))?.tree()?;
+        let found = root.lookup_entry_by_path(&self.data)?.filter(|entry| entry.mode().is_tree());
+        Ok(found.map(|entry| git.find_tree(entry.object_id())).transpose()?)
+    }
+}
+
+fn entry(git: &Repository, path: &SmolStr, mode: EntryMode, id: ObjectId) -> Result<Option<Entry>> {
+    Ok(match mode.kind() {
+        EntryKind::Commit => Some(Entry::submodule()),
+        EntryKind::Link => Some(Entry::symbolic_link(path)),
+        EntryKind::Tree => None,
+        _ if !is_data_file(path) => None,
+        _ if git.find_header(id)?.size() > MAX_FILE_BYTES => Some(Entry::too_large(path)),
+        _ => Entry::parse(path, &git.find_blob(id)?.data),
+    })
+}
+
+fn id_of(commit: &Commit) -> Result<ObjectId> {
+    Ok(ObjectId::from_hex(commit.as_str().as_bytes())?)
+}

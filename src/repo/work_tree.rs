@@ -1,0 +1,58 @@
+//! Reads `data/` as it lies on disk, under git or not.
+
+use std::{fs, io, path::Path};
+
+use anyhow::{Result, ensure};
+use rayon::prelude::*;
+use smol_str::SmolStr;
+use walkdir::{DirEntry, WalkDir};
+
+use crate::catalog::{Edit, Entry, MAX_FILE_BYTES, is_data_file};
+
+/// The edits that lead from nothing to the files under `root`.
+pub fn read(root: &Path) -> Result<Vec<Edit>> {
+    let data = root.join("data");
+    let is_folder = data.symlink_metadata().is_ok_and(|found| found.is_dir());
+    ensure!(is_folder, "{} has no data/ folder; point --repo at an app-interface repository", root.display());
+    let name = |path: &Path| SmolStr::from(path.strip_prefix(root).unwrap_or(path).to_string_lossy());
+
+    let (mut files, mut edits) = (Vec::new(), Vec::new());
+    let mut walk = WalkDir::new(&data).into_iter();
+    while let Some(found) = walk.next() {
+        match found {
+            Ok(found) if !found.file_type().is_dir() => files.push(found),
+            Ok(folder) if folder.depth() > 0 && folder.path().join(".git").exists() => {
+                edits.push((name(folder.path()), Some(Entry::submodule())));
+                walk.skip_current_dir();
+            }
+            Ok(_) => {}
+            Err(error) => {
+                let path = name(error.path().unwrap_or(&data));
+                let cause = error.io_error().map_or_else(|| error.to_string(), io::Error::to_string);
+                edits.push((
+                    path.clone(),
+                    Some(Entry::unreadable(&path, format!("the folder cannot be read: {cause}"))),
+                ));
+            }
+        }
+    }
+    edits.par_extend(files.par_iter().filter_map(|file| {
+        let path = name(file.path());
+        let entry = entry(&path, file)
+            .unwrap_or_else(|cause| Some(Entry::unreadable(&path, format!("the file cannot be read: {cause}"))));
+        entry.map(|entry| (path, Some(entry)))
+    }));
+    Ok(edits)
+}
+
+fn entry(path: &SmolStr, file: &DirEntry) -> io::Result<Option<Entry>> {
+    Ok(if file.path_is_symlink() {
+        Some(Entry::symbolic_link(path))
+    } else if !is_data_file(path) || !file.file_type().is_file() {
+        None
+    } else if fs::metadata(file.path())?.len() > MAX_FILE_BYTES {
+        Some(Entry::too_large(path))
+    } else {
+        Entry::parse(path, &fs::read(file.path())?)
+    })
+}

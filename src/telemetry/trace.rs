@@ -1,0 +1,26 @@
+//! Carries a trace from one process to the next, as a W3C `traceparent`.
+
+use std::collections::HashMap;
+
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use tracing::Span;
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+pub const HEADER: &str = "traceparent";
+
+/// The header's value for the current span.
+pub fn current() -> Option<String> {
+    let mut carrier = HashMap::new();
+    TraceContextPropagator::new().inject_context(&Span::current().context(), &mut carrier);
+    carrier.remove(HEADER)
+}
+
+/// Makes `span`, which has not been entered yet, a child of the span that a header names.
+pub fn continued(span: Span, header: Option<&str>) -> Span {
+    if let Some(value) = header {
+        let carrier = HashMap::from([(HEADER.to_owned(), value.to_owned())]);
+        span.set_parent(TraceContextPropagator::new().extract(&carrier)).ok();
+    }
+    span
+}
