@@ -1,6 +1,6 @@
 //! Reaching the broker: its URL, credentials and TLS.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, io, str::FromStr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr, jetstream};
@@ -43,7 +43,13 @@ pub enum Patience {
 /// Whether `error` says that the broker is down, as opposed to a setting being wrong.
 pub fn is_outage(error: &anyhow::Error) -> bool {
     use ConnectErrorKind::{Dns, Io, TimedOut};
-    error.downcast_ref::<ConnectError>().is_some_and(|error| matches!(error.kind(), Dns | Io | TimedOut))
+    // A refused certificate comes as an I/O error.
+    let is_bad_handshake = error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<io::Error>())
+        .any(|cause| cause.kind() == io::ErrorKind::InvalidData);
+    !is_bad_handshake
+        && error.downcast_ref::<ConnectError>().is_some_and(|error| matches!(error.kind(), Dns | Io | TimedOut))
 }
 
 impl Bus {
@@ -72,9 +78,9 @@ impl Bus {
 async fn options(url: &BrokerUrl, settings: &config::Nats, doubt: Arc<Notify>) -> Result<ConnectOptions> {
     let mut options = ConnectOptions::new()
         .name("trueup")
-        .ping_interval(std::time::Duration::from_secs(10))
+        .ping_interval(Duration::from_secs(10))
         .reconnect_delay_callback(|attempt| match attempt {
-            0 | 1 => std::time::Duration::ZERO,
+            0 | 1 => Duration::ZERO,
             _ => Schedule::REQUEST.delay(attempt as u32 - 1),
         })
         .event_callback(move |event| {

@@ -169,3 +169,6 @@ impl<R: Ord + Clone> Reads<R> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

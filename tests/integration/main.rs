@@ -1,1 +1,12 @@
+//! trueup from outside, against real servers. `make tools` provides them, and a missing one fails the test.
 
+mod brokers;
+mod commands;
+mod faults;
+mod machine_pools;
+mod messages;
+mod pushes;
+#[path = "../support/mod.rs"]
+mod support;
+mod vault_login;
+mod webhooks;

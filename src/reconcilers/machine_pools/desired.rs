@@ -196,3 +196,6 @@ impl FromField<'_> for Taint {
         })
     }
 }
+
+#[cfg(test)]
+pub(super) mod tests;

@@ -83,3 +83,6 @@ fn judge(spec: &Spec, rules: &Rules, namesake: Option<&Spec>) -> impl Iterator<I
     });
     [excluded, same_output, same_identifier].into_iter().flatten().map(|finding| finding.at(place))
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,15 @@
+$schema: /openshift/namespace-1.yml
+name: shop
+
+cluster:
+  $ref: /clusters/prod.yml
+
+managedExternalResources: true
+externalResources:
+- provider: aws
+  provisioner:
+    $ref: /aws/main.yml
+  resources:
+  - provider: rds
+    identifier: orders
+    output_resource_name: database

@@ -1,0 +1,117 @@
+//! `make demo`: two workers, real servers on loopback, a few pushes, and what a bot hears.
+
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+use std::time::Instant;
+
+use anstream::println;
+use anstyle::{AnsiColor, Style};
+use serde_json::{Value, json};
+use support::{
+    bot::Heard,
+    ocm::Fault,
+    site::{Served, Site},
+};
+
+const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+
+struct Demo {
+    served: Served,
+    shown: usize,
+}
+
+#[tokio::main]
+async fn main() {
+    tokio::select! {
+        () = play() => println!("\nAll servers are stopped, and their files removed."),
+        _ = tokio::signal::ctrl_c() => {}
+    }
+}
+
+async fn play() {
+    scene("Two workers start beside nats-server, Vault and a stand-in for OCM, and look at every target once.");
+    let mut demo = Demo { served: Site::new().await.served(2).await, shown: 0 };
+    demo.listen().await;
+
+    scene("Someone scales a pool. Before the push, `trueup plan` shows what will happen.");
+    demo.site().repo.replace("clusters/prod.yml", "replicas: 3", "replicas: 5");
+    demo.run(&["plan", "--since", "main"]).await;
+    demo.push().await;
+
+    scene("The settings exclude RDS from Terraform, while a namespace still has a database there.");
+    demo.site().repo.replace("settings.yml", "provider: msk", "provider: rds");
+    demo.push().await;
+    demo.run(&["status", "--failing"]).await;
+
+    scene("One push reverts that, and breaks a cluster's file. Its live pools are left alone.");
+    let stage = demo.site().repo.read("clusters/stage.yml");
+    demo.site().repo.replace("settings.yml", "provider: rds", "provider: msk").replace(
+        "clusters/stage.yml",
+        "  subnet",
+        "\tsubnet",
+    );
+    demo.push().await;
+
+    scene("The file is mended and the pool grows, but OCM fails. The retry needs no new push.");
+    demo.site().ocm.world().faults = vec![Fault { pattern: "PATCH", status: 503, times: 1 }];
+    demo.site().repo.write("clusters/stage.yml", stage.replace("max_replicas: 4", "max_replicas: 8"));
+    demo.push().await;
+    demo.served.bot.hears("results.machine-pools.stage", json!({"status": "applied"})).await;
+    demo.listen().await;
+}
+
+fn scene(title: &str) {
+    println!("\n{BOLD}{title}{BOLD:#}");
+}
+
+impl Demo {
+    fn site(&self) -> &Site {
+        &self.served.site
+    }
+
+    async fn run(&self, words: &[&str]) {
+        println!("  {DIM}$ trueup {}{DIM:#}", words.join(" "));
+        let mut command = self.site().command(words);
+        command.env("NATS_URL", self.served.broker.url()).env("CLICOLOR_FORCE", "1");
+        for line in support::site::Ran::of(command).await.stdout.lines().filter(|line| !line.is_empty()) {
+            println!("  {line}");
+        }
+    }
+
+    async fn push(&mut self) {
+        let (commit, started) = (self.site().repo.commit(), Instant::now());
+        self.served.workers[self.shown % 2].announce(&commit).await;
+        self.served.bot.summary(&commit).await;
+        println!("  {DIM}$ git push    # {commit:.8}, summary after {} ms{DIM:#}", started.elapsed().as_millis());
+        self.listen().await;
+    }
+
+    /// Shows what the bot has heard since the last time. An error is also a result, and is shown once.
+    async fn listen(&mut self) {
+        let heard = self.served.bot.all().await;
+        heard[self.shown..].iter().for_each(show);
+        self.shown = heard.len();
+    }
+}
+
+fn show(heard: &Heard) {
+    let (subject, data) = (&heard.subject, heard.data());
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let is_error = matches!(data["status"].as_str(), Some("rejected" | "failed"));
+    if subject.starts_with("trueup.summaries.") {
+        println!("  {subject:.25}…  {}", data["counts"]);
+    } else if is_error == subject.starts_with("trueup.errors.") {
+        let colour = if is_error { AnsiColor::Red } else { AnsiColor::Green }.on_default();
+        println!("  {subject}  {colour}{}{colour:#}", text(&data["status"]));
+        for action in data["actions"].as_array().into_iter().flatten().filter(|action| action["done"] == true) {
+            println!("      {} {}/{}", text(&action["verb"]), text(&action["kind"]), text(&action["name"]));
+        }
+        for finding in data["findings"].as_array().into_iter().flatten() {
+            let place = finding["file"].as_str().map(|file| format!("{file}:{}: ", finding["line"]));
+            println!("      {}{}", place.unwrap_or_default(), text(&finding["message"]));
+        }
+    }
+}

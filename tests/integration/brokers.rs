@@ -1,0 +1,131 @@
+//! Brokers of every kind: restarted, emptied, clustered, secured, shared and private.
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use serde_json::json;
+
+use crate::support::{
+    bot::Bot,
+    eventually,
+    nats::Broker,
+    process::Signal,
+    site::{Served, Site, WEBHOOK_SECRET},
+    until,
+};
+
+#[tokio::test]
+async fn workers_outlive_a_restart_and_rebuild_from_git_when_the_data_is_lost() {
+    let Served { workers, mut bot, site, mut broker } = Site::new().await.served(2).await;
+    let first_id = bot.hears("summaries", json!({})).await.event["id"].clone();
+    broker.kill();
+    until("the worker to notice", async || !workers[0].is_ready().await).await;
+    assert_eq!(workers[0].github("push", r#"{"ref": "refs/heads/main"}"#, WEBHOOK_SECRET).await.0, 503);
+    let missed = site.repo.resize(5);
+    broker.restart().await;
+    assert_eq!(Bot::connect(&broker.url()).await.summary(&missed).await["counts"], json!({"applied": 1}));
+
+    broker.lose_data();
+    site.repo.git(&["reset", "-q", "--hard", "HEAD~"]);
+    broker.restart().await;
+    let summary =
+        Bot::connect(&broker.url()).await.hears("summaries", json!({"commit": site.repo.head(), "targets": 3})).await;
+    assert_eq!(site.ocm.replicas(), 3);
+    assert_ne!(summary.event["id"], first_id, "a bot would drop it as a duplicate");
+}
+
+#[tokio::test]
+async fn a_worker_waits_for_a_broker_that_is_not_up_yet() {
+    let (site, mut broker) = (Site::new().await, Broker::start("").await);
+    broker.kill();
+    let worker = site.spawn(|command| command.env("NATS_URL", broker.url()));
+    until("the complaint", async || worker.process.log().contains("cannot connect to the broker")).await;
+    assert!(!worker.is_ready().await);
+    broker.restart().await;
+    worker.ready().await;
+}
+
+#[tokio::test]
+async fn three_replicas_survive_the_loss_of_a_leader() {
+    let (site, mut brokers) = (Site::new().await, Broker::cluster().await);
+    site.configure("nats.replicas = 3");
+    let urls = brokers.iter().map(Broker::url).collect::<Vec<_>>().join(",");
+    let spawn = || site.spawn(|command| command.env("NATS_URL", &urls)).ready();
+    let workers = [spawn().await, spawn().await];
+    let mut bot = Bot::connect(&brokers[0].url()).await;
+    bot.summary(&site.repo.head()).await;
+
+    let tasks = bot.jetstream().get_stream("TRUEUP_TASKS").await.unwrap().cached_info().clone();
+    assert_eq!(tasks.config.num_replicas, 3);
+    let leader = tasks.cluster.unwrap().leader.unwrap();
+    brokers.retain(|broker| broker.name() != leader);
+    assert_eq!(brokers.len(), 2);
+
+    let commit = site.repo.resize(5);
+    workers[0].announce(&commit).await;
+    Bot::connect(&brokers[0].url()).await.summary(&commit).await;
+    until("the resize", async || site.ocm.replicas() == 5).await;
+}
+
+#[tokio::test]
+async fn a_password_mutual_tls_and_a_prefix_are_settings() {
+    let site = Site::new().await;
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(rcgen::DnType::CommonName, "test CA");
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let certificate = CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &authority).unwrap();
+    let (ca, cert, key) = (
+        site.file("ca.pem", &authority.pem()),
+        site.file("cert.pem", &certificate.pem()),
+        site.file("key.pem", &key.serialize_pem()),
+    );
+    let tls = format!("tls {{ ca_file: {ca:?}, cert_file: {cert:?}, key_file: {key:?}, verify: true }}");
+    let broker = Broker::start(&format!("{tls}\nauthorization {{ user: worker, password: \"tulip/9\" }}")).await;
+    let url = |password| format!("tls://worker:{password}@127.0.0.1:{}", broker.port);
+
+    let refused = async |password| {
+        let mut worker = site.spawn(|command| command.env("NATS_URL", url(password)));
+        assert_eq!(worker.process.exit().await.code(), Some(2), "{}", worker.process.log());
+        worker.process.log()
+    };
+    assert!(refused("tulip%2F9").await.contains("certificate"));
+    site.configure(&format!("[nats]\nprefix = 'team-b'\nca_file = {ca:?}\ncert_file = {cert:?}\nkey_file = {key:?}"));
+    assert!(refused("wrong").await.contains("authorization violation"));
+
+    let worker = site.spawn(|command| command.env("NATS_URL", url("tulip%2F9")).env("RUST_LOG", "trace")).ready().await;
+    let options = async_nats::ConnectOptions::with_user_and_password("worker".into(), "tulip/9".into());
+    let mut bot = Bot::on(
+        options.add_root_certificates(ca).add_client_certificate(cert, key).connect(broker.url()).await.unwrap(),
+    );
+    bot.stream = "TEAM-B_RESULTS".into();
+    assert_eq!(bot.hears("results.machine-pools.prod", json!({})).await.subject, "team-b.results.machine-pools.prod");
+    assert!(!worker.process.log().contains("tulip"));
+}
+
+#[tokio::test]
+async fn without_a_url_a_private_broker_runs_for_as_long_as_serve_does() {
+    let site = Site::new().await;
+    let mut worker = site.spawn(|command| command.env("TMPDIR", site.folder.path())).ready().await;
+    let url = eventually("its URL", async || {
+        Some(worker.process.log().split_once("--nats ")?.1.split('`').next()?.to_owned())
+    })
+    .await;
+    assert!(url.starts_with("nats://127.0.0.1:"));
+    worker.announce(&site.repo.resize(4)).await;
+    until("the resize", async || {
+        site.run(&["status", "--json", "--nats", &url]).await.verdicts().contains(&"prod applied".into())
+    })
+    .await;
+
+    worker.process.signal(Signal::INT);
+    assert!(worker.process.exit().await.success());
+    assert!(async_nats::connect(&url).await.is_err());
+    assert!(
+        site.folder.path().read_dir().unwrap().all(|file| !file
+            .unwrap()
+            .file_name()
+            .to_str()
+            .unwrap()
+            .starts_with("trueup-nats"))
+    );
+}

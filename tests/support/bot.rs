@@ -1,0 +1,79 @@
+//! Reads the results stream from its start, as a bot that has been down would.
+
+use async_nats::jetstream::{self, stream::RawMessageErrorKind};
+use serde_json::Value;
+
+use super::eventually;
+
+#[derive(Clone, Debug)]
+pub struct Heard {
+    pub subject: String,
+    pub traceparent: String,
+    pub event: Value,
+}
+
+impl Heard {
+    pub fn data(&self) -> &Value {
+        &self.event["data"]
+    }
+}
+
+pub struct Bot {
+    pub client: async_nats::Client,
+    pub stream: String,
+    heard: Vec<Heard>,
+}
+
+impl Bot {
+    pub async fn connect(url: &str) -> Self {
+        Self::on(async_nats::connect(url).await.unwrap())
+    }
+
+    pub fn on(client: async_nats::Client) -> Self {
+        Self { client, stream: "TRUEUP_RESULTS".into(), heard: Vec::new() }
+    }
+
+    pub fn jetstream(&self) -> jetstream::Context {
+        jetstream::new(self.client.clone())
+    }
+
+    /// Everything that the stream holds by now.
+    pub async fn all(&mut self) -> &[Heard] {
+        let stream = self.jetstream().get_stream_no_info(&self.stream).await.unwrap();
+        loop {
+            match stream.get_raw_message(self.heard.len() as u64 + 1).await {
+                Ok(message) => self.heard.push(Heard {
+                    subject: message.subject.to_string(),
+                    traceparent: message.headers.get("traceparent").expect("every message has a trace").to_string(),
+                    event: serde_json::from_slice(&message.payload).unwrap(),
+                }),
+                Err(error) if error.kind() == RawMessageErrorKind::InvalidSubject => panic!("{error}"),
+                Err(_) => return &self.heard,
+            }
+        }
+    }
+
+    /// The messages so far on subjects that start with `subject`, whose data has all of `fields`.
+    pub async fn matching(&mut self, subject: &str, fields: Value) -> Vec<Heard> {
+        let has_fields =
+            |heard: &Heard| fields.as_object().unwrap().iter().all(|(name, value)| heard.data()[name] == *value);
+        let is_below = |heard: &Heard| {
+            format!("{}.", heard.subject.split_once('.').unwrap().1).starts_with(&format!("{subject}."))
+        };
+        self.all().await.iter().filter(|heard| is_below(heard) && has_fields(heard)).cloned().collect()
+    }
+
+    /// Waits for such a message, and returns the last one.
+    pub async fn hears(&mut self, subject: &str, fields: Value) -> Heard {
+        eventually(&format!("{subject} with {fields}"), async || self.matching(subject, fields.clone()).await.pop())
+            .await
+    }
+
+    pub async fn summary(&mut self, commit: &str) -> Value {
+        self.hears("summaries", serde_json::json!({"commit": commit})).await.data().clone()
+    }
+
+    pub async fn say(&self, subject: &str, payload: &str) {
+        self.jetstream().publish(format!("trueup.{subject}"), payload.to_owned().into()).await.unwrap().await.unwrap();
+    }
+}

@@ -1,0 +1,65 @@
+//! A real nats-server.
+
+use std::{fs, process::Command};
+
+use tempfile::TempDir;
+
+use super::{
+    process::{Process, free_port},
+    until,
+};
+
+pub struct Broker {
+    pub port: u16,
+    process: Option<Process>,
+    folder: TempDir,
+}
+
+impl Broker {
+    /// `settings` are added to the server's configuration.
+    pub async fn start(settings: &str) -> Self {
+        let mut broker = Self { port: free_port(), process: None, folder: TempDir::new().unwrap() };
+        let base = format!(
+            "server_name: {}\nlisten: \"127.0.0.1:{}\"\njetstream {{ store_dir: store }}\n",
+            broker.name(),
+            broker.port
+        );
+        fs::write(broker.folder.path().join("server.conf"), base + settings).unwrap();
+        broker.restart().await;
+        broker
+    }
+
+    pub async fn cluster() -> Vec<Self> {
+        let ports = [free_port(), free_port(), free_port()];
+        let routes = ports.map(|port| format!("\"nats://127.0.0.1:{port}\"")).join(", ");
+        let settings = |port| format!("cluster {{ name: c, listen: \"127.0.0.1:{port}\", routes: [{routes}] }}");
+        futures::future::join_all(ports.map(async |port| Self::start(&settings(port)).await)).await
+    }
+
+    pub fn name(&self) -> String {
+        format!("s{}", self.port)
+    }
+
+    pub fn url(&self) -> String {
+        format!("nats://127.0.0.1:{}", self.port)
+    }
+
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    pub fn lose_data(&mut self) {
+        self.kill();
+        fs::remove_dir_all(self.folder.path().join("store")).unwrap();
+    }
+
+    pub async fn restart(&mut self) {
+        self.kill();
+        let log = self.folder.path().join("nats.log");
+        fs::write(&log, "").unwrap();
+        let process =
+            Process::start(Command::new("nats-server").args(["-c", "server.conf"]).current_dir(&self.folder), &log);
+        until("nats-server", async || process.log().contains("Server is ready")).await;
+        self.process = Some(process);
+    }
+}
