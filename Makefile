@@ -1,0 +1,41 @@
+TOOLS := $(CURDIR)/.tools
+PYTHON := $(TOOLS)/venv/bin/python
+
+# Programs that are already on PATH come first.
+export PATH := $(PATH):$(TOOLS)/bin
+export AWS_EC2_METADATA_DISABLED := true
+export CHECKPOINT_DISABLE := 1
+
+.PHONY: help demo test lint schemas tools clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
+
+demo: tools ## Show trueup at work, with real servers on loopback
+	cargo build --locked --bin trueup --example demo
+	@cargo run --locked --quiet --example demo
+
+# Most tests wait on servers and timers, so more of them run at once than there are cores.
+test: tools ## Run every test
+	cargo test --locked -- --test-threads 4
+
+lint: $(TOOLS)/venv/ready ## Check formatting, and run the linters
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	$(PYTHON) -m ruff check --quiet .
+	$(PYTHON) -m ruff format --quiet --check scripts
+	$(TOOLS)/venv/bin/shellcheck .ci/run
+
+schemas: ## Write schemas/ anew from the types
+	for file in schemas/*.json; do cargo run --locked --quiet -- schema "$$(basename $$file .json)" > $$file || exit; done
+
+tools: $(TOOLS)/venv/ready ## Fetch the servers that are not on PATH into .tools/
+	@$(PYTHON) scripts/tools.py $(TOOLS)
+
+$(TOOLS)/venv/ready: scripts/requirements.txt
+	python3 -m venv $(TOOLS)/venv
+	$(PYTHON) -m pip install --quiet --requirement $<
+	@touch $@
+
+clean: ## Remove the build and the tools
+	rm -rf target $(TOOLS)
