@@ -21,6 +21,8 @@ pub struct Config {
     pub git: Git,
     pub worker: Worker,
     pub vault: Vault,
+    pub kubernetes: Kubernetes,
+    pub secret_sync: SecretSync,
 }
 
 /// The broker. Its URL comes from `--nats` or `NATS_URL`.
@@ -103,6 +105,8 @@ pub struct Worker {
     pub slots: NonZeroU16,
     /// How many more run at once for a resync.
     pub resync_slots: NonZeroU16,
+    /// How many of the slots of either kind the targets of one cluster may take.
+    pub cluster_slots: NonZeroU16,
     /// How often every target is run although nothing has changed in git.
     pub resync_interval: Span,
     /// How soon a target that waits for an input is looked at again.
@@ -119,7 +123,8 @@ impl Default for Worker {
     fn default() -> Self {
         Self {
             slots: const { NonZeroU16::new(16).unwrap() },
-            resync_slots: const { NonZeroU16::new(4).unwrap() },
+            resync_slots: const { NonZeroU16::new(8).unwrap() },
+            cluster_slots: const { NonZeroU16::new(4).unwrap() },
             resync_interval: Span::seconds(600),
             recheck_interval: Span::seconds(30),
             run_timeout: Span::seconds(300),
@@ -165,6 +170,29 @@ pub enum VaultAuth {
     },
 }
 
+/// The managed clusters. Their addresses and tokens come from the data.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Kubernetes {
+    /// PEM certificates of private CAs, trusted beside the system's.
+    pub ca_file: Option<PathBuf>,
+    /// How long one request may take.
+    pub request_timeout: Span,
+}
+
+impl Default for Kubernetes {
+    fn default() -> Self {
+        Self { ca_file: None, request_timeout: Span::seconds(10) }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SecretSync {
+    /// Vault folders that any module's `__vault__:` output may refer into, beside the paths that its resource declares.
+    pub reference_prefixes: Vec<String>,
+}
+
 /// A length of time, such as `90s`, `10m` or `1h 30m`: more than zero, and at most a year.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
@@ -181,7 +209,7 @@ impl TryFrom<String> for Span {
 
     fn try_from(text: String) -> Result<Self> {
         let span =
-            humantime::parse_duration(&text).map_err(|cause| anyhow!("{cause}; write it like \"90s\" or \"10m\""))?;
+            humantime::parse_duration(&text).map_err(|cause| anyhow!("{cause}; write it like `90s` or `10m`"))?;
         ensure!(
             !span.is_zero() && span <= Duration::from_secs(366 * 24 * 3600),
             "must be more than zero, and at most a year"
@@ -214,7 +242,12 @@ impl Config {
         // toml's own rendering quotes the line, which may hold a secret that was put here by mistake.
         let config: Self = toml::from_str(&text).map_err(|error| {
             let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
-            anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
+            // Its message puts values in double quotes, and names in backticks.
+            let message = match error.message().split_once('"').zip(error.message().rsplit_once('"')) {
+                Some(((start, _), (_, end))) => format!("{start}(hidden){end}"),
+                None => error.message().into(),
+            };
+            anyhow!("line {}: {message}", before.matches('\n').count() + 1)
         })?;
         let Nats { prefix, replicas, cert_file, key_file, .. } = &config.nats;
         let is_plain = prefix.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));

@@ -16,6 +16,8 @@ impl Schedule {
     pub const FAILURE: Self = Self { first: Duration::from_secs(1), cap: Duration::from_secs(30) };
     /// While another worker holds the lease.
     pub const BUSY: Self = Self { first: Duration::from_millis(20), cap: Duration::from_millis(500) };
+    /// Before a watch starts again.
+    pub const WATCH: Self = Self { first: Duration::from_millis(200), cap: Duration::from_secs(10) };
     /// Between the tries of one request.
     pub const REQUEST: Self = Self { first: Duration::from_millis(200), cap: Duration::from_secs(2) };
 

@@ -28,7 +28,8 @@ pub fn edit(path: &str, text: &str) -> Edit {
 
 /// With every reconciler. A later file replaces an earlier one of the same path.
 pub fn estate(files: &[(&str, &str)]) -> Estate {
-    let registry = reconcilers::registry(&Clients::new(&Default::default()).unwrap());
+    let config = Default::default();
+    let registry = reconcilers::registry(&Clients::new(&config).unwrap(), &config);
     Estate::empty(Arc::new(registry)).edited(files.iter().map(|(path, text)| edit(path, text)).collect())
 }
 

@@ -11,8 +11,10 @@ use anstyle::{AnsiColor, Style};
 use serde_json::{Value, json};
 use support::{
     bot::Heard,
+    kube::Kube,
     ocm::Fault,
-    site::{Served, Site},
+    site::{Served, Site, api_values},
+    until,
 };
 
 const BOLD: Style = Style::new().bold();
@@ -32,9 +34,18 @@ async fn main() {
 }
 
 async fn play() {
-    scene("Two workers start beside nats-server, Vault and a stand-in for OCM, and look at every target once.");
-    let mut demo = Demo { served: Site::new().await.served(2).await, shown: 0 };
-    demo.listen().await;
+    scene("Two workers start beside nats-server, Vault, kube-apiserver and a stand-in for OCM, and run every target.");
+    let shop = Kube::start().await.namespace().await;
+    let site = Site { only: Vec::new(), ..Site::on(&shop).await };
+    let mut demo = Demo { served: site.served(2).await, shown: 0 };
+    demo.settle(0).await;
+
+    scene("Someone deletes a Secret in the cluster. A watch notices, and it comes back with no push.");
+    let (heard, started) = (demo.shown, Instant::now());
+    shop.delete("secrets/api").await;
+    shop.comes_to_hold("api", &api_values()).await;
+    println!("  {DIM}$ kubectl -n shop delete secret api    # back after {} ms{DIM:#}", started.elapsed().as_millis());
+    demo.settle(heard).await;
 
     scene("Someone scales a pool. Before the push, `trueup plan` shows what will happen.");
     demo.site().repo.replace("clusters/prod.yml", "replicas: 3", "replicas: 5");
@@ -86,6 +97,13 @@ impl Demo {
         self.served.workers[self.shown % 2].announce(&commit).await;
         self.served.bot.summary(&commit).await;
         println!("  {DIM}$ git push    # {commit:.8}, summary after {} ms{DIM:#}", started.elapsed().as_millis());
+        self.listen().await;
+    }
+
+    /// Waits until the watches have seen the Secret in place, in a message after the first `earlier` ones.
+    async fn settle(&mut self, earlier: usize) {
+        let is_settled = |heard: &Heard| heard.subject.contains("secret-sync") && heard.data()["status"] == "in-sync";
+        until("the Secret to be in sync", async || self.served.bot.all().await[earlier..].iter().any(is_settled)).await;
         self.listen().await;
     }
 

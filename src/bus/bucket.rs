@@ -43,6 +43,10 @@ impl Bus {
         Bucket { bus: self, name: "LEDGERS" }
     }
 
+    pub(super) fn heartbeats(&self) -> Bucket<'_> {
+        Bucket { bus: self, name: "WORKERS" }
+    }
+
     pub(super) async fn last_message(&self, stream: &str, subject: &str) -> Result<Option<StreamMessage>> {
         match self.jetstream.get_stream_no_info(stream).await?.get_last_raw_message_by_subject(subject).await {
             Ok(message) => Ok(Some(message)),
@@ -65,13 +69,12 @@ impl Bucket<'_> {
         self.read(self.subject(key)).await
     }
 
-    /// The values of the keys that `pattern` matches, in no order.
-    pub async fn values<T: DeserializeOwned>(&self, pattern: &str) -> Result<Vec<T>> {
+    /// What the keys that `pattern` matches hold, in no order.
+    pub async fn entries<T: DeserializeOwned>(&self, pattern: &str) -> Result<Vec<Stored<T>>> {
         let stream = self.bus.jetstream.get_stream_no_info(self.stream_name()).await?;
         let listed = stream.info_with_subjects(self.subject(pattern)).await;
         let subjects = listed.with_context(|| format!("cannot list {}", self.stream_name()))?;
-        let reads = subjects.map(async |subject| self.read(subject?.0).await).buffer_unordered(32);
-        reads.try_filter_map(async |stored| Ok(stored.value)).try_collect().await
+        subjects.map(async |subject| self.read(subject?.0).await).buffer_unordered(32).try_collect().await
     }
 
     pub async fn put(&self, key: &str, value: &impl Serialize) -> Result<()> {

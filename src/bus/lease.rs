@@ -14,7 +14,8 @@ use tokio::{
 use tracing::warn;
 use uuid::Uuid;
 
-use super::{Bus, Delivery, Job, since};
+use super::{Bus, Delivery, Job, names, since};
+use crate::model::Target;
 
 pub const LIFETIME: Duration = Duration::from_secs(12);
 const VALIDITY: Duration = Duration::from_secs(10);
@@ -43,7 +44,15 @@ pub struct Lease {
 impl Bus {
     /// `None` while another run has the job.
     pub async fn lease(&self, job: &Job) -> Result<Option<Lease>> {
-        let key = job.key();
+        self.acquire(job.key()).await
+    }
+
+    /// `None` while another worker watches the cluster.
+    pub async fn watch_lease(&self, cluster: &str) -> Result<Option<Lease>> {
+        self.acquire(names::tokens(&Target::new("watch", cluster))).await
+    }
+
+    async fn acquire(&self, key: String) -> Result<Option<Lease>> {
         let stored = self.leases().get::<Record>(&key).await?;
         let found = stored.value.unwrap_or_default();
         if found.holder.is_some() && since(stored.written) < LIFETIME {
@@ -72,7 +81,7 @@ impl Lease {
     }
 
     /// Runs `work` while keeping the lease and the task alive. If the lease is lost, `work` is dropped on the spot.
-    pub async fn guard<T>(&self, delivery: &Delivery, work: impl Future<Output = T>) -> Option<T> {
+    pub async fn guard<T>(&self, task: Option<&Delivery>, work: impl Future<Output = T>) -> Option<T> {
         let ran_out = async {
             while self.is_valid() {
                 let ends = self.term.borrow().ends;
@@ -82,7 +91,9 @@ impl Lease {
         let taken = async {
             loop {
                 sleep(RENEWAL_INTERVAL).await;
-                delivery.still_working().await;
+                if let Some(task) = task {
+                    task.still_working().await;
+                }
                 match self.write(&self.record).await {
                     Ok(true) => {}
                     Ok(false) => return,

@@ -8,8 +8,12 @@ mod outbox;
 mod queue;
 mod state;
 mod topology;
+mod workers;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use async_nats::{
@@ -23,7 +27,7 @@ pub use lease::Lease;
 use names::Names;
 pub use outbox::DeadLetter;
 pub use queue::{Delivery, Job, Lane, Queue};
-pub use state::{Generation, Head, Ledger, Standing};
+pub use state::{Generation, Head, Ledger, Repairs, Standing};
 use tokio::sync::Notify;
 
 use crate::{config, telemetry::trace};
@@ -40,6 +44,10 @@ pub struct Bus {
 impl Bus {
     pub fn is_connected(&self) -> bool {
         self.jetstream.client().connection_state() == State::Connected
+    }
+
+    pub fn connections_made(&self) -> u64 {
+        self.jetstream.client().statistics().connects.load(Ordering::Relaxed)
     }
 
     /// Waits for a reason to think that streams or consumers may be gone: a new connection, or a failed pull.

@@ -25,7 +25,7 @@ const PULL_EXPIRY: Duration = Duration::from_secs(1);
 const PULL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Each lane has its own consumers and slots, so that a resync never stands in front of a change.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Lane {
     Changes,

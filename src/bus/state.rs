@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::{Bus, Lane, Stored, names};
-use crate::model::{Commit, Report, Summary, Target};
+use crate::model::{Commit, Report, Status, Summary, Target};
 
 /// A ledger's targets are stored in pages, since all of them may not fit in one message.
-const PAGE: usize = 200;
+const PAGE: usize = 100;
 
 /// Orders the heads, which commits cannot do: a force push may go back to an older one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,6 +67,32 @@ pub struct Standing {
     pub at: Timestamp,
     /// None once the target has left the repository.
     pub report: Option<Report>,
+    /// Whether an earlier run at this head was `applied`.
+    #[serde(default)]
+    pub was_applied: bool,
+    #[serde(default)]
+    pub repairs: Option<Repairs>,
+}
+
+impl Standing {
+    /// As of now, with no report.
+    pub fn new(generation: Option<&Generation>) -> Self {
+        Self { generation: generation.cloned(), at: Timestamp::now(), report: None, was_applied: false, repairs: None }
+    }
+
+    /// What the head has done to the target. A second look that finds the changes in place does not hide them.
+    pub fn outcome(&self) -> Option<Status> {
+        let status = self.report.as_ref()?.status;
+        Some(if status == Status::InSync && self.was_applied { Status::Applied } else { status })
+    }
+}
+
+/// Writes to one object in quick succession, at one head.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Repairs {
+    pub object: String,
+    pub count: u32,
+    pub last: Timestamp,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,6 +108,16 @@ impl Bus {
     /// Returns the new revision.
     pub async fn swap_head(&self, revision: u64, head: &Head) -> Result<u64> {
         self.state().swap("head", revision, head).await?.context("another dispatch has moved the head")
+    }
+
+    /// Says that the stored head has just been found to be git's.
+    pub async fn mark_fetched(&self, tip: &Commit) -> Result<()> {
+        self.state().put("fetched", tip).await
+    }
+
+    /// Changes with every [`Self::mark_fetched`].
+    pub async fn fetch_mark(&self) -> Result<u64> {
+        Ok(self.state().get::<Commit>("fetched").await?.revision)
     }
 
     pub async fn next_resync(&self) -> Result<Option<Timestamp>> {
@@ -121,21 +157,14 @@ impl Bus {
         Ok(self.standings().get(&names::tokens(target)).await?.value)
     }
 
-    pub async fn set_standing(
-        &self,
-        target: &Target,
-        generation: Option<&Generation>,
-        report: Option<Report>,
-    ) -> Result<()> {
-        let standing = Standing { generation: generation.cloned(), at: Timestamp::now(), report };
-        self.standings().put(&names::tokens(target), &standing).await
+    pub async fn set_standing(&self, target: &Target, standing: &Standing) -> Result<()> {
+        self.standings().put(&names::tokens(target), standing).await
     }
 
     /// The last report of every target, and when it was made, by target.
     pub async fn last_reports(&self) -> Result<Vec<(Report, Timestamp)>> {
-        let standings = self.standings().values::<Standing>(">").await?;
-        let mut reports: Vec<_> =
-            standings.into_iter().filter_map(|standing| Some((standing.report?, standing.at))).collect();
+        let standings = self.standings().entries::<Standing>(">").await?.into_iter().filter_map(|stored| stored.value);
+        let mut reports: Vec<_> = standings.filter_map(|standing| Some((standing.report?, standing.at))).collect();
         reports.sort_by(|(one, _), (other, _)| one.target.cmp(&other.target));
         Ok(reports)
     }

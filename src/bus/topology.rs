@@ -58,15 +58,18 @@ impl Bus {
         Ok(known.map(SmolStr::new).filter(is_served).collect())
     }
 
-    /// Of a stream that exists, only what trueup's settings govern is changed. An operator's own limits stay.
+    /// Replicas and retention are only ever raised, so that one worker with default settings cannot cost data.
     async fn prepare_stream(&self, wanted: Config) -> Result<()> {
         let found = self.jetstream.get_or_create_stream(wanted.clone()).await?.cached_info().config.clone();
-        let missing: Vec<_> =
-            wanted.subjects.iter().filter(|subject| !found.subjects.contains(subject)).cloned().collect();
-        if (found.num_replicas, found.max_age) != (wanted.num_replicas, wanted.max_age) || !missing.is_empty() {
-            let Config { num_replicas, max_age, duplicate_window, .. } = wanted;
-            let subjects = [found.subjects.clone(), missing].concat();
-            self.jetstream.update_stream(Config { num_replicas, max_age, duplicate_window, subjects, ..found }).await?;
+        let missing = wanted.subjects.iter().filter(|subject| !found.subjects.contains(subject));
+        let raised = Config {
+            num_replicas: found.num_replicas.max(wanted.num_replicas),
+            max_age: if found.max_age.is_zero() { found.max_age } else { found.max_age.max(wanted.max_age) },
+            subjects: found.subjects.iter().chain(missing).cloned().collect(),
+            ..found.clone()
+        };
+        if raised != found {
+            self.jetstream.update_stream(raised).await?;
         }
         Ok(())
     }
@@ -107,6 +110,7 @@ impl Bus {
             bucket(self.state()),
             bucket(self.standings()),
             Config { max_age: retention, ..bucket(self.ledgers()) },
+            Config { max_age: Duration::from_secs(60), ..bucket(self.heartbeats()) },
         ]
     }
 }

@@ -7,7 +7,7 @@ use smol_str::{SmolStr, format_smolstr};
 use super::Field;
 use crate::{
     model::{Code, Finding, Place},
-    yaml::{self, Node, Syntax, Value},
+    yaml::{self, Node, Syntax},
 };
 
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -17,6 +17,7 @@ pub const MAX_FILE_BYTES: u64 = 16 << 20;
 pub struct Schema(pub &'static str);
 
 impl Schema {
+    pub const AWS_ACCOUNT: Self = Self("/aws/account-1.yml");
     pub const CLUSTER: Self = Self("/openshift/cluster-1.yml");
     pub const NAMESPACE: Self = Self("/openshift/namespace-1.yml");
     pub const SETTINGS: Self = Self("/app-interface/app-interface-settings-1.yml");
@@ -33,7 +34,7 @@ pub type Edit = (SmolStr, Option<Entry>);
 #[derive(Clone, Debug)]
 pub enum Entry {
     Document(Arc<Document>),
-    Unreadable(Arc<Finding>),
+    Unreadable(Arc<Unreadable>),
     /// A symbolic link or submodule, by that name. It is never entered, and matters only to a reference that leads into it.
     Barrier(&'static str),
 }
@@ -43,12 +44,15 @@ impl Entry {
     pub fn parse(path: &SmolStr, bytes: &[u8]) -> Option<Self> {
         match Document::parse(path, bytes) {
             Ok(document) => document.map(|document| Self::Document(Arc::new(document))),
-            Err(finding) => Some(Self::Unreadable(Arc::new(finding))),
+            Err(fault) => {
+                Some(Self::Unreadable(Arc::new(Unreadable { fault, apparent_schema: apparent_schema(bytes) })))
+            }
         }
     }
 
     pub fn unreadable(path: &SmolStr, cause: impl Into<String>) -> Self {
-        Self::Unreadable(Arc::new(Code::INVALID_DATA.finding(cause).at(&Place { file: path.clone(), line: 1 })))
+        let fault = Code::INVALID_DATA.finding(cause).at(&Place { file: path.clone(), line: 1 });
+        Self::Unreadable(Arc::new(Unreadable { fault, apparent_schema: None }))
     }
 
     pub fn too_large(path: &SmolStr) -> Self {
@@ -66,6 +70,20 @@ impl Entry {
     pub fn submodule() -> Self {
         Self::Barrier("submodule")
     }
+}
+
+#[derive(Debug)]
+pub struct Unreadable {
+    pub fault: Finding,
+    /// What its `$schema` line seems to say. Good only for ruling out that it is some other file.
+    pub apparent_schema: Option<SmolStr>,
+}
+
+fn apparent_schema(bytes: &[u8]) -> Option<SmolStr> {
+    let text = String::from_utf8_lossy(bytes);
+    let (_, rest) = text.split_once("$schema")?;
+    let name = rest.trim_start_matches(['"', '\'', ':', ' ', '/']).split_inclusive(".yml").next()?;
+    (name.ends_with(".yml") && !name.contains(char::is_whitespace)).then(|| format_smolstr!("/{name}"))
 }
 
 #[derive(Debug)]
@@ -94,15 +112,7 @@ impl Document {
 
     /// Every `$ref` in the file, as written, whether or not anything follows it.
     pub fn references(&self) -> Vec<&SmolStr> {
-        let (mut found, mut unvisited) = (Vec::new(), vec![&self.root]);
-        while let Some(node) = unvisited.pop() {
-            found.extend(node.get("$ref").and_then(Node::as_text));
-            match &node.value {
-                Value::List(items) => unvisited.extend(items.iter()),
-                Value::Map(entries) => unvisited.extend(entries.iter().map(|(_, node)| node)),
-                _ => {}
-            }
-        }
+        let mut found: Vec<_> = self.root.descendants().filter_map(|node| node.get("$ref")?.as_text()).collect();
         found.sort_unstable();
         found.dedup();
         found

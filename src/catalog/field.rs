@@ -73,6 +73,11 @@ impl<'a> Field<'a> {
         })
     }
 
+    /// This value and all below it, in no order.
+    pub fn descendants(self) -> impl Iterator<Item = Self> {
+        self.node.descendants().map(move |node| Self { node, ..self })
+    }
+
     /// The path as written, if this is a `{$ref: PATH}`.
     pub fn reference(self) -> Option<&'a str> {
         self.node.get("$ref")?.as_text().map(SmolStr::as_str)
@@ -93,6 +98,11 @@ impl<'a> Field<'a> {
         Code::INVALID_DATA.finding(message).at(&self.place())
     }
 
+    /// Like [`Self::mismatch`] without the value, which may be a secret that was pasted in place of a reference.
+    pub fn not_a(self, wanted: &str) -> Finding {
+        self.invalid(&format!("must be {wanted}"))
+    }
+
     pub fn mismatch(self, wanted: &str) -> Finding {
         let found = match &self.node.value {
             Value::Null => "null".into(),
@@ -107,7 +117,7 @@ impl<'a> Field<'a> {
     }
 
     fn entries(self) -> Result<impl Iterator<Item = (&'a SmolStr, Self)>, Finding> {
-        let Value::Map(entries) = &self.node.value else { return Err(self.mismatch("a mapping")) };
+        let Value::Map(entries) = &self.node.value else { return Err(self.not_a("a mapping")) };
         Ok(entries.iter().map(move |(key, node)| (key, Self { label: Label::Key(key), node, ..self })))
     }
 
@@ -174,7 +184,7 @@ impl FromField<'_> for Url {
 
 impl<'a, T: FromField<'a>> FromField<'a> for Vec<T> {
     fn from_field(field: Field<'a>) -> Result<Self, Finding> {
-        let Value::List(items) = &field.node.value else { return Err(field.mismatch("a list")) };
+        let Value::List(items) = &field.node.value else { return Err(field.not_a("a list")) };
         let label = match field.label {
             Label::Key(key) => Label::ItemOf(key),
             other => other,

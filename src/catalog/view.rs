@@ -32,14 +32,23 @@ impl<'a> View<'a> {
 
     /// The file that a `{$ref: PATH}` stands for, which must be of `schema`.
     pub fn follow(&self, field: Field<'_>, schema: Schema) -> Result<Field<'a>, Finding> {
+        self.resolve(field, Some(schema))
+    }
+
+    /// Like [`Self::follow`], for a field that may lead to files of several schemas.
+    pub fn follow_any(&self, field: Field<'_>) -> Result<Field<'a>, Finding> {
+        self.resolve(field, None)
+    }
+
+    fn resolve(&self, field: Field<'_>, schema: Option<Schema>) -> Result<Field<'a>, Finding> {
         let written = field.reference().ok_or_else(|| field.mismatch("a reference, such as {$ref: /path/file.yml}"))?;
         let broken = |why: &str| Code::BROKEN_REF.finding(format!("`{written}` {why}")).at(&field.place());
         let path = format_smolstr!("data{written}");
         match self.entry(path.clone()) {
-            Some(Entry::Document(document)) if document.schema == schema.0 => Ok(document.root()),
-            Some(Entry::Document(other)) => {
-                Err(broken(&format!("is a {}, where a {} is needed", other.schema, schema.0)))
-            }
+            Some(Entry::Document(document)) => match schema.filter(|schema| document.schema != schema.0) {
+                Some(Schema(needed)) => Err(broken(&format!("is a {}, where a {needed} is needed", document.schema))),
+                None => Ok(document.root()),
+            },
             Some(Entry::Unreadable(_)) => {
                 Err(broken("cannot be read").help(format!("see the catalog report on {path}")))
             }
@@ -68,12 +77,17 @@ impl<'a> View<'a> {
 
     /// Every file of `schema`, by path.
     ///
-    /// An unreadable file has no known schema. So if there is none to be seen while some file is unreadable,
-    /// that is an error, and not proof of absence.
+    /// If there is none to be seen while an unreadable file may be one, that is an error, and not proof of absence.
     pub fn all(&self, schema: Schema) -> Result<Vec<Field<'a>>, Finding> {
         let found = self.documents(Key::Schema(SmolStr::new_static(schema.0)));
+        let suspect = |entry: &'a Entry| match entry {
+            Entry::Unreadable(file) if file.apparent_schema.as_ref().is_none_or(|apparent| apparent == schema.0) => {
+                Some(&file.fault)
+            }
+            _ => None,
+        };
         if found.is_empty()
-            && let Some(Entry::Unreadable(suspect)) = self.indexed(Key::Unreadable).next()
+            && let Some(suspect) = self.indexed(Key::Unreadable).find_map(suspect)
         {
             let file = suspect.file.as_deref().unwrap_or_default();
             let finding = Code::BROKEN_REF.finding(format!("no {} file is readable, and {file} may be it", schema.0));

@@ -58,21 +58,19 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
     let level = if matches!(command, Command::Serve(_)) { LevelFilter::INFO } else { LevelFilter::WARN };
     let _telemetry = Telemetry::start(log_format, level)?;
     let config = Config::load(config.as_deref())?;
-    let registry = |config: &Config| Clients::new(config).map(|clients| Arc::new(reconcilers::registry(&clients)));
+    // A certificate that is absent on this machine must not matter to a command that reaches no managed service.
+    let reaches_services = matches!(command, Command::Plan { .. } | Command::Apply { .. } | Command::Serve(_));
+    let clients = Clients::new(&if reaches_services { config.clone() } else { Config::default() })?;
+    let registry = Arc::new(reconcilers::registry(&clients, &config));
     let runtime = tokio::runtime::Runtime::new()?;
     let exit = runtime.block_on(async {
         match command {
-            // With default settings, so that a file of credentials that is absent here does not matter.
-            Command::Check(source) => {
-                once::run(Mode::Check, source, Default::default(), registry(&Config::default())?, &config).await
-            }
-            Command::Plan { source, selection } => {
-                once::run(Mode::Plan, source, selection, registry(&config)?, &config).await
-            }
+            Command::Check(source) => once::run(Mode::Check, source, Default::default(), registry, &config).await,
+            Command::Plan { source, selection } => once::run(Mode::Plan, source, selection, registry, &config).await,
             Command::Apply { source, selection } => {
-                once::run(Mode::Apply(None), source, selection, registry(&config)?, &config).await
+                once::run(Mode::Apply(None), source, selection, registry, &config).await
             }
-            Command::Serve(arguments) => serve::run(arguments, registry(&config)?, &config).await,
+            Command::Serve(arguments) => serve::run(arguments, registry, clients, &config).await,
             Command::Status(arguments) => status::run(arguments, &config).await,
             Command::Schema { name } => schema::print(name),
         }

@@ -103,6 +103,7 @@ fn action(action: &Action, dry_run: bool) -> Vec<String> {
 fn difference(Difference { field, old, new }: &Difference) -> String {
     let field = Inert(field);
     match (old.as_deref().map(Inert), new.as_deref().map(Inert)) {
+        (Some(old), Some(new)) if old.0 == new.0 => format!("    ~ {field}: {new}"),
         (Some(old), Some(new)) => format!("    ~ {field}: {} → {}", paint(RED, old), paint(GREEN, new)),
         (None, Some(new)) => paint(GREEN, format!("    + {field}: {new}")),
         (Some(old), None) => paint(RED, format!("    - {field}: {old}")),

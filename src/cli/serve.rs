@@ -13,16 +13,17 @@ use tracing::{info, warn};
 use super::{Exit, args, chosen, private_broker::PrivateBroker};
 use crate::{
     bus::{BrokerUrl, Bus, Patience},
+    clients::Clients,
     config::{self, Config},
     engine::{Engine, Estates, Settings},
     reconcile::Registry,
     repo::{Mirror, Remote},
 };
 
-pub async fn run(arguments: args::Serve, registry: Arc<Registry>, config: &Config) -> Result<Exit> {
+pub async fn run(arguments: args::Serve, registry: Arc<Registry>, clients: Clients, config: &Config) -> Result<Exit> {
     let args::Serve { repo, branch, nats, listen, only, dry_run } = arguments;
     let draining = CancellationToken::new();
-    let impatient = stop_signals(draining.clone())?;
+    let impatient = stop_signals(draining.clone(), nats.is_none())?;
     let reconcilers = chosen(&registry, &only)?;
     let remote: Remote = repo.parse()?;
     let mirror = Mirror::open(&config.git.cache_dir(), remote.clone(), config.git.fetch_timeout.0)?;
@@ -44,7 +45,7 @@ pub async fn run(arguments: args::Serve, registry: Arc<Registry>, config: &Confi
         info!(repo = %remote, branch = branch.name(), broker = %url, listen = %listener.local_addr()?, dry_run, "serving");
         let estates = Estates::new(mirror, branch.clone(), registry);
         let settings = Settings { config: config.clone(), remote, branch, reconcilers, dry_run, webhook_secrets };
-        Engine::serve(settings, bus, estates, listener, draining).await
+        Engine::serve(settings, bus, estates, clients.kube, listener, draining).await
     };
     let outcome = tokio::select! {
         outcome = work => outcome,
@@ -57,15 +58,16 @@ pub async fn run(arguments: args::Serve, registry: Arc<Registry>, config: &Confi
     outcome.map(|()| Exit::Fine)
 }
 
-/// The first SIGTERM or SIGINT starts the drain. The future ends at the second.
-fn stop_signals(draining: CancellationToken) -> Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+/// The first signal starts the drain. The future ends at the second.
+fn stop_signals(draining: CancellationToken, has_private_broker: bool) -> Result<impl Future<Output = ()>> {
+    // A terminal that closes must not leave the private broker behind. Otherwise SIGHUP is left to `nohup`.
+    let kinds = [SignalKind::terminate(), SignalKind::interrupt()]
+        .into_iter()
+        .chain(has_private_broker.then(SignalKind::hangup));
+    let mut signals = kinds.map(signal).collect::<Result<Vec<_>, _>>()?;
     Ok(async move {
         for _ in 0..2 {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
+            futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
             draining.cancel();
         }
     })

@@ -1,6 +1,7 @@
 //! The protocols of outside services, with no policy. Connections and logins are shared by all runs of a process.
 
 mod http;
+pub mod kube;
 pub mod ocm;
 mod token;
 pub mod vault;
@@ -13,13 +14,16 @@ use crate::config::Config;
 
 #[derive(Clone)]
 pub struct Clients {
+    pub vault: Arc<vault::Vault>,
     pub ocm: Arc<ocm::Ocm>,
+    pub kube: Arc<kube::Kube>,
 }
 
 impl Clients {
     /// Checks the settings. Nothing is dialled until a run needs it.
     pub fn new(config: &Config) -> Result<Self> {
         let vault = Arc::new(vault::Vault::new(&config.vault)?);
-        Ok(Self { ocm: Arc::new(ocm::Ocm::new(vault)) })
+        let kube = Arc::new(kube::Kube::new(&config.kubernetes, vault.clone())?);
+        Ok(Self { ocm: Arc::new(ocm::Ocm::new(vault.clone())), kube, vault })
     }
 }

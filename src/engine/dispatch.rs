@@ -5,40 +5,46 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use smol_str::SmolStr;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::{Engine, Next};
 use crate::{
-    bus::{Generation, Head, Job, Lane, Lease, Ledger},
+    bus::{Generation, Head, Job, Lane, Lease, Ledger, Standing},
     model::{Code, Commit, Report, Summary, Target},
     reconcile::Estate,
 };
 
 impl Engine {
+    /// Whatever keeps the head from moving is reported, since no push takes effect meanwhile.
     pub(super) async fn dispatch(&self, lease: &Lease) -> Result<Next> {
+        let source = Target::new(Target::GIT, self.settings.branch.name());
+        match self.advance(lease).await {
+            Ok(tip) if lease.failures() > 0 => self.record_mended(&source, &tip, None).await.map(|_| Next::Done),
+            Ok(_) => Ok(Next::Done),
+            Err(error) => {
+                let commit = self.bus.head().await?.value.map(|head| head.commit);
+                let findings = vec![Code::UNREACHABLE.finding(format!("{error:#}"))];
+                self.record(
+                    Report::new(source, commit, self.settings.dry_run, Vec::new(), findings),
+                    Standing::new(None),
+                )
+                .await?;
+                Ok(Next::Retry)
+            }
+        }
+    }
+
+    /// Makes the branch's tip the head, and returns it.
+    async fn advance(&self, lease: &Lease) -> Result<Commit> {
         let stored = self.bus.head().await?;
         let (mut head, mut revision) = (stored.value, stored.revision);
         if let Some(head) = head.as_mut().filter(|head| !head.dispatched) {
             revision = self.finish_interrupted(head, revision).await?;
         }
-
-        let source = Target::new(Target::GIT, self.settings.branch.name());
-        let (fetched, served) =
+        let (tip, served) =
             tokio::join!(self.estates.mirror.fetch(&self.settings.branch), self.bus.served(self.estates.reconcilers()));
-        let tip = match fetched {
-            Ok(tip) => tip,
-            Err(error) => {
-                let (commit, findings) =
-                    (head.map(|head| head.commit), vec![Code::UNREACHABLE.finding(format!("{error:#}"))]);
-                self.record(Report::new(source, commit, self.settings.dry_run, Vec::new(), findings), None).await?;
-                return Ok(Next::Retry);
-            }
-        };
-        if lease.failures() > 0 {
-            self.record_mended(&source, &tip, None).await?;
-        }
+        let (tip, served) = (tip?, served?);
 
-        let served = served?;
         let behind = self.behind(head.as_ref(), &served);
         let dry_run = self.settings.dry_run;
         match head {
@@ -59,7 +65,8 @@ impl Engine {
                     summary,
                     published: false,
                 };
-                let mut head = Head { commit: tip, generation, reconcilers: served, dry_run, dispatched: false };
+                let mut head =
+                    Head { commit: tip.clone(), generation, reconcilers: served, dry_run, dispatched: false };
 
                 // In this order, a crash at any point leaves enough for the next dispatch to finish the job.
                 ensure!(lease.is_valid(), "the lease on dispatch ran out");
@@ -69,7 +76,8 @@ impl Engine {
                 self.mark_dispatched(&mut head, revision).await?;
             }
         }
-        Ok(Next::Done)
+        self.bus.mark_fetched(&tip).await?;
+        Ok(tip)
     }
 
     /// The reconcilers whose targets have not been kept up with the head: newly served, or so far only dry-run.
@@ -92,6 +100,9 @@ impl Engine {
             None => None,
         };
         let estate = self.estates.at(tip).await?;
+        if !self.estates.mirror.history().has_data(tip)? {
+            warn!("commit {} has no data/ folder, and so no targets", tip.short());
+        }
         let Some(base) = base else { return Ok((Lane::Resync, self.everything(&estate, served).await?)) };
         let changed = estate.changed_since(&base).filter(|target| served.contains(&target.reconciler)).cloned();
         let all: BTreeSet<Target> = changed.chain(targets_of(&estate, behind)).collect();

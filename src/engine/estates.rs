@@ -63,7 +63,7 @@ impl Estates {
                 recent.push_front((commit.clone(), estate.clone()));
                 recent.truncate(KEPT);
             }),
-            Err(_) => self.mirror.mend().await,
+            Err(damage) => self.mirror.rebuild(damage).await,
         }
         loaded
     }

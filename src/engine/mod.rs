@@ -4,8 +4,11 @@
 //! webhook, subject, timer ─▶ dispatch task ─▶ head and ledger ─▶ a task per target ─▶ report ─▶ summary
 //! ```
 
+mod bulkhead;
+mod confirmation;
 mod dispatch;
 mod estates;
+mod fight;
 mod forge;
 mod http;
 mod ingest;
@@ -14,9 +17,11 @@ mod resync;
 mod summary;
 mod target;
 mod upkeep;
+mod watch;
 mod worker;
 
 use std::{
+    collections::BTreeSet,
     sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
@@ -25,14 +30,16 @@ use anyhow::Result;
 pub use estates::Estates;
 use secrecy::SecretString;
 use smol_str::SmolStr;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::Mutex};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{info, warn};
 
 use crate::{
     bus::{Bus, Lane, Queue},
+    clients::kube::Kube,
     config::Config,
     model::Target,
+    reconcile::Estate,
     repo::{Branch, Remote},
     telemetry::Metrics,
 };
@@ -52,16 +59,29 @@ pub struct Engine {
     settings: Settings,
     bus: Bus,
     estates: Estates,
+    /// The head, at most a second old. Only watches go by it; a run reads the head for itself.
+    followed: tokio::sync::watch::Sender<Option<Followed>>,
+    kube: Arc<Kube>,
+    bulkheads: bulkhead::Bulkheads,
+    confirmation: Mutex<confirmation::Confirmation>,
     metrics: Metrics,
     /// Whether the broker had all streams and consumers when it was last looked at.
     is_prepared: AtomicBool,
     draining: CancellationToken,
 }
 
+#[derive(Clone)]
+struct Followed {
+    estate: Estate,
+    reconcilers: BTreeSet<SmolStr>,
+}
+
 /// What becomes of a task.
 enum Next {
     Done,
     Again(Duration),
+    /// It was not run, so its count of failures stands.
+    NotNow(Duration),
     /// Again, after a delay that grows with each failure in a row.
     Retry,
 }
@@ -72,15 +92,27 @@ impl Engine {
         settings: Settings,
         bus: Bus,
         estates: Estates,
+        kube: Arc<Kube>,
         listener: TcpListener,
         draining: CancellationToken,
     ) -> Result<()> {
-        let engine =
-            Arc::new(Self { settings, bus, estates, metrics: Metrics::new()?, is_prepared: false.into(), draining });
+        let engine = Arc::new(Self {
+            bulkheads: bulkhead::Bulkheads::new(settings.config.worker.cluster_slots.get().into()),
+            followed: Default::default(),
+            confirmation: Mutex::default(),
+            metrics: Metrics::new()?,
+            is_prepared: false.into(),
+            settings,
+            bus,
+            estates,
+            kube,
+            draining,
+        });
         let tasks = TaskTracker::new();
         for queue in engine.queues() {
             tasks.spawn(intake::run(engine.clone(), queue, tasks.clone()));
         }
+        tasks.spawn(engine.clone().share_watches(tasks.clone()));
         tasks.close();
 
         let drained = async {
@@ -93,7 +125,8 @@ impl Engine {
         tokio::select! {
             () = drained => Ok(()),
             () = engine.keep_broker_prepared() => Ok(()),
-            () = engine.keep_mirror_warm() => Ok(()),
+            () = engine.follow_head() => Ok(()),
+            () = engine.keep_mirror_tidy() => Ok(()),
             served = http::serve(engine.clone(), listener) => served,
         }
     }

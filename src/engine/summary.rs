@@ -37,10 +37,11 @@ impl Engine {
             Some(ledger) => ledger,
             None if head.commit == *commit => return Ok(Next::Done),
             None if is_dispatching && stored_head.written < task.published() => return Ok(Next::Retry),
-            None if since(task.published()) > FORGE_LAG || self.estates.is_ancestor(commit, &head.commit).await => {
-                superseded(commit, head)
+            None if self.estates.is_ancestor(commit, &head.commit).await => superseded(commit, head),
+            None if is_dispatching && since(task.published()) < self.settings.config.worker.summary_deadline.0 => {
+                return Ok(Next::Retry);
             }
-            None if is_dispatching => return Ok(Next::Retry),
+            None if since(task.published()) > FORGE_LAG => superseded(commit, head),
             None => return self.bus.wake(&Job::Dispatch).await.map(|()| Next::Retry),
         };
 
@@ -68,8 +69,8 @@ impl Engine {
                 let is_current = |standing: &Standing| {
                     standing.generation.as_ref().is_some_and(|seen| seen.has_reached(&ledger.generation))
                 };
-                match standing.filter(is_current).map(|standing| standing.report) {
-                    Some(Some(report)) => *ledger.summary.counts.entry(report.status).or_default() += 1,
+                match standing.filter(is_current).map(|standing| standing.outcome()) {
+                    Some(Some(status)) => *ledger.summary.counts.entry(status).or_default() += 1,
                     Some(None) => ledger.summary.removed += 1,
                     None if is_overdue => ledger.summary.add_pending(target),
                     None => return Ok(false),

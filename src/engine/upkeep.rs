@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use super::Engine;
+use super::{Engine, Followed};
 use crate::{
     bus::Job,
     retry::{Schedule, jittered},
@@ -14,6 +14,7 @@ use crate::{
 
 /// Many queues doubt at once after a restart, and one look answers them all.
 const LEAST_PAUSE: Duration = Duration::from_millis(500);
+const FOLLOW_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Engine {
     /// At the start, on doubt and every poll interval: puts back what the broker lacks, and has the remote head compared.
@@ -38,29 +39,38 @@ impl Engine {
 
     async fn prepare_broker(&self) -> Result<()> {
         self.bus.prepare(&self.queues()).await?;
+        self.head_is_confirmed().await?;
         self.bus.wake(&Job::Dispatch).await?;
         self.bus.wake(&Job::Resync).await
     }
 
-    /// Loads the head ahead of the first task, and keeps a worker that gets few tasks from falling far behind.
-    pub(super) async fn keep_mirror_warm(&self) {
-        let mut failures = 0;
+    /// Loads each head, for the watches, and so that the first task need not wait for it.
+    pub(super) async fn follow_head(&self) {
+        let (mut last, mut failures) = (None, 0);
         loop {
             // Trouble with the broker, and with a first fetch, is reported where it is met.
-            let Some(head) = self.bus.head().await.ok().and_then(|stored| stored.value) else {
-                sleep(Schedule::REQUEST.delay(1)).await;
-                continue;
-            };
-            match self.estates.at(&head.commit).await {
-                Ok(_) => failures = 0,
-                Err(error) => {
-                    failures += 1;
-                    warn!("{error:#}");
-                    sleep(Schedule::FAILURE.delay(failures)).await;
-                    continue;
+            let head =
+                self.bus.head().await.ok().and_then(|stored| stored.value).map(|head| (head.commit, head.reconcilers));
+            if let Some((commit, reconcilers)) = head.filter(|head| last.as_ref() != Some(head)) {
+                match self.estates.at(&commit).await {
+                    Ok(estate) => {
+                        self.followed.send_replace(Some(Followed { estate, reconcilers: reconcilers.clone() }));
+                        (last, failures) = (Some((commit, reconcilers)), 0);
+                    }
+                    Err(error) => {
+                        failures += 1;
+                        warn!("{error:#}");
+                        sleep(Schedule::FAILURE.delay(failures)).await;
+                    }
                 }
             }
-            sleep(jittered(self.settings.config.git.poll_interval.0)).await;
+            sleep(if last.is_some() { FOLLOW_INTERVAL } else { Schedule::REQUEST.delay(1) }).await;
+        }
+    }
+
+    pub(super) async fn keep_mirror_tidy(&self) {
+        loop {
+            sleep(jittered(self.settings.config.worker.resync_interval.0)).await;
             if let Err(error) = self.estates.mirror.tidy().await {
                 warn!("cannot pack the mirror: {error:#}");
             }

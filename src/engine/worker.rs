@@ -62,7 +62,7 @@ impl Engine {
             // Never an ack: the run under way may have read its desired state before this task was published.
             return delivery.again_in(Schedule::BUSY.delay(delivery.attempt())).await;
         };
-        let Some(outcome) = lease.guard(delivery, work(&lease)).await else {
+        let Some(outcome) = lease.guard(Some(delivery), work(&lease)).await else {
             // Even a late ack would remove the task, which may be another worker's by now.
             warn!("lost the lease, and stopped the run");
             return Ok(());
@@ -71,7 +71,11 @@ impl Engine {
             warn!("{error:#}; the task will come again");
             Next::Retry
         });
-        let failures = if matches!(next, Next::Retry) { lease.failures().saturating_add(1) } else { 0 };
+        let failures = match next {
+            Next::Done | Next::Again(_) => 0,
+            Next::NotNow(_) => lease.failures(),
+            Next::Retry => lease.failures().saturating_add(1),
+        };
         if lease.release(failures).await? { settle(delivery, next, failures).await } else { Ok(()) }
     }
 }
@@ -79,7 +83,7 @@ impl Engine {
 async fn settle(delivery: &Delivery, next: Next, failures: u32) -> Result<()> {
     match next {
         Next::Done => delivery.done().await,
-        Next::Again(delay) => delivery.again_in(delay).await,
+        Next::Again(delay) | Next::NotNow(delay) => delivery.again_in(delay).await,
         Next::Retry => delivery.again_in(Schedule::FAILURE.delay(failures)).await,
     }
 }

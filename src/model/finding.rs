@@ -64,6 +64,14 @@ impl Code {
         Self { name, severity: Severity::Warning, effect: Effect::Nothing }
     }
 
+    pub const fn info(name: &'static str) -> Self {
+        Self { name, severity: Severity::Info, effect: Effect::Nothing }
+    }
+
+    pub fn is_of(self, finding: &Finding) -> bool {
+        finding.code == self.name
+    }
+
     pub fn finding(self, message: impl Into<String>) -> Finding {
         Finding {
             severity: self.severity,

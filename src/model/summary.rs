@@ -15,7 +15,7 @@ pub struct Summary {
     pub targets: usize,
     /// The targets that have reported, by status.
     pub counts: BTreeMap<Status, usize>,
-    /// How many have left the repository, and so give no report.
+    /// How many no readable file defines any more, and so give no report.
     pub removed: usize,
     /// How many had not reported by the deadline.
     pub pending_count: usize,

@@ -18,6 +18,8 @@ pub struct Target {
 }
 
 impl Target {
+    /// So that a page of them always fits in a message.
+    pub const MAX_NAME_BYTES: usize = 1024;
     /// Reports on data files that cannot be read. Its targets are their paths.
     pub const CATALOG: &str = "catalog";
     /// Reports on a remote that cannot be fetched. Its target is the tracked branch.

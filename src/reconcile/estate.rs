@@ -77,6 +77,10 @@ impl Estate {
         self.desired.keys()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&Target, &Desired)> {
+        self.desired.iter()
+    }
+
     /// The targets that are new, gone, or want something else than in `base`.
     pub fn changed_since<'a>(&'a self, base: &'a Self) -> impl Iterator<Item = &'a Target> {
         base.desired.diff(&self.desired).map(|item| match item {
@@ -95,7 +99,7 @@ impl Estate {
         let view = View::new(&self.snapshot);
         let (mut targets, faults) = match self.snapshot.get(&path) {
             Some(Entry::Document(document)) => self.registry.targets(&view, document.root(), &document.schema),
-            Some(Entry::Unreadable(fault)) => (Vec::new(), vec![Finding::clone(fault)]),
+            Some(Entry::Unreadable(file)) => (Vec::new(), vec![file.fault.clone()]),
             Some(Entry::Barrier(_)) | None => Default::default(),
         };
         self.file_reads.replace(&path, view.into_reads());

@@ -3,12 +3,14 @@
 mod estate;
 mod registry;
 mod run;
+mod watch;
 
 use std::fmt::Debug;
 
 pub use estate::Estate;
 pub use registry::Registry;
 pub use run::{Desired, Fence, Mode, Run};
+pub use watch::Watch;
 
 use crate::{
     catalog::{Field, Schema, View},
@@ -35,6 +37,21 @@ pub trait Reconciler: Send + Sync + 'static {
 
     /// What there is to say without looking at the world. `trueup check` stops here.
     fn check(want: &Self::Desired) -> Vec<Finding>;
+
+    /// The cluster that a run mostly waits for. One cluster's targets get only some of a worker's slots.
+    fn cluster(_want: &Self::Desired) -> Option<&str> {
+        None
+    }
+
+    /// The objects whose changes wake the target. The engine does the watching.
+    fn watches(_want: &Self::Desired) -> Vec<Watch> {
+        Vec::new()
+    }
+
+    /// Whether an action that some run has carried out changes an input of this target that cannot be watched.
+    fn is_woken_by(_want: &Self::Desired, _action: &Action) -> bool {
+        false
+    }
 
     /// Reads the world. A finding ends the run with no actions: a failed read, or an input to wait for.
     fn observe(&self, want: &Self::Desired) -> impl Future<Output = Result<Self::Observed, Finding>> + Send;
@@ -72,6 +89,8 @@ pub struct Step<C> {
 pub struct Plan<C> {
     /// Run in order. A failed step ends its own group only.
     pub groups: Vec<Vec<Step<C>>>,
+    /// What finishes earlier steps, of this run or another, and is no action of its own. It comes after all groups.
+    pub follow_ups: Vec<C>,
     /// Deletions of what is no longer wanted. They come last, and never follow an error.
     pub prune: Vec<Step<C>>,
     pub findings: Vec<Finding>,
@@ -79,7 +98,7 @@ pub struct Plan<C> {
 
 impl<C> Default for Plan<C> {
     fn default() -> Self {
-        Self { groups: Vec::new(), prune: Vec::new(), findings: Vec::new() }
+        Self { groups: Vec::new(), follow_ups: Vec::new(), prune: Vec::new(), findings: Vec::new() }
     }
 }
 

@@ -10,12 +10,12 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{
-    Desired, Halt, Mode, Reconciler,
+    Desired, Halt, Mode, Reconciler, Watch,
     run::{self, Progress},
 };
 use crate::{
     catalog::{Field, Schema, View},
-    model::{Finding, Target},
+    model::{Action, Finding, Target},
 };
 
 #[derive(Default)]
@@ -35,6 +35,12 @@ impl Registry {
         let (mut targets, mut faults) = (Vec::new(), Vec::new());
         for reconciler in self.0.iter().filter(|reconciler| reconciler.defined_by().0 == schema) {
             match contained(|| reconciler.targets(view, file)) {
+                Ok(names) if names.iter().any(|name| name.len() > Target::MAX_NAME_BYTES) => {
+                    faults.push(file.invalid(&format!(
+                        "gives a target a `name` longer than the limit of {} bytes",
+                        Target::MAX_NAME_BYTES
+                    )));
+                }
                 Ok(names) => targets.extend(names.iter().map(|name| Target::new(reconciler.name(), name))),
                 Err(fault) if faults.contains(&fault) => {}
                 Err(fault) => faults.push(fault),
@@ -82,6 +88,9 @@ impl<R: Reconciler> Registered for Arc<R> {
 /// A desired state together with the reconciler that can bring it about.
 pub(super) trait Runnable: Any + Debug + Send + Sync {
     fn wants_the_same_as(&self, other: &dyn Runnable) -> bool;
+    fn cluster(&self) -> Option<&str>;
+    fn watches(&self) -> Vec<Watch>;
+    fn is_woken_by(&self, action: &Action) -> bool;
     fn run<'a>(&'a self, mode: Mode<'a>, progress: &'a mut Progress) -> BoxFuture<'a, ()>;
 }
 
@@ -93,6 +102,18 @@ struct Bound<R: Reconciler> {
 impl<R: Reconciler> Runnable for Bound<R> {
     fn wants_the_same_as(&self, other: &dyn Runnable) -> bool {
         (other as &dyn Any).downcast_ref::<Self>().is_some_and(|other| self.want == other.want)
+    }
+
+    fn cluster(&self) -> Option<&str> {
+        R::cluster(&self.want)
+    }
+
+    fn watches(&self) -> Vec<Watch> {
+        R::watches(&self.want)
+    }
+
+    fn is_woken_by(&self, action: &Action) -> bool {
+        R::is_woken_by(&self.want, action)
     }
 
     fn run<'a>(&'a self, mode: Mode<'a>, progress: &'a mut Progress) -> BoxFuture<'a, ()> {

@@ -5,7 +5,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 use futures::FutureExt;
 use tracing::{Instrument, info_span};
 
-use super::{Halt, Reconciler, Step, registry::Runnable};
+use super::{Halt, Reconciler, Step, Watch, registry::Runnable};
 use crate::model::{Action, Code, Commit, Finding, Report, Status, Target};
 
 /// Asked before each write whether this run still has the target to itself.
@@ -30,6 +30,18 @@ pub struct Desired(pub(super) Result<Arc<dyn Runnable>, Halt>);
 impl Desired {
     pub fn faulty(findings: Vec<Finding>) -> Self {
         Self(Err(Halt::Faulty(findings)))
+    }
+
+    pub fn cluster(&self) -> Option<&str> {
+        self.0.as_ref().ok()?.cluster()
+    }
+
+    pub fn watches(&self) -> Vec<Watch> {
+        self.0.as_ref().map(|runnable| runnable.watches()).unwrap_or_default()
+    }
+
+    pub fn is_woken_by(&self, action: &Action) -> bool {
+        self.0.as_ref().is_ok_and(|runnable| runnable.is_woken_by(action))
     }
 }
 
@@ -125,6 +137,9 @@ pub(super) async fn reconcile<R: Reconciler>(
     for group in &plan.groups {
         applier.apply(group).await;
     }
+    for change in &plan.follow_ups {
+        applier.make(change).instrument(info_span!("follow up")).await;
+    }
     if !applier.progress.has_error() {
         applier.apply(&plan.prune).await;
     }
@@ -145,18 +160,22 @@ impl<R: Reconciler> Applier<'_, R> {
         let first = self.next_action;
         self.next_action += steps.len();
         for (index, step) in (first..).zip(steps) {
-            if self.fence.is_some_and(|fence| !fence.holds()) {
-                return self.progress.findings.push(Code::TIMED_OUT.finding("the lease on this target ran out"));
+            if !self.make(&step.change).instrument(info_span!("apply", action = %step.action)).await {
+                return;
             }
-            let span = info_span!("apply", action = %step.action);
-            match self.reconciler.apply(self.want, self.have, &step.change).instrument(span).await {
-                Ok(remarks) => {
-                    self.progress.actions[index].done = true;
-                    self.progress.findings.extend(remarks);
-                }
-                Err(finding) => return self.progress.findings.push(finding),
-            }
+            self.progress.actions[index].done = true;
         }
+    }
+
+    /// Returns whether the change was made.
+    async fn make(&mut self, change: &R::Change) -> bool {
+        let outcome = match self.fence {
+            Some(fence) if !fence.holds() => Err(Code::TIMED_OUT.finding("the lease on this target ran out")),
+            _ => self.reconciler.apply(self.want, self.have, change).await,
+        };
+        let is_made = outcome.is_ok();
+        self.progress.findings.extend(outcome.unwrap_or_else(Vec::from));
+        is_made
     }
 }
 

@@ -1,13 +1,15 @@
 //! The reconcilers. Each has a folder of its own, and one line here.
 
 mod machine_pools;
+mod secret_sync;
 mod terraform;
 
-use crate::{clients::Clients, reconcile::Registry};
+use crate::{clients::Clients, config::Config, reconcile::Registry};
 
-pub fn registry(clients: &Clients) -> Registry {
+pub fn registry(clients: &Clients, config: &Config) -> Registry {
     let mut registry = Registry::default();
     registry.add(machine_pools::MachinePools::new(clients));
+    registry.add(secret_sync::SecretSync::new(clients, config));
     registry.add(terraform::Exclusions);
     registry
 }

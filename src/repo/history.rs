@@ -12,11 +12,11 @@ use gix::{
     },
 };
 use rayon::prelude::*;
-use smol_str::{SmolStr, format_smolstr};
+use smol_str::SmolStr;
 
 use crate::{
     catalog::{Edit, Entry, MAX_FILE_BYTES, is_data_file},
-    model::Commit,
+    model::{Commit, Target, clipped},
 };
 
 #[derive(Clone)]
@@ -78,12 +78,13 @@ impl History {
         );
         gix::diff::tree(old, new, State::default(), &git.objects, &mut changes)?;
 
+        let name = |path| SmolStr::from(clipped(format!("data/{path}"), Target::MAX_NAME_BYTES));
         let (mut edits, mut present) = (Vec::new(), Vec::new());
         for change in changes.records {
             match change {
-                Change::Deletion { path, .. } => edits.push((format_smolstr!("data/{path}"), None)),
+                Change::Deletion { path, .. } => edits.push((name(path), None)),
                 Change::Addition { path, entry_mode, oid, .. } | Change::Modification { path, entry_mode, oid, .. } => {
-                    present.push((format_smolstr!("data/{path}"), entry_mode, oid));
+                    present.push((name(path), entry_mode, oid));
                 }
             }
         }
@@ -108,6 +109,10 @@ impl History {
 
 fn entry(git: &Repository, path: &SmolStr, mode: EntryMode, id: ObjectId) -> Result<Option<Entry>> {
     Ok(match mode.kind() {
+        _ if path.len() > Target::MAX_NAME_BYTES => Some(Entry::unreadable(
+            path,
+            format!("the path is longer than the limit of {} bytes", Target::MAX_NAME_BYTES),
+        )),
         EntryKind::Commit => Some(Entry::submodule()),
         EntryKind::Link => Some(Entry::symbolic_link(path)),
         EntryKind::Tree => None,

@@ -49,20 +49,30 @@ impl Mirror {
         // Only a killed git can have left this behind, since the copy is ours alone.
         fs::remove_file(self.folder.join(format!("{name}.lock"))).ok();
         let refspec = format!("+{name}:{name}");
-        let options =
-            ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"];
+        let options = [
+            "fetch",
+            "--quiet",
+            "--no-tags",
+            "--update-shallow",
+            "--no-write-fetch-head",
+            "--no-auto-gc",
+            "--no-recurse-submodules",
+        ];
         let fetched = self.git(&[&options[..], &["--", self.remote.location(), &refspec]].concat()).await;
         let tip = fetched.and_then(|()| self.history().resolve(name));
-        if tip.is_err() {
-            self.start_again_if_damaged().await;
+        if tip.is_err()
+            && let Err(damage) = self.git(&["fsck", "--connectivity-only", "--no-dangling", "--no-progress"]).await
+            && damage.is::<GitFailed>()
+        {
+            self.start_again(&damage);
         }
         tip.with_context(|| format!("cannot fetch branch {} of {}", branch.name(), self.remote))
     }
 
     /// For when a commit that should be here cannot be read.
-    pub async fn mend(&self) {
+    pub async fn rebuild(&self, damage: &anyhow::Error) {
         let _alone = self.fetching.lock().await;
-        self.start_again_if_damaged().await;
+        self.start_again(damage);
     }
 
     /// Packs loose objects once there are many. Kept out of `fetch`, where it would delay a push.
@@ -70,8 +80,7 @@ impl Mirror {
         self.git(&["-c", "gc.autoDetach=false", "-c", "gc.packRefs=false", "gc", "--auto", "--quiet"]).await
     }
 
-    async fn start_again_if_damaged(&self) {
-        let Err(damage) = self.git(&["fsck", "--no-dangling", "--no-progress"]).await else { return };
+    fn start_again(&self, damage: &anyhow::Error) {
         warn!("rebuilding the mirror in {}: {damage:#}", self.folder.display());
         match create(&self.folder) {
             Ok(history) => *self.history.lock().unwrap_or_else(std::sync::PoisonError::into_inner) = history,
@@ -92,10 +101,18 @@ impl Mirror {
         group.0 = None;
         let output = output?;
         let said = self.remote.redacted(&String::from_utf8_lossy(&output.stderr));
-        ensure!(output.status.success(), "{}", clipped(said.split_whitespace().collect::<Vec<_>>().join(" "), 500));
+        ensure!(
+            output.status.success(),
+            GitFailed(clipped(said.split_whitespace().collect::<Vec<_>>().join(" "), 500))
+        );
         Ok(())
     }
 }
+
+/// Git ran to its end, and said this.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct GitFailed(String);
 
 /// Ends git and its helpers, such as ssh, when nobody waits for them any more.
 struct ProcessGroup(Option<Pid>);

@@ -39,11 +39,12 @@ impl Remote {
     }
 }
 
-/// The part before the `@` of an http URL. Forges take a token as the user's name too.
+/// The part before a URL's `@`, unless that is just an SSH user. Over HTTP, forges take a token as the user's name too.
 fn credentials(url: &str) -> Option<&str> {
-    let rest = url.strip_prefix("https://").or_else(|| url.strip_prefix("http://"))?;
+    let (scheme, rest) = url.split_once("://")?;
     let (credentials, _) = rest.split('/').next()?.rsplit_once('@')?;
-    Some(credentials).filter(|credentials| !credentials.is_empty())
+    let is_http = scheme.to_ascii_lowercase().starts_with("http");
+    Some(credentials).filter(|credentials| credentials.contains(':') || is_http && !credentials.is_empty())
 }
 
 /// Host and path, without what may differ between two URLs of one repository.
@@ -61,6 +62,7 @@ impl FromStr for Remote {
         let url = gix::url::parse(given).ok().context("--repo is neither a git URL nor a folder")?;
         if url.scheme == Scheme::File && !given.starts_with("file://") {
             let folder = Path::new(given).canonicalize().with_context(|| format!("cannot open the folder {given}"))?;
+            ensure!(gix::open(&folder).is_ok(), "{given} is not the top folder of a git repository");
             let location = folder.to_string_lossy().into_owned();
             return Ok(Self { shown: location.clone(), location, identity: None });
         }

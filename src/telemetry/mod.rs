@@ -47,7 +47,10 @@ impl Telemetry {
             .init();
         // A panic's own text is left out, since nobody has checked it for secrets.
         std::panic::set_hook(Box::new(|panic| {
-            tracing::error!(place = panic.location().map(ToString::to_string), "internal error");
+            // The YAML parser's panics are caught, and reported as faults of the file.
+            if let Some(place) = panic.location().filter(|place| !place.file().contains("libyaml-safer")) {
+                tracing::error!(%place, "internal error");
+            }
         }));
         Ok(Self(provider))
     }

@@ -124,11 +124,11 @@ impl Composer<'_> {
                 resolved
             }
             EventData::SequenceStart { anchor, tag, .. } => {
-                self.require_tag(tag.as_deref(), "seq")?;
+                self.require_tag(tag.as_deref(), &["seq", "omap", "pairs"])?;
                 self.collection(anchor, depth, Self::list)?
             }
             EventData::MappingStart { anchor, tag, .. } => {
-                self.require_tag(tag.as_deref(), "map")?;
+                self.require_tag(tag.as_deref(), &["map", "set"])?;
                 self.collection(anchor, depth, Self::map)?
             }
             _ => return Err(SyntaxError::new(line, "a value is missing")),
@@ -222,7 +222,7 @@ impl Composer<'_> {
             return Ok(if style == ScalarStyle::Plain { scalar::resolve(text) } else { Value::Text(text.into()) });
         };
         match (tag.strip_prefix(STANDARD_TAG), scalar::resolve(text)) {
-            (Some("str" | "timestamp"), _) => Ok(Value::Text(text.into())),
+            (Some("str" | "timestamp" | "binary"), _) => Ok(Value::Text(text.into())),
             (Some("float"), Value::Int(whole)) => Ok(Value::Float(whole as f64)),
             (Some("null"), value @ Value::Null)
             | (Some("bool"), value @ Value::Bool(_))
@@ -232,9 +232,11 @@ impl Composer<'_> {
         }
     }
 
-    fn require_tag(&self, tag: Option<&str>, standard: &str) -> Result<(), SyntaxError> {
+    fn require_tag(&self, tag: Option<&str>, standard: &[&str]) -> Result<(), SyntaxError> {
         match tag {
-            Some(tag) if tag != "!" && tag.strip_prefix(STANDARD_TAG) != Some(standard) => Err(self.bad_tag(tag)),
+            Some(tag) if tag != "!" && tag.strip_prefix(STANDARD_TAG).is_none_or(|name| !standard.contains(&name)) => {
+                Err(self.bad_tag(tag))
+            }
             _ => Ok(()),
         }
     }

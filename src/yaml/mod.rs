@@ -39,6 +39,20 @@ impl Node {
         }
     }
 
+    /// This node and all below it, in no order.
+    pub fn descendants(&self) -> impl Iterator<Item = &Node> {
+        let mut unvisited = vec![self];
+        std::iter::from_fn(move || {
+            let node = unvisited.pop()?;
+            match &node.value {
+                Value::List(items) => unvisited.extend(items.iter()),
+                Value::Map(entries) => unvisited.extend(entries.iter().map(|(_, node)| node)),
+                _ => {}
+            }
+            Some(node)
+        })
+    }
+
     pub fn as_text(&self) -> Option<&SmolStr> {
         match &self.value {
             Value::Text(text) => Some(text),

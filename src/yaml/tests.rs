@@ -90,7 +90,7 @@ fn what_cannot_be_read_is_refused_with_its_line_and_cause() {
         ("a: 1\nb: 2\na: 3\n", 3, "`a` is written twice"),
         ("a: 1\n---\nb: 2\n", 3, "second document"),
         ("a: 1\nb: !vault x\n", 2, "`!vault`"),
-        ("a: !!set {b}\n", 1, "`!!set`"),
+        ("a: !!int {b}\n", 1, "`!!int`"),
         ("a: [!x, b]\n", 1, "`!`"),
         ("a: *nowhere\n", 1, "no anchor"),
         ("a: &a\n  b: *a\n", 2, "inside its own anchor"),

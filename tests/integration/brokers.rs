@@ -1,14 +1,15 @@
 //! Brokers of every kind: restarted, emptied, clustered, secured, shared and private.
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use serde_json::json;
 
 use crate::support::{
     bot::Bot,
     eventually,
     nats::Broker,
+    ocm::Fault,
     process::Signal,
     site::{Served, Site, WEBHOOK_SECRET},
+    tls::Certificates,
     until,
 };
 
@@ -68,17 +69,7 @@ async fn three_replicas_survive_the_loss_of_a_leader() {
 #[tokio::test]
 async fn a_password_mutual_tls_and_a_prefix_are_settings() {
     let site = Site::new().await;
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(rcgen::DnType::CommonName, "test CA");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-    let key = KeyPair::generate().unwrap();
-    let certificate = CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &authority).unwrap();
-    let (ca, cert, key) = (
-        site.file("ca.pem", &authority.pem()),
-        site.file("cert.pem", &certificate.pem()),
-        site.file("key.pem", &key.serialize_pem()),
-    );
+    let Certificates { ca, cert, key } = Certificates::write_to(site.folder.path());
     let tls = format!("tls {{ ca_file: {ca:?}, cert_file: {cert:?}, key_file: {key:?}, verify: true }}");
     let broker = Broker::start(&format!("{tls}\nauthorization {{ user: worker, password: \"tulip/9\" }}")).await;
     let url = |password| format!("tls://worker:{password}@127.0.0.1:{}", broker.port);
@@ -128,4 +119,27 @@ async fn without_a_url_a_private_broker_runs_for_as_long_as_serve_does() {
             .unwrap()
             .starts_with("trueup-nats"))
     );
+}
+
+#[tokio::test]
+async fn a_broker_that_comes_back_with_older_data_brings_back_no_older_commit() {
+    let Served { workers, mut bot, site, mut broker } = Site::new().await.served(1).await;
+    // A task that keeps failing is sure to be in the backup.
+    site.ocm.world().faults = vec![Fault { pattern: "PATCH", status: 503, times: usize::MAX }];
+    workers[0].announce(&site.repo.resize(4)).await;
+    bot.hears("errors.machine-pools.prod", json!({})).await;
+    broker.back_up().await;
+    workers[0].announce(&site.repo.resize(5)).await;
+    bot.hears("errors.machine-pools.prod", json!({"commit": site.repo.head()})).await;
+
+    broker.kill();
+    site.ocm.world().faults.clear();
+    let away = site.folder.path().join("away");
+    std::fs::rename(&site.repo.path, &away).unwrap();
+    broker.restore().await;
+    let mut bot = Bot::connect(&broker.url()).await;
+    until("some failed fetches", async || bot.matching("errors.git", json!({})).await.len() > 4).await;
+    std::fs::rename(&away, &site.repo.path).unwrap();
+    until("the newest commit", async || site.ocm.replicas() == 5).await;
+    assert_eq!(site.ocm.world().writes.len(), 1);
 }

@@ -97,6 +97,17 @@ async fn an_unreadable_file_is_reported_whatever_is_selected() {
 }
 
 #[tokio::test]
+async fn an_endless_name_is_refused_and_a_pasted_secret_is_not_quoted() {
+    let site = Offline::new();
+    site.repo.replace("aws/main.yml", "name: main", &format!("name: {}", "x".repeat(2 << 20)));
+    site.repo.replace("ocm/environment.yml", "\n  path: secret/ocm\n  field: client_secret", " tulip-9");
+    let expected =
+        ["data/aws/main.yml rejected invalid-data", "prod rejected invalid-data", "stage rejected invalid-data"];
+    assert_eq!(site.trouble("check --json").await, expected);
+    assert!(!site.run("check").await.stdout.contains("tulip-9"));
+}
+
+#[tokio::test]
 async fn links_submodules_and_huge_files_are_refused_by_name_and_never_read() {
     let site = Offline::new();
     let data = site.repo.path.join("data");
@@ -132,8 +143,12 @@ async fn a_folder_and_a_file_may_trade_places() {
 #[tokio::test]
 async fn wrong_usage_exits_2_and_names_the_cause() {
     let site = Offline::new();
-    let settings =
-        [("typo", "[worker]\nslot = 3"), ("span", "\n\ngit.poll_interval = '0s'"), ("prefix", "nats.prefix = 'a.>'")];
+    let settings = [
+        ("typo", "[worker]\nslot = 3"),
+        ("span", "\n\ngit.poll_interval = '0s'"),
+        ("prefix", "nats.prefix = 'a.>'"),
+        ("pasted", "vault.auth = 'tulip-9'"),
+    ];
     for (name, text) in settings {
         std::fs::write(site.repo.path.join(name), text).unwrap();
     }
@@ -146,6 +161,8 @@ async fn wrong_usage_exits_2_and_names_the_cause() {
         ("check --config typo", "line 2: unknown field `slot`"),
         ("check --config span", "line 3: must be more than zero"),
         ("check --config prefix", "nats.prefix"),
+        ("check --config pasted", "line 1: invalid type"),
+        ("serve --repo data", "not the top folder"),
         ("serve --repo absent", "cannot open the folder absent"),
         ("serve --repo . --branch a:b", "no branch of this name"),
         ("serve --repo . --listen 127.0.0.1:99999", "cannot listen"),

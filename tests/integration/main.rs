@@ -6,6 +6,7 @@ mod faults;
 mod machine_pools;
 mod messages;
 mod pushes;
+mod secret_sync;
 #[path = "../support/mod.rs"]
 mod support;
 mod vault_login;

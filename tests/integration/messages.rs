@@ -20,6 +20,25 @@ use crate::support::{
     until,
 };
 
+/// Keeps what is exported over OTLP.
+pub struct Collector {
+    pub url: String,
+    received: Arc<Mutex<Vec<u8>>>,
+}
+
+impl Collector {
+    pub async fn start() -> Self {
+        let received = Arc::new(Mutex::new(Vec::new()));
+        let sink = received.clone();
+        let keep = post(async move |body: Bytes| sink.lock().unwrap().extend(body));
+        Self { url: listen(Router::new().route("/v1/traces", keep)).await, received }
+    }
+
+    pub fn received(&self) -> Vec<u8> {
+        self.received.lock().unwrap().clone()
+    }
+}
+
 fn schemas() -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("schemas")
 }
@@ -102,15 +121,11 @@ async fn a_report_too_large_for_the_broker_is_shortened_and_delivered() {
 
 #[tokio::test]
 async fn one_trace_runs_from_the_webhook_to_the_result_and_nothing_holds_a_secret() {
-    let exported = Arc::new(Mutex::new(Vec::new()));
-    let sink = exported.clone();
-    let collector =
-        listen(Router::new().route("/v1/traces", post(async move |body: Bytes| sink.lock().unwrap().extend(body))))
-            .await;
+    let collector = Collector::start().await;
     let (site, broker) = (Site::new().await, Broker::start("").await);
     let settings = [
         ("NATS_URL", &*broker.url()),
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", &collector),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url),
         ("TRUEUP_LOG_FORMAT", "json"),
         ("RUST_LOG", "trace"),
     ];
@@ -142,7 +157,7 @@ async fn one_trace_runs_from_the_webhook_to_the_result_and_nothing_holds_a_secre
     worker.process.exit().await;
 
     // In OTLP's protobuf, a span is its trace id, a few bytes of other ids, and then its name.
-    let (spans, id) = (exported.lock().unwrap().clone(), hex::decode(trace).unwrap());
+    let (spans, id) = (collector.received(), hex::decode(trace).unwrap());
     let in_trace: Vec<_> =
         spans.windows(56).filter(|window| window.starts_with(&id)).map(String::from_utf8_lossy).collect();
     for name in ["webhook", "task", "fetch", "load", "observe", "apply"] {

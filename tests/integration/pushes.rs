@@ -164,14 +164,13 @@ async fn timers_find_a_lost_push_drift_and_a_cluster_that_became_ready() {
 async fn a_dry_run_changes_nothing_and_the_first_real_worker_catches_up() {
     let (site, broker) = (Site::new().await, Broker::start("").await);
     let commit = site.repo.resize(6);
-    let mut rehearsal = site.spawn(|command| command.args(["--dry-run", "--nats", &broker.url()])).ready().await;
+    let _rehearsal = site.spawn(|command| command.args(["--dry-run", "--nats", &broker.url()])).ready().await;
     let mut bot = Bot::connect(&broker.url()).await;
     bot.hears("results.machine-pools.prod", json!({"status": "planned", "dry_run": true})).await;
     bot.summary(&commit).await;
-    rehearsal.process.signal(crate::support::process::Signal::TERM);
-    rehearsal.process.exit().await;
     assert!(site.ocm.world().writes.is_empty());
 
+    // As in a rolling deploy, the two overlap.
     let _worker = site.worker(&broker).await;
     until("the real run", async || site.ocm.replicas() == 6).await;
 }

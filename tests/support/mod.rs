@@ -1,11 +1,14 @@
 //! Real servers on loopback, a stand-in for OCM, and trueup itself, for the integration tests and the demo.
 
 pub mod bot;
+pub mod kube;
 pub mod nats;
 pub mod ocm;
 pub mod process;
+pub mod relay;
 pub mod repo;
 pub mod site;
+pub mod tls;
 pub mod vault;
 
 use std::{sync::LazyLock, time::Duration};

@@ -53,6 +53,26 @@ impl Broker {
         fs::remove_dir_all(self.folder.path().join("store")).unwrap();
     }
 
+    /// Every stream and bucket, as it lies on disk.
+    pub fn stored_bytes(&self) -> Vec<u8> {
+        let files = walkdir::WalkDir::new(self.folder.path().join("store")).into_iter().flatten();
+        files.flat_map(|file| fs::read(file.path()).unwrap_or_default()).collect()
+    }
+
+    pub async fn back_up(&mut self) {
+        self.kill();
+        assert!(
+            Command::new("cp").args(["-a", "store", "backup"]).current_dir(&self.folder).status().unwrap().success()
+        );
+        self.restart().await;
+    }
+
+    pub async fn restore(&mut self) {
+        self.lose_data();
+        fs::rename(self.folder.path().join("backup"), self.folder.path().join("store")).unwrap();
+        self.restart().await;
+    }
+
     pub async fn restart(&mut self) {
         self.kill();
         let log = self.folder.path().join("nats.log");

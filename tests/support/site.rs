@@ -14,6 +14,7 @@ use super::{
     answers,
     bot::Bot,
     http,
+    kube::{ADMIN_TOKEN, Namespace},
     nats::Broker,
     ocm::{self, Ocm},
     process::{Process, free_port},
@@ -23,6 +24,11 @@ use super::{
 };
 
 pub const WEBHOOK_SECRET: &str = "marker-webhook-secret";
+
+/// What Vault holds for the example's Secret `api`.
+pub fn api_values() -> Value {
+    json!({"token": "marker-api-token"})
+}
 
 pub struct Site {
     pub repo: Repo,
@@ -86,6 +92,17 @@ impl Site {
         site
     }
 
+    /// With the example's namespace on a real cluster, whose private CA is trusted, and `secret-sync` alone.
+    pub async fn on(namespace: &Namespace) -> Self {
+        let site = Self { only: vec!["secret-sync"], ..Self::new().await };
+        site.vault.write("clusters/prod", json!({"token": ADMIN_TOKEN})).await;
+        site.vault.write("shop/api", api_values()).await;
+        site.repo.replace("clusters/prod.yml", "https://127.0.0.1:1\n", &format!("{}\n", namespace.kube.url));
+        site.repo.replace("services/shop/prod.yml", "name: shop\n", &format!("name: {}\n", namespace.name)).commit();
+        site.configure(&format!("kubernetes.ca_file = {:?}\n", namespace.kube.tls.ca));
+        site
+    }
+
     /// Writes a file beside the repository, and returns its path.
     pub fn file(&self, name: &str, content: &str) -> PathBuf {
         let path = self.folder.path().join(name);
@@ -95,6 +112,10 @@ impl Site {
 
     pub fn configure(&self, toml: &str) {
         self.file("trueup.toml", toml);
+    }
+
+    pub fn also_configure(&self, toml: &str) {
+        self.configure(&(fs::read_to_string(self.folder.path().join("trueup.toml")).unwrap() + toml));
     }
 
     pub fn command(&self, words: &[&str]) -> Command {

@@ -56,6 +56,11 @@ impl Vault {
         self.post(&format!("secret/data/{path}"), json!({"data": values})).await;
     }
 
+    /// The newest version of the entry at `secret/PATH`, as `data` and `metadata`; or null.
+    pub async fn read(&self, path: &str) -> Value {
+        self.call(Method::GET, &format!("secret/data/{path}"), json!({})).await.unwrap_or_default()["data"].clone()
+    }
+
     /// Creates the policy `trueup`, which grants the capabilities on each path.
     pub async fn allow(&self, grants: &[(&str, &[&str])]) {
         let rules: String =

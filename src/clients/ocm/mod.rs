@@ -15,7 +15,7 @@ use url::Url;
 use super::{
     http::{self, Http, NoAnswer, Reply},
     token::{Grant, TokenCache},
-    vault::{SecretRef, Vault, VaultError},
+    vault::{SecretRef, Vault},
 };
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -184,10 +184,8 @@ impl Ocm {
             expires_in: Option<u64>,
         }
 
-        let secret = self.vault.field(&access.client_secret).await.map_err(|error| match error {
-            VaultError::Unreachable(_) => OcmError::Unreachable(format!("no client secret: {error}")),
-            _ => OcmError::Unauthorized(format!("no client secret: {error}")),
-        })?;
+        let secret = self.vault.field(&access.client_secret).await;
+        let secret = secret.map_err(|error| OcmError::Unauthorized(format!("no client secret: {error}")))?;
         let form = [
             ("grant_type", "client_credentials"),
             ("client_id", &access.client_id),

@@ -8,8 +8,9 @@ use std::collections::HashMap;
 use anyhow::Context;
 use reqwest::{Method, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
-pub use secret::{SecretRef, Values};
+pub use secret::{SecretRef, Values, decode_base64};
 use serde::Deserialize;
+use serde_json::json;
 use smol_str::SmolStr;
 use tokio::sync::RwLock;
 use url::Url;
@@ -18,7 +19,7 @@ use super::{
     http::{self, Http, NoAnswer, Reply},
     token::TokenCache,
 };
-use crate::config;
+use crate::{config, model::Code};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum VaultError {
@@ -29,6 +30,16 @@ pub enum VaultError {
     Denied(String),
     #[error("Vault cannot be reached: {0}")]
     Unreachable(String),
+}
+
+impl VaultError {
+    pub fn code(&self) -> Code {
+        match self {
+            Self::Absent(_) => Code::rejection("vault-not-found"),
+            Self::Denied(_) => Code::UNAUTHORIZED,
+            Self::Unreachable(_) => Code::UNREACHABLE,
+        }
+    }
 }
 
 impl From<NoAnswer> for VaultError {
@@ -97,6 +108,14 @@ impl Vault {
         secret.pick(&self.read(&secret.path, secret.version).await?)
     }
 
+    /// Replaces the entry whole.
+    pub async fn write(&self, path: &str, values: &Values) -> Result<(), VaultError> {
+        let (url, engine) = self.locate(path).await?;
+        let body = if engine == Engine::V2 { json!({"data": values.0}) } else { json!(values.0) };
+        let reply = self.call(Method::POST, &url, Some(&body)).await?;
+        if reply.status.is_success() { Ok(()) } else { Err(refusal(&reply, path)) }
+    }
+
     async fn locate(&self, path: &str) -> Result<(Url, Engine), VaultError> {
         let mut segments = path.trim_start_matches('/').split('/');
         let mount = segments.next().unwrap_or_default();
@@ -162,6 +181,13 @@ impl Vault {
         http::below(self.settings.address.as_ref().ok_or_else(unset)?, ["v1"].into_iter().chain(segments))
             .ok_or_else(|| VaultError::Absent(format!("entry `{path}`: a path has no empty, `.` or `..` part")))
     }
+}
+
+/// Whether `path` is `folder` or lies below it, by whole segments.
+pub fn is_within(path: &str, folder: &str) -> bool {
+    let (path, folder) = (path.trim_start_matches('/'), folder.trim_matches('/'));
+    let is_below = path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+    is_below && !path.split('/').any(|segment| segment == "..")
 }
 
 /// Vault's own words are left out, since the error about a write can quote what was written.

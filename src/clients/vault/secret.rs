@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use secrecy::SecretString;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 use smol_str::SmolStr;
 
 use super::VaultError;
@@ -16,18 +16,23 @@ use crate::{
 
 /// An entry's keys and values. It has no `Debug`, so it cannot be printed by accident.
 #[derive(Clone, Default, PartialEq, Deserialize)]
-#[serde(from = "BTreeMap<String, Value>")]
+#[serde(try_from = "BTreeMap<String, Box<RawValue>>")]
 pub struct Values(pub BTreeMap<String, String>);
 
-/// A value that is not a string becomes compact JSON, and null becomes empty.
-impl From<BTreeMap<String, Value>> for Values {
-    fn from(raw: BTreeMap<String, Value>) -> Self {
-        let text = |value| match value {
-            Value::String(text) => text,
-            Value::Null => String::new(),
-            other => other.to_string(),
+/// A value that is not a string becomes compact JSON, and null becomes empty. A number keeps all its digits.
+impl TryFrom<BTreeMap<String, Box<RawValue>>> for Values {
+    type Error = serde_json::Error;
+
+    fn try_from(raw: BTreeMap<String, Box<RawValue>>) -> serde_json::Result<Self> {
+        let text = |raw: &RawValue| {
+            Ok(match serde_json::from_str(raw.get())? {
+                Value::String(text) => text,
+                Value::Null => String::new(),
+                Value::Number(_) => raw.get().into(),
+                other => other.to_string(),
+            })
         };
-        Self(raw.into_iter().map(|(key, value)| (key, text(value))).collect())
+        raw.into_iter().map(|(key, value)| Ok((key, text(&value)?))).collect::<Result<_, _>>().map(Self)
     }
 }
 

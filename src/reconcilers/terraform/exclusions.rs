@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 
 use super::{
-    ACCOUNT,
     rules::Rules,
     specs::{Spec, Specs, rivals},
 };
@@ -27,7 +26,7 @@ pub struct Account {
 
 impl Reconciler for Exclusions {
     const NAME: &'static str = "terraform-exclusions";
-    const DEFINED_BY: Schema = ACCOUNT;
+    const DEFINED_BY: Schema = Schema::AWS_ACCOUNT;
     type Desired = Account;
     type Observed = ();
     type Change = Infallible;

@@ -5,7 +5,3 @@ mod rules;
 mod specs;
 
 pub use exclusions::Exclusions;
-
-use crate::catalog::Schema;
-
-const ACCOUNT: Schema = Schema("/aws/account-1.yml");

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use smol_str::SmolStr;
 
-use super::ACCOUNT;
 use crate::{
     catalog::{Field, FromField, Schema, View},
     model::Finding,
@@ -55,7 +54,7 @@ impl Rules {
 }
 
 fn leads_to(view: &View<'_>, reference: Field<'_>, account: Field<'_>) -> Result<bool, Finding> {
-    Ok(view.follow(reference, ACCOUNT)?.place().file == account.place().file)
+    Ok(view.follow(reference, Schema::AWS_ACCOUNT)?.place().file == account.place().file)
 }
 
 /// Missing, null and false are all an empty list.

@@ -84,3 +84,9 @@ async fn settings_that_cannot_be_read_or_followed_lift_no_exclusion() {
         );
     }
 }
+
+#[tokio::test]
+async fn without_settings_an_unreadable_file_of_another_kind_rejects_no_account() {
+    let files = [("settings.yml", ""), ("user.yml", "$schema: /access/user-1.yml\nnever: [closed")];
+    assert_eq!(judged("", &files).await, ["lab in-sync", "main in-sync"]);
+}

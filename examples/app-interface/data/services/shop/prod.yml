@@ -13,3 +13,7 @@ externalResources:
   - provider: rds
     identifier: orders
     output_resource_name: database
+
+openshiftResources:
+- provider: vault-secret
+  path: secret/shop/api

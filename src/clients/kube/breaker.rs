@@ -1,0 +1,62 @@
+//! Once a server has given no answer, only one request at a time waits for it. The others fail at once.
+
+use std::time::Duration;
+
+use tokio::{
+    sync::{Mutex, watch},
+    time::timeout,
+};
+
+use super::KubeError;
+
+/// Long enough for the probe to find a server that has come back.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub struct Breaker {
+    outage: watch::Sender<Option<KubeError>>,
+    probe: Mutex<()>,
+}
+
+impl Breaker {
+    pub async fn pass<T>(&self, request: impl Future<Output = Result<T, KubeError>>) -> Result<T, KubeError> {
+        let outage = || self.outage.borrow().clone();
+        let mut _probing = None;
+        if outage().is_some() {
+            match (timeout(PATIENCE, self.probe.lock()).await, outage()) {
+                (_, None) => {}
+                (Ok(probe), Some(_)) => _probing = Some(probe),
+                (Err(_), Some(cause)) => return Err(cause),
+            }
+        }
+        let outcome = request.await;
+        self.outage
+            .send_replace(outcome.as_ref().err().filter(|error| matches!(error, KubeError::Unreachable(_))).cloned());
+        outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn while_a_probe_hangs_others_fail_and_an_answer_lets_all_through() {
+        let breaker = Breaker::default();
+        breaker.pass(async { Err::<(), _>(KubeError::Unreachable("down".into())) }).await.unwrap_err();
+
+        let mut probe = Box::pin(breaker.pass(pending::<Result<(), _>>()));
+        assert!((&mut probe).now_or_never().is_none());
+        assert_eq!(breaker.pass(async { Ok(()) }).await.unwrap_err().to_string(), "down");
+
+        drop(probe);
+        breaker.pass(async { Ok(()) }).await.unwrap();
+        let mut slow = Box::pin(breaker.pass(pending::<Result<(), _>>()));
+        assert!((&mut slow).now_or_never().is_none());
+        breaker.pass(async { Ok(()) }).await.unwrap();
+    }
+}

@@ -1,0 +1,182 @@
+//! Kubernetes API servers: one cached client per cluster and token, with every call bounded in time.
+
+mod access;
+mod breaker;
+pub mod names;
+mod watch;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+pub use access::Access;
+use anyhow::ensure;
+use breaker::Breaker;
+use kube::Client;
+use secrecy::{ExposeSecret, SecretString};
+use tokio::sync::Mutex;
+use url::Url;
+pub use watch::{Kind, LAST_APPLIED, Sighting};
+
+use super::{
+    http::root_cause,
+    token::{Grant, TokenCache},
+    vault::{Vault, VaultError},
+};
+use crate::{
+    config,
+    model::{Code, Finding},
+};
+
+const SERVER_MISMATCH: Code = Code::rejection("server-mismatch");
+const CONFLICT: Code = Code::failure("conflict");
+/// So that a rotated token is picked up before the old one is refused.
+const TOKEN_LIFETIME: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum KubeError {
+    #[error("no token: {0}")]
+    Token(VaultError),
+    #[error("its token in `{0}` is for another `server` than `serverUrl`, so it is not sent")]
+    ServerMismatch(String),
+    /// The server's message is dropped, since it can quote a Secret whole.
+    #[error("it answered {code} {reason}{}", .fields.iter().map(|field| format!(", for {field}")).collect::<String>())]
+    Refused { code: u16, reason: String, fields: Vec<String> },
+    #[error("{0}")]
+    Unreachable(String),
+}
+
+impl KubeError {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+
+    /// `attempt` completes "cannot …".
+    pub fn finding(&self, attempt: &str, access: &Access) -> Finding {
+        let code = match self {
+            Self::Token(error) => error.code(),
+            Self::ServerMismatch(_) => SERVER_MISMATCH,
+            Self::Refused { code: 401 | 403, .. } => Code::UNAUTHORIZED,
+            Self::Refused { code: 409, .. } => CONFLICT,
+            Self::Refused { .. } | Self::Unreachable(_) => Code::UNREACHABLE,
+        };
+        code.finding(format!("cannot {attempt} on cluster `{}`: {self}", access.cluster))
+    }
+}
+
+impl From<kube::Error> for KubeError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => {
+                let causes = status.details.into_iter().flat_map(|details| details.causes);
+                let fields = causes.map(|cause| cause.field).filter(|field| !field.is_empty()).collect();
+                // A proxy's error page has no reason of its own.
+                let reason = Some(status.reason).filter(|reason| !reason.contains(' ')).unwrap_or_default();
+                Self::Refused { code: status.code, reason, fields }
+            }
+            kube::Error::SerdeError(_) | kube::Error::FromUtf8(_) => {
+                Self::Unreachable("the reply is not the JSON expected".into())
+            }
+            other => Self::Unreachable(root_cause(&other)),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Connection {
+    token: TokenCache<KubeError>,
+    client: Mutex<Option<(SecretString, Client)>>,
+    breaker: Breaker,
+}
+
+pub struct Kube {
+    vault: Arc<Vault>,
+    /// The system's certificates and the private ones, if there are any of the latter.
+    roots: Option<Vec<Vec<u8>>>,
+    timeout: Duration,
+    connections: Mutex<HashMap<Access, Arc<Connection>>>,
+}
+
+impl Kube {
+    pub fn new(settings: &config::Kubernetes, vault: Arc<Vault>) -> anyhow::Result<Self> {
+        let mut roots = None;
+        if let Some(file) = &settings.ca_file {
+            let private = rustls_native_certs::load_certs_from_paths(Some(file), None).certs;
+            ensure!(!private.is_empty(), "kubernetes.ca_file: cannot read a PEM certificate from {}", file.display());
+            roots = Some(
+                private.iter().chain(&rustls_native_certs::load_native_certs().certs).map(|der| der.to_vec()).collect(),
+            );
+        }
+        Ok(Self { vault, roots, timeout: settings.request_timeout.0, connections: Mutex::default() })
+    }
+
+    /// Makes one request. After a 401, reads the token from Vault again and tries once more.
+    pub async fn call<T, F>(&self, access: &Access, request: impl Fn(Client) -> F) -> Result<T, KubeError>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        let connection = self.connection(access).await;
+        let mut refused = None;
+        loop {
+            let (token, client) = self.client(&connection, access, refused.as_ref()).await?;
+            let bounded = async {
+                let late =
+                    || KubeError::Unreachable(format!("no answer within {}", humantime::format_duration(self.timeout)));
+                Ok(tokio::time::timeout(self.timeout, request(client)).await.map_err(|_| late())??)
+            };
+            match connection.breaker.pass(bounded).await {
+                Err(error) if error.code() == Some(401) && refused.is_none() => refused = Some(token),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn connection(&self, access: &Access) -> Arc<Connection> {
+        self.connections.lock().await.entry(access.clone()).or_default().clone()
+    }
+
+    async fn client(
+        &self,
+        connection: &Connection,
+        access: &Access,
+        refused: Option<&SecretString>,
+    ) -> Result<(SecretString, Client), KubeError> {
+        let token = connection.token.get(refused, self.read_token(access)).await?;
+        let mut cached = connection.client.lock().await;
+        if let Some(found) = cached.as_ref().filter(|(known, _)| known.expose_secret() == token.expose_secret()) {
+            return Ok(found.clone());
+        }
+        let server = access
+            .server
+            .as_str()
+            .parse()
+            .map_err(|_| KubeError::Unreachable("`serverUrl` cannot be dialled".into()))?;
+        let mut settings = kube::Config::new(server);
+        settings.auth_info.token = Some(token.clone());
+        settings.accept_invalid_certs = access.skips_verification;
+        // With no roots at all, kube does not load the system's, which takes longer than a repair should.
+        settings.root_cert = if access.skips_verification { Some(Vec::new()) } else { self.roots.clone() };
+        settings.connect_timeout = Some(self.timeout);
+        // Its own retries go on for minutes.
+        settings.default_retry = false;
+        Ok(cached.insert((token, Client::try_from(settings)?)).clone())
+    }
+
+    async fn read_token(&self, access: &Access) -> Result<Grant, KubeError> {
+        let entry = self.vault.read(&access.token.path, access.token.version).await.map_err(KubeError::Token)?;
+        if entry.0.get("server").is_some_and(|server| Url::parse(server).as_ref() != Ok(&access.server)) {
+            return Err(KubeError::ServerMismatch(access.token.path.to_string()));
+        }
+        let token = access.token.pick(&entry).map_err(KubeError::Token)?;
+        Ok(Grant { token: token.expose_secret().trim().into(), lifetime: Some(TOKEN_LIFETIME) })
+    }
+}
+
+/// Turns a 404, and nothing else, into `None`.
+pub fn unless_absent<T>(outcome: Result<T, KubeError>) -> Result<Option<T>, KubeError> {
+    match outcome {
+        Err(KubeError::Refused { code: 404, reason, .. }) if reason == "NotFound" => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,102 @@
+//! Watching the metadata of one kind of object.
+
+use std::pin::pin;
+
+use futures::{StreamExt, TryStreamExt};
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject, ListParams, PartialObjectMeta},
+    runtime::{
+        watcher,
+        watcher::{Error, Event},
+    },
+};
+
+use super::{Access, Kube, KubeError};
+
+/// A copy of a Secret's values, which comes even with a watch of metadata alone.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Kind {
+    pub group: &'static str,
+    pub version: &'static str,
+    pub name: &'static str,
+    pub plural: &'static str,
+}
+
+impl Kind {
+    pub const NAMESPACE: Self = Self { group: "", version: "v1", name: "Namespace", plural: "namespaces" };
+    pub const SECRET: Self = Self { group: "", version: "v1", name: "Secret", plural: "secrets" };
+
+    pub fn resource(self) -> ApiResource {
+        ApiResource::from_gvk_with_plural(
+            &kube::api::GroupVersionKind::gvk(self.group, self.version, self.name),
+            self.plural,
+        )
+    }
+}
+
+/// What a watch tells of.
+pub enum Sighting {
+    /// From now on no change is missed. Anything may have changed before.
+    Started,
+    /// An object was added, changed or deleted.
+    Object { namespace: Option<String>, name: String, annotations: std::collections::BTreeMap<String, String> },
+}
+
+impl Kube {
+    /// Watches one namespace, or the whole cluster, until something goes wrong, and returns what that was.
+    ///
+    /// The watcher could resume after most errors. Starting again is one cure for all, a rotated token included.
+    pub async fn watch(
+        &self,
+        access: &Access,
+        kind: Kind,
+        namespace: Option<&str>,
+        mut tell: impl FnMut(Sighting),
+    ) -> KubeError {
+        let api = |client| -> Api<PartialObjectMeta<DynamicObject>> {
+            match namespace {
+                Some(namespace) => Api::namespaced_with(client, namespace, &kind.resource()),
+                None => Api::all_with(client, &kind.resource()),
+            }
+        };
+        let proven = |client| async move {
+            let api = api(client);
+            api.list(&ListParams::default().limit(1)).await.map(|_| api)
+        };
+        let api = match self.call(access, proven).await {
+            Ok(api) => api,
+            Err(error) => return error,
+        };
+        // The time-out is also how long a connection that died in silence can go unnoticed.
+        let events = watcher(api, watcher::Config::default().timeout(60).page_size(200)).map_err(cause);
+        let mut events = pin!(events);
+        loop {
+            match events.next().await {
+                Some(Ok(Event::Init | Event::InitApply(_))) => {}
+                Some(Ok(Event::InitDone)) => tell(Sighting::Started),
+                Some(Ok(Event::Apply(object) | Event::Delete(object))) => {
+                    let mut annotations = object.metadata.annotations.unwrap_or_default();
+                    annotations.remove(LAST_APPLIED);
+                    tell(Sighting::Object {
+                        namespace: object.metadata.namespace,
+                        name: object.metadata.name.unwrap_or_default(),
+                        annotations,
+                    });
+                }
+                Some(Err(error)) => return error,
+                None => return KubeError::Unreachable("the watch ended".into()),
+            }
+        }
+    }
+}
+
+fn cause(error: Error) -> KubeError {
+    match error {
+        Error::InitialListFailed(cause) | Error::WatchStartFailed(cause) | Error::WatchFailed(cause) => cause.into(),
+        Error::WatchError(status) => kube::Error::Api(status).into(),
+        Error::NoResourceVersion => KubeError::Unreachable("the server gave no resource version".into()),
+    }
+}

@@ -1,0 +1,185 @@
+//! The watches of one cluster. Nothing about an object is remembered: whenever a watch starts or changes, the targets
+//! behind it are woken, so it does not matter what was missed, or by whom.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use smol_str::SmolStr;
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, sleep, sleep_until},
+};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, info, info_span, warn};
+
+use super::{damper::Damper, interests::Watchers};
+use crate::{
+    bus::{Job, Lane},
+    clients::kube::{Access, Kind, Kube, Sighting},
+    engine::Engine,
+    model::Target,
+    reconcile::Watch,
+    retry::Schedule,
+};
+
+/// A watch that has lasted this long has not failed again, but anew.
+const SETTLED: Duration = Duration::from_secs(60);
+
+/// What one connection watches. Without a namespace, that is the whole cluster.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Scope {
+    access: Access,
+    kind: Kind,
+    namespace: Option<SmolStr>,
+}
+
+enum News {
+    Seen(Sighting),
+    /// The token may not watch the whole cluster.
+    Forbidden,
+}
+
+/// The watches of targets, by the namespace that they are about.
+type Routes = HashMap<Option<SmolStr>, Vec<(Target, Watch)>>;
+
+struct Connection {
+    routes: Routes,
+    _task: AbortOnDropHandle<()>,
+}
+
+struct ClusterWatch<'a> {
+    engine: &'a Engine,
+    cluster: &'a str,
+    connections: HashMap<Arc<Scope>, Connection>,
+    /// These are watched one namespace at a time.
+    forbidden: HashSet<Arc<Scope>>,
+    news: mpsc::UnboundedSender<(Arc<Scope>, News)>,
+    damper: Damper,
+}
+
+/// Runs until the sender of `watchers` is dropped.
+pub async fn watch(engine: &Engine, cluster: &str, watchers: &mut watch::Receiver<Watchers>) {
+    let (news, mut inbox) = mpsc::unbounded_channel();
+    let mut state = ClusterWatch {
+        engine,
+        cluster,
+        connections: HashMap::new(),
+        forbidden: HashSet::new(),
+        news,
+        damper: Damper::default(),
+    };
+    state.reroute(&watchers.borrow_and_update());
+    loop {
+        let due = state.damper.next_due();
+        tokio::select! {
+            changed = watchers.changed() => match changed {
+                Ok(()) => state.reroute(&watchers.borrow_and_update()),
+                Err(_) => return,
+            },
+            Some((scope, news)) = inbox.recv() => match news {
+                News::Seen(sighting) => state.notice(&scope, &sighting),
+                News::Forbidden => {
+                    info!("the token may not watch {} in the whole cluster, so each namespace is watched by itself", scope.kind.plural);
+                    state.forbidden.insert(scope);
+                    state.reroute(&watchers.borrow_and_update());
+                }
+            },
+            Some(()) = async { Some(sleep_until(due?).await) } => {}
+        }
+        state.publish().await;
+    }
+}
+
+impl ClusterWatch<'_> {
+    fn reroute(&mut self, watchers: &Watchers) {
+        let mut wanted: HashMap<Arc<Scope>, Routes> = HashMap::new();
+        for (target, desired) in watchers {
+            for watch in desired.watches().into_iter().filter(|watch| watch.access.cluster == self.cluster) {
+                let mut scope = Scope { access: watch.access.clone(), kind: watch.kind, namespace: None };
+                if self.forbidden.contains(&scope) {
+                    // A kind with no namespace is left to rechecks and the resync.
+                    let Some(namespace) = &watch.namespace else { continue };
+                    scope.namespace = Some(namespace.clone());
+                }
+                wanted
+                    .entry(Arc::new(scope))
+                    .or_default()
+                    .entry(watch.namespace.clone())
+                    .or_default()
+                    .push((target.clone(), watch));
+            }
+        }
+        self.connections.retain(|scope, _| wanted.contains_key(scope));
+        for (scope, routes) in wanted {
+            let Some(connection) = self.connections.get_mut(&scope) else {
+                let task = keep_watching(self.engine.kube.clone(), scope.clone(), self.news.clone());
+                self.connections.insert(
+                    scope,
+                    Connection { routes, _task: AbortOnDropHandle::new(tokio::spawn(task.in_current_span())) },
+                );
+                continue;
+            };
+            for (namespace, routes) in &routes {
+                let known = connection.routes.get(namespace).map_or(&[][..], Vec::as_slice);
+                for (target, _) in routes.iter().filter(|route| !known.contains(route)) {
+                    self.damper.wake(target, Lane::Resync, Instant::now());
+                }
+            }
+            connection.routes = routes;
+        }
+    }
+
+    fn notice(&mut self, scope: &Scope, sighting: &Sighting) {
+        let Some(Connection { routes, .. }) = self.connections.get(scope) else { return };
+        let now = Instant::now();
+        match sighting {
+            Sighting::Started => {
+                routes.values().flatten().for_each(|(target, _)| self.damper.wake(target, Lane::Resync, now))
+            }
+            Sighting::Object { namespace, name, annotations } => {
+                let routes = routes.get(&namespace.as_deref().map(SmolStr::new)).into_iter().flatten();
+                for (target, _) in routes.filter(|(_, watch)| watch.matches(name, annotations)) {
+                    self.damper.wake(target, Lane::Changes, now);
+                }
+            }
+        }
+    }
+
+    async fn publish(&mut self) {
+        for (lane, target) in self.damper.take_due(Instant::now()) {
+            // Each wake-up starts a trace of its own.
+            let span = info_span!(parent: None, "watch event", cluster = self.cluster);
+            let job = Job::Reconcile { lane, target };
+            // If the broker stays away the lease runs out, and whoever watches next wakes every target.
+            while let Err(error) = self.engine.bus.wake(&job).instrument(span.clone()).await {
+                warn!("{error:#}");
+                sleep(Schedule::REQUEST.delay(1)).await;
+            }
+        }
+    }
+}
+
+async fn keep_watching(kube: Arc<Kube>, scope: Arc<Scope>, news: mpsc::UnboundedSender<(Arc<Scope>, News)>) {
+    let tell = |what| drop(news.send((scope.clone(), what)));
+    let mut failures = 0;
+    loop {
+        let started = Instant::now();
+        let error = kube
+            .watch(&scope.access, scope.kind, scope.namespace.as_deref(), |sighting| tell(News::Seen(sighting)))
+            .await;
+        if error.code() == Some(403) && scope.namespace.is_none() {
+            return tell(News::Forbidden);
+        }
+        failures = if started.elapsed() > SETTLED { 1 } else { failures + 1 };
+        if failures == 2 {
+            warn!(
+                namespace = scope.namespace.as_deref(),
+                "cannot watch {}: {error}; trying until it works", scope.kind.plural
+            );
+        }
+        sleep(Schedule::WATCH.delay(failures)).await;
+    }
+}

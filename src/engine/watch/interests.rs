@@ -1,0 +1,48 @@
+//! Which targets watch which cluster, kept up with the head at the cost of what changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use imbl::OrdMap;
+use smol_str::SmolStr;
+
+use crate::{engine::Followed, model::Target, reconcile::Desired};
+
+/// The targets that watch one cluster.
+pub type Watchers = OrdMap<Target, Desired>;
+
+#[derive(Default)]
+pub struct Interests {
+    pub by_cluster: BTreeMap<SmolStr, Watchers>,
+    /// Those that have had a watch since the start.
+    reconcilers: BTreeSet<SmolStr>,
+    last: Option<Followed>,
+}
+
+impl Interests {
+    pub fn concern(&self, reconcilers: &[SmolStr]) -> bool {
+        reconcilers.iter().any(|reconciler| self.reconcilers.contains(reconciler))
+    }
+
+    pub fn follow(&mut self, now: Followed) {
+        let last = self.last.take().filter(|last| last.reconcilers == now.reconcilers);
+        let changed: Vec<&Target> = match &last {
+            Some(last) => now.estate.changed_since(&last.estate).collect(),
+            None => {
+                self.by_cluster.clear();
+                now.estate.targets().collect()
+            }
+        };
+        for target in changed.into_iter().filter(|target| now.reconcilers.contains(&target.reconciler)) {
+            for watch in last.iter().filter_map(|last| last.estate.desired(target)).flat_map(Desired::watches) {
+                self.by_cluster.entry(watch.access.cluster).or_default().remove(target);
+            }
+            let Some(desired) = now.estate.desired(target) else { continue };
+            for watch in desired.watches() {
+                self.by_cluster.entry(watch.access.cluster).or_default().insert(target.clone(), desired.clone());
+                self.reconcilers.insert(target.reconciler.clone());
+            }
+        }
+        self.by_cluster.retain(|_, watchers| !watchers.is_empty());
+        self.last = Some(now);
+    }
+}

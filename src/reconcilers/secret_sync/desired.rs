@@ -1,0 +1,236 @@
+//! The entries of a namespace's file. One that is wrong fails alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use smol_str::SmolStr;
+
+use super::{
+    INVALID_SECRET,
+    external::{self, Resource},
+    marks,
+};
+use crate::{
+    catalog::{Field, Schema, View},
+    clients::kube::{Access, names},
+    model::{Code, Finding, Place},
+    reconcile::Halt,
+};
+
+const SHARED_RESOURCES: Schema = Schema("/openshift/shared-resources-1.yml");
+const DUPLICATE_NAME: Code = Code::rejection("duplicate-name");
+const UNMANAGED_NAME: Code = Code::rejection("unmanaged-name");
+
+pub type Texts = BTreeMap<SmolStr, SmolStr>;
+
+#[derive(Debug, PartialEq)]
+pub struct Desired {
+    pub namespace: Namespace,
+    /// Those that are synced, and sound.
+    pub entries: Vec<Entry>,
+    pub faults: Vec<Finding>,
+    /// The names of all entries, synced or not. None of them is pruned.
+    pub claimed: BTreeSet<SmolStr>,
+    /// `managedResourceNames`, if it has an item for Secrets.
+    pub managed_names: Option<BTreeSet<SmolStr>>,
+    pub leftovers: Leftovers,
+}
+
+/// What becomes of our Secrets that no entry names.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Leftovers {
+    Pruned,
+    /// No vault-secret entry is left, which may be an accident.
+    Reported,
+    /// Their integration is disabled.
+    Ignored,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Namespace {
+    pub access: Access,
+    pub name: SmolStr,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Entry {
+    pub name: SmolStr,
+    pub kind: SmolStr,
+    pub labels: Texts,
+    pub annotations: Texts,
+    pub source: Source,
+    pub place: Place,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Source {
+    Vault(VaultEntry),
+    External(Box<Resource>),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct VaultEntry {
+    pub path: SmolStr,
+    pub version: Option<u32>,
+    /// The key that must hold a valid Alertmanager configuration.
+    pub alertmanager_key: Option<SmolStr>,
+}
+
+/// `CLUSTER/NAMESPACE`, if the file has an entry or may have one. Without a cluster's name, the file's path stands in.
+pub fn target_name<'a>(view: &View<'a>, file: Field<'a>) -> Result<Option<String>, Finding> {
+    if vault_items(view, file).is_ok_and(|items| items.is_empty())
+        && external::items(file).is_ok_and(|items| items.is_empty())
+    {
+        return Ok(None);
+    }
+    let name = file.name("name")?;
+    let cluster = cluster_of(view, file).and_then(|cluster| cluster.name("name"));
+    Ok(Some(cluster.map_or_else(|_| file.place().file.into(), |cluster| format!("{cluster}/{name}"))))
+}
+
+fn cluster_of<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<Field<'a>, Finding> {
+    view.follow(namespace.required("cluster")?, Schema::CLUSTER)
+}
+
+impl Namespace {
+    pub fn read(namespace: Field<'_>, cluster: Field<'_>) -> Result<Self, Finding> {
+        let name = namespace.name("name")?;
+        if !names::is_dns_label(&name) {
+            return Err(namespace
+                .required::<Field<'_>>("name")?
+                .mismatch("a name that Kubernetes allows for a namespace"));
+        }
+        Ok(Self { access: Access::read(cluster, namespace.or_default("clusterAdmin")?)?, name })
+    }
+}
+
+impl Desired {
+    pub fn read<'a>(view: &View<'a>, file: Field<'a>) -> Result<Self, Halt> {
+        if file.or_default("delete")? {
+            return Err(Halt::Disabled);
+        }
+        let cluster = cluster_of(view, file)?;
+        let (vault_is_off, external_is_off) =
+            (view.disables(cluster, marks::VAULT_SECRETS.name)?, view.disables(cluster, "external-resources")?);
+        let (vault_items, external_items) = (vault_items(view, file)?, external::items(file)?);
+        if (vault_is_off || vault_items.is_empty()) && (external_is_off || external_items.is_empty()) {
+            return Err(Halt::Disabled);
+        }
+
+        let namespace = Namespace::read(file, cluster)?;
+        let managed_names = managed_names(file)?;
+        let vault_names = vault_items.iter().filter_map(|item| vault_name(*item).ok());
+        let claimed = vault_names.chain(external_items.iter().filter_map(|item| item.name().ok())).collect();
+
+        let mut read = Vec::new();
+        if !vault_is_off {
+            read.extend(
+                vault_items.iter().map(|item| (vault_name(*item).ok(), vault_entry(*item, managed_names.as_ref()))),
+            );
+        }
+        if !external_is_off {
+            read.extend(
+                external_items
+                    .iter()
+                    .filter_map(|item| Some((item.name().ok(), item.entry(view, &namespace).transpose()?))),
+            );
+        }
+        let (entries, faults) = sound_and_faulty(read);
+        if faults.iter().any(|fault| Code::BROKEN_REF.is_of(fault)) {
+            return Err(Halt::Faulty(faults));
+        }
+
+        let leftovers = match (vault_is_off, vault_items.is_empty()) {
+            (true, _) => Leftovers::Ignored,
+            (false, true) => Leftovers::Reported,
+            (false, false) => Leftovers::Pruned,
+        };
+        Ok(Self { namespace, entries, faults, claimed, managed_names, leftovers })
+    }
+}
+
+/// Two entries that want one name both fail, even if one of them has another fault as well.
+fn sound_and_faulty(read: Vec<(Option<SmolStr>, Result<Entry, Finding>)>) -> (Vec<Entry>, Vec<Finding>) {
+    let mut uses = BTreeMap::<SmolStr, usize>::new();
+    for name in read.iter().filter_map(|(name, _)| name.clone()) {
+        *uses.entry(name).or_default() += 1;
+    }
+    let (mut entries, mut faults) = (Vec::new(), Vec::new());
+    for (_, entry) in read {
+        match entry.and_then(allowed_by_kubernetes) {
+            Ok(Entry { name, place, .. }) if uses[&name] > 1 => {
+                let finding =
+                    DUPLICATE_NAME.finding(format!("more than one entry wants the Secret `{name}`")).at(&place);
+                faults.push(finding.help("give each its own `name` or `output_resource_name`"));
+            }
+            Ok(entry) => entries.push(entry),
+            Err(fault) => faults.push(fault),
+        }
+    }
+    (entries, faults)
+}
+
+fn allowed_by_kubernetes(entry: Entry) -> Result<Entry, Finding> {
+    let bad_label = entry.labels.iter().find(|(key, value)| !names::is_label_key(key) || !names::is_label_value(value));
+    let bad_annotation = entry.annotations.keys().find(|key| !names::is_annotation_key(key));
+    let forbidden = match (bad_label, bad_annotation) {
+        _ if !names::is_dns_subdomain(&entry.name) => "this name".into(),
+        (Some((key, _)), _) => format!("its label `{key}`"),
+        (_, Some(key)) => format!("its annotation `{key}`"),
+        (None, None) => return Ok(entry),
+    };
+    Err(INVALID_SECRET
+        .finding(format!("Secret `{}`: Kubernetes does not allow {forbidden}", entry.name))
+        .at(&entry.place))
+}
+
+fn vault_items<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<Vec<Field<'a>>, Finding> {
+    let mut items: Vec<Field<'a>> = namespace.or_default("openshiftResources")?;
+    for reference in namespace.or_default::<Vec<Field<'_>>>("sharedResources")? {
+        items.extend(view.follow(reference, SHARED_RESOURCES)?.or_default::<Vec<Field<'a>>>("openshiftResources")?);
+    }
+    // An item whose provider cannot be read may be one of ours, and so must stop the pruning.
+    items.retain(|item| item.required::<&str>("provider").map_or(true, |provider| provider == "vault-secret"));
+    Ok(items)
+}
+
+fn vault_name(item: Field<'_>) -> Result<SmolStr, Finding> {
+    match item.optional::<SmolStr>("name")?.filter(|name| !name.is_empty()) {
+        Some(name) => Ok(name),
+        None => Ok(item.name("path")?.rsplit('/').next().unwrap_or_default().into()),
+    }
+}
+
+fn vault_entry(item: Field<'_>, managed_names: Option<&BTreeSet<SmolStr>>) -> Result<Entry, Finding> {
+    item.name("provider")?;
+    let name = vault_name(item)?;
+    if managed_names.is_some_and(|managed| !managed.contains(&name)) {
+        let finding = UNMANAGED_NAME.finding(format!("Secret `{name}` is not among the `managedResourceNames`"));
+        return Err(finding.at(&item.place()).help("add it to the `resourceNames` of `Secret`"));
+    }
+    let alertmanager_key = match item.or_default("validate_alertmanager_config")? {
+        true => Some(item.optional("alertmanager_config_key")?.unwrap_or("alertmanager.yaml".into())),
+        false => None,
+    };
+    Ok(Entry {
+        name,
+        kind: item.optional::<SmolStr>("type")?.filter(|kind| !kind.is_empty()).unwrap_or(marks::OPAQUE.into()),
+        labels: item.or_default("labels")?,
+        annotations: item.or_default("annotations")?,
+        source: Source::Vault(VaultEntry {
+            path: item.name("path")?,
+            version: item.optional("version")?,
+            alertmanager_key,
+        }),
+        place: item.place(),
+    })
+}
+
+fn managed_names(namespace: Field<'_>) -> Result<Option<BTreeSet<SmolStr>>, Finding> {
+    let mut managed: Option<BTreeSet<SmolStr>> = None;
+    for item in namespace.or_default::<Vec<Field<'_>>>("managedResourceNames")? {
+        if item.name("resource")? == "Secret" {
+            managed.get_or_insert_default().extend(item.or_default::<Vec<SmolStr>>("resourceNames")?);
+        }
+    }
+    Ok(managed)
+}

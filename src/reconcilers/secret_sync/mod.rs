@@ -1,0 +1,139 @@
+//! Keeps a namespace's Secrets equal to entries of Vault, and to the outputs of external resources.
+//!
+//! ```text
+//! Vault entry ───────────────────────────────▶ Secret ─▶ restart of its users
+//! module's output Secret ─▶ stored in Vault ─▶ Secret ─▶ output Secret deleted
+//! ```
+
+mod apply;
+mod desired;
+mod external;
+mod marks;
+mod observe;
+mod outputs;
+mod plan;
+mod restart;
+mod template;
+mod wanted;
+
+use std::sync::Arc;
+
+use desired::{Desired, Namespace, Source};
+use k8s_openapi::api::core::v1::Secret;
+use observe::Observed;
+use plan::Change;
+
+use crate::{
+    catalog::{Field, Schema, View},
+    clients::{
+        Clients,
+        kube::{Kind, Kube, KubeError},
+        vault::Vault,
+    },
+    config::Config,
+    model::{Action, Code, Finding},
+    reconcile::{Halt, Plan, Reconciler, Watch},
+};
+
+const INVALID_SECRET: Code = Code::rejection("invalid-secret");
+const NAMESPACE_MISSING: Code = Code::wait("namespace-missing");
+/// The kind of an action on a stored entry.
+const VAULT_SECRET: &str = "VaultSecret";
+
+pub struct SecretSync {
+    kube: Arc<Kube>,
+    vault: Arc<Vault>,
+    reference_prefixes: Vec<String>,
+}
+
+impl SecretSync {
+    pub fn new(clients: &Clients, config: &Config) -> Self {
+        let reference_prefixes = config.secret_sync.reference_prefixes.clone();
+        Self { kube: clients.kube.clone(), vault: clients.vault.clone(), reference_prefixes }
+    }
+
+    /// Makes one request about the Secrets of a namespace.
+    async fn secrets<T, F>(
+        &self,
+        namespace: &Namespace,
+        request: impl Fn(kube::Api<Secret>) -> F,
+    ) -> Result<T, KubeError>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        self.kube.call(&namespace.access, |client| request(kube::Api::namespaced(client, &namespace.name))).await
+    }
+
+    async fn secret(&self, namespace: &Namespace, name: &str) -> Result<Option<Secret>, Finding> {
+        let found = self.secrets(namespace, |api| async move { api.get(name).await }).await;
+        crate::clients::kube::unless_absent(found)
+            .map_err(|error| error.finding(&format!("read Secret `{name}`"), &namespace.access))
+    }
+}
+
+impl Reconciler for SecretSync {
+    const NAME: &'static str = "secret-sync";
+    const DEFINED_BY: Schema = Schema::NAMESPACE;
+    type Desired = Desired;
+    type Observed = Observed;
+    type Change = Change;
+
+    fn targets<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<Vec<String>, Finding> {
+        desired::target_name(view, namespace).map(Vec::from_iter)
+    }
+
+    fn desired<'a>(view: &View<'a>, namespace: Field<'a>, _: &str) -> Result<Desired, Halt> {
+        Desired::read(view, namespace)
+    }
+
+    fn check(want: &Desired) -> Vec<Finding> {
+        want.faults.clone()
+    }
+
+    fn cluster(want: &Desired) -> Option<&str> {
+        Some(&want.namespace.access.cluster)
+    }
+
+    fn watches(want: &Desired) -> Vec<Watch> {
+        let secrets = |namespace: &Namespace, names, mark| Watch {
+            access: namespace.access.clone(),
+            kind: Kind::SECRET,
+            namespace: Some(namespace.name.clone()),
+            names,
+            mark,
+        };
+        let own = secrets(
+            &want.namespace,
+            want.entries.iter().map(|entry| entry.name.clone()).collect(),
+            Some(marks::PRUNABLE),
+        );
+        let namespace = Watch {
+            kind: Kind::NAMESPACE,
+            namespace: None,
+            ..secrets(&want.namespace, vec![want.namespace.name.clone()], None)
+        };
+        let outputs = want.entries.iter().filter_map(|entry| match &entry.source {
+            Source::External(resource) => Some(secrets(&resource.workers, vec![resource.output_secret.clone()], None)),
+            Source::Vault(_) => None,
+        });
+        [own, namespace].into_iter().chain(outputs).collect()
+    }
+
+    fn is_woken_by(want: &Desired, action: &Action) -> bool {
+        let reads = |path: &str| path.trim_start_matches('/') == action.name;
+        action.kind == VAULT_SECRET
+            && want.entries.iter().any(|entry| matches!(&entry.source, Source::Vault(source) if reads(&source.path)))
+    }
+
+    async fn observe(&self, want: &Desired) -> Result<Observed, Finding> {
+        self.read_world(want).await
+    }
+
+    fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
+        plan::plan(want, have)
+    }
+
+    async fn apply(&self, want: &Desired, _: &Observed, change: &Change) -> Result<Vec<Finding>, Finding> {
+        self.make(&want.namespace, change).await
+    }
+}

@@ -1,0 +1,153 @@
+//! Reads the namespace, and each entry's Secret and source. An entry that cannot be read fails alone.
+
+use std::{io::ErrorKind, process::Stdio};
+
+use futures::{FutureExt, StreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Namespace, Secret};
+use kube::api::{Api, ListParams, ObjectMeta};
+use secrecy::ExposeSecret;
+use tokio::{io::AsyncWriteExt, process::Command};
+
+use super::{
+    NAMESPACE_MISSING, SecretSync,
+    desired::{self, Desired, Entry, Source, VaultEntry},
+    external::Resource,
+    outputs, wanted,
+};
+use crate::{
+    clients::vault::{Values, VaultError},
+    model::{Code, Finding},
+};
+
+pub struct Observed {
+    pub now: Timestamp,
+    /// Every Secret of the namespace.
+    pub listed: Vec<ObjectMeta>,
+    /// One for each entry, in order.
+    pub entries: Vec<Result<Seen, Finding>>,
+}
+
+pub struct Seen {
+    pub live: Option<Secret>,
+    /// The entry in Vault. Only a resource's may be absent.
+    pub stored: Option<Values>,
+    /// What a module run has left, and is still to be handed over.
+    pub fresh: Option<Fresh>,
+}
+
+pub struct Fresh {
+    pub outputs: Values,
+    pub left_out: Vec<String>,
+    pub secret: ObjectMeta,
+}
+
+impl SecretSync {
+    pub(super) async fn read_world(&self, want: &Desired) -> Result<Observed, Finding> {
+        let namespace = &want.namespace;
+        let listed =
+            self.secrets(namespace, |api| async move { api.list_metadata(&ListParams::default()).await }).await;
+        if !listed.as_ref().is_ok_and(|list| !list.items.is_empty())
+            && self.is_missing(namespace, listed.as_ref().err()).await?
+        {
+            return Err(NAMESPACE_MISSING
+                .finding(format!("cluster `{}` has no namespace `{}` yet", namespace.access.cluster, namespace.name)));
+        }
+        let listed = listed.map_err(|error| error.finding("list the Secrets", &namespace.access))?;
+        let listed: Vec<ObjectMeta> = listed.into_iter().map(|secret| secret.metadata).collect();
+
+        let reads: Vec<_> =
+            want.entries.iter().map(|entry| self.read_entry(namespace, entry, &listed).boxed()).collect();
+        let entries = stream::iter(reads).buffered(8).collect().await;
+        Ok(Observed { now: Timestamp::now(), listed, entries })
+    }
+
+    /// A token that may not read namespaces cannot tell, and then the first write finds out.
+    async fn is_missing(
+        &self,
+        namespace: &desired::Namespace,
+        list_error: Option<&crate::clients::kube::KubeError>,
+    ) -> Result<bool, Finding> {
+        if list_error.is_some_and(|error| error.code() != Some(403)) {
+            return Ok(false);
+        }
+        let read = |client| async move { Api::<Namespace>::all(client).get_metadata(&namespace.name).await };
+        match crate::clients::kube::unless_absent(self.kube.call(&namespace.access, read).await) {
+            Ok(found) => Ok(found.is_none_or(|found| found.metadata.deletion_timestamp.is_some())),
+            Err(error) if error.code() == Some(403) => Ok(false),
+            Err(error) => Err(error.finding("read the namespace", &namespace.access)),
+        }
+    }
+
+    async fn read_entry(
+        &self,
+        namespace: &desired::Namespace,
+        entry: &Entry,
+        listed: &[ObjectMeta],
+    ) -> Result<Seen, Finding> {
+        let exists = listed.iter().any(|meta| meta.name.as_deref() == Some(&entry.name));
+        let live = if exists { self.secret(namespace, &entry.name).await? } else { None };
+        let (stored, fresh) = match &entry.source {
+            Source::Vault(source) => (Some(self.read_vault_entry(entry, source).await?), None),
+            Source::External(resource) => self.read_resource(entry, resource).await?,
+        };
+        Ok(Seen { live, stored, fresh })
+    }
+
+    async fn read_vault_entry(&self, entry: &Entry, source: &VaultEntry) -> Result<Values, Finding> {
+        let values =
+            self.vault.read(&source.path, source.version).await.map_err(|error| vault_finding(entry, &error))?;
+        if let Some(key) = &source.alertmanager_key {
+            let config = wanted::alertmanager_config(entry, key, &values)?;
+            if !amtool_accepts(&config)
+                .await
+                .map_err(|cause| Code::UNREACHABLE.finding(format!("cannot run amtool: {cause}")))?
+            {
+                return Err(wanted::invalid(entry, &format!("`amtool check-config` refuses its key `{key}`")));
+            }
+        }
+        Ok(values)
+    }
+
+    async fn read_resource(
+        &self,
+        entry: &Entry,
+        resource: &Resource,
+    ) -> Result<(Option<Values>, Option<Fresh>), Finding> {
+        let output_secret = self.secret(&resource.workers, &resource.output_secret).await?;
+        let stored = match self.vault.read(&resource.stored_path, None).await {
+            Err(VaultError::Absent(_)) => None,
+            other => Some(other.map_err(|error| vault_finding(entry, &error))?),
+        };
+        let Some(Secret { data: Some(data), metadata, .. }) =
+            output_secret.filter(|secret| secret.data.iter().flatten().next().is_some())
+        else {
+            return Ok((stored, None));
+        };
+        let mut outputs = outputs::read(&data, resource, stored.as_ref(), &self.reference_prefixes)?;
+        for (name, reference) in outputs.references {
+            let value = self.vault.field(&reference).await.map_err(|error| vault_finding(entry, &error))?;
+            outputs.values.0.insert(name, value.expose_secret().into());
+        }
+        Ok((stored, Some(Fresh { outputs: outputs.values, left_out: outputs.left_out, secret: metadata })))
+    }
+}
+
+fn vault_finding(entry: &Entry, error: &VaultError) -> Finding {
+    error.code().finding(format!("Secret `{}`: {error}", entry.name))
+}
+
+/// True also where amtool is not installed. What it prints can quote the configuration, and so is not read.
+async fn amtool_accepts(config: &[u8]) -> std::io::Result<bool> {
+    let mut command = Command::new("amtool");
+    command.arg("check-config").env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    let mut amtool =
+        match command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn() {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(true),
+            started => started?,
+        };
+    if let Some(mut input) = amtool.stdin.take() {
+        input.write_all(config).await.ok();
+    }
+    Ok(amtool.wait().await?.success())
+}

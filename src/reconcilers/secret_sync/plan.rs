@@ -1,0 +1,233 @@
+//! From entries and what is live to writes, each entry by itself. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ObjectMeta;
+use smol_str::SmolStr;
+
+use super::{
+    VAULT_SECRET,
+    desired::{Desired, Entry, Leftovers, Namespace, Source},
+    external::Resource,
+    marks::{self, Ownership, RESTART_PENDING, STAMP},
+    observe::{Fresh, Observed, Seen},
+    wanted::{Wanted, without_stamp},
+};
+use crate::{
+    clients::vault::Values,
+    model::{Action, Code, Difference, Finding, Verb},
+    reconcile::{Plan, Step},
+};
+
+const FOREIGN_SECRET: Code = Code::rejection("foreign-secret");
+const OUTPUTS_PENDING: Code = Code::wait("outputs-pending");
+const OUTPUTS_STALE: Code = Code::wait("outputs-stale");
+const ADOPTED: Code = Code::warning("adopted");
+const ORPHAN: Code = Code::warning("orphan");
+const EXTRA_KEYS: Code = Code::warning("extra-keys");
+const OUTPUT_LEFT_OUT: Code = Code::warning("output-left-out");
+
+pub enum Change {
+    Store {
+        path: SmolStr,
+        values: Values,
+    },
+    Create(Secret),
+    Update(Secret),
+    /// The Secret still has the uid and resource version of the one that it replaces.
+    Replace(Secret),
+    /// Only if it is still as it was read.
+    Delete {
+        namespace: Namespace,
+        secret: ObjectMeta,
+    },
+    /// Restarts the users of this Secret, if it is marked for that.
+    Restart(SmolStr),
+}
+
+pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
+    let mut plan = Plan::default();
+    for (entry, seen) in want.entries.iter().zip(&have.entries) {
+        let mut own = Plan::default();
+        if let Err(obstacle) =
+            seen.as_ref().map_err(Finding::clone).and_then(|seen| plan_entry(entry, seen, have.now, &mut own))
+        {
+            own = Plan { findings: vec![obstacle], ..Plan::default() };
+        }
+        plan.groups.extend(own.groups);
+        plan.follow_ups.extend(own.follow_ups);
+        plan.findings.extend(own.findings.into_iter().map(|finding| finding.at(&entry.place)));
+    }
+
+    for secret in have.listed.iter().filter(|secret| marks::is_prunable(secret) && secret.deletion_timestamp.is_none())
+    {
+        let name = secret.name.as_deref().unwrap_or_default();
+        match want.leftovers {
+            _ if want.claimed.contains(name)
+                || want.managed_names.as_ref().is_some_and(|managed| !managed.contains(name)) => {}
+            Leftovers::Pruned => plan.prune.push(delete(&want.namespace, secret)),
+            Leftovers::Reported => {
+                let finding = ORPHAN.finding(format!(
+                    "no entry names Secret `{name}`; it stays, because no vault-secret entry is left"
+                ));
+                plan.findings.push(finding.help("delete it by hand if it is no longer needed"));
+            }
+            Leftovers::Ignored => {}
+        }
+    }
+    plan
+}
+
+/// One group, in the order that a crash cannot lose outputs in: Vault, the Secret, and only then the output Secret.
+fn plan_entry(entry: &Entry, seen: &Seen, now: Timestamp, plan: &mut Plan<Change>) -> Result<(), Finding> {
+    let (name, live) = (&entry.name, seen.live.as_ref());
+    let (mut steps, mut tidy_up) = (Vec::new(), None);
+    let mut values = seen.stored.clone().unwrap_or_default();
+
+    if let Source::External(resource) = &entry.source {
+        match &seen.fresh {
+            Some(fresh) => {
+                steps.extend(store(resource, fresh, seen.stored.is_some(), &mut values, now));
+                tidy_up = Some(delete(&resource.workers, &fresh.secret));
+                if !fresh.left_out.is_empty() {
+                    let keys = listed(&fresh.left_out);
+                    plan.findings.push(OUTPUT_LEFT_OUT.finding(format!(
+                        "`{}` has outputs without a prefix, which are left out: {keys}",
+                        resource.identifier
+                    )));
+                }
+            }
+            None if without_stamp(&values).next().is_none() => {
+                return Err(OUTPUTS_PENDING
+                    .finding(format!("`{}` has no outputs yet, for Secret `{name}`", resource.identifier)));
+            }
+            None => {}
+        }
+    }
+
+    let wanted = Wanted::new(entry, &values)?;
+    let outcome = match live {
+        Some(live) if wanted.is_met_by(live) => {
+            let extra: Vec<_> =
+                live.data.iter().flatten().map(|(key, _)| key).filter(|key| !wanted.data.contains_key(*key)).collect();
+            if !extra.is_empty() {
+                plan.findings.push(
+                    EXTRA_KEYS
+                        .finding(format!("Secret `{name}` has keys that the next write will drop: {}", listed(&extra))),
+                );
+            }
+            live.metadata.clone()
+        }
+        _ => {
+            plan.findings
+                .extend(live.map(|live| may_overwrite(&wanted, live, seen.fresh.is_some())).transpose()?.flatten());
+            let secret = wanted.written_over(live, now);
+            let written = secret.metadata.clone();
+            steps.push(write(&wanted, live, secret));
+            written
+        }
+    };
+    if marks::annotation(&outcome, RESTART_PENDING).is_some() {
+        plan.follow_ups.push(Change::Restart(name.clone()));
+    }
+    steps.extend(tidy_up);
+    plan.groups.push(steps);
+    Ok(())
+}
+
+/// Makes `stored` hold the fresh outputs, and returns the write if it did not already.
+fn store(
+    resource: &Resource,
+    fresh: &Fresh,
+    exists: bool,
+    stored: &mut Values,
+    now: Timestamp,
+) -> Option<Step<Change>> {
+    if without_stamp(stored).eq(&fresh.outputs.0) {
+        return None;
+    }
+    let diff = differences("", without_stamp(stored), &fresh.outputs.0);
+    *stored = fresh.outputs.clone();
+    stored.0.insert(STAMP.into(), marks::stamp(now));
+    Some(Step {
+        action: Action::new(
+            if exists { Verb::Update } else { Verb::Create },
+            VAULT_SECRET,
+            &resource.stored_path,
+            diff,
+        ),
+        change: Change::Store { path: resource.stored_path.clone(), values: stored.clone() },
+    })
+}
+
+/// The reason why not, or else a warning, if one is due.
+fn may_overwrite(wanted: &Wanted<'_>, live: &Secret, has_fresh_outputs: bool) -> Result<Option<Finding>, Finding> {
+    let name = &wanted.entry.name;
+    let time = |stamp: Option<&str>| stamp?.parse::<Timestamp>().ok();
+    let stamps = time(wanted.stamp.as_deref()).zip(time(marks::annotation(&live.metadata, STAMP)));
+    match (marks::ownership(wanted.entry, &live.metadata), &wanted.entry.source) {
+        (Ownership::Foreign(whose), _) => Err(FOREIGN_SECRET
+            .finding(format!("Secret `{name}` belongs to {whose}"))
+            .help("remove that mark from the Secret to hand it over")),
+        (_, Source::External(resource)) if !has_fresh_outputs && stamps.is_some_and(|(stored, live)| live > stored) => {
+            Err(OUTPUTS_STALE
+                .finding(format!("Vault's outputs of `{}` are older than Secret `{name}`", resource.identifier)))
+        }
+        (Ownership::Nobodys, _) => {
+            Ok(Some(ADOPTED.finding(format!("Secret `{name}` exists and is nobody's, so it is taken over"))))
+        }
+        (Ownership::Ours, _) => Ok(None),
+    }
+}
+
+fn write(wanted: &Wanted<'_>, live: Option<&Secret>, secret: Secret) -> Step<Change> {
+    let nothing = Secret::default();
+    let old = live.unwrap_or(&nothing);
+    let mut diff = differences("data.", old.data.iter().flatten(), secret.data.iter().flatten());
+    diff.extend(differences("labels.", old.metadata.labels.iter().flatten(), secret.metadata.labels.iter().flatten()));
+    let [before, after] = [old, &secret]
+        .map(|secret| secret.metadata.annotations.iter().flatten().filter(|(key, _)| !marks::is_reserved(key)));
+    diff.extend(differences("annotations.", before, after));
+    if !wanted.has_type_of(old) {
+        diff.push(Difference::new("type", old.type_.clone(), secret.type_.clone()));
+    }
+    let (verb, change) = match live {
+        None => (Verb::Create, Change::Create(secret)),
+        Some(live) if !wanted.has_type_of(live) || live.immutable == Some(true) => {
+            (Verb::Replace, Change::Replace(secret))
+        }
+        Some(_) => (Verb::Update, Change::Update(secret)),
+    };
+    Step { action: Action::new(verb, "Secret", &wanted.entry.name, diff), change }
+}
+
+fn delete(namespace: &Namespace, secret: &ObjectMeta) -> Step<Change> {
+    Step {
+        action: Action::new(Verb::Delete, "Secret", secret.name.as_deref().unwrap_or_default(), Vec::new()),
+        change: Change::Delete { namespace: namespace.clone(), secret: secret.clone() },
+    }
+}
+
+/// Which keys come, go and change. The values are of a type that this function cannot print.
+fn differences<'a, V: PartialEq + 'a>(
+    prefix: &str,
+    old: impl IntoIterator<Item = (&'a String, &'a V)>,
+    new: impl IntoIterator<Item = (&'a String, &'a V)>,
+) -> Vec<Difference> {
+    let (old, new) = (BTreeMap::from_iter(old), BTreeMap::from_iter(new));
+    let changed: BTreeSet<_> = old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key)).collect();
+    let hidden = |side: &BTreeMap<_, _>, key| side.contains_key(key).then(|| "(hidden)".into());
+    changed
+        .into_iter()
+        .map(|key| Difference::new(format!("{prefix}{key}"), hidden(&old, key), hidden(&new, key)))
+        .collect()
+}
+
+fn listed(keys: &[impl AsRef<str>]) -> String {
+    keys.iter().map(|key| format!("`{}`", key.as_ref())).collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,110 @@
+//! Restarts the workloads that use a Secret whose data have changed.
+
+use k8s_openapi::api::core::v1::{PodSpec, PodTemplateSpec};
+use kube::api::{Api, DynamicObject, ListParams, Patch, PatchParams};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    SecretSync,
+    desired::Namespace,
+    marks::{RESTART_PENDING, annotation},
+};
+use crate::{
+    clients::kube::{Kind, KubeError, unless_absent},
+    model::{Code, Finding},
+};
+
+const RESTARTED: Code = Code::info("restarted");
+const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+const OPENSHIFT_APPS: &str = "apps.openshift.io";
+const WORKLOADS: [Kind; 4] = [
+    Kind { group: "apps", version: "v1", name: "Deployment", plural: "deployments" },
+    Kind { group: "apps", version: "v1", name: "StatefulSet", plural: "statefulsets" },
+    Kind { group: "apps", version: "v1", name: "DaemonSet", plural: "daemonsets" },
+    Kind { group: OPENSHIFT_APPS, version: "v1", name: "DeploymentConfig", plural: "deploymentconfigs" },
+];
+
+impl SecretSync {
+    /// The Secret is read anew, since only its mark proves that the write happened. The mark goes last, and its time
+    /// is the restart's, so a repeat restarts nothing twice. One workload that fails does not keep the others waiting.
+    pub(super) async fn restart_users(&self, namespace: &Namespace, name: &str) -> Result<Vec<Finding>, Finding> {
+        let Some(mut secret) = self.secret(namespace, name).await? else { return Ok(Vec::new()) };
+        let Some(time) = secret.metadata.annotations.as_mut().and_then(|marks| marks.remove(RESTART_PENDING)) else {
+            return Ok(Vec::new());
+        };
+
+        let mut findings = Vec::new();
+        for kind in WORKLOADS {
+            let failure = |what: &str, error: KubeError| {
+                error.finding(&format!("restart {what} for Secret `{name}`"), &namespace.access)
+            };
+            let workloads = self.workloads(namespace, kind).await.unwrap_or_else(|error| {
+                findings.push(failure(kind.plural, error));
+                Vec::new()
+            });
+            for workload in workloads.iter().filter(|workload| awaits_restart(workload, name, &time)) {
+                let workload = workload.metadata.name.as_deref().unwrap_or_default();
+                findings.push(match self.restart(namespace, kind, workload, &time).await {
+                    Ok(()) => {
+                        RESTARTED.finding(format!("restarted {}/{workload}, which uses Secret `{name}`", kind.name))
+                    }
+                    Err(error) => failure(&format!("{}/{workload}", kind.name), error),
+                });
+            }
+        }
+        if !findings.iter().any(Finding::is_error) {
+            findings.extend(self.update(namespace, &secret).await.err());
+        }
+        Ok(findings)
+    }
+
+    async fn workloads(&self, namespace: &Namespace, kind: Kind) -> Result<Vec<DynamicObject>, KubeError> {
+        // Asked first, because a narrow role gets 403, not 404, for a kind that the cluster does not have.
+        if kind.group == OPENSHIFT_APPS {
+            let groups =
+                self.kube.call(&namespace.access, |client| async move { client.list_api_groups().await }).await?;
+            if groups.groups.iter().all(|group| group.name != kind.group) {
+                return Ok(Vec::new());
+            }
+        }
+        let list = |client| async move { api(client, namespace, kind).list(&ListParams::default()).await };
+        Ok(self.kube.call(&namespace.access, list).await?.items)
+    }
+
+    async fn restart(&self, namespace: &Namespace, kind: Kind, name: &str, time: &str) -> Result<(), KubeError> {
+        let patch = &Patch::Merge(json!({"spec": {"template": {"metadata": {"annotations": {RESTARTED_AT: time}}}}}));
+        let options = &PatchParams { field_manager: Some("trueup".into()), ..PatchParams::default() };
+        let request = |client| async move { api(client, namespace, kind).patch_metadata(name, options, patch).await };
+        unless_absent(self.kube.call(&namespace.access, request).await).map(drop)
+    }
+}
+
+fn api(client: kube::Client, namespace: &Namespace, kind: Kind) -> Api<DynamicObject> {
+    Api::namespaced_with(client, &namespace.name, &kind.resource())
+}
+
+fn awaits_restart(workload: &DynamicObject, secret: &str, time: &str) -> bool {
+    let Ok(PodTemplateSpec { metadata, spec: Some(pod) }) =
+        PodTemplateSpec::deserialize(&workload.data["spec"]["template"])
+    else {
+        return false;
+    };
+    annotation(&metadata.unwrap_or_default(), RESTARTED_AT) != Some(time)
+        && used_secrets(&pod).any(|used| used == secret)
+}
+
+fn used_secrets(pod: &PodSpec) -> impl Iterator<Item = &String> {
+    let volumes = || pod.volumes.iter().flatten();
+    let mounted = volumes().filter_map(|volume| volume.secret.as_ref()?.secret_name.as_ref());
+    let sources = volumes().filter_map(|volume| volume.projected.as_ref()?.sources.as_ref()).flatten();
+    let projected = sources.filter_map(|source| Some(&source.secret.as_ref()?.name));
+
+    let containers = || pod.containers.iter().chain(pod.init_containers.iter().flatten());
+    let variables = containers().flat_map(|container| container.env.iter().flatten());
+    let keys = variables.filter_map(|variable| Some(&variable.value_from.as_ref()?.secret_key_ref.as_ref()?.name));
+    let whole = containers()
+        .flat_map(|container| container.env_from.iter().flatten())
+        .filter_map(|from| Some(&from.secret_ref.as_ref()?.name));
+    mounted.chain(projected).chain(keys).chain(whole)
+}
