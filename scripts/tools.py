@@ -14,6 +14,7 @@ CONDA_PROGRAMS = {
     "vault": "vault",
     "etcd": "etcd",
     "kube-apiserver": "kubernetes-server",
+    "helm": "kubernetes-helm",
 }
 
 NO_NATS = """nats-server is not on PATH, and this system has no apt-get to download it with.

@@ -27,7 +27,7 @@ pub use lease::Lease;
 use names::Names;
 pub use outbox::DeadLetter;
 pub use queue::{Delivery, Job, Lane, Queue};
-pub use state::{Generation, Head, Ledger, Repairs, Standing};
+pub use state::{Generation, Head, Ledger, Repairs, Stance, Standing};
 use tokio::sync::Notify;
 
 use crate::{config, telemetry::trace};

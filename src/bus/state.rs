@@ -48,6 +48,14 @@ pub struct Head {
     pub dispatched: bool,
 }
 
+/// What the workers have agreed to do with their plans.
+#[derive(Serialize, Deserialize)]
+pub struct Stance {
+    pub dry_run: bool,
+    /// When the youngest worker of this mind started.
+    pub since: Timestamp,
+}
+
 /// The account of one push.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ledger {
@@ -118,6 +126,14 @@ impl Bus {
     /// Changes with every [`Self::mark_fetched`].
     pub async fn fetch_mark(&self) -> Result<u64> {
         Ok(self.state().get::<Commit>("fetched").await?.revision)
+    }
+
+    pub async fn stance(&self) -> Result<Stored<Stance>> {
+        self.state().get("stance").await
+    }
+
+    pub async fn set_stance(&self, stance: &Stance) -> Result<()> {
+        self.state().put("stance", stance).await
     }
 
     pub async fn next_resync(&self) -> Result<Option<Timestamp>> {

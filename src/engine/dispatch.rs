@@ -41,12 +41,18 @@ impl Engine {
         if let Some(head) = head.as_mut().filter(|head| !head.dispatched) {
             revision = self.finish_interrupted(head, revision).await?;
         }
-        let (tip, served) =
-            tokio::join!(self.estates.mirror.fetch(&self.settings.branch), self.bus.served(self.estates.reconcilers()));
-        let (tip, served) = (tip?, served?);
+        let (tip, served, stance) = tokio::try_join!(
+            self.estates.mirror.fetch(&self.settings.branch),
+            self.bus.served(self.estates.reconcilers()),
+            self.bus.stance()
+        )?;
+        let dry_run = stance.value.map_or(self.settings.dry_run, |stance| stance.dry_run);
 
-        let behind = self.behind(head.as_ref(), &served);
-        let dry_run = self.settings.dry_run;
+        // The reconcilers whose targets have not been kept up with the head: newly served, or so far only dry-run.
+        let behind = match &head {
+            Some(head) if head.dry_run == dry_run => &served - &head.reconcilers,
+            _ => served.clone(),
+        };
         match head {
             Some(head) if head.commit == tip && head.reconcilers == served && behind.is_empty() => {}
             Some(head) if head.commit == tip => {
@@ -78,14 +84,6 @@ impl Engine {
         }
         self.bus.mark_fetched(&tip).await?;
         Ok(tip)
-    }
-
-    /// The reconcilers whose targets have not been kept up with the head: newly served, or so far only dry-run.
-    fn behind(&self, head: Option<&Head>, served: &BTreeSet<SmolStr>) -> BTreeSet<SmolStr> {
-        match head {
-            Some(head) if head.dry_run == self.settings.dry_run => served - &head.reconcilers,
-            _ => served.clone(),
-        }
     }
 
     async fn affected(

@@ -57,6 +57,7 @@ pub struct Settings {
 
 pub struct Engine {
     settings: Settings,
+    started: jiff::Timestamp,
     bus: Bus,
     estates: Estates,
     /// The head, at most a second old. Only watches go by it; a run reads the head for itself.
@@ -102,6 +103,7 @@ impl Engine {
             confirmation: Mutex::default(),
             metrics: Metrics::new()?,
             is_prepared: false.into(),
+            started: jiff::Timestamp::now(),
             settings,
             bus,
             estates,

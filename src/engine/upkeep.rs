@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::{Engine, Followed};
 use crate::{
-    bus::Job,
+    bus::{Job, Stance, since},
     retry::{Schedule, jittered},
 };
 
@@ -39,9 +39,25 @@ impl Engine {
 
     async fn prepare_broker(&self) -> Result<()> {
         self.bus.prepare(&self.queues()).await?;
+        self.assert_stance().await?;
         self.head_is_confirmed().await?;
         self.bus.wake(&Job::Dispatch).await?;
         self.bus.wake(&Job::Resync).await
+    }
+
+    /// While workers differ in `--dry-run`, as they do during a rollout, the youngest one's word stands for as long as
+    /// it, or another of its mind, keeps repeating it.
+    async fn assert_stance(&self) -> Result<()> {
+        let stored = self.bus.stance().await?;
+        let is_current = since(stored.written) < 3 * self.settings.config.git.poll_interval.0;
+        let mine = Stance { dry_run: self.settings.dry_run, since: self.started };
+        match stored.value {
+            Some(other) if other.dry_run == mine.dry_run => {
+                self.bus.set_stance(&Stance { since: other.since.max(mine.since), ..mine }).await
+            }
+            Some(other) if is_current && other.since > mine.since => Ok(()),
+            _ => self.bus.set_stance(&mine).await,
+        }
     }
 
     /// Loads each head, for the watches, and so that the first task need not wait for it.

@@ -66,7 +66,7 @@ impl Kube {
         let flags = format!(
             "--etcd-servers={client} --secure-port={port} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
              --endpoint-reconciler-type=none --tls-cert-file=cert.pem --tls-private-key-file=key.pem \
-             --token-auth-file=tokens.csv --authorization-mode=RBAC --service-account-key-file=key.pem \
+             --token-auth-file=tokens.csv --authorization-mode=RBAC --service-account-key-file=cert.pem \
              --service-account-signing-key-file=key.pem --service-account-issuer=https://127.0.0.1 \
              --service-cluster-ip-range=10.96.0.0/16 --disable-admission-plugins=ServiceAccount"
         );

@@ -4,7 +4,7 @@ use std::{
     borrow::Cow,
     collections::BTreeMap,
     fmt,
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, OnceLock},
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -56,8 +56,10 @@ pub fn check(source: &str) -> Result<(), Fault> {
 }
 
 pub fn render(source: &str, outputs: &BTreeMap<String, String>) -> Result<String, Fault> {
-    let variables = Outputs { all: Arc::new(outputs.clone()), name: None };
-    Ok(JINJA.render_str(&with_filter_blocks(source), Value::from_object(variables))?)
+    let misprint = Arc::new(OnceLock::new());
+    let variables = Outputs { all: Arc::new(outputs.clone()), name: None, misprint: misprint.clone() };
+    let text = JINJA.render_str(&with_filter_blocks(source), Value::from_object(variables))?;
+    if misprint.get().is_some() { Err(Fault(ErrorKind::UndefinedError, None)) } else { Ok(text) }
 }
 
 /// The library has no custom tags, and `{% b64encode %}` is a filter block by another name.
@@ -77,6 +79,8 @@ fn with_filter_blocks(source: &str) -> Cow<'_, str> {
 struct Outputs {
     all: Arc<BTreeMap<String, String>>,
     name: Option<String>,
+    /// Set when a name that is no output gets printed. Returning an error there would make the library panic.
+    misprint: Arc<OnceLock<()>>,
 }
 
 impl Object for Outputs {
@@ -89,13 +93,21 @@ impl Object for Outputs {
         let name = self.name.as_ref().map_or_else(|| key.to_owned(), |above| format!("{above}.{key}"));
         let below = format!("{name}.");
         if self.all.keys().any(|output| output.starts_with(&below)) {
-            return Some(Value::from_object(Self { all: self.all.clone(), name: Some(name) }));
+            return Some(Value::from_object(Self {
+                all: self.all.clone(),
+                name: Some(name),
+                misprint: self.misprint.clone(),
+            }));
         }
         self.all.get(&name).map(|value| Value::from(value.clone()))
     }
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name.as_ref().and_then(|name| self.all.get(name)).ok_or(fmt::Error)?)
+        let value = self.name.as_ref().and_then(|name| self.all.get(name));
+        if value.is_none() {
+            self.misprint.set(()).ok();
+        }
+        f.write_str(value.map_or("", String::as_str))
     }
 }
 
