@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use globset::{Glob, GlobMatcher};
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
@@ -20,6 +21,8 @@ pub struct Config {
     pub nats: Nats,
     pub git: Git,
     pub worker: Worker,
+    pub plans: Plans,
+    pub restrict: Restrict,
     pub vault: Vault,
     pub kubernetes: Kubernetes,
     pub secret_sync: SecretSync,
@@ -131,6 +134,56 @@ impl Default for Worker {
             summary_deadline: Span::seconds(300),
             drain_timeout: Span::seconds(25),
         }
+    }
+}
+
+/// The dry runs of unmerged branches and merge requests.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Plans {
+    pub enabled: bool,
+    /// How many branches a worker plans at once. Each runs `worker.cluster_slots` targets at once.
+    pub slots: NonZeroU16,
+}
+
+impl Default for Plans {
+    fn default() -> Self {
+        Self { enabled: true, slots: const { NonZeroU16::new(2).unwrap() } }
+    }
+}
+
+/// What the data may name. An absent list allows everything.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Restrict {
+    /// The hosts of clusters, OCM, service repositories and chart repositories, such as `*.example.com`.
+    pub hosts: Option<Vec<Pattern>>,
+    /// The Vault folders that may be read and written.
+    pub vault_prefixes: Option<Vec<String>>,
+}
+
+impl Restrict {
+    pub fn allows_host(&self, host: &str) -> bool {
+        self.hosts.as_ref().is_none_or(|allowed| allowed.iter().any(|pattern| pattern.matches(&host.to_lowercase())))
+    }
+}
+
+/// A glob, in which `*` also matches `/` and `.`.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Pattern(#[schemars(with = "String")] GlobMatcher);
+
+impl Pattern {
+    pub fn matches(&self, text: &str) -> bool {
+        self.0.is_match(text)
+    }
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = globset::Error;
+
+    fn try_from(text: String) -> Result<Self, globset::Error> {
+        Ok(Self(Glob::new(&text)?.compile_matcher()))
     }
 }
 

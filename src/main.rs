@@ -7,6 +7,8 @@ mod clients;
 mod config;
 mod engine;
 mod model;
+mod program;
+mod python;
 mod reconcile;
 mod reconcilers;
 mod repo;

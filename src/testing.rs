@@ -43,10 +43,10 @@ pub fn with_file<T>(text: &str, others: &[(&str, &str)], read: impl for<'a> FnOn
 
 /// What `trueup check` reports.
 pub async fn check(estate: &Estate) -> Vec<Report> {
-    let run = Run { commit: None, mode: Mode::Check, timeout: Duration::from_secs(60) };
+    let run = Run { estate, commit: None, mode: Mode::Check, timeout: Duration::from_secs(60) };
     let mut reports = Vec::new();
     for target in estate.targets() {
-        reports.push(run.report(target, estate.desired(target).unwrap()).await);
+        reports.push(run.report(target).await);
     }
     reports
 }

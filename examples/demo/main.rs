@@ -52,6 +52,16 @@ async fn play() {
     demo.run(&["plan", "--since", "main"]).await;
     demo.push().await;
 
+    scene("A merge request makes a Deployment read a key that its Secret does not have. It is planned, and rejected.");
+    let typo = demo
+        .site()
+        .repo
+        .branch("typo", |repo| repo.replace("services/shop/saas.yml", "TOKEN_KEY: token", "TOKEN_KEY: tokn"));
+    println!("  {DIM}$ git push origin typo    # {typo:.8}{DIM:#}");
+    demo.served.bot.say("events.git.push", r#"{"ref": "refs/heads/typo"}"#).await;
+    demo.served.bot.summary(&typo).await;
+    demo.listen().await;
+
     scene("The settings exclude RDS from Terraform, while a namespace still has a database there.");
     demo.site().repo.replace("settings.yml", "provider: msk", "provider: rds");
     demo.push().await;
@@ -104,6 +114,7 @@ impl Demo {
     async fn settle(&mut self, earlier: usize) {
         let is_settled = |heard: &Heard| heard.subject.contains("secret-sync") && heard.data()["status"] == "in-sync";
         until("the Secret to be in sync", async || self.served.bot.all().await[earlier..].iter().any(is_settled)).await;
+        self.served.bot.idle().await;
         self.listen().await;
     }
 
@@ -121,7 +132,7 @@ fn show(heard: &Heard) {
     let is_error = matches!(data["status"].as_str(), Some("rejected" | "failed"));
     if subject.starts_with("trueup.summaries.") {
         println!("  {subject:.25}…  {}", data["counts"]);
-    } else if is_error == subject.starts_with("trueup.errors.") {
+    } else if !(is_error && subject.starts_with("trueup.results.")) {
         let colour = if is_error { AnsiColor::Red } else { AnsiColor::Green }.on_default();
         println!("  {subject}  {colour}{}{colour:#}", text(&data["status"]));
         for action in data["actions"].as_array().into_iter().flatten().filter(|action| action["done"] == true) {

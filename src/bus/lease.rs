@@ -52,6 +52,10 @@ impl Bus {
         self.acquire(names::tokens(&Target::new("watch", cluster))).await
     }
 
+    pub async fn is_running(&self, target: &Target) -> Result<bool> {
+        Ok(self.leases().get::<Record>(&names::tokens(target)).await?.value.is_some_and(|lease| lease.holder.is_some()))
+    }
+
     async fn acquire(&self, key: String) -> Result<Option<Lease>> {
         let stored = self.leases().get::<Record>(&key).await?;
         let found = stored.value.unwrap_or_default();

@@ -29,14 +29,21 @@ impl Bus {
 
     /// Stores the report as a result, and also as an error if it is one.
     pub async fn publish_report(&self, report: &Report) -> Result<()> {
-        let subject = format!("{}/{}", report.target.reconciler, report.target.name);
-        let event = self.event(Uuid::new_v4().to_string(), "trueup.report.v1", subject, report);
+        let event = self.report_event(report);
         let tokens = names::tokens(&report.target);
         self.publish("results", &tokens, &event).await?;
         if report.status.is_error() {
             self.publish("errors", &tokens, &event).await?;
         }
         Ok(())
+    }
+
+    pub async fn publish_plan(&self, report: &Report) -> Result<()> {
+        self.publish("plans", &names::tokens(&report.target), &self.report_event(report)).await
+    }
+
+    pub async fn publish_plan_summary(&self, summary: &Summary) -> Result<()> {
+        self.publish_summary_as(Uuid::new_v4().to_string(), summary).await
     }
 
     /// The id follows from the arguments, so that two workers that both finish a summary publish one event.
@@ -46,7 +53,7 @@ impl Bus {
             Some(_) => format!("{}-superseded-{commit}", generation.epoch),
             None => format!("{}-{}-{commit}", generation.epoch, generation.number),
         };
-        self.publish("summaries", commit, &self.event(id, "trueup.summary.v1", commit.into(), summary)).await
+        self.publish_summary_as(id, summary).await
     }
 
     /// Keeps a copy of a message that cannot be decoded, and takes it off its queue.
@@ -66,6 +73,16 @@ impl Bus {
         let name = self.names.store(topology::DEAD_LETTERS);
         let count = self.jetstream.get_stream(&name).await?.cached_info().state.messages;
         Ok((name, count))
+    }
+
+    async fn publish_summary_as(&self, id: String, summary: &Summary) -> Result<()> {
+        let commit = summary.commit.as_str();
+        self.publish("summaries", commit, &self.event(id, "trueup.summary.v1", commit.into(), summary)).await
+    }
+
+    fn report_event<'a>(&self, report: &'a Report) -> CloudEvent<&'a Report> {
+        let subject = format!("{}/{}", report.target.reconciler, report.target.name);
+        self.event(Uuid::new_v4().to_string(), "trueup.report.v1", subject, report)
     }
 
     fn event<T>(&self, id: String, kind: &'static str, subject: String, data: T) -> CloudEvent<T> {

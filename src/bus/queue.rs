@@ -51,6 +51,8 @@ pub enum Job {
     Resync,
     /// Publish the summary of a push, if it is complete.
     Summary { commit: Commit },
+    /// Plan what an unmerged branch or merge request changes.
+    Plan { reference: String },
     /// Run one target at the newest commit.
     Reconcile {
         lane: Lane,
@@ -66,6 +68,7 @@ impl Job {
             Self::Dispatch => "dispatch".into(),
             Self::Resync => "resync".into(),
             Self::Summary { commit } => format!("summary.{commit}"),
+            Self::Plan { reference } => names::tokens(&Target::new("plan", reference)),
             Self::Reconcile { target, .. } => names::tokens(target),
         }
     }
@@ -86,6 +89,7 @@ pub enum Queue {
     Dispatch,
     Resync,
     Summaries,
+    Plans,
     Targets(Lane, SmolStr),
 }
 
@@ -100,6 +104,7 @@ impl Queue {
             Self::Dispatch => "engine-dispatch".into(),
             Self::Resync => "engine-resync".into(),
             Self::Summaries => "engine-summary".into(),
+            Self::Plans => "engine-plan".into(),
             Self::Targets(lane, reconciler) => format!("{}-{reconciler}", lane.name()),
         }
     }
@@ -110,6 +115,7 @@ impl Queue {
             Self::Dispatch => Job::Dispatch.subject(),
             Self::Resync => Job::Resync.subject(),
             Self::Summaries => "tasks.engine.summary.*".into(),
+            Self::Plans => "tasks.engine.plan.>".into(),
             Self::Targets(lane, reconciler) => format!("tasks.{}.{reconciler}.>", lane.name()),
         }
     }
@@ -129,6 +135,12 @@ impl Bus {
     /// Whether the job has a task that waits or runs.
     pub async fn is_queued(&self, job: &Job) -> Result<bool> {
         Ok(self.last_message(&self.names.store(topology::TASKS), &self.names.subject(job.subject())).await?.is_some())
+    }
+
+    /// Whether a later task has taken this one's place.
+    pub async fn is_replaced(&self, task: &Delivery) -> Result<bool> {
+        let last = self.last_message(&self.names.store(topology::TASKS), &task.0.subject).await?;
+        Ok(last.is_some_and(|last| task.0.info().is_ok_and(|info| info.stream_sequence < last.sequence)))
     }
 
     pub fn subscribe(&self, queue: Queue) -> Subscription {

@@ -103,7 +103,7 @@ impl Bus {
                 discard: DiscardPolicy::Old,
                 ..stream(TASKS, &["tasks"])
             },
-            Config { max_age: retention, ..stream(RESULTS, &["results", "errors", "summaries"]) },
+            Config { max_age: retention, ..stream(RESULTS, &["results", "errors", "summaries", "plans"]) },
             Config { max_age: retention, max_messages: 1000, ..stream(DEAD_LETTERS, &["dead-letters"]) },
             // Leases have no age limit, because expiry that races a write has let replicas diverge.
             bucket(self.leases()),

@@ -17,9 +17,11 @@ pub const MAX_FILE_BYTES: u64 = 16 << 20;
 pub struct Schema(pub &'static str);
 
 impl Schema {
+    pub const APP: Self = Self("/app-sre/app-1.yml");
     pub const AWS_ACCOUNT: Self = Self("/aws/account-1.yml");
     pub const CLUSTER: Self = Self("/openshift/cluster-1.yml");
     pub const NAMESPACE: Self = Self("/openshift/namespace-1.yml");
+    pub const SAAS_FILE: Self = Self("/app-sre/saas-file-2.yml");
     pub const SETTINGS: Self = Self("/app-interface/app-interface-settings-1.yml");
 }
 
@@ -95,10 +97,9 @@ pub struct Document {
 
 impl Document {
     fn parse(path: &SmolStr, bytes: &[u8]) -> Result<Option<Self>, Finding> {
-        let syntax = if path.ends_with(".json") { Syntax::Json } else { Syntax::Yaml };
-        let parsed = yaml::parse(bytes, syntax).map_err(|error| {
+        let parsed = yaml::parse(bytes, Syntax::of(path)).map_err(|error| {
             let finding = Code::INVALID_YAML.finding(error.cause).at(&Place { file: path.clone(), line: error.line });
-            Finding { help: error.cure.map(String::from), ..finding }
+            Finding { help: error.cure.map(Box::from), ..finding }
         })?;
         let Some(root) = parsed else { return Ok(None) };
         let written: SmolStr = Field::root(path, &root).required("$schema")?;
@@ -108,6 +109,12 @@ impl Document {
 
     pub fn root(&self) -> Field<'_> {
         Field::root(&self.path, &self.root)
+    }
+
+    /// Only for the schemas that are looked up by name, since an index of all would be large.
+    pub fn indexed_name(&self) -> Option<&SmolStr> {
+        let is_indexed = self.schema == Schema::NAMESPACE.0 || self.schema == Schema::SAAS_FILE.0;
+        self.root.get("name").filter(|_| is_indexed)?.as_text()
     }
 
     /// Every `$ref` in the file, as written, whether or not anything follows it.

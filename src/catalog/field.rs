@@ -199,3 +199,11 @@ impl<'a, T: FromField<'a>> FromField<'a> for BTreeMap<SmolStr, T> {
         present.map(|(key, value)| Ok((key.clone(), value.read()?))).collect()
     }
 }
+
+impl FromField<'_> for serde_json::Value {
+    fn from_field(field: Field<'_>) -> Result<Self, Finding> {
+        const MAX_BYTES: usize = 4 << 20;
+        let too_large = || field.invalid(&format!("unfolds into more than the limit of {} MiB", MAX_BYTES >> 20));
+        field.node.to_json(&mut { MAX_BYTES }).ok_or_else(too_large)
+    }
+}

@@ -16,6 +16,8 @@ pub enum Key {
     Schema(SmolStr),
     /// The documents of a schema that hold a `$ref` to this path, as written.
     Referrers { schema: SmolStr, reference: SmolStr },
+    /// The documents of a schema that have this `name`.
+    Named { schema: SmolStr, name: SmolStr },
     /// The files that cannot be read.
     Unreadable,
 }
@@ -62,7 +64,15 @@ fn index_keys(entry: &Entry) -> Vec<Key> {
         Entry::Document(document) => {
             let referrers =
                 |reference: &SmolStr| Key::Referrers { schema: document.schema.clone(), reference: reference.clone() };
-            document.references().into_iter().map(referrers).chain([Key::Schema(document.schema.clone())]).collect()
+            let named =
+                document.indexed_name().map(|name| Key::Named { schema: document.schema.clone(), name: name.clone() });
+            document
+                .references()
+                .into_iter()
+                .map(referrers)
+                .chain(named)
+                .chain([Key::Schema(document.schema.clone())])
+                .collect()
         }
         Entry::Unreadable(_) => vec![Key::Unreadable],
         Entry::Barrier(_) => Vec::new(),

@@ -103,6 +103,11 @@ impl<'a> View<'a> {
         self.documents(Key::Referrers { schema: SmolStr::new_static(schema.0), reference })
     }
 
+    /// The namespaces or saas files that have this `name`, by path.
+    pub fn named(&self, schema: Schema, name: &str) -> Vec<Field<'a>> {
+        self.documents(Key::Named { schema: SmolStr::new_static(schema.0), name: name.into() })
+    }
+
     fn indexed(&self, key: Key) -> impl Iterator<Item = &'a Entry> + use<'a> {
         self.reads.borrow_mut().push(key.clone());
         self.snapshot.indexed(key)

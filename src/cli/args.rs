@@ -2,15 +2,17 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::schema::SchemaName;
-use crate::{repo::Branch, telemetry::LogFormat};
+use crate::{repo::Reference, telemetry::LogFormat};
 
 const AFTER_HELP: &str = "\
 Examples:
   trueup check --since origin/main            judge what a branch changes, offline
   trueup plan --only machine-pools            show what would change in OCM
+  trueup plan --since origin/main --trust origin/main --format markdown
+                                              the same for a merge request, in its CI
   trueup serve --repo URL --nats URL          reconcile on every push
   trueup status --failing                     what is wrong right now
 
@@ -65,6 +67,9 @@ pub enum Command {
         source: Source,
         #[command(flatten)]
         selection: Selection,
+        /// Treat the data as untrusted: dial only the addresses, with the credentials, that REV has
+        #[arg(long, value_name = "REV")]
+        trust: Option<String>,
     },
     /// Make the live systems match the data, once
     ///
@@ -98,9 +103,29 @@ pub struct Source {
     #[arg(long, value_name = "REV")]
     pub since: Option<String>,
 
-    /// Print one report a line, as JSON
-    #[arg(long)]
-    pub json: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Output {
+    /// How to print the reports
+    #[arg(long, default_value = "text", default_value_if("json", "true", "json"))]
+    pub format: Format,
+
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    /// For a terminal
+    Text,
+    /// One report a line
+    Json,
+    /// A comment for a merge request
+    Markdown,
 }
 
 #[derive(Args, Default)]
@@ -122,8 +147,8 @@ pub struct Serve {
     pub repo: String,
 
     /// The branch to track
-    #[arg(long, default_value = "main")]
-    pub branch: Branch,
+    #[arg(long, default_value = "main", value_parser = Reference::branch)]
+    pub branch: Reference,
 
     /// The broker; without it, a private nats-server runs on loopback until exit
     #[arg(long, env = "NATS_URL", hide_env_values = true, value_name = "URL")]

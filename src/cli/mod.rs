@@ -1,11 +1,14 @@
 //! The commands, and the wiring of everything else.
 
 mod args;
+mod markdown;
 mod once;
+mod printer;
 mod private_broker;
 mod render;
 mod schema;
 mod serve;
+mod source;
 mod status;
 
 use std::{process::ExitCode, sync::Arc};
@@ -13,17 +16,12 @@ use std::{process::ExitCode, sync::Arc};
 use anyhow::{Result, ensure};
 use args::{Arguments, Command};
 use clap::Parser;
+use once::Depth;
 use smol_str::SmolStr;
 use tracing::level_filters::LevelFilter;
 
 use crate::{
-    bus,
-    clients::Clients,
-    config::Config,
-    model::Status,
-    reconcile::{Mode, Registry},
-    reconcilers,
-    telemetry::Telemetry,
+    bus, clients::Clients, config::Config, model::Status, reconcile::Registry, reconcilers, telemetry::Telemetry,
 };
 
 #[derive(Clone, Copy)]
@@ -65,11 +63,11 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
     let runtime = tokio::runtime::Runtime::new()?;
     let exit = runtime.block_on(async {
         match command {
-            Command::Check(source) => once::run(Mode::Check, source, Default::default(), registry, &config).await,
-            Command::Plan { source, selection } => once::run(Mode::Plan, source, selection, registry, &config).await,
-            Command::Apply { source, selection } => {
-                once::run(Mode::Apply(None), source, selection, registry, &config).await
+            Command::Check(source) => once::run(Depth::Check, source, Default::default(), registry, &config).await,
+            Command::Plan { source, selection, trust } => {
+                once::run(Depth::Plan { trust }, source, selection, registry, &config).await
             }
+            Command::Apply { source, selection } => once::run(Depth::Apply, source, selection, registry, &config).await,
             Command::Serve(arguments) => serve::run(arguments, registry, clients, &config).await,
             Command::Status(arguments) => status::run(arguments, &config).await,
             Command::Schema { name } => schema::print(name),

@@ -57,11 +57,12 @@ pub fn status_style(status: Status) -> Style {
     }
 }
 
-/// Empty for a target that is simply in sync.
-pub fn report_of_note(report: &Report) -> String {
-    if report.status == Status::InSync && report.findings.is_empty() && !report.target.is_catalog() {
-        return String::new();
-    }
+/// False for a target that is simply in sync.
+pub fn is_of_note(report: &Report) -> bool {
+    report.status != Status::InSync || !report.findings.is_empty() || report.target.is_catalog()
+}
+
+pub fn report(report: &Report) -> String {
     let title = paint(BOLD, Inert(&report.target.to_string()));
     format!("{title}: {}\n{}\n", paint(status_style(report.status), report.status), details(report))
 }
@@ -117,8 +118,12 @@ fn finding(finding: &Finding) -> Vec<String> {
         Severity::Warning => ("warning", YELLOW),
         Severity::Info => ("info", BLUE),
     };
-    let title =
-        format!("{}: {}", paint(style.bold(), format!("{word}[{}]", Inert(&finding.code))), Inert(&finding.message));
+    let remark = if finding.in_base { paint(DIM, " (already in the base)") } else { String::new() };
+    let title = format!(
+        "{}{remark}: {}",
+        paint(style.bold(), format!("{word}[{}]", Inert(&finding.code))),
+        Inert(&finding.message)
+    );
     let line = finding.line.map(|line| format!(":{line}")).unwrap_or_default();
     let place = finding.file.as_deref().map(|file| format!("  {} {}{line}", paint(BLUE, "-->"), Inert(file)));
     let help = finding.help.as_deref().map(|help| format!("  {} {}", paint(BLUE, "help:"), Inert(help)));

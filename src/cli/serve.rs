@@ -17,7 +17,7 @@ use crate::{
     config::{self, Config},
     engine::{Engine, Estates, Settings},
     reconcile::Registry,
-    repo::{Mirror, Remote},
+    repo::{Mirror, Purpose, Remote},
 };
 
 pub async fn run(arguments: args::Serve, registry: Arc<Registry>, clients: Clients, config: &Config) -> Result<Exit> {
@@ -26,7 +26,7 @@ pub async fn run(arguments: args::Serve, registry: Arc<Registry>, clients: Clien
     let impatient = stop_signals(draining.clone(), nats.is_none())?;
     let reconcilers = chosen(&registry, &only)?;
     let remote: Remote = repo.parse()?;
-    let mirror = Mirror::open(&config.git.cache_dir(), remote.clone(), config.git.fetch_timeout.0)?;
+    let mirror = Mirror::open(&config.git, remote.clone(), Purpose::Tracked)?;
     let listener = TcpListener::bind(&listen)
         .await
         .with_context(|| format!("cannot listen on {listen}; choose another --listen"))?;

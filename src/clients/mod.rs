@@ -22,7 +22,7 @@ pub struct Clients {
 impl Clients {
     /// Checks the settings. Nothing is dialled until a run needs it.
     pub fn new(config: &Config) -> Result<Self> {
-        let vault = Arc::new(vault::Vault::new(&config.vault)?);
+        let vault = Arc::new(vault::Vault::new(&config.vault, config.restrict.vault_prefixes.clone())?);
         let kube = Arc::new(kube::Kube::new(&config.kubernetes, vault.clone())?);
         Ok(Self { ocm: Arc::new(ocm::Ocm::new(vault.clone())), kube, vault })
     }

@@ -12,14 +12,14 @@ use tracing::{Instrument, info_span};
 use crate::{
     model::{Commit, Target},
     reconcile::{Estate, Registry},
-    repo::{Branch, Mirror},
+    repo::{Mirror, Reference},
 };
 
 const KEPT: usize = 3;
 
 pub struct Estates {
     pub(super) mirror: Mirror,
-    branch: Branch,
+    branch: Reference,
     registry: Arc<Registry>,
     /// The newest first.
     recent: watch::Sender<VecDeque<(Commit, Estate)>>,
@@ -27,7 +27,7 @@ pub struct Estates {
 }
 
 impl Estates {
-    pub fn new(mirror: Mirror, branch: Branch, registry: Arc<Registry>) -> Self {
+    pub fn new(mirror: Mirror, branch: Reference, registry: Arc<Registry>) -> Self {
         Self { mirror, branch, registry, recent: watch::Sender::default(), loading: Mutex::new(()) }
     }
 

@@ -4,9 +4,11 @@ use axum::http::{HeaderMap, header::CONTENT_TYPE};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+use super::merge_request::{MergeRequestEvent, PullRequestEvent};
 use crate::model::Push;
 
 const MAX_SIGNATURE_AGE_SECONDS: u64 = 300;
@@ -42,19 +44,23 @@ impl Forge {
         }
     }
 
-    /// `None` for any other kind of event, whose body is not looked at.
-    pub fn push(self, headers: &HeaderMap, body: &[u8]) -> Option<serde_json::Result<Push>> {
-        let is_push = match self {
-            Self::GitHub => text(headers, "x-github-event") == Some("push"),
-            Self::GitLab => text(headers, "x-gitlab-event") == Some("Push Hook"),
-        };
-        let is_form = text(headers, CONTENT_TYPE.as_str())
-            .is_some_and(|kind| kind.starts_with("application/x-www-form-urlencoded"));
-        let form_field = || url::form_urlencoded::parse(body).find(|(name, _)| name == "payload");
-        is_push.then(|| match is_form.then(form_field).flatten() {
-            Some((_, payload)) => serde_json::from_str(&payload),
-            None => serde_json::from_slice(body),
-        })
+    /// What an event says was pushed. `None` for any other kind of event, whose body is not looked at.
+    pub fn push(self, headers: &HeaderMap, body: &[u8]) -> serde_json::Result<Option<Push>> {
+        match (self, text(headers, "x-github-event"), text(headers, "x-gitlab-event")) {
+            (Self::GitHub, Some("push"), _) | (Self::GitLab, _, Some("Push Hook")) => payload(headers, body).map(Some),
+            (Self::GitHub, Some("pull_request"), _) => payload(headers, body).map(PullRequestEvent::push),
+            (Self::GitLab, _, Some("Merge Request Hook")) => payload(headers, body).map(MergeRequestEvent::push),
+            _ => Ok(None),
+        }
+    }
+}
+
+fn payload<T: DeserializeOwned>(headers: &HeaderMap, body: &[u8]) -> serde_json::Result<T> {
+    let is_form =
+        text(headers, CONTENT_TYPE.as_str()).is_some_and(|kind| kind.starts_with("application/x-www-form-urlencoded"));
+    match url::form_urlencoded::parse(if is_form { body } else { b"" }).find(|(name, _)| name == "payload") {
+        Some((_, payload)) => serde_json::from_str(&payload),
+        None => serde_json::from_slice(body),
     }
 }
 

@@ -86,13 +86,13 @@ async fn receive(engine: &Engine, forge: Forge, headers: &HeaderMap, body: Body)
     if !secrets.iter().any(|secret| forge.is_authentic(headers, &body, secret.expose_secret(), Timestamp::now())) {
         return Err(answer(StatusCode::UNAUTHORIZED, "the signature or token is missing or wrong"));
     }
-    let Some(push) = forge.push(headers, &body) else { return Ok(answer(StatusCode::OK, "ignored: not a push")) };
-    let push = push.map_err(|error| {
+    let push = forge.push(headers, &body).map_err(|error| {
         answer(
             StatusCode::BAD_REQUEST,
             format!("the body is not a push: {}", crate::model::clipped(error.to_string(), 200)),
         )
     })?;
+    let Some(push) = push else { return Ok(answer(StatusCode::OK, "ignored: not a push")) };
     if !engine.bus.is_connected() {
         return Err(answer(StatusCode::SERVICE_UNAVAILABLE, "not connected to the broker"));
     }

@@ -18,6 +18,7 @@ pub async fn run(engine: Arc<Engine>, queue: Queue, tasks: TaskTracker) {
     let slots = Arc::new(Semaphore::new(match queue {
         Queue::Targets(Lane::Changes, _) | Queue::Events => worker.slots.get().into(),
         Queue::Targets(Lane::Resync, _) => worker.resync_slots.get().into(),
+        Queue::Plans => engine.settings.config.plans.slots.get().into(),
         // With one slot, the wake-ups that come during a run merge into one.
         Queue::Dispatch | Queue::Resync | Queue::Summaries => 1,
     }));

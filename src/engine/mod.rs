@@ -13,6 +13,8 @@ mod forge;
 mod http;
 mod ingest;
 mod intake;
+mod merge_request;
+mod plans;
 mod resync;
 mod summary;
 mod target;
@@ -30,7 +32,10 @@ use anyhow::Result;
 pub use estates::Estates;
 use secrecy::SecretString;
 use smol_str::SmolStr;
-use tokio::{net::TcpListener, sync::Mutex};
+use tokio::{
+    net::TcpListener,
+    sync::{Mutex, OnceCell},
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{info, warn};
 
@@ -40,14 +45,14 @@ use crate::{
     config::Config,
     model::Target,
     reconcile::Estate,
-    repo::{Branch, Remote},
+    repo::{Mirror, Reference, Remote},
     telemetry::Metrics,
 };
 
 pub struct Settings {
     pub config: Config,
     pub remote: Remote,
-    pub branch: Branch,
+    pub branch: Reference,
     /// The reconcilers that this process runs.
     pub reconcilers: Vec<SmolStr>,
     pub dry_run: bool,
@@ -62,6 +67,8 @@ pub struct Engine {
     estates: Estates,
     /// The head, at most a second old. Only watches go by it; a run reads the head for itself.
     followed: tokio::sync::watch::Sender<Option<Followed>>,
+    /// Opened by the first plan.
+    unmerged: OnceCell<Mirror>,
     kube: Arc<Kube>,
     bulkheads: bulkhead::Bulkheads,
     confirmation: Mutex<confirmation::Confirmation>,
@@ -100,6 +107,7 @@ impl Engine {
         let engine = Arc::new(Self {
             bulkheads: bulkhead::Bulkheads::new(settings.config.worker.cluster_slots.get().into()),
             followed: Default::default(),
+            unmerged: OnceCell::new(),
             confirmation: Mutex::default(),
             metrics: Metrics::new()?,
             is_prepared: false.into(),
@@ -138,6 +146,7 @@ impl Engine {
         let reconcilers = self.settings.reconcilers.iter().cloned().chain([Target::CATALOG.into()]);
         let targets =
             reconcilers.flat_map(|name| [Lane::Resync, Lane::Changes].map(|lane| Queue::Targets(lane, name.clone())));
-        targets.chain([Queue::Events, Queue::Summaries, Queue::Resync, Queue::Dispatch]).collect()
+        let plans = self.settings.config.plans.enabled.then_some(Queue::Plans);
+        targets.chain(plans).chain([Queue::Events, Queue::Summaries, Queue::Resync, Queue::Dispatch]).collect()
     }
 }

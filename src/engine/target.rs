@@ -10,7 +10,7 @@ use super::{Engine, Next, fight};
 use crate::{
     bus::{Generation, Head, Job, Lane, Lease, Standing},
     model::{Commit, Report, Status, Target},
-    reconcile::{Desired, Estate, Fence, Mode, Run},
+    reconcile::{Estate, Event, Fence, Mode, Run},
     retry::jittered,
 };
 
@@ -52,7 +52,7 @@ impl Engine {
                     },
                     None => None,
                 };
-                let report = self.run(target, desired, &head, lease).await;
+                let report = self.run(target, &estate, &head, lease).await;
                 self.wake_readers(&report, &estate, &head).await?;
                 self.conclude(report, &head, last).await?
             }
@@ -69,28 +69,21 @@ impl Engine {
         Ok(next)
     }
 
-    async fn run(&self, target: &Target, desired: &Desired, head: &Head, lease: &Lease) -> Report {
+    async fn run(&self, target: &Target, estate: &Estate, head: &Head, lease: &Lease) -> Report {
         let mode = if self.settings.dry_run { Mode::Plan } else { Mode::Apply(Some(lease)) };
         let (run, started) = (
-            Run { commit: Some(&head.commit), mode, timeout: self.settings.config.worker.run_timeout.0 },
+            Run { estate, commit: Some(&head.commit), mode, timeout: self.settings.config.worker.run_timeout.0 },
             Instant::now(),
         );
-        let report = run.report(target, desired).await;
+        let report = run.report(target).await;
         self.metrics.ran(&report, started.elapsed());
         report
     }
 
     async fn wake_readers(&self, report: &Report, estate: &Estate, head: &Head) -> Result<()> {
-        let done: Vec<_> = report.actions.iter().filter(|action| action.done).collect();
-        if done.is_empty() {
-            return Ok(());
-        }
-        let readers = estate
-            .iter()
-            .filter(|(_, desired)| done.iter().any(|action| desired.is_woken_by(action)))
-            .map(|(target, _)| target);
-        let served = readers.filter(|target| head.reconcilers.contains(&target.reconciler)).cloned().collect();
-        self.bus.wake_all(Lane::Changes, served).await
+        let done = report.actions.iter().filter(|action| action.done);
+        let readers = done.flat_map(|action| estate.woken_by(Event::Done(action), &head.reconcilers)).collect();
+        self.bus.wake_all(Lane::Changes, readers).await
     }
 
     /// `last` is the target's standing, if it is of the same head.
@@ -143,7 +136,14 @@ fn log(report: &Report) {
     }
     match report.findings.iter().find(|finding| finding.is_error()) {
         Some(error) => {
-            warn!(commit, code = &*error.code, file = error.file, line = error.line, cause = error.message, "{status}")
+            warn!(
+                commit,
+                code = &*error.code,
+                file = error.file.as_deref(),
+                line = error.line,
+                cause = error.message,
+                "{status}"
+            )
         }
         None if status == Status::InSync => debug!(commit, "{status}"),
         None => info!(commit, "{status}"),

@@ -41,6 +41,9 @@ impl Engine {
         match &job {
             Job::Dispatch => self.alone(&job, delivery, async |lease| self.dispatch(lease).await).await,
             Job::Resync => self.alone(&job, delivery, async |_| self.resync().await).await,
+            Job::Plan { reference } => {
+                self.alone(&job, delivery, async |lease| self.plan(reference, delivery, lease).await).await
+            }
             Job::Reconcile { lane, target } => {
                 self.alone(&job, delivery, async |lease| self.run_target(target, *lane, lease).await).await
             }

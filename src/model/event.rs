@@ -59,6 +59,15 @@ pub enum Repository {
 }
 
 impl Push {
+    /// Whether the ref is a branch, or the head of a GitHub or GitLab merge request.
+    pub fn may_be_merged(&self) -> bool {
+        match self.reference.split('/').collect::<Vec<_>>()[..] {
+            ["refs", "heads", _, ..] => true,
+            ["refs", "pull" | "merge-requests", number, "head"] => number.parse::<u64>().is_ok(),
+            _ => false,
+        }
+    }
+
     /// Every URL by which the hint names its repository.
     pub fn urls(&self) -> Vec<&str> {
         match &self.repository {

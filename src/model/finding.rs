@@ -40,6 +40,9 @@ impl Code {
     pub const INVALID_YAML: Self = Self::rejection("invalid-yaml");
     pub const INVALID_DATA: Self = Self::rejection("invalid-data");
     pub const BROKEN_REF: Self = Self::rejection("broken-ref");
+    pub const NOT_ALLOWED: Self = Self::rejection("not-allowed");
+    pub const ENDPOINT_CHANGED: Self = Self::rejection("endpoint-changed");
+    pub const NOT_READ: Self = Self::warning("not-read");
     pub const UNREACHABLE: Self = Self::failure("unreachable");
     pub const UNAUTHORIZED: Self = Self::failure("unauthorized");
     pub const TIMED_OUT: Self = Self::failure("timed-out");
@@ -80,6 +83,8 @@ impl Code {
             file: None,
             line: None,
             help: None,
+            missing: None,
+            in_base: false,
             effect: self.effect,
         }
     }
@@ -114,13 +119,19 @@ pub struct Finding {
     pub message: String,
     /// The path in the repository of the file at fault.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub file: Option<String>,
+    pub file: Option<Box<str>>,
     /// Counts from 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub line: Option<u32>,
     /// What to do about it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub help: Option<String>,
+    pub help: Option<Box<str>>,
+    /// An object that would mend this by appearing, as `Kind/name`. A name may start with `*`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing: Option<Box<str>>,
+    /// In the plan of a branch: its merge base has this finding too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_base: bool,
     /// Not sent: a finished report has it in its status.
     #[serde(skip)]
     pub effect: Effect,
@@ -128,14 +139,23 @@ pub struct Finding {
 
 impl Finding {
     pub fn at(mut self, place: &Place) -> Self {
-        self.file = Some(place.file.to_string());
+        self.file = Some(place.file.as_str().into());
         self.line = Some(place.line);
         self
     }
 
     pub fn help(mut self, cure: impl Into<String>) -> Self {
-        self.help = Some(clipped(cure.into(), MAX_MESSAGE_BYTES));
+        self.help = Some(clipped(cure.into(), MAX_MESSAGE_BYTES).into());
         self
+    }
+
+    pub fn missing(self, kind: &str, name: &str) -> Self {
+        Self { missing: Some(clipped(format!("{kind}/{name}"), MAX_MESSAGE_BYTES).into()), ..self }
+    }
+
+    pub fn is_mended_by(&self, kind: &str, name: &str) -> bool {
+        let wanted = self.missing.as_deref().and_then(|missing| missing.strip_prefix(kind)?.strip_prefix('/'));
+        wanted.is_some_and(|wanted| wanted.strip_prefix('*').map_or(wanted == name, |end| name.ends_with(end)))
     }
 
     pub fn is_error(&self) -> bool {

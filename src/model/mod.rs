@@ -8,7 +8,7 @@ mod summary;
 mod target;
 
 pub use commit::Commit;
-pub use event::{CloudEvent, Push};
+pub use event::{CloudEvent, Push, Repository};
 pub use finding::{Code, Effect, Finding, Place, Severity};
 pub use report::{Action, Difference, Report, Status, Verb};
 pub use summary::Summary;

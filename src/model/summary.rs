@@ -24,6 +24,9 @@ pub struct Summary {
     /// Set if the commit was announced but never was the head: the commit that was reconciled in its place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub superseded_by: Option<Commit>,
+    /// Set for the dry run of an unmerged branch or merge request: its ref, such as `refs/heads/topic`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan_of: Option<String>,
 }
 
 impl Summary {
@@ -39,6 +42,7 @@ impl Summary {
             pending_count: 0,
             pending: Vec::new(),
             superseded_by: None,
+            plan_of: None,
         }
     }
 

@@ -9,7 +9,7 @@ use imbl::{OrdMap, ordmap::DiffItem};
 use rayon::prelude::*;
 use smol_str::SmolStr;
 
-use super::{Desired, Registry};
+use super::{Desired, Event, Registry};
 use crate::{
     catalog::{Edit, Entry, Field, Key, MultiMap, Snapshot, View},
     model::{Code, Finding, Target},
@@ -18,8 +18,8 @@ use crate::{
 /// Immutable and cheap to clone; estates that derive from one another share most of their memory.
 #[derive(Clone)]
 pub struct Estate {
-    registry: Arc<Registry>,
-    snapshot: Snapshot,
+    pub(super) registry: Arc<Registry>,
+    pub(super) snapshot: Snapshot,
     definitions: OrdMap<SmolStr, Arc<Definition>>,
     definers: MultiMap<Target, SmolStr>,
     desired: OrdMap<Target, Desired>,
@@ -77,8 +77,13 @@ impl Estate {
         self.desired.keys()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&Target, &Desired)> {
-        self.desired.iter()
+    /// The targets of `reconcilers` that have to run again after `event`.
+    pub fn woken_by(&self, event: Event<'_>, reconcilers: &BTreeSet<SmolStr>) -> Vec<Target> {
+        let listeners = reconcilers.iter().filter(|name| self.registry.hears(name, event));
+        let targets = listeners.flat_map(|name| {
+            self.desired.range(Target::new(name, "")..).take_while(move |(target, _)| target.reconciler == *name)
+        });
+        targets.filter(|(_, desired)| desired.is_woken_by(event)).map(|(target, _)| target.clone()).collect()
     }
 
     /// The targets that are new, gone, or want something else than in `base`.
@@ -88,6 +93,11 @@ impl Estate {
                 target
             }
         })
+    }
+
+    /// Those of [`Self::changed_since`] that get a report: a target that has gone gets none, but a mended file does.
+    pub fn affected_since<'a>(&'a self, base: &'a Self) -> impl Iterator<Item = &'a Target> {
+        self.changed_since(base).filter(|target| target.is_catalog() || self.desired(target).is_some())
     }
 
     /// Asks the file anew what it defines, and adds its targets, old and new, to `stale`.

@@ -3,6 +3,7 @@
 mod estate;
 mod registry;
 mod run;
+mod trust;
 mod watch;
 
 use std::fmt::Debug;
@@ -10,11 +11,12 @@ use std::fmt::Debug;
 pub use estate::Estate;
 pub use registry::Registry;
 pub use run::{Desired, Fence, Mode, Run};
-pub use watch::Watch;
+pub use trust::{Endpoint, Trust};
+pub use watch::{Objects, Watch};
 
 use crate::{
-    catalog::{Field, Schema, View},
-    model::{Action, Finding},
+    catalog::{Field, Schema, Snapshot, View},
+    model::{Action, Finding, Push},
 };
 
 /// Keeps one kind of target equal to its desired state. Only `observe` and `apply` do I/O, and only `apply` writes.
@@ -23,6 +25,8 @@ pub trait Reconciler: Send + Sync + 'static {
     const NAME: &'static str;
     /// The schema of the files that define its targets.
     const DEFINED_BY: Schema;
+    /// False for one that only tells what some other tool would do. Its runs are always dry runs.
+    const WRITES: bool = true;
 
     /// A commit wakes a target only if this differs.
     type Desired: PartialEq + Debug + Send + Sync + 'static;
@@ -38,6 +42,14 @@ pub trait Reconciler: Send + Sync + 'static {
     /// What there is to say without looking at the world. `trueup check` stops here.
     fn check(want: &Self::Desired) -> Vec<Finding>;
 
+    /// Every address that a run would dial, with the credentials that it would bring.
+    fn endpoints(want: &Self::Desired) -> Vec<Endpoint>;
+
+    /// The endpoints that a trusted revision offers to any target, whether or not one uses them yet.
+    fn offered_endpoints(_trusted: &View<'_>) -> Vec<Endpoint> {
+        Vec::new()
+    }
+
     /// The cluster that a run mostly waits for. One cluster's targets get only some of a worker's slots.
     fn cluster(_want: &Self::Desired) -> Option<&str> {
         None
@@ -48,13 +60,22 @@ pub trait Reconciler: Send + Sync + 'static {
         Vec::new()
     }
 
-    /// Whether an action that some run has carried out changes an input of this target that cannot be watched.
-    fn is_woken_by(_want: &Self::Desired, _action: &Action) -> bool {
+    /// Whether `event` may concern any of its targets, so that most events need not ask each of them.
+    fn hears(_event: Event<'_>) -> bool {
+        false
+    }
+
+    /// Whether `event` changes an input of this target that cannot be watched.
+    fn is_woken_by(_want: &Self::Desired, _event: Event<'_>) -> bool {
         false
     }
 
     /// Reads the world. A finding ends the run with no actions: a failed read, or an input to wait for.
-    fn observe(&self, want: &Self::Desired) -> impl Future<Output = Result<Self::Observed, Finding>> + Send;
+    fn observe(
+        &self,
+        want: &Self::Desired,
+        context: Context<'_, Self::Desired>,
+    ) -> impl Future<Output = Result<Self::Observed, Finding>> + Send;
 
     fn plan(want: &Self::Desired, have: &Self::Observed) -> Plan<Self::Change>;
 
@@ -65,6 +86,37 @@ pub trait Reconciler: Send + Sync + 'static {
         have: &Self::Observed,
         change: &Self::Change,
     ) -> impl Future<Output = Result<Vec<Finding>, Finding>> + Send;
+}
+
+#[derive(Clone, Copy)]
+pub enum Event<'a> {
+    /// Some run has carried this out.
+    Done(&'a Action),
+    /// To any repository.
+    Pushed(&'a Push),
+}
+
+/// What a run knows beside its desired state.
+pub struct Context<'a, D> {
+    /// For look-ups that depend on what is live. A change to what they read wakes nobody.
+    pub catalog: &'a Snapshot,
+    pub origin: Origin<'a, D>,
+}
+
+pub enum Origin<'a, D> {
+    Merged,
+    /// Anyone may have written the desired state. With it comes what the trusted revision wants of the same target.
+    Unmerged(Option<&'a D>),
+}
+
+impl<D> Origin<'_, D> {
+    /// Whether the desired state is merged, or the trusted one `agrees` with it.
+    pub fn vouches(&self, agrees: impl FnOnce(&D) -> bool) -> bool {
+        match self {
+            Self::Merged => true,
+            Self::Unmerged(trusted) => trusted.is_some_and(agrees),
+        }
+    }
 }
 
 /// Why a target is not run at all.

@@ -10,30 +10,37 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{
-    Desired, Halt, Mode, Reconciler, Watch,
+    Context, Desired, Endpoint, Event, Halt, Mode, Origin, Reconciler, Watch,
     run::{self, Progress},
 };
 use crate::{
-    catalog::{Field, Schema, View},
-    model::{Action, Finding, Target},
+    catalog::{Field, Schema, Snapshot, View},
+    config::{Config, Restrict},
+    model::{Finding, Target},
 };
 
-#[derive(Default)]
-pub struct Registry(Vec<Box<dyn Registered>>);
+pub struct Registry {
+    reconcilers: Vec<Box<dyn Registered>>,
+    restrict: Restrict,
+}
 
 impl Registry {
+    pub fn new(config: &Config) -> Self {
+        Self { reconcilers: Vec::new(), restrict: config.restrict.clone() }
+    }
+
     pub fn add(&mut self, reconciler: impl Reconciler) {
-        self.0.push(Box::new(Arc::new(reconciler)));
+        self.reconcilers.push(Box::new(Arc::new(reconciler)));
     }
 
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
-        self.0.iter().map(|reconciler| reconciler.name())
+        self.reconcilers.iter().map(|reconciler| reconciler.name())
     }
 
     /// The targets that a file of `schema` defines, and the reasons why it could not name others.
     pub(super) fn targets<'a>(&self, view: &View<'a>, file: Field<'a>, schema: &str) -> (Vec<Target>, Vec<Finding>) {
         let (mut targets, mut faults) = (Vec::new(), Vec::new());
-        for reconciler in self.0.iter().filter(|reconciler| reconciler.defined_by().0 == schema) {
+        for reconciler in self.reconcilers.iter().filter(|reconciler| reconciler.defined_by().0 == schema) {
             match contained(|| reconciler.targets(view, file)) {
                 Ok(names) if names.iter().any(|name| name.len() > Target::MAX_NAME_BYTES) => {
                     faults.push(file.invalid(&format!(
@@ -50,8 +57,25 @@ impl Registry {
     }
 
     pub(super) fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, target: &Target) -> Option<Desired> {
-        let reconciler = self.0.iter().find(|reconciler| reconciler.name() == target.reconciler)?;
-        Some(Desired(contained(|| reconciler.desired(view, file, &target.name))))
+        let reconciler = self.reconcilers.iter().find(|reconciler| reconciler.name() == target.reconciler)?;
+        let allowed = |runnable: Arc<dyn Runnable>| {
+            let refusal = runnable.endpoints().iter().find_map(|endpoint| endpoint.refusal(&self.restrict));
+            refusal.map_or(Ok(runnable), |refusal| Err(refusal.at(&file.place()).into()))
+        };
+        Some(Desired(contained(|| reconciler.desired(view, file, &target.name)).and_then(allowed)))
+    }
+
+    /// Whether the runs of a reconciler can be anything but dry runs.
+    pub(super) fn writes(&self, name: &str) -> bool {
+        self.reconcilers.iter().all(|reconciler| reconciler.name() != name || reconciler.writes())
+    }
+
+    pub(super) fn hears(&self, name: &str, event: Event<'_>) -> bool {
+        self.reconcilers.iter().any(|reconciler| reconciler.name() == name && reconciler.hears(event))
+    }
+
+    pub(super) fn offered_endpoints(&self, trusted: &View<'_>) -> Vec<Endpoint> {
+        self.reconcilers.iter().flat_map(|reconciler| reconciler.offered_endpoints(trusted)).collect()
     }
 }
 
@@ -63,6 +87,9 @@ fn contained<T, E: From<Finding>>(work: impl FnOnce() -> Result<T, E>) -> Result
 trait Registered: Send + Sync {
     fn name(&self) -> &'static str;
     fn defined_by(&self) -> Schema;
+    fn writes(&self) -> bool;
+    fn hears(&self, event: Event<'_>) -> bool;
+    fn offered_endpoints(&self, trusted: &View<'_>) -> Vec<Endpoint>;
     fn targets<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding>;
     fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, name: &str) -> Result<Arc<dyn Runnable>, Halt>;
 }
@@ -74,6 +101,18 @@ impl<R: Reconciler> Registered for Arc<R> {
 
     fn defined_by(&self) -> Schema {
         R::DEFINED_BY
+    }
+
+    fn writes(&self) -> bool {
+        R::WRITES
+    }
+
+    fn hears(&self, event: Event<'_>) -> bool {
+        R::hears(event)
+    }
+
+    fn offered_endpoints(&self, trusted: &View<'_>) -> Vec<Endpoint> {
+        R::offered_endpoints(trusted)
     }
 
     fn targets<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding> {
@@ -90,8 +129,15 @@ pub(super) trait Runnable: Any + Debug + Send + Sync {
     fn wants_the_same_as(&self, other: &dyn Runnable) -> bool;
     fn cluster(&self) -> Option<&str>;
     fn watches(&self) -> Vec<Watch>;
-    fn is_woken_by(&self, action: &Action) -> bool;
-    fn run<'a>(&'a self, mode: Mode<'a>, progress: &'a mut Progress) -> BoxFuture<'a, ()>;
+    fn endpoints(&self) -> Vec<Endpoint>;
+    fn is_woken_by(&self, event: Event<'_>) -> bool;
+    fn run<'a>(
+        &'a self,
+        mode: Mode<'a>,
+        catalog: &'a Snapshot,
+        trusted: Option<&'a dyn Runnable>,
+        progress: &'a mut Progress,
+    ) -> BoxFuture<'a, ()>;
 }
 
 struct Bound<R: Reconciler> {
@@ -101,7 +147,7 @@ struct Bound<R: Reconciler> {
 
 impl<R: Reconciler> Runnable for Bound<R> {
     fn wants_the_same_as(&self, other: &dyn Runnable) -> bool {
-        (other as &dyn Any).downcast_ref::<Self>().is_some_and(|other| self.want == other.want)
+        Self::want_of(other) == Some(&self.want)
     }
 
     fn cluster(&self) -> Option<&str> {
@@ -112,12 +158,32 @@ impl<R: Reconciler> Runnable for Bound<R> {
         R::watches(&self.want)
     }
 
-    fn is_woken_by(&self, action: &Action) -> bool {
-        R::is_woken_by(&self.want, action)
+    fn endpoints(&self) -> Vec<Endpoint> {
+        R::endpoints(&self.want)
     }
 
-    fn run<'a>(&'a self, mode: Mode<'a>, progress: &'a mut Progress) -> BoxFuture<'a, ()> {
-        run::reconcile(&*self.reconciler, &self.want, mode, progress).boxed()
+    fn is_woken_by(&self, event: Event<'_>) -> bool {
+        R::is_woken_by(&self.want, event)
+    }
+
+    fn run<'a>(
+        &'a self,
+        mode: Mode<'a>,
+        catalog: &'a Snapshot,
+        trusted: Option<&'a dyn Runnable>,
+        progress: &'a mut Progress,
+    ) -> BoxFuture<'a, ()> {
+        let origin = match mode {
+            Mode::Preview(_) => Origin::Unmerged(trusted.and_then(Self::want_of)),
+            _ => Origin::Merged,
+        };
+        run::reconcile(&*self.reconciler, &self.want, Context { catalog, origin }, mode, progress).boxed()
+    }
+}
+
+impl<R: Reconciler> Bound<R> {
+    fn want_of(other: &dyn Runnable) -> Option<&R::Desired> {
+        (other as &dyn Any).downcast_ref::<Self>().map(|other| &other.want)
     }
 }
 

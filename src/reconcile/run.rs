@@ -5,7 +5,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 use futures::FutureExt;
 use tracing::{Instrument, info_span};
 
-use super::{Halt, Reconciler, Step, Watch, registry::Runnable};
+use super::{Context, Endpoint, Estate, Event, Halt, Reconciler, Step, Trust, Watch, registry::Runnable};
 use crate::model::{Action, Code, Commit, Finding, Report, Status, Target};
 
 /// Asked before each write whether this run still has the target to itself.
@@ -19,6 +19,8 @@ pub enum Mode<'a> {
     Check,
     /// Read the world, and say what would change.
     Plan,
+    /// The same for unmerged data, which may reach only what is trusted.
+    Preview(&'a Trust),
     /// Change it. A run with no broker has no fence.
     Apply(Option<&'a dyn Fence>),
 }
@@ -40,8 +42,12 @@ impl Desired {
         self.0.as_ref().map(|runnable| runnable.watches()).unwrap_or_default()
     }
 
-    pub fn is_woken_by(&self, action: &Action) -> bool {
-        self.0.as_ref().is_ok_and(|runnable| runnable.is_woken_by(action))
+    pub fn is_woken_by(&self, event: Event<'_>) -> bool {
+        self.0.as_ref().is_ok_and(|runnable| runnable.is_woken_by(event))
+    }
+
+    pub(super) fn endpoints(&self) -> Vec<Endpoint> {
+        self.0.as_ref().map(|runnable| runnable.endpoints()).unwrap_or_default()
     }
 }
 
@@ -68,38 +74,73 @@ impl Progress {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Run<'a> {
+    pub estate: &'a Estate,
     pub commit: Option<&'a Commit>,
     pub mode: Mode<'a>,
     pub timeout: Duration,
 }
 
 impl Run<'_> {
-    /// Always ends in a report: a panic or a time-out fails this run alone.
-    pub async fn report(&self, target: &Target, desired: &Desired) -> Report {
-        let mut progress = Progress::default();
-        match &desired.0 {
-            Err(Halt::Disabled) => return Report { status: Status::Skipped, ..self.finished(target, progress) },
-            Err(Halt::Faulty(findings)) => progress.findings.clone_from(findings),
-            Ok(runnable) => {
-                let run = AssertUnwindSafe(runnable.run(self.mode, &mut progress)).catch_unwind();
-                match tokio::time::timeout(self.timeout, run).await {
-                    Ok(Ok(())) => {}
-                    Ok(Err(_)) => progress.findings.push(panicked()),
-                    Err(_) => {
-                        let limit = humantime::format_duration(self.timeout);
-                        let finding = Code::TIMED_OUT.finding(format!("the run was stopped after {limit}"));
-                        progress.findings.push(finding.help("if it needs longer, raise worker.run_timeout"));
-                    }
-                }
+    /// Always ends in a report: a panic or a time-out fails this run alone. A target that is gone is in sync.
+    pub async fn report(&self, target: &Target) -> Report {
+        let mode = match self.mode {
+            Mode::Apply(_) if !self.estate.registry.writes(&target.reconciler) => Mode::Plan,
+            mode => mode,
+        };
+        let finished = |Progress { actions, findings }| {
+            Report::new(target.clone(), self.commit.cloned(), !matches!(mode, Mode::Apply(_)), actions, findings)
+        };
+        match self.estate.desired(target) {
+            None => finished(Progress::default()),
+            Some(Desired(Err(Halt::Disabled))) => Report { status: Status::Skipped, ..finished(Progress::default()) },
+            Some(Desired(Err(Halt::Faulty(findings)))) => {
+                finished(Progress { findings: findings.clone(), ..Progress::default() })
+            }
+            Some(desired @ Desired(Ok(runnable))) => {
+                let (refusals, trusted) = match mode {
+                    Mode::Preview(trust) => (
+                        trust.refusals(target, desired),
+                        trust.desired(target).and_then(|trusted| trusted.0.as_deref().ok()),
+                    ),
+                    _ => (Vec::new(), None),
+                };
+                let mut progress =
+                    self.contained(&**runnable, if refusals.is_empty() { mode } else { Mode::Check }, trusted).await;
+                progress.findings.extend(refusals);
+                finished(progress)
             }
         }
-        self.finished(target, progress)
     }
 
-    fn finished(&self, target: &Target, progress: Progress) -> Report {
-        let dry_run = !matches!(self.mode, Mode::Apply(_));
-        Report::new(target.clone(), self.commit.cloned(), dry_run, progress.actions, progress.findings)
+    /// Like [`Self::report`], and marks the findings that the same run gives on `base`.
+    pub async fn report_against(&self, base: &Estate, target: &Target) -> Report {
+        let mut report = self.report(target).await;
+        if !report.findings.is_empty() {
+            let known = Run { estate: base, ..*self }.report(target).await.findings;
+            for finding in &mut report.findings {
+                finding.in_base = known.iter().any(|old| {
+                    (&old.code, &old.message, &old.file) == (&finding.code, &finding.message, &finding.file)
+                });
+            }
+        }
+        report
+    }
+
+    async fn contained(&self, runnable: &dyn Runnable, mode: Mode<'_>, trusted: Option<&dyn Runnable>) -> Progress {
+        let mut progress = Progress::default();
+        let run = AssertUnwindSafe(runnable.run(mode, &self.estate.snapshot, trusted, &mut progress)).catch_unwind();
+        match tokio::time::timeout(self.timeout, run).await {
+            Ok(Ok(())) => {}
+            Ok(Err(_)) => progress.findings.push(panicked()),
+            Err(_) => {
+                let limit = humantime::format_duration(self.timeout);
+                let finding = Code::TIMED_OUT.finding(format!("the run was stopped after {limit}"));
+                progress.findings.push(finding.help("if it needs longer, raise worker.run_timeout"));
+            }
+        }
+        progress
     }
 }
 
@@ -113,6 +154,7 @@ pub(super) fn panicked() -> Finding {
 pub(super) async fn reconcile<R: Reconciler>(
     reconciler: &R,
     want: &R::Desired,
+    context: Context<'_, R::Desired>,
     mode: Mode<'_>,
     progress: &mut Progress,
 ) {
@@ -120,7 +162,7 @@ pub(super) async fn reconcile<R: Reconciler>(
     if matches!(mode, Mode::Check) {
         return;
     }
-    let have = match reconciler.observe(want).instrument(info_span!("observe")).await {
+    let have = match reconciler.observe(want, context).instrument(info_span!("observe")).await {
         Ok(have) => have,
         Err(finding) => return progress.findings.push(finding),
     };

@@ -1,5 +1,6 @@
 //! The reconcilers. Each has a folder of its own, and one line here.
 
+mod deploy;
 mod machine_pools;
 mod secret_sync;
 mod terraform;
@@ -7,7 +8,8 @@ mod terraform;
 use crate::{clients::Clients, config::Config, reconcile::Registry};
 
 pub fn registry(clients: &Clients, config: &Config) -> Registry {
-    let mut registry = Registry::default();
+    let mut registry = Registry::new(config);
+    registry.add(deploy::DeployValidation::new(clients, config));
     registry.add(machine_pools::MachinePools::new(clients));
     registry.add(secret_sync::SecretSync::new(clients, config));
     registry.add(terraform::Exclusions);

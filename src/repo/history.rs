@@ -21,7 +21,7 @@ use crate::{
 
 #[derive(Clone)]
 pub struct History {
-    git: ThreadSafeRepository,
+    pub(super) git: ThreadSafeRepository,
     /// The path of `data/` in a commit's tree.
     data: PathBuf,
 }
@@ -122,6 +122,6 @@ fn entry(git: &Repository, path: &SmolStr, mode: EntryMode, id: ObjectId) -> Res
     })
 }
 
-fn id_of(commit: &Commit) -> Result<ObjectId> {
+pub(super) fn id_of(commit: &Commit) -> Result<ObjectId> {
     Ok(ObjectId::from_hex(commit.as_str().as_bytes())?)
 }

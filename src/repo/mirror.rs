@@ -4,21 +4,38 @@
 use std::{
     fs::{self, File, TryLockError},
     path::{Path, PathBuf},
-    process::Stdio,
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process_group};
+use anyhow::{Context, Result, anyhow, ensure};
 use sha2::{Digest, Sha256};
 use tokio::{process::Command, sync::Mutex};
 use tracing::{instrument, warn};
 
-use super::{Branch, History, Remote};
-use crate::model::{Commit, clipped};
+use super::{History, Reference, Remote};
+use crate::{
+    config,
+    model::{Commit, clipped},
+    program::{self, Limits},
+};
+
+/// What a mirror is for. Each purpose has copies of its own, so that none waits for another's fetch.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Tracked,
+    Unmerged,
+    /// A service's repository, of which no history is needed.
+    Service,
+}
+
+/// The remote answers, and has no such ref or commit.
+#[derive(Debug, thiserror::Error)]
+#[error("the repository has no `{0}`")]
+pub struct NoSuchRef(String);
 
 pub struct Mirror {
     remote: Remote,
+    purpose: Purpose,
     folder: PathBuf,
     timeout: Duration,
     /// Lets one fetch run at a time.
@@ -28,45 +45,57 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    /// Takes the first copy under `cache` that no other process is using.
-    pub fn open(cache: &Path, remote: Remote, timeout: Duration) -> Result<Self> {
-        let copies = cache.join("mirrors").join(hex::encode(&Sha256::digest(remote.to_string())[..8]));
+    /// Takes the first copy in the cache that no other process is using.
+    pub fn open(settings: &config::Git, remote: Remote, purpose: Purpose) -> Result<Self> {
+        let (cache, timeout) = (settings.cache_dir(), settings.fetch_timeout.0);
+        let shelf = match purpose {
+            Purpose::Tracked => "mirrors",
+            Purpose::Unmerged => "unmerged",
+            Purpose::Service => "services",
+        };
+        let copies = cache.join(shelf).join(hex::encode(&Sha256::digest(remote.to_string())[..8]));
         let unusable = || format!("cannot use the cache folder {}; set TRUEUP_CACHE_DIR", cache.display());
         let (folder, claim) = claim_copy(&copies).with_context(unusable)?;
         let history = History::of_bare(&folder).or_else(|_| create(&folder)).with_context(unusable)?;
-        Ok(Self { remote, folder, timeout, fetching: Mutex::new(()), history: history.into(), _claim: claim })
+        Ok(Self { remote, purpose, folder, timeout, fetching: Mutex::new(()), history: history.into(), _claim: claim })
     }
 
     pub fn history(&self) -> History {
         self.history.lock().unwrap_or_else(std::sync::PoisonError::into_inner).clone()
     }
 
-    /// Brings the branch up to date, and returns its tip.
+    /// Brings a ref up to date, and returns its tip. The error may be a [`NoSuchRef`].
     #[instrument(name = "fetch", skip_all)]
-    pub async fn fetch(&self, branch: &Branch) -> Result<Commit> {
+    pub async fn fetch(&self, reference: &Reference) -> Result<Commit> {
         let _alone = self.fetching.lock().await;
-        let name = branch.full_name();
-        // Only a killed git can have left this behind, since the copy is ours alone.
-        fs::remove_file(self.folder.join(format!("{name}.lock"))).ok();
-        let refspec = format!("+{name}:{name}");
-        let options = [
-            "fetch",
-            "--quiet",
-            "--no-tags",
-            "--update-shallow",
-            "--no-write-fetch-head",
-            "--no-auto-gc",
-            "--no-recurse-submodules",
-        ];
-        let fetched = self.git(&[&options[..], &["--", self.remote.location(), &refspec]].concat()).await;
-        let tip = fetched.and_then(|()| self.history().resolve(name));
-        if tip.is_err()
+        let local = local_name(reference);
+        // Only a killed git can have left these behind, since the copy is ours alone.
+        for lock in [&local, "shallow"] {
+            fs::remove_file(self.folder.join(format!("{lock}.lock"))).ok();
+        }
+        let options =
+            ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"];
+        let depth = if self.purpose == Purpose::Service { "--depth=1" } else { "--update-shallow" };
+        let refspec = format!("+{}:{local}", reference.full_name());
+        let fetched = self.git(&[&options[..], &[depth, "--", self.remote.location(), &refspec]].concat()).await;
+        let tip = match fetched {
+            Err(error) if error.downcast_ref().is_some_and(GitFailed::lacks_ref) => {
+                Err(NoSuchRef(reference.name().into()).into())
+            }
+            fetched => fetched.and_then(|()| self.history().resolve(&local)),
+        };
+        if tip.as_ref().is_err_and(|error| !error.is::<NoSuchRef>())
             && let Err(damage) = self.git(&["fsck", "--connectivity-only", "--no-dangling", "--no-progress"]).await
             && damage.is::<GitFailed>()
         {
             self.start_again(&damage);
         }
-        tip.with_context(|| format!("cannot fetch branch {} of {}", branch.name(), self.remote))
+        tip.with_context(|| format!("cannot fetch {} of {}", reference.name(), self.remote))
+    }
+
+    /// Whether a fetch of `reference` has ended at `commit`, which proves that all its files are here.
+    pub fn holds(&self, reference: &Reference, commit: &Commit) -> bool {
+        self.history().resolve(&local_name(reference)).is_ok_and(|tip| tip == *commit)
     }
 
     /// For when a commit that should be here cannot be read.
@@ -91,20 +120,15 @@ impl Mirror {
     async fn git(&self, arguments: &[&str]) -> Result<()> {
         let mut command = Command::new("git");
         command.arg("--git-dir").arg(&self.folder).args(arguments);
-        command.env("GIT_TERMINAL_PROMPT", "0").env_remove("GIT_WORK_TREE").env_remove("GIT_OBJECT_DIRECTORY");
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).process_group(0);
-        let child = command.spawn().context("cannot run git")?;
-        let mut group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
-        let Ok(output) = tokio::time::timeout(self.timeout, child.wait_with_output()).await else {
-            bail!("git gave no answer within {}", humantime::format_duration(self.timeout));
-        };
-        group.0 = None;
-        let output = output?;
-        let said = self.remote.redacted(&String::from_utf8_lossy(&output.stderr));
-        ensure!(
-            output.status.success(),
-            GitFailed(clipped(said.split_whitespace().collect::<Vec<_>>().join(" "), 500))
-        );
+        command
+            .env("GIT_TERMINAL_PROMPT", "0")
+            .env("LC_ALL", "C")
+            .env_remove("GIT_WORK_TREE")
+            .env_remove("GIT_OBJECT_DIRECTORY");
+        let limits = Limits { time: self.timeout, output_bytes: 1 << 20, memory_bytes: None };
+        let ended = program::run(&mut command, limits).await.map_err(|stopped| anyhow!("git {stopped}"))?;
+        let said = self.remote.redacted(&ended.stderr);
+        ensure!(ended.status.success(), GitFailed(clipped(said.split_whitespace().collect::<Vec<_>>().join(" "), 500)));
         Ok(())
     }
 }
@@ -114,15 +138,15 @@ impl Mirror {
 #[error("{0}")]
 struct GitFailed(String);
 
-/// Ends git and its helpers, such as ssh, when nobody waits for them any more.
-struct ProcessGroup(Option<Pid>);
-
-impl Drop for ProcessGroup {
-    fn drop(&mut self) {
-        if let Some(leader) = self.0 {
-            kill_process_group(leader, Signal::TERM).ok();
-        }
+impl GitFailed {
+    fn lacks_ref(&self) -> bool {
+        ["couldn't find remote ref", "not our ref", "unadvertised object"].iter().any(|words| self.0.contains(words))
     }
+}
+
+/// Under their own names, the branch `a` would stand in the way of a later `a/b`.
+fn local_name(reference: &Reference) -> String {
+    format!("refs/fetched/{}", hex::encode(&Sha256::digest(reference.full_name())[..16]))
 }
 
 fn claim_copy(copies: &Path) -> Result<(PathBuf, File)> {

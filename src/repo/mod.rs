@@ -1,10 +1,15 @@
 //! Where desired state comes from: a work tree, a git repository, or a mirror of a remote one.
 
+pub mod files;
 mod history;
 mod mirror;
+mod reference;
 mod remote;
+mod services;
 pub mod work_tree;
 
 pub use history::History;
-pub use mirror::Mirror;
-pub use remote::{Branch, Remote};
+pub use mirror::{Mirror, NoSuchRef, Purpose};
+pub use reference::Reference;
+pub use remote::Remote;
+pub use services::{Checkout, FetchError, Services};

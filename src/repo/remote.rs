@@ -1,11 +1,12 @@
-//! The repository and branch that `serve` tracks.
+//! Where a repository is: the tracked one, or a service's.
 
-use std::{fmt, path::Path, str::FromStr};
+use std::{fmt, path::Path, str::FromStr, sync::LazyLock};
 
 use anyhow::{Context, Result, ensure};
 use gix::url::Scheme;
+use regex::Regex;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Remote {
     /// As given, so it may hold a password.
     location: String,
@@ -15,6 +16,26 @@ pub struct Remote {
 }
 
 impl Remote {
+    /// A URL that the data gives, if as written it is plainly https or ssh, with no credentials.
+    /// Then git cannot take it for an option, a folder or a remote helper, nor see another host in it than we do.
+    pub fn from_data(url: &str) -> Option<Self> {
+        static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
+            let (user, host, path) = (r"\w[\w.-]*@", r"[[:alnum:]][[:alnum:].-]*", r"[\w~][\w.~/+%-]*");
+            Regex::new(&format!(r"(?-u)\A(?:(?:https://|ssh://(?:{user})?){host}(?::\d+)?/|{user}{host}:/?){path}\z"))
+                .expect("the pattern is a constant")
+        });
+        PLAIN.is_match(url).then(|| Self { location: url.into(), shown: url.into(), identity: identity(url) })
+    }
+
+    pub fn host(&self) -> &str {
+        self.identity.iter().flat_map(|identity| identity.split('/')).next().unwrap_or_default()
+    }
+
+    /// Whether it is a plain folder, which no forge can name.
+    pub fn is_folder(&self) -> bool {
+        self.identity.is_none()
+    }
+
     pub(super) fn location(&self) -> &str {
         &self.location
     }
@@ -72,35 +93,15 @@ impl FromStr for Remote {
     }
 }
 
+impl fmt::Debug for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.shown.fmt(f)
+    }
+}
+
 impl fmt::Display for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.shown)
-    }
-}
-
-/// A branch, given by its short or its full name.
-#[derive(Clone, Debug)]
-pub struct Branch(String);
-
-impl Branch {
-    const PREFIX: &str = "refs/heads/";
-
-    pub fn full_name(&self) -> &str {
-        &self.0
-    }
-
-    pub fn name(&self) -> &str {
-        &self.0[Self::PREFIX.len()..]
-    }
-}
-
-impl FromStr for Branch {
-    type Err = anyhow::Error;
-
-    fn from_str(given: &str) -> Result<Self> {
-        let full = format!("{}{}", Self::PREFIX, given.strip_prefix(Self::PREFIX).unwrap_or(given));
-        ensure!(gix::refs::FullName::try_from(full.as_str()).is_ok(), "git allows no branch of this name");
-        Ok(Self(full))
     }
 }
 
@@ -138,10 +139,37 @@ mod tests {
     }
 
     #[test]
-    fn a_branch_is_a_branch_and_never_a_refspec() {
-        for given in ["env/prod", "refs/heads/env/prod"] {
-            assert_eq!(given.parse::<Branch>().unwrap().full_name(), "refs/heads/env/prod");
+    fn the_data_may_name_only_https_and_ssh() {
+        for (url, host) in [
+            ("https://git.example.com/a/b.git", "git.example.com"),
+            ("ssh://git@git.example.com:2222/a/b", "git.example.com"),
+            ("git@git.example.com:a/b.git", "git.example.com"),
+        ] {
+            assert_eq!(Remote::from_data(url).unwrap().host(), host);
         }
-        assert!(["", "a:b", "*", "a b"].iter().all(|given| given.parse::<Branch>().is_err()));
+        for url in [
+            "/etc",
+            "../a",
+            "a/b:c",
+            "file:///a",
+            "http://example.com/a",
+            "git://example.com/a",
+            "ext::sh -c id",
+            "fd::1",
+            "a@b::c",
+            "--upload-pack=id",
+            "-u@example.com:a",
+            "git@-oProxyCommand=id:a",
+            "ssh://-oProxyCommand=id/a",
+            "git@example.com:-a",
+            "https://example.com/a\nb",
+            "https://bot:tulip-9@example.com/a",
+            "https://tulip-9@example.com/a",
+            "https://example.com\\@example.org/a",
+            "https://example.org#@example.com/a",
+            "https://example.com%2f.example.org/a",
+        ] {
+            assert!(Remote::from_data(url).is_none(), "{url}");
+        }
     }
 }

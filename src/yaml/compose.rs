@@ -13,13 +13,19 @@ use super::{Keys, MAX_DEPTH, MAX_VALUES, Node, SyntaxError, Value, line_at, scal
 
 const STANDARD_TAG: &str = "tag:yaml.org,2002:";
 
-pub fn document(text: &str) -> Result<Option<Node>, SyntaxError> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Documents {
+    One,
+    Many,
+}
+
+pub fn documents(text: &str, allowed: Documents) -> Result<Vec<Node>, SyntaxError> {
     refuse_control_characters(text)?;
     // libyaml-safer panics on a block scalar that ends the input without a line break.
     let ended = if text.ends_with('\n') { Cow::Borrowed(text) } else { Cow::Owned(format!("{text}\n")) };
     let mut parser = Parser::new();
     parser.set_input(ended.as_bytes());
-    Composer { parser, text, anchors: HashMap::new(), values: 0, deepest: 0, line: 1 }.only_document()
+    Composer { parser, text, anchors: HashMap::new(), values: 0, deepest: 0, line: 1 }.documents(allowed)
 }
 
 /// libyaml refuses these too, but gives no line.
@@ -57,19 +63,19 @@ struct Composer<'a> {
 }
 
 impl Composer<'_> {
-    fn only_document(mut self) -> Result<Option<Node>, SyntaxError> {
-        let mut found = None;
+    fn documents(mut self, allowed: Documents) -> Result<Vec<Node>, SyntaxError> {
+        let mut found = Vec::new();
         loop {
             let event = self.next()?;
             match &event.data {
                 EventData::StreamEnd => return Ok(found),
                 EventData::StreamStart { .. } | EventData::DocumentStart { .. } | EventData::DocumentEnd { .. } => {}
                 EventData::Scalar { value, style: ScalarStyle::Plain, .. } if value.is_empty() => {}
-                _ if found.is_some() => {
+                _ if allowed == Documents::One && !found.is_empty() => {
                     let error = SyntaxError::new(self.line, "a second document starts here");
                     return Err(error.cure("give each document a file of its own"));
                 }
-                _ => found = Some(self.node(event, 0)?),
+                _ => found.push(self.node(event, 0)?),
             }
         }
     }

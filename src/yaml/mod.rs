@@ -8,6 +8,7 @@ mod tests;
 
 use std::{collections::HashSet, sync::Arc};
 
+use compose::Documents;
 use smol_str::SmolStr;
 
 const MAX_DEPTH: usize = 128;
@@ -53,6 +54,29 @@ impl Node {
         })
     }
 
+    /// `None` if, with aliases unfolded, its text is longer than `room`, which it is taken from.
+    pub fn to_json(&self, room: &mut usize) -> Option<serde_json::Value> {
+        fn copy(text: &str, room: &mut usize) -> Option<String> {
+            *room = room.checked_sub(text.len())?;
+            Some(text.into())
+        }
+
+        // What a value takes in memory, whatever it holds.
+        *room = room.checked_sub(size_of::<serde_json::Value>())?;
+        Some(match &self.value {
+            Value::Null => serde_json::Value::Null,
+            Value::Bool(value) => (*value).into(),
+            Value::Int(value) => (*value).into(),
+            Value::Float(value) => (*value).into(),
+            Value::Text(text) => copy(text, room)?.into(),
+            Value::List(items) => items.iter().map(|item| item.to_json(room)).collect::<Option<_>>()?,
+            Value::Map(entries) => entries
+                .iter()
+                .map(|(key, node)| Some((copy(key, room)?, node.to_json(room)?)))
+                .collect::<Option<_>>()?,
+        })
+    }
+
     pub fn as_text(&self) -> Option<&SmolStr> {
         match &self.value {
             Value::Text(text) => Some(text),
@@ -92,16 +116,33 @@ pub enum Syntax {
     Json,
 }
 
+impl Syntax {
+    pub fn of(path: &str) -> Self {
+        if path.ends_with(".json") { Self::Json } else { Self::Yaml }
+    }
+}
+
 /// Reads a file that holds one document. `None` means that it holds nothing.
 pub fn parse(bytes: &[u8], syntax: Syntax) -> Result<Option<Node>, SyntaxError> {
+    match syntax {
+        Syntax::Yaml => compose::documents(text(bytes)?, Documents::One).map(|mut found| found.pop()),
+        Syntax::Json => json::document(text(bytes)?),
+    }
+}
+
+/// Reads every document of a file, and passes over the empty ones.
+pub fn parse_all(bytes: &[u8], syntax: Syntax) -> Result<Vec<Node>, SyntaxError> {
+    match syntax {
+        Syntax::Yaml => compose::documents(text(bytes)?, Documents::Many),
+        Syntax::Json => parse(bytes, syntax).map(Vec::from_iter),
+    }
+}
+
+fn text(bytes: &[u8]) -> Result<&str, SyntaxError> {
     let text = str::from_utf8(bytes).map_err(|error| {
         SyntaxError::new(line_at(bytes, error.valid_up_to()), "the file is not UTF-8").cure("save it as UTF-8")
     })?;
-    let text = text.trim_start_matches('\u{feff}');
-    match syntax {
-        Syntax::Yaml => compose::document(text),
-        Syntax::Json => json::document(text),
-    }
+    Ok(text.trim_start_matches('\u{feff}'))
 }
 
 fn line_at(bytes: &[u8], offset: usize) -> u32 {

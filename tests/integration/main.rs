@@ -2,9 +2,11 @@
 
 mod brokers;
 mod commands;
+mod deploy;
 mod faults;
 mod machine_pools;
 mod messages;
+mod plans;
 mod pushes;
 mod secret_sync;
 #[path = "../support/mod.rs"]

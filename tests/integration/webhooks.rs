@@ -11,7 +11,7 @@ use crate::support::{
 const PUSH: &str = r#"{"ref": "refs/heads/main"}"#;
 
 #[tokio::test]
-async fn only_an_authentic_push_to_the_tracked_branch_is_stored() {
+async fn only_an_authentic_push_to_a_branch_of_ours_is_stored() {
     let Served { workers, site, broker: _broker, .. } = Site::new().await.served(1).await;
     let push = |fields: serde_json::Value| fields.to_string();
     let (main, ours) = ("refs/heads/main", site.repo.url());
@@ -20,7 +20,7 @@ async fn only_an_authentic_push_to_the_tracked_branch_is_stored() {
         ("ping", "{\"zen\": 1}".into(), WEBHOOK_SECRET, 200),
         ("push", "[]".into(), WEBHOOK_SECRET, 400),
         ("push", push(json!({"ref": "refs/tags/main"})), WEBHOOK_SECRET, 200),
-        ("push", push(json!({"ref": "refs/heads/env/main"})), WEBHOOK_SECRET, 200),
+        ("push", push(json!({"ref": "refs/heads/a:b"})), WEBHOOK_SECRET, 200),
         ("push", push(json!({"ref": main, "after": "0".repeat(40)})), WEBHOOK_SECRET, 200),
         ("push", push(json!({"ref": main, "repository": {"clone_url": format!("{ours}-old")}})), WEBHOOK_SECRET, 200),
         ("push", push(json!({"ref": main, "repository": {"clone_url": format!("{ours}.git/")}})), WEBHOOK_SECRET, 202),

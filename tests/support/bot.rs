@@ -73,6 +73,14 @@ impl Bot {
         self.hears("summaries", serde_json::json!({"commit": commit})).await.data().clone()
     }
 
+    /// Waits until no target has a task, so that only a new event can start the next run.
+    pub async fn idle(&self) {
+        let tasks = self.jetstream().get_stream("TRUEUP_TASKS").await.unwrap();
+        let is_empty =
+            async |lane| tasks.get_last_raw_message_by_subject(&format!("trueup.tasks.{lane}.>")).await.is_err();
+        super::until("the queues to empty", async || is_empty("changes").await && is_empty("resync").await).await;
+    }
+
     pub async fn say(&self, subject: &str, payload: &str) {
         self.jetstream().publish(format!("trueup.{subject}"), payload.to_owned().into()).await.unwrap().await.unwrap();
     }

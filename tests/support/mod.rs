@@ -2,6 +2,7 @@
 
 pub mod bot;
 pub mod kube;
+pub mod listener;
 pub mod nats;
 pub mod ocm;
 pub mod process;

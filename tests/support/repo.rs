@@ -1,4 +1,4 @@
-//! A git repository that starts as a copy of the example.
+//! A git repository that starts as a copy of an example.
 
 use std::{
     fs,
@@ -6,43 +6,61 @@ use std::{
     process::Command,
 };
 
+/// Where the example's saas file deploys from. Git is told to look in a folder instead.
+pub const SERVICE_URL: &str = "https://127.0.0.1:1/acme/shop";
+
 pub struct Repo {
     pub path: PathBuf,
+    /// The folder that file names are below.
+    top: &'static str,
 }
 
 impl Repo {
     /// The example's made-up hosts become `ocm_url` and a closed loopback port, so that they are never dialled.
     pub fn example(path: PathBuf, ocm_url: &str) -> Self {
-        let (repo, example) =
-            (Self { path }, Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/app-interface/data"));
+        let closed = "https://127.0.0.1:1";
+        Self { path, top: "data" }.copy(
+            "app-interface/data",
+            &[
+                ("https://ocm.example.com", ocm_url),
+                ("https://kube.example.com", closed),
+                ("https://git.example.com", closed),
+            ],
+        )
+    }
+
+    pub fn service(path: PathBuf) -> Self {
+        Self { path, top: "" }.copy("shop", &[])
+    }
+
+    fn copy(self, example: &str, replacements: &[(&str, &str)]) -> Self {
+        let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples").join(example);
         for file in
             walkdir::WalkDir::new(&example).into_iter().map(Result::unwrap).filter(|found| found.file_type().is_file())
         {
-            let text = fs::read_to_string(file.path()).unwrap();
-            let text = text
-                .replace("https://ocm.example.com", ocm_url)
-                .replace("https://kube.example.com", "https://127.0.0.1:1");
-            repo.write(file.path().strip_prefix(&example).unwrap().to_str().unwrap(), text);
+            let text = replacements
+                .iter()
+                .fold(fs::read_to_string(file.path()).unwrap(), |text, (old, new)| text.replace(old, new));
+            self.write(file.path().strip_prefix(&example).unwrap().to_str().unwrap(), text);
         }
-        repo.git(&["init", "-qb", "main"]);
-        repo.commit();
-        repo
+        self.git(&["init", "-qb", "main"]);
+        self.commit();
+        self
     }
 
     pub fn url(&self) -> String {
         format!("file://{}", self.path.display())
     }
 
-    /// `file` is a path below `data/`, here and in the other methods.
     pub fn write(&self, file: &str, content: impl AsRef<[u8]>) -> &Self {
-        let path = self.path.join("data").join(file);
+        let path = self.path.join(self.top).join(file);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, content).unwrap();
         self
     }
 
     pub fn read(&self, file: &str) -> String {
-        fs::read_to_string(self.path.join("data").join(file)).unwrap()
+        fs::read_to_string(self.path.join(self.top).join(file)).unwrap()
     }
 
     #[track_caller]
@@ -57,6 +75,14 @@ impl Repo {
         let text = self.read("clusters/prod.yml");
         let line = text.lines().find(|line| line.starts_with("  replicas:")).unwrap();
         self.replace("clusters/prod.yml", line, &format!("  replicas: {replicas}")).commit()
+    }
+
+    /// Commits what `change` does on a new branch, and goes back to `main`.
+    pub fn branch(&self, name: &str, change: impl FnOnce(&Self) -> &Self) -> String {
+        self.git(&["checkout", "-qB", name, "main"]);
+        let commit = change(self).commit();
+        self.git(&["checkout", "-q", "main"]);
+        commit
     }
 
     pub fn commit(&self) -> String {

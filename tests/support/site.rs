@@ -18,7 +18,7 @@ use super::{
     nats::Broker,
     ocm::{self, Ocm},
     process::{Process, free_port},
-    repo::Repo,
+    repo::{Repo, SERVICE_URL},
     until,
     vault::{self, Vault},
 };
@@ -32,6 +32,7 @@ pub fn api_values() -> Value {
 
 pub struct Site {
     pub repo: Repo,
+    pub service: Repo,
     pub ocm: Ocm,
     pub vault: Vault,
     /// What `plan`, `apply` and `serve` are limited to.
@@ -87,8 +88,10 @@ impl Site {
         let (folder, ocm, vault) = (TempDir::new().unwrap(), Ocm::start().await, Vault::start().await);
         vault.write("ocm", json!({"client_secret": ocm::CLIENT_SECRET})).await;
         let repo = Repo::example(folder.path().join("app-interface"), &ocm.url);
-        let site = Self { repo, ocm, vault, only: vec!["machine-pools", "terraform-exclusions"], folder };
+        let service = Repo::service(folder.path().join("shop"));
+        let site = Self { repo, service, ocm, vault, only: vec!["machine-pools", "terraform-exclusions"], folder };
         site.configure("");
+        site.file(".gitconfig", &format!("[url {:?}]\ninsteadOf = {SERVICE_URL}\n", site.service.url()));
         site
     }
 

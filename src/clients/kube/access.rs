@@ -14,7 +14,7 @@ const NO_CREDENTIALS: Code = Code::rejection("no-credentials");
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Access {
     pub cluster: SmolStr,
-    pub(super) server: Url,
+    pub server: Url,
     pub(super) skips_verification: bool,
     pub(super) token: SecretRef,
 }
@@ -38,6 +38,24 @@ impl Access {
         let (server, skips_verification) =
             (cluster.required("serverUrl")?, cluster.or_default("insecureSkipTLSVerify")?);
         Ok(Self { cluster: name, server, skips_verification, token })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Namespace {
+    pub access: Access,
+    pub name: SmolStr,
+}
+
+impl Namespace {
+    pub fn read(namespace: Field<'_>, cluster: Field<'_>, as_admin: bool) -> Result<Self, Finding> {
+        let name = namespace.name("name")?;
+        if !super::names::is_dns_label(&name) {
+            return Err(namespace
+                .required::<Field<'_>>("name")?
+                .mismatch("a name that Kubernetes allows for a namespace"));
+        }
+        Ok(Self { access: Access::read(cluster, as_admin)?, name })
     }
 }
 

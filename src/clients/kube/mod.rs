@@ -2,15 +2,21 @@
 
 mod access;
 mod breaker;
+mod discovery;
 pub mod names;
+pub mod pod;
+mod raw;
+pub mod stamp;
 mod watch;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-pub use access::Access;
+pub use access::{Access, Namespace};
 use anyhow::ensure;
 use breaker::Breaker;
+pub use discovery::{Discovery, Resource};
 use kube::Client;
+pub use raw::Write;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Mutex;
 use url::Url;
@@ -88,6 +94,7 @@ struct Connection {
     token: TokenCache<KubeError>,
     client: Mutex<Option<(SecretString, Client)>>,
     breaker: Breaker,
+    discovery: Mutex<Option<Arc<Discovery>>>,
 }
 
 pub struct Kube {

@@ -26,6 +26,13 @@ pub struct Kind {
 }
 
 impl Kind {
+    pub const CONFIG_MAP: Self = Self { group: "", version: "v1", name: "ConfigMap", plural: "configmaps" };
+    pub const DEFINITION: Self = Self {
+        group: "apiextensions.k8s.io",
+        version: "v1",
+        name: "CustomResourceDefinition",
+        plural: "customresourcedefinitions",
+    };
     pub const NAMESPACE: Self = Self { group: "", version: "v1", name: "Namespace", plural: "namespaces" };
     pub const SECRET: Self = Self { group: "", version: "v1", name: "Secret", plural: "secrets" };
 

@@ -28,6 +28,8 @@ pub enum VaultError {
     Absent(String),
     #[error("{0}")]
     Denied(String),
+    #[error("`{0}` is outside restrict.vault_prefixes")]
+    NotAllowed(String),
     #[error("Vault cannot be reached: {0}")]
     Unreachable(String),
 }
@@ -37,6 +39,7 @@ impl VaultError {
         match self {
             Self::Absent(_) => Code::rejection("vault-not-found"),
             Self::Denied(_) => Code::UNAUTHORIZED,
+            Self::NotAllowed(_) => Code::NOT_ALLOWED,
             Self::Unreachable(_) => Code::UNREACHABLE,
         }
     }
@@ -56,6 +59,7 @@ enum Engine {
 
 pub struct Vault {
     settings: config::Vault,
+    allowed_prefixes: Option<Vec<String>>,
     http: Http,
     token: TokenCache<VaultError>,
     engines: RwLock<HashMap<SmolStr, Engine>>,
@@ -67,9 +71,15 @@ struct Data<T> {
 }
 
 impl Vault {
-    pub fn new(settings: &config::Vault) -> anyhow::Result<Self> {
+    pub fn new(settings: &config::Vault, allowed_prefixes: Option<Vec<String>>) -> anyhow::Result<Self> {
         let http = Http::trusting(settings.ca_file.as_deref()).context("bad CA file for Vault")?;
-        Ok(Self { settings: settings.clone(), http, token: TokenCache::default(), engines: RwLock::default() })
+        Ok(Self {
+            settings: settings.clone(),
+            allowed_prefixes,
+            http,
+            token: TokenCache::default(),
+            engines: RwLock::default(),
+        })
     }
 
     /// The entry at `path`. KV v1 has no versions, and ignores `version`.
@@ -117,6 +127,9 @@ impl Vault {
     }
 
     async fn locate(&self, path: &str) -> Result<(Url, Engine), VaultError> {
+        if self.allowed_prefixes.as_ref().is_some_and(|allowed| !allowed.iter().any(|folder| is_within(path, folder))) {
+            return Err(VaultError::NotAllowed(path.into()));
+        }
         let mut segments = path.trim_start_matches('/').split('/');
         let mount = segments.next().unwrap_or_default();
         let engine = self.engine(mount, path).await?;

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use anyhow::Result;
 use smol_str::SmolStr;
 use tokio::{
     sync::{mpsc, watch},
@@ -17,11 +18,11 @@ use tracing::{Instrument, info, info_span, warn};
 
 use super::{damper::Damper, interests::Watchers};
 use crate::{
-    bus::{Job, Lane},
+    bus::{Bus, Job, Lane},
     clients::kube::{Access, Kind, Kube, Sighting},
     engine::Engine,
-    model::Target,
-    reconcile::Watch,
+    model::{Finding, Target},
+    reconcile::{Objects, Watch},
     retry::Schedule,
 };
 
@@ -80,14 +81,14 @@ pub async fn watch(engine: &Engine, cluster: &str, watchers: &mut watch::Receive
                 Err(_) => return,
             },
             Some((scope, news)) = inbox.recv() => match news {
-                News::Seen(sighting) => state.notice(&scope, &sighting),
+                News::Seen(sighting) => state.notice(&scope, &sighting).await,
                 News::Forbidden => {
                     info!("the token may not watch {} in the whole cluster, so each namespace is watched by itself", scope.kind.plural);
                     state.forbidden.insert(scope);
                     state.reroute(&watchers.borrow_and_update());
                 }
             },
-            Some(()) = async { Some(sleep_until(due?).await) } => {}
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
         }
         state.publish().await;
     }
@@ -132,18 +133,25 @@ impl ClusterWatch<'_> {
         }
     }
 
-    fn notice(&mut self, scope: &Scope, sighting: &Sighting) {
+    async fn notice(&mut self, scope: &Scope, sighting: &Sighting) {
         let Some(Connection { routes, .. }) = self.connections.get(scope) else { return };
-        let now = Instant::now();
-        match sighting {
-            Sighting::Started => {
-                routes.values().flatten().for_each(|(target, _)| self.damper.wake(target, Lane::Resync, now))
-            }
+        let (lane, name, routes): (_, _, Vec<_>) = match sighting {
+            Sighting::Started => (Lane::Resync, None, routes.values().flatten().collect()),
             Sighting::Object { namespace, name, annotations } => {
                 let routes = routes.get(&namespace.as_deref().map(SmolStr::new)).into_iter().flatten();
-                for (target, _) in routes.filter(|(_, watch)| watch.matches(name, annotations)) {
-                    self.damper.wake(target, Lane::Changes, now);
-                }
+                (
+                    Lane::Changes,
+                    Some(&**name),
+                    routes.filter(|(_, watch)| watch.objects.may_include(name, annotations)).collect(),
+                )
+            }
+        };
+        for (target, watch) in routes {
+            // If the broker cannot tell, a needless run is the lesser harm.
+            if watch.objects != Objects::Missing
+                || may_miss(&self.engine.bus, target, scope.kind, name).await.unwrap_or(true)
+            {
+                self.damper.wake(target, lane, Instant::now());
             }
         }
     }
@@ -160,6 +168,19 @@ impl ClusterWatch<'_> {
             }
         }
     }
+}
+
+/// Whether the target misses that object, or with no name any object. A run under way may be about to say so.
+async fn may_miss(bus: &Bus, target: &Target, kind: Kind, name: Option<&str>) -> Result<bool> {
+    let is_missed =
+        |finding: &Finding| name.map_or(finding.missing.is_some(), |name| finding.is_mended_by(kind.name, name));
+    // In this order, since a run stores its report before it gives up its lease.
+    Ok(bus.is_running(target).await?
+        || bus
+            .standing(target)
+            .await?
+            .and_then(|standing| standing.report)
+            .is_some_and(|report| report.findings.iter().any(is_missed)))
 }
 
 async fn keep_watching(kube: Arc<Kube>, scope: Arc<Scope>, news: mpsc::UnboundedSender<(Arc<Scope>, News)>) {

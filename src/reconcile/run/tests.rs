@@ -35,7 +35,11 @@ impl Reconciler for Scripted {
         want.iter().filter(|group| group.is_empty()).map(|_| Code::INVALID_DATA.finding("refused")).collect()
     }
 
-    async fn observe(&self, _: &Self::Desired) -> Result<(), Finding> {
+    fn endpoints(_: &Self::Desired) -> Vec<Endpoint> {
+        Vec::new()
+    }
+
+    async fn observe(&self, _: &Self::Desired, _: Context<'_, Self::Desired>) -> Result<(), Finding> {
         Ok(())
     }
 
@@ -59,13 +63,11 @@ impl Reconciler for Scripted {
 
 /// The report, and the writes that were really made.
 async fn run(name: &str, groups: &str, mode: Mode<'_>) -> (Report, Vec<String>) {
-    let (mut registry, writes) = (Registry::default(), Arc::new(Mutex::default()));
+    let (mut registry, writes) = (Registry::new(&Default::default()), Arc::new(Mutex::default()));
     registry.add(Scripted(Arc::clone(&writes)));
     let file = edit("script.yml", &format!("{{$schema: /script.yml, name: {name}, groups: {groups}}}"));
     let (estate, target) = (Estate::empty(Arc::new(registry)).edited(vec![file]), Target::new("scripted", name));
-    let report = Run { commit: None, mode, timeout: Duration::from_millis(50) }
-        .report(&target, estate.desired(&target).unwrap())
-        .await;
+    let report = Run { estate: &estate, commit: None, mode, timeout: Duration::from_millis(50) }.report(&target).await;
 
     let writes = writes.lock().unwrap().clone();
     let done: Vec<_> = report.actions.iter().filter(|action| action.done).map(|action| action.name.clone()).collect();

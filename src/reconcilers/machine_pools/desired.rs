@@ -8,7 +8,7 @@ use crate::{
     catalog::{Field, FromField, Schema, View},
     clients::ocm::{self, Access, Effect, Flavor, Pool, Size, Taint},
     model::{Code, Finding, Place},
-    reconcile::Halt,
+    reconcile::{Endpoint, Halt},
 };
 
 /// The name by which the data switches this reconciler off.
@@ -98,6 +98,14 @@ impl Desired {
 }
 
 impl Organization {
+    pub fn all(view: &View<'_>) -> Vec<Self> {
+        view.all(ORGANIZATION).into_iter().flatten().filter_map(|file| Self::read(view, file).ok()).collect()
+    }
+
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint::Ocm(Box::new(self.access.clone()))
+    }
+
     fn read<'a>(view: &View<'a>, file: Field<'a>) -> Result<Self, Finding> {
         let environment = view.follow(file.required("environment")?, ENVIRONMENT)?;
         let own_or_inherited = |key| file.optional::<Field<'_>>(key)?.map_or_else(|| environment.required(key), Ok);

@@ -15,7 +15,7 @@ use crate::{
         ocm::{Ocm, OcmError},
     },
     model::{Code, Finding},
-    reconcile::{Halt, Plan, Reconciler},
+    reconcile::{Context, Endpoint, Halt, Plan, Reconciler},
 };
 
 const OCM_REFUSED: Code = Code::rejection("ocm-refused");
@@ -52,7 +52,15 @@ impl Reconciler for MachinePools {
         plan::ignored_subnets(want)
     }
 
-    async fn observe(&self, want: &Desired) -> Result<Observed, Finding> {
+    fn endpoints(want: &Desired) -> Vec<Endpoint> {
+        vec![want.organization.endpoint()]
+    }
+
+    fn offered_endpoints(trusted: &View<'_>) -> Vec<Endpoint> {
+        desired::Organization::all(trusted).iter().map(desired::Organization::endpoint).collect()
+    }
+
+    async fn observe(&self, want: &Desired, _: Context<'_, Desired>) -> Result<Observed, Finding> {
         let access = &want.organization.access;
         let found = self.ocm.cluster(access, &want.organization.id, &want.name).await;
         let cluster = plan::usable(want, found.map_err(|error| finding("find the cluster", error))?)?;

@@ -32,6 +32,7 @@ impl SecretSync {
             Change::Delete { namespace, secret } => {
                 self.delete(namespace, secret).await.map_err(refusal("delete", namespace, secret))?
             }
+            Change::Unread => {}
             Change::Restart(name) => return self.restart_users(namespace, name).await,
         }
         Ok(Vec::new())

@@ -11,10 +11,12 @@ use super::{
 };
 use crate::{
     catalog::{Field, Schema, View},
-    clients::kube::{Access, names},
+    clients::kube::names,
     model::{Code, Finding, Place},
     reconcile::Halt,
 };
+
+pub use crate::clients::kube::Namespace;
 
 const SHARED_RESOURCES: Schema = Schema("/openshift/shared-resources-1.yml");
 const DUPLICATE_NAME: Code = Code::rejection("duplicate-name");
@@ -45,12 +47,6 @@ pub enum Leftovers {
     Ignored,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Namespace {
-    pub access: Access,
-    pub name: SmolStr,
-}
-
 #[derive(Debug, PartialEq)]
 pub struct Entry {
     pub name: SmolStr,
@@ -65,6 +61,16 @@ pub struct Entry {
 pub enum Source {
     Vault(VaultEntry),
     External(Box<Resource>),
+}
+
+impl Source {
+    /// Whether reading `other` tells no more than reading this. A changed template could be made to fail on a guess.
+    pub fn vouches_for(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Vault(one), Self::Vault(other)) => one.path == other.path,
+            _ => self == other,
+        }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -91,18 +97,6 @@ fn cluster_of<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<Field<'a>, Fi
     view.follow(namespace.required("cluster")?, Schema::CLUSTER)
 }
 
-impl Namespace {
-    pub fn read(namespace: Field<'_>, cluster: Field<'_>) -> Result<Self, Finding> {
-        let name = namespace.name("name")?;
-        if !names::is_dns_label(&name) {
-            return Err(namespace
-                .required::<Field<'_>>("name")?
-                .mismatch("a name that Kubernetes allows for a namespace"));
-        }
-        Ok(Self { access: Access::read(cluster, namespace.or_default("clusterAdmin")?)?, name })
-    }
-}
-
 impl Desired {
     pub fn read<'a>(view: &View<'a>, file: Field<'a>) -> Result<Self, Halt> {
         if file.or_default("delete")? {
@@ -116,7 +110,7 @@ impl Desired {
             return Err(Halt::Disabled);
         }
 
-        let namespace = Namespace::read(file, cluster)?;
+        let namespace = Namespace::read(file, cluster, file.or_default("clusterAdmin")?)?;
         let managed_names = managed_names(file)?;
         let vault_names = vault_items.iter().filter_map(|item| vault_name(*item).ok());
         let claimed = vault_names.chain(external_items.iter().filter_map(|item| item.name().ok())).collect();

@@ -102,9 +102,11 @@ impl<'a> Item<'a> {
         let provisioner =
             if cloud == "aws" { view.follow(reference, Schema::AWS_ACCOUNT) } else { view.follow_any(reference) }?
                 .name("name")?;
+        let workers = view.follow(settings.required("workers_namespace")?, Schema::NAMESPACE)?;
         let workers = Namespace::read(
-            view.follow(settings.required("workers_namespace")?, Schema::NAMESPACE)?,
+            workers,
             view.follow(settings.required("workers_cluster")?, Schema::CLUSTER)?,
+            workers.or_default("clusterAdmin")?,
         )?;
         let folder = settings.name("vault_secrets_path")?;
         let is_vault_reference = |field: &Field<'_>| field.name("field").is_ok();

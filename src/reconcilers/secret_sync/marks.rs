@@ -1,10 +1,7 @@
 //! qontract-reconcile's annotations and checksum: whose a Secret is, whether it is in sync, and what a write makes of it.
 //! They are kept to the byte, so that a team can switch tools in either direction with no write. Pure.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    io,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -17,7 +14,14 @@ use super::{
     desired::{Entry, Source, Texts},
     wanted::{Data, Wanted},
 };
-use crate::clients::kube::LAST_APPLIED;
+pub use crate::clients::kube::stamp::annotation;
+use crate::{
+    clients::kube::{
+        LAST_APPLIED,
+        stamp::{self, CALLER, CHECKSUM, INTEGRATION, UPDATED, VERSION},
+    },
+    python,
+};
 
 pub const OPAQUE: &str = "Opaque";
 pub const RECYCLE: &str = "qontract.recycle";
@@ -27,11 +31,6 @@ pub const STAMP: &str = "external-resources/updated_at";
 pub const RESTART_PENDING: &str = "trueup/restart-pending";
 /// The names of the labels and annotations that the last write set.
 const MANAGED: &str = "trueup/managed";
-const INTEGRATION: &str = "qontract.integration";
-const VERSION: &str = "qontract.integration_version";
-const CALLER: &str = "qontract.caller_name";
-const UPDATED: &str = "qontract.update";
-const CHECKSUM: &str = "qontract.sha256sum";
 
 pub struct Integration {
     pub name: &'static str,
@@ -45,10 +44,6 @@ pub const PRUNABLE: (&str, &str) = (INTEGRATION, VAULT_SECRETS.name);
 
 pub fn is_reserved(key: &str) -> bool {
     [INTEGRATION, VERSION, CALLER, UPDATED, CHECKSUM, STAMP, MANAGED, RESTART_PENDING, LAST_APPLIED].contains(&key)
-}
-
-pub fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
-    meta.annotations.as_ref()?.get(key).map(String::as_str)
 }
 
 pub fn stamp(time: Timestamp) -> String {
@@ -75,9 +70,7 @@ pub fn ownership(entry: &Entry, live: &ObjectMeta) -> Ownership {
 /// Operators copy annotations to Secrets of their own, so the marks alone are not proof.
 pub fn is_prunable(meta: &ObjectMeta) -> bool {
     let part_of = meta.labels.as_ref().and_then(|labels| labels.get("app.kubernetes.io/part-of"));
-    annotation(meta, INTEGRATION) == Some(VAULT_SECRETS.name)
-        && annotation(meta, VERSION).is_some_and(|version| version.split('.').next() == Some("1"))
-        && annotation(meta, CHECKSUM).is_some_and(|sum| !sum.is_empty())
+    stamp::is_by(meta, VAULT_SECRETS.name, "1")
         && meta.owner_references.iter().flatten().next().is_none()
         && part_of.is_none_or(|product| product != "argocd")
 }
@@ -185,11 +178,13 @@ impl Wanted<'_> {
 
         let metadata = Metadata { annotations: &self.annotations, labels: &self.entry.labels, name: &self.entry.name };
         let r#type = Some(self.entry.kind.as_str()).filter(|kind| *kind != OPAQUE);
-        let mut json = Vec::new();
-        Summed { api_version: "v1", data: &self.data, kind: "Secret", metadata, r#type }
-            .serialize(&mut serde_json::Serializer::with_formatter(&mut json, AsPythonWrites))
-            .expect("maps with text keys can always be written to memory");
-        hex::encode(Sha256::digest(json))
+        hex::encode(Sha256::digest(python::json(&Summed {
+            api_version: "v1",
+            data: &self.data,
+            kind: "Secret",
+            metadata,
+            r#type,
+        })))
     }
 }
 
@@ -223,25 +218,5 @@ impl Managed {
             managed.annotations.extend(metadata.annotations.unwrap_or_default().into_keys());
         }
         managed
-    }
-}
-
-/// As `json.dumps` writes objects: a space after each separator, and only printable ASCII.
-struct AsPythonWrites;
-
-impl serde_json::ser::Formatter for AsPythonWrites {
-    fn begin_object_key<W: ?Sized + io::Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
-        writer.write_all(if first { b"" } else { b", " })
-    }
-
-    fn begin_object_value<W: ?Sized + io::Write>(&mut self, writer: &mut W) -> io::Result<()> {
-        writer.write_all(b": ")
-    }
-
-    fn write_string_fragment<W: ?Sized + io::Write>(&mut self, writer: &mut W, fragment: &str) -> io::Result<()> {
-        fragment.encode_utf16().try_for_each(|unit| match u8::try_from(unit) {
-            Ok(byte @ b' '..=b'~') => writer.write_all(&[byte]),
-            _ => write!(writer, "\\u{unit:04x}"),
-        })
     }
 }

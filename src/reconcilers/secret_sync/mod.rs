@@ -31,8 +31,8 @@ use crate::{
         vault::Vault,
     },
     config::Config,
-    model::{Action, Code, Finding},
-    reconcile::{Halt, Plan, Reconciler, Watch},
+    model::{Code, Finding},
+    reconcile::{Context, Endpoint, Event, Halt, Objects, Plan, Reconciler, Watch},
 };
 
 const INVALID_SECRET: Code = Code::rejection("invalid-secret");
@@ -90,6 +90,10 @@ impl Reconciler for SecretSync {
         want.faults.clone()
     }
 
+    fn endpoints(want: &Desired) -> Vec<Endpoint> {
+        Self::watches(want).into_iter().map(|watch| Endpoint::Cluster(watch.access)).collect()
+    }
+
     fn cluster(want: &Desired) -> Option<&str> {
         Some(&want.namespace.access.cluster)
     }
@@ -99,8 +103,7 @@ impl Reconciler for SecretSync {
             access: namespace.access.clone(),
             kind: Kind::SECRET,
             namespace: Some(namespace.name.clone()),
-            names,
-            mark,
+            objects: Objects::Chosen { names, mark },
         };
         let own = secrets(
             &want.namespace,
@@ -119,14 +122,18 @@ impl Reconciler for SecretSync {
         [own, namespace].into_iter().chain(outputs).collect()
     }
 
-    fn is_woken_by(want: &Desired, action: &Action) -> bool {
-        let reads = |path: &str| path.trim_start_matches('/') == action.name;
-        action.kind == VAULT_SECRET
-            && want.entries.iter().any(|entry| matches!(&entry.source, Source::Vault(source) if reads(&source.path)))
+    fn hears(event: Event<'_>) -> bool {
+        matches!(event, Event::Done(action) if action.kind == VAULT_SECRET)
     }
 
-    async fn observe(&self, want: &Desired) -> Result<Observed, Finding> {
-        self.read_world(want).await
+    fn is_woken_by(want: &Desired, event: Event<'_>) -> bool {
+        let Event::Done(action) = event else { return false };
+        let reads = |path: &str| path.trim_start_matches('/') == action.name;
+        want.entries.iter().any(|entry| matches!(&entry.source, Source::Vault(source) if reads(&source.path)))
+    }
+
+    async fn observe(&self, want: &Desired, context: Context<'_, Desired>) -> Result<Observed, Finding> {
+        self.read_world(want, &context.origin).await
     }
 
     fn plan(want: &Desired, have: &Observed) -> Plan<Change> {

@@ -4,8 +4,8 @@ use std::{io::ErrorKind, process::Stdio};
 
 use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Namespace, Secret};
-use kube::api::{Api, ListParams, ObjectMeta};
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{ListParams, ObjectMeta};
 use secrecy::ExposeSecret;
 use tokio::{io::AsyncWriteExt, process::Command};
 
@@ -16,8 +16,12 @@ use super::{
     outputs, wanted,
 };
 use crate::{
-    clients::vault::{Values, VaultError},
+    clients::{
+        kube::KubeError,
+        vault::{Values, VaultError},
+    },
     model::{Code, Finding},
+    reconcile::Origin,
 };
 
 pub struct Observed {
@@ -43,13 +47,14 @@ pub struct Fresh {
 }
 
 impl SecretSync {
-    pub(super) async fn read_world(&self, want: &Desired) -> Result<Observed, Finding> {
+    pub(super) async fn read_world(&self, want: &Desired, origin: &Origin<'_, Desired>) -> Result<Observed, Finding> {
         let namespace = &want.namespace;
         let listed =
             self.secrets(namespace, |api| async move { api.list_metadata(&ListParams::default()).await }).await;
-        if !listed.as_ref().is_ok_and(|list| !list.items.is_empty())
-            && self.is_missing(namespace, listed.as_ref().err()).await?
-        {
+        let may_be_missing =
+            listed.as_ref().map_or_else(|error| error.code() == Some(403), |list| list.items.is_empty());
+        let unread = |error: KubeError| error.finding("read the namespace", &namespace.access);
+        if may_be_missing && self.kube.lacks_namespace(&namespace.access, &namespace.name).await.map_err(unread)? {
             return Err(NAMESPACE_MISSING
                 .finding(format!("cluster `{}` has no namespace `{}` yet", namespace.access.cluster, namespace.name)));
         }
@@ -57,26 +62,9 @@ impl SecretSync {
         let listed: Vec<ObjectMeta> = listed.into_iter().map(|secret| secret.metadata).collect();
 
         let reads: Vec<_> =
-            want.entries.iter().map(|entry| self.read_entry(namespace, entry, &listed).boxed()).collect();
+            want.entries.iter().map(|entry| self.read_entry(namespace, entry, &listed, origin).boxed()).collect();
         let entries = stream::iter(reads).buffered(8).collect().await;
         Ok(Observed { now: Timestamp::now(), listed, entries })
-    }
-
-    /// A token that may not read namespaces cannot tell, and then the first write finds out.
-    async fn is_missing(
-        &self,
-        namespace: &desired::Namespace,
-        list_error: Option<&crate::clients::kube::KubeError>,
-    ) -> Result<bool, Finding> {
-        if list_error.is_some_and(|error| error.code() != Some(403)) {
-            return Ok(false);
-        }
-        let read = |client| async move { Api::<Namespace>::all(client).get_metadata(&namespace.name).await };
-        match crate::clients::kube::unless_absent(self.kube.call(&namespace.access, read).await) {
-            Ok(found) => Ok(found.is_none_or(|found| found.metadata.deletion_timestamp.is_some())),
-            Err(error) if error.code() == Some(403) => Ok(false),
-            Err(error) => Err(error.finding("read the namespace", &namespace.access)),
-        }
     }
 
     async fn read_entry(
@@ -84,7 +72,12 @@ impl SecretSync {
         namespace: &desired::Namespace,
         entry: &Entry,
         listed: &[ObjectMeta],
+        origin: &Origin<'_, Desired>,
     ) -> Result<Seen, Finding> {
+        if !origin.vouches(|trusted| trusted.entries.iter().any(|known| known.source.vouches_for(&entry.source))) {
+            let why = "the trusted revision does not give this namespace its source, so it is not read";
+            return Err(Code::NOT_READ.finding(format!("Secret `{}`: {why}", entry.name)));
+        }
         let exists = listed.iter().any(|meta| meta.name.as_deref() == Some(&entry.name));
         let live = if exists { self.secret(namespace, &entry.name).await? } else { None };
         let (stored, fresh) = match &entry.source {

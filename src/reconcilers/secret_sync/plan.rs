@@ -45,6 +45,8 @@ pub enum Change {
     },
     /// Restarts the users of this Secret, if it is marked for that.
     Restart(SmolStr),
+    /// Only in the plan of unmerged data, which is never applied.
+    Unread,
 }
 
 pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
@@ -54,7 +56,8 @@ pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
         if let Err(obstacle) =
             seen.as_ref().map_err(Finding::clone).and_then(|seen| plan_entry(entry, seen, have.now, &mut own))
         {
-            own = Plan { findings: vec![obstacle], ..Plan::default() };
+            let groups = Code::NOT_READ.is_of(&obstacle).then(|| vec![unread(entry, &have.listed)]);
+            own = Plan { groups: Vec::from_iter(groups), findings: vec![obstacle], ..Plan::default() };
         }
         plan.groups.extend(own.groups);
         plan.follow_ups.extend(own.follow_ups);
@@ -201,6 +204,14 @@ fn write(wanted: &Wanted<'_>, live: Option<&Secret>, secret: Secret) -> Step<Cha
         Some(_) => (Verb::Update, Change::Update(secret)),
     };
     Step { action: Action::new(verb, "Secret", &wanted.entry.name, diff), change }
+}
+
+fn unread(entry: &Entry, listed: &[ObjectMeta]) -> Step<Change> {
+    let exists = listed.iter().any(|secret| secret.name.as_deref() == Some(&entry.name));
+    Step {
+        action: Action::new(if exists { Verb::Update } else { Verb::Create }, "Secret", &entry.name, Vec::new()),
+        change: Change::Unread,
+    }
 }
 
 fn delete(namespace: &Namespace, secret: &ObjectMeta) -> Step<Change> {

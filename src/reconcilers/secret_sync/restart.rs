@@ -1,17 +1,15 @@
 //! Restarts the workloads that use a Secret whose data have changed.
 
-use k8s_openapi::api::core::v1::{PodSpec, PodTemplateSpec};
 use kube::api::{Api, DynamicObject, ListParams, Patch, PatchParams};
-use serde::Deserialize;
 use serde_json::json;
 
-use super::{
-    SecretSync,
-    desired::Namespace,
-    marks::{RESTART_PENDING, annotation},
-};
+use super::{SecretSync, desired::Namespace, marks::RESTART_PENDING};
 use crate::{
-    clients::kube::{Kind, KubeError, unless_absent},
+    clients::kube::{
+        Kind, KubeError,
+        pod::{PodSpec, Store},
+        unless_absent,
+    },
     model::{Code, Finding},
 };
 
@@ -43,7 +41,7 @@ impl SecretSync {
                 findings.push(failure(kind.plural, error));
                 Vec::new()
             });
-            for workload in workloads.iter().filter(|workload| awaits_restart(workload, name, &time)) {
+            for workload in workloads.iter().filter(|workload| awaits_restart(kind, workload, name, &time)) {
                 let workload = workload.metadata.name.as_deref().unwrap_or_default();
                 findings.push(match self.restart(namespace, kind, workload, &time).await {
                     Ok(()) => {
@@ -84,27 +82,8 @@ fn api(client: kube::Client, namespace: &Namespace, kind: Kind) -> Api<DynamicOb
     Api::namespaced_with(client, &namespace.name, &kind.resource())
 }
 
-fn awaits_restart(workload: &DynamicObject, secret: &str, time: &str) -> bool {
-    let Ok(PodTemplateSpec { metadata, spec: Some(pod) }) =
-        PodTemplateSpec::deserialize(&workload.data["spec"]["template"])
-    else {
-        return false;
-    };
-    annotation(&metadata.unwrap_or_default(), RESTARTED_AT) != Some(time)
-        && used_secrets(&pod).any(|used| used == secret)
-}
-
-fn used_secrets(pod: &PodSpec) -> impl Iterator<Item = &String> {
-    let volumes = || pod.volumes.iter().flatten();
-    let mounted = volumes().filter_map(|volume| volume.secret.as_ref()?.secret_name.as_ref());
-    let sources = volumes().filter_map(|volume| volume.projected.as_ref()?.sources.as_ref()).flatten();
-    let projected = sources.filter_map(|source| Some(&source.secret.as_ref()?.name));
-
-    let containers = || pod.containers.iter().chain(pod.init_containers.iter().flatten());
-    let variables = containers().flat_map(|container| container.env.iter().flatten());
-    let keys = variables.filter_map(|variable| Some(&variable.value_from.as_ref()?.secret_key_ref.as_ref()?.name));
-    let whole = containers()
-        .flat_map(|container| container.env_from.iter().flatten())
-        .filter_map(|from| Some(&from.secret_ref.as_ref()?.name));
-    mounted.chain(projected).chain(keys).chain(whole)
+fn awaits_restart(kind: Kind, workload: &DynamicObject, secret: &str, time: &str) -> bool {
+    let uses = PodSpec::of(kind.name, &workload.data).map(|pod| pod.uses()).unwrap_or_default();
+    workload.data["spec"]["template"]["metadata"]["annotations"][RESTARTED_AT] != time
+        && uses.iter().any(|used| used.store == Store::Secret && used.name == secret)
 }

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     catalog::{Field, Schema, View},
     model::{Code, Finding},
-    reconcile::{Halt, Plan, Reconciler},
+    reconcile::{Context, Endpoint, Halt, Plan, Reconciler},
 };
 
 const PROVIDER_EXCLUDED: Code = Code::rejection("provider-excluded");
@@ -48,7 +48,11 @@ impl Reconciler for Exclusions {
         findings
     }
 
-    async fn observe(&self, _: &Account) -> Result<(), Finding> {
+    fn endpoints(_: &Account) -> Vec<Endpoint> {
+        Vec::new()
+    }
+
+    async fn observe(&self, _: &Account, _: Context<'_, Account>) -> Result<(), Finding> {
         Ok(())
     }
 

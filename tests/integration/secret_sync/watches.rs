@@ -14,18 +14,11 @@ use crate::support::{
     until,
 };
 
-/// Waits until no target has a task, so that only a watch can start the next run.
-async fn idle(bot: &Bot) {
-    let tasks = bot.jetstream().get_stream("TRUEUP_TASKS").await.unwrap();
-    let is_empty = async |lane| tasks.get_last_raw_message_by_subject(&format!("trueup.tasks.{lane}.>")).await.is_err();
-    until("the queues to empty", async || is_empty("changes").await && is_empty("resync").await).await;
-}
-
 /// The first repair may still be the work of the watch's start. The later ones cannot be.
 async fn assert_watched(namespace: &Namespace, bot: &Bot) {
     for round in 0..3 {
         namespace.comes_to_hold("api", &api_values()).await;
-        idle(bot).await;
+        bot.idle().await;
         match round {
             1 => namespace.patch("secrets/api", json!({"stringData": {"token": "edited"}})).await,
             _ => namespace.delete("secrets/api").await,
@@ -70,7 +63,7 @@ async fn drift_is_repaired_and_then_all_is_quiet() {
     assert_watched(&namespace, &bot).await;
     until("the look after the last write", async || bot.all().await.last().unwrap().data()["status"] == "in-sync")
         .await;
-    idle(&bot).await;
+    bot.idle().await;
     assert_eq!(bot.matching("results", json!({"status": "applied"})).await.len(), 4);
 
     // A Secret with our marks and no entry wakes the target. The look after our write does not hide it from a summary.
@@ -120,7 +113,7 @@ async fn clusters_spread_over_workers_and_a_survivor_takes_over_what_it_missed()
     assert_watched(&east, &bot).await;
     assert_watched(&west, &bot).await;
 
-    idle(&bot).await;
+    bot.idle().await;
     workers[0].process.kill();
     for namespace in [&east, &west] {
         namespace.delete("secrets/api").await;
@@ -158,7 +151,7 @@ async fn what_was_deleted_before_a_watch_ended_with_410_is_noticed() {
     assert_watched(&namespace, &bot).await;
     until("the look after the last write", async || bot.all().await.last().unwrap().data()["status"] == "in-sync")
         .await;
-    idle(&bot).await;
+    bot.idle().await;
 
     relay.expire_watches_after(namespace.delete("secrets/api")).await;
     assert_watched(&namespace, &bot).await;

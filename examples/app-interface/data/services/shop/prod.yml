@@ -1,6 +1,8 @@
 $schema: /openshift/namespace-1.yml
 name: shop
 
+app:
+  $ref: /services/shop/app.yml
 cluster:
   $ref: /clusters/prod.yml
 

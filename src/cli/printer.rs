@@ -1,0 +1,51 @@
+//! Prints reports as they come, in the format that was asked for, below a progress bar.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::{Exit, args::Format, markdown, render};
+use crate::model::{Report, Status};
+
+pub struct Printer {
+    format: Format,
+    bar: ProgressBar,
+    statuses: Vec<Status>,
+    /// A comment starts with its tally, so it has to wait for the last report.
+    kept: Vec<Report>,
+}
+
+impl Printer {
+    pub fn new(format: Format, targets: usize) -> Result<Self> {
+        let bar = ProgressBar::new(targets as u64)
+            .with_style(ProgressStyle::with_template("{spinner} {pos}/{len} targets, {elapsed}")?);
+        if !bar.is_hidden() {
+            bar.enable_steady_tick(Duration::from_millis(120));
+        }
+        Ok(Self { format, bar, statuses: Vec::new(), kept: Vec::new() })
+    }
+
+    pub fn print(&mut self, report: Report) -> Result<()> {
+        self.bar.inc(1);
+        self.statuses.push(report.status);
+        match self.format {
+            Format::Json => render::json_line(&report).map(|line| self.bar.suspend(|| render::print(&line)))?,
+            _ if !render::is_of_note(&report) => {}
+            Format::Text => self.bar.suspend(|| render::print(&render::report(&report))),
+            Format::Markdown => self.kept.push(report),
+        }
+        Ok(())
+    }
+
+    /// `is_check` says that nothing live was read.
+    pub fn finish(self, is_check: bool) -> Exit {
+        self.bar.finish_and_clear();
+        match self.format {
+            Format::Json => {}
+            Format::Text => render::print(&render::tally(&self.statuses, is_check)),
+            Format::Markdown => render::print(&markdown::comment(&render::tally(&self.statuses, is_check), self.kept)),
+        }
+        Exit::of(&self.statuses)
+    }
+}

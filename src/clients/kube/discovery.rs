@@ -1,0 +1,105 @@
+//! Which kinds a cluster serves. Aggregated discovery takes two requests, and a broken API group cannot hold it up.
+
+use std::{sync::Arc, time::Duration};
+
+use kube::core::discovery::v2::APIGroupDiscovery;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use smol_str::{SmolStr, format_smolstr};
+use tokio::time::Instant;
+
+use super::{Access, Kube, KubeError};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+
+/// One kind in one version.
+#[derive(Clone, Debug)]
+pub struct Resource {
+    pub group: SmolStr,
+    pub api_version: SmolStr,
+    pub kind: SmolStr,
+    pub is_namespaced: bool,
+    /// It can be listed and deleted.
+    pub is_prunable: bool,
+    plural: SmolStr,
+}
+
+impl Resource {
+    /// Of the collection, or with a name of one object. A kind with no namespace ignores `namespace`.
+    pub(super) fn path(&self, namespace: Option<&str>, name: Option<&str>) -> String {
+        let root = if self.group.is_empty() { "api" } else { "apis" };
+        let scope =
+            namespace.filter(|_| self.is_namespaced).into_iter().flat_map(|namespace| ["namespaces", namespace]);
+        let segments =
+            [root].into_iter().chain(self.api_version.split('/')).chain(scope).chain([&*self.plural]).chain(name);
+        segments.map(|segment| format!("/{}", utf8_percent_encode(segment, ESCAPED))).collect()
+    }
+}
+
+pub struct Discovery {
+    /// Within a group, the preferred version comes first.
+    resources: Vec<Resource>,
+    /// The `apiVersion`s whose server does not answer.
+    pub broken: Vec<SmolStr>,
+    read: Instant,
+}
+
+impl Discovery {
+    pub fn find(&self, api_version: &str, kind: &str) -> Option<&Resource> {
+        self.of_kind(kind).find(|resource| resource.api_version == api_version)
+    }
+
+    /// In every group and version.
+    pub fn of_kind<'a>(&'a self, kind: &str) -> impl Iterator<Item = &'a Resource> {
+        self.resources.iter().filter(move |resource| resource.kind == kind)
+    }
+
+    fn add(&mut self, APIGroupDiscovery { metadata, versions }: APIGroupDiscovery) {
+        let group = SmolStr::from(metadata.and_then(|metadata| metadata.name).unwrap_or_default());
+        for served in versions {
+            let version = served.version.unwrap_or_default();
+            let api_version = if group.is_empty() { version.into() } else { format_smolstr!("{group}/{version}") };
+            if served.freshness.as_deref() == Some("Stale") {
+                self.broken.push(api_version);
+                continue;
+            }
+            self.resources.extend(served.resources.into_iter().filter_map(|resource| {
+                Some(Resource {
+                    group: group.clone(),
+                    api_version: api_version.clone(),
+                    kind: resource.response_kind?.kind?.into(),
+                    is_namespaced: resource.scope.as_deref() == Some("Namespaced"),
+                    is_prunable: ["list", "delete"].iter().all(|verb| resource.verbs.iter().any(|has| has == verb)),
+                    plural: resource.resource?.into(),
+                })
+            }));
+        }
+    }
+}
+
+impl Kube {
+    /// The cached one if it is younger than five minutes and `suffices`, or else a new one.
+    pub async fn discovery(
+        &self,
+        access: &Access,
+        suffices: impl Fn(&Discovery) -> bool,
+    ) -> Result<Arc<Discovery>, KubeError> {
+        let (asked, connection) = (Instant::now(), self.connection(access).await);
+        let cached = connection.discovery.lock().await.clone();
+        if let Some(cached) = cached.filter(|cached| asked - cached.read < Duration::from_secs(300) && suffices(cached))
+        {
+            return Ok(cached);
+        }
+        let both = |client: kube::Client| async move {
+            tokio::try_join!(client.list_core_api_versions_aggregated(), client.list_api_groups_aggregated())
+        };
+        let (core, others) = self.call(access, both).await?;
+        if core.items.is_empty() {
+            return Err(KubeError::Unreachable(
+                "it offers no aggregated discovery, which came with Kubernetes 1.27".into(),
+            ));
+        }
+        let mut discovery = Discovery { resources: Vec::new(), broken: Vec::new(), read: asked };
+        core.items.into_iter().chain(others.items).for_each(|group| discovery.add(group));
+        Ok(connection.discovery.lock().await.insert(Arc::new(discovery)).clone())
+    }
+}

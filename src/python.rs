@@ -1,0 +1,38 @@
+//! JSON as Python's `json.dumps` writes it, where qontract-reconcile's text must be matched to the byte.
+
+use std::io;
+
+use serde::Serialize;
+use serde_json::ser::Formatter;
+
+/// A space after each separator, and only printable ASCII. Keys keep the order that `value` gives them.
+pub fn json(value: &impl Serialize) -> String {
+    let mut json = Vec::new();
+    value
+        .serialize(&mut serde_json::Serializer::with_formatter(&mut json, Dumps))
+        .expect("maps with text keys can always be written to memory");
+    String::from_utf8_lossy(&json).into_owned()
+}
+
+struct Dumps;
+
+impl Formatter for Dumps {
+    fn begin_array_value<W: ?Sized + io::Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
+        self.begin_object_key(writer, first)
+    }
+
+    fn begin_object_key<W: ?Sized + io::Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
+        writer.write_all(if first { b"" } else { b", " })
+    }
+
+    fn begin_object_value<W: ?Sized + io::Write>(&mut self, writer: &mut W) -> io::Result<()> {
+        writer.write_all(b": ")
+    }
+
+    fn write_string_fragment<W: ?Sized + io::Write>(&mut self, writer: &mut W, fragment: &str) -> io::Result<()> {
+        fragment.encode_utf16().try_for_each(|unit| match u8::try_from(unit) {
+            Ok(byte @ b' '..=b'~') => writer.write_all(&[byte]),
+            _ => write!(writer, "\\u{unit:04x}"),
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! Runs `helm template` on a private copy of a chart, with none of our credentials.
+
+use std::{collections::BTreeMap, fs, path::Path, sync::Arc, time::Duration};
+
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::process::Command;
+use url::Url;
+
+use super::{Notes, documents};
+use crate::{
+    clients::kube::pod::items,
+    config::Restrict,
+    model::{Code, Finding},
+    program::{self, Limits, Stopped},
+    reconcilers::deploy::{RENDER_ERROR, mask::Mask, saas::Source},
+    repo::{
+        Checkout,
+        files::{File, joined},
+    },
+};
+
+const LIMITS: Limits = Limits { time: Duration::from_secs(60), output_bytes: 16 << 20, memory_bytes: Some(2 << 30) };
+const MAX_DEPENDENCIES: usize = 50;
+
+pub struct Chart<'a> {
+    pub source: &'a Source,
+    pub checkout: &'a Arc<Checkout>,
+    /// Whether the trusted revision names this very chart, and so vouches for the repositories of its dependencies.
+    pub is_trusted: bool,
+    pub restrict: &'a Restrict,
+}
+
+impl Chart<'_> {
+    pub async fn template(
+        &self,
+        mut files: Vec<File>,
+        namespace: &str,
+        values: &BTreeMap<String, Value>,
+        mask: &Mask,
+    ) -> Result<Vec<u8>, Finding> {
+        let origins = self.dependency_origins(&files)?;
+        let mut repositories = Vec::new();
+        for origin in &origins {
+            match origin.strip_prefix("file://") {
+                Some(folder) => files.extend(super::files(self.checkout, self.source, &self.inside(folder)?).await?),
+                None => repositories.push(self.allowed(origin)?),
+            }
+        }
+        let home = write(&files, values)
+            .map_err(|error| Code::UNREACHABLE.finding(format!("cannot copy the chart: {error}")))?;
+        let helm = async |code: Code, arguments: &[&str]| run(home.path(), arguments, code, mask).await;
+        let chart = format!("./repository/{}", self.source.path);
+
+        for (number, url) in repositories.iter().filter(|url| url.scheme() == "https").enumerate() {
+            helm(Code::UNREACHABLE, &["repo", "add", &format!("r{number}"), url.as_str()]).await?;
+        }
+        if !origins.is_empty() {
+            helm(
+                if repositories.is_empty() { RENDER_ERROR } else { Code::UNREACHABLE },
+                &["dependency", "build", &chart],
+            )
+            .await?;
+        }
+        let skips_schema = !(repositories.is_empty() && files.iter().all(has_no_outside_schema));
+        let skip = format!("--skip-schema-validation={skips_schema}");
+        helm(RENDER_ERROR, &["template", &chart, "--namespace", namespace, "--values", "values.json", &skip]).await
+    }
+
+    /// The `repository` of each dependency, in any of the files that helm may take it from.
+    fn dependency_origins(&self, files: &[File]) -> Result<Vec<String>, Finding> {
+        let mut origins = Vec::new();
+        for name in ["Chart.yaml", "Chart.lock", "requirements.yaml", "requirements.lock"] {
+            let Some(file) = files.iter().find(|file| Some(&file.path) == joined(&self.source.path, name).as_ref())
+            else {
+                continue;
+            };
+            for document in documents(&file.path, &file.content, &mut Notes::default())? {
+                // Helm reads keys in any letter case.
+                let field = |holder: &Value, key: &str| -> Vec<Value> {
+                    holder
+                        .as_object()
+                        .into_iter()
+                        .flatten()
+                        .filter(|(name, _)| name.to_uppercase() == key)
+                        .map(|(_, value)| value.clone())
+                        .collect()
+                };
+                let lists = field(&document, "DEPENDENCIES");
+                let written = lists.iter().flat_map(items).flat_map(|dependency| field(dependency, "REPOSITORY"));
+                origins.extend(
+                    written.filter_map(|origin| origin.as_str().filter(|origin| !origin.is_empty()).map(String::from)),
+                );
+            }
+        }
+        origins.sort();
+        origins.dedup();
+        if origins.len() > MAX_DEPENDENCIES {
+            return Err(RENDER_ERROR.finding(format!(
+                "the chart's dependencies come from more than the limit of {MAX_DEPENDENCIES} places"
+            )));
+        }
+        Ok(origins)
+    }
+
+    fn inside(&self, folder: &str) -> Result<String, Finding> {
+        let path = joined(&self.source.path, folder).filter(|_| !folder.starts_with('/'));
+        path.ok_or_else(|| {
+            RENDER_ERROR.finding(format!("the chart's dependency at `{folder}` lies outside its repository"))
+        })
+    }
+
+    fn allowed(&self, origin: &str) -> Result<Url, Finding> {
+        let url = Url::parse(origin)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "https" | "oci") && !origin.contains(['@', '\\']));
+        let url = url.ok_or_else(|| {
+            RENDER_ERROR
+                .finding("a dependency of the chart has a `repository` that is not a plain https, oci or file URL")
+        })?;
+        let host = url.host_str().unwrap_or_default();
+        if !self.restrict.allows_host(host) {
+            Err(Code::NOT_ALLOWED
+                .finding(format!("the chart has a dependency on the host `{host}`, which is not among restrict.hosts")))
+        } else if !self.is_trusted {
+            Err(Code::ENDPOINT_CHANGED.finding(format!("the trusted revision does not name this chart at this ref, so its dependency on `{host}` is not fetched")))
+        } else {
+            Ok(url)
+        }
+    }
+}
+
+/// A schema of values can make helm fetch any URL or file. A packed subchart may hold such a schema.
+fn has_no_outside_schema(file: &File) -> bool {
+    fn is_closed(schema: &Value) -> bool {
+        match schema {
+            Value::Array(items) => items.iter().all(is_closed),
+            Value::Object(entries) => entries.iter().all(|(key, value)| match (key.as_str(), value.as_str()) {
+                ("$ref" | "$dynamicRef" | "$recursiveRef", Some(target)) => target.starts_with('#'),
+                ("$schema", Some(draft)) => {
+                    ["http://json-schema.org/", "https://json-schema.org/"].iter().any(|home| draft.starts_with(home))
+                }
+                _ => is_closed(value),
+            }),
+            _ => true,
+        }
+    }
+
+    match file.path.rsplit('/').next() {
+        Some("values.schema.json") => serde_json::from_slice(&file.content).is_ok_and(|schema| is_closed(&schema)),
+        _ => !file.path.ends_with(".tgz"),
+    }
+}
+
+fn write(files: &[File], values: &BTreeMap<String, Value>) -> std::io::Result<TempDir> {
+    let home = program::private_folder()?;
+    for file in files {
+        let path = home.path().join("repository").join(&file.path);
+        fs::create_dir_all(path.parent().unwrap_or(&path))?;
+        fs::write(path, &file.content)?;
+    }
+    fs::write(home.path().join("values.json"), serde_json::to_vec(values)?)?;
+    Ok(home)
+}
+
+/// `code` is that of an ordinary failure.
+async fn run(home: &Path, arguments: &[&str], code: Code, mask: &Mask) -> Result<Vec<u8>, Finding> {
+    let mut helm = Command::new("helm");
+    helm.args(arguments).current_dir(home).env_clear().envs(program::variables(program::is_plumbing)).env("HOME", home);
+    match program::run(&mut helm, LIMITS).await {
+        Ok(ended) if ended.status.success() => Ok(ended.stdout),
+        Ok(ended) => {
+            let said = mask.hide(&ended.stderr);
+            let lines: Vec<_> = said
+                .lines()
+                .map(str::trim)
+                .filter(|line| !line.is_empty() && !line.starts_with("Use --debug"))
+                .take(5)
+                .collect();
+            Err(code.finding(format!("helm {} failed: {}", arguments[0], lines.join(" "))))
+        }
+        Err(stopped @ Stopped::Broken(_)) => Err(Code::UNREACHABLE.finding(format!("helm {stopped}"))),
+        Err(stopped) => Err(code.finding(format!("helm {stopped}"))),
+    }
+}

@@ -1,0 +1,249 @@
+//! From the entries of a saas file to objects, as qontract-reconcile renders them.
+
+mod generator;
+mod helm;
+mod template;
+mod values;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use futures::{FutureExt, StreamExt, stream};
+use secrecy::ExposeSecret;
+use serde_json::Value;
+use tokio::task::spawn_blocking;
+
+use super::{
+    RENDER_ERROR,
+    mask::{Mask, PLACEHOLDER},
+    object::Object,
+    saas::{Deploy, Entry, Parameter, Provider, Source},
+};
+use crate::{
+    clients::{
+        Clients,
+        vault::{Vault, VaultError},
+    },
+    config::{Config, Restrict},
+    model::{Code, Finding},
+    reconcile::Origin,
+    repo::{
+        Checkout, FetchError, Services,
+        files::{File, Unusable},
+    },
+    yaml::{self, Syntax},
+};
+
+const SOURCE_NOT_FOUND: Code = Code::rejection("source-not-found");
+const MISSING_PARAMETER: Code = Code::rejection("missing-parameter");
+const SUSPECT_PARAMETER: Code = Code::warning("suspect-parameter");
+const NOTHING_RENDERED: Code = Code::rejection("nothing-rendered");
+
+/// What the objects of one entry may take in memory, and so may those of one target.
+const MAX_RENDERED_BYTES: usize = 64 << 20;
+const MAX_OBJECTS: usize = 5000;
+
+#[derive(Default)]
+pub struct Rendering {
+    pub objects: Vec<Object>,
+    pub findings: Vec<Finding>,
+    pub mask: Mask,
+}
+
+/// What rendering one entry has to say, and what it may still use.
+struct Notes {
+    warnings: Vec<Finding>,
+    mask: Mask,
+    room: usize,
+}
+
+impl Default for Notes {
+    fn default() -> Self {
+        Self { warnings: Vec::new(), mask: Mask::default(), room: MAX_RENDERED_BYTES }
+    }
+}
+
+impl Notes {
+    fn spend(&mut self, bytes: usize) -> Result<(), Finding> {
+        self.room = self.room.checked_sub(bytes).ok_or_else(too_large)?;
+        Ok(())
+    }
+}
+
+fn too_large() -> Finding {
+    RENDER_ERROR.finding(format!(
+        "the rendering is larger than the limit of {} MiB or {MAX_OBJECTS} objects",
+        MAX_RENDERED_BYTES >> 20
+    ))
+}
+
+pub struct Renderer {
+    services: Services,
+    vault: Arc<Vault>,
+    restrict: Restrict,
+}
+
+impl Renderer {
+    pub fn new(clients: &Clients, config: &Config) -> Self {
+        Self { services: Services::new(&config.git), vault: clients.vault.clone(), restrict: config.restrict.clone() }
+    }
+
+    /// An entry that cannot be rendered gives a finding and no objects.
+    pub async fn render(&self, deploy: &Deploy, origin: &Origin<'_, Deploy>) -> Rendering {
+        let one = async |entry: &Entry| {
+            let mut notes = Notes::default();
+            let objects = self.entry(deploy, entry, origin, &mut notes).await;
+            (objects, notes, entry.place.clone())
+        };
+        let renders: Vec<_> = deploy.entries.iter().map(|entry| one(entry).boxed()).collect();
+        let (mut rendered, mut all, mut used) = (stream::iter(renders).buffered(4), Rendering::default(), 0);
+        while let Some((objects, notes, place)) = rendered.next().await {
+            all.mask.join(notes.mask);
+            all.findings.extend(
+                notes.warnings.into_iter().chain(objects.as_ref().err().cloned()).map(|finding| finding.at(&place)),
+            );
+            all.objects.extend(objects.unwrap_or_default());
+            used += MAX_RENDERED_BYTES - notes.room;
+            if used > MAX_RENDERED_BYTES || all.objects.len() > MAX_OBJECTS {
+                all.objects.clear();
+                all.findings.push(too_large().at(&place));
+                break;
+            }
+        }
+        if all.objects.is_empty()
+            && !deploy.entries.is_empty()
+            && deploy.faults.is_empty()
+            && !all.findings.iter().any(Finding::is_error)
+        {
+            let finding =
+                NOTHING_RENDERED.finding("the resource templates give no object at all").at(&deploy.entries[0].place);
+            all.findings.push(finding.help("to remove all that was deployed, set `delete: true` on the target"));
+        }
+        all
+    }
+
+    async fn entry(
+        &self,
+        deploy: &Deploy,
+        entry: &Entry,
+        origin: &Origin<'_, Deploy>,
+        notes: &mut Notes,
+    ) -> Result<Vec<Object>, Finding> {
+        let Source { remote, reference, path, provider } = &entry.source;
+        let checkout = Arc::new(self.services.checkout(remote, reference).await.map_err(|error| match error {
+            FetchError::NotFound(what) => SOURCE_NOT_FOUND.finding(what),
+            FetchError::Unreachable(why) => Code::UNREACHABLE.finding(why),
+        })?);
+        let found = files(&checkout, &entry.source, path).await?;
+        let documents = match provider {
+            Provider::Directory => {
+                let read: Result<Vec<_>, _> =
+                    found.iter().map(|file| documents(&file.path, &file.content, notes)).collect();
+                read?.into_iter().flatten().collect()
+            }
+            Provider::Template => {
+                let template = match &found[..] {
+                    [file] if file.path == *path => <[_; 1]>::try_from(documents(path, &file.content, notes)?).ok(),
+                    _ => None,
+                };
+                let [template] = template.ok_or_else(|| {
+                    RENDER_ERROR.finding(format!("/{path} is not a file with one document, as a template is"))
+                })?;
+                let given =
+                    values::for_template(self.parameters(entry, origin, notes).await?, entry, &checkout.commit, notes)?;
+                template::process(template, given, notes)
+                    .map_err(|fault| Finding { message: format!("/{path}: {}", fault.message), ..fault })?
+            }
+            Provider::Helm => {
+                let values = values::expanded(self.parameters(entry, origin, notes).await?, notes)?;
+                notes.mask.hides_all_values = !notes.mask.is_empty();
+                let is_trusted =
+                    origin.vouches(|trusted| trusted.entries.iter().any(|known| known.source == entry.source));
+                let chart =
+                    helm::Chart { source: &entry.source, checkout: &checkout, is_trusted, restrict: &self.restrict };
+                documents(
+                    "the output of helm",
+                    &chart.template(found, &deploy.namespace.name, &values, &notes.mask).await?,
+                    notes,
+                )?
+            }
+        };
+        let object = |(index, mut body): (usize, Value)| {
+            link_rules(&mut body, &entry.source);
+            Object::new(body, &entry.place)
+                .map_err(|fault| RENDER_ERROR.finding(format!("object {} of /{path} {fault}", index + 1)))
+        };
+        documents.into_iter().enumerate().map(object).collect()
+    }
+
+    /// For unmerged data no secret is read, so nothing tells even whether it exists.
+    async fn parameters(
+        &self,
+        entry: &Entry,
+        origin: &Origin<'_, Deploy>,
+        notes: &mut Notes,
+    ) -> Result<BTreeMap<String, Value>, Finding> {
+        let mut values = BTreeMap::new();
+        for (name, parameter) in &entry.parameters {
+            let value = match (parameter, origin) {
+                (Parameter::Plain(value), _) => value.clone(),
+                (Parameter::Secret(_), Origin::Unmerged(_)) => {
+                    notes.warnings.push(Code::NOT_READ.finding(format!(
+                        "the secret parameter `{name}` is not read for unmerged data, so what it fills is not compared"
+                    )));
+                    PLACEHOLDER.into()
+                }
+                (Parameter::Secret(secret), Origin::Merged) => {
+                    let value = self.vault.field(secret).await.map_err(|error| {
+                        let code =
+                            if matches!(error, VaultError::Absent(_)) { MISSING_PARAMETER } else { error.code() };
+                        code.finding(format!("the secret parameter `{name}`: {error}"))
+                    })?;
+                    notes.mask.add(value.expose_secret());
+                    value.expose_secret().into()
+                }
+            };
+            values.insert(name.clone(), value);
+        }
+        Ok(values)
+    }
+}
+
+async fn files(checkout: &Arc<Checkout>, source: &Source, path: &str) -> Result<Vec<File>, Finding> {
+    let (checkout, owned) = (checkout.clone(), path.to_owned());
+    let read = spawn_blocking(move || checkout.history.files(&checkout.commit, &owned)).await;
+    read.map_err(anyhow::Error::from).flatten().map_err(|error| {
+        let code = match error.downcast_ref() {
+            Some(Unusable::Absent) => SOURCE_NOT_FOUND,
+            Some(_) => RENDER_ERROR,
+            None => Code::UNREACHABLE,
+        };
+        code.finding(format!("/{path} at `{}` of {} {error:#}", source.reference.name(), source.remote))
+    })
+}
+
+fn documents(path: &str, content: &[u8], notes: &mut Notes) -> Result<Vec<Value>, Finding> {
+    let nodes = yaml::parse_all(content, Syntax::of(path))
+        .map_err(|error| RENDER_ERROR.finding(format!("{path}, line {}: {}", error.line, error.cause)))?;
+    let values = nodes.iter().map(|node| node.to_json(&mut notes.room).ok_or_else(too_large));
+    values.filter(|value| !matches!(value, Ok(Value::Null))).collect()
+}
+
+/// The deploy gives each annotated rule of a PrometheusRule a link to where it is written.
+fn link_rules(object: &mut Value, source: &Source) {
+    fn list<'a>(holder: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+        holder.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
+    }
+
+    if object["kind"] != "PrometheusRule" {
+        return;
+    }
+    let view = if source.provider == Provider::Template { "blob" } else { "tree" };
+    let url = format!("{}/{view}/{}/{}", source.remote, source.reference.name(), source.path);
+    for rule in list(object, "/spec/groups").flat_map(|group| list(group, "/rules")) {
+        if let Some(Value::Object(annotations)) = rule.get_mut("annotations")
+            && !annotations.is_empty()
+        {
+            annotations.insert("html_url".into(), url.clone().into());
+        }
+    }
+}

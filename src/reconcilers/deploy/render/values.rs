@@ -1,0 +1,171 @@
+//! Turns merged parameters into what a template or chart is given, in qontract-reconcile's order of steps. Pure.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use regex::Regex;
+use serde_json::Value;
+
+use super::{MISSING_PARAMETER, Notes, SUSPECT_PARAMETER};
+use crate::{
+    model::{Commit, Finding},
+    python,
+    reconcilers::deploy::saas::Entry,
+};
+
+const MAX_CHAIN: usize = 64;
+
+/// Replaces each `${NAME}` in `text` that `value_of` knows. What is inserted is not scanned again.
+pub fn substituted(
+    text: &str,
+    notes: &mut Notes,
+    mut value_of: impl FnMut(&str, &mut Notes) -> Result<Option<String>, Finding>,
+) -> Result<String, Finding> {
+    static REFERENCE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\$\{[a-zA-Z0-9_]+\}").expect("the pattern is a constant"));
+    let (mut result, mut copied) = (String::new(), 0);
+    for found in REFERENCE.find_iter(text) {
+        if let Some(value) = value_of(&text[found.start() + 2..found.end() - 1], notes)? {
+            notes.spend(value.len())?;
+            result.extend([&text[copied..found.start()], &value]);
+            copied = found.end();
+        }
+    }
+    Ok(result + &text[copied..])
+}
+
+/// With each `${OTHER}` inside a text replaced, if OTHER is text too.
+pub fn expanded(mut values: BTreeMap<String, Value>, notes: &mut Notes) -> Result<BTreeMap<String, Value>, Finding> {
+    let mut expander = Expander { values: &values, done: BTreeMap::new(), chain: Vec::new() };
+    for name in values.keys() {
+        expander.expand(name, notes)?;
+    }
+    let done = expander.done;
+    values.extend(done.into_iter().map(|(name, text)| (name, text.into())));
+    Ok(values)
+}
+
+struct Expander<'a> {
+    values: &'a BTreeMap<String, Value>,
+    done: BTreeMap<String, String>,
+    /// The names that are being expanded, outermost first.
+    chain: Vec<&'a str>,
+}
+
+impl Expander<'_> {
+    fn expand(&mut self, name: &str, notes: &mut Notes) -> Result<Option<String>, Finding> {
+        let (name, text) = match self.values.get_key_value(name) {
+            _ if self.done.contains_key(name) => return Ok(self.done.get(name).cloned()),
+            Some((name, Value::String(text))) if !self.chain.contains(&&**name) && self.chain.len() < MAX_CHAIN => {
+                (name, text)
+            }
+            Some((_, Value::Number(_))) if let Some(referrer) = self.chain.last() => {
+                let message = format!(
+                    "`{referrer}` refers to `{name}`, which is a number, so `${{{name}}}` stays as it is written"
+                );
+                notes.warnings.push(SUSPECT_PARAMETER.finding(message).help("put the number in quotes"));
+                return Ok(None);
+            }
+            _ => return Ok(None),
+        };
+        self.chain.push(name);
+        let text = substituted(text, notes, |other, notes| self.expand(other, notes))?;
+        self.chain.pop();
+        self.done.insert(name.clone(), text.clone());
+        Ok(Some(text))
+    }
+}
+
+pub fn for_template(
+    mut values: BTreeMap<String, Value>,
+    entry: &Entry,
+    commit: &Commit,
+    notes: &mut Notes,
+) -> Result<BTreeMap<String, String>, Finding> {
+    for value in
+        values.values_mut().filter(|value| matches!(value, Value::Bool(_) | Value::Array(_) | Value::Object(_)))
+    {
+        value.sort_all_objects();
+        *value = python::json(value).into();
+    }
+    let mut texts = BTreeMap::new();
+    for (name, value) in expanded(values, notes)? {
+        if value.is_null() {
+            notes.warnings.push(
+                SUSPECT_PARAMETER.finding(format!("`{name}` is null, which the deploy turns into the text `None`")),
+            );
+        }
+        texts.insert(
+            name,
+            match value {
+                Value::String(text) => text,
+                Value::Null => "None".into(),
+                number => number.to_string(),
+            },
+        );
+    }
+
+    texts.entry("COMMIT_SHA".into()).or_insert_with(|| commit.to_string());
+    if texts.get("IMAGE_TAG").is_none_or(String::is_empty) {
+        let hash = format!("{:.1$}", commit.as_str(), entry.hash_length.min(40));
+        let tag = match texts.get("CHANNEL") {
+            _ if !entry.tags_with_channel => hash,
+            Some(channel) => format!("{channel}-{hash}"),
+            None => return Err(MISSING_PARAMETER.finding("`use_channel_in_image_tag` needs the parameter `CHANNEL`")),
+        };
+        texts.insert("IMAGE_TAG".into(), tag);
+    }
+    Ok(texts)
+}
+
+/// The deploy asks the registry for a digest that a template declares and is not given. We call no registry.
+pub fn add_digest(name: &str, given: &mut BTreeMap<String, String>, notes: &mut Notes) -> Result<(), Finding> {
+    if !matches!(name, "IMAGE_DIGEST" | "REPO_DIGEST") || given.contains_key(name) {
+        return Ok(());
+    }
+    let image = given
+        .get("REGISTRY_IMG")
+        .ok_or_else(|| MISSING_PARAMETER.finding(format!("`{name}` needs the parameter `REGISTRY_IMG`")))?;
+    let repository = if name == "REPO_DIGEST" { format!("{image}@") } else { String::new() };
+    given.insert(name.into(), format!("{repository}sha256:{:064}", 0));
+    notes.warnings.push(SUSPECT_PARAMETER.finding(format!("`{name}` is all zeros here, since no registry is asked")));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn expand(values: Value) -> Result<(Value, usize), Finding> {
+        let mut notes = Notes::default();
+        Ok((json!(expanded(serde_json::from_value(values).unwrap(), &mut notes)?), notes.warnings.len()))
+    }
+
+    #[test]
+    fn chains_are_followed_and_numbers_cycles_and_strangers_stay() {
+        let given = json!({"A": "${B}/${N}/${X}", "B": "${C}!", "C": "c", "N": 3, "SELF": "a${SELF}"});
+        assert_eq!(
+            expand(given).unwrap(),
+            (json!({"A": "c!/${N}/${X}", "B": "c!", "C": "c", "N": 3, "SELF": "a${SELF}"}), 1)
+        );
+    }
+
+    #[test]
+    fn a_chain_that_doubles_is_refused_by_the_limit() {
+        let doubling = (0..50).map(|n| (format!("P{n}"), format!("${{P{0}}}${{P{0}}}", n + 1)));
+        assert!(expand(doubling.collect()).unwrap_err().message.contains("limit of 64 MiB"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(256))]
+
+        #[test]
+        fn inserted_text_arrives_unchanged(before in "[^$]{0,5}", value in r"(?s)(.|\$\{A\}|\$1){0,9}", after in r"[$}{Bü]{0,5}") {
+            let result = substituted(&format!("{before}${{A}}{after}"), &mut Notes::default(), |name, _| Ok((name == "A").then(|| value.clone())));
+            prop_assert_eq!(result.unwrap(), format!("{before}{value}{after}"));
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The entries of a saas file, and the namespaces that they land in.
+
+use std::collections::BTreeSet;
+
+use super::{namespace, selector::Selector};
+use crate::{
+    catalog::{Field, Schema, View},
+    model::Finding,
+};
+
+const TARGET_FILE: Schema = Schema("/app-sre/saas-file-target-1.yml");
+
+/// An item of a resource template's `targets`.
+#[derive(Clone, Copy)]
+pub struct Listed<'a> {
+    pub template: Field<'a>,
+    pub entry: Field<'a>,
+}
+
+enum Destination<'a> {
+    /// A reference to a namespace's file.
+    One(Field<'a>),
+    Selected {
+        include: Vec<Selector>,
+        exclude: Vec<Selector>,
+    },
+}
+
+impl<'a> Destination<'a> {
+    fn read(entry: Field<'a>) -> Result<Self, Finding> {
+        if let Some(reference) = entry.optional("namespace")? {
+            return Ok(Self::One(reference));
+        }
+        let selector = entry
+            .optional::<Field<'_>>("namespaceSelector")?
+            .ok_or_else(|| entry.invalid("has neither `namespace` nor `namespaceSelector`"))?;
+        let lists: Field<'_> = selector.required("jsonPathSelectors")?;
+        Ok(Self::Selected { include: lists.required("include")?, exclude: lists.or_default("exclude")? })
+    }
+
+    fn takes(&self, view: &View<'a>, file: Field<'a>) -> Result<bool, Finding> {
+        let any = |selectors: &[Selector]| {
+            selectors.iter().try_fold(false, |found, selector| {
+                Ok(found || selector.matches(|path| namespace::at(view, file, path))?)
+            })
+        };
+        match self {
+            Self::One(reference) => Ok(reference.reference().is_some_and(|path| file.is_named_by(path))),
+            Self::Selected { include, exclude } => Ok::<_, Finding>(any(include)? && !any(exclude)?),
+        }
+    }
+}
+
+/// Judged once the entry has found its targets, so that they are the ones to report it.
+pub fn require_one_destination(entry: Field<'_>) -> Result<(), Finding> {
+    let has = |key| entry.optional::<Field<'_>>(key).map(|found| found.is_some());
+    let provider = entry.optional::<Field<'_>>("provider")?;
+    let is_dynamic = provider.map_or(Ok(false), |provider| provider.one_of(&[("static", false), ("dynamic", true)]))?;
+    if has("namespace")? == is_dynamic || has("namespaceSelector")? != is_dynamic {
+        return Err(entry.invalid("needs either `namespace`, or `provider: dynamic` with `namespaceSelector`"));
+    }
+    Ok(())
+}
+
+fn listed<'a>(view: &View<'a>, saas: Field<'a>) -> (Vec<(Listed<'a>, Destination<'a>)>, Vec<Finding>) {
+    let (mut found, mut faults) = (Vec::new(), Vec::new());
+    for template in noting(saas.or_default::<Vec<Field<'a>>>("resourceTemplates"), &mut faults) {
+        for item in noting(template.or_default::<Vec<Field<'a>>>("targets"), &mut faults) {
+            let read = view
+                .inline_or_follow(item, TARGET_FILE)
+                .and_then(|entry| Ok(Some((Listed { template, entry }, Destination::read(entry)?))));
+            found.extend(noting(read, &mut faults));
+        }
+    }
+    (found, faults)
+}
+
+/// Every `CLUSTER/NAMESPACE` that an entry lands in, and why some entries land nowhere.
+pub fn destinations<'a>(view: &View<'a>, saas: Field<'a>) -> (BTreeSet<String>, Vec<Finding>) {
+    let (mut names, (entries, mut faults)) = (BTreeSet::new(), listed(view, saas));
+    for (_, destination) in entries {
+        if let Destination::One(reference) = destination {
+            names.extend(noting(
+                view.follow(reference, Schema::NAMESPACE).and_then(|file| name_of(view, file)).map(Some),
+                &mut faults,
+            ));
+            continue;
+        }
+        // A namespace that cannot be judged is its own team's trouble, and not that of every selector.
+        let selected = noting(view.all(Schema::NAMESPACE), &mut faults)
+            .into_iter()
+            .filter(|file| destination.takes(view, *file) == Ok(true));
+        names.extend(selected.filter_map(|file| name_of(view, file).ok()));
+    }
+    (names, faults)
+}
+
+/// The entries that land in `CLUSTER/NAMESPACE`, each with the namespace's file; and the faults of those that may.
+pub fn landing_in<'a>(view: &View<'a>, saas: Field<'a>, name: &str) -> (Vec<(Listed<'a>, Field<'a>)>, Vec<Finding>) {
+    let mut files: Vec<_> =
+        name.match_indices('/').flat_map(|(slash, _)| view.named(Schema::NAMESPACE, &name[slash + 1..])).collect();
+    files.retain(|file| name_of(view, *file).is_ok_and(|found| found == name));
+    let (entries, mut faults) = listed(view, saas);
+    let landing = entries.into_iter().filter_map(|(listed, destination)| {
+        files.iter().find(|file| noting(destination.takes(view, **file), &mut faults)).map(|file| (listed, *file))
+    });
+    (landing.collect(), faults)
+}
+
+fn name_of<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<String, Finding> {
+    let cluster = view.follow(namespace.required("cluster")?, Schema::CLUSTER)?;
+    Ok(format!("{}/{}", cluster.name("name")?, namespace.name("name")?))
+}
+
+fn noting<T: Default>(read: Result<T, Finding>, faults: &mut Vec<Finding>) -> T {
+    read.map_err(|fault| faults.push(fault)).unwrap_or_default()
+}

@@ -1,0 +1,87 @@
+//! The Jinja of an entry's parameters, with tripled braces.
+//!
+//! It runs on unmerged data too, so it is cut down to what cannot blow up: no loops, variables or multiplication, and
+//! only filters whose result is bounded.
+
+use std::sync::LazyLock;
+
+use minijinja::{
+    AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value, filters, syntax::SyntaxConfig, tests,
+};
+use regex::Regex;
+
+use crate::{catalog::Field, model::Finding, reconcilers::deploy::RENDER_ERROR};
+
+const MAX_BYTES: usize = 64 << 10;
+
+static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut syntax = SyntaxConfig::builder();
+    syntax
+        .variable_delimiters("{{{", "}}}")
+        .block_delimiters("{{%", "%}}")
+        .comment_delimiters("{{#", "#}}")
+        .keep_trailing_newline(true);
+    let mut jinja = Environment::empty();
+    jinja.set_syntax(syntax.build().expect("the delimiters are constants"));
+    jinja.set_undefined_behavior(UndefinedBehavior::Strict);
+    jinja.set_auto_escape_callback(|_| AutoEscape::None);
+    jinja.set_fuel(Some(500));
+    jinja.add_filter("default", filters::default);
+    jinja.add_filter("lower", filters::lower);
+    jinja.add_filter("upper", filters::upper);
+    jinja.add_filter("trim", filters::trim);
+    jinja.add_filter("first", filters::first);
+    jinja.add_filter("last", filters::last);
+    jinja.add_filter("replace", replace);
+    jinja.add_test("defined", tests::is_defined);
+    jinja.set_unknown_method_callback(|state, value, method, arguments| match (method, value.as_str(), arguments) {
+        ("replace", Some(text), [from, to]) => replace(text, &from.to_string(), &to.to_string()).map(Value::from),
+        ("split" | "lower" | "upper" | "strip" | "startswith" | "endswith" | "get", ..) => {
+            minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments)
+        }
+        _ => Err(ErrorKind::UnknownMethod.into()),
+    });
+    jinja
+});
+
+fn replace(text: &str, from: &str, to: &str) -> Result<String, Error> {
+    if text.matches(from).count() * to.len() + text.len() > MAX_BYTES {
+        return Err(Error::new(ErrorKind::InvalidOperation, "the result is too long"));
+    }
+    Ok(text.replace(from, to))
+}
+
+/// `field` holds `text`. `namespace` is asked only if the text has any Jinja.
+pub fn fill(
+    text: &str,
+    field: Field<'_>,
+    namespace: impl FnOnce() -> Result<serde_json::Value, Finding>,
+) -> Result<String, Finding> {
+    static STATEMENT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\{\{%[-+]?\s*(\w*)").expect("the pattern is a constant"));
+    if !["{{{", "{{%", "{{#"].iter().any(|opening| text.contains(opening)) {
+        return Ok(text.into());
+    }
+    let fault = |why: &dyn std::fmt::Display| {
+        RENDER_ERROR.finding(field.invalid(&format!("cannot be filled in: {why}")).message).at(&field.place())
+    };
+    if text.len() > MAX_BYTES {
+        return Err(fault(&format!("it is longer than the limit of {} KiB", MAX_BYTES >> 10)));
+    } else if STATEMENT.captures_iter(text).any(|found| !matches!(&found[1], "if" | "elif" | "else" | "endif"))
+        || multiplies(text)
+    {
+        return Err(fault(&"`if` is the only statement here, and `*` is no operator"));
+    }
+    let variables = serde_json::json!({"resource": {"namespace": namespace()?}});
+    JINJA.render_str(text, Value::from(minijinja::value::Serde(&variables))).map_err(|error| fault(&error))
+}
+
+/// Whether a `*` may stand within a tag and outside its quoted text.
+fn multiplies(text: &str) -> bool {
+    static TAG: LazyLock<Regex> = LazyLock::new(|| {
+        let (quoted, plain) = (r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"#, r#"[^*'"{}]"#);
+        Regex::new(&format!(r"(?s)\{{\{{[{{%](?:{quoted}|{plain})*\}}\}}|(\{{\{{[{{%#])"))
+            .expect("the pattern is a constant")
+    });
+    text.contains('*') && TAG.captures_iter(text).any(|found| found.get(1).is_some())
+}

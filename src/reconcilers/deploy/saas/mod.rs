@@ -1,0 +1,245 @@
+//! What a saas file wants of one namespace. Pure.
+
+mod entries;
+mod jinja;
+mod managed;
+mod namespace;
+mod parameters;
+mod selector;
+#[cfg(test)]
+mod tests;
+
+use entries::Listed;
+pub use managed::Managed;
+pub use parameters::{Parameter, Parameters};
+use smol_str::SmolStr;
+
+use super::ownership::INTEGRATION;
+use crate::{
+    catalog::{Field, Schema, View},
+    clients::kube::Namespace,
+    model::{Code, Finding, Place, Push},
+    reconcile::{Endpoint, Halt},
+    repo::{Reference, Remote, files},
+};
+
+const TARGET_OUTSIDE_APP: Code = Code::rejection("target-outside-app");
+const ENVIRONMENT: Schema = Schema("/app-sre/environment-1.yml");
+const DEFAULT_HASH_LENGTH: u32 = 7;
+
+#[derive(Debug, PartialEq)]
+pub struct Deploy {
+    /// The saas file's name.
+    pub name: SmolStr,
+    pub namespace: Namespace,
+    /// Those that are to be rendered, and sound.
+    pub entries: Vec<Entry>,
+    pub faults: Vec<Finding>,
+    pub managed: Managed,
+    pub image_patterns: Vec<SmolStr>,
+    /// The patterns of the block rules that apply in this environment.
+    pub blocked_images: Vec<SmolStr>,
+    pub is_cluster_admin: bool,
+    pub takes_over: bool,
+    pub validates_planned_data: bool,
+    pub place: Place,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Entry {
+    pub source: Source,
+    pub parameters: Parameters,
+    pub hash_length: usize,
+    pub tags_with_channel: bool,
+    pub place: Place,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Source {
+    pub remote: Remote,
+    pub reference: Reference,
+    /// From the top of the repository, with no first slash.
+    pub path: String,
+    pub provider: Provider,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Provider {
+    Template,
+    Directory,
+    Helm,
+}
+
+/// `CLUSTER/NAMESPACE/SAAS` for each namespace. Entries whose namespace cannot be told go under the file's own path.
+pub fn target_names<'a>(view: &View<'a>, saas: Field<'a>) -> Result<Vec<String>, Finding> {
+    let (name, (namespaces, faults)) = (saas.name("name")?, entries::destinations(view, saas));
+    let homeless = (!faults.is_empty()).then(|| saas.place().file.into());
+    Ok(namespaces.iter().map(|namespace| format!("{namespace}/{name}")).chain(homeless).collect())
+}
+
+/// The repositories that saas files deploy from, and that apps list as their code.
+pub fn repositories(view: &View<'_>) -> Vec<Endpoint> {
+    let lists = [(Schema::SAAS_FILE, "resourceTemplates"), (Schema::APP, "codeComponents")].into_iter().flat_map(
+        |(schema, key)| {
+            view.all(schema)
+                .into_iter()
+                .flatten()
+                .flat_map(move |file| file.or_default::<Vec<Field<'_>>>(key).unwrap_or_default())
+        },
+    );
+    lists.filter_map(|item| Remote::from_data(item.required("url").ok()?)).map(Endpoint::Repository).collect()
+}
+
+/// Whether a saas file of this name exists, and is not deprecated.
+pub fn is_active(view: &View<'_>, name: &str) -> bool {
+    view.named(Schema::SAAS_FILE, name).iter().any(|file| file.or_default("deprecated") != Ok(true))
+}
+
+impl Deploy {
+    pub fn read<'a>(view: &View<'a>, saas: Field<'a>, target: &str) -> Result<Self, Halt> {
+        if saas.place().file == target {
+            return Err(Halt::Faulty(entries::destinations(view, saas).1));
+        }
+        let name = saas.name("name")?;
+        let destination = target.strip_suffix(&*name).and_then(|rest| rest.strip_suffix('/')).unwrap_or(target);
+        let (landing, mut faults) = entries::landing_in(view, saas, destination);
+        let Some(&(_, namespace)) = landing.first() else { return Err(Halt::Faulty(faults)) };
+        let cluster = view.follow(namespace.required("cluster")?, Schema::CLUSTER)?;
+        if view.disables(cluster, INTEGRATION)?
+            || landing.iter().all(|(listed, _)| listed.entry.or_default("disable") == Ok(true))
+        {
+            return Err(Halt::Disabled);
+        }
+        if saas.or_default("validateTargetsInApp")? {
+            require_same_app(view, saas, namespace)?;
+        }
+
+        let settings = view.all(Schema::SETTINGS)?;
+        let environment =
+            namespace.optional("environment")?.map(|reference| view.follow(reference, ENVIRONMENT)).transpose()?;
+        let around = Surroundings { view, saas, environment, settings: &settings };
+        let mut entries = Vec::new();
+        for (listed, namespace) in landing {
+            match around.entry(listed, namespace) {
+                Ok(entry) => entries.extend(entry),
+                Err(fault) if faults.contains(&fault) => {}
+                Err(fault) => faults.push(fault),
+            }
+        }
+        if faults.iter().any(|fault| parameters::SECRET_PATH_NOT_ALLOWED.is_of(fault)) {
+            return Err(Halt::Faulty(faults));
+        }
+        let is_cluster_admin = saas.or_default("clusterAdmin")?;
+        Ok(Self {
+            namespace: Namespace::read(namespace, cluster, is_cluster_admin)?,
+            managed: Managed::read(saas)?,
+            image_patterns: saas.or_default("imagePatterns")?,
+            blocked_images: around.blocked_images()?,
+            takes_over: saas.or_default("takeover")?,
+            validates_planned_data: saas.optional("validatePlannedData")?.unwrap_or(true),
+            place: saas.place(),
+            name,
+            entries,
+            faults,
+            is_cluster_admin,
+        })
+    }
+
+    pub fn endpoints(&self) -> Vec<Endpoint> {
+        let repositories = self.entries.iter().map(|entry| Endpoint::Repository(entry.source.remote.clone()));
+        repositories.chain([Endpoint::Cluster(self.namespace.access.clone())]).collect()
+    }
+
+    pub fn follows(&self, push: &Push) -> bool {
+        let mut on_that_branch =
+            self.entries.iter().filter(|entry| entry.source.reference.full_name() == push.reference);
+        on_that_branch.any(|entry| push.urls().iter().any(|url| entry.source.remote.is_known_as(url, &[])))
+    }
+}
+
+/// The files that all entries of one target share.
+struct Surroundings<'v, 'a> {
+    view: &'v View<'a>,
+    saas: Field<'a>,
+    environment: Option<Field<'a>>,
+    settings: &'v [Field<'a>],
+}
+
+impl<'a> Surroundings<'_, 'a> {
+    /// `None` for one that renders nothing.
+    fn entry(&self, Listed { template, entry }: Listed<'a>, namespace: Field<'a>) -> Result<Option<Entry>, Finding> {
+        entries::require_one_destination(entry)?;
+        if entry.or_default("disable")? || entry.or_default("delete")? {
+            return Ok(None);
+        }
+        let mut parameters = parameters::Levels::of(self.saas)?;
+        for level in self.environment.into_iter().chain([self.saas, template]) {
+            parameters.add(level, |text, _| Ok(text.into()))?;
+        }
+        parameters.add(entry, |text, field| jinja::fill(text, field, || namespace::whole(self.view, namespace)))?;
+
+        let inherited = self.settings.first().map_or(Ok(None), |settings| settings.optional("hashLength"));
+        let hash_length =
+            template.optional("hash_length")?.map_or(inherited, |own| Ok(Some(own)))?.unwrap_or(DEFAULT_HASH_LENGTH);
+        Ok(Some(Entry {
+            source: Source::read(template, entry)?,
+            parameters: parameters.into_merged(),
+            hash_length: hash_length as usize,
+            tags_with_channel: self.saas.or_default("use_channel_in_image_tag")?,
+            place: entry.place(),
+        }))
+    }
+
+    fn blocked_images(&self) -> Result<Vec<SmolStr>, Finding> {
+        let mut patterns = Vec::new();
+        for settings in self.settings {
+            for rule in settings.or_default::<Vec<Field<'_>>>("imagePatternsBlockRules")? {
+                let labels = self
+                    .environment
+                    .map_or(Ok(Default::default()), |environment| parameters::mapping(environment, "labels"))?;
+                if parameters::mapping(rule, "environmentLabelSelector")?
+                    .iter()
+                    .all(|(key, value)| labels.get(key) == Some(value))
+                {
+                    patterns.extend(rule.or_default::<Vec<SmolStr>>("imagePatterns")?);
+                }
+            }
+        }
+        Ok(patterns)
+    }
+}
+
+impl Source {
+    fn read(template: Field<'_>, entry: Field<'_>) -> Result<Self, Finding> {
+        let [url, path, reference]: [Field<'_>; 3] =
+            [template.required("url")?, template.required("path")?, entry.required("ref")?];
+        let providers =
+            [("openshift-template", Provider::Template), ("directory", Provider::Directory), ("helm", Provider::Helm)];
+        Ok(Self {
+            remote: Remote::from_data(url.read()?)
+                .ok_or_else(|| url.not_a("a plain https or ssh URL of a repository, with no credentials"))?,
+            reference: Reference::branch_or_commit(reference.read()?)
+                .map_err(|_| reference.mismatch("a branch or a 40-digit commit"))?,
+            path: files::joined("", path.read()?).ok_or_else(|| path.mismatch("a path inside the repository"))?,
+            provider: template
+                .optional::<Field<'_>>("provider")?
+                .map_or(Ok(Provider::Template), |provider| provider.one_of(&providers))?,
+        })
+    }
+}
+
+fn require_same_app<'a>(view: &View<'a>, saas: Field<'a>, namespace: Field<'a>) -> Result<(), Finding> {
+    let (own, theirs) =
+        (view.follow(saas.required("app")?, Schema::APP)?, view.follow(namespace.required("app")?, Schema::APP)?);
+    let parent = own.optional::<Field<'_>>("parentApp")?.and_then(Field::reference);
+    if own.place() == theirs.place() || parent.is_some_and(|parent| theirs.is_named_by(parent)) {
+        return Ok(());
+    }
+    let message = format!(
+        "namespace `{}` belongs to the app `{}`, which is neither `{}` nor its parent",
+        namespace.name("name")?,
+        theirs.name("name")?,
+        own.name("name")?
+    );
+    Err(TARGET_OUTSIDE_APP.finding(message).at(&saas.required::<Field<'_>>("validateTargetsInApp")?.place()))
+}

@@ -1,0 +1,109 @@
+use serde_json::json;
+
+use super::*;
+use crate::testing::{verdicts, with_file};
+
+const WORLD: [(&str, &str); 5] = [
+    (
+        "prod.yml",
+        "{$schema: /openshift/cluster-1.yml, name: prod, serverUrl: 'https://127.0.0.1:1', automationToken: {path: a/b, field: c}}",
+    ),
+    (
+        "env.yml",
+        "{$schema: /app-sre/environment-1.yml, name: live, labels: {type: stage}, parameters: {A: env, B: '{{{ kept }}}'}}",
+    ),
+    (
+        "one.yml",
+        "{$schema: /openshift/namespace-1.yml, name: one, cluster: {$ref: /prod.yml}, environment: {$ref: /env.yml}}",
+    ),
+    ("two.yml", "{$schema: /openshift/namespace-1.yml, name: two, cluster: {$ref: /prod.yml}}"),
+    (
+        "lost.yml",
+        "{$schema: /openshift/namespace-1.yml, name: lost, cluster: {$ref: /prod.yml}, environment: {$ref: /gone.yml}}",
+    ),
+];
+
+fn saas(template: &str, entries: &str) -> String {
+    format!(
+        "$schema: /app-sre/saas-file-2.yml\nname: shop\nallowedSecretParameterPaths: [secret/one]\nresourceTemplates:\n\
+         - <<: {{url: 'https://example.com/shop', path: /t.yml}}\n  {template}\n  targets: [{entries}]"
+    )
+}
+
+async fn verdicts_of(template: &str, entries: &str) -> Vec<String> {
+    verdicts(&[&WORLD[..], &[("saas.yml", &saas(template, entries))]].concat()).await
+}
+
+fn parameter(text: &str) -> Result<serde_json::Value, Finding> {
+    let entry = json!({"ref": "main", "namespace": {"$ref": "/one.yml"}, "parameters": {"A": text}});
+    let mut deploy =
+        with_file(&saas("", &entry.to_string()), &WORLD, |view, file| Deploy::read(view, file, "prod/one/shop"))
+            .unwrap();
+    let parameters = &mut deploy.entries.first_mut().ok_or_else(|| deploy.faults.remove(0))?.parameters;
+    assert_eq!(
+        parameters["B"],
+        Parameter::Plain("{{{ kept }}}".into()),
+        "only an entry's own parameters are templates"
+    );
+    let Some(Parameter::Plain(value)) = parameters.remove("A") else { panic!("A is plain") };
+    Ok(value)
+}
+
+#[tokio::test]
+async fn a_selector_passes_over_a_namespace_that_it_cannot_judge() {
+    let entry = "{ref: main, provider: dynamic, namespaceSelector: {jsonPathSelectors: {include: ['namespace[*]'], exclude: ['namespace[?@.environment.labels.type=stage]']}}}";
+    assert_eq!(verdicts_of("", entry).await, ["prod/two/shop in-sync"]);
+}
+
+#[tokio::test]
+async fn an_entry_that_lands_nowhere_is_reported_and_stops_only_the_targets_that_it_may_be_for() {
+    let sound = "{ref: main, namespace: {$ref: /one.yml}}";
+    assert_eq!(
+        verdicts_of("", &format!("{sound}, {{ref: main, namespace: {{$ref: /gone.yml}}}}")).await,
+        ["data/saas.yml rejected broken-ref@saas.yml:7", "prod/one/shop in-sync"]
+    );
+    assert_eq!(
+        verdicts_of("", &format!("{sound}, {{$ref: /gone.yml}}")).await,
+        ["data/saas.yml rejected broken-ref@saas.yml:7", "prod/one/shop rejected broken-ref@saas.yml:7"]
+    );
+    assert_eq!(
+        verdicts_of("", "{ref: main, provider: dynamic, namespace: {$ref: /one.yml}}").await,
+        ["prod/one/shop rejected invalid-data@saas.yml:7"]
+    );
+}
+
+#[tokio::test]
+async fn sources_and_secret_paths_stay_in_bounds() {
+    for (template, code) in [
+        ("url: 'ext::sh -c id'", "invalid-data"),
+        ("url: /srv/git/shop", "invalid-data"),
+        ("path: /a/../../b", "invalid-data"),
+        ("secretParameters: [{name: A, secret: {path: secret/one/../two, field: f}}]", "secret-path-not-allowed"),
+        ("secretParameters: [{name: A, secret: {path: secret/one-b, field: f}}]", "secret-path-not-allowed"),
+    ] {
+        assert_eq!(
+            verdicts_of(template, "{ref: main, namespace: {$ref: /one.yml}}").await,
+            [format!("prod/one/shop rejected {code}@saas.yml:6")]
+        );
+    }
+}
+
+#[test]
+fn jinja_sees_the_namespace_and_cannot_blow_up() {
+    assert_eq!(
+        parameter("*.{{{ resource.namespace.cluster.name | upper }}}{{ x }}{{{ '*' }}}").unwrap(),
+        "*.PROD{{ x }}*"
+    );
+    assert_eq!(parameter("{{% if resource.namespace.environment.labels.type == 'stage' %}}{{{ resource.namespace.path.split('.')[0] }}}{{% endif %}}").unwrap(), "/one");
+    let swelling = format!("{{{{{{ 'a'{} }}}}}}", "|replace('a', 'aaaaaaaaaa')".repeat(12));
+    for text in [
+        "{{{ resource.namespace.secret }}}",
+        "{{{ 'a' * 99999999 }}}",
+        "{{{ '}}}' * 9 }}}",
+        "{{% set a = 1 %}}",
+        "{{{ range(9) }}}",
+        &swelling,
+    ] {
+        assert_eq!(parameter(text).expect_err(text).code, "render-error");
+    }
+}

@@ -1,0 +1,121 @@
+//! The fields in which two versions of an object differ, as far as they may be shown. Pure.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::{
+    clients::kube::{LAST_APPLIED, stamp},
+    model::Difference,
+    reconcilers::deploy::mask::{HIDDEN, Mask, PLACEHOLDER},
+};
+
+const MAX_SHOWN: usize = 50;
+const BOOKKEEPING: [&str; 6] =
+    [stamp::INTEGRATION, stamp::VERSION, stamp::CALLER, stamp::UPDATED, stamp::CHECKSUM, LAST_APPLIED];
+/// Any other live text may be the value that a secret parameter once had, which nobody knows any more.
+const HARMLESS: [&str; 5] = [".image", ".cpu", ".memory", ".storage", ".type"];
+
+/// Both sides must be as the server stores them, or defaults and spellings would count as changes.
+pub fn between(live: &Value, next: &Value, mask: &Mask) -> Vec<Difference> {
+    let mut changes = Vec::new();
+    compare(String::new(), &significant(live), &significant(next), &mut changes, &|field, old, new| {
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+        let is_secret = next["kind"] == "Secret" || mask.hides_all_values || mask.hide(&text(new)) != text(new);
+        let shown = |value: &Value, may_show: bool| {
+            (!value.is_null()).then(|| if may_show { mask.hide(&text(value)) } else { HIDDEN.into() })
+        };
+        let is_harmless = !old.is_string() || HARMLESS.iter().any(|end| field.ends_with(end));
+        Difference::new(mask.hide(field), shown(old, !is_secret && is_harmless), shown(new, !is_secret))
+    });
+    changes
+}
+
+fn significant(object: &Value) -> Value {
+    let mut object = object.clone();
+    let mut remove = |pointer: &str, keys: &[&str]| {
+        if let Some(Value::Object(fields)) = object.pointer_mut(pointer) {
+            fields.retain(|key, _| !keys.contains(&key.as_str()));
+        }
+    };
+    remove("", &["status"]);
+    remove("/metadata", &["managedFields", "resourceVersion", "generation"]);
+    remove("/metadata/annotations", &BOOKKEEPING);
+    // Where an absent map means the same as an empty one.
+    if object.pointer("/metadata/annotations").and_then(Value::as_object).is_some_and(serde_json::Map::is_empty) {
+        object["metadata"]["annotations"] = Value::Null;
+    }
+    object
+}
+
+fn compare(
+    field: String,
+    old: &Value,
+    new: &Value,
+    changes: &mut Vec<Difference>,
+    describe: &impl Fn(&str, &Value, &Value) -> Difference,
+) {
+    if old == new || changes.len() == MAX_SHOWN || is_unknown(new) {
+        return;
+    }
+    let length = |value: &Value| value.as_array().map_or(0, Vec::len);
+    let keys: BTreeSet<&String> =
+        [old, new].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys()).collect();
+    let is_container = |value: &Value| value.is_null() || value.is_object() || value.is_array();
+    if !(is_container(old) && is_container(new)) || keys.is_empty() && length(old) + length(new) == 0 {
+        // A map or list that gives way to a scalar is not printed, since it could hold anything.
+        let flat =
+            |value: &Value| if value.is_object() || value.is_array() { Value::from("…") } else { value.clone() };
+        return changes.push(describe(&field, &flat(old), &flat(new)));
+    }
+    for key in keys {
+        compare(
+            if field.is_empty() { key.clone() } else { format!("{field}.{key}") },
+            &old[key],
+            &new[key],
+            changes,
+            describe,
+        );
+    }
+    for index in 0..length(old).max(length(new)) {
+        compare(format!("{field}[{index}]"), &old[index], &new[index], changes, describe);
+    }
+}
+
+/// Whether it was made of a secret parameter that was not read.
+fn is_unknown(value: &Value) -> bool {
+    let decoded =
+        |text| crate::clients::vault::decode_base64(text).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    value
+        .as_str()
+        .is_some_and(|text| text.contains(PLACEHOLDER) || decoded(text).is_some_and(|text| text.contains(PLACEHOLDER)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn changed_fields_are_named_and_live_text_is_shown_only_where_it_cannot_be_a_secret() {
+        let live = json!({"metadata": {"generation": 1, "annotations": {"qontract.update": "then"}}, "status": 1,
+            "spec": {"replicas": 1, "a": [{"image": "web:1", "value": "old-secret"}], "pin": 1234, "gone": {"k": "old-secret"}, "unread": "old-secret"}});
+        let next = json!({"metadata": {"generation": 2}, "status": 2,
+            "spec": {"replicas": 2, "a": [{"image": "web:2", "value": "plain"}], "pin": 4711, "unread": "x-unreadsecret"}});
+        let mut mask = Mask::default();
+        mask.add("4711");
+        let shown: Vec<_> = between(&live, &next, &mask)
+            .into_iter()
+            .map(|one| format!("{} {} {}", one.field, one.old.unwrap(), one.new.unwrap_or_default()))
+            .collect();
+        let expected = [
+            "spec.a[0].image web:1 web:2",
+            "spec.a[0].value (hidden) plain",
+            "spec.gone.k (hidden) ",
+            "spec.pin (hidden) (hidden)",
+            "spec.replicas 1 2",
+        ];
+        assert_eq!(shown, expected);
+    }
+}

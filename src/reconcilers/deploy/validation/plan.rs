@@ -1,0 +1,52 @@
+//! Puts the answers together as the actions of a deploy, and its faults. Pure.
+
+use std::collections::HashSet;
+
+use super::{observe::Observed, prune, uses};
+use crate::{
+    model::{Action, Effect, Finding, Verb},
+    reconcile::{Plan, Step},
+    reconcilers::deploy::saas::Deploy,
+};
+
+pub fn plan(deploy: &Deploy, Observed { members, findings, mask, cluster }: &Observed) -> Plan<()> {
+    let step = |action| Step { action: mask.action(action), change: () };
+    let (mut plan, mut findings, mut stores) = (Plan::default(), findings.clone(), cluster.stores.clone());
+
+    let rendered: HashSet<_> = members.iter().map(|member| &member.object.id).collect();
+    // What an entry that failed would have rendered is not known, so nothing counts as a leftover.
+    let is_complete = deploy.faults.is_empty() && !findings.iter().any(Finding::is_error);
+    for live in cluster.live.iter().filter(|live| is_complete && !rendered.contains(&live.id)) {
+        if prune::is_pruned(deploy, live).unwrap_or_else(|warning| {
+            findings.push(warning);
+            false
+        }) {
+            plan.prune.push(step(Action::new(Verb::Delete, &live.id.kind, &live.id.name, Vec::new())));
+            stores.entry(live.id.clone()).and_modify(|keys| *keys = None);
+        }
+    }
+
+    stores.extend(uses::planned(members.iter().map(|member| &member.object)));
+    for (position, member) in members.iter().enumerate() {
+        let (verdict, mut own) = (cluster.verdicts.get(position), member.faults.clone());
+        if deploy.validates_planned_data {
+            own.extend(uses::faults(&member.object, &stores));
+        }
+        // The server would only say again that the namespace is wrong.
+        let is_misplaced = member.faults.iter().any(|fault| super::pool::WRONG_NAMESPACE.is_of(fault));
+        own.extend(verdict.filter(|_| !is_misplaced).iter().flat_map(|verdict| verdict.findings.clone()));
+        if !own.iter().any(Finding::is_error) {
+            plan.groups.extend(verdict.and_then(|verdict| verdict.action.clone()).map(|action| vec![step(action)]));
+        }
+        findings.extend(own);
+    }
+
+    // The author can act on a rejection whatever else is down, so it decides the status. The rest is looked at again.
+    if findings.iter().chain(&deploy.faults).any(|finding| finding.effect == Effect::Rejects) {
+        findings
+            .iter_mut()
+            .filter(|finding| finding.effect == Effect::Fails)
+            .for_each(|finding| finding.effect = Effect::Waits);
+    }
+    Plan { findings: findings.into_iter().map(|finding| mask.finding(finding)).collect(), ..plan }
+}

@@ -1,0 +1,88 @@
+//! The rules for the pooled objects of a target that need no cluster. Pure.
+
+use std::collections::HashMap;
+
+use crate::{
+    clients::kube::pod::{PodSpec, items},
+    model::{Code, Finding},
+    reconcilers::deploy::{object::Object, saas::Deploy},
+};
+
+const NOT_MANAGED: Code = Code::warning("not-managed");
+const DUPLICATE_OBJECT: Code = Code::rejection("duplicate-object");
+pub const WRONG_NAMESPACE: Code = Code::rejection("wrong-namespace");
+const IMAGE_NOT_ALLOWED: Code = Code::rejection("image-not-allowed");
+const IMAGE_BLOCKED: Code = Code::rejection("image-blocked");
+
+/// A managed object, and what is wrong with it so far.
+pub struct Member {
+    pub object: Object,
+    pub faults: Vec<Finding>,
+}
+
+/// One member for each identity, and a warning for each object that the deploy drops.
+pub fn members(deploy: &Deploy, rendered: Vec<Object>) -> (Vec<Member>, Vec<Finding>) {
+    let (mut members, mut warnings, mut positions) = (Vec::<Member>::new(), Vec::new(), HashMap::new());
+    for object in rendered {
+        if !deploy.managed.includes(&object.id) {
+            warnings
+                .push(object.finding(NOT_MANAGED, "is not among the managed types and names, so the deploy drops it"));
+            continue;
+        }
+        let position = *positions.entry(object.id.clone()).or_insert(members.len());
+        match members.get_mut(position) {
+            Some(first) => {
+                first.faults.push(object.finding(
+                    DUPLICATE_OBJECT,
+                    format_args!("is also rendered by the target at {}", first.object.place),
+                ))
+            }
+            None => members.push(Member { faults: faults(deploy, &object), object }),
+        }
+    }
+    (members, warnings)
+}
+
+fn faults(deploy: &Deploy, object: &Object) -> Vec<Finding> {
+    let mut faults = Vec::new();
+    if let Some(other) = object.body["metadata"]["namespace"]
+        .as_str()
+        .filter(|other| !other.is_empty() && *other != deploy.namespace.name)
+    {
+        faults.push(object.finding(
+            WRONG_NAMESPACE,
+            format_args!("names the namespace `{other}`, and is deployed to `{}`", deploy.namespace.name),
+        ));
+    }
+    for image in images(object) {
+        if !deploy.image_patterns.iter().any(|pattern| image.starts_with(&**pattern)) {
+            faults.push(object.finding(
+                IMAGE_NOT_ALLOWED,
+                format_args!("uses the image `{image}`, which starts with none of `imagePatterns`"),
+            ));
+        }
+        if let Some(pattern) = deploy.blocked_images.iter().find(|pattern| image.starts_with(&***pattern)) {
+            faults.push(object.finding(
+                IMAGE_BLOCKED,
+                format_args!("uses the image `{image}`, and the settings block `{pattern}` in this environment"),
+            ));
+        }
+    }
+    faults
+}
+
+fn images(object: &Object) -> std::collections::BTreeSet<&str> {
+    let spec = &object.body["spec"];
+    let clowder = items(&spec["deployments"])
+        .chain(items(&spec["jobs"]))
+        .filter(|_| object.id.kind == "ClowdApp")
+        .map(|item| &item["podSpec"]);
+    let others = clowder.chain([spec]).filter_map(|holder| holder["image"].as_str());
+    // A DeploymentConfig leaves the image blank for its trigger to fill.
+    PodSpec::of(&object.id.kind, &object.body)
+        .iter()
+        .flat_map(PodSpec::images)
+        .chain(others)
+        .filter(|image| !image.trim().is_empty())
+        .collect()
+}

@@ -1,0 +1,91 @@
+//! The files at one path of a commit. Nothing is checked out, so no path can lead outside the repository.
+
+use anyhow::Result;
+use gix::objs::tree::EntryKind;
+
+use super::{History, history::id_of};
+use crate::model::Commit;
+
+const MAX_FILES: usize = 10_000;
+const MAX_BYTES: u64 = 16 << 20;
+const MAX_PATH_BYTES: usize = 1024;
+
+pub struct File {
+    /// From the top of the repository, with no first slash.
+    pub path: String,
+    pub content: Vec<u8>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unusable {
+    #[error("does not exist")]
+    Absent,
+    #[error("holds `{0}`, which is a {1}, and those are never followed")]
+    Barrier(String, &'static str),
+    #[error("holds a name that git does not allow, or a path longer than the limit of {MAX_PATH_BYTES} bytes")]
+    BadName,
+    #[error("holds more than the limit of {MAX_FILES} files or {} MiB", MAX_BYTES >> 20)]
+    TooLarge,
+}
+
+/// `path` taken from the folder `from`, without `.` and `..`. `None` if it leaves the repository.
+pub fn joined(from: &str, path: &str) -> Option<String> {
+    let mut parts = Vec::new();
+    for part in from.split('/').chain(path.split('/')) {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()?),
+            name => parts.push(name),
+        }
+    }
+    Some(parts.join("/"))
+}
+
+impl History {
+    /// The file at `path`, or all those below it, by path. The error may be an [`Unusable`].
+    pub fn files(&self, commit: &Commit, path: &str) -> Result<Vec<File>> {
+        let git = self.git.to_thread_local();
+        let mut start = (String::new(), EntryKind::Tree, git.find_commit(id_of(commit)?)?.tree_id()?.detach());
+        for name in path.split('/').filter(|name| !name.is_empty()) {
+            let (above, kind, id) = start;
+            refuse_barrier(&above, kind)?;
+            let tree = (kind == EntryKind::Tree).then(|| git.find_tree(id)).ok_or(Unusable::Absent)??;
+            let entry = tree.find_entry(name).ok_or(Unusable::Absent)?;
+            start = (below(&above, name)?, entry.mode().kind(), entry.object_id());
+        }
+
+        let (mut unvisited, mut files, mut visited, mut bytes) = (vec![start], Vec::new(), 0, 0);
+        while let Some((path, kind, id)) = unvisited.pop() {
+            refuse_barrier(&path, kind)?;
+            (visited, bytes) = (visited + 1, bytes + git.find_header(id)?.size());
+            if visited > MAX_FILES || bytes > MAX_BYTES {
+                return Err(Unusable::TooLarge.into());
+            } else if kind != EntryKind::Tree {
+                files.push(File { path, content: git.find_blob(id)?.take_data() });
+                continue;
+            }
+            for entry in git.find_tree(id)?.iter() {
+                let entry = entry?;
+                unvisited.push((below(&path, &entry.filename().to_string())?, entry.mode().kind(), entry.object_id()));
+            }
+        }
+        files.sort_by(|one, other| one.path.cmp(&other.path));
+        Ok(files)
+    }
+}
+
+/// A tree can be made by hand to hold any name.
+fn below(folder: &str, name: &str) -> Result<String, Unusable> {
+    if matches!(name, "" | "." | "..") || name.contains('/') || folder.len() + name.len() > MAX_PATH_BYTES {
+        return Err(Unusable::BadName);
+    }
+    Ok(if folder.is_empty() { name.into() } else { format!("{folder}/{name}") })
+}
+
+fn refuse_barrier(path: &str, kind: EntryKind) -> Result<(), Unusable> {
+    match kind {
+        EntryKind::Link => Err(Unusable::Barrier(path.into(), "symbolic link")),
+        EntryKind::Commit => Err(Unusable::Barrier(path.into(), "submodule")),
+        _ => Ok(()),
+    }
+}

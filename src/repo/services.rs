@@ -1,0 +1,92 @@
+//! The repositories of services. Each is mirrored once, and shared by all targets that deploy from it.
+
+use std::{collections::HashMap, sync::Arc};
+
+use anyhow::Result;
+use tokio::{sync::Mutex, time::Instant};
+use tracing::warn;
+
+use super::{History, Mirror, NoSuchRef, Purpose, Reference, Remote};
+use crate::{config, model::Commit};
+
+/// An open mirror holds files open. One that is closed stays on disk.
+const MAX_IDLE_MIRRORS: usize = 64;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum FetchError {
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Unreachable(String),
+}
+
+struct Fetched {
+    outcome: Result<Commit, FetchError>,
+    /// Whoever asked before this moment can share the outcome.
+    serves_until: Instant,
+}
+
+struct Service {
+    mirror: Mirror,
+    last: Mutex<HashMap<Reference, Fetched>>,
+}
+
+/// A commit of a service's repository, whose mirror stays ours for as long as this lives.
+pub struct Checkout {
+    pub commit: Commit,
+    pub history: History,
+    _service: Arc<Service>,
+}
+
+pub struct Services {
+    settings: config::Git,
+    open: Mutex<HashMap<Remote, Arc<Service>>>,
+}
+
+impl Services {
+    pub fn new(settings: &config::Git) -> Self {
+        Self { settings: settings.clone(), open: Mutex::default() }
+    }
+
+    /// A branch is as it was at some moment after this call. Callers that wait together share one fetch.
+    pub async fn checkout(&self, remote: &Remote, reference: &Reference) -> Result<Checkout, FetchError> {
+        let asked = Instant::now();
+        let service = self.service(remote).await.map_err(|error| FetchError::Unreachable(format!("{error:#}")))?;
+        let mut last = service.last.lock().await;
+        let held = reference.commit().filter(|commit| service.mirror.holds(reference, commit));
+        let commit = match (held, last.get(reference)) {
+            (Some(commit), _) => commit,
+            (None, Some(fetched)) if asked <= fetched.serves_until => fetched.outcome.clone()?,
+            (None, before) => {
+                let (started, before) = (Instant::now(), before.and_then(|before| before.outcome.clone().ok()));
+                let outcome = service.mirror.fetch(reference).await.map_err(|error| match error.is::<NoSuchRef>() {
+                    true => FetchError::NotFound(format!("{remote} has no `{}`", reference.name())),
+                    false => FetchError::Unreachable(format!("{error:#}")),
+                });
+                let is_down = matches!(outcome, Err(FetchError::Unreachable(_)));
+                last.insert(
+                    reference.clone(),
+                    Fetched { outcome: outcome.clone(), serves_until: if is_down { Instant::now() } else { started } },
+                );
+                if before.is_some_and(|before| outcome.as_ref().is_ok_and(|tip| *tip != before))
+                    && let Err(error) = service.mirror.tidy().await
+                {
+                    warn!("cannot pack the mirror of {remote}: {error:#}");
+                }
+                outcome?
+            }
+        };
+        Ok(Checkout { commit, history: service.mirror.history(), _service: service.clone() })
+    }
+
+    async fn service(&self, remote: &Remote) -> Result<Arc<Service>> {
+        let mut open = self.open.lock().await;
+        if let Some(service) = open.get(remote) {
+            return Ok(service.clone());
+        } else if open.len() >= MAX_IDLE_MIRRORS {
+            open.retain(|_, service| Arc::strong_count(service) > 1);
+        }
+        let mirror = Mirror::open(&self.settings, remote.clone(), Purpose::Service)?;
+        Ok(open.entry(remote.clone()).or_insert(Arc::new(Service { mirror, last: Mutex::default() })).clone())
+    }
+}
