@@ -23,7 +23,7 @@ lint: $(TOOLS)/venv/ready ## Check formatting, and run the linters
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	$(PYTHON) -m ruff check --quiet .
-	$(PYTHON) -m ruff format --quiet --check scripts
+	$(PYTHON) -m ruff format --quiet --check scripts examples
 	$(TOOLS)/venv/bin/shellcheck .ci/run
 
 schemas: ## Write schemas/ anew from the types

@@ -15,6 +15,7 @@ CONDA_PROGRAMS = {
     "etcd": "etcd",
     "kube-apiserver": "kubernetes-server",
     "helm": "kubernetes-helm",
+    "kustomize": "kustomize",
 }
 
 NO_NATS = """nats-server is not on PATH, and this system has no apt-get to download it with.

@@ -7,6 +7,7 @@ mod clients;
 mod config;
 mod engine;
 mod model;
+mod notifier;
 mod program;
 mod python;
 mod reconcile;

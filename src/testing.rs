@@ -43,7 +43,7 @@ pub fn with_file<T>(text: &str, others: &[(&str, &str)], read: impl for<'a> FnOn
 
 /// What `trueup check` reports.
 pub async fn check(estate: &Estate) -> Vec<Report> {
-    let run = Run { estate, commit: None, mode: Mode::Check, timeout: Duration::from_secs(60) };
+    let run = Run { estate, commit: None, mode: Mode::Check, brake: None, timeout: Duration::from_secs(60) };
     let mut reports = Vec::new();
     for target in estate.targets() {
         reports.push(run.report(target).await);

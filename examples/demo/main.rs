@@ -14,6 +14,7 @@ use support::{
     kube::Kube,
     ocm::Fault,
     site::{Served, Site, api_values},
+    slack::Slack,
     until,
 };
 
@@ -62,18 +63,27 @@ async fn play() {
     demo.served.bot.summary(&typo).await;
     demo.listen().await;
 
-    scene("The settings exclude RDS from Terraform, while a namespace still has a database there.");
+    scene(
+        "The settings exclude RDS from Terraform, while a namespace still has a database there. Slack hears it once.",
+    );
+    let slack = Slack::start().await;
+    let _notifier = demo.site().notifier(&demo.served.broker.url(), &slack).await;
     demo.site().repo.replace("settings.yml", "provider: msk", "provider: rds");
     demo.push().await;
-    demo.run(&["status", "--failing"]).await;
+    demo.run(&["retry"]).await;
+    chat(&slack, 1).await;
+    demo.served.bot.idle().await;
+    demo.listen().await;
+    demo.run(&["explain", "terraform-exclusions", "main"]).await;
 
-    scene("One push reverts that, and breaks a cluster's file. Its live pools are left alone.");
+    scene("A revert mends it, and Slack hears that too.");
+    demo.site().repo.replace("settings.yml", "provider: rds", "provider: msk");
+    demo.push().await;
+    chat(&slack, 2).await;
+
+    scene("A push breaks a cluster's file. Its live pools are left alone.");
     let stage = demo.site().repo.read("clusters/stage.yml");
-    demo.site().repo.replace("settings.yml", "provider: rds", "provider: msk").replace(
-        "clusters/stage.yml",
-        "  subnet",
-        "\tsubnet",
-    );
+    demo.site().repo.replace("clusters/stage.yml", "  subnet", "\tsubnet");
     demo.push().await;
 
     scene("The file is mended and the pool grows, but OCM fails. The retry needs no new push.");
@@ -82,6 +92,10 @@ async fn play() {
     demo.push().await;
     demo.served.bot.hears("results.machine-pools.stage", json!({"status": "applied"})).await;
     demo.listen().await;
+}
+
+async fn chat(slack: &Slack, number: usize) {
+    slack.texts(number).await[number - 1].lines().for_each(|line| println!("  {BOLD}Slack │{BOLD:#} {line}"));
 }
 
 fn scene(title: &str) {
@@ -132,6 +146,8 @@ fn show(heard: &Heard) {
     let is_error = matches!(data["status"].as_str(), Some("rejected" | "failed"));
     if subject.starts_with("trueup.summaries.") {
         println!("  {subject:.25}…  {}", data["counts"]);
+    } else if subject.starts_with("trueup.transitions.") {
+        println!("  {subject}  {}", text(&data["transition"]));
     } else if !(is_error && subject.starts_with("trueup.results.")) {
         let colour = if is_error { AnsiColor::Red } else { AnsiColor::Green }.on_default();
         println!("  {subject}  {colour}{}{colour:#}", text(&data["status"]));

@@ -23,7 +23,7 @@ pub struct Stored<T> {
 
 pub(super) struct Bucket<'a> {
     bus: &'a Bus,
-    name: &'static str,
+    pub name: &'static str,
 }
 
 impl Bus {
@@ -41,6 +41,14 @@ impl Bus {
 
     pub(super) fn ledgers(&self) -> Bucket<'_> {
         Bucket { bus: self, name: "LEDGERS" }
+    }
+
+    pub(super) fn notes(&self) -> Bucket<'_> {
+        Bucket { bus: self, name: "NOTIFIER" }
+    }
+
+    pub(super) fn bucket(&self, name: &'static str) -> Bucket<'_> {
+        Bucket { bus: self, name }
     }
 
     pub(super) fn heartbeats(&self) -> Bucket<'_> {
@@ -69,12 +77,22 @@ impl Bucket<'_> {
         self.read(self.subject(key)).await
     }
 
+    /// The whole subjects of the keys that `pattern` matches, in no order.
+    pub async fn subjects(&self, pattern: &str) -> Result<Vec<String>> {
+        let stream = self.bus.jetstream.get_stream_no_info(self.stream_name()).await?;
+        let listed = async {
+            stream.info_with_subjects(self.subject(pattern)).await?.map_ok(|(subject, _)| subject).try_collect().await
+        };
+        listed.await.with_context(|| format!("cannot list {}", self.stream_name()))
+    }
+
     /// What the keys that `pattern` matches hold, in no order.
     pub async fn entries<T: DeserializeOwned>(&self, pattern: &str) -> Result<Vec<Stored<T>>> {
-        let stream = self.bus.jetstream.get_stream_no_info(self.stream_name()).await?;
-        let listed = stream.info_with_subjects(self.subject(pattern)).await;
-        let subjects = listed.with_context(|| format!("cannot list {}", self.stream_name()))?;
-        subjects.map(async |subject| self.read(subject?.0).await).buffer_unordered(32).try_collect().await
+        futures::stream::iter(self.subjects(pattern).await?)
+            .map(|subject| self.read(subject))
+            .buffer_unordered(32)
+            .try_collect()
+            .await
     }
 
     pub async fn put(&self, key: &str, value: &impl Serialize) -> Result<()> {

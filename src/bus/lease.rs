@@ -14,7 +14,7 @@ use tokio::{
 use tracing::warn;
 use uuid::Uuid;
 
-use super::{Bus, Delivery, Job, names, since};
+use super::{Bus, Delivery, Job, bucket::Bucket, names, since};
 use crate::model::Target;
 
 pub const LIFETIME: Duration = Duration::from_secs(12);
@@ -36,6 +36,7 @@ struct Term {
 
 pub struct Lease {
     bus: Bus,
+    bucket: &'static str,
     key: String,
     record: Record,
     term: watch::Sender<Term>,
@@ -44,29 +45,35 @@ pub struct Lease {
 impl Bus {
     /// `None` while another run has the job.
     pub async fn lease(&self, job: &Job) -> Result<Option<Lease>> {
-        self.acquire(job.key()).await
+        self.acquire(self.leases(), job.key()).await
     }
 
     /// `None` while another worker watches the cluster.
     pub async fn watch_lease(&self, cluster: &str) -> Result<Option<Lease>> {
-        self.acquire(names::tokens(&Target::new("watch", cluster))).await
+        self.acquire(self.leases(), names::tokens(&Target::new("watch", cluster))).await
     }
 
     pub async fn is_running(&self, target: &Target) -> Result<bool> {
         Ok(self.leases().get::<Record>(&names::tokens(target)).await?.value.is_some_and(|lease| lease.holder.is_some()))
     }
 
-    async fn acquire(&self, key: String) -> Result<Option<Lease>> {
-        let stored = self.leases().get::<Record>(&key).await?;
+    /// `None` while another notifier is at work.
+    pub async fn notifier_lease(&self) -> Result<Option<Lease>> {
+        self.acquire(self.notes(), "lease".into()).await
+    }
+
+    async fn acquire(&self, bucket: Bucket<'_>, key: String) -> Result<Option<Lease>> {
+        let stored = bucket.get::<Record>(&key).await?;
         let found = stored.value.unwrap_or_default();
         if found.holder.is_some() && since(stored.written) < LIFETIME {
             return Ok(None);
         }
         let record = Record { holder: Some(Uuid::new_v4().to_string()), ..found };
         let ends = Instant::now() + VALIDITY;
-        let won = self.leases().swap(&key, stored.revision, &record).await?;
+        let won = bucket.swap(&key, stored.revision, &record).await?;
         Ok(won.map(|revision| Lease {
             bus: self.clone(),
+            bucket: bucket.name,
             key,
             record,
             term: watch::Sender::new(Term { revision, ends }),
@@ -123,12 +130,12 @@ impl Lease {
         let mut revision = self.term.borrow().revision;
         for _ in 0..3 {
             let ends = Instant::now() + VALIDITY;
-            if let Some(revision) = self.bus.leases().swap(&self.key, revision, record).await? {
+            if let Some(revision) = self.bus.bucket(self.bucket).swap(&self.key, revision, record).await? {
                 self.term.send_replace(Term { revision, ends });
                 return Ok(true);
             }
             // The rival may be an earlier write of our own, whose answer never came.
-            let stored = self.bus.leases().get::<Record>(&self.key).await?;
+            let stored = self.bus.bucket(self.bucket).get::<Record>(&self.key).await?;
             if stored.value.is_none_or(|found| found.holder != self.record.holder) {
                 return Ok(false);
             }

@@ -2,10 +2,14 @@
 
 mod bucket;
 mod connect;
+mod controls;
+mod gauges;
 mod lease;
 mod names;
+mod notifier;
 mod outbox;
 mod queue;
+mod standing;
 mod state;
 mod topology;
 mod workers;
@@ -22,12 +26,15 @@ use async_nats::{
 };
 pub use bucket::Stored;
 pub use connect::{BrokerUrl, Patience, is_outage};
+pub use controls::{Approval, Pause, Selection};
 use jiff::Timestamp;
 pub use lease::Lease;
 use names::Names;
+pub use notifier::{Cause, Said, Told};
 pub use outbox::DeadLetter;
-pub use queue::{Delivery, Job, Lane, Queue};
-pub use state::{Generation, Head, Ledger, Repairs, Stance, Standing};
+pub use queue::{Delivery, Job, Lane, Queue, Subscription, Trigger};
+pub use standing::{Basis, Charge, LastRun, Past, Repairs, Standing, Story, Trouble};
+pub use state::{Generation, Head, Ledger, Policy, Stance};
 use tokio::sync::Notify;
 
 use crate::{config, telemetry::trace};

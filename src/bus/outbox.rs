@@ -7,7 +7,7 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use super::{Bus, Delivery, Generation, json, names, topology};
-use crate::model::{CloudEvent, Report, Summary, clipped};
+use crate::model::{CloudEvent, Commit, Report, Summary, Transition, clipped};
 
 const MAX_DEAD_LETTER_BYTES: usize = 16 << 10;
 
@@ -36,6 +36,22 @@ impl Bus {
             self.publish("errors", &tokens, &event).await?;
         }
         Ok(())
+    }
+
+    /// Workers that give the same `id` publish one event.
+    pub async fn publish_transition(&self, id: String, transition: &Transition) -> Result<()> {
+        let target = &transition.report.target;
+        let event =
+            self.event(id, "trueup.transition.v1", format!("{}/{}", target.reconciler, target.name), transition);
+        self.publish("transitions", &names::tokens(target), &event).await
+    }
+
+    /// The data of the last summary of a commit.
+    pub async fn last_summary(&self, commit: &Commit) -> Result<Option<Summary>> {
+        let message = self
+            .last_message(&self.names.store(topology::RESULTS), &self.names.subject(format_args!("summaries.{commit}")))
+            .await?;
+        Ok(message.map(|message| CloudEvent::data_of(&message.payload)).transpose()?)
     }
 
     pub async fn publish_plan(&self, report: &Report) -> Result<()> {

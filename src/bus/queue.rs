@@ -41,6 +41,24 @@ impl Lane {
     }
 }
 
+/// Why a target is run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Trigger {
+    Push,
+    ServicePush,
+    Watch,
+    Resync,
+    /// Another run has changed one of its inputs.
+    Input,
+    /// `retry`, `resume` or `approve`.
+    Command,
+    /// A later release may know more.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
 /// What a task asks of a worker.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "job", rename_all = "lowercase")]
@@ -56,6 +74,8 @@ pub enum Job {
     /// Run one target at the newest commit.
     Reconcile {
         lane: Lane,
+        #[serde(default)]
+        trigger: Trigger,
         #[serde(flatten)]
         target: Target,
     },
@@ -91,11 +111,19 @@ pub enum Queue {
     Summaries,
     Plans,
     Targets(Lane, SmolStr),
+    /// The notifier's.
+    Transitions,
+    /// The notifier's too.
+    FinishedSummaries,
 }
 
 impl Queue {
     pub(super) fn stream(&self) -> &'static str {
-        if *self == Self::Events { topology::EVENTS } else { topology::TASKS }
+        match self {
+            Self::Events => topology::EVENTS,
+            Self::Transitions | Self::FinishedSummaries => topology::RESULTS,
+            _ => topology::TASKS,
+        }
     }
 
     pub fn consumer(&self) -> String {
@@ -105,6 +133,8 @@ impl Queue {
             Self::Resync => "engine-resync".into(),
             Self::Summaries => "engine-summary".into(),
             Self::Plans => "engine-plan".into(),
+            Self::Transitions => "notify-transitions".into(),
+            Self::FinishedSummaries => "notify-summaries".into(),
             Self::Targets(lane, reconciler) => format!("{}-{reconciler}", lane.name()),
         }
     }
@@ -116,6 +146,8 @@ impl Queue {
             Self::Resync => Job::Resync.subject(),
             Self::Summaries => "tasks.engine.summary.*".into(),
             Self::Plans => "tasks.engine.plan.>".into(),
+            Self::Transitions => "transitions.>".into(),
+            Self::FinishedSummaries => "summaries.*".into(),
             Self::Targets(lane, reconciler) => format!("tasks.{}.{reconciler}.>", lane.name()),
         }
     }
@@ -127,8 +159,8 @@ impl Bus {
         self.store(self.names.subject(job.subject()), json(job)?).await
     }
 
-    pub async fn wake_all(&self, lane: Lane, targets: Vec<Target>) -> Result<()> {
-        let wake = async |target| self.wake(&Job::Reconcile { lane, target }).await;
+    pub async fn wake_all(&self, lane: Lane, trigger: Trigger, targets: Vec<Target>) -> Result<()> {
+        let wake = async |target| self.wake(&Job::Reconcile { lane, trigger, target }).await;
         stream::iter(targets).map(wake).buffer_unordered(64).try_collect().await
     }
 
@@ -140,7 +172,7 @@ impl Bus {
     /// Whether a later task has taken this one's place.
     pub async fn is_replaced(&self, task: &Delivery) -> Result<bool> {
         let last = self.last_message(&self.names.store(topology::TASKS), &task.0.subject).await?;
-        Ok(last.is_some_and(|last| task.0.info().is_ok_and(|info| info.stream_sequence < last.sequence)))
+        Ok(last.is_some_and(|last| task.sequence() < last.sequence))
     }
 
     pub fn subscribe(&self, queue: Queue) -> Subscription {
@@ -208,6 +240,11 @@ impl Delivery {
 
     pub fn traceparent(&self) -> Option<&str> {
         self.0.headers.as_ref()?.get(trace::HEADER).map(|value| value.as_str())
+    }
+
+    /// Its place in its stream.
+    pub fn sequence(&self) -> u64 {
+        self.0.info().map_or(0, |info| info.stream_sequence)
     }
 
     /// Counts from 1, and starts again when the task is replaced.

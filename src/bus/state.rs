@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::{Bus, Lane, Stored, names};
-use crate::model::{Commit, Report, Status, Summary, Target};
+use super::{Bus, Lane, Stored};
+use crate::model::{Commit, Summary, Target};
 
 /// A ledger's targets are stored in pages, since all of them may not fit in one message.
 const PAGE: usize = 100;
@@ -43,15 +43,29 @@ pub struct Head {
     pub generation: Generation,
     /// The reconcilers that were served when it was dispatched. Any other has missed changes.
     pub reconcilers: BTreeSet<SmolStr>,
-    pub dry_run: bool,
+    #[serde(flatten)]
+    pub policy: Policy,
+    /// When the push was announced, or found.
+    #[serde(default)]
+    pub announced: Option<Timestamp>,
     /// Whether the tasks of its ledger are all stored.
     pub dispatched: bool,
 }
 
-/// What the workers have agreed to do with their plans.
+/// Which plans a worker carries out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    pub dry_run: bool,
+    /// A digest of the adoption rules; empty if there are none.
+    #[serde(default)]
+    pub adoption: String,
+}
+
+/// The policy that the workers have agreed on.
 #[derive(Serialize, Deserialize)]
 pub struct Stance {
-    pub dry_run: bool,
+    #[serde(flatten)]
+    pub policy: Policy,
     /// When the youngest worker of this mind started.
     pub since: Timestamp,
 }
@@ -65,42 +79,6 @@ pub struct Ledger {
     /// Covers the ledger's first targets, in order, as far as they have reported.
     pub summary: Summary,
     pub published: bool,
-}
-
-/// The last word on a target.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Standing {
-    /// The head that the run saw.
-    pub generation: Option<Generation>,
-    pub at: Timestamp,
-    /// None once the target has left the repository.
-    pub report: Option<Report>,
-    /// Whether an earlier run at this head was `applied`.
-    #[serde(default)]
-    pub was_applied: bool,
-    #[serde(default)]
-    pub repairs: Option<Repairs>,
-}
-
-impl Standing {
-    /// As of now, with no report.
-    pub fn new(generation: Option<&Generation>) -> Self {
-        Self { generation: generation.cloned(), at: Timestamp::now(), report: None, was_applied: false, repairs: None }
-    }
-
-    /// What the head has done to the target. A second look that finds the changes in place does not hide them.
-    pub fn outcome(&self) -> Option<Status> {
-        let status = self.report.as_ref()?.status;
-        Some(if status == Status::InSync && self.was_applied { Status::Applied } else { status })
-    }
-}
-
-/// Writes to one object in quick succession, at one head.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Repairs {
-    pub object: String,
-    pub count: u32,
-    pub last: Timestamp,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -123,9 +101,9 @@ impl Bus {
         self.state().put("fetched", tip).await
     }
 
-    /// Changes with every [`Self::mark_fetched`].
-    pub async fn fetch_mark(&self) -> Result<u64> {
-        Ok(self.state().get::<Commit>("fetched").await?.revision)
+    /// Its revision changes with every [`Self::mark_fetched`].
+    pub async fn fetch_mark(&self) -> Result<Stored<Commit>> {
+        self.state().get("fetched").await
     }
 
     pub async fn stance(&self) -> Result<Stored<Stance>> {
@@ -152,7 +130,22 @@ impl Bus {
     pub async fn open_ledger(&self, ledger: &Ledger, targets: &[Target]) -> Result<()> {
         let put = async |(number, page)| self.ledgers().put(&page_key(ledger, number), &page).await;
         try_join_all(targets.chunks(PAGE).enumerate().map(put)).await?;
-        self.ledgers().put(ledger.summary.commit.as_str(), ledger).await
+        let (ledgers, commit, number) = (self.ledgers(), &ledger.summary.commit, generation_key(&ledger.generation));
+        tokio::try_join!(ledgers.put(&number, commit), ledgers.put(commit.as_str(), ledger)).map(drop)
+    }
+
+    /// `None` once it has expired, or its commit has been the head again.
+    pub async fn ledger_of(&self, generation: &Generation) -> Result<Option<Ledger>> {
+        let Some(commit) = self.ledgers().get::<Commit>(&generation_key(generation)).await?.value else {
+            return Ok(None);
+        };
+        Ok(self.ledger(&commit).await?.value.filter(|ledger| ledger.generation == *generation))
+    }
+
+    /// As many of the ledger's targets as have not expired.
+    pub async fn all_ledger_targets(&self, ledger: &Ledger) -> Result<Vec<Target>> {
+        let pages = (0..ledger.summary.targets).step_by(PAGE).map(|first| self.ledger_targets(ledger, first));
+        Ok(try_join_all(pages).await?.concat())
     }
 
     /// Returns whether the ledger was still at `revision`.
@@ -168,24 +161,12 @@ impl Bus {
         let page = self.ledgers().get::<Vec<Target>>(&page_key(ledger, first / PAGE)).await?.value;
         Ok(page.into_iter().flatten().skip(first % PAGE).collect())
     }
-
-    pub async fn standing(&self, target: &Target) -> Result<Option<Standing>> {
-        Ok(self.standings().get(&names::tokens(target)).await?.value)
-    }
-
-    pub async fn set_standing(&self, target: &Target, standing: &Standing) -> Result<()> {
-        self.standings().put(&names::tokens(target), standing).await
-    }
-
-    /// The last report of every target, and when it was made, by target.
-    pub async fn last_reports(&self) -> Result<Vec<(Report, Timestamp)>> {
-        let standings = self.standings().entries::<Standing>(">").await?.into_iter().filter_map(|stored| stored.value);
-        let mut reports: Vec<_> = standings.filter_map(|standing| Some((standing.report?, standing.at))).collect();
-        reports.sort_by(|(one, _), (other, _)| one.target.cmp(&other.target));
-        Ok(reports)
-    }
 }
 
 fn page_key(ledger: &Ledger, page: usize) -> String {
     format!("{}.{}.{page}", ledger.summary.commit, ledger.generation.number)
+}
+
+fn generation_key(Generation { epoch, number }: &Generation) -> String {
+    format!("heads.{epoch}.{number}")
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result};
 use async_nats::jetstream::{
-    consumer::{AckPolicy, pull},
+    consumer::{AckPolicy, DeliverPolicy, pull},
     stream::{Config, DiscardPolicy, RetentionPolicy},
 };
 use futures::TryStreamExt;
@@ -27,8 +27,19 @@ impl Bus {
             let name = config.name.clone();
             self.prepare_stream(config).await.with_context(|| format!("cannot set up the stream {name}"))?;
         }
+        self.prepare_consumers(queues).await
+    }
+
+    pub async fn prepare_consumers(&self, queues: &[Queue]) -> Result<()> {
         for queue in queues {
+            let (deliver_policy, inactive_threshold) = match queue {
+                // A first start tells what is wrong now, and not all that has been.
+                Queue::Transitions => (DeliverPolicy::LastPerSubject, Duration::ZERO),
+                Queue::FinishedSummaries => (DeliverPolicy::New, Duration::ZERO),
+                _ => (DeliverPolicy::All, UNSERVED_AFTER),
+            };
             let config = pull::Config {
+                deliver_policy,
                 durable_name: Some(queue.consumer()),
                 filter_subject: self.names.subject(queue.filter()),
                 ack_policy: AckPolicy::Explicit,
@@ -36,7 +47,7 @@ impl Bus {
                 max_deliver: -1,
                 // Delayed tasks count as pending, so with a limit the failing targets would starve the healthy ones.
                 max_ack_pending: -1,
-                inactive_threshold: UNSERVED_AFTER,
+                inactive_threshold,
                 ..pull::Config::default()
             };
             let stream = self.jetstream.get_stream_no_info(self.names.store(queue.stream())).await?;
@@ -103,12 +114,17 @@ impl Bus {
                 discard: DiscardPolicy::Old,
                 ..stream(TASKS, &["tasks"])
             },
-            Config { max_age: retention, ..stream(RESULTS, &["results", "errors", "summaries", "plans"]) },
+            Config {
+                max_age: retention,
+                ..stream(RESULTS, &["results", "errors", "summaries", "plans", "transitions"])
+            },
             Config { max_age: retention, max_messages: 1000, ..stream(DEAD_LETTERS, &["dead-letters"]) },
             // Leases have no age limit, because expiry that races a write has let replicas diverge.
             bucket(self.leases()),
             bucket(self.state()),
             bucket(self.standings()),
+            // Made here, so that the notifier needs no right to create streams.
+            bucket(self.notes()),
             Config { max_age: retention, ..bucket(self.ledgers()) },
             Config { max_age: Duration::from_secs(60), ..bucket(self.heartbeats()) },
         ]

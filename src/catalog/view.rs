@@ -1,6 +1,6 @@
 //! A reconciler's only way into a snapshot. It notes what is asked, found or not, so that a commit wakes just its readers.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, collections::BTreeMap};
 
 use smol_str::{SmolStr, format_smolstr};
 
@@ -10,11 +10,24 @@ use crate::model::{Code, Finding};
 pub struct View<'a> {
     snapshot: &'a Snapshot,
     reads: RefCell<Vec<Key>>,
+    /// Only when taking over: each integration that was asked about, and whether some file disables it.
+    switched_off: Option<RefCell<BTreeMap<&'static str, bool>>>,
 }
 
 impl<'a> View<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        Self { snapshot, reads: RefCell::default() }
+        Self { snapshot, reads: RefCell::default(), switched_off: None }
+    }
+
+    /// For a target where `disable.integrations` is meant for qontract-reconcile alone.
+    pub fn taking_over(snapshot: &'a Snapshot) -> Self {
+        Self { switched_off: Some(RefCell::default()), ..Self::new(snapshot) }
+    }
+
+    /// Whether qontract-reconcile is switched off for all that has been read through [`Self::taking_over`].
+    pub fn has_taken_over(&self) -> bool {
+        let asked = self.switched_off.as_ref().map(RefCell::take).unwrap_or_default();
+        !asked.is_empty() && asked.into_values().all(|is_off| is_off)
     }
 
     pub fn into_reads(self) -> Vec<Key> {
@@ -69,10 +82,16 @@ impl<'a> View<'a> {
     }
 
     /// Whether the `disable.integrations` of a cluster, organization or account names `integration`.
-    pub fn disables(&self, file: Field<'a>, integration: &str) -> Result<bool, Finding> {
-        let Some(disable) = file.optional("disable")? else { return Ok(false) };
-        let disable = self.inline_or_follow(disable, Schema("/openshift/cluster-integrations-1.yml"))?;
-        Ok(disable.or_default::<Vec<&str>>("integrations")?.contains(&integration))
+    pub fn disables(&self, file: Field<'a>, integration: &'static str) -> Result<bool, Finding> {
+        let disable = file
+            .optional("disable")?
+            .map(|disable| self.inline_or_follow(disable, Schema("/openshift/cluster-integrations-1.yml")));
+        let is_listed = disable
+            .map_or(Ok(Vec::new()), |disable| disable?.or_default::<Vec<&str>>("integrations"))?
+            .contains(&integration);
+        let Some(switched_off) = &self.switched_off else { return Ok(is_listed) };
+        *switched_off.borrow_mut().entry(integration).or_default() |= is_listed;
+        Ok(false)
     }
 
     /// Every file of `schema`, by path.

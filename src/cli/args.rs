@@ -5,7 +5,11 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::schema::SchemaName;
-use crate::{repo::Reference, telemetry::LogFormat};
+use crate::{
+    config::{Pattern, Span},
+    repo::Reference,
+    telemetry::LogFormat,
+};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -15,6 +19,8 @@ Examples:
                                               the same for a merge request, in its CI
   trueup serve --repo URL --nats URL          reconcile on every push
   trueup status --failing                     what is wrong right now
+  trueup explain machine-pools prod           why, since when, and what comes next
+  trueup pause --target prod --reason TEXT    stop changing it
 
 Exit status:
   0  no report is rejected or failed
@@ -79,12 +85,40 @@ pub enum Command {
         source: Source,
         #[command(flatten)]
         selection: Selection,
+        /// Delete however much is planned, past the brake's limit
+        #[arg(long)]
+        approve_deletions: bool,
     },
     /// Reconcile on every push, as one of any number of identical workers
     #[command(after_help = SERVE_HELP)]
     Serve(Serve),
+    /// Post troubles and recoveries to Slack, and summaries to the forge
+    #[command(
+        after_help = "Environment:\n  TRUEUP_SLACK_WEBHOOK_URL    where messages go that no route of the settings takes"
+    )]
+    Notify {
+        #[command(flatten)]
+        broker: Broker,
+        /// Where to answer /healthz and /readyz
+        #[arg(long, value_name = "ADDR")]
+        listen: Option<String>,
+    },
     /// Show the last report of every target
     Status(Status),
+    /// Show why a target is as it is, since when, and what comes next
+    Explain(Explain),
+    /// Wait until a push has its summary, and exit as its reports say
+    Wait(Wait),
+    /// Run targets now; by default, those that are rejected or failed
+    Retry(Control),
+    /// Keep targets from changing anything; they still report what they would do
+    Pause(Pause),
+    /// End the pauses that the selection covers; by default, all
+    Resume(Control),
+    /// Let the deletions that the brake holds for a commit go ahead
+    Approve(Approve),
+    /// Print a script that completes commands and flags
+    Completions { shell: clap_complete::Shell },
     /// Print the JSON Schema of a message, or of the settings
     Schema { name: SchemaName },
 }
@@ -130,13 +164,13 @@ pub enum Format {
 
 #[derive(Args, Default)]
 pub struct Selection {
-    /// Run only this reconciler; may be repeated
+    /// Only this reconciler; may be repeated
     #[arg(long, value_name = "RECONCILER")]
     pub only: Vec<String>,
 
-    /// Run only the targets whose name matches, such as 'prod-*'
+    /// Only the targets whose name matches, such as 'prod-*'
     #[arg(long, value_name = "GLOB")]
-    pub target: Option<globset::Glob>,
+    pub target: Option<Pattern>,
 }
 
 // URLs are taken as text, since clap would quote a bad one, password and all.
@@ -179,11 +213,89 @@ pub struct Status {
     #[command(flatten)]
     pub broker: Broker,
 
-    /// Show only the targets that are rejected or failed
+    /// Show only the targets that are rejected, failed, or held by the deletion brake
     #[arg(long)]
     pub failing: bool,
 
     /// Print one report a line, as JSON
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    pub reconciler: String,
+    pub target: String,
+
+    #[command(flatten)]
+    pub broker: Broker,
+
+    /// Print all that is stored about it, as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Wait {
+    /// A full id, or a revision of the repository in this folder
+    pub commit: String,
+
+    #[command(flatten)]
+    pub broker: Broker,
+
+    /// Wait for its plan as an unmerged branch instead
+    #[arg(long)]
+    pub plan: bool,
+
+    /// Give up after this long, with exit status 3
+    #[arg(long, default_value = "15m", value_parser = span)]
+    pub timeout: Span,
+
+    /// Print the summary as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Control {
+    #[command(flatten)]
+    pub selection: Selection,
+
+    #[command(flatten)]
+    pub broker: Broker,
+}
+
+#[derive(Args)]
+pub struct Pause {
+    /// Why; it stands in every report that the pause holds
+    #[arg(long, value_name = "TEXT")]
+    pub reason: String,
+
+    /// How long, such as 2h; by default, until it is resumed
+    #[arg(long = "for", value_name = "TIME", value_parser = span)]
+    pub length: Option<Span>,
+
+    /// Who
+    #[arg(long, env = "USER", default_value = "someone", value_name = "NAME")]
+    pub by: String,
+
+    #[command(flatten)]
+    pub control: Control,
+}
+
+#[derive(Args)]
+pub struct Approve {
+    /// As a held report names it; its first seven digits are enough
+    pub commit: String,
+
+    /// Who
+    #[arg(long, env = "USER", default_value = "someone", value_name = "NAME")]
+    pub by: String,
+
+    #[command(flatten)]
+    pub broker: Broker,
+}
+
+fn span(text: &str) -> anyhow::Result<Span> {
+    text.to_owned().try_into()
 }

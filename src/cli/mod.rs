@@ -1,27 +1,39 @@
 //! The commands, and the wiring of everything else.
 
 mod args;
+mod control;
+mod explain;
 mod markdown;
+mod notify;
 mod once;
 mod printer;
 mod private_broker;
 mod render;
 mod schema;
 mod serve;
+mod signals;
 mod source;
 mod status;
+mod tally;
+mod wait;
 
 use std::{process::ExitCode, sync::Arc};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use args::{Arguments, Command};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use once::Depth;
 use smol_str::SmolStr;
 use tracing::level_filters::LevelFilter;
 
 use crate::{
-    bus, clients::Clients, config::Config, model::Status, reconcile::Registry, reconcilers, telemetry::Telemetry,
+    bus::{self, Bus, Patience},
+    clients::Clients,
+    config::Config,
+    model::Status,
+    reconcile::Registry,
+    reconcilers,
+    telemetry::Telemetry,
 };
 
 #[derive(Clone, Copy)]
@@ -53,13 +65,25 @@ pub fn main() -> ExitCode {
 }
 
 fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
-    let level = if matches!(command, Command::Serve(_)) { LevelFilter::INFO } else { LevelFilter::WARN };
+    let level = if matches!(command, Command::Serve(_) | Command::Notify { .. }) {
+        LevelFilter::INFO
+    } else {
+        LevelFilter::WARN
+    };
     let _telemetry = Telemetry::start(log_format, level)?;
     let config = Config::load(config.as_deref())?;
     // A certificate that is absent on this machine must not matter to a command that reaches no managed service.
     let reaches_services = matches!(command, Command::Plan { .. } | Command::Apply { .. } | Command::Serve(_));
     let clients = Clients::new(&if reaches_services { config.clone() } else { Config::default() })?;
     let registry = Arc::new(reconcilers::registry(&clients, &config));
+    for pattern in config.adoption.iter().filter_map(|rule| rule.reconciler.as_ref()) {
+        // A misspelt name would leave its targets to be applied.
+        ensure!(
+            registry.names().any(|name| pattern.matches(name)),
+            "the adoption rule for `{}` matches no reconciler",
+            pattern.as_str()
+        );
+    }
     let runtime = tokio::runtime::Runtime::new()?;
     let exit = runtime.block_on(async {
         match command {
@@ -67,14 +91,39 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
             Command::Plan { source, selection, trust } => {
                 once::run(Depth::Plan { trust }, source, selection, registry, &config).await
             }
-            Command::Apply { source, selection } => once::run(Depth::Apply, source, selection, registry, &config).await,
+            Command::Apply { source, selection, approve_deletions } => {
+                once::run(Depth::Apply { approve_deletions }, source, selection, registry, &config).await
+            }
             Command::Serve(arguments) => serve::run(arguments, registry, clients, &config).await,
             Command::Status(arguments) => status::run(arguments, &config).await,
+            Command::Notify { broker, listen } => notify::run(broker, listen, &config).await,
+            Command::Explain(arguments) => explain::run(arguments, &config).await,
+            Command::Wait(arguments) => wait::run(arguments, &config).await,
+            Command::Retry(arguments) => control::retry(arguments, &registry, &config).await,
+            Command::Pause(arguments) => control::pause(arguments, &registry, &config).await,
+            Command::Resume(arguments) => control::resume(arguments, &registry, &config).await,
+            Command::Approve(arguments) => control::approve(arguments, &config).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Arguments::command(), "trueup", &mut script);
+                render::print(&String::from_utf8(script)?);
+                Ok(Exit::Fine)
+            }
             Command::Schema { name } => schema::print(name),
         }
     });
     runtime.shutdown_background();
     exit
+}
+
+/// For a command that reads or changes what the workers have stored.
+async fn connect(broker: &args::Broker, config: &Config) -> Result<Bus> {
+    let bus = Bus::connect(&broker.nats.parse()?, &config.nats, Patience::None).await?;
+    let unused = || {
+        format!("nothing is stored; has `trueup serve` run on this broker with the prefix `{}`?", config.nats.prefix)
+    };
+    bus.head().await.with_context(unused)?;
+    Ok(bus)
 }
 
 /// The reconcilers that `--only` names, or all of them.

@@ -9,7 +9,10 @@ use std::{
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 
-use crate::model::{Action, Difference, Finding, Report, Severity, Status, Verb};
+use crate::{
+    bus::Pause,
+    model::{Action, Difference, Finding, Report, Severity, Status, Verb},
+};
 
 const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -84,9 +87,32 @@ pub fn tally(statuses: &[Status], is_check: bool) -> String {
     let caveat = if is_check { " (data only; nothing live was read)" } else { "" };
     match statuses.len() {
         0 => "No targets.\n".into(),
-        1 => format!("1 target: {}{caveat}\n", parts.join(", ")),
-        total => format!("{total} targets: {}{caveat}\n", parts.join(", ")),
+        total => format!("{}: {}{caveat}\n", targets(total), parts.join(", ")),
     }
+}
+
+pub fn age(age: std::time::Duration) -> String {
+    match age.as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds => format!("{}h", seconds / 3600),
+    }
+}
+
+pub fn targets(count: usize) -> String {
+    if count == 1 { "1 target".into() } else { format!("{count} targets") }
+}
+
+pub fn pauses(pauses: &[Pause]) -> String {
+    let line = |pause: &Pause| {
+        format!(
+            "{}\n  {} trueup resume{}\n",
+            paint(YELLOW, Inert(&pause.to_string())),
+            paint(BLUE, "to end it:"),
+            Inert(&pause.selection.to_string())
+        )
+    };
+    pauses.iter().map(line).collect()
 }
 
 fn action(action: &Action, dry_run: bool) -> Vec<String> {

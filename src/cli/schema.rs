@@ -7,7 +7,7 @@ use super::{Exit, render};
 use crate::{
     bus::{DeadLetter, Job},
     config::Config,
-    model::{CloudEvent, Push, Report, Summary},
+    model::{CloudEvent, Push, Report, Summary, Transition},
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -20,6 +20,8 @@ pub enum SchemaName {
     Report,
     /// A message on results.* and errors.*
     ReportEvent,
+    /// A message on transitions.*
+    TransitionEvent,
     /// A message on summaries.*
     SummaryEvent,
     /// A message on dead-letters.*
@@ -34,6 +36,7 @@ pub fn print(name: SchemaName) -> Result<Exit> {
         SchemaName::Push => schema_for!(Push),
         SchemaName::Report => schema_for!(Report),
         SchemaName::ReportEvent => schema_for!(CloudEvent<Report>),
+        SchemaName::TransitionEvent => schema_for!(CloudEvent<Transition>),
         SchemaName::SummaryEvent => schema_for!(CloudEvent<Summary>),
         SchemaName::DeadLetter => schema_for!(DeadLetter),
         SchemaName::Task => schema_for!(Job),

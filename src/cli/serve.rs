@@ -3,19 +3,17 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::{Exit, args, chosen, private_broker::PrivateBroker};
+use super::{Exit, args, chosen, private_broker::PrivateBroker, signals::stop_signals};
 use crate::{
-    bus::{BrokerUrl, Bus, Patience},
+    bus::{BrokerUrl, Bus, Patience, Policy},
     clients::Clients,
     config::{self, Config},
     engine::{Engine, Estates, Settings},
+    model::digest,
     reconcile::Registry,
     repo::{Mirror, Purpose, Remote},
 };
@@ -25,6 +23,9 @@ pub async fn run(arguments: args::Serve, registry: Arc<Registry>, clients: Clien
     let draining = CancellationToken::new();
     let impatient = stop_signals(draining.clone(), nats.is_none())?;
     let reconcilers = chosen(&registry, &only)?;
+    let adoption =
+        if config.adoption.is_empty() { String::new() } else { digest(serde_json::to_vec(&config.adoption)?) };
+    let policy = Policy { dry_run, adoption };
     let remote: Remote = repo.parse()?;
     let mirror = Mirror::open(&config.git, remote.clone(), Purpose::Tracked)?;
     let listener = TcpListener::bind(&listen)
@@ -44,7 +45,7 @@ pub async fn run(arguments: args::Serve, registry: Arc<Registry>, clients: Clien
         let bus = Bus::connect(&url, &config.nats, Patience::Endless).await?;
         info!(repo = %remote, branch = branch.name(), broker = %url, listen = %listener.local_addr()?, dry_run, "serving");
         let estates = Estates::new(mirror, branch.clone(), registry);
-        let settings = Settings { config: config.clone(), remote, branch, reconcilers, dry_run, webhook_secrets };
+        let settings = Settings { config: config.clone(), remote, branch, reconcilers, policy, webhook_secrets };
         Engine::serve(settings, bus, estates, clients.kube, listener, draining).await
     };
     let outcome = tokio::select! {
@@ -56,19 +57,4 @@ pub async fn run(arguments: args::Serve, registry: Arc<Registry>, clients: Clien
         broker.stop().await;
     }
     outcome.map(|()| Exit::Fine)
-}
-
-/// The first signal starts the drain. The future ends at the second.
-fn stop_signals(draining: CancellationToken, has_private_broker: bool) -> Result<impl Future<Output = ()>> {
-    // A terminal that closes must not leave the private broker behind. Otherwise SIGHUP is left to `nohup`.
-    let kinds = [SignalKind::terminate(), SignalKind::interrupt()]
-        .into_iter()
-        .chain(has_private_broker.then(SignalKind::hangup));
-    let mut signals = kinds.map(signal).collect::<Result<Vec<_>, _>>()?;
-    Ok(async move {
-        for _ in 0..2 {
-            futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
-            draining.cancel();
-        }
-    })
 }

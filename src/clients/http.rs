@@ -37,7 +37,9 @@ impl Http {
                 return Err(NoAnswer(format!("the reply is larger than the limit of {} MiB", MAX_REPLY_BYTES >> 20)));
             }
         }
-        Ok(Reply { status: response.status(), body })
+        let retry_after =
+            response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.trim().parse().ok());
+        Ok(Reply { status: response.status(), retry_after: retry_after.map(Duration::from_secs), body })
     }
 
     /// Sends a request that is safe to repeat, and repeats it after 429, 5xx or no answer.
@@ -66,6 +68,7 @@ impl Http {
 
 pub struct Reply {
     pub status: StatusCode,
+    pub retry_after: Option<Duration>,
     body: Vec<u8>,
 }
 

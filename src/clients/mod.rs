@@ -1,6 +1,6 @@
 //! The protocols of outside services, with no policy. Connections and logins are shared by all runs of a process.
 
-mod http;
+pub mod http;
 pub mod kube;
 pub mod ocm;
 mod token;

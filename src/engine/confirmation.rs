@@ -19,11 +19,11 @@ impl Engine {
     pub(super) async fn head_is_confirmed(&self) -> Result<bool> {
         let (mut confirmation, connection) = (self.confirmation.lock().await, Some(self.bus.connections_made()));
         if confirmation.connection != connection {
-            let awaited_after = Some(self.bus.fetch_mark().await?);
+            let awaited_after = Some(self.bus.fetch_mark().await?.revision);
             self.bus.wake(&Job::Dispatch).await?;
             *confirmation = Confirmation { connection, awaited_after };
         } else if let Some(mark) = confirmation.awaited_after
-            && self.bus.fetch_mark().await? != mark
+            && self.bus.fetch_mark().await?.revision != mark
         {
             confirmation.awaited_after = None;
         }

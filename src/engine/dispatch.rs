@@ -7,35 +7,35 @@ use jiff::Timestamp;
 use smol_str::SmolStr;
 use tracing::{info, warn};
 
-use super::{Engine, Next};
+use super::{Engine, Next, record::last_run};
 use crate::{
-    bus::{Generation, Head, Job, Lane, Lease, Ledger, Standing},
-    model::{Code, Commit, Report, Summary, Target},
+    bus::{Generation, Head, Job, Lane, Lease, Ledger, Standing, Trigger},
+    model::{Code, Commit, Report, Status, Summary, Target},
     reconcile::Estate,
 };
 
 impl Engine {
     /// Whatever keeps the head from moving is reported, since no push takes effect meanwhile.
-    pub(super) async fn dispatch(&self, lease: &Lease) -> Result<Next> {
+    pub(super) async fn dispatch(&self, lease: &Lease, announced: Timestamp) -> Result<Next> {
         let source = Target::new(Target::GIT, self.settings.branch.name());
-        match self.advance(lease).await {
-            Ok(tip) if lease.failures() > 0 => self.record_mended(&source, &tip, None).await.map(|_| Next::Done),
-            Ok(_) => Ok(Next::Done),
-            Err(error) => {
-                let commit = self.bus.head().await?.value.map(|head| head.commit);
-                let findings = vec![Code::UNREACHABLE.finding(format!("{error:#}"))];
-                self.record(
-                    Report::new(source, commit, self.settings.dry_run, Vec::new(), findings),
-                    Standing::new(None),
-                )
-                .await?;
-                Ok(Next::Retry)
-            }
+        let (commit, findings) = match self.advance(lease, announced).await {
+            Ok(_) if lease.failures() == 0 => return Ok(Next::Done),
+            Ok(tip) => (Some(tip), Vec::new()),
+            Err(error) => (
+                self.bus.head().await?.value.map(|head| head.commit),
+                vec![Code::UNREACHABLE.finding(format!("{error:#}"))],
+            ),
+        };
+        let report = Report::new(source.clone(), commit, self.settings.policy.dry_run, Vec::new(), findings);
+        let (next, last) = (self.next_after(&report, lease), self.bus.standing(&source).await?.unwrap_or_default());
+        if report.status.is_error() || last.outcome().is_some_and(Status::is_error) {
+            self.record(report, Standing { run: last_run(Trigger::Push, &next, lease), ..last }).await?;
         }
+        Ok(next)
     }
 
     /// Makes the branch's tip the head, and returns it.
-    async fn advance(&self, lease: &Lease) -> Result<Commit> {
+    async fn advance(&self, lease: &Lease, announced: Timestamp) -> Result<Commit> {
         let stored = self.bus.head().await?;
         let (mut head, mut revision) = (stored.value, stored.revision);
         if let Some(head) = head.as_mut().filter(|head| !head.dispatched) {
@@ -46,18 +46,23 @@ impl Engine {
             self.bus.served(self.estates.reconcilers()),
             self.bus.stance()
         )?;
-        let dry_run = stance.value.map_or(self.settings.dry_run, |stance| stance.dry_run);
+        let policy = stance.value.map_or_else(|| self.settings.policy.clone(), |stance| stance.policy);
 
         // The reconcilers whose targets have not been kept up with the head: newly served, or so far only dry-run.
         let behind = match &head {
-            Some(head) if head.dry_run == dry_run => &served - &head.reconcilers,
+            Some(head) if head.policy == policy => &served - &head.reconcilers,
             _ => served.clone(),
         };
         match head {
             Some(head) if head.commit == tip && head.reconcilers == served && behind.is_empty() => {}
             Some(head) if head.commit == tip => {
-                self.bus.wake_all(Lane::Resync, targets_of(&self.estates.at(&tip).await?, &behind)).await?;
-                self.bus.swap_head(revision, &Head { reconcilers: served, dry_run, ..head }).await?;
+                // The policy comes first, or a worker of the old one could use up the tasks.
+                let head = Head { reconcilers: &served - &behind, policy, ..head };
+                revision = self.bus.swap_head(revision, &head).await?;
+                self.bus
+                    .wake_all(Lane::Resync, Trigger::Resync, targets_of(&self.estates.at(&tip).await?, &behind))
+                    .await?;
+                self.bus.swap_head(revision, &Head { reconcilers: served, ..head }).await?;
             }
             old => {
                 let (lane, targets) = self.affected(old.as_ref(), &tip, &served, &behind).await?;
@@ -71,14 +76,20 @@ impl Engine {
                     summary,
                     published: false,
                 };
-                let mut head =
-                    Head { commit: tip.clone(), generation, reconcilers: served, dry_run, dispatched: false };
+                let mut head = Head {
+                    commit: tip.clone(),
+                    generation,
+                    reconcilers: served,
+                    policy,
+                    announced: Some(announced),
+                    dispatched: false,
+                };
 
                 // In this order, a crash at any point leaves enough for the next dispatch to finish the job.
                 ensure!(lease.is_valid(), "the lease on dispatch ran out");
                 self.bus.open_ledger(&ledger, &targets).await?;
                 revision = self.bus.swap_head(revision, &head).await?;
-                self.bus.wake_all(lane, targets).await?;
+                self.bus.wake_all(lane, Trigger::Push, targets).await?;
                 self.mark_dispatched(&mut head, revision).await?;
             }
         }
@@ -116,15 +127,11 @@ impl Engine {
     }
 
     async fn finish_interrupted(&self, head: &mut Head, revision: u64) -> Result<u64> {
-        let mut woken = 0;
-        let ledger = self.bus.ledger(&head.commit).await?.value;
+        let (ledger, mut woken) = (self.bus.ledger(&head.commit).await?.value, 0);
         if let Some(ledger) = &ledger {
-            while let page = self.bus.ledger_targets(ledger, woken).await?
-                && !page.is_empty()
-            {
-                woken += page.len();
-                self.bus.wake_all(ledger.lane, page).await?;
-            }
+            let targets = self.bus.all_ledger_targets(ledger).await?;
+            woken = targets.len();
+            self.bus.wake_all(ledger.lane, Trigger::Push, targets).await?;
         }
         if ledger.is_none_or(|ledger| woken < ledger.summary.targets) {
             // The ledger has expired, so any target may have missed its task.

@@ -23,12 +23,7 @@ fn age(repairs: &Repairs, now: Timestamp) -> Duration {
 /// The row of repairs after this run, given the row before it at the same head.
 pub fn count(before: Option<Repairs>, report: &Report, now: Timestamp) -> Option<Repairs> {
     let before = before.filter(|repairs| age(repairs, now) < WINDOW);
-    let mut done = report
-        .actions
-        .iter()
-        .filter(|action| action.done)
-        .map(|action| format!("{}/{}", action.kind, action.name))
-        .peekable();
+    let mut done = report.actions.iter().filter(|action| action.done).map(|action| action.object()).peekable();
     let Some(first) = done.peek().cloned() else { return before };
     Some(match before.filter(|repairs| done.any(|object| object == repairs.object)) {
         Some(repairs) => Repairs { count: repairs.count.saturating_add(1), last: now, ..repairs },

@@ -27,6 +27,8 @@ const MAX_BODY_BYTES: usize = 25 << 20;
 /// Forges give up after ten seconds.
 const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(9);
 
+const BROKER_TIMEOUT: Duration = Duration::from_secs(2);
+
 type Answer = (StatusCode, String);
 
 fn answer(status: StatusCode, text: impl std::fmt::Display) -> Answer {
@@ -45,11 +47,14 @@ pub async fn serve(engine: Arc<Engine>, listener: TcpListener) -> Result<()> {
 }
 
 async fn readiness(State(engine): State<Arc<Engine>>) -> Answer {
+    let is_confirmed =
+        engine.bus.is_connected() && matches!(timeout(BROKER_TIMEOUT, engine.head_is_confirmed()).await, Ok(Ok(true)));
     let obstacles = [
         (engine.draining.is_cancelled(), "draining"),
         (!engine.bus.is_connected(), "not connected to the broker"),
         (!engine.is_prepared.load(Ordering::Relaxed), "the broker's streams are not set up"),
         (!engine.estates.is_loaded(), "the repository is not loaded"),
+        (!is_confirmed, "the broker does not answer, or git has not been reached since connecting to it"),
     ];
     match obstacles.into_iter().find(|(holds, _)| *holds) {
         Some((_, why)) => answer(StatusCode::SERVICE_UNAVAILABLE, why),
@@ -58,6 +63,10 @@ async fn readiness(State(engine): State<Arc<Engine>>) -> Answer {
 }
 
 async fn metrics(State(engine): State<Arc<Engine>>) -> Result<String, Answer> {
+    // It goes on after the time is up, for the next scrape. The worker's own metrics need no broker.
+    if let Ok(Ok(Err(error))) = timeout(BROKER_TIMEOUT, tokio::spawn(engine.clone().measure())).await {
+        warn!("cannot measure the installation: {error:#}");
+    }
     engine.metrics.render().map_err(|error| answer(StatusCode::INTERNAL_SERVER_ERROR, error))
 }
 

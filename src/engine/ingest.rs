@@ -1,13 +1,12 @@
 //! Hints of a push. One is never trusted: all it can do is make us fetch a repository that the settings or the data name.
 
 use anyhow::{Result, bail};
-use serde::Deserialize;
 use tracing::debug;
 
 use super::{Engine, Followed, Settings};
 use crate::{
-    bus::{Delivery, Job, Lane},
-    model::{Push, Target},
+    bus::{Delivery, Job, Lane, Trigger},
+    model::{CloudEvent, Push, Target},
     reconcile::Event,
     repo::Reference,
 };
@@ -47,7 +46,7 @@ impl Engine {
         if followers.is_empty() {
             return Ok(hint);
         }
-        self.bus.wake_all(Lane::Changes, followers).await.map(|()| Hint::Stored)
+        self.bus.wake_all(Lane::Changes, Trigger::ServicePush, followers).await.map(|()| Hint::Stored)
     }
 
     /// The targets that deploy from the branch that was pushed to.
@@ -76,11 +75,5 @@ impl Engine {
 
 /// A push, bare or as the `data` of a CloudEvent.
 fn decode(payload: &[u8]) -> serde_json::Result<Push> {
-    #[derive(Deserialize)]
-    struct Envelope {
-        data: Push,
-    }
-
-    serde_json::from_slice(payload)
-        .or_else(|error| serde_json::from_slice(payload).map(|Envelope { data }| data).map_err(|_| error))
+    serde_json::from_slice(payload).or_else(|error| CloudEvent::data_of(payload).map_err(|_| error))
 }

@@ -20,7 +20,7 @@ pub async fn run(engine: Arc<Engine>, queue: Queue, tasks: TaskTracker) {
         Queue::Targets(Lane::Resync, _) => worker.resync_slots.get().into(),
         Queue::Plans => engine.settings.config.plans.slots.get().into(),
         // With one slot, the wake-ups that come during a run merge into one.
-        Queue::Dispatch | Queue::Resync | Queue::Summaries => 1,
+        _ => 1,
     }));
     let mut subscription = engine.bus.subscribe(queue.clone());
     let mut failures = 0;

@@ -4,20 +4,24 @@
 //! webhook, subject, timer ─▶ dispatch task ─▶ head and ledger ─▶ a task per target ─▶ report ─▶ summary
 //! ```
 
+mod brake;
 mod bulkhead;
 mod confirmation;
 mod dispatch;
 mod estates;
 mod fight;
 mod forge;
+mod gauges;
 mod http;
 mod ingest;
 mod intake;
 mod merge_request;
 mod plans;
+mod record;
 mod resync;
 mod summary;
 mod target;
+mod trouble;
 mod upkeep;
 mod watch;
 mod worker;
@@ -40,7 +44,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{info, warn};
 
 use crate::{
-    bus::{Bus, Lane, Queue},
+    bus::{Bus, Lane, Policy, Queue},
     clients::kube::Kube,
     config::Config,
     model::Target,
@@ -55,7 +59,7 @@ pub struct Settings {
     pub branch: Reference,
     /// The reconcilers that this process runs.
     pub reconcilers: Vec<SmolStr>,
-    pub dry_run: bool,
+    pub policy: Policy,
     /// Any one of them is accepted.
     pub webhook_secrets: Vec<SecretString>,
 }
@@ -73,6 +77,8 @@ pub struct Engine {
     bulkheads: bulkhead::Bulkheads,
     confirmation: Mutex<confirmation::Confirmation>,
     metrics: Metrics,
+    /// When the failing targets were last counted.
+    census: Mutex<Option<tokio::time::Instant>>,
     /// Whether the broker had all streams and consumers when it was last looked at.
     is_prepared: AtomicBool,
     draining: CancellationToken,
@@ -92,6 +98,8 @@ enum Next {
     NotNow(Duration),
     /// Again, after a delay that grows with each failure in a row.
     Retry,
+    /// The same, with the delay already chosen.
+    RetryIn(Duration),
 }
 
 impl Engine {
@@ -110,6 +118,7 @@ impl Engine {
             unmerged: OnceCell::new(),
             confirmation: Mutex::default(),
             metrics: Metrics::new()?,
+            census: Mutex::default(),
             is_prepared: false.into(),
             started: jiff::Timestamp::now(),
             settings,

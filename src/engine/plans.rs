@@ -81,8 +81,13 @@ impl Engine {
         others.into_iter().for_each(|target| summary.add_pending(target));
 
         let (trust, worker) = (Trust::new(trusted), &self.settings.config.worker);
-        let run =
-            Run { estate: &estate, commit: Some(tip), mode: Mode::Preview(&trust), timeout: worker.run_timeout.0 };
+        let run = Run {
+            estate: &estate,
+            commit: Some(tip),
+            mode: Mode::Preview(&trust),
+            brake: None,
+            timeout: worker.run_timeout.0,
+        };
         let report =
             async |target: Target| run.report_against(&base, &target).instrument(info_span!("plan", %target)).await;
         let mut reports = stream::iter(ours).map(report).buffer_unordered(worker.cluster_slots.get().into());

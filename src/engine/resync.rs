@@ -5,7 +5,10 @@ use jiff::Timestamp;
 use tracing::info;
 
 use super::{Engine, Next};
-use crate::{bus::Lane, retry::jittered};
+use crate::{
+    bus::{Lane, Trigger},
+    retry::jittered,
+};
 
 impl Engine {
     pub(super) async fn resync(&self) -> Result<Next> {
@@ -27,6 +30,6 @@ impl Engine {
         let Some(head) = self.bus.head().await?.value else { return Ok(()) };
         let targets = self.everything(&self.estates.at(&head.commit).await?, &head.reconcilers).await?;
         info!(targets = targets.len(), "resync");
-        self.bus.wake_all(Lane::Resync, targets).await
+        self.bus.wake_all(Lane::Resync, Trigger::Resync, targets).await
     }
 }

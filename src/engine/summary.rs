@@ -68,6 +68,7 @@ impl Engine {
                 // A report at a later commit counts for earlier pushes too.
                 let is_current = |standing: &Standing| {
                     standing.generation.as_ref().is_some_and(|seen| seen.has_reached(&ledger.generation))
+                        && (is_overdue || !standing.is_counting())
                 };
                 match standing.filter(is_current).map(|standing| standing.outcome()) {
                     Some(Some(status)) => *ledger.summary.counts.entry(status).or_default() += 1,

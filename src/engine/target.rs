@@ -1,15 +1,14 @@
-//! Runs one target at the newest commit, and stores what came of it.
+//! Runs one target at the newest commit, unless something says that it has to wait.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use tracing::{debug, info, warn};
 
-use super::{Engine, Next, fight};
+use super::{Engine, Next, brake::Ledgered, fight, record::last_run};
 use crate::{
-    bus::{Generation, Head, Job, Lane, Lease, Standing},
-    model::{Commit, Report, Status, Target},
+    bus::{Head, Job, Lane, Lease, Pause, Standing, Trigger, since},
+    model::{Code, Report, Status, Target},
     reconcile::{Estate, Event, Fence, Mode, Run},
     retry::jittered,
 };
@@ -22,130 +21,134 @@ impl Fence for Lease {
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct Task<'a> {
+    pub target: &'a Target,
+    pub lane: Lane,
+    pub trigger: Trigger,
+    /// It was put off before, and nothing has woken the target since.
+    pub is_repeated: bool,
+}
+
 impl Engine {
-    pub(super) async fn run_target(&self, target: &Target, lane: Lane, lease: &Lease) -> Result<Next> {
+    pub(super) async fn run_target(&self, task: Task<'_>, lease: &Lease) -> Result<Next> {
         if !self.await_confirmation().await? {
             return Ok(Next::NotNow(NOT_NOW));
         }
         // Read under the lease, so that no run can follow a newer one with an older commit.
-        let (head, last) = tokio::try_join!(self.bus.head(), self.bus.standing(target))?;
-        let head = head.value.context("there is no head to reconcile to yet")?;
-        if head.dry_run != self.settings.dry_run {
-            // During a rollout from one mode to the other, the task is for the other kind of worker.
+        let (head, last, pauses) =
+            tokio::try_join!(self.bus.head(), self.bus.standing(task.target), self.bus.pauses())?;
+        let (head, mut last) = (head.value.context("there is no head to reconcile to yet")?, last.unwrap_or_default());
+        if head.policy != self.settings.policy {
+            // During a rollout from one policy to another, the task is for the other kind of worker.
             return Ok(Next::NotNow(NOT_NOW));
         }
         let estate = self.estates.at(&head.commit).await?;
-        let last = last.filter(|last| last.generation.as_ref() == Some(&head.generation));
-        let is_first_at_head = last.is_none();
+        let is_first_at_head = last.generation.as_ref() != Some(&head.generation);
+        let wakes_summary = task.lane == Lane::Changes && is_first_at_head || last.is_counting();
+        if is_first_at_head {
+            (last.was_applied, last.repairs) = (false, None);
+        } else {
+            last.was_applied = last.outcome() == Some(Status::Applied);
+        }
 
-        let next = match estate.desired(target) {
+        let next = match estate.desired(task.target) {
+            None => self.record_absent(task.target, &head, last).await.map(|()| Next::Done)?,
             Some(desired) => {
-                if let Some(wait) =
-                    last.as_ref().and_then(|last| fight::truce(last.repairs.as_ref()?, Timestamp::now()))
-                {
+                let brake = Ledgered::new(self, task.target, &head, &last);
+                if let Some(wait) = last.repairs.as_ref().and_then(|repairs| fight::truce(repairs, Timestamp::now())) {
                     return Ok(Next::NotNow(wait));
+                } else if task.is_repeated
+                    && !is_first_at_head
+                    && last.is_counting()
+                    && brake.is_still_counting().await?
+                {
+                    return Ok(Next::NotNow(NOT_NOW));
                 }
                 let _admission = match desired.cluster() {
-                    Some(cluster) => match self.bulkheads.enter(lane, cluster).await {
+                    Some(cluster) => match self.bulkheads.enter(task.lane, cluster).await {
                         None => return Ok(Next::NotNow(jittered(NOT_NOW))),
                         admission => admission,
                     },
                     None => None,
                 };
-                let report = self.run(target, &estate, &head, lease).await;
-                self.wake_readers(&report, &estate, &head).await?;
-                self.conclude(report, &head, last).await?
-            }
-            None => {
-                if !(target.is_catalog() && self.record_mended(target, &head.commit, Some(&head.generation)).await?) {
-                    self.bus.set_standing(target, &Standing::new(Some(&head.generation))).await?;
+                let writes = desired.is_applied && !head.policy.dry_run;
+                let pause = pauses.iter().find(|pause| writes && pause.selection.includes(task.target));
+                let mode = if writes && pause.is_none() { Mode::Apply(Some(lease)) } else { Mode::Plan };
+                let run = Run {
+                    estate: &estate,
+                    commit: Some(&head.commit),
+                    mode,
+                    brake: Some(&brake),
+                    timeout: self.settings.config.worker.run_timeout.0,
+                };
+                let started = Instant::now();
+                let report = paused(run.report(task.target).await, pause);
+                self.metrics.ran(&report, started.elapsed());
+                if let Some(announced) = head
+                    .announced
+                    .filter(|_| is_first_at_head && task.lane == Lane::Changes && task.trigger == Trigger::Push)
+                {
+                    self.metrics.answered_push(since(announced));
                 }
-                Next::Done
+                self.wake_readers(&report, &estate, &head).await?;
+                last.charges = brake.into_charges(&report);
+                self.conclude(report, task, pause, &head, last, lease).await?
             }
         };
-        if lane == Lane::Changes && is_first_at_head {
+        if wakes_summary {
             self.bus.wake(&Job::Summary { commit: head.commit }).await?;
         }
         Ok(next)
     }
 
-    async fn run(&self, target: &Target, estate: &Estate, head: &Head, lease: &Lease) -> Report {
-        let mode = if self.settings.dry_run { Mode::Plan } else { Mode::Apply(Some(lease)) };
-        let (run, started) = (
-            Run { estate, commit: Some(&head.commit), mode, timeout: self.settings.config.worker.run_timeout.0 },
-            Instant::now(),
-        );
-        let report = run.report(target).await;
-        self.metrics.ran(&report, started.elapsed());
-        report
-    }
-
     async fn wake_readers(&self, report: &Report, estate: &Estate, head: &Head) -> Result<()> {
         let done = report.actions.iter().filter(|action| action.done);
         let readers = done.flat_map(|action| estate.woken_by(Event::Done(action), &head.reconcilers)).collect();
-        self.bus.wake_all(Lane::Changes, readers).await
+        self.bus.wake_all(Lane::Changes, Trigger::Input, readers).await
     }
 
-    /// `last` is the target's standing, if it is of the same head.
-    async fn conclude(&self, mut report: Report, head: &Head, last: Option<Standing>) -> Result<Next> {
-        let was_applied = last.as_ref().is_some_and(|last| last.outcome() == Some(Status::Applied));
-        let repairs = fight::count(last.and_then(|last| last.repairs), &report, Timestamp::now());
+    async fn conclude(
+        &self,
+        mut report: Report,
+        task: Task<'_>,
+        pause: Option<&Pause>,
+        head: &Head,
+        last: Standing,
+        lease: &Lease,
+    ) -> Result<Next> {
+        let repairs = fight::count(last.repairs.clone(), &report, Timestamp::now());
         let warning = repairs.as_ref().and_then(fight::warning);
-        let next = match report.status {
-            Status::Failed => Next::Retry,
-            _ if report.waits() => Next::Again(jittered(self.settings.config.worker.recheck_interval.0)),
+        let expiry = pause.and_then(|pause| pause.until).filter(|_| report.has(Code::PAUSED));
+        let next = match (self.next_after(&report, lease), expiry) {
+            (Next::Done, Some(until)) => {
+                Next::Again(Timestamp::now().duration_until(until).try_into().unwrap_or(NOT_NOW))
+            }
             // To take the warning back once the fight is over.
-            _ if warning.is_some() => Next::Again(fight::WINDOW),
-            _ => Next::Done,
+            (Next::Done, None) if warning.is_some() => Next::Again(fight::WINDOW),
+            (next, _) => next,
         };
         report.findings.extend(warning);
-        self.record(report, Standing { was_applied, repairs, ..Standing::new(Some(&head.generation)) }).await?;
+        let generation = Some(head.generation.clone());
+        let counted = if report.status == Status::Failed { last.counted.clone() } else { generation.clone() };
+        self.record(
+            report,
+            Standing { generation, counted, repairs, run: last_run(task.trigger, &next, lease), ..last },
+        )
+        .await?;
         Ok(next)
-    }
-
-    /// Bots get the report first, so that a summary never comes before the reports that it counts.
-    pub(super) async fn record(&self, report: Report, standing: Standing) -> Result<()> {
-        log(&report);
-        let report = report.shortened(self.bus.max_report_bytes());
-        self.bus.publish_report(&report).await?;
-        self.bus.set_standing(&report.target.clone(), &Standing { report: Some(report), ..standing }).await
-    }
-
-    /// For what is reported only while it is broken: says once that it no longer is. Returns whether it did.
-    pub(super) async fn record_mended(
-        &self,
-        target: &Target,
-        commit: &Commit,
-        generation: Option<&Generation>,
-    ) -> Result<bool> {
-        let last = self.bus.standing(target).await?.and_then(|standing| standing.report);
-        let was_broken = last.is_some_and(|report| report.status.is_error());
-        if was_broken {
-            let report =
-                Report::new(target.clone(), Some(commit.clone()), self.settings.dry_run, Vec::new(), Vec::new());
-            self.record(report, Standing::new(generation)).await?;
-        }
-        Ok(was_broken)
     }
 }
 
-fn log(report: &Report) {
-    let (commit, status) = (report.commit.as_ref().map(Commit::short), report.status);
-    for action in report.actions.iter().filter(|action| action.done) {
-        info!(commit, "{}", action.to_string().escape_debug());
+/// A pause turns a run into a dry one. Its report says what is kept back, and why.
+fn paused(mut report: Report, pause: Option<&Pause>) -> Report {
+    let Some(pause) = pause else { return report };
+    report.dry_run = false;
+    if !report.actions.is_empty() {
+        report.findings.push(Code::PAUSED.finding(pause.to_string()).help(format!("trueup resume{}", pause.selection)));
     }
-    match report.findings.iter().find(|finding| finding.is_error()) {
-        Some(error) => {
-            warn!(
-                commit,
-                code = &*error.code,
-                file = error.file.as_deref(),
-                line = error.line,
-                cause = error.message,
-                "{status}"
-            )
-        }
-        None if status == Status::InSync => debug!(commit, "{status}"),
-        None => info!(commit, "{status}"),
+    if report.status == Status::Planned {
+        report.status = Status::Held;
     }
+    report
 }

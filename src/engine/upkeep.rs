@@ -45,28 +45,36 @@ impl Engine {
         self.bus.wake(&Job::Resync).await
     }
 
-    /// While workers differ in `--dry-run`, as they do during a rollout, the youngest one's word stands for as long as
+    /// While workers differ in their policy, as they do during a rollout, the youngest one's word stands for as long as
     /// it, or another of its mind, keeps repeating it.
     async fn assert_stance(&self) -> Result<()> {
         let stored = self.bus.stance().await?;
         let is_current = since(stored.written) < 3 * self.settings.config.git.poll_interval.0;
-        let mine = Stance { dry_run: self.settings.dry_run, since: self.started };
+        let mine = Stance { policy: self.settings.policy.clone(), since: self.started };
         match stored.value {
-            Some(other) if other.dry_run == mine.dry_run => {
+            Some(other) if other.policy == mine.policy => {
                 self.bus.set_stance(&Stance { since: other.since.max(mine.since), ..mine }).await
             }
-            Some(other) if is_current && other.since > mine.since => Ok(()),
+            Some(other) if is_current && other.since > mine.since => {
+                warn!("a younger worker differs in --dry-run or the adoption rules, so this one runs no targets");
+                Ok(())
+            }
             _ => self.bus.set_stance(&mine).await,
         }
     }
 
     /// Loads each head, for the watches, and so that the first task need not wait for it.
     pub(super) async fn follow_head(&self) {
-        let (mut last, mut failures) = (None, 0);
+        let (mut last, mut epoch, mut failures) = (None, None, 0);
         loop {
             // Trouble with the broker, and with a first fetch, is reported where it is met.
-            let head =
-                self.bus.head().await.ok().and_then(|stored| stored.value).map(|head| (head.commit, head.reconcilers));
+            let head = self.bus.head().await.ok().and_then(|stored| stored.value);
+            if let Some(head) = head.as_ref().filter(|head| epoch.as_ref() != Some(&head.generation.epoch))
+                && (epoch.is_none() || self.tell_of_lost_state(head).await.is_ok())
+            {
+                epoch = Some(head.generation.epoch.clone());
+            }
+            let head = head.map(|head| (head.commit, head.reconcilers));
             if let Some((commit, reconcilers)) = head.filter(|head| last.as_ref() != Some(head)) {
                 match self.estates.at(&commit).await {
                     Ok(estate) => {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tracing::{Instrument, info_span, warn};
 
-use super::{Engine, Next};
+use super::{Engine, Next, target::Task};
 use crate::{
     bus::{Delivery, Job, Lease, Queue},
     retry::Schedule,
@@ -39,13 +39,16 @@ impl Engine {
             Err(error) => return self.set_aside(delivery, format!("not a task: {error}")).await,
         };
         match &job {
-            Job::Dispatch => self.alone(&job, delivery, async |lease| self.dispatch(lease).await).await,
+            Job::Dispatch => {
+                self.alone(&job, delivery, async |lease| self.dispatch(lease, delivery.published()).await).await
+            }
             Job::Resync => self.alone(&job, delivery, async |_| self.resync().await).await,
             Job::Plan { reference } => {
                 self.alone(&job, delivery, async |lease| self.plan(reference, delivery, lease).await).await
             }
-            Job::Reconcile { lane, target } => {
-                self.alone(&job, delivery, async |lease| self.run_target(target, *lane, lease).await).await
+            Job::Reconcile { lane, trigger, target } => {
+                let task = Task { target, lane: *lane, trigger: *trigger, is_repeated: delivery.attempt() > 1 };
+                self.alone(&job, delivery, async |lease| self.run_target(task, lease).await).await
             }
             // It is safe to run twice at once, and a lease would leave a key behind for every push.
             Job::Summary { commit } => {
@@ -77,7 +80,7 @@ impl Engine {
         let failures = match next {
             Next::Done | Next::Again(_) => 0,
             Next::NotNow(_) => lease.failures(),
-            Next::Retry => lease.failures().saturating_add(1),
+            Next::Retry | Next::RetryIn(_) => lease.failures().saturating_add(1),
         };
         if lease.release(failures).await? { settle(delivery, next, failures).await } else { Ok(()) }
     }
@@ -86,7 +89,7 @@ impl Engine {
 async fn settle(delivery: &Delivery, next: Next, failures: u32) -> Result<()> {
     match next {
         Next::Done => delivery.done().await,
-        Next::Again(delay) | Next::NotNow(delay) => delivery.again_in(delay).await,
+        Next::Again(delay) | Next::NotNow(delay) | Next::RetryIn(delay) => delivery.again_in(delay).await,
         Next::Retry => delivery.again_in(Schedule::FAILURE.delay(failures)).await,
     }
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// A CloudEvent 1.0 in structured JSON.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -13,7 +13,7 @@ pub struct CloudEvent<T> {
     pub id: String,
     /// `/` and the installation's subject prefix.
     source: String,
-    /// `trueup.report.v1` or `trueup.summary.v1`.
+    /// `trueup.report.v1`, `trueup.transition.v1` or `trueup.summary.v1`.
     #[serde(rename = "type")]
     kind: &'static str,
     /// `RECONCILER/TARGET` for a report, the commit for a summary.
@@ -28,6 +28,18 @@ pub struct CloudEvent<T> {
 impl<T> CloudEvent<T> {
     pub fn new(id: String, source: String, kind: &'static str, subject: String, time: Timestamp, data: T) -> Self {
         Self { specversion: "1.0", id, source, kind, subject, time, datacontenttype: "application/json", data }
+    }
+}
+
+impl<T: DeserializeOwned> CloudEvent<T> {
+    /// The `data` of an event, whatever else it holds.
+    pub fn data_of(json: &[u8]) -> serde_json::Result<T> {
+        #[derive(Deserialize)]
+        struct Envelope<T> {
+            data: T,
+        }
+
+        serde_json::from_slice(json).map(|Envelope { data }| data)
     }
 }
 

@@ -24,6 +24,7 @@ pub enum Effect {
     #[default]
     Nothing,
     Waits,
+    Holds,
     Rejects,
     Fails,
 }
@@ -43,6 +44,9 @@ impl Code {
     pub const NOT_ALLOWED: Self = Self::rejection("not-allowed");
     pub const ENDPOINT_CHANGED: Self = Self::rejection("endpoint-changed");
     pub const NOT_READ: Self = Self::warning("not-read");
+    pub const PAUSED: Self = Self::hold("paused");
+    pub const DELETIONS_HELD: Self = Self::hold("deletions-held");
+    pub const DELETIONS_COUNTING: Self = Self::hold("deletions-counting");
     pub const UNREACHABLE: Self = Self::failure("unreachable");
     pub const UNAUTHORIZED: Self = Self::failure("unauthorized");
     pub const TIMED_OUT: Self = Self::failure("timed-out");
@@ -61,6 +65,11 @@ impl Code {
     /// An input does not exist yet, so the target is looked at again.
     pub const fn wait(name: &'static str) -> Self {
         Self { name, severity: Severity::Warning, effect: Effect::Waits }
+    }
+
+    /// Actions are kept back on purpose.
+    const fn hold(name: &'static str) -> Self {
+        Self { name, severity: Severity::Warning, effect: Effect::Holds }
     }
 
     pub const fn warning(name: &'static str) -> Self {
@@ -84,6 +93,7 @@ impl Code {
             line: None,
             help: None,
             missing: None,
+            service: None,
             in_base: false,
             effect: self.effect,
         }
@@ -129,6 +139,9 @@ pub struct Finding {
     /// An object that would mend this by appearing, as `Kind/name`. A name may start with `*`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub missing: Option<Box<str>>,
+    /// The service that is down or refuses us, such as `Vault` or `cluster prod`. Its outage may fail many targets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<Box<str>>,
     /// In the plan of a branch: its merge base has this finding too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_base: bool,
@@ -151,6 +164,11 @@ impl Finding {
 
     pub fn missing(self, kind: &str, name: &str) -> Self {
         Self { missing: Some(clipped(format!("{kind}/{name}"), MAX_MESSAGE_BYTES).into()), ..self }
+    }
+
+    /// Has no effect on a finding that is not a failure.
+    pub fn of_service(self, service: impl Into<Box<str>>) -> Self {
+        Self { service: (self.effect == Effect::Fails).then(|| service.into()), ..self }
     }
 
     pub fn is_mended_by(&self, kind: &str, name: &str) -> bool {

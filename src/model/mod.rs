@@ -6,13 +6,15 @@ mod finding;
 mod report;
 mod summary;
 mod target;
+mod transition;
 
 pub use commit::Commit;
 pub use event::{CloudEvent, Push, Repository};
 pub use finding::{Code, Effect, Finding, Place, Severity};
-pub use report::{Action, Difference, Report, Status, Verb};
+pub use report::{Action, Difference, Owner, Report, Status, Verb};
 pub use summary::Summary;
 pub use target::Target;
+pub use transition::{Transition, Turn};
 
 /// Cuts text that came from outside down to `limit` bytes, and marks the cut.
 pub fn clipped(mut text: String, limit: usize) -> String {
@@ -21,4 +23,10 @@ pub fn clipped(mut text: String, limit: usize) -> String {
         text.push('…');
     }
     text
+}
+
+/// A short stand-in for `text`, fit for a key.
+pub fn digest(text: impl AsRef<[u8]>) -> String {
+    use sha2::{Digest, Sha256};
+    hex::encode(&Sha256::digest(text)[..8])
 }

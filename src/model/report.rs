@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Commit, Effect, Finding, Target, clipped};
+use super::{Code, Commit, Effect, Finding, Severity, Target, clipped};
 
 const MAX_VALUE_BYTES: usize = 1000;
 
@@ -82,6 +82,9 @@ pub struct Action {
     pub verb: Verb,
     pub kind: String,
     pub name: String,
+    /// Tells apart the resources of a Terraform plan that share a kind and name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
     /// Whether this run carried it out.
     pub done: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -90,14 +93,29 @@ pub struct Action {
 
 impl Action {
     pub fn new(verb: Verb, kind: &str, name: &str, diff: Vec<Difference>) -> Self {
-        Self { verb, kind: kind.into(), name: name.into(), done: false, diff }
+        Self { verb, kind: kind.into(), name: name.into(), address: None, done: false, diff }
+    }
+
+    /// What it acts on.
+    pub fn object(&self) -> String {
+        self.address.clone().unwrap_or_else(|| format!("{}/{}", self.kind, self.name))
     }
 }
 
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}/{}", self.verb, self.kind, self.name)
+        write!(f, "{} {}", self.verb, self.object())
     }
+}
+
+/// Whose a target is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Owner {
+    /// The `name` of its app.
+    pub app: String,
+    /// That of its saas file, or else of its app's escalation policy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slack_channel: Option<String>,
 }
 
 /// The outcome of one run of one target.
@@ -111,6 +129,11 @@ pub struct Report {
     pub status: Status,
     pub actions: Vec<Action>,
     pub findings: Vec<Finding>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
+    /// The cluster that the target is, or is on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
     /// How many actions and findings were left out to fit the broker's size limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub omitted: Option<usize>,
@@ -131,7 +154,7 @@ impl Report {
         } else if any(Effect::Rejects) {
             Status::Rejected
         } else if actions.iter().any(|action| !action.done) {
-            Status::Planned
+            if any(Effect::Holds) { Status::Held } else { Status::Planned }
         } else if !actions.is_empty() {
             Status::Applied
         } else if any(Effect::Waits) {
@@ -139,12 +162,30 @@ impl Report {
         } else {
             Status::InSync
         };
-        Self { target, commit, dry_run, status, actions, findings, omitted: None }
+        Self { target, commit, dry_run, status, actions, findings, owner: None, cluster: None, omitted: None }
     }
 
     /// Whether some part of the target waits for an input, whatever the status.
     pub fn waits(&self) -> bool {
         self.findings.iter().any(|finding| finding.effect == Effect::Waits)
+    }
+
+    /// Whether someone has to act: it is an error, or has deletions that await approval.
+    pub fn needs_attention(&self) -> bool {
+        self.status.is_error() || self.has(Code::DELETIONS_HELD)
+    }
+
+    pub fn has(&self, code: Code) -> bool {
+        self.findings.iter().any(|finding| code.is_of(finding))
+    }
+
+    /// The findings that account for the status: its errors, or else its warnings.
+    pub fn causes(&self) -> impl Iterator<Item = &Finding> {
+        let severity = if self.status.is_error() { Severity::Error } else { Severity::Warning };
+        let is_brake = self.status == Status::Held && self.has(Code::DELETIONS_HELD);
+        self.findings
+            .iter()
+            .filter(move |finding| finding.severity == severity && (!is_brake || Code::DELETIONS_HELD.is_of(finding)))
     }
 
     /// Drops actions and findings from the end, errors last, until the JSON fits in `limit` bytes.
@@ -168,7 +209,6 @@ impl Report {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Code;
 
     #[test]
     fn a_shortened_report_keeps_its_status_and_its_error() {

@@ -58,3 +58,18 @@ impl Summary {
         }
     }
 }
+
+/// Such as `3 targets: 2 applied, 1 pending`.
+impl std::fmt::Display for Summary {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let others = [("removed".into(), self.removed), ("pending".into(), self.pending_count)];
+        let counts = self.counts.iter().map(|(status, count)| (status.to_string(), *count)).chain(others);
+        let parts: Vec<String> =
+            counts.filter(|(_, count)| *count > 0).map(|(word, count)| format!("{count} {word}")).collect();
+        match self.targets {
+            0 => f.write_str("no target is affected"),
+            1 => write!(f, "1 target: {}", parts.join(", ")),
+            total => write!(f, "{total} targets: {}", parts.join(", ")),
+        }
+    }
+}

@@ -24,6 +24,8 @@ impl Target {
     pub const CATALOG: &str = "catalog";
     /// Reports on a remote that cannot be fetched. Its target is the tracked branch.
     pub const GIT: &str = "git";
+    /// Tells once that the broker has lost what the workers had stored.
+    pub const BROKER: &str = "broker";
 
     pub fn new(reconciler: &str, name: &str) -> Self {
         Self { reconciler: reconciler.into(), name: name.into() }

@@ -12,6 +12,7 @@ use smol_str::SmolStr;
 use super::{Desired, Event, Registry};
 use crate::{
     catalog::{Edit, Entry, Field, Key, MultiMap, Snapshot, View},
+    config::Role,
     model::{Code, Finding, Target},
 };
 
@@ -131,17 +132,23 @@ impl Estate {
             let faults = self.definitions.get(&target.name).map(|definition| definition.faults.clone());
             return (faults.filter(|faults| !faults.is_empty()).map(Desired::faulty), Vec::new());
         }
-        let root = |path: &SmolStr| match self.snapshot.get(path) {
-            Some(Entry::Document(document)) => Some(document.root()),
-            _ => None,
-        };
-        let view = View::new(&self.snapshot);
-        let desired = match *self.definers.get(target.clone()).filter_map(root).collect::<Vec<_>>() {
+        let role = self.registry.role(target);
+        let view = if role == Role::TakeOver { View::taking_over(&self.snapshot) } else { View::new(&self.snapshot) };
+        let desired = match *self.defining_files(target) {
             [] => None,
             [file] => self.registry.desired(&view, file, target),
             ref rivals => Some(Desired::faulty(vec![defined_twice(target, rivals)])),
         };
-        (desired, view.into_reads())
+        let is_applied = role == Role::Apply || view.has_taken_over();
+        (desired.map(|desired| Desired { is_applied, ..desired }), view.into_reads())
+    }
+
+    pub(super) fn defining_files(&self, target: &Target) -> Vec<Field<'_>> {
+        let root = |path: &SmolStr| match self.snapshot.get(path) {
+            Some(Entry::Document(document)) => Some(document.root()),
+            _ => None,
+        };
+        self.definers.get(target.clone()).filter_map(root).collect()
     }
 }
 

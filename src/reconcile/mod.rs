@@ -1,8 +1,10 @@
 //! What a reconciler is, and everything that is the same for all of them.
 
 mod estate;
+mod owner;
 mod registry;
 mod run;
+mod steps;
 mod trust;
 mod watch;
 
@@ -10,7 +12,7 @@ use std::fmt::Debug;
 
 pub use estate::Estate;
 pub use registry::Registry;
-pub use run::{Desired, Fence, Mode, Run};
+pub use run::{Brake, Desired, Fence, Mode, Run};
 pub use trust::{Endpoint, Trust};
 pub use watch::{Objects, Watch};
 
@@ -143,7 +145,7 @@ pub struct Plan<C> {
     pub groups: Vec<Vec<Step<C>>>,
     /// What finishes earlier steps, of this run or another, and is no action of its own. It comes after all groups.
     pub follow_ups: Vec<C>,
-    /// Deletions of what is no longer wanted. They come last, and never follow an error.
+    /// Deletions of what is no longer wanted. They come last, never follow an error, and pass the brake.
     pub prune: Vec<Step<C>>,
     pub findings: Vec<Finding>,
 }

@@ -10,23 +10,24 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{
-    Context, Desired, Endpoint, Event, Halt, Mode, Origin, Reconciler, Watch,
-    run::{self, Progress},
+    Context, Desired, Endpoint, Event, Halt, Mode, Origin, Reconciler, Run, Watch, run,
+    steps::{self, Progress},
 };
 use crate::{
-    catalog::{Field, Schema, Snapshot, View},
-    config::{Config, Restrict},
+    catalog::{Field, Schema, View},
+    config::{Adoption, Config, Restrict, Role},
     model::{Finding, Target},
 };
 
 pub struct Registry {
     reconcilers: Vec<Box<dyn Registered>>,
     restrict: Restrict,
+    adoption: Vec<Adoption>,
 }
 
 impl Registry {
     pub fn new(config: &Config) -> Self {
-        Self { reconcilers: Vec::new(), restrict: config.restrict.clone() }
+        Self { reconcilers: Vec::new(), restrict: config.restrict.clone(), adoption: config.adoption.clone() }
     }
 
     pub fn add(&mut self, reconciler: impl Reconciler) {
@@ -62,12 +63,16 @@ impl Registry {
             let refusal = runnable.endpoints().iter().find_map(|endpoint| endpoint.refusal(&self.restrict));
             refusal.map_or(Ok(runnable), |refusal| Err(refusal.at(&file.place()).into()))
         };
-        Some(Desired(contained(|| reconciler.desired(view, file, &target.name)).and_then(allowed)))
+        Some(Desired {
+            state: contained(|| reconciler.desired(view, file, &target.name)).and_then(allowed),
+            is_applied: true,
+        })
     }
 
-    /// Whether the runs of a reconciler can be anything but dry runs.
-    pub(super) fn writes(&self, name: &str) -> bool {
-        self.reconcilers.iter().all(|reconciler| reconciler.name() != name || reconciler.writes())
+    pub(super) fn role(&self, target: &Target) -> Role {
+        let writes =
+            self.reconcilers.iter().any(|reconciler| reconciler.name() == target.reconciler && reconciler.writes());
+        if writes { Role::of(&self.adoption, &target.reconciler, &target.name) } else { Role::Shadow }
     }
 
     pub(super) fn hears(&self, name: &str, event: Event<'_>) -> bool {
@@ -133,8 +138,7 @@ pub(super) trait Runnable: Any + Debug + Send + Sync {
     fn is_woken_by(&self, event: Event<'_>) -> bool;
     fn run<'a>(
         &'a self,
-        mode: Mode<'a>,
-        catalog: &'a Snapshot,
+        run: Run<'a>,
         trusted: Option<&'a dyn Runnable>,
         progress: &'a mut Progress,
     ) -> BoxFuture<'a, ()>;
@@ -168,16 +172,22 @@ impl<R: Reconciler> Runnable for Bound<R> {
 
     fn run<'a>(
         &'a self,
-        mode: Mode<'a>,
-        catalog: &'a Snapshot,
+        run: Run<'a>,
         trusted: Option<&'a dyn Runnable>,
         progress: &'a mut Progress,
     ) -> BoxFuture<'a, ()> {
-        let origin = match mode {
+        let origin = match run.mode {
             Mode::Preview(_) => Origin::Unmerged(trusted.and_then(Self::want_of)),
             _ => Origin::Merged,
         };
-        run::reconcile(&*self.reconciler, &self.want, Context { catalog, origin }, mode, progress).boxed()
+        steps::reconcile(
+            &*self.reconciler,
+            &self.want,
+            Context { catalog: &run.estate.snapshot, origin },
+            run,
+            progress,
+        )
+        .boxed()
     }
 }
 

@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 use opentelemetry::{
     KeyValue,
-    metrics::{Counter, Histogram, MeterProvider},
+    metrics::{Counter, Gauge, Histogram, MeterProvider},
 };
 use opentelemetry_sdk::metrics::SdkMeterProvider;
 use prometheus::{Registry, TextEncoder};
 
-use crate::model::Report;
+use crate::model::{Report, Status};
 
 const SECONDS: [f64; 12] = [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0];
 
@@ -20,6 +20,12 @@ pub struct Metrics {
     runs: Counter<u64>,
     run_duration: Histogram<f64>,
     dead_letters: Counter<u64>,
+    push_latency: Histogram<f64>,
+    queue_depth: Gauge<f64>,
+    oldest_task: Gauge<f64>,
+    commit_lag: Gauge<f64>,
+    failing_targets: Gauge<f64>,
+    pauses: Gauge<f64>,
 }
 
 impl Metrics {
@@ -33,19 +39,58 @@ impl Metrics {
             meter.f64_histogram(name).with_description(help).with_unit("s").with_boundaries(SECONDS.into()).build()
         };
         let counter = |name, help| meter.u64_counter(name).with_description(help).build();
-        Ok(Self {
+        let gauge = |name, unit, help| meter.f64_gauge(name).with_description(help).with_unit(unit).build();
+        let metrics = Self {
             runs: counter("trueup.runs", "Finished runs."),
             run_duration: seconds("trueup.run.duration", "How long a run took."),
             dead_letters: counter("trueup.dead_letters", "Messages that could not be decoded."),
+            push_latency: seconds(
+                "trueup.push.latency",
+                "From the announcement of a push to the report of a target that it affects.",
+            ),
+            queue_depth: gauge("trueup.queue.depth", "", "Tasks that wait, run, or are put off."),
+            oldest_task: gauge("trueup.oldest_task.age", "s", "How long the oldest change has waited for a worker."),
+            commit_lag: gauge(
+                "trueup.commit.lag",
+                "s",
+                "How long ago the head was last found to be the tip of the branch.",
+            ),
+            failing_targets: gauge(
+                "trueup.failing_targets",
+                "",
+                "Targets that are rejected, failed, or held by the deletion brake.",
+            ),
+            pauses: gauge("trueup.pauses", "", "Pauses in force."),
             registry,
             _provider: provider,
-        })
+        };
+        // So that the first one shows as an increase.
+        metrics.dead_letters.add(0, &[]);
+        Ok(metrics)
     }
 
     pub fn ran(&self, report: &Report, took: Duration) {
         let reconciler = KeyValue::new("reconciler", report.target.reconciler.to_string());
         self.runs.add(1, &[reconciler.clone(), KeyValue::new("status", report.status.to_string())]);
         self.run_duration.record(took.as_secs_f64(), &[reconciler]);
+    }
+
+    pub fn answered_push(&self, after: Duration) {
+        self.push_latency.record(after.as_secs_f64(), &[]);
+    }
+
+    pub fn installation(&self, tasks: u64, longest_wait: Duration, commit_lag: Duration, pauses: usize) {
+        self.queue_depth.record(tasks as f64, &[]);
+        self.oldest_task.record(longest_wait.as_secs_f64(), &[]);
+        self.commit_lag.record(commit_lag.as_secs_f64(), &[]);
+        self.pauses.record(pauses as f64, &[]);
+    }
+
+    pub fn failing(&self, reconciler: &'static str, status: Status, targets: usize) {
+        self.failing_targets.record(
+            targets as f64,
+            &[KeyValue::new("reconciler", reconciler), KeyValue::new("status", status.to_string())],
+        );
     }
 
     pub fn dead_letter(&self) {

@@ -16,6 +16,10 @@ pub fn current() -> Option<String> {
     carrier.remove(HEADER)
 }
 
+pub fn current_id() -> Option<String> {
+    current()?.split('-').nth(1).map(String::from)
+}
+
 /// Makes `span`, which has not been entered yet, a child of the span that a header names.
 pub fn continued(span: Span, header: Option<&str>) -> Span {
     if let Some(value) = header {

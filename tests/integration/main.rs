@@ -1,11 +1,16 @@
 //! trueup from outside, against real servers. `make tools` provides them, and a missing one fails the test.
 
+mod adoption;
+mod brake;
 mod brokers;
 mod commands;
+mod control;
 mod deploy;
 mod faults;
 mod machine_pools;
+mod manifests;
 mod messages;
+mod notify;
 mod plans;
 mod pushes;
 mod secret_sync;

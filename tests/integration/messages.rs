@@ -81,7 +81,12 @@ async fn real_messages_fit_their_schemas_and_have_ids_of_their_own() {
     let mut ids = HashSet::new();
     for heard in bot.all().await {
         let family = heard.subject.split('.').nth(1).unwrap();
-        assert_valid(if family == "summaries" { "summary-event" } else { "report-event" }, &heard.event);
+        let schema = match family {
+            "summaries" => "summary-event",
+            "transitions" => "transition-event",
+            _ => "report-event",
+        };
+        assert_valid(schema, &heard.event);
         assert!(family == "errors" || ids.insert(heard.event["id"].to_string()));
     }
     for (stream, subject, schema) in
@@ -97,11 +102,12 @@ async fn real_messages_fit_their_schemas_and_have_ids_of_their_own() {
 
 #[tokio::test]
 async fn the_settings_in_the_manual_are_accepted_and_fit_their_schema() {
-    let manual = include_str!("../../docs/settings.md");
+    let docs = schemas().with_file_name("docs").read_dir().unwrap();
+    let manual: String = docs.map(|page| fs::read_to_string(page.unwrap().path()).unwrap()).collect();
     let site = Site::new().await;
     let examples: Vec<_> = manual.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     assert!(!examples.is_empty());
-    for example in examples.into_iter().chain([include_str!("../../deploy/trueup.toml")]) {
+    for example in examples.into_iter().chain([include_str!("../../deploy/base/trueup.toml")]) {
         assert_valid("config", &toml::from_str(example).unwrap());
         site.configure(example);
         assert_eq!(site.run(&["check"]).await.stderr, "");

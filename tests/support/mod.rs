@@ -9,6 +9,7 @@ pub mod process;
 pub mod relay;
 pub mod repo;
 pub mod site;
+pub mod slack;
 pub mod tls;
 pub mod vault;
 

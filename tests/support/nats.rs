@@ -44,6 +44,10 @@ impl Broker {
         format!("nats://127.0.0.1:{}", self.port)
     }
 
+    pub fn log(&self) -> String {
+        self.process.as_ref().unwrap().log()
+    }
+
     pub fn kill(&mut self) {
         self.process = None;
     }

@@ -19,6 +19,7 @@ use super::{
     ocm::{self, Ocm},
     process::{Process, free_port},
     repo::{Repo, SERVICE_URL},
+    slack::Slack,
     until,
     vault::{self, Vault},
 };
@@ -106,6 +107,16 @@ impl Site {
         site
     }
 
+    /// Writes the clusters `c0`, `c1`, … into the work tree, each with the pools `worker`, `p1`, …. OCM gets those that it lacks.
+    pub fn write_fleet(&self, clusters: std::ops::Range<usize>, pools: usize, replicas: u64) {
+        for name in clusters.map(|number| format!("c{number}")) {
+            let pools: Vec<Value> = (0..pools).map(|number| json!({"id": if number == 0 { "worker".into() } else { format!("p{number}") }, "instance_type": "m5.xlarge", "replicas": replicas})).collect();
+            let file = json!({"$schema": "/openshift/cluster-1.yml", "name": name, "ocm": {"$ref": "/ocm/acme.yml"}, "spec": {"product": "osd"}, "machinePools": pools});
+            self.repo.write(&format!("fleet/{name}.yml"), file.to_string());
+            self.ocm.world().clusters.entry(name).or_insert(ocm::Cluster { state: "ready", is_hosted: false, pools });
+        }
+    }
+
     /// Writes a file beside the repository, and returns its path.
     pub fn file(&self, name: &str, content: &str) -> PathBuf {
         let path = self.folder.path().join(name);
@@ -150,6 +161,15 @@ impl Site {
         self.spawn(|command| command.env("NATS_URL", broker.url())).ready().await
     }
 
+    /// Starts `notify`, and waits until it is connected.
+    pub async fn notifier(&self, broker_url: &str, slack: &Slack) -> Worker {
+        let address = format!("127.0.0.1:{}", free_port());
+        let mut command = self.command(&["notify", "--nats", broker_url, "--listen", &address]);
+        command.env("TRUEUP_SLACK_WEBHOOK_URL", format!("{}/marker-hook", slack.url));
+        let process = Process::start(&mut command, &self.folder.path().join(format!("notifier-{address}.log")));
+        Worker { url: format!("http://{address}"), process }.ready().await
+    }
+
     /// Adds a broker, a bot, and workers that have reported on every target.
     pub async fn served(self, workers: usize) -> Served {
         let broker = Broker::start("").await;
@@ -165,6 +185,23 @@ pub struct Served {
     pub bot: Bot,
     pub broker: Broker,
     pub site: Site,
+}
+
+impl Served {
+    /// Runs a command against the broker.
+    pub async fn command(&self, line: &str) -> Ran {
+        let mut command = self.site.command(&line.split(' ').collect::<Vec<_>>());
+        command.env("NATS_URL", self.broker.url()).env("USER", "on-call");
+        Ran::of(command).await
+    }
+
+    /// Commits the work tree, announces it, and returns the commit with the counts of its summary.
+    pub async fn push(&mut self) -> (String, Value) {
+        let commit = self.site.repo.commit();
+        self.workers[0].announce(&commit).await;
+        let counts = self.bot.summary(&commit).await["counts"].take();
+        (commit, counts)
+    }
 }
 
 pub struct Worker {

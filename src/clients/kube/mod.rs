@@ -60,14 +60,15 @@ impl KubeError {
 
     /// `attempt` completes "cannot …".
     pub fn finding(&self, attempt: &str, access: &Access) -> Finding {
+        let context = format!("cannot {attempt} on cluster `{}`", access.cluster);
         let code = match self {
-            Self::Token(error) => error.code(),
+            Self::Token(error) => return error.finding(format_args!("{context}: no token")),
             Self::ServerMismatch(_) => SERVER_MISMATCH,
             Self::Refused { code: 401 | 403, .. } => Code::UNAUTHORIZED,
             Self::Refused { code: 409, .. } => CONFLICT,
             Self::Refused { .. } | Self::Unreachable(_) => Code::UNREACHABLE,
         };
-        code.finding(format!("cannot {attempt} on cluster `{}`: {self}", access.cluster))
+        code.finding(format!("{context}: {self}")).of_service(format!("cluster {}", access.cluster))
     }
 }
 

@@ -15,13 +15,15 @@ use url::Url;
 use super::{
     http::{self, Http, NoAnswer, Reply},
     token::{Grant, TokenCache},
-    vault::{SecretRef, Vault},
+    vault::{SecretRef, Vault, VaultError},
 };
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum OcmError {
     #[error("{0}")]
     Unauthorized(String),
+    #[error("no client secret: {0}")]
+    NoSecret(VaultError),
     /// A write that OCM will never take, with its reason.
     #[error("{0}")]
     Refused(String),
@@ -185,7 +187,7 @@ impl Ocm {
         }
 
         let secret = self.vault.field(&access.client_secret).await;
-        let secret = secret.map_err(|error| OcmError::Unauthorized(format!("no client secret: {error}")))?;
+        let secret = secret.map_err(OcmError::NoSecret)?;
         let form = [
             ("grant_type", "client_credentials"),
             ("client_id", &access.client_id),

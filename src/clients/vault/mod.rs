@@ -19,7 +19,12 @@ use super::{
     http::{self, Http, NoAnswer, Reply},
     token::TokenCache,
 };
-use crate::{config, model::Code};
+use crate::{
+    config,
+    model::{Code, Finding},
+};
+
+pub const SERVICE: &str = "Vault";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum VaultError {
@@ -35,7 +40,12 @@ pub enum VaultError {
 }
 
 impl VaultError {
-    pub fn code(&self) -> Code {
+    /// `context` is followed by a colon and the error.
+    pub fn finding(&self, context: impl std::fmt::Display) -> Finding {
+        self.code().finding(format!("{context}: {self}")).of_service(SERVICE)
+    }
+
+    fn code(&self) -> Code {
         match self {
             Self::Absent(_) => Code::rejection("vault-not-found"),
             Self::Denied(_) => Code::UNAUTHORIZED,

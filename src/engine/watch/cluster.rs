@@ -18,7 +18,7 @@ use tracing::{Instrument, info, info_span, warn};
 
 use super::{damper::Damper, interests::Watchers};
 use crate::{
-    bus::{Bus, Job, Lane},
+    bus::{Bus, Job, Lane, Trigger},
     clients::kube::{Access, Kind, Kube, Sighting},
     engine::Engine,
     model::{Finding, Target},
@@ -160,7 +160,7 @@ impl ClusterWatch<'_> {
         for (lane, target) in self.damper.take_due(Instant::now()) {
             // Each wake-up starts a trace of its own.
             let span = info_span!(parent: None, "watch event", cluster = self.cluster);
-            let job = Job::Reconcile { lane, target };
+            let job = Job::Reconcile { lane, trigger: Trigger::Watch, target };
             // If the broker stays away the lease runs out, and whoever watches next wakes every target.
             while let Err(error) = self.engine.bus.wake(&job).instrument(span.clone()).await {
                 warn!("{error:#}");

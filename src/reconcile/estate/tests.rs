@@ -68,8 +68,8 @@ fn targets_that_an_edit_does_not_reach_are_not_even_evaluated() {
     let before = sample();
     let after = before.edited(vec![edit("shop.yml", &namespace("main.yml", "invoices"))]);
     let is_shared = |reconciler, name| {
-        let [old, new] =
-            [&before, &after].map(|estate| estate.desired(&Target::new(reconciler, name)).unwrap().0.as_ref().unwrap());
+        let [old, new] = [&before, &after]
+            .map(|estate| estate.desired(&Target::new(reconciler, name)).unwrap().state.as_ref().unwrap());
         Arc::ptr_eq(old, new)
     };
     assert!(is_shared("machine-pools", "east") && is_shared("terraform-exclusions", "lab"));

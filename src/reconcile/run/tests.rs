@@ -6,8 +6,8 @@ use std::sync::{
 use super::*;
 use crate::{
     catalog::{Field, Schema, View},
-    model::Verb,
-    reconcile::{Estate, Plan, Registry},
+    model::{Action, Verb},
+    reconcile::{Context, Plan, Reconciler, Registry, Step},
     testing::edit,
 };
 
@@ -67,7 +67,9 @@ async fn run(name: &str, groups: &str, mode: Mode<'_>) -> (Report, Vec<String>) 
     registry.add(Scripted(Arc::clone(&writes)));
     let file = edit("script.yml", &format!("{{$schema: /script.yml, name: {name}, groups: {groups}}}"));
     let (estate, target) = (Estate::empty(Arc::new(registry)).edited(vec![file]), Target::new("scripted", name));
-    let report = Run { estate: &estate, commit: None, mode, timeout: Duration::from_millis(50) }.report(&target).await;
+    let report = Run { estate: &estate, commit: None, mode, brake: None, timeout: Duration::from_millis(50) }
+        .report(&target)
+        .await;
 
     let writes = writes.lock().unwrap().clone();
     let done: Vec<_> = report.actions.iter().filter(|action| action.done).map(|action| action.name.clone()).collect();

@@ -13,6 +13,7 @@ use crate::{
     clients::{
         Clients,
         ocm::{Ocm, OcmError},
+        vault::{self, VaultError},
     },
     model::{Code, Finding},
     reconcile::{Context, Endpoint, Halt, Plan, Reconciler},
@@ -90,10 +91,12 @@ impl Reconciler for MachinePools {
 }
 
 fn finding(attempt: &str, error: OcmError) -> Finding {
-    let code = match error {
-        OcmError::Unauthorized(_) => Code::UNAUTHORIZED,
-        OcmError::Refused(_) => OCM_REFUSED,
-        OcmError::Unreachable(_) => Code::UNREACHABLE,
+    let (code, service) = match &error {
+        OcmError::NoSecret(VaultError::NotAllowed(_)) => (Code::NOT_ALLOWED, vault::SERVICE),
+        OcmError::NoSecret(_) => (Code::UNAUTHORIZED, vault::SERVICE),
+        OcmError::Unauthorized(_) => (Code::UNAUTHORIZED, "OCM"),
+        OcmError::Refused(_) => (OCM_REFUSED, "OCM"),
+        OcmError::Unreachable(_) => (Code::UNREACHABLE, "OCM"),
     };
-    code.finding(format!("cannot {attempt} in OCM: {error}"))
+    code.finding(format!("cannot {attempt} in OCM: {error}")).of_service(service)
 }

@@ -17,10 +17,7 @@ impl SecretSync {
     pub(super) async fn make(&self, namespace: &Namespace, change: &Change) -> Result<Vec<Finding>, Finding> {
         match change {
             Change::Store { path, values } => {
-                self.vault
-                    .write(path, values)
-                    .await
-                    .map_err(|error| error.code().finding(format!("cannot store the outputs: {error}")))?;
+                self.vault.write(path, values).await.map_err(|error| error.finding("cannot store the outputs"))?;
             }
             Change::Create(secret) => {
                 self.create(namespace, secret, false).await.map_err(refusal("create", namespace, &secret.metadata))?

@@ -103,9 +103,9 @@ impl Desired {
             return Err(Halt::Disabled);
         }
         let cluster = cluster_of(view, file)?;
-        let (vault_is_off, external_is_off) =
-            (view.disables(cluster, marks::VAULT_SECRETS.name)?, view.disables(cluster, "external-resources")?);
         let (vault_items, external_items) = (vault_items(view, file)?, external::items(file)?);
+        let vault_is_off = !vault_items.is_empty() && view.disables(cluster, marks::VAULT_SECRETS.name)?;
+        let external_is_off = !external_items.is_empty() && view.disables(cluster, "external-resources")?;
         if (vault_is_off || vault_items.is_empty()) && (external_is_off || external_items.is_empty()) {
             return Err(Halt::Disabled);
         }

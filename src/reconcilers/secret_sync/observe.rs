@@ -127,7 +127,7 @@ impl SecretSync {
 }
 
 fn vault_finding(entry: &Entry, error: &VaultError) -> Finding {
-    error.code().finding(format!("Secret `{}`: {error}", entry.name))
+    error.finding(format_args!("Secret `{}`", entry.name))
 }
 
 /// True also where amtool is not installed. What it prints can quote the configuration, and so is not read.

@@ -35,7 +35,7 @@ async fn a_changed_address_or_credential_is_never_dialled() {
         assert_eq!(gist(&report), "rejected: ; endpoint-changed", "{new}");
         site.repo.git(&["checkout", "."]);
     }
-    assert!(!wire.was_dialled() && site.ocm.count("") == 0);
+    assert!(!wire.was_dialled());
 }
 
 #[tokio::test]

@@ -131,7 +131,9 @@ impl Renderer {
         let Source { remote, reference, path, provider } = &entry.source;
         let checkout = Arc::new(self.services.checkout(remote, reference).await.map_err(|error| match error {
             FetchError::NotFound(what) => SOURCE_NOT_FOUND.finding(what),
-            FetchError::Unreachable(why) => Code::UNREACHABLE.finding(why),
+            FetchError::Unreachable(why) => {
+                Code::UNREACHABLE.finding(why).of_service(format!("git at {}", remote.host()))
+            }
         })?);
         let found = files(&checkout, &entry.source, path).await?;
         let documents = match provider {
@@ -193,10 +195,11 @@ impl Renderer {
                     PLACEHOLDER.into()
                 }
                 (Parameter::Secret(secret), Origin::Merged) => {
-                    let value = self.vault.field(secret).await.map_err(|error| {
-                        let code =
-                            if matches!(error, VaultError::Absent(_)) { MISSING_PARAMETER } else { error.code() };
-                        code.finding(format!("the secret parameter `{name}`: {error}"))
+                    let value = self.vault.field(secret).await.map_err(|error| match error {
+                        VaultError::Absent(_) => {
+                            MISSING_PARAMETER.finding(format!("the secret parameter `{name}`: {error}"))
+                        }
+                        _ => error.finding(format_args!("the secret parameter `{name}`")),
                     })?;
                     notes.mask.add(value.expose_secret());
                     value.expose_secret().into()

@@ -1,0 +1,10 @@
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+
+resources:
+- scaled-object.yaml
+
+patches:
+- target: {kind: Deployment, name: trueup-worker}
+  patch: |
+    - {op: remove, path: /spec/replicas}

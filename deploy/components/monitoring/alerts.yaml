@@ -1,0 +1,50 @@
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: trueup
+spec:
+  groups:
+  - name: trueup
+    rules:
+    - alert: TrueupDown
+      expr: absent(trueup_queue_depth)
+      for: 5m
+      labels: {severity: critical}
+      annotations:
+        summary: "No worker is up and has reached the broker, so nothing is reconciled."
+    - alert: TrueupBehindGit
+      expr: min(trueup_commit_lag_seconds) > 600
+      for: 5m
+      labels: {severity: critical}
+      annotations:
+        summary: "The head has not been compared with git for ten minutes. `trueup status --failing` says why."
+    - alert: TrueupTasksWait
+      expr: max(trueup_oldest_task_age_seconds) > 120
+      for: 10m
+      labels: {severity: warning}
+      annotations:
+        summary: "Changes wait for a worker. Add workers, or check that each reconciler is served."
+    - alert: TrueupTargetsFail
+      expr: max by (reconciler) (trueup_failing_targets{status="failed"}) > 0
+      for: 30m
+      labels: {severity: warning}
+      annotations:
+        summary: "{{ $value }} targets of {{ $labels.reconciler }} keep failing."
+    - alert: TrueupDeletionsHeld
+      expr: max by (reconciler) (trueup_failing_targets{status="held"}) > 0
+      for: 1h
+      labels: {severity: warning}
+      annotations:
+        summary: "Deletions of {{ $labels.reconciler }} await `trueup approve` or a revert."
+    - alert: TrueupPausedForADay
+      expr: max(trueup_pauses) > 0
+      for: 24h
+      labels: {severity: info}
+      annotations:
+        summary: "A pause may have been forgotten. `trueup status` lists them."
+    - alert: TrueupDeadLetters
+      expr: sum(increase(trueup_dead_letters_total[1h])) > 0
+      for: 1m
+      labels: {severity: info}
+      annotations:
+        summary: "Something publishes messages that cannot be decoded."

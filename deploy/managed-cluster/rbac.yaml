@@ -1,0 +1,48 @@
+# What the token of a managed cluster needs. Bind the first two in each managed namespace, or across the cluster.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trueup-secret-sync
+rules:
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, list, watch, create, update, delete]
+# For restarts under qontract.recycle.
+- apiGroups: [apps, apps.openshift.io]
+  resources: [deployments, statefulsets, daemonsets, deploymentconfigs]
+  verbs: [list, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trueup-deploy-validation
+rules:
+- apiGroups: [""]
+  resources: [secrets, configmaps]
+  verbs: [get, list, watch]
+# A dry run takes the rights of the real write. List here the managedResourceTypes of your saas files.
+- apiGroups: [""]
+  resources: [secrets, configmaps, services, serviceaccounts, persistentvolumeclaims]
+  verbs: [get, list, create, patch]
+- apiGroups: [apps]
+  resources: [deployments, statefulsets, daemonsets]
+  verbs: [get, list, create, patch]
+- apiGroups: [batch]
+  resources: [jobs, cronjobs]
+  verbs: [get, list, create, patch]
+- apiGroups: [route.openshift.io]
+  resources: [routes]
+  verbs: [get, list, create, patch]
+---
+# Optional, and bound across the cluster. Without it, a new namespace or definition is noticed later, by a recheck or resync.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trueup-cluster-reader
+rules:
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get, list, watch]
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  verbs: [list, watch]

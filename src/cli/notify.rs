@@ -1,0 +1,58 @@
+//! `notify`: checks what it is given, and hands over to the notifier.
+
+use anyhow::{Context, Result, ensure};
+use axum::{Router, http::StatusCode, routing::get};
+use secrecy::ExposeSecret;
+use tokio::{net::TcpListener, time::sleep};
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+use super::{Exit, args, signals::stop_signals};
+use crate::{
+    bus::{Bus, Patience},
+    config::{self, Config},
+    notifier::Notifier,
+};
+
+const HOOK: &str = "TRUEUP_SLACK_WEBHOOK_URL";
+
+pub async fn run(broker: args::Broker, listen: Option<String>, config: &Config) -> Result<Exit> {
+    let (settings, default_hook, draining) = (&config.notify, config::secret_variable(HOOK), CancellationToken::new());
+    let impatient = stop_signals(draining.clone(), false)?;
+    ensure!(
+        default_hook.is_some() || !settings.routes.is_empty() || settings.commit_status.is_some(),
+        "there is nowhere to post; set {HOOK}, or [notify] in the settings"
+    );
+    let is_url = |hook: &secrecy::SecretString| {
+        Url::parse(hook.expose_secret()).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+    };
+    ensure!(default_hook.as_ref().is_none_or(is_url), "{HOOK} is not an http or https URL");
+    for file in settings.routes.iter().map(|route| &route.webhook_url_file) {
+        ensure!(is_url(&config::secret_file(file)?), "{} holds no http or https URL", file.display());
+    }
+    settings.commit_status.iter().try_for_each(|status| config::secret_file(&status.token_file).map(drop))?;
+
+    let bus = Bus::connect(&broker.nats.parse()?, &config.nats, Patience::Endless).await?;
+    if let Some(address) = listen {
+        let listener = TcpListener::bind(&address).await.with_context(|| format!("cannot listen on {address}"))?;
+        let bus = bus.clone();
+        let readiness = async move || {
+            if bus.is_connected() {
+                (StatusCode::OK, "ready\n")
+            } else {
+                (StatusCode::SERVICE_UNAVAILABLE, "not connected to the broker\n")
+            }
+        };
+        tokio::spawn(
+            axum::serve(listener, Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)))
+                .into_future(),
+        );
+    }
+    let notifier = Notifier::new(bus, settings.clone(), default_hook, draining.clone());
+    tokio::select! {
+        () = notifier.run() => {}
+        () = impatient => {}
+        () = async { draining.cancelled().await; sleep(config.worker.drain_timeout.0).await } => {}
+    }
+    Ok(Exit::Fine)
+}

@@ -1,0 +1,59 @@
+//! The deletion brake of one `apply`. A first pass does all but delete, and counts. A second one deletes.
+
+use std::{collections::BTreeSet, sync::OnceLock};
+
+use futures::{FutureExt, future::BoxFuture};
+
+use crate::{
+    model::{Code, Finding, Report, Target},
+    reconcile::{Brake, Run},
+};
+
+/// Lets only `allowed` through, and notes what it has kept back.
+#[derive(Default)]
+struct Gate {
+    allowed: BTreeSet<String>,
+    kept_back: OnceLock<BTreeSet<String>>,
+}
+
+impl Brake for Gate {
+    fn judge(&self, deletions: BTreeSet<String>, is_imminent: bool) -> BoxFuture<'_, Option<Finding>> {
+        let is_stopped = is_imminent && !deletions.is_subset(&self.allowed) && self.kept_back.set(deletions).is_ok();
+        let finding = is_stopped
+            .then(|| Code::DELETIONS_HELD.finding("more is to be deleted than was counted").help("run `apply` again"));
+        async { finding }.boxed()
+    }
+}
+
+/// A target after the first pass.
+pub struct Counted {
+    pub report: Report,
+    pub deletions: BTreeSet<String>,
+}
+
+impl Counted {
+    pub async fn of(run: Run<'_>, target: &Target) -> Self {
+        let gate = Gate::default();
+        let report = Run { brake: Some(&gate), ..run }.report(target).await;
+        Self { report, deletions: gate.kept_back.into_inner().unwrap_or_default() }
+    }
+
+    /// The report of both passes. `total` is the number of deletions over all targets.
+    pub async fn finish(self, run: Run<'_>, total: usize, limit: usize) -> Report {
+        let Self { report: mut first, deletions } = self;
+        first.findings.retain(|finding| !Code::DELETIONS_HELD.is_of(finding));
+        if total > limit {
+            let finding = Code::DELETIONS_HELD.finding(format!(
+                "this run would delete {total} live things, which is more than {limit}, so it deletes none"
+            ));
+            first.findings.push(finding.help("if that is meant, pass --approve-deletions"));
+            return first;
+        }
+        let second =
+            Run { brake: Some(&Gate { allowed: deletions, ..Gate::default() }), ..run }.report(&first.target).await;
+        let actions = first.actions.into_iter().filter(|action| action.done).chain(second.actions).collect();
+        first.findings.retain(|finding| !second.findings.contains(finding));
+        let both = Report::new(first.target, first.commit, false, actions, [first.findings, second.findings].concat());
+        Report { owner: first.owner, cluster: first.cluster, ..both }
+    }
+}

@@ -1,0 +1,100 @@
+//! Settings: an optional TOML file, and the environment on top of it.
+
+mod engine;
+mod notify;
+mod policy;
+mod services;
+mod values;
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+pub use engine::{Git, Nats, Plans, Worker};
+pub use notify::{CommitStatus, Forge, Notify};
+pub use policy::{Adoption, Brake, Restrict, Role};
+use schemars::JsonSchema;
+use secrecy::SecretString;
+use serde::Deserialize;
+pub use services::{Kubernetes, SecretSync, Vault, VaultAuth};
+use url::Url;
+pub use values::{Pattern, Span};
+
+/// The file that `TRUEUP_CONFIG` names. Every setting has a default. Secrets are named by file, and never stand here.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub nats: Nats,
+    pub git: Git,
+    pub worker: Worker,
+    pub plans: Plans,
+    pub brake: Brake,
+    /// The first rule that matches a target decides whether it is applied. One that no rule matches is.
+    pub adoption: Vec<Adoption>,
+    pub notify: Notify,
+    pub restrict: Restrict,
+    pub vault: Vault,
+    pub kubernetes: Kubernetes,
+    pub secret_sync: SecretSync,
+}
+
+impl Config {
+    pub fn load(file: Option<&Path>) -> Result<Self> {
+        let mut config = match file {
+            Some(file) => Self::read(file).with_context(|| format!("bad settings in {}", file.display()))?,
+            None => Self::default(),
+        };
+        if let Some(address) = variable("VAULT_ADDR") {
+            config.vault.address = Some(address.parse().context("VAULT_ADDR is not a URL")?);
+        }
+        if let Some(limit) = variable("TRUEUP_MAX_DELETIONS") {
+            config.brake.max_deletions =
+                limit.trim().parse().context("TRUEUP_MAX_DELETIONS is not a whole number, 0 or more")?;
+        }
+        let is_http = |url: &Url| matches!(url.scheme(), "http" | "https");
+        ensure!(
+            config.vault.address.as_ref().is_none_or(is_http),
+            "Vault's address must start with https:// or http://"
+        );
+        config.vault.namespace = variable("VAULT_NAMESPACE").or(config.vault.namespace);
+        config.vault.ca_file = variable("VAULT_CACERT").map(PathBuf::from).or(config.vault.ca_file);
+        Ok(config)
+    }
+
+    fn read(file: &Path) -> Result<Self> {
+        let text = fs::read_to_string(file)?;
+        // toml's own rendering quotes the line, which may hold a secret that was put here by mistake.
+        let config: Self = toml::from_str(&text).map_err(|error| {
+            let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+            // Its message puts values in double quotes, and names in backticks.
+            let message = match error.message().split_once('"').zip(error.message().rsplit_once('"')) {
+                Some(((start, _), (_, end))) => format!("{start}(hidden){end}"),
+                None => error.message().into(),
+            };
+            anyhow!("line {}: {message}", before.matches('\n').count() + 1)
+        })?;
+        let Nats { prefix, replicas, cert_file, key_file, .. } = &config.nats;
+        let is_plain = prefix.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        ensure!(is_plain && (1..=32).contains(&prefix.len()), "nats.prefix must be 1 to 32 of a-z, 0-9 and -");
+        ensure!((1..=5).contains(replicas), "nats.replicas must be from 1 to 5");
+        ensure!(cert_file.is_some() == key_file.is_some(), "nats.cert_file and nats.key_file go together");
+        Ok(config)
+    }
+}
+
+/// An empty variable counts as unset.
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+/// A secret from the environment, without the line break that it gets on its way through a file.
+pub fn secret_variable(name: &str) -> Option<SecretString> {
+    variable(name).map(|value| value.trim().into())
+}
+
+pub fn secret_file(path: &Path) -> Result<SecretString> {
+    let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.trim().into())
+}

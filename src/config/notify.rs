@@ -1,0 +1,49 @@
+//! Where `trueup notify` posts.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use url::Url;
+
+use super::Pattern;
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Notify {
+    /// The first that matches a report gets its message. Without one, `TRUEUP_SLACK_WEBHOOK_URL` does.
+    pub routes: Vec<Route>,
+    pub commit_status: Option<CommitStatus>,
+}
+
+/// An absent key matches everything.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Route {
+    pub app: Option<Pattern>,
+    pub slack_channel: Option<Pattern>,
+    pub reconciler: Option<Pattern>,
+    pub cluster: Option<Pattern>,
+    /// Holds the URL of a Slack incoming webhook, and is read anew for each message.
+    pub webhook_url_file: PathBuf,
+}
+
+/// Sets each summary as the status of its commit.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CommitStatus {
+    pub forge: Forge,
+    /// Such as `https://api.github.com` or `https://gitlab.example.com/api/v4`.
+    #[schemars(with = "String")]
+    pub api_url: Url,
+    /// Such as `ops/app-interface`.
+    pub repository: String,
+    pub token_file: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Forge {
+    GitHub,
+    GitLab,
+}

@@ -1,0 +1,68 @@
+//! How the managed services are reached.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use url::Url;
+
+use super::Span;
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Vault {
+    /// `VAULT_ADDR` overrides it.
+    #[schemars(with = "Option<String>")]
+    pub address: Option<Url>,
+    /// A Vault Enterprise namespace. `VAULT_NAMESPACE` overrides it.
+    pub namespace: Option<String>,
+    /// The PEM certificate of a private CA. `VAULT_CACERT` overrides it.
+    pub ca_file: Option<PathBuf>,
+    /// How to log in. Without it, `VAULT_TOKEN` is used.
+    pub auth: Option<VaultAuth>,
+}
+
+/// Files are read anew at each login, so that they can be rotated.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(tag = "method", rename_all = "lowercase", deny_unknown_fields)]
+pub enum VaultAuth {
+    Token {
+        token_file: PathBuf,
+    },
+    AppRole {
+        role_id: String,
+        secret_id_file: PathBuf,
+        /// The default is `approle`.
+        mount: Option<String>,
+    },
+    Kubernetes {
+        role: String,
+        /// The default is the token of the pod's service account.
+        token_file: Option<PathBuf>,
+        /// The default is `kubernetes`.
+        mount: Option<String>,
+    },
+}
+
+/// The managed clusters. Their addresses and tokens come from the data.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Kubernetes {
+    /// PEM certificates of private CAs, trusted beside the system's.
+    pub ca_file: Option<PathBuf>,
+    /// How long one request may take.
+    pub request_timeout: Span,
+}
+
+impl Default for Kubernetes {
+    fn default() -> Self {
+        Self { ca_file: None, request_timeout: Span::seconds(10) }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SecretSync {
+    /// Vault folders that any module's `__vault__:` output may refer into, beside the paths that its resource declares.
+    pub reference_prefixes: Vec<String>,
+}

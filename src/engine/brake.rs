@@ -1,0 +1,203 @@
+//! The deletion brake of `serve`.
+//!
+//! A deletion is charged, when it is first planned, to each push that has affected its target since the target last
+//! counted. So a quick second push cannot split one commit's deletions into two sums that both pass. It goes ahead once
+//! each of those pushes is approved, or has been counted in full and is within the limit.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::Result;
+use futures::{FutureExt, future::BoxFuture};
+use jiff::Timestamp;
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
+
+use super::Engine;
+use crate::{
+    bus::{Basis, Charge, Generation, Head, Standing, since},
+    model::{Code, Finding, Report, Status, Target, digest},
+    reconcile::Brake,
+};
+
+/// How far back a target that has not counted for long looks for the pushes that affected it.
+const MAX_HEADS: u64 = 100;
+/// How long a run waits in its slot for other targets to count. After that it comes again.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(PartialEq)]
+enum Ruling {
+    Passes,
+    Counting,
+    Held(Charge),
+}
+
+/// The brake of one run.
+pub struct Ledgered<'a> {
+    engine: &'a Engine,
+    target: &'a Target,
+    head: &'a Head,
+    counted: Option<Generation>,
+    charges: Mutex<Vec<Charge>>,
+}
+
+impl Brake for Ledgered<'_> {
+    fn judge(&self, deletions: BTreeSet<String>, is_imminent: bool) -> BoxFuture<'_, Option<Finding>> {
+        let judged = async move {
+            let mut charges = self.charges.lock().await;
+            self.charge(&mut charges, deletions.iter().map(digest).collect()).await?;
+            if is_imminent { self.obstacle(&mut charges).await } else { Ok(None) }
+        };
+        let unknown =
+            |error: anyhow::Error| Some(Code::UNREACHABLE.finding(format!("cannot count the deletions: {error:#}")));
+        judged.map(move |outcome| outcome.unwrap_or_else(unknown)).boxed()
+    }
+}
+
+impl<'a> Ledgered<'a> {
+    pub fn new(engine: &'a Engine, target: &'a Target, head: &'a Head, last: &Standing) -> Self {
+        let counted = last.counted.clone().filter(|counted| counted.epoch == head.generation.epoch);
+        Self { engine, target, head, counted, charges: Mutex::new(last.charges.clone()) }
+    }
+
+    /// Those that still stand after the run.
+    pub fn into_charges(self, report: &Report) -> Vec<Charge> {
+        if report.status == Status::Applied { Vec::new() } else { self.charges.into_inner() }
+    }
+
+    /// Saves a run that would only say so again.
+    pub async fn is_still_counting(&self) -> Result<bool> {
+        Ok(self.ruling(&mut self.charges.lock().await).await? == Ruling::Counting)
+    }
+
+    async fn charge(&self, charges: &mut Vec<Charge>, mut planned: BTreeSet<String>) -> Result<()> {
+        charges.iter_mut().for_each(|charge| charge.objects.retain(|object| planned.contains(object)));
+        charges.retain(|charge| !charge.objects.is_empty());
+        planned.retain(|object| charges.iter().all(|charge| !charge.objects.contains(object)));
+        if planned.is_empty() {
+            return Ok(());
+        }
+        let (bus, limit, new) = (&self.engine.bus, self.limit(), self.culprits(&planned).await?);
+        for charge in new.iter().filter(|charge| charge.basis != Basis::Unproven) {
+            if bus.tally(&charge.generation).await?.deletions <= limit {
+                bus.count_deletions(&charge.generation, self.target, planned.iter().take(limit.saturating_add(1)))
+                    .await?;
+            }
+        }
+        charges.extend(new);
+        Ok(())
+    }
+
+    async fn culprits(&self, objects: &BTreeSet<String>) -> Result<Vec<Charge>> {
+        let (bus, Head { commit, generation: newest, .. }) = (&self.engine.bus, self.head);
+        let charge = |commit, generation, basis| Charge {
+            commit,
+            generation,
+            basis,
+            found: Timestamp::now(),
+            objects: objects.clone(),
+            is_held: false,
+        };
+        let known =
+            self.counted.as_ref().map_or(0, |counted| counted.number).max(newest.number.saturating_sub(MAX_HEADS));
+        let mut charges = Vec::new();
+        for generation in (known + 1..=newest.number).map(|number| Generation { number, ..newest.clone() }) {
+            if let Some(ledger) = bus.ledger_of(&generation).await?
+                && bus.all_ledger_targets(&ledger).await?.contains(self.target)
+            {
+                let basis = if generation.number == 1 { Basis::Unproven } else { Basis::Push };
+                charges.push(charge(ledger.summary.commit, generation, basis));
+            }
+        }
+        if charges.is_empty() {
+            charges.push(charge(
+                commit.clone(),
+                newest.clone(),
+                if self.counted.is_some() { Basis::Drift } else { Basis::Unproven },
+            ));
+        }
+        Ok(charges)
+    }
+
+    async fn obstacle(&self, charges: &mut [Charge]) -> Result<Option<Finding>> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            match self.ruling(charges).await? {
+                Ruling::Passes => return Ok(None),
+                Ruling::Counting if Instant::now() < deadline => sleep(Duration::from_millis(50)).await,
+                Ruling::Counting => {
+                    return Ok(Some(
+                        Code::DELETIONS_COUNTING
+                            .finding("the deletions wait until the other targets of this push have counted theirs"),
+                    ));
+                }
+                Ruling::Held(charge) => return Ok(Some(self.held(&charge))),
+            }
+        }
+    }
+
+    async fn ruling(&self, charges: &mut [Charge]) -> Result<Ruling> {
+        let (bus, mut worst) = (&self.engine.bus, Ruling::Passes);
+        for charge in charges {
+            // An approval is of what the commit asks for, and not of whatever may turn up later.
+            let approval = bus.approval(&charge.commit).await?;
+            if approval.is_some_and(|approval| charge.basis != Basis::Drift || charge.found <= approval.at) {
+                continue;
+            }
+            // In this order, so that the tally holds whatever the last target to count has added.
+            let is_complete =
+                !charge.is_held && charge.basis != Basis::Unproven && self.all_have_counted(charge).await?;
+            charge.is_held = charge.is_held
+                || charge.basis == Basis::Unproven
+                || charge.objects.len() > self.limit()
+                || bus.tally(&charge.generation).await?.deletions > self.limit();
+            if charge.is_held {
+                return Ok(Ruling::Held(charge.clone()));
+            } else if !is_complete {
+                worst = Ruling::Counting;
+            }
+        }
+        Ok(worst)
+    }
+
+    async fn all_have_counted(&self, charge: &Charge) -> Result<bool> {
+        let (bus, deadline) = (&self.engine.bus, self.engine.settings.config.worker.summary_deadline.0);
+        let ledger = bus
+            .ledger_of(&charge.generation)
+            .await?
+            .filter(|ledger| charge.basis == Basis::Push && since(ledger.opened) < deadline);
+        let Some(ledger) = ledger else { return Ok(true) };
+        let tally = bus.tally(&charge.generation).await?;
+        // Tasks are taken in order, so the last target is the likeliest to be missing.
+        for target in bus
+            .all_ledger_targets(&ledger)
+            .await?
+            .iter()
+            .rev()
+            .filter(|target| !tally.has(target) && *target != self.target)
+        {
+            let counted = bus.standing(target).await?.and_then(|standing| standing.counted);
+            if !counted.is_some_and(|counted| counted.has_reached(&charge.generation)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn held(&self, Charge { commit, basis, .. }: &Charge) -> Finding {
+        let why = match basis {
+            Basis::Unproven => {
+                format!("there is no record of a commit before {commit}, so nothing shows that the deletions are meant")
+            }
+            _ => {
+                format!("more than {} live things would be deleted at commit {commit}, so these are not", self.limit())
+            }
+        };
+        Code::DELETIONS_HELD.finding(why).help(format!("revert the change, or run: trueup approve {commit}"))
+    }
+
+    fn limit(&self) -> usize {
+        self.engine.settings.config.brake.max_deletions
+    }
+}

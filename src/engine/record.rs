@@ -1,0 +1,114 @@
+//! Stores what came of a run, and tells the bots.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tracing::{debug, info, warn};
+
+use super::{Engine, Next, trouble};
+use crate::{
+    bus::{Head, LastRun, Lease, Standing, Trigger},
+    model::{Code, Commit, Report, Status, Target, Transition, Turn},
+    retry::{Schedule, jittered},
+    telemetry::trace,
+};
+
+const REMOVED: Code = Code::info("removed");
+const STATE_LOST: Code = Code::warning("state-lost");
+
+impl Engine {
+    /// `standing` has the story so far. Bots get the report first, so that no summary comes before a report that it counts.
+    pub(super) async fn record(&self, report: Report, standing: Standing) -> Result<()> {
+        log(&report);
+        let report = report.shortened(self.bus.max_report_bytes());
+        self.bus.publish_report(&report).await?;
+        let (target, standing) = (report.target.clone(), self.continue_story(&report, standing).await?);
+        self.bus.set_standing(&target, &Standing { report: Some(report), ..standing }).await
+    }
+
+    /// For a target that no readable file defines. Its charges stay, so that breaking a file releases no deletion.
+    pub(super) async fn record_absent(&self, target: &Target, head: &Head, last: Standing) -> Result<()> {
+        let report = |findings| {
+            Report::new(target.clone(), Some(head.commit.clone()), head.policy.dry_run, Vec::new(), findings)
+        };
+        let (generation, was_broken) = (Some(head.generation.clone()), last.outcome().is_some_and(Status::is_error));
+        let standing =
+            Standing { counted: generation.clone(), generation, report: None, run: LastRun::default(), ..last };
+        if target.is_catalog() && was_broken {
+            return self.record(report(Vec::new()), standing).await;
+        }
+        let removed = Report {
+            status: Status::Skipped,
+            ..report(vec![REMOVED.finding("no readable file defines this target any more")])
+        };
+        self.bus.set_standing(target, &self.continue_story(&removed, standing).await?).await
+    }
+
+    async fn continue_story(&self, report: &Report, mut standing: Standing) -> Result<Standing> {
+        standing.at = Timestamp::now();
+        if let Some(transition) =
+            trouble::advance(&mut standing.story, report, standing.at, &self.settings.config.worker)
+        {
+            self.bus.publish_transition(uuid::Uuid::new_v4().to_string(), &transition).await?;
+        }
+        Ok(standing)
+    }
+
+    pub(super) async fn tell_of_lost_state(&self, head: &Head) -> Result<()> {
+        let finding = STATE_LOST.finding("the broker has lost its data: pauses, approvals and history are gone, and deletions that are found now are held");
+        warn!("{}", finding.message);
+        let findings = vec![finding.help("pause again whatever has to stay paused")];
+        let report = Report::new(
+            Target::new(Target::BROKER, "state"),
+            Some(head.commit.clone()),
+            head.policy.dry_run,
+            Vec::new(),
+            findings,
+        );
+        let notice = Transition { report, transition: Turn::Notice, since: Timestamp::now() };
+        self.bus.publish_transition(format!("{}-state-lost", head.generation.epoch), &notice).await
+    }
+
+    pub(super) fn next_after(&self, report: &Report, lease: &Lease) -> Next {
+        match report.status {
+            Status::Failed => Next::RetryIn(Schedule::FAILURE.delay(lease.failures().saturating_add(1))),
+            _ if report.has(Code::DELETIONS_COUNTING) => Next::Again(Duration::from_millis(500)),
+            _ if report.waits() => Next::Again(jittered(self.settings.config.worker.recheck_interval.0)),
+            _ => Next::Done,
+        }
+    }
+}
+
+pub(super) fn last_run(trigger: Trigger, next: &Next, lease: &Lease) -> LastRun {
+    let (delay, failures) = match *next {
+        Next::RetryIn(delay) => (Some(delay), lease.failures().saturating_add(1)),
+        Next::Again(delay) => (Some(delay), 0),
+        _ => (None, 0),
+    };
+    LastRun {
+        trigger,
+        failures,
+        next: delay.and_then(|delay| Timestamp::now().checked_add(delay).ok()),
+        trace_id: trace::current_id(),
+    }
+}
+
+fn log(report: &Report) {
+    let (commit, status) = (report.commit.as_ref().map(Commit::short), report.status);
+    for action in report.actions.iter().filter(|action| action.done) {
+        info!(commit, "{}", action.to_string().escape_debug());
+    }
+    match report.causes().next().filter(|_| report.needs_attention()) {
+        Some(cause) => warn!(
+            commit,
+            code = &*cause.code,
+            file = cause.file.as_deref(),
+            line = cause.line,
+            cause = cause.message,
+            "{status}"
+        ),
+        None if status == Status::InSync => debug!(commit, "{status}"),
+        None => info!(commit, "{status}"),
+    }
+}

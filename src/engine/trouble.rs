@@ -1,0 +1,117 @@
+//! When a target's trouble starts, changes and ends. Pure.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::{
+    bus::{Past, Story, Trouble},
+    config::Worker,
+    model::{Code, Report, Status, Transition, Turn, clipped, digest},
+};
+
+const MAX_HISTORY: usize = 10;
+
+/// Adds a report to the story, and returns what there is to tell of it.
+pub fn advance(story: &mut Story, report: &Report, now: Timestamp, settings: &Worker) -> Option<Transition> {
+    remember(story, report, now);
+    let told = |transition, since| Transition { report: report.clone(), transition, since };
+    let (status, grace) = match report.status {
+        Status::Failed => (Status::Failed, settings.failure_grace.0),
+        status if report.needs_attention() => (status, Duration::ZERO),
+        _ if report.waits() => (Status::Waiting, settings.waiting_grace.0),
+        // What is kept back has not been tried, so it shows neither that all is well nor that anything is wrong.
+        Status::Held if report.has(Code::PAUSED) || report.has(Code::DELETIONS_COUNTING) => return None,
+        _ => {
+            story.last_good.clone_from(&report.commit);
+            return story
+                .trouble
+                .take()
+                .filter(|trouble| trouble.told.is_some())
+                .map(|trouble| told(Turn::Ended, trouble.since));
+        }
+    };
+    let new = || Trouble { since: now, first_bad: report.commit.clone(), status, status_since: now, told: None };
+    let trouble = story.trouble.get_or_insert_with(new);
+    if trouble.status != status {
+        (trouble.status, trouble.status_since) = (status, now);
+    }
+    // Failures that alternate with waits are still one trouble that has lasted.
+    let began = if trouble.told.is_none() && status == Status::Waiting { trouble.since } else { trouble.status_since };
+    let signature = Some(signature(status, report));
+    if now.duration_since(began).unsigned_abs() < grace || trouble.told == signature {
+        return None;
+    }
+    let turn = if std::mem::replace(&mut trouble.told, signature).is_some() { Turn::Changed } else { Turn::Started };
+    Some(told(turn, trouble.since))
+}
+
+/// A service words one failure in many ways, so only a rejection's words count.
+fn signature(status: Status, report: &Report) -> String {
+    let causes: BTreeSet<_> = report
+        .causes()
+        .map(|cause| {
+            (
+                &cause.code,
+                &cause.service,
+                report.needs_attention().then_some(&cause.message).filter(|_| status != Status::Failed),
+            )
+        })
+        .collect();
+    digest(format!("{status} {causes:?}"))
+}
+
+fn remember(story: &mut Story, report: &Report, now: Timestamp) {
+    let cause = report.causes().next().filter(|_| report.status != Status::Applied).map(|cause| cause.code.to_string());
+    let gist = clipped(cause.or_else(|| report.actions.first().map(ToString::to_string)).unwrap_or_default(), 100);
+    let is_repeat = story.history.first().is_some_and(|last| last.status == report.status && last.gist == gist);
+    if !is_repeat || report.status == Status::Applied {
+        story.history.insert(0, Past { at: now, commit: report.commit.clone(), status: report.status, gist });
+        story.history.truncate(MAX_HISTORY);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Target;
+
+    /// Each run is its second and its findings' kind. Returns the transitions with their seconds.
+    fn told(runs: &[(i64, &str)]) -> Vec<(i64, Turn)> {
+        let mut story = Story::default();
+        let turn = |(second, kind): &(i64, &str)| {
+            let finding = match *kind {
+                "fine" => None,
+                "down" => Some(Code::UNREACHABLE.finding(format!("at {second}"))),
+                "waits" => Some(Code::wait("pending").finding("")),
+                rejection => Some(Code::INVALID_DATA.finding(rejection)),
+            };
+            let report = Report::new(Target::new("r", "t"), None, false, Vec::new(), Vec::from_iter(finding));
+            advance(&mut story, &report, Timestamp::from_second(*second).unwrap(), &Worker::default())
+                .map(|told| (*second, told.transition))
+        };
+        runs.iter().filter_map(turn).collect()
+    }
+
+    #[test]
+    fn a_rejection_is_told_at_once_and_again_only_if_it_changes() {
+        let runs = [(0, "a"), (1, "a"), (2, "down"), (3, "a"), (4, "b"), (5, "fine"), (6, "fine")];
+        assert_eq!(told(&runs), [(0, Turn::Started), (4, Turn::Changed), (5, Turn::Ended)]);
+    }
+
+    #[test]
+    fn a_failure_or_a_wait_counts_only_once_it_has_lasted() {
+        assert_eq!(
+            told(&[(0, "down"), (19, "down"), (20, "fine"), (21, "down"), (40, "down"), (50, "waits"), (60, "fine")]),
+            []
+        );
+        assert_eq!(
+            told(&[(0, "down"), (20, "down"), (50, "down"), (60, "fine")]),
+            [(20, Turn::Started), (60, Turn::Ended)]
+        );
+        assert_eq!(
+            told(&[(0, "waits"), (900, "down"), (1799, "waits"), (1800, "waits"), (9999, "waits")]),
+            [(1800, Turn::Started)]
+        );
+    }
+}

@@ -1,0 +1,210 @@
+//! Which messages a batch of transitions is worth, given what has been said. Pure.
+//!
+//! Targets that one service fails share an outage, which is told once, and ends when the last of them has recovered.
+//! Any other trouble is a target's own, and shares a message only with its like in the same batch.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
+
+use jiff::SignedDuration;
+
+use super::text;
+use crate::{
+    bus::{Cause, Said, Told},
+    config::{Notify, Pattern},
+    model::{Report, Status, Target, Transition, Turn},
+};
+
+/// Every target meets an outage within one resync. A failure that starts much later than the last is news again.
+const JOINING: SignedDuration = SignedDuration::from_mins(15);
+
+type Route = Option<PathBuf>;
+
+pub struct Post {
+    pub route: Route,
+    /// None if there is only something to note.
+    pub text: Option<String>,
+    /// To be stored once it is sent.
+    pub notes: Vec<Said>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Topic {
+    Recovery(Option<Cause>),
+    Trouble(Cause),
+    Notice(u64),
+    Nothing,
+}
+
+pub fn posts<'a>(
+    said: &BTreeMap<Target, Said>,
+    batch: impl Iterator<Item = (u64, &'a Transition)>,
+    settings: &Notify,
+) -> Vec<Post> {
+    let mut newest = BTreeMap::new();
+    for (sequence, transition) in batch.collect::<BTreeMap<_, _>>() {
+        if said.get(&transition.report.target).is_none_or(|said| said.sequence < sequence) {
+            newest.insert(&transition.report.target, (sequence, transition));
+        }
+    }
+    if newest.is_empty() {
+        return Vec::new();
+    }
+
+    let before: BTreeMap<&Target, Told> =
+        said.iter().filter_map(|(target, said)| Some((target, said.told.clone()?))).collect();
+    let (mut after, mut topics) = (before.clone(), BTreeMap::<(Route, Topic), Vec<(u64, &Transition)>>::new());
+    for (target, (sequence, transition)) in newest {
+        let (route, known) = (route_of(&transition.report, settings), after.remove(target));
+        let key = match (transition.transition, known) {
+            (Turn::Notice, _) => (route, Topic::Notice(sequence)),
+            (Turn::Ended, None) => (route, Topic::Nothing),
+            (Turn::Ended, Some(told)) => (told.route, Topic::Recovery(Some(told.cause).filter(is_outage))),
+            (_, known) => {
+                let cause = cause_of(transition, &route, after.values().chain(&known));
+                // An outage on top of a target's own fault is no news of that target.
+                let stands = known.filter(|told| told.cause == cause || !is_outage(&told.cause) && is_outage(&cause));
+                let topic = if stands.is_some() { Topic::Nothing } else { Topic::Trouble(cause.clone()) };
+                after.insert(target, stands.unwrap_or(Told { route: route.clone(), cause, since: transition.since }));
+                (route, topic)
+            }
+        };
+        topics.entry(key).or_default().push((sequence, transition));
+    }
+
+    let post = |((route, topic), members): ((Route, Topic), Vec<(u64, &Transition)>)| {
+        let is_open = |among: &BTreeMap<&Target, Told>, cause: &Cause| {
+            among.values().any(|told| told.route == route && told.cause == *cause)
+        };
+        let transitions: Vec<&Transition> = members.iter().map(|(_, transition)| *transition).collect();
+        let text = match &topic {
+            Topic::Trouble(cause) if is_outage(cause) && is_open(&before, cause) => None,
+            Topic::Trouble(cause) => Some(text::trouble(cause, &transitions)),
+            Topic::Recovery(Some(outage)) if is_open(&after, outage) => None,
+            Topic::Recovery(outage) => Some(text::recovery(outage.as_ref(), &transitions)),
+            Topic::Notice(_) => Some(text::notice(&transitions[0].report)),
+            Topic::Nothing => None,
+        };
+        let note = |(sequence, Transition { report, .. }): (u64, &Transition)| Said {
+            target: report.target.clone(),
+            sequence,
+            told: after.get(&report.target).cloned(),
+        };
+        Post { text, notes: members.into_iter().map(note).collect(), route }
+    };
+    topics.into_iter().map(post).collect()
+}
+
+fn is_outage(cause: &Cause) -> bool {
+    matches!(cause, Cause::Outage { .. })
+}
+
+fn cause_of<'a>(
+    Transition { report, since, .. }: &Transition,
+    route: &Route,
+    open: impl Iterator<Item = &'a Told>,
+) -> Cause {
+    let Some(service) =
+        report.causes().find_map(|cause| cause.service.as_deref()).filter(|_| report.status == Status::Failed)
+    else {
+        // Each held commit needs an approval of its own, which the message names.
+        let codes: BTreeSet<&str> = report
+            .causes()
+            .map(|cause| if report.status == Status::Held { &*cause.message } else { &*cause.code })
+            .collect();
+        return Cause::Fault { codes: Vec::from_iter(codes).join(" ") };
+    };
+    let mut recent = open
+        .filter(|told| told.route == *route && since.duration_since(told.since).abs() < JOINING)
+        .map(|told| &told.cause);
+    let joined = recent.find(|cause| matches!(cause, Cause::Outage { service: same, .. } if same == service));
+    joined.cloned().unwrap_or_else(|| Cause::Outage { service: service.into(), began: *since })
+}
+
+fn route_of(report: &Report, settings: &Notify) -> Route {
+    let owner = report.owner.as_ref();
+    let route = settings.routes.iter().find(|route| {
+        Pattern::admits(route.app.as_ref(), owner.map(|owner| &*owner.app))
+            && Pattern::admits(route.slack_channel.as_ref(), owner.and_then(|owner| owner.slack_channel.as_deref()))
+            && Pattern::admits(route.reconciler.as_ref(), Some(&report.target.reconciler))
+            && Pattern::admits(route.cluster.as_ref(), report.cluster.as_deref())
+    });
+    route.map(|route| route.webhook_url_file.clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+    use crate::model::Code;
+
+    #[derive(Default)]
+    struct Channel {
+        said: BTreeMap<Target, Said>,
+        sequence: u64,
+        minute: i64,
+    }
+
+    impl Channel {
+        /// The first line of each message, after the targets of these numbers have come to `state`.
+        fn hears(&mut self, targets: std::ops::Range<u32>, state: &str) -> Vec<String> {
+            let (transition, finding) = match state {
+                "fine" => (Turn::Ended, None),
+                "rejected" => (Turn::Started, Some(Code::INVALID_DATA.finding("bad"))),
+                service => (Turn::Started, Some(Code::UNREACHABLE.finding("down").of_service(service))),
+            };
+            let report = |number| {
+                Report::new(
+                    Target::new("r", &format!("t{number}")),
+                    None,
+                    false,
+                    Vec::new(),
+                    Vec::from_iter(finding.clone()),
+                )
+            };
+            let since = Timestamp::from_second(self.minute * 60).unwrap();
+            let batch: Vec<_> =
+                targets.map(|number| Transition { report: report(number), transition, since }).collect();
+            self.sequence += 1000;
+            let posts = posts(&self.said, (self.sequence..).zip(&batch), &Notify::default());
+            self.said.extend(posts.iter().flat_map(|post| &post.notes).map(|note| (note.target.clone(), note.clone())));
+            posts
+                .iter()
+                .filter_map(|post| Some(post.text.as_ref()?.lines().next()?.split_once(' ')?.1.into()))
+                .collect()
+        }
+    }
+
+    #[test]
+    fn an_outage_of_500_targets_is_one_message_and_one_recovery() {
+        let mut channel = Channel::default();
+        assert_eq!(channel.hears(0..200, "Vault"), ["*`Vault` fails* for 200 targets so far"]);
+        assert!(channel.hears(200..500, "Vault").is_empty());
+        assert_eq!(channel.hears(500..501, "cluster prod").len(), 1);
+        assert!(channel.hears(0..499, "fine").is_empty());
+        assert!(channel.hears(499..500, "fine")[0].starts_with("*`Vault` works again*"));
+    }
+
+    #[test]
+    fn an_old_failure_does_not_hide_a_new_outage() {
+        let mut channel = Channel::default();
+        assert_eq!(channel.hears(0..1, "Vault").len(), 1);
+        channel.minute = 60;
+        assert_eq!(channel.hears(1..9, "Vault").len(), 1);
+        assert_eq!(channel.hears(1..9, "fine").len(), 1);
+    }
+
+    #[test]
+    fn a_fault_is_told_once_for_each_target_whatever_comes_again_or_on_top() {
+        let mut channel = Channel::default();
+        assert_eq!(channel.hears(0..1, "rejected"), ["*`r t0` is rejected*"]);
+        assert_eq!(channel.hears(0..3, "rejected"), ["*2 targets are rejected*"]);
+        assert!(channel.hears(0..1, "Vault").is_empty() && channel.hears(0..1, "rejected").is_empty());
+        assert_eq!((channel.hears(0..1, "fine").len(), channel.hears(0..1, "fine").len()), (1, 0));
+        channel.sequence = 0;
+        assert!(channel.hears(0..1, "rejected").is_empty(), "a message that comes again is older than the recovery");
+    }
+}

@@ -1,0 +1,96 @@
+//! `trueup notify`, the reference bot. Any number may run; the one that holds the lease does the work.
+//!
+//! ```text
+//! transitions ─▶ gathered for a few seconds ─▶ digest ─▶ Slack ─▶ what was said is stored ─▶ acknowledged
+//! summaries ───▶ commit statuses
+//! ```
+
+mod commit_status;
+mod digest;
+mod post;
+mod slack;
+mod text;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use secrecy::SecretString;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use crate::{
+    bus::{Bus, Delivery, Queue, Subscription},
+    clients::http::Http,
+    config::Notify,
+    model::CloudEvent,
+    retry::Schedule,
+};
+
+/// No pull starts later than this after the first message, and a pull takes a second.
+const GATHERING: Duration = Duration::from_secs(3);
+const MAX_BATCH: usize = 5000;
+
+pub struct Notifier {
+    bus: Bus,
+    settings: Notify,
+    default_hook: Option<SecretString>,
+    http: Http,
+    draining: CancellationToken,
+}
+
+impl Notifier {
+    pub fn new(bus: Bus, settings: Notify, default_hook: Option<SecretString>, draining: CancellationToken) -> Self {
+        Self { bus, settings, default_hook, http: Http::default(), draining }
+    }
+
+    /// Until the drain starts. Whatever goes wrong, it starts again from what the broker has stored.
+    pub async fn run(&self) {
+        let mut failures = 0;
+        while !self.draining.is_cancelled() {
+            match self.take_turn().await {
+                Ok(()) => failures = 0,
+                Err(error) => {
+                    failures += 1;
+                    warn!("{error:#}; trying again");
+                }
+            }
+            self.draining.run_until_cancelled(sleep(Schedule::WATCH.delay(failures + 2))).await;
+        }
+    }
+
+    async fn take_turn(&self) -> Result<()> {
+        let Some(lease) = self.bus.notifier_lease().await? else { return Ok(()) };
+        let outcome =
+            lease.guard(None, async { tokio::try_join!(self.tell_troubles(), self.set_commit_statuses()) }).await;
+        lease.release(0).await?;
+        outcome.transpose().map(drop)
+    }
+
+    async fn subscribe(&self, queue: Queue) -> Result<Subscription> {
+        self.bus.prepare_consumers(std::slice::from_ref(&queue)).await?;
+        info!("reading from the consumer {}", queue.consumer());
+        Ok(self.bus.subscribe(queue))
+    }
+}
+
+/// The messages that come until a second passes with none. One that cannot be decoded is dropped.
+async fn gather<T: serde::de::DeserializeOwned>(subscription: &mut Subscription) -> Result<Vec<(Delivery, T)>> {
+    let (mut batch, started) = (Vec::new(), Instant::now());
+    loop {
+        let before = batch.len();
+        subscription.pull(MAX_BATCH - before).await?;
+        while let Some(delivery) = subscription.next().await? {
+            match CloudEvent::data_of(delivery.payload()) {
+                Ok(data) => batch.push((delivery, data)),
+                Err(_) => {
+                    warn!("passing over a message on {} that cannot be decoded", delivery.topic());
+                    delivery.done().await?;
+                }
+            }
+        }
+        if batch.len() == before || batch.len() == MAX_BATCH || started.elapsed() > GATHERING {
+            return Ok(batch);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The words of a Slack message. All text from outside stands escaped in code spans, where it cannot mention or link.
+
+use crate::{
+    bus::{Cause, since},
+    model::{Report, Status, Transition},
+};
+
+/// Slack asks for less than 4,000.
+const MAX_BYTES: usize = 3800;
+const MAX_SPAN_BYTES: usize = 500;
+const MAX_CAUSES: usize = 3;
+
+pub fn trouble(cause: &Cause, transitions: &[&Transition]) -> String {
+    let first = &transitions[0].report;
+    let title = match (cause, transitions.len()) {
+        (Cause::Outage { service, .. }, 1) => format!("*{} fails* for {}", code(service), name(first)),
+        (Cause::Outage { service, .. }, count) => format!("*{} fails* for {count} targets so far", code(service)),
+        (Cause::Fault { .. }, 1) => format!("*{} is {}*", name(first), status(first)),
+        (Cause::Fault { .. }, count) => format!("*{count} targets are {}*", status(first)),
+    };
+    let entry = |Transition { report, .. }: &&Transition| match transitions.len() {
+        1 => details(report),
+        _ => format!("\n• {}{}", name(report), details(report)),
+    };
+    // The targets of an outage, or of one held commit, all say the same.
+    let detailed =
+        if matches!(cause, Cause::Outage { .. }) || first.status == Status::Held { 1 } else { transitions.len() };
+    let names = transitions[detailed..].iter().map(|transition| format!("\n• {}", name(&transition.report)));
+    listing(format!(":red_circle: {title}"), transitions[..detailed].iter().map(entry).chain(names), transitions.len())
+}
+
+pub fn recovery(outage: Option<&Cause>, transitions: &[&Transition]) -> String {
+    let lasted = |began| humantime::format_duration(std::time::Duration::from_secs(since(began).as_secs()));
+    let news = |Transition { report, since, .. }: &Transition| {
+        let state = if report.status == Status::Skipped { "is no longer reconciled" } else { "has recovered" };
+        format!("{} {state}, after {}{}", name(report), lasted(*since), commit(report))
+    };
+    match (outage, transitions) {
+        (Some(Cause::Outage { service, began }), [.., last]) => {
+            format!(
+                ":large_green_circle: *{} works again*, after {}. All its targets have recovered, {} among the last",
+                code(service),
+                lasted(*began),
+                name(&last.report)
+            )
+        }
+        (_, [only]) => format!(":large_green_circle: {}", news(only)),
+        _ => listing(
+            format!(":large_green_circle: *{} targets are out of trouble*", transitions.len()),
+            transitions.iter().map(|one| format!("\n• {}", news(one))),
+            transitions.len(),
+        ),
+    }
+}
+
+pub fn notice(report: &Report) -> String {
+    format!(":warning: *{}*{}", name(report), details(report))
+}
+
+/// As many whole entries as fit, up to ten, so that no cut falls inside a span.
+fn listing(mut text: String, entries: impl Iterator<Item = String>, total: usize) -> String {
+    let mut shown = 0;
+    for entry in entries.take(10) {
+        if shown > 0 && text.len() + entry.len() > MAX_BYTES {
+            break;
+        }
+        (text, shown) = (text + &entry, shown + 1);
+    }
+    if shown < total { format!("{text}\n… and {} more; see `trueup status --failing`", total - shown) } else { text }
+}
+
+fn details(report: &Report) -> String {
+    let mut text = commit(report);
+    if let Some(owner) = &report.owner {
+        text += &format!(", app {}", code(&owner.app));
+    }
+    if report.dry_run {
+        text += " (dry run)";
+    }
+    let (mut shown, total) = (0, report.causes().count());
+    for cause in report.causes().take(MAX_CAUSES) {
+        let place = cause
+            .file
+            .as_ref()
+            .map(|file| format!(" in {}", code(&format!("{file}:{}", cause.line.unwrap_or(1)))))
+            .unwrap_or_default();
+        let help = cause.help.as_ref().map(|help| format!("\n> {}", code(help))).unwrap_or_default();
+        let lines = format!("\n> {}{place}{help}", code(&format!("{}: {}", cause.code, cause.message)));
+        if shown > 0 && text.len() + lines.len() > MAX_BYTES / 2 {
+            break;
+        }
+        (text, shown) = (text + &lines, shown + 1);
+    }
+    if shown < total { format!("{text}\n> … and {} more", total - shown) } else { text }
+}
+
+fn status(report: &Report) -> String {
+    match report.status {
+        Status::Failed => "failing".into(),
+        status if report.needs_attention() => status.to_string(),
+        _ => "still waiting".into(),
+    }
+}
+
+fn name(report: &Report) -> String {
+    code(&report.target.to_string())
+}
+
+fn commit(report: &Report) -> String {
+    report.commit.as_ref().map(|commit| format!(" at commit `{}`", commit.short())).unwrap_or_default()
+}
+
+/// Escaped, on one line, and cut after a whole character or entity.
+fn code(text: &str) -> String {
+    let mut span = String::from('`');
+    for char in text.chars() {
+        if span.len() > MAX_SPAN_BYTES {
+            return span + "…`";
+        }
+        match char {
+            '&' => span += "&amp;",
+            '<' => span += "&lt;",
+            '>' => span += "&gt;",
+            '`' => span.push('\''),
+            _ => span.push(if char.is_control() { ' ' } else { char }),
+        }
+    }
+    span + "`"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Code, Target, Turn};
+
+    #[test]
+    fn text_from_outside_mentions_nobody_and_is_cut_between_entities() {
+        let finding = Code::INVALID_DATA.finding(format!("a -> b & \"c\"\n`<!channel>{}", "ü&".repeat(2500)));
+        let report = Report::new(Target::new("r", &"<".repeat(1000)), None, false, Vec::new(), vec![finding; 9]);
+        let transition = Transition { report, transition: Turn::Started, since: Default::default() };
+        let text = trouble(&Cause::Fault { codes: String::new() }, &[&transition; 50]);
+
+        assert!(text.contains("`invalid-data: a -&gt; b &amp; \"c\" '&lt;!channel&gt;ü&amp;"), "{text}");
+        assert!(!text.contains('<') && text.len() < 4000 && text.contains("…`"));
+        assert!(
+            text.split('&').skip(1).all(|rest| ["amp;", "lt;", "gt;"].iter().any(|entity| rest.starts_with(entity)))
+        );
+    }
+}

@@ -1,0 +1,46 @@
+//! Whose a target is, and where. It is looked up for each report, so a change to it runs nothing.
+
+use super::Estate;
+use crate::{
+    catalog::{Field, Schema, View},
+    model::{Owner, Target, clipped},
+};
+
+const MAX_NAME_BYTES: usize = 200;
+
+impl Estate {
+    pub(super) fn owner(&self, target: &Target) -> Option<Owner> {
+        let (view, file) = (View::new(&self.snapshot), *self.defining_files(target).first()?);
+        let app = reach(&view, file, &["app"])?;
+        let channel = reach(&view, file, &["slack", "channel"])
+            .or_else(|| reach(&view, app, &["escalationPolicy", "channels", "slackUserGroup", "channels"]));
+        Some(Owner { app: text(reach(&view, app, &["name"])?)?, slack_channel: channel.and_then(text) })
+    }
+
+    /// The targets that clusters, namespaces and saas files define all have names that start with their cluster's.
+    pub(super) fn cluster(&self, target: &Target) -> Option<String> {
+        let file = *self.defining_files(target).first()?;
+        let schema = file.required::<&str>("$schema").ok()?.trim_start_matches('/');
+        let is_on_cluster =
+            [Schema::CLUSTER, Schema::NAMESPACE, Schema::SAAS_FILE].iter().any(|Schema(name)| name[1..] == *schema);
+        let name = target
+            .name
+            .split('/')
+            .next()
+            .filter(|_| is_on_cluster && !target.is_catalog() && target.name != file.place().file);
+        name.map(String::from)
+    }
+}
+
+/// Follows references on the way, and takes the first item of each list.
+fn reach<'a>(view: &View<'a>, from: Field<'a>, keys: &[&str]) -> Option<Field<'a>> {
+    keys.iter().try_fold(from, |above, key| {
+        let field: Field<'a> = above.optional(key).ok()??;
+        let field = field.read::<Vec<Field<'a>>>().map_or(Some(field), |items| items.first().copied())?;
+        if field.reference().is_some() { view.follow_any(field).ok() } else { Some(field) }
+    })
+}
+
+fn text(field: Field<'_>) -> Option<String> {
+    field.read::<&str>().ok().map(|text| clipped(text.into(), MAX_NAME_BYTES))
+}

@@ -1,0 +1,103 @@
+//! The order of one run: check, observe, plan, apply, prune. The only place that decides whether to write.
+
+use tracing::{Instrument, info_span};
+
+use super::{Context, Fence, Mode, Reconciler, Run, Step};
+use crate::model::{Action, Code, Finding, Verb};
+
+/// Kept outside the run's future, so that a run that is cut short still tells what it did.
+#[derive(Default)]
+pub(super) struct Progress {
+    pub actions: Vec<Action>,
+    pub findings: Vec<Finding>,
+}
+
+impl Progress {
+    fn has_error(&self) -> bool {
+        self.findings.iter().any(Finding::is_error)
+    }
+}
+
+pub(super) async fn reconcile<R: Reconciler>(
+    reconciler: &R,
+    want: &R::Desired,
+    context: Context<'_, R::Desired>,
+    Run { mode, brake, .. }: Run<'_>,
+    progress: &mut Progress,
+) {
+    progress.findings = R::check(want);
+    if matches!(mode, Mode::Check) {
+        return;
+    }
+    let have = match reconciler.observe(want, context).instrument(info_span!("observe")).await {
+        Ok(have) => have,
+        Err(finding) => return progress.findings.push(finding),
+    };
+    let mut plan = R::plan(want, &have);
+    progress.findings.append(&mut plan.findings);
+    if progress.has_error() {
+        // What was refused may have been meant to take over from what would be deleted.
+        plan.prune.clear();
+    }
+    progress.actions = plan.steps().map(|step| step.action.clone()).collect();
+
+    let mut applier = match mode {
+        Mode::Apply(fence) => Some(Applier { reconciler, want, have: &have, fence, next_action: 0 }),
+        _ => None,
+    };
+    if let Some(applier) = &mut applier {
+        for group in &plan.groups {
+            applier.apply(group, progress).await;
+        }
+        for change in &plan.follow_ups {
+            applier.make(change, progress).instrument(info_span!("follow up")).await;
+        }
+    }
+    if progress.has_error() {
+        return;
+    }
+    let deletions =
+        plan.prune.iter().map(|step| &step.action).filter(|action| matches!(action.verb, Verb::Delete | Verb::Replace));
+    let obstacle = match brake {
+        Some(brake) => brake.judge(deletions.map(Action::object).collect(), applier.is_some()).await,
+        None => None,
+    };
+    match (obstacle, applier) {
+        (Some(obstacle), _) => progress.findings.push(obstacle),
+        (None, Some(mut applier)) => applier.apply(&plan.prune, progress).await,
+        (None, None) => {}
+    }
+}
+
+struct Applier<'a, R: Reconciler> {
+    reconciler: &'a R,
+    want: &'a R::Desired,
+    have: &'a R::Observed,
+    fence: Option<&'a dyn Fence>,
+    next_action: usize,
+}
+
+impl<R: Reconciler> Applier<'_, R> {
+    /// Takes the steps in order, until one fails.
+    async fn apply(&mut self, steps: &[Step<R::Change>], progress: &mut Progress) {
+        let first = self.next_action;
+        self.next_action += steps.len();
+        for (index, step) in (first..).zip(steps) {
+            if !self.make(&step.change, progress).instrument(info_span!("apply", action = %step.action)).await {
+                return;
+            }
+            progress.actions[index].done = true;
+        }
+    }
+
+    /// Returns whether the change was made.
+    async fn make(&self, change: &R::Change, progress: &mut Progress) -> bool {
+        let outcome = match self.fence {
+            Some(fence) if !fence.holds() => Err(Code::TIMED_OUT.finding("the lease on this target ran out")),
+            _ => self.reconciler.apply(self.want, self.have, change).await,
+        };
+        let is_made = outcome.is_ok();
+        progress.findings.extend(outcome.unwrap_or_else(Vec::from));
+        is_made
+    }
+}

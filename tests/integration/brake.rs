@@ -1,0 +1,128 @@
+//! The deletion brake, with a limit of three.
+
+use serde_json::json;
+
+use crate::support::{
+    bot::Bot,
+    ocm::Fault,
+    site::{Served, Site},
+    until,
+};
+
+/// Six clusters with two pools each.
+async fn fleet() -> Site {
+    let site = Site::new().await;
+    site.configure("brake.max_deletions = 3\n");
+    site.write_fleet(0..6, 2, 1);
+    site.repo.commit();
+    site
+}
+
+async fn deletes(served: &Served, count: usize) {
+    until("the deletions", async || served.site.ocm.count("DELETE") == count).await;
+    served.bot.idle().await;
+    assert_eq!(served.site.ocm.count("DELETE"), count);
+}
+
+#[tokio::test]
+async fn a_commit_within_the_limit_deletes_and_one_past_it_only_once_it_is_approved() {
+    let mut served = fleet().await.served(2).await;
+    served.site.write_fleet(0..2, 1, 1);
+    assert_eq!(served.push().await.1, json!({"applied": 2}));
+
+    served.site.write_fleet(2..6, 1, 5);
+    let (commit, counts) = served.push().await;
+    assert_eq!((counts, &served.site.ocm.pools("c5")[0]["replicas"]), (json!({"held": 4}), &json!(5)));
+    served.bot.hears("transitions.machine-pools.c5", json!({"transition": "started", "status": "held"})).await;
+
+    // Neither a later push, nor a file that breaks and is mended, nor a partial revert releases the rest.
+    served.site.repo.write("fleet/c2.yml", "a: [");
+    served.push().await;
+    served.site.write_fleet(2..5, 1, 6);
+    served.site.write_fleet(5..6, 2, 5);
+    assert_eq!(served.push().await.1, json!({"held": 3, "in-sync": 2}));
+    deletes(&served, 2).await;
+
+    assert!(served.command("status --failing").await.stdout.contains(&format!("trueup approve {commit}")));
+    assert_eq!(served.command("approve 0000000").await.code, 2);
+    assert_eq!(served.command(&format!("approve {commit:.8}")).await.code, 0);
+    deletes(&served, 5).await;
+    served.bot.hears("transitions.machine-pools.c5", json!({"transition": "ended"})).await;
+}
+
+#[tokio::test]
+async fn nothing_is_deleted_while_a_target_has_not_counted_and_a_second_push_does_not_split_the_sum() {
+    let mut served = fleet().await.served(1).await;
+    served.site.ocm.world().faults =
+        ["/clusters/c2", "/clusters/c3"].map(|pattern| Fault { pattern, status: 503, times: usize::MAX }).into();
+    served.site.write_fleet(0..4, 1, 1);
+    let commit = served.site.repo.commit();
+    served.workers[0].announce(&commit).await;
+    assert_eq!(
+        served.bot.hears("results.machine-pools.c0", json!({"status": "held"})).await.data()["findings"][0]["code"],
+        "deletions-counting"
+    );
+
+    served.site.write_fleet(2..4, 1, 2);
+    served.push().await;
+    served.site.ocm.world().faults.clear();
+    until("four holds", async || {
+        served.command("status --failing").await.stdout.matches(&format!("approve {commit}")).count() == 4
+    })
+    .await;
+    deletes(&served, 0).await;
+}
+
+#[tokio::test]
+async fn after_the_deadline_the_counted_deletions_go_and_late_ones_add_up() {
+    let site = fleet().await;
+    site.also_configure("worker.summary_deadline = '3s'");
+    let mut served = site.served(1).await;
+    served.site.ocm.world().faults = vec![Fault { pattern: "/clusters/c3", status: 503, times: usize::MAX }];
+    served.site.write_fleet(0..4, 1, 1);
+    served.push().await;
+    until("the counted ones", async || served.site.ocm.count("DELETE") == 3).await;
+    served.site.ocm.world().faults.clear();
+    served.bot.hears("results.machine-pools.c3", json!({"status": "held"})).await;
+    deletes(&served, 3).await;
+}
+
+#[tokio::test]
+async fn with_no_record_of_an_earlier_commit_even_one_deletion_is_held() {
+    let site = fleet().await;
+    site.write_fleet(0..1, 1, 1);
+    site.repo.commit();
+    let mut served = site.served(1).await;
+    served.bot.hears("results.machine-pools.c0", json!({"status": "held"})).await;
+    served.command(&format!("approve {}", served.site.repo.head())).await;
+    deletes(&served, 1).await;
+
+    served.broker.lose_data();
+    served.site.write_fleet(1..2, 1, 1);
+    served.site.repo.commit();
+    served.broker.restart().await;
+    served.bot = Bot::connect(&served.broker.url()).await;
+    served.bot.hears("results.machine-pools.c1", json!({"status": "held"})).await;
+    assert_eq!(
+        served.bot.hears("transitions.broker", json!({"transition": "notice"})).await.data()["findings"][0]["code"],
+        "state-lost"
+    );
+    deletes(&served, 1).await;
+}
+
+#[tokio::test]
+async fn apply_counts_its_own_run() {
+    let site = fleet().await;
+    let held = async |flags: &[&str]| {
+        site.run(&[&["apply", "--json"], flags].concat())
+            .await
+            .verdicts()
+            .iter()
+            .filter(|verdict| verdict.ends_with("held deletions-held"))
+            .count()
+    };
+    site.write_fleet(0..6, 1, 2);
+    assert_eq!((held(&[]).await, site.ocm.count("DELETE"), site.ocm.count("PATCH")), (6, 0, 6));
+    assert_eq!((held(&["--target", "c[01]"]).await, site.ocm.count("DELETE")), (0, 2));
+    assert_eq!((held(&["--approve-deletions"]).await, site.ocm.count("DELETE")), (0, 6));
+}

@@ -1,0 +1,195 @@
+//! What `deploy/` holds, put to the servers that it is for.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use regex::Regex;
+use serde_json::{Value, json};
+
+use crate::{
+    deploy::{deployed, gist, publish},
+    support::{
+        bot::Bot,
+        http,
+        kube::{ADMIN_TOKEN, Kube, Namespace},
+        nats::Broker,
+        process::Process,
+        site::{Site, api_values},
+        slack::Slack,
+        until,
+    },
+};
+
+fn top(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Applies an object as an administrator would, and insists on no warning.
+async fn apply(namespace: &Namespace, mut object: Value, query: &str) {
+    let (version, kind) =
+        (object["apiVersion"].as_str().unwrap().to_owned(), object["kind"].as_str().unwrap().to_lowercase());
+    let (root, plural) = (if version == "v1" { "api" } else { "apis" }, format!("{kind}s").replace("cys", "cies"));
+    let scope = if kind == "clusterrole" { String::new() } else { format!("namespaces/{}/", namespace.name) };
+    object["metadata"].as_object_mut().unwrap().remove("namespace");
+    let url = format!(
+        "{}/{root}/{version}/{scope}{plural}/{}?fieldManager=test&fieldValidation=Strict{query}",
+        namespace.kube.url,
+        object["metadata"]["name"].as_str().unwrap()
+    );
+    let request = http().patch(url).bearer_auth(ADMIN_TOKEN).header("Content-Type", "application/apply-patch+yaml");
+    let reply = request.body(object.to_string()).send().await.unwrap();
+    let warning = reply.headers().get("warning").cloned();
+    assert!(reply.status().is_success() && warning.is_none(), "{kind}: {warning:?} {}", reply.text().await.unwrap());
+}
+
+/// The token of a service account that has just these of the shipped roles, in this namespace alone.
+pub async fn token_with(namespace: &Namespace, roles: &[&str]) -> String {
+    for role in
+        serde_saphyr::from_multiple::<Value>(&fs::read_to_string(top("deploy/managed-cluster/rbac.yaml")).unwrap())
+            .unwrap()
+    {
+        apply(namespace, role, "").await;
+    }
+    for role in roles {
+        let subjects = json!([{"kind": "ServiceAccount", "name": "trueup", "namespace": namespace.name}]);
+        namespace.create("rolebindings", json!({"metadata": {"name": role}, "subjects": subjects, "roleRef": {"kind": "ClusterRole", "name": role}})).await;
+    }
+    namespace.service_account("trueup", json!([])).await
+}
+
+#[tokio::test]
+async fn the_api_server_takes_every_overlay_under_restricted_pod_security() {
+    let namespace = Kube::shared().await.plan_namespace();
+    let labels =
+        json!({"pod-security.kubernetes.io/enforce": "restricted", "pod-security.kubernetes.io/warn": "restricted"});
+    namespace.kube.create("/api/v1/namespaces", json!({"metadata": {"name": namespace.name, "labels": labels}})).await;
+    let mut pods = 0;
+    for overlay in top("deploy/overlays").read_dir().unwrap() {
+        let built = Command::new("kustomize").arg("build").arg(overlay.unwrap().path()).output().unwrap();
+        assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+        for object in serde_saphyr::from_multiple::<Value>(str::from_utf8(&built.stdout).unwrap()).unwrap() {
+            pods += usize::from(object["spec"]["template"].is_object());
+            // These need the definitions of KEDA and of the Prometheus operator.
+            if !["ScaledObject", "ServiceMonitor", "PrometheusRule"].contains(&object["kind"].as_str().unwrap()) {
+                apply(&namespace, object, "&dryRun=All").await;
+            }
+        }
+    }
+    assert_eq!(pods, 5);
+}
+
+#[tokio::test]
+async fn secret_sync_and_deploy_validation_work_with_just_their_roles() {
+    let namespace = Kube::shared().await.namespace().await;
+    let site = Site::on(&namespace).await;
+    site.vault.write("clusters/prod", json!({"token": token_with(&namespace, &["trueup-secret-sync"]).await})).await;
+    site.repo
+        .write(
+            "services/shop/prod.yml",
+            site.repo.read("services/shop/prod.yml") + "  annotations: {qontract.recycle: 'true'}\n",
+        )
+        .commit();
+    namespace
+        .workload("deployments", "user", json!({"volumes": [{"name": "v", "secret": {"secretName": "api"}}]}))
+        .await;
+    let served = site.served(1).await;
+    until("the restart", async || namespace.restarts("deployments/user").await == 1).await;
+    served.bot.idle().await;
+    namespace.delete("secrets/api").await;
+    namespace.comes_to_hold("api", &api_values()).await;
+
+    let namespace = namespace.kube.namespace().await;
+    let site = Site { only: vec!["deploy-validation"], ..Site::on(&namespace).await };
+    site.vault
+        .write("clusters/prod", json!({"token": token_with(&namespace, &["trueup-deploy-validation"]).await}))
+        .await;
+    let map = |name, value| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"k": value}});
+    for name in ["changed", "leftover"] {
+        namespace.create("configmaps", deployed(map(name, "old"))).await;
+    }
+    let mut served = site.served(1).await;
+    served.bot.hears("errors", json!({"status": "rejected"})).await;
+    namespace.create("secrets", json!({"metadata": {"name": "api"}, "stringData": api_values()})).await;
+    served.bot.hears("results", json!({"status": "planned"})).await;
+    publish(&served.site, json!([map("changed", "new"), map("new", "new")]));
+    assert_eq!(
+        gist(&crate::deploy::plan(&served.site, &[]).await),
+        "planned: update changed, create new, delete leftover; "
+    );
+}
+
+#[tokio::test]
+async fn the_bots_work_with_just_their_permissions_and_can_publish_nothing() {
+    let passwords = "WORKER_PASSWORD: w\nNOTIFIER_PASSWORD: n\nBOT_PASSWORD: b\n";
+    let broker =
+        Broker::start(&(passwords.to_owned() + &fs::read_to_string(top("deploy/components/nats/users.conf")).unwrap()))
+            .await;
+    let url = |user: &str| broker.url().replace("//", &format!("//{user}:{user:.1}@"));
+    let (site, slack) = (Site::new().await, Slack::start().await);
+    let token = site.file("token", "t");
+    site.configure(&format!(
+        "notify.commit_status = {{forge = 'github', api_url = '{}', repository = 'a/b', token_file = {token:?}}}",
+        slack.url
+    ));
+    let worker = site.spawn(|command| command.env("NATS_URL", url("worker"))).ready().await;
+    let notifier = site.notifier(&url("notifier"), &slack).await;
+    until("its consumer", async || notifier.process.log().contains("notify-summaries")).await;
+    let mut python = Command::new(top(".tools/venv/bin/python"));
+    let example = Process::start(
+        python.arg(top("examples/bot.py")).env("NATS_URL", url("bot")),
+        &site.folder.path().join("bot.log"),
+    );
+
+    worker.announce(&site.repo.replace("settings.yml", "msk", "rds").commit()).await;
+    until("the example bot", async || example.log() == "started terraform-exclusions main rejected\n").await;
+    slack.accepted(2).await;
+    assert!(!notifier.process.log().contains("WARN"), "{}", notifier.process.log());
+
+    let connect = async |user: &str| {
+        async_nats::ConnectOptions::with_user_and_password(user.into(), user[..1].into())
+            .connect(broker.url())
+            .await
+            .unwrap()
+    };
+    for user in ["bot", "notifier"] {
+        let client = connect(user).await;
+        for subject in [
+            "trueup.events.forged",
+            "trueup.results.forged",
+            "$KV.TRUEUP_STATE.pauses",
+            "$JS.API.STREAM.PURGE.TRUEUP_RESULTS",
+        ] {
+            client.publish(subject, "".into()).await.unwrap();
+        }
+        client.flush().await.unwrap();
+    }
+    until("eight refusals", async || broker.log().matches("Publish Violation").count() == 8).await;
+    assert!(!Bot::on(connect("worker").await).all().await.is_empty());
+}
+
+#[tokio::test]
+async fn every_metric_that_alerts_and_dashboard_name_exists_and_tells_the_truth() {
+    let mut served = Site::new().await.served(1).await;
+    served.site.repo.replace("settings.yml", "msk", "rds");
+    served.push().await;
+    served.bot.idle().await;
+    let metrics = http().get(format!("{}/metrics", served.workers[0].url)).send().await.unwrap().text().await.unwrap();
+
+    let files = walkdir::WalkDir::new(top("deploy/components")).into_iter().flatten();
+    let text: String = files.filter_map(|file| fs::read_to_string(file.path()).ok()).collect();
+    let names: Vec<&str> = Regex::new(r"trueup_\w+").unwrap().find_iter(&text).map(|name| name.as_str()).collect();
+    assert!(names.len() > 10);
+    for name in names {
+        assert!(metrics.lines().any(|line| line.split([' ', '{']).next() == Some(name)), "there is no {name}");
+    }
+    for line in [
+        "trueup_failing_targets{reconciler=\"terraform-exclusions\",status=\"rejected\"} 1\n",
+        "trueup_push_latency_seconds_count 1\n",
+        "trueup_oldest_task_age_seconds 0\n",
+    ] {
+        assert!(metrics.contains(line), "{line} is not in {metrics}");
+    }
+}
