@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use tracing::{debug, info, warn};
+use tracing::{debug, info, instrument, warn};
 
 use super::{Engine, Next, trouble};
 use crate::{
@@ -55,6 +55,7 @@ impl Engine {
         Ok(standing)
     }
 
+    #[instrument(name = "state lost", skip_all)]
     pub(super) async fn tell_of_lost_state(&self, head: &Head) -> Result<()> {
         let finding = STATE_LOST.finding("the broker has lost its data: pauses, approvals and history are gone, and deletions that are found now are held");
         warn!("{}", finding.message);

@@ -41,7 +41,8 @@ impl Engine {
         let (head, mut last) = (head.value.context("there is no head to reconcile to yet")?, last.unwrap_or_default());
         if head.policy != self.settings.policy {
             // During a rollout from one policy to another, the task is for the other kind of worker.
-            return Ok(Next::NotNow(NOT_NOW));
+            // A steady delay would keep in step with the pulls, and bring it back to this worker every time.
+            return Ok(Next::NotNow(NOT_NOW.mul_f64(0.1 + fastrand::f64())));
         }
         let estate = self.estates.at(&head.commit).await?;
         let is_first_at_head = last.generation.as_ref() != Some(&head.generation);

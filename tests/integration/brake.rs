@@ -40,7 +40,7 @@ async fn a_commit_within_the_limit_deletes_and_one_past_it_only_once_it_is_appro
     served.push().await;
     served.site.write_fleet(2..5, 1, 6);
     served.site.write_fleet(5..6, 2, 5);
-    assert_eq!(served.push().await.1, json!({"held": 3, "in-sync": 2}));
+    assert_eq!(served.push().await.1, json!({"applied": 1, "held": 3, "in-sync": 1}));
     deletes(&served, 2).await;
 
     assert!(served.command("status --failing").await.stdout.contains(&format!("trueup approve {commit}")));

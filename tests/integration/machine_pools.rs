@@ -40,7 +40,7 @@ async fn a_plan_reads_like_a_diff_and_an_apply_carries_it_out_once() {
 
     assert_eq!(
         site.run(&["apply", "--json"]).await.verdicts(),
-        ["prod applied new-nodes-only", "stage applied", "main in-sync"]
+        ["stage applied", "main in-sync", "prod applied new-nodes-only"]
     );
     let prod = json!([
         {"id": "worker", "instance_type": "m5.xlarge", "replicas": 5},
