@@ -6,10 +6,10 @@ export PATH := $(PATH):$(TOOLS)/bin
 export AWS_EC2_METADATA_DISABLED := true
 export CHECKPOINT_DISABLE := 1
 
-.PHONY: help demo test lint schemas tools clean
+.PHONY: help demo test test-aws lint schemas tools clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-8s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
 
 demo: tools ## Show trueup at work, with real servers on loopback
 	cargo build --locked --bin trueup --example demo
@@ -19,11 +19,17 @@ demo: tools ## Show trueup at work, with real servers on loopback
 test: tools ## Run every test
 	cargo test --locked -- --test-threads 4
 
-lint: $(TOOLS)/venv/ready ## Check formatting, and run the linters
+test-aws: tools ## Prove deploy/terraform/ with the real AWS provider against moto; takes minutes
+	$(PYTHON) scripts/tools.py $(TOOLS) aws
+	$(PYTHON) -m pip install --quiet 'moto[server]==5.2.7'
+	cargo test --locked --test integration terraform::aws -- --ignored
+
+lint: tools ## Check formatting, and run the linters
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	$(PYTHON) -m ruff check --quiet .
 	$(PYTHON) -m ruff format --quiet --check scripts examples
+	TF_CLI_CONFIG_FILE=/dev/null tofu fmt -check -recursive deploy/terraform
 	$(TOOLS)/venv/bin/shellcheck .ci/run
 
 schemas: ## Write schemas/ anew from the types

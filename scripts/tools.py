@@ -1,4 +1,4 @@
-"""Puts the servers that the tests and the demo need into FOLDER/bin, unless they are on PATH: tools.py FOLDER"""
+"""Puts the programs that the tests and the demo need into FOLDER/bin, unless they are on PATH: tools.py FOLDER [aws]"""
 
 import asyncio
 import shutil
@@ -16,6 +16,7 @@ CONDA_PROGRAMS = {
     "kube-apiserver": "kubernetes-server",
     "helm": "kubernetes-helm",
     "kustomize": "kustomize",
+    "tofu": "opentofu",
 }
 
 NO_NATS = """nats-server is not on PATH, and this system has no apt-get to download it with.
@@ -41,6 +42,14 @@ async def install_conda(folder: Path, packages: list[str]) -> None:
     await rattler.install(records, target_prefix=folder, show_progress=False)
 
 
+def install_aws(folder: Path) -> None:
+    """The real providers, as a mirror that OpenTofu can use offline."""
+    prefix = folder / "conda" / "providers"
+    if not (prefix / "plugins").exists():
+        print("Fetching the AWS and random providers from conda-forge, 1.3 GB", flush=True)
+        asyncio.run(install_conda(prefix, ["terraform-provider-aws 6.*", "terraform-provider-random"]))
+
+
 def main(folder: Path) -> None:
     links = folder / "bin"
     links.mkdir(parents=True, exist_ok=True)
@@ -64,4 +73,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    (install_aws if sys.argv[2:] == ["aws"] else main)(Path(sys.argv[1]).resolve())

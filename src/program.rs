@@ -3,18 +3,27 @@
 use std::{
     io,
     process::{ExitStatus, Stdio},
+    sync::LazyLock,
     time::Duration,
 };
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process_group, prlimit};
+use futures::{FutureExt, future::FusedFuture};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, kill_process_group, prlimit};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
-    process::Command,
+    process::{Child, Command},
+    time::{sleep, timeout},
 };
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+/// Programs outlive the runs that started them by their grace, and this process has to outlive them.
+static RUNNING: LazyLock<(TaskTracker, CancellationToken)> = LazyLock::new(Default::default);
 
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub time: Duration,
+    /// Between SIGTERM and SIGKILL.
+    pub grace: Duration,
     /// Of standard output, and of standard error.
     pub output_bytes: u64,
     pub memory_bytes: Option<u64>,
@@ -34,24 +43,61 @@ pub enum Stopped {
     Late(Duration),
     #[error("printed more than the limit of {} MiB", .0 >> 20)]
     Verbose(u64),
+    #[error("was stopped")]
+    Cancelled,
 }
 
-/// Dropping the future sends SIGTERM to the program and its helpers.
-pub async fn run(command: &mut Command, limits: Limits) -> Result<Ended, Stopped> {
-    let mut child =
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
-    let mut group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
-    if let Some((leader, bytes)) = group.0.zip(limits.memory_bytes) {
+/// Dropping the future stops the program. `held`, such as its working folder, is kept until it has really ended.
+pub async fn run(command: &mut Command, limits: Limits, held: impl Send + 'static) -> Result<Ended, Stopped> {
+    let (tracker, ending) = &*RUNNING;
+    let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
+    let cancelled = ending.child_token();
+    let _on_drop = cancelled.clone().drop_guard();
+    let supervised = tracker.spawn(async move {
+        let outcome = supervise(child, limits, cancelled).await;
+        drop(held);
+        outcome
+    });
+    supervised.await.unwrap_or(Err(Stopped::Cancelled))
+}
+
+/// Stops every program that still runs, and waits until all have ended.
+pub async fn wind_down() {
+    let (tracker, ending) = &*RUNNING;
+    ending.cancel();
+    tracker.close();
+    tracker.wait().await;
+}
+
+async fn supervise(mut child: Child, limits: Limits, cancelled: CancellationToken) -> Result<Ended, Stopped> {
+    let leader = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).ok_or(Stopped::Cancelled)?;
+    if let Some(bytes) = limits.memory_bytes {
         prlimit(Some(leader), Resource::Data, Rlimit { current: Some(bytes), maximum: Some(bytes) }).ok();
     }
+    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+    let mut printed = std::pin::pin!(
+        async { tokio::try_join!(read(stdout, limits.output_bytes), read(stderr, limits.output_bytes)) }.fuse()
+    );
     let ended = async {
-        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-        let (stdout, stderr) = tokio::try_join!(read(stdout, limits.output_bytes), read(stderr, limits.output_bytes))?;
-        let status = child.wait().await?;
-        group.0 = None;
-        Ok(Ended { status, stdout, stderr: String::from_utf8_lossy(&stderr).into_owned() })
+        let (stdout, stderr) = printed.as_mut().await?;
+        Ok(Ended { status: child.wait().await?, stdout, stderr: String::from_utf8_lossy(&stderr).into_owned() })
     };
-    tokio::time::timeout(limits.time, ended).await.unwrap_or(Err(Stopped::Late(limits.time)))
+    let outcome = tokio::select! {
+        outcome = ended => outcome,
+        () = sleep(limits.time) => Err(Stopped::Late(limits.time)),
+        () = cancelled.cancelled() => Err(Stopped::Cancelled),
+    };
+    if outcome.is_err() {
+        // Its helpers stay for now, and its output is still read, since it may need both to clean up.
+        kill_process(leader, Signal::TERM).ok();
+        if !printed.is_terminated() {
+            timeout(limits.grace, printed).await.ok();
+        }
+        // The leader has not been waited for, so its id is still that of its own group.
+        kill_process_group(leader, Signal::KILL).ok();
+        child.wait().await.ok();
+    }
+    outcome
 }
 
 async fn read(pipe: Option<impl AsyncRead + Unpin>, limit: u64) -> Result<Vec<u8>, Stopped> {
@@ -77,14 +123,4 @@ pub fn is_plumbing(name: &str) -> bool {
 pub fn private_folder() -> io::Result<tempfile::TempDir> {
     use std::os::unix::fs::PermissionsExt;
     tempfile::Builder::new().prefix("trueup-").permissions(std::fs::Permissions::from_mode(0o700)).tempdir()
-}
-
-struct ProcessGroup(Option<Pid>);
-
-impl Drop for ProcessGroup {
-    fn drop(&mut self) {
-        if let Some(leader) = self.0 {
-            kill_process_group(leader, Signal::TERM).ok();
-        }
-    }
 }

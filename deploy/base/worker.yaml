@@ -17,8 +17,8 @@ spec:
     spec:
       # Its token is for logging in to Vault. It has no rights in this cluster.
       serviceAccountName: trueup
-      # Longer than worker.drain_timeout.
-      terminationGracePeriodSeconds: 40
+      # worker.drain_timeout, and the minute that Terraform gets to free its lock.
+      terminationGracePeriodSeconds: 100
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}

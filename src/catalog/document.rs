@@ -11,6 +11,7 @@ use crate::{
 };
 
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_RESOURCE_BYTES: usize = 64 << 10;
 
 /// What a data file says that it is, in its `$schema`.
 #[derive(Clone, Copy, Debug)]
@@ -20,9 +21,14 @@ impl Schema {
     pub const APP: Self = Self("/app-sre/app-1.yml");
     pub const AWS_ACCOUNT: Self = Self("/aws/account-1.yml");
     pub const CLUSTER: Self = Self("/openshift/cluster-1.yml");
+    pub const ENVIRONMENT: Self = Self("/app-sre/environment-1.yml");
     pub const NAMESPACE: Self = Self("/openshift/namespace-1.yml");
     pub const SAAS_FILE: Self = Self("/app-sre/saas-file-2.yml");
     pub const SETTINGS: Self = Self("/app-interface/app-interface-settings-1.yml");
+}
+
+fn is_resource(path: &str) -> bool {
+    path.starts_with("resources/")
 }
 
 pub fn is_data_file(path: &str) -> bool {
@@ -39,11 +45,20 @@ pub enum Entry {
     Unreadable(Arc<Unreadable>),
     /// A symbolic link or submodule, by that name. It is never entered, and matters only to a reference that leads into it.
     Barrier(&'static str),
+    /// A file under `resources/`. It may be anything, so it is parsed only when some field names it.
+    Resource(Arc<[u8]>),
 }
 
 impl Entry {
     /// `None` for a file that is empty or all comments.
     pub fn parse(path: &SmolStr, bytes: &[u8]) -> Option<Self> {
+        if is_resource(path) {
+            return Some(if bytes.len() > MAX_RESOURCE_BYTES {
+                Self::Barrier("file larger than the limit of 64 KiB")
+            } else {
+                Self::Resource(bytes.into())
+            });
+        }
         match Document::parse(path, bytes) {
             Ok(document) => document.map(|document| Self::Document(Arc::new(document))),
             Err(fault) => {
@@ -53,6 +68,9 @@ impl Entry {
     }
 
     pub fn unreadable(path: &SmolStr, cause: impl Into<String>) -> Self {
+        if is_resource(path) {
+            return Self::Barrier("file that cannot be read");
+        }
         let fault = Code::INVALID_DATA.finding(cause).at(&Place { file: path.clone(), line: 1 });
         Self::Unreadable(Arc::new(Unreadable { fault, apparent_schema: None }))
     }
@@ -62,7 +80,7 @@ impl Entry {
     }
 
     pub fn symbolic_link(path: &SmolStr) -> Self {
-        if is_data_file(path) {
+        if is_data_file(path) && !is_resource(path) {
             Self::unreadable(path, "the file is a symbolic link, and those are never followed")
         } else {
             Self::Barrier("symbolic link")
@@ -88,6 +106,13 @@ fn apparent_schema(bytes: &[u8]) -> Option<SmolStr> {
     (name.ends_with(".yml") && !name.contains(char::is_whitespace)).then(|| format_smolstr!("/{name}"))
 }
 
+pub(super) fn parse(path: &SmolStr, bytes: &[u8]) -> Result<Option<Node>, Finding> {
+    yaml::parse(bytes, Syntax::of(path)).map_err(|error| {
+        let finding = Code::INVALID_YAML.finding(error.cause).at(&Place { file: path.clone(), line: error.line });
+        Finding { help: error.cure.map(Box::from), ..finding }
+    })
+}
+
 #[derive(Debug)]
 pub struct Document {
     pub path: SmolStr,
@@ -97,11 +122,7 @@ pub struct Document {
 
 impl Document {
     fn parse(path: &SmolStr, bytes: &[u8]) -> Result<Option<Self>, Finding> {
-        let parsed = yaml::parse(bytes, Syntax::of(path)).map_err(|error| {
-            let finding = Code::INVALID_YAML.finding(error.cause).at(&Place { file: path.clone(), line: error.line });
-            Finding { help: error.cure.map(Box::from), ..finding }
-        })?;
-        let Some(root) = parsed else { return Ok(None) };
+        let Some(root) = parse(path, bytes)? else { return Ok(None) };
         let written: SmolStr = Field::root(path, &root).required("$schema")?;
         let schema = if written.starts_with('/') { written } else { format_smolstr!("/{written}") };
         Ok(Some(Self { path: path.clone(), schema, root }))

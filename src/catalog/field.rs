@@ -207,3 +207,15 @@ impl FromField<'_> for serde_json::Value {
         field.node.to_json(&mut { MAX_BYTES }).ok_or_else(too_large)
     }
 }
+
+/// A free-form mapping, which may also be written as JSON text.
+impl FromField<'_> for serde_json::Map<String, serde_json::Value> {
+    fn from_field(field: Field<'_>) -> Result<Self, Finding> {
+        let mapping = match field.read()? {
+            serde_json::Value::Object(entries) => Some(entries),
+            serde_json::Value::String(json) => serde_json::from_str(&json).ok(),
+            _ => None,
+        };
+        mapping.ok_or_else(|| field.not_a("a mapping"))
+    }
+}

@@ -75,6 +75,6 @@ fn index_keys(entry: &Entry) -> Vec<Key> {
                 .collect()
         }
         Entry::Unreadable(_) => vec![Key::Unreadable],
-        Entry::Barrier(_) => Vec::new(),
+        Entry::Barrier(_) | Entry::Resource(_) => Vec::new(),
     }
 }

@@ -4,7 +4,7 @@ use std::{cell::RefCell, collections::BTreeMap};
 
 use smol_str::{SmolStr, format_smolstr};
 
-use super::{Entry, Field, Key, Schema, Snapshot};
+use super::{Entry, Field, Key, Schema, Snapshot, document::parse};
 use crate::model::{Code, Finding};
 
 pub struct View<'a> {
@@ -65,7 +65,7 @@ impl<'a> View<'a> {
             Some(Entry::Unreadable(_)) => {
                 Err(broken("cannot be read").help(format!("see the catalog report on {path}")))
             }
-            Some(Entry::Barrier(_)) | None => Err(match self.barrier_above(&path) {
+            _ => Err(match self.barrier_above(&path) {
                 Some(kind) => broken(&format!("lies in a {kind}, and those are never entered")),
                 None => broken("does not exist, or is empty")
                     .help("a reference is the whole path below data/, with its first slash"),
@@ -92,6 +92,27 @@ impl<'a> View<'a> {
         let Some(switched_off) = &self.switched_off else { return Ok(is_listed) };
         *switched_off.borrow_mut().entry(integration).or_default() |= is_listed;
         Ok(false)
+    }
+
+    /// The mapping in the file under `resources/` whose path `field` gives.
+    pub fn resource(&self, field: Field<'_>) -> Result<serde_json::Map<String, serde_json::Value>, Finding> {
+        let path = format_smolstr!("resources/{}", field.read::<&str>()?.trim_start_matches('/'));
+        let broken = |why: &str| Code::BROKEN_REF.finding(format!("`{path}` {why}")).at(&field.place());
+        let bytes = match (self.entry(path.clone()), self.barrier_above(&path)) {
+            (Some(Entry::Resource(bytes)), _) => bytes,
+            (Some(&Entry::Barrier(kind)), _) | (_, Some(kind)) => {
+                return Err(broken(&format!("is, or lies in, a {kind}")));
+            }
+            _ => return Err(broken("does not exist, or does not end in .yml, .yaml or .json")),
+        };
+        let Some(root) = parse(&path, bytes)? else { return Ok(serde_json::Map::new()) };
+        Field::root(&path, &root).read()
+    }
+
+    /// The first data file that cannot be read, if there is one.
+    pub fn unreadable(&self) -> Option<&'a Finding> {
+        self.indexed(Key::Unreadable)
+            .find_map(|entry| if let Entry::Unreadable(file) = entry { Some(&file.fault) } else { None })
     }
 
     /// Every file of `schema`, by path.

@@ -89,6 +89,8 @@ pub enum Command {
         #[arg(long)]
         approve_deletions: bool,
     },
+    /// Judge a Terraform or OpenTofu plan: its deletions, and what it does to databases
+    Guard(Guard),
     /// Reconcile on every push, as one of any number of identical workers
     #[command(after_help = SERVE_HELP)]
     Serve(Serve),
@@ -136,6 +138,28 @@ pub struct Source {
     /// Keep only the targets that the changes since the merge base with REV affect
     #[arg(long, value_name = "REV")]
     pub since: Option<String>,
+
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Guard {
+    /// What `terraform show -json PLANFILE` prints; `-` is standard input
+    #[arg(value_name = "PLAN.json")]
+    pub plan: PathBuf,
+
+    /// The `name` of the AWS account whose rules and credentials apply
+    #[arg(long, value_name = "NAME")]
+    pub account: String,
+
+    /// The folder that holds data/
+    #[arg(long, default_value = ".", value_name = "DIR")]
+    pub repo: PathBuf,
+
+    /// Read this revision from git, instead of the work tree
+    #[arg(long)]
+    pub rev: Option<String>,
 
     #[command(flatten)]
     pub output: Output,

@@ -3,6 +3,7 @@
 mod args;
 mod control;
 mod explain;
+mod guard;
 mod markdown;
 mod notify;
 mod once;
@@ -17,7 +18,7 @@ mod status;
 mod tally;
 mod wait;
 
-use std::{process::ExitCode, sync::Arc};
+use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use args::{Arguments, Command};
@@ -31,6 +32,7 @@ use crate::{
     clients::Clients,
     config::Config,
     model::Status,
+    program,
     reconcile::Registry,
     reconcilers,
     telemetry::Telemetry,
@@ -73,13 +75,14 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
     let _telemetry = Telemetry::start(log_format, level)?;
     let config = Config::load(config.as_deref())?;
     // A certificate that is absent on this machine must not matter to a command that reaches no managed service.
-    let reaches_services = matches!(command, Command::Plan { .. } | Command::Apply { .. } | Command::Serve(_));
+    let reaches_services =
+        matches!(command, Command::Plan { .. } | Command::Apply { .. } | Command::Serve(_) | Command::Guard(_));
     let clients = Clients::new(&if reaches_services { config.clone() } else { Config::default() })?;
     let registry = Arc::new(reconcilers::registry(&clients, &config));
     for pattern in config.adoption.iter().filter_map(|rule| rule.reconciler.as_ref()) {
         // A misspelt name would leave its targets to be applied.
         ensure!(
-            registry.names().any(|name| pattern.matches(name)),
+            registry.names().chain([reconcilers::TERRAFORM_RESOURCES]).any(|name| pattern.matches(name)),
             "the adoption rule for `{}` matches no reconciler",
             pattern.as_str()
         );
@@ -94,6 +97,7 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
             Command::Apply { source, selection, approve_deletions } => {
                 once::run(Depth::Apply { approve_deletions }, source, selection, registry, &config).await
             }
+            Command::Guard(arguments) => guard::run(arguments, &clients, &config).await,
             Command::Serve(arguments) => serve::run(arguments, registry, clients, &config).await,
             Command::Status(arguments) => status::run(arguments, &config).await,
             Command::Notify { broker, listen } => notify::run(broker, listen, &config).await,
@@ -112,7 +116,9 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
             Command::Schema { name } => schema::print(name),
         }
     });
-    runtime.shutdown_background();
+    runtime.block_on(program::wind_down());
+    // Drops the runs that are left, and with them their working folders.
+    runtime.shutdown_timeout(Duration::from_secs(1));
     exit
 }
 
@@ -131,7 +137,11 @@ fn chosen(registry: &Registry, only: &[String]) -> Result<Vec<SmolStr>> {
     let known: Vec<&str> = registry.names().collect();
     for name in only {
         let is_known = known.contains(&name.as_str()) || name == crate::model::Target::CATALOG;
-        ensure!(is_known, "there is no reconciler `{name}`; choose from {}", known.join(", "));
+        ensure!(
+            is_known,
+            "there is no reconciler `{name}`, or the settings do not enable it; choose from {}",
+            known.join(", ")
+        );
     }
     Ok(known
         .into_iter()

@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use futures::{StreamExt, stream};
+use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span};
 
 use super::{
@@ -11,6 +12,8 @@ use super::{
     args::{Selection, Source},
     chosen,
     printer::Printer,
+    render,
+    signals::stop_signals,
     source::{self, Loaded},
     tally::Counted,
 };
@@ -53,27 +56,39 @@ pub async fn run(
     };
     let run = Run { estate: &estate, commit: commit.as_ref(), mode, brake: None, timeout: config.worker.run_timeout.0 };
     let mut printer = Printer::new(source.output.format, targets.len())?;
-    match (&depth, &base) {
-        (Depth::Apply { approve_deletions: false }, _) => apply_with_brake(run, targets, config, &mut printer).await?,
-        (Depth::Apply { .. }, _) | (_, None) => {
-            in_order(
-                targets,
-                config,
-                async |target| traced(target, run.report(target)).await,
-                |report| printer.print(report),
-            )
-            .await?
+    let work = async {
+        match (&depth, &base) {
+            (Depth::Apply { approve_deletions: false }, _) => {
+                apply_with_brake(run, targets, config, &mut printer).await
+            }
+            (Depth::Apply { .. }, _) | (_, None) => {
+                in_order(
+                    targets,
+                    config,
+                    async |target| traced(target, run.report(target)).await,
+                    |report| printer.print(report),
+                )
+                .await
+            }
+            (_, Some(base)) => {
+                in_order(
+                    targets,
+                    config,
+                    async |target| traced(target, run.report_against(base, target)).await,
+                    |report| printer.print(report),
+                )
+                .await
+            }
         }
-        (_, Some(base)) => {
-            in_order(
-                targets,
-                config,
-                async |target| traced(target, run.report_against(base, target)).await,
-                |report| printer.print(report),
-            )
-            .await?
-        }
-    }
+    };
+    // Programs have groups of their own, which a signal to ours does not reach. They are stopped on the way out.
+    let interrupted = CancellationToken::new();
+    tokio::spawn(stop_signals(interrupted.clone(), false)?);
+    let Some(outcome) = interrupted.run_until_cancelled(work).await else {
+        render::error(&anyhow!("interrupted, so some targets have no report"));
+        return Ok(Exit::Failed);
+    };
+    outcome?;
     Ok(printer.finish(matches!(mode, Mode::Check)))
 }
 

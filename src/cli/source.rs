@@ -21,7 +21,14 @@ pub struct Loaded {
 
 pub fn load(source: &Source, trust: Option<&str>, registry: Arc<Registry>) -> Result<Loaded> {
     let empty = Estate::empty(registry);
-    let on_disk = || work_tree::read(&source.repo).map(|edits| empty.edited(edits));
+    let on_disk = || {
+        ensure!(
+            work_tree::has_folder(&source.repo, "data"),
+            "{} has no data/ folder; point --repo at an app-interface repository",
+            source.repo.display()
+        );
+        Ok(empty.with_work_tree(&source.repo))
+    };
     if source.rev.is_none() && source.since.is_none() && trust.is_none() {
         return Ok(Loaded { commit: None, estate: on_disk()?, base: None, trusted: None });
     }
@@ -30,7 +37,7 @@ pub fn load(source: &Source, trust: Option<&str>, registry: Arc<Registry>) -> Re
     // Each revision is read as its difference from the one before.
     let mut last = (None, empty.clone());
     let mut read = |commit: Commit| -> Result<Estate> {
-        last = (Some(commit.clone()), last.1.edited(history.edits(last.0.as_ref(), &commit)?));
+        last = (Some(commit.clone()), last.1.moved(&history, last.0.as_ref(), &commit)?);
         Ok(last.1.clone())
     };
     let with_data = |revision: &str| {

@@ -73,6 +73,11 @@ pub struct Reply {
 }
 
 impl Reply {
+    pub fn xml<T: DeserializeOwned>(&self) -> Result<T, NoAnswer> {
+        quick_xml::de::from_reader(&*self.body)
+            .map_err(|_| NoAnswer(format!("the reply ({}) is not the XML expected", self.status)))
+    }
+
     /// serde's own message can quote the body, and the body can hold secrets.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, NoAnswer> {
         serde_json::from_slice(&self.body)

@@ -3,6 +3,7 @@
 pub mod http;
 pub mod kube;
 pub mod ocm;
+pub mod rds;
 mod token;
 pub mod vault;
 
@@ -17,6 +18,7 @@ pub struct Clients {
     pub vault: Arc<vault::Vault>,
     pub ocm: Arc<ocm::Ocm>,
     pub kube: Arc<kube::Kube>,
+    pub rds: Arc<rds::Rds>,
 }
 
 impl Clients {
@@ -24,6 +26,11 @@ impl Clients {
     pub fn new(config: &Config) -> Result<Self> {
         let vault = Arc::new(vault::Vault::new(&config.vault, config.restrict.vault_prefixes.clone())?);
         let kube = Arc::new(kube::Kube::new(&config.kubernetes, vault.clone())?);
-        Ok(Self { ocm: Arc::new(ocm::Ocm::new(vault.clone())), kube, vault })
+        Ok(Self {
+            ocm: Arc::new(ocm::Ocm::new(vault.clone())),
+            rds: Arc::new(rds::Rds::new(vault.clone())),
+            kube,
+            vault,
+        })
     }
 }

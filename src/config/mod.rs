@@ -4,6 +4,7 @@ mod engine;
 mod notify;
 mod policy;
 mod services;
+mod terraform;
 mod values;
 
 use std::{
@@ -19,6 +20,7 @@ use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
 pub use services::{Kubernetes, SecretSync, Vault, VaultAuth};
+pub use terraform::Terraform;
 use url::Url;
 pub use values::{Pattern, Span};
 
@@ -38,6 +40,7 @@ pub struct Config {
     pub vault: Vault,
     pub kubernetes: Kubernetes,
     pub secret_sync: SecretSync,
+    pub terraform: Terraform,
 }
 
 impl Config {
@@ -80,12 +83,13 @@ impl Config {
         ensure!(is_plain && (1..=32).contains(&prefix.len()), "nats.prefix must be 1 to 32 of a-z, 0-9 and -");
         ensure!((1..=5).contains(replicas), "nats.replicas must be from 1 to 5");
         ensure!(cert_file.is_some() == key_file.is_some(), "nats.cert_file and nats.key_file go together");
+        config.terraform.check()?;
         Ok(config)
     }
 }
 
 /// An empty variable counts as unset.
-fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 

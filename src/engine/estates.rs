@@ -20,7 +20,7 @@ const KEPT: usize = 3;
 pub struct Estates {
     pub(super) mirror: Mirror,
     branch: Reference,
-    registry: Arc<Registry>,
+    pub(super) registry: Arc<Registry>,
     /// The newest first.
     recent: watch::Sender<VecDeque<(Commit, Estate)>>,
     loading: Mutex<()>,
@@ -90,8 +90,8 @@ impl Estates {
         let (history, registry, last) =
             (self.mirror.history(), self.registry.clone(), self.recent.borrow().front().cloned());
         spawn_blocking(move || match last.filter(|(base, _)| history.contains(base)) {
-            Some((base, estate)) => Ok(estate.edited(history.edits(Some(&base), &commit)?)),
-            None => Ok(Estate::empty(registry).edited(history.edits(None, &commit)?)),
+            Some((base, estate)) => estate.moved(&history, Some(&base), &commit),
+            None => Estate::empty(registry).moved(&history, None, &commit),
         })
         .await?
     }

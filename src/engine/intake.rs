@@ -15,7 +15,8 @@ use crate::{
 
 pub async fn run(engine: Arc<Engine>, queue: Queue, tasks: TaskTracker) {
     let worker = &engine.settings.config.worker;
-    let slots = Arc::new(Semaphore::new(match queue {
+    let slots = Arc::new(Semaphore::new(match &queue {
+        Queue::Targets(_, name) if let Some(pace) = engine.estates.registry.pace(name) => pace.slots,
         Queue::Targets(Lane::Changes, _) | Queue::Events => worker.slots.get().into(),
         Queue::Targets(Lane::Resync, _) => worker.resync_slots.get().into(),
         Queue::Plans => engine.settings.config.plans.slots.get().into(),

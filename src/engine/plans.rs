@@ -104,8 +104,8 @@ async fn branch_estates(mirror: &Mirror, head: &Commit, trusted: &Estate, tip: &
     let (history, head, trusted, tip) = (mirror.history(), head.clone(), trusted.clone(), tip.clone());
     spawn_blocking(move || {
         let base = history.merge_base(&head, &tip)?.unwrap_or_else(|| head.clone());
-        let before = trusted.edited(history.edits(Some(&head), &base)?);
-        let after = before.edited(history.edits(Some(&base), &tip)?);
+        let before = trusted.moved(&history, Some(&head), &base)?;
+        let after = before.moved(&history, Some(&base), &tip)?;
         Ok((before, after))
     })
     .await?

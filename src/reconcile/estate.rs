@@ -3,7 +3,7 @@
 //! Two things are computed from the snapshot, each through a view that notes its reads: which targets a file defines,
 //! and what a target wants. An edit repeats only the computations that read something it touched.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, path::Path, sync::Arc};
 
 use imbl::{OrdMap, ordmap::DiffItem};
 use rayon::prelude::*;
@@ -13,14 +13,15 @@ use super::{Desired, Event, Registry};
 use crate::{
     catalog::{Edit, Entry, Field, Key, MultiMap, Snapshot, View},
     config::Role,
-    model::{Code, Finding, Target},
+    model::{Code, Commit, Finding, Target},
+    repo::{History, work_tree},
 };
 
 /// Immutable and cheap to clone; estates that derive from one another share most of their memory.
 #[derive(Clone)]
 pub struct Estate {
     pub(super) registry: Arc<Registry>,
-    pub(super) snapshot: Snapshot,
+    snapshot: Snapshot,
     definitions: OrdMap<SmolStr, Arc<Definition>>,
     definers: MultiMap<Target, SmolStr>,
     desired: OrdMap<Target, Desired>,
@@ -46,6 +47,21 @@ impl Estate {
             file_reads: Reads::default(),
             target_reads: Reads::default(),
         }
+    }
+
+    /// The estate of `commit`, given that this one is that of `base`, or empty. It blocks.
+    pub fn moved(&self, history: &History, base: Option<&Commit>, commit: &Commit) -> anyhow::Result<Self> {
+        let edits = self.registry.folders().map(|folder| history.edits(folder, base, commit));
+        Ok(self.edited(edits.collect::<Result<Vec<_>, _>>()?.concat()))
+    }
+
+    /// With the files that lie in `root`. It blocks.
+    pub fn with_work_tree(&self, root: &Path) -> Self {
+        self.edited(self.registry.folders().flat_map(|folder| work_tree::read(root, folder)).collect())
+    }
+
+    pub fn catalog(&self) -> &Snapshot {
+        &self.snapshot
     }
 
     pub fn edited(&self, edits: Vec<Edit>) -> Self {
@@ -111,7 +127,7 @@ impl Estate {
         let (mut targets, faults) = match self.snapshot.get(&path) {
             Some(Entry::Document(document)) => self.registry.targets(&view, document.root(), &document.schema),
             Some(Entry::Unreadable(file)) => (Vec::new(), vec![file.fault.clone()]),
-            Some(Entry::Barrier(_)) | None => Default::default(),
+            _ => Default::default(),
         };
         self.file_reads.replace(&path, view.into_reads());
         if !faults.is_empty() {
@@ -139,8 +155,8 @@ impl Estate {
             [file] => self.registry.desired(&view, file, target),
             ref rivals => Some(Desired::faulty(vec![defined_twice(target, rivals)])),
         };
-        let is_applied = role == Role::Apply || view.has_taken_over();
-        (desired.map(|desired| Desired { is_applied, ..desired }), view.into_reads())
+        let is_adopted = role == Role::Apply || view.has_taken_over();
+        (desired.map(|desired| Desired { is_applied: desired.is_applied && is_adopted, ..desired }), view.into_reads())
     }
 
     pub(super) fn defining_files(&self, target: &Target) -> Vec<Field<'_>> {

@@ -29,6 +29,8 @@ pub trait Reconciler: Send + Sync + 'static {
     const DEFINED_BY: Schema;
     /// False for one that only tells what some other tool would do. Its runs are always dry runs.
     const WRITES: bool = true;
+    /// Whether it reads files under `resources/`, which are otherwise not kept in memory.
+    const READS_RESOURCES: bool = false;
 
     /// A commit wakes a target only if this differs.
     type Desired: PartialEq + Debug + Send + Sync + 'static;
@@ -36,13 +38,23 @@ pub trait Reconciler: Send + Sync + 'static {
     type Change: Send + Sync;
 
     /// The names of the targets that `file` defines. An error becomes a `catalog` report on the file.
-    fn targets<'a>(view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding>;
+    fn targets<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding>;
 
     /// What `file` wants of the target `name`.
-    fn desired<'a>(view: &View<'a>, file: Field<'a>, name: &str) -> Result<Self::Desired, Halt>;
+    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, name: &str) -> Result<Self::Desired, Halt>;
 
     /// What there is to say without looking at the world. `trueup check` stops here.
     fn check(want: &Self::Desired) -> Vec<Finding>;
+
+    /// For one whose runs are heavy: what to use in place of the worker's settings.
+    fn pace(&self) -> Option<Pace> {
+        None
+    }
+
+    /// False if its own settings let it only plan this target.
+    fn may_apply(_want: &Self::Desired) -> bool {
+        true
+    }
 
     /// Every address that a run would dial, with the credentials that it would bring.
     fn endpoints(want: &Self::Desired) -> Vec<Endpoint>;
@@ -91,6 +103,12 @@ pub trait Reconciler: Send + Sync + 'static {
 }
 
 #[derive(Clone, Copy)]
+pub struct Pace {
+    pub slots: usize,
+    pub run_timeout: std::time::Duration,
+}
+
+#[derive(Clone, Copy)]
 pub enum Event<'a> {
     /// Some run has carried this out.
     Done(&'a Action),
@@ -103,6 +121,7 @@ pub struct Context<'a, D> {
     /// For look-ups that depend on what is live. A change to what they read wakes nobody.
     pub catalog: &'a Snapshot,
     pub origin: Origin<'a, D>,
+    pub is_dry_run: bool,
 }
 
 pub enum Origin<'a, D> {

@@ -10,7 +10,7 @@ const MAX_NAME_BYTES: usize = 200;
 
 impl Estate {
     pub(super) fn owner(&self, target: &Target) -> Option<Owner> {
-        let (view, file) = (View::new(&self.snapshot), *self.defining_files(target).first()?);
+        let (view, file) = (View::new(self.catalog()), *self.defining_files(target).first()?);
         let app = reach(&view, file, &["app"])?;
         let channel = reach(&view, file, &["slack", "channel"])
             .or_else(|| reach(&view, app, &["escalationPolicy", "channels", "slackUserGroup", "channels"]));

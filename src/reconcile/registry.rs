@@ -10,7 +10,7 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{
-    Context, Desired, Endpoint, Event, Halt, Mode, Origin, Reconciler, Run, Watch, run,
+    Context, Desired, Endpoint, Event, Halt, Mode, Origin, Pace, Reconciler, Run, Watch, run,
     steps::{self, Progress},
 };
 use crate::{
@@ -58,25 +58,37 @@ impl Registry {
     }
 
     pub(super) fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, target: &Target) -> Option<Desired> {
-        let reconciler = self.reconcilers.iter().find(|reconciler| reconciler.name() == target.reconciler)?;
+        let reconciler = self.named(&target.reconciler)?;
         let allowed = |runnable: Arc<dyn Runnable>| {
             let refusal = runnable.endpoints().iter().find_map(|endpoint| endpoint.refusal(&self.restrict));
             refusal.map_or(Ok(runnable), |refusal| Err(refusal.at(&file.place()).into()))
         };
-        Some(Desired {
-            state: contained(|| reconciler.desired(view, file, &target.name)).and_then(allowed),
-            is_applied: true,
-        })
+        let state = contained(|| reconciler.desired(view, file, &target.name)).and_then(allowed);
+        Some(Desired { is_applied: state.as_ref().ok().is_none_or(|runnable| runnable.may_apply()), state })
+    }
+
+    pub fn pace(&self, name: &str) -> Option<Pace> {
+        self.named(name)?.pace()
+    }
+
+    /// The folders of the repository that are read.
+    pub(super) fn folders(&self) -> impl Iterator<Item = &'static str> {
+        ["data"]
+            .into_iter()
+            .chain(self.reconcilers.iter().any(|reconciler| reconciler.reads_resources()).then_some("resources"))
+    }
+
+    fn named(&self, name: &str) -> Option<&dyn Registered> {
+        self.reconcilers.iter().find(|reconciler| reconciler.name() == name).map(|reconciler| &**reconciler)
     }
 
     pub(super) fn role(&self, target: &Target) -> Role {
-        let writes =
-            self.reconcilers.iter().any(|reconciler| reconciler.name() == target.reconciler && reconciler.writes());
+        let writes = self.named(&target.reconciler).is_some_and(Registered::writes);
         if writes { Role::of(&self.adoption, &target.reconciler, &target.name) } else { Role::Shadow }
     }
 
     pub(super) fn hears(&self, name: &str, event: Event<'_>) -> bool {
-        self.reconcilers.iter().any(|reconciler| reconciler.name() == name && reconciler.hears(event))
+        self.named(name).is_some_and(|reconciler| reconciler.hears(event))
     }
 
     pub(super) fn offered_endpoints(&self, trusted: &View<'_>) -> Vec<Endpoint> {
@@ -93,6 +105,8 @@ trait Registered: Send + Sync {
     fn name(&self) -> &'static str;
     fn defined_by(&self) -> Schema;
     fn writes(&self) -> bool;
+    fn reads_resources(&self) -> bool;
+    fn pace(&self) -> Option<Pace>;
     fn hears(&self, event: Event<'_>) -> bool;
     fn offered_endpoints(&self, trusted: &View<'_>) -> Vec<Endpoint>;
     fn targets<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding>;
@@ -112,6 +126,14 @@ impl<R: Reconciler> Registered for Arc<R> {
         R::WRITES
     }
 
+    fn reads_resources(&self) -> bool {
+        R::READS_RESOURCES
+    }
+
+    fn pace(&self) -> Option<Pace> {
+        R::pace(self)
+    }
+
     fn hears(&self, event: Event<'_>) -> bool {
         R::hears(event)
     }
@@ -121,11 +143,11 @@ impl<R: Reconciler> Registered for Arc<R> {
     }
 
     fn targets<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding> {
-        R::targets(view, file)
+        R::targets(self, view, file)
     }
 
     fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, name: &str) -> Result<Arc<dyn Runnable>, Halt> {
-        Ok(Arc::new(Bound { reconciler: self.clone(), want: R::desired(view, file, name)? }))
+        Ok(Arc::new(Bound { reconciler: self.clone(), want: R::desired(self, view, file, name)? }))
     }
 }
 
@@ -134,6 +156,7 @@ pub(super) trait Runnable: Any + Debug + Send + Sync {
     fn wants_the_same_as(&self, other: &dyn Runnable) -> bool;
     fn cluster(&self) -> Option<&str>;
     fn watches(&self) -> Vec<Watch>;
+    fn may_apply(&self) -> bool;
     fn endpoints(&self) -> Vec<Endpoint>;
     fn is_woken_by(&self, event: Event<'_>) -> bool;
     fn run<'a>(
@@ -162,6 +185,10 @@ impl<R: Reconciler> Runnable for Bound<R> {
         R::watches(&self.want)
     }
 
+    fn may_apply(&self) -> bool {
+        R::may_apply(&self.want)
+    }
+
     fn endpoints(&self) -> Vec<Endpoint> {
         R::endpoints(&self.want)
     }
@@ -183,7 +210,7 @@ impl<R: Reconciler> Runnable for Bound<R> {
         steps::reconcile(
             &*self.reconciler,
             &self.want,
-            Context { catalog: &run.estate.snapshot, origin },
+            Context { catalog: run.estate.catalog(), origin, is_dry_run: !matches!(run.mode, Mode::Apply(_)) },
             run,
             progress,
         )

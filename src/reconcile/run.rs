@@ -108,7 +108,8 @@ impl Run<'_> {
             ),
             _ => (Vec::new(), None),
         };
-        let mut progress = Run { mode: if refusals.is_empty() { mode } else { Mode::Check }, ..*self }
+        let timeout = self.estate.registry.pace(&target.reconciler).map_or(self.timeout, |pace| pace.run_timeout);
+        let mut progress = Run { mode: if refusals.is_empty() { mode } else { Mode::Check }, timeout, ..*self }
             .contained(runnable, trusted)
             .await;
         progress.findings.extend(refusals);
@@ -138,7 +139,7 @@ impl Run<'_> {
             Err(_) => {
                 let limit = humantime::format_duration(self.timeout);
                 let finding = Code::TIMED_OUT.finding(format!("the run was stopped after {limit}"));
-                progress.findings.push(finding.help("if it needs longer, raise worker.run_timeout"));
+                progress.findings.push(finding.help("if it needs longer, raise run_timeout in the settings"));
             }
         }
         progress

@@ -2,6 +2,8 @@
 
 use std::{collections::HashSet, fmt, sync::OnceLock};
 
+use smol_str::SmolStr;
+
 use super::{Desired, Estate};
 use crate::{
     catalog::{Schema, View},
@@ -17,6 +19,12 @@ pub enum Endpoint {
     Cluster(kube::Access),
     Ocm(Box<ocm::Access>),
     Repository(Remote),
+    /// The Vault path of an AWS account's keys, and where its Terraform state is.
+    Account {
+        name: SmolStr,
+        keys: SmolStr,
+        state: String,
+    },
 }
 
 impl Endpoint {
@@ -25,6 +33,7 @@ impl Endpoint {
             Self::Cluster(access) => vec![access.server.host_str()],
             Self::Ocm(access) => vec![access.url.host_str(), access.token_url.host_str()],
             Self::Repository(remote) => vec![Some(remote.host())],
+            Self::Account { .. } => Vec::new(),
         };
         let host = hosts.into_iter().map(Option::unwrap_or_default).find(|host| !restrict.allows_host(host))?;
         Some(Code::NOT_ALLOWED.finding(format!("{self} is on the host `{host}`, which is not among restrict.hosts")))
@@ -36,6 +45,7 @@ impl fmt::Display for Endpoint {
         match self {
             Self::Cluster(access) => write!(f, "cluster `{}`", access.cluster),
             Self::Ocm(access) => write!(f, "OCM at {}", access.url),
+            Self::Account { name, .. } => write!(f, "the account `{name}`"),
             Self::Repository(remote) => write!(f, "the repository {remote}"),
         }
     }
@@ -76,7 +86,7 @@ impl Trust {
     /// A cluster's ordinary token is offered to all. Its cluster-admin token is not.
     fn offered(&self) -> &HashSet<Endpoint> {
         self.offered.get_or_init(|| {
-            let view = View::new(&self.estate.snapshot);
+            let view = View::new(self.estate.catalog());
             let clusters =
                 view.all(Schema::CLUSTER).into_iter().flatten().filter_map(|file| kube::Access::read(file, false).ok());
             clusters.map(Endpoint::Cluster).chain(self.estate.registry.offered_endpoints(&view)).collect()

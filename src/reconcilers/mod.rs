@@ -5,6 +5,8 @@ mod machine_pools;
 mod secret_sync;
 mod terraform;
 
+pub use terraform::{TERRAFORM_RESOURCES, guard};
+
 use crate::{clients::Clients, config::Config, reconcile::Registry};
 
 pub fn registry(clients: &Clients, config: &Config) -> Registry {
@@ -13,5 +15,8 @@ pub fn registry(clients: &Clients, config: &Config) -> Registry {
     registry.add(machine_pools::MachinePools::new(clients));
     registry.add(secret_sync::SecretSync::new(clients, config));
     registry.add(terraform::Exclusions);
+    if !config.terraform.modules.is_empty() {
+        registry.add(terraform::Resources::new(clients, config));
+    }
     registry
 }

@@ -22,13 +22,13 @@ use crate::{
 #[derive(Clone)]
 pub struct History {
     pub(super) git: ThreadSafeRepository,
-    /// The path of `data/` in a commit's tree.
-    data: PathBuf,
+    /// The folder of a commit's tree that holds `data/`.
+    top: PathBuf,
 }
 
 impl History {
     pub(super) fn of_bare(folder: &Path) -> Result<Self> {
-        Ok(Self { git: gix::open_opts(folder, gix::open::Options::isolated())?.into_sync(), data: "data".into() })
+        Ok(Self { git: gix::open_opts(folder, gix::open::Options::isolated())?.into_sync(), top: PathBuf::new() })
     }
 
     /// The repository that holds `folder`, which may lie below its top.
@@ -38,7 +38,7 @@ impl History {
             gix::discover(&folder).ok().with_context(|| format!("{} is not in a git repository", folder.display()))?;
         let top = git.workdir().map(Path::canonicalize).transpose()?;
         let below_top = top.and_then(|top| folder.strip_prefix(top).ok()).unwrap_or(Path::new(""));
-        Ok(Self { data: below_top.join("data"), git: git.into_sync() })
+        Ok(Self { top: below_top.into(), git: git.into_sync() })
     }
 
     pub fn resolve(&self, revision: &str) -> Result<Commit> {
@@ -62,15 +62,15 @@ impl History {
     }
 
     pub fn has_data(&self, commit: &Commit) -> Result<bool> {
-        Ok(self.data_tree(&self.git.to_thread_local(), commit)?.is_some())
+        Ok(self.tree(&self.git.to_thread_local(), commit, "data")?.is_some())
     }
 
-    /// The edits that lead from `base`, or from nothing, to `commit`. Only files that differ are read.
-    pub fn edits(&self, base: Option<&Commit>, commit: &Commit) -> Result<Vec<Edit>> {
+    /// The edits in `folder` that lead from `base`, or from nothing, to `commit`. Only files that differ are read.
+    pub fn edits(&self, folder: &str, base: Option<&Commit>, commit: &Commit) -> Result<Vec<Edit>> {
         let git = self.git.to_thread_local();
         let old =
-            base.map(|base| self.data_tree(&git, base)).transpose()?.flatten().unwrap_or_else(|| git.empty_tree());
-        let new = self.data_tree(&git, commit)?.unwrap_or_else(|| git.empty_tree());
+            base.map(|base| self.tree(&git, base, folder)).transpose()?.flatten().unwrap_or_else(|| git.empty_tree());
+        let new = self.tree(&git, commit, folder)?.unwrap_or_else(|| git.empty_tree());
         let mut changes = Recorder::default();
         let (old, new) = (
             TreeRefIter::from_bytes(&old.data, git.object_hash()),
@@ -78,7 +78,7 @@ impl History {
         );
         gix::diff::tree(old, new, State::default(), &git.objects, &mut changes)?;
 
-        let name = |path| SmolStr::from(clipped(format!("data/{path}"), Target::MAX_NAME_BYTES));
+        let name = |path| SmolStr::from(clipped(format!("{folder}/{path}"), Target::MAX_NAME_BYTES));
         let (mut edits, mut present) = (Vec::new(), Vec::new());
         for change in changes.records {
             match change {
@@ -100,9 +100,9 @@ impl History {
         Ok(edits)
     }
 
-    fn data_tree<'a>(&self, git: &'a Repository, commit: &Commit) -> Result<Option<Tree<'a>>> {
+    fn tree<'a>(&self, git: &'a Repository, commit: &Commit, folder: &str) -> Result<Option<Tree<'a>>> {
         let root = git.find_commit(id_of(commit)?).with_context(|| format!("cannot read commit {commit}"))?.tree()?;
-        let found = root.lookup_entry_by_path(&self.data)?.filter(|entry| entry.mode().is_tree());
+        let found = root.lookup_entry_by_path(self.top.join(folder))?.filter(|entry| entry.mode().is_tree());
         Ok(found.map(|entry| git.find_tree(entry.object_id())).transpose()?)
     }
 }

@@ -125,8 +125,9 @@ impl Mirror {
             .env("LC_ALL", "C")
             .env_remove("GIT_WORK_TREE")
             .env_remove("GIT_OBJECT_DIRECTORY");
-        let limits = Limits { time: self.timeout, output_bytes: 1 << 20, memory_bytes: None };
-        let ended = program::run(&mut command, limits).await.map_err(|stopped| anyhow!("git {stopped}"))?;
+        let limits =
+            Limits { time: self.timeout, grace: Duration::from_secs(1), output_bytes: 1 << 20, memory_bytes: None };
+        let ended = program::run(&mut command, limits, ()).await.map_err(|stopped| anyhow!("git {stopped}"))?;
         let said = self.remote.redacted(&ended.stderr);
         ensure!(ended.status.success(), GitFailed(clipped(said.split_whitespace().collect::<Vec<_>>().join(" "), 500)));
         Ok(())

@@ -1,19 +1,23 @@
-//! Reads `data/` as it lies on disk, under git or not.
+//! Reads the files as they lie on disk, under git or not.
 
 use std::{fs, io, path::Path};
 
-use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use smol_str::SmolStr;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::catalog::{Edit, Entry, MAX_FILE_BYTES, is_data_file};
 
-/// The edits that lead from nothing to the files under `root`.
-pub fn read(root: &Path) -> Result<Vec<Edit>> {
-    let data = root.join("data");
-    let is_folder = data.symlink_metadata().is_ok_and(|found| found.is_dir());
-    ensure!(is_folder, "{} has no data/ folder; point --repo at an app-interface repository", root.display());
+pub fn has_folder(root: &Path, folder: &str) -> bool {
+    root.join(folder).symlink_metadata().is_ok_and(|found| found.is_dir())
+}
+
+/// The edits that lead from nothing to the files in one folder of `root`.
+pub fn read(root: &Path, folder: &str) -> Vec<Edit> {
+    if !has_folder(root, folder) {
+        return Vec::new();
+    }
+    let data = root.join(folder);
     let name = |path: &Path| SmolStr::from(path.strip_prefix(root).unwrap_or(path).to_string_lossy());
 
     let (mut files, mut edits) = (Vec::new(), Vec::new());
@@ -42,7 +46,7 @@ pub fn read(root: &Path) -> Result<Vec<Edit>> {
             .unwrap_or_else(|cause| Some(Entry::unreadable(&path, format!("the file cannot be read: {cause}"))));
         entry.map(|entry| (path, Some(entry)))
     }));
-    Ok(edits)
+    edits
 }
 
 fn entry(path: &SmolStr, file: &DirEntry) -> io::Result<Option<Entry>> {

@@ -16,5 +16,6 @@ mod pushes;
 mod secret_sync;
 #[path = "../support/mod.rs"]
 mod support;
+mod terraform;
 mod vault_login;
 mod webhooks;

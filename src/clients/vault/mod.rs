@@ -25,6 +25,8 @@ use crate::{
 };
 
 pub const SERVICE: &str = "Vault";
+/// The kind of an action that writes an entry. Its name is the path.
+pub const ENTRY: &str = "VaultSecret";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum VaultError {
@@ -121,6 +123,14 @@ impl Vault {
                 }))
             }
             _ => Err(refusal(&reply, path)),
+        }
+    }
+
+    /// The newest version. `None` only if Vault itself says that there is none.
+    pub async fn read_if_present(&self, path: &str) -> Result<Option<Values>, VaultError> {
+        match self.read(path, None).await {
+            Err(VaultError::Absent(_)) => Ok(None),
+            other => other.map(Some),
         }
     }
 

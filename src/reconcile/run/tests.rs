@@ -21,11 +21,11 @@ impl Reconciler for Scripted {
     type Observed = ();
     type Change = String;
 
-    fn targets<'a>(_: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding> {
+    fn targets<'a>(&self, _: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding> {
         Ok(vec![file.name("name")?.into()])
     }
 
-    fn desired<'a>(_: &View<'a>, file: Field<'a>, name: &str) -> Result<Self::Desired, Halt> {
+    fn desired<'a>(&self, _: &View<'a>, file: Field<'a>, name: &str) -> Result<Self::Desired, Halt> {
         assert_ne!(name, "cursed");
         let groups: Vec<Vec<&str>> = file.required("groups")?;
         Ok(groups.iter().map(|group| group.iter().map(ToString::to_string).collect()).collect())

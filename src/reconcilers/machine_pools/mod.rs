@@ -38,14 +38,14 @@ impl Reconciler for MachinePools {
     type Observed = Observed;
     type Change = Change;
 
-    fn targets<'a>(_: &View<'a>, cluster: Field<'a>) -> Result<Vec<String>, Finding> {
+    fn targets<'a>(&self, _: &View<'a>, cluster: Field<'a>) -> Result<Vec<String>, Finding> {
         match cluster.optional::<Field<'_>>("machinePools")? {
             Some(_) => Ok(vec![cluster.name("name")?.into()]),
             None => Ok(Vec::new()),
         }
     }
 
-    fn desired<'a>(view: &View<'a>, cluster: Field<'a>, _: &str) -> Result<Desired, Halt> {
+    fn desired<'a>(&self, view: &View<'a>, cluster: Field<'a>, _: &str) -> Result<Desired, Halt> {
         Desired::read(view, cluster)
     }
 

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     catalog::{Field, Schema, View},
     clients::kube::names,
+    config::Terraform,
     model::{Code, Finding, Place},
     reconcile::Halt,
 };
@@ -82,9 +83,9 @@ pub struct VaultEntry {
 }
 
 /// `CLUSTER/NAMESPACE`, if the file has an entry or may have one. Without a cluster's name, the file's path stands in.
-pub fn target_name<'a>(view: &View<'a>, file: Field<'a>) -> Result<Option<String>, Finding> {
+pub fn target_name<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) -> Result<Option<String>, Finding> {
     if vault_items(view, file).is_ok_and(|items| items.is_empty())
-        && external::items(file).is_ok_and(|items| items.is_empty())
+        && external::items(view, file, terraform).is_ok_and(|items| items.is_empty())
     {
         return Ok(None);
     }
@@ -98,15 +99,19 @@ fn cluster_of<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<Field<'a>, Fi
 }
 
 impl Desired {
-    pub fn read<'a>(view: &View<'a>, file: Field<'a>) -> Result<Self, Halt> {
+    pub fn read<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) -> Result<Self, Halt> {
         if file.or_default("delete")? {
             return Err(Halt::Disabled);
         }
         let cluster = cluster_of(view, file)?;
-        let (vault_items, external_items) = (vault_items(view, file)?, external::items(file)?);
+        let (vault_items, external_items) = (vault_items(view, file)?, external::items(view, file, terraform)?);
         let vault_is_off = !vault_items.is_empty() && view.disables(cluster, marks::VAULT_SECRETS.name)?;
-        let external_is_off = !external_items.is_empty() && view.disables(cluster, "external-resources")?;
-        if (vault_is_off || vault_items.is_empty()) && (external_is_off || external_items.is_empty()) {
+        let mut synced: Vec<&external::Item<'_>> = Vec::new();
+        for item in &external_items {
+            let integration = if item.is_terraform { "terraform-resources" } else { "external-resources" };
+            synced.extend((!view.disables(cluster, integration)?).then_some(item));
+        }
+        if (vault_is_off || vault_items.is_empty()) && synced.is_empty() {
             return Err(Halt::Disabled);
         }
 
@@ -121,13 +126,11 @@ impl Desired {
                 vault_items.iter().map(|item| (vault_name(*item).ok(), vault_entry(*item, managed_names.as_ref()))),
             );
         }
-        if !external_is_off {
-            read.extend(
-                external_items
-                    .iter()
-                    .filter_map(|item| Some((item.name().ok(), item.entry(view, &namespace).transpose()?))),
-            );
-        }
+        read.extend(
+            synced
+                .iter()
+                .filter_map(|item| Some((item.name().ok(), item.entry(view, &namespace, terraform).transpose()?))),
+        );
         let (entries, faults) = sound_and_faulty(read);
         if faults.iter().any(|fault| Code::BROKEN_REF.is_of(fault)) {
             return Err(Halt::Faulty(faults));

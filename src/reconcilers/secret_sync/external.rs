@@ -1,4 +1,4 @@
-//! The entries that stand for resources of External Resources v2.
+//! The entries that stand for external resources: those of External Resources v2, and those of our Terraform runs.
 
 use std::collections::BTreeSet;
 
@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     catalog::{Field, Schema, View},
+    config::Terraform,
     model::Finding,
 };
 
@@ -27,9 +28,8 @@ pub struct Resource {
     pub provisioner: SmolStr,
     /// What a module may put before each output's name.
     pub prefix: SmolStr,
-    /// Where its module runs, and leaves `output_secret`.
-    pub workers: Namespace,
-    pub output_secret: SmolStr,
+    /// None for one of Terraform, whose outputs come through Vault alone.
+    pub module_run: Option<ModuleRun>,
     /// Where Vault keeps its outputs.
     pub stored_path: SmolStr,
     /// The Vault paths that its own declaration gives, which are the ones that an output may refer to.
@@ -38,27 +38,54 @@ pub struct Resource {
     pub templates: Texts,
 }
 
+/// Where a module of External Resources v2 runs, and the Secret that it leaves there.
+#[derive(Debug, PartialEq)]
+pub struct ModuleRun {
+    pub workers: Namespace,
+    pub output_secret: SmolStr,
+}
+
 /// A resource, and the block of `externalResources` that it stands in.
 #[derive(Clone, Copy)]
 pub struct Item<'a> {
     block: Field<'a>,
     resource: Field<'a>,
+    pub is_terraform: bool,
 }
 
-/// Those that are `managed_by_erv2`, or may be meant so.
-pub fn items(namespace: Field<'_>) -> Result<Vec<Item<'_>>, Finding> {
+/// Those that are `managed_by_erv2` or may be meant so, and the others of the accounts that `terraform` applies.
+pub fn items<'a>(view: &View<'a>, namespace: Field<'a>, terraform: &Terraform) -> Result<Vec<Item<'a>>, Finding> {
     let mut items = Vec::new();
     if namespace.or_default("managedExternalResources")? {
         for block in namespace.or_default::<Vec<Field<'_>>>("externalResources")? {
-            let resources = block.or_default::<Vec<Field<'_>>>("resources")?.into_iter();
+            let is_applied = !terraform.apply.is_empty()
+                && block.required("provider") == Ok("aws")
+                && account_of(view, block).is_ok_and(|account| terraform.applies(&account));
+            let item = |resource: Field<'a>| Item {
+                block,
+                resource,
+                is_terraform: resource.or_default("managed_by_erv2") == Ok(false),
+            };
             items.extend(
-                resources
-                    .filter(|resource| resource.or_default("managed_by_erv2") != Ok(false))
-                    .map(|resource| Item { block, resource }),
+                block
+                    .or_default::<Vec<Field<'a>>>("resources")?
+                    .into_iter()
+                    .map(item)
+                    .filter(|item| !item.is_terraform || is_applied),
             );
         }
     }
     Ok(items)
+}
+
+fn account_of(view: &View<'_>, block: Field<'_>) -> Result<SmolStr, Finding> {
+    let reference = block.required("provisioner")?;
+    if block.name("provider")? == "aws" {
+        view.follow(reference, Schema::AWS_ACCOUNT)
+    } else {
+        view.follow_any(reference)
+    }?
+    .name("name")
 }
 
 impl<'a> Item<'a> {
@@ -71,74 +98,69 @@ impl<'a> Item<'a> {
     }
 
     fn prefix(self) -> Result<SmolStr, Finding> {
+        let provider = self.resource.name("provider")?;
         Ok(format_smolstr!(
             "{}-{}",
             self.resource.name("identifier")?,
-            self.resource.name("provider")?.replace('_', "-")
+            if self.is_terraform { provider.into() } else { provider.replace('_', "-") }
         ))
     }
 
     /// `None` for a resource that is not synced.
-    pub fn entry(self, view: &View<'a>, namespace: &Namespace) -> Result<Option<Entry>, Finding> {
-        let Self { block, resource } = self;
-        if !resource.required::<bool>("managed_by_erv2")? || resource.or_default("delete")? {
+    pub fn entry(
+        self,
+        view: &View<'a>,
+        namespace: &Namespace,
+        terraform: &Terraform,
+    ) -> Result<Option<Entry>, Finding> {
+        let Self { block, resource, is_terraform } = self;
+        if !is_terraform && (!resource.required::<bool>("managed_by_erv2")? || resource.or_default("delete")?) {
             return Ok(None);
         }
         let (cloud, provider, identifier) =
             (block.name("provider")?, resource.name("provider")?, resource.name("identifier")?);
-        let settings = self.only(view.all(SETTINGS)?, &format!("{} file", SETTINGS.0))?;
-        let mut modules = view.all(MODULE)?;
-        modules.retain(|module| {
-            module.name("provision_provider").as_ref() == Ok(&cloud)
-                && module.name("provider").as_ref() == Ok(&provider)
-        });
-        let module = self.only(modules, &format!("{} file for {cloud} {provider}", MODULE.0))?;
-        if module.optional("outputs_secret_sync")? == Some(false) {
-            return Ok(None);
-        }
-
-        let name = self.name()?;
-        let reference = block.required("provisioner")?;
-        let provisioner =
-            if cloud == "aws" { view.follow(reference, Schema::AWS_ACCOUNT) } else { view.follow_any(reference) }?
-                .name("name")?;
-        let workers = view.follow(settings.required("workers_namespace")?, Schema::NAMESPACE)?;
-        let workers = Namespace::read(
-            workers,
-            view.follow(settings.required("workers_cluster")?, Schema::CLUSTER)?,
-            workers.or_default("clusterAdmin")?,
-        )?;
-        let folder = settings.name("vault_secrets_path")?;
-        let is_vault_reference = |field: &Field<'_>| field.name("field").is_ok();
-
+        let settings = match is_terraform {
+            true => None,
+            false => match self.synced_by(view, &cloud, &provider)? {
+                None => return Ok(None),
+                settings => settings,
+            },
+        };
+        let (name, provisioner, cluster) = (self.name()?, account_of(view, block)?, &namespace.access.cluster);
         let mut annotations: Texts = resource.or_default("annotations")?;
         annotations.insert(marks::RECYCLE.into(), "true".into());
-        let described = [
-            ("provision_provider", &cloud),
-            ("provisioner_name", &provisioner),
-            ("provider", &provider),
-            ("identifier", &identifier),
-        ];
-        annotations.extend(described.map(|(key, value)| (format_smolstr!("external-resources/{key}"), value.clone())));
-
-        let source = Source::External(Box::new(Resource {
-            prefix: self.prefix()?,
-            output_secret: output_secret(&format!("{cloud}-{provisioner}-{provider}-{identifier}")),
-            stored_path: format_smolstr!(
-                "{}/{}/{}/{name}",
-                folder.trim_matches('/'),
-                namespace.access.cluster,
+        let (mut module_run, mut stored_path) = (None, terraform.stored_path(cluster, &namespace.name, &name).into());
+        if let Some(settings) = settings {
+            let described = [
+                ("provision_provider", &cloud),
+                ("provisioner_name", &provisioner),
+                ("provider", &provider),
+                ("identifier", &identifier),
+            ];
+            annotations
+                .extend(described.map(|(key, value)| (format_smolstr!("external-resources/{key}"), value.clone())));
+            module_run = Some(ModuleRun {
+                workers: workers(view, settings)?,
+                output_secret: output_secret(&format!("{cloud}-{provisioner}-{provider}-{identifier}")),
+            });
+            stored_path = format_smolstr!(
+                "{}/{cluster}/{}/{name}",
+                settings.name("vault_secrets_path")?.trim_matches('/'),
                 namespace.name
-            ),
-            declared_paths: resource
-                .descendants()
-                .filter(is_vault_reference)
-                .filter_map(|field| field.name("path").ok())
-                .collect(),
-            templates: self.templates(&name)?,
+            );
+        }
+
+        let vault_references = resource.descendants().filter(|field| field.name("field").is_ok());
+        let declared_paths = vault_references.filter_map(|field| field.name("path").ok()).collect();
+        let (prefix, templates) = (self.prefix()?, self.templates(&name)?);
+        let source = Source::External(Box::new(Resource {
             identifier,
             provisioner,
-            workers,
+            prefix,
+            module_run,
+            stored_path,
+            declared_paths,
+            templates,
         }));
         Ok(Some(Entry {
             name,
@@ -148,6 +170,17 @@ impl<'a> Item<'a> {
             source,
             place: resource.place(),
         }))
+    }
+
+    /// The settings of External Resources v2, unless its module for this resource has no outputs to sync.
+    fn synced_by(self, view: &View<'a>, cloud: &str, provider: &str) -> Result<Option<Field<'a>>, Finding> {
+        let settings = self.only(view.all(SETTINGS)?, &format!("{} file", SETTINGS.0))?;
+        let mut modules = view.all(MODULE)?;
+        modules.retain(|module| {
+            module.required("provision_provider") == Ok(cloud) && module.required("provider") == Ok(provider)
+        });
+        let module = self.only(modules, &format!("{} file for {cloud} {provider}", MODULE.0))?;
+        Ok((module.optional("outputs_secret_sync")? != Some(false)).then_some(settings))
     }
 
     fn only(self, files: Vec<Field<'a>>, what: &str) -> Result<Field<'a>, Finding> {
@@ -171,6 +204,15 @@ impl<'a> Item<'a> {
         }
         Ok(templates)
     }
+}
+
+fn workers<'a>(view: &View<'a>, settings: Field<'a>) -> Result<Namespace, Finding> {
+    let file = view.follow(settings.required("workers_namespace")?, Schema::NAMESPACE)?;
+    Namespace::read(
+        file,
+        view.follow(settings.required("workers_cluster")?, Schema::CLUSTER)?,
+        file.or_default("clusterAdmin")?,
+    )
 }
 
 fn output_secret(resource_key: &str) -> SmolStr {

@@ -39,6 +39,7 @@ pub struct Integration {
 
 pub const VAULT_SECRETS: Integration = Integration { name: "openshift-vault-secrets", version: "1.9.3" };
 const EXTERNAL_RESOURCES: Integration = Integration { name: "external_resources", version: "0.1.0" };
+const TERRAFORM: Integration = Integration { name: "terraform_resources", version: "0.5.5" };
 /// The annotation that a Secret must have to be pruned.
 pub const PRUNABLE: (&str, &str) = (INTEGRATION, VAULT_SECRETS.name);
 
@@ -60,7 +61,7 @@ pub enum Ownership {
 pub fn ownership(entry: &Entry, live: &ObjectMeta) -> Ownership {
     match (annotation(live, INTEGRATION), live.owner_references.iter().flatten().next()) {
         (Some(name), _) if name == VAULT_SECRETS.name || name == EXTERNAL_RESOURCES.name => Ownership::Ours,
-        (Some("terraform_resources"), _) if matches!(entry.source, Source::External(_)) => Ownership::Ours,
+        (Some(name), _) if name == TERRAFORM.name && matches!(entry.source, Source::External(_)) => Ownership::Ours,
         (Some(name), _) => Ownership::Foreign(format!("the integration `{name}`")),
         (None, Some(owner)) => Ownership::Foreign(format!("its owner {}/{}", owner.kind, owner.name)),
         (None, None) => Ownership::Nobodys,
@@ -148,8 +149,9 @@ impl Wanted<'_> {
     }
 
     fn integration(&self) -> &'static Integration {
-        match self.entry.source {
+        match &self.entry.source {
             Source::Vault(_) => &VAULT_SECRETS,
+            Source::External(resource) if resource.module_run.is_none() => &TERRAFORM,
             Source::External(_) => &EXTERNAL_RESOURCES,
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! Vault entry ───────────────────────────────▶ Secret ─▶ restart of its users
+//! outputs that Terraform has stored in Vault ▶ Secret
 //! module's output Secret ─▶ stored in Vault ─▶ Secret ─▶ output Secret deleted
 //! ```
 
@@ -28,28 +29,32 @@ use crate::{
     clients::{
         Clients,
         kube::{Kind, Kube, KubeError},
-        vault::Vault,
+        vault::{self, Vault},
     },
-    config::Config,
+    config::{self, Config},
     model::{Code, Finding},
     reconcile::{Context, Endpoint, Event, Halt, Objects, Plan, Reconciler, Watch},
 };
 
 const INVALID_SECRET: Code = Code::rejection("invalid-secret");
 const NAMESPACE_MISSING: Code = Code::wait("namespace-missing");
-/// The kind of an action on a stored entry.
-const VAULT_SECRET: &str = "VaultSecret";
 
 pub struct SecretSync {
     kube: Arc<Kube>,
     vault: Arc<Vault>,
     reference_prefixes: Vec<String>,
+    terraform: config::Terraform,
 }
 
 impl SecretSync {
     pub fn new(clients: &Clients, config: &Config) -> Self {
         let reference_prefixes = config.secret_sync.reference_prefixes.clone();
-        Self { kube: clients.kube.clone(), vault: clients.vault.clone(), reference_prefixes }
+        Self {
+            kube: clients.kube.clone(),
+            vault: clients.vault.clone(),
+            reference_prefixes,
+            terraform: config.terraform.clone(),
+        }
     }
 
     /// Makes one request about the Secrets of a namespace.
@@ -78,12 +83,12 @@ impl Reconciler for SecretSync {
     type Observed = Observed;
     type Change = Change;
 
-    fn targets<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<Vec<String>, Finding> {
-        desired::target_name(view, namespace).map(Vec::from_iter)
+    fn targets<'a>(&self, view: &View<'a>, namespace: Field<'a>) -> Result<Vec<String>, Finding> {
+        desired::target_name(view, namespace, &self.terraform).map(Vec::from_iter)
     }
 
-    fn desired<'a>(view: &View<'a>, namespace: Field<'a>, _: &str) -> Result<Desired, Halt> {
-        Desired::read(view, namespace)
+    fn desired<'a>(&self, view: &View<'a>, namespace: Field<'a>, _: &str) -> Result<Desired, Halt> {
+        Desired::read(view, namespace, &self.terraform)
     }
 
     fn check(want: &Desired) -> Vec<Finding> {
@@ -116,20 +121,25 @@ impl Reconciler for SecretSync {
             ..secrets(&want.namespace, vec![want.namespace.name.clone()], None)
         };
         let outputs = want.entries.iter().filter_map(|entry| match &entry.source {
-            Source::External(resource) => Some(secrets(&resource.workers, vec![resource.output_secret.clone()], None)),
+            Source::External(resource) => {
+                resource.module_run.as_ref().map(|run| secrets(&run.workers, vec![run.output_secret.clone()], None))
+            }
             Source::Vault(_) => None,
         });
         [own, namespace].into_iter().chain(outputs).collect()
     }
 
     fn hears(event: Event<'_>) -> bool {
-        matches!(event, Event::Done(action) if action.kind == VAULT_SECRET)
+        matches!(event, Event::Done(action) if action.kind == vault::ENTRY)
     }
 
     fn is_woken_by(want: &Desired, event: Event<'_>) -> bool {
         let Event::Done(action) = event else { return false };
         let reads = |path: &str| path.trim_start_matches('/') == action.name;
-        want.entries.iter().any(|entry| matches!(&entry.source, Source::Vault(source) if reads(&source.path)))
+        want.entries.iter().any(|entry| match &entry.source {
+            Source::Vault(source) => reads(&source.path),
+            Source::External(resource) => resource.module_run.is_none() && reads(&resource.stored_path),
+        })
     }
 
     async fn observe(&self, want: &Desired, context: Context<'_, Desired>) -> Result<Observed, Finding> {

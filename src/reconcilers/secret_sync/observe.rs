@@ -107,11 +107,12 @@ impl SecretSync {
         entry: &Entry,
         resource: &Resource,
     ) -> Result<(Option<Values>, Option<Fresh>), Finding> {
-        let output_secret = self.secret(&resource.workers, &resource.output_secret).await?;
-        let stored = match self.vault.read(&resource.stored_path, None).await {
-            Err(VaultError::Absent(_)) => None,
-            other => Some(other.map_err(|error| vault_finding(entry, &error))?),
+        let output_secret = match &resource.module_run {
+            Some(run) => self.secret(&run.workers, &run.output_secret).await?,
+            None => None,
         };
+        let stored =
+            self.vault.read_if_present(&resource.stored_path).await.map_err(|error| vault_finding(entry, &error))?;
         let Some(Secret { data: Some(data), metadata, .. }) =
             output_secret.filter(|secret| secret.data.iter().flatten().next().is_some())
         else {

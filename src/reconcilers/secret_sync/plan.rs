@@ -8,7 +8,6 @@ use kube::api::ObjectMeta;
 use smol_str::SmolStr;
 
 use super::{
-    VAULT_SECRET,
     desired::{Desired, Entry, Leftovers, Namespace, Source},
     external::Resource,
     marks::{self, Ownership, RESTART_PENDING, STAMP},
@@ -16,7 +15,7 @@ use super::{
     wanted::{Wanted, without_stamp},
 };
 use crate::{
-    clients::vault::Values,
+    clients::vault::{self, Values},
     model::{Action, Code, Difference, Finding, Verb},
     reconcile::{Plan, Step},
 };
@@ -93,7 +92,7 @@ fn plan_entry(entry: &Entry, seen: &Seen, now: Timestamp, plan: &mut Plan<Change
         match &seen.fresh {
             Some(fresh) => {
                 steps.extend(store(resource, fresh, seen.stored.is_some(), &mut values, now));
-                tidy_up = Some(delete(&resource.workers, &fresh.secret));
+                tidy_up = resource.module_run.as_ref().map(|run| delete(&run.workers, &fresh.secret));
                 if !fresh.left_out.is_empty() {
                     let keys = listed(&fresh.left_out);
                     plan.findings.push(OUTPUT_LEFT_OUT.finding(format!(
@@ -157,7 +156,7 @@ fn store(
     Some(Step {
         action: Action::new(
             if exists { Verb::Update } else { Verb::Create },
-            VAULT_SECRET,
+            vault::ENTRY,
             &resource.stored_path,
             diff,
         ),

@@ -31,21 +31,16 @@ impl Reconciler for Exclusions {
     type Observed = ();
     type Change = Infallible;
 
-    fn targets<'a>(_: &View<'a>, account: Field<'a>) -> Result<Vec<String>, Finding> {
+    fn targets<'a>(&self, _: &View<'a>, account: Field<'a>) -> Result<Vec<String>, Finding> {
         Ok(vec![account.name("name")?.into()])
     }
 
-    fn desired<'a>(view: &View<'a>, account: Field<'a>, _: &str) -> Result<Account, Halt> {
-        Ok(Account { rules: Rules::read(view, account), specs: Specs::read(view, account) })
+    fn desired<'a>(&self, view: &View<'a>, account: Field<'a>, _: &str) -> Result<Account, Halt> {
+        Ok(Account { rules: Rules::read(view, account), specs: Specs::read(view, account).0 })
     }
 
     fn check(Account { rules, specs }: &Account) -> Vec<Finding> {
-        let mut findings = [&rules.faults[..], &specs.faults[..]].concat();
-        let namesakes = rivals(specs.all.iter().map(|spec| (&spec.provider, &spec.identifier)));
-        for (spec, namesake) in specs.all.iter().zip(namesakes).filter(|(spec, _)| !spec.is_erv2) {
-            findings.extend(judge(spec, rules, namesake.map(|index| &specs.all[index])));
-        }
-        findings
+        faults(rules, specs)
     }
 
     fn endpoints(_: &Account) -> Vec<Endpoint> {
@@ -63,6 +58,15 @@ impl Reconciler for Exclusions {
     async fn apply(&self, _: &Account, (): &(), change: &Infallible) -> Result<Vec<Finding>, Finding> {
         match *change {}
     }
+}
+
+pub(super) fn faults(rules: &Rules, specs: &Specs) -> Vec<Finding> {
+    let mut findings = [&rules.faults[..], &specs.faults[..]].concat();
+    let namesakes = rivals(specs.all.iter().map(|spec| (&spec.provider, &spec.identifier)));
+    for (spec, namesake) in specs.all.iter().zip(namesakes).filter(|(spec, _)| !spec.is_erv2) {
+        findings.extend(judge(spec, rules, namesake.map(|index| &specs.all[index])));
+    }
+    findings
 }
 
 fn judge(spec: &Spec, rules: &Rules, namesake: Option<&Spec>) -> impl Iterator<Item = Finding> {

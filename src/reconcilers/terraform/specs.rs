@@ -29,18 +29,30 @@ pub struct Specs {
     pub faults: Vec<Finding>,
 }
 
+/// A spec's item and its namespace's file, for each of [`Specs::all`]; and the faults of the specs of ERv2.
+#[derive(Default)]
+pub struct Sources<'a> {
+    pub items: Vec<(Field<'a>, Field<'a>)>,
+    pub erv2_faults: Vec<Finding>,
+}
+
 impl Specs {
-    pub fn read(view: &View<'_>, account: Field<'_>) -> Self {
-        let mut specs = Self::default();
+    pub fn read<'a>(view: &View<'a>, account: Field<'_>) -> (Self, Sources<'a>) {
+        let (mut specs, mut sources) = (Self::default(), Sources::default());
         for namespace in view.referrers(account, Schema::NAMESPACE) {
-            if let Err(fault) = specs.add_namespace(namespace, account) {
+            if let Err(fault) = specs.add_namespace(namespace, account, &mut sources) {
                 specs.faults.push(fault);
             }
         }
-        specs
+        (specs, sources)
     }
 
-    fn add_namespace(&mut self, namespace: Field<'_>, account: Field<'_>) -> Result<(), Finding> {
+    fn add_namespace<'a>(
+        &mut self,
+        namespace: Field<'a>,
+        account: Field<'_>,
+        sources: &mut Sources<'a>,
+    ) -> Result<(), Finding> {
         let (is_managed, is_deleted) =
             (namespace.or_default::<bool>("managedExternalResources"), namespace.or_default("delete"));
         if is_managed == Ok(false) || is_deleted == Ok(true) {
@@ -59,9 +71,17 @@ impl Specs {
         let mut declared = Vec::new();
         for block in blocks {
             let is_ours = is_ours(block);
-            for spec in aws_specs(block) {
-                match spec {
-                    Ok(spec) => declared.push((spec, is_ours)),
+            for item in
+                aws_items(block).map_err(|fault| self.faults.extend(is_ours.then_some(fault))).unwrap_or_default()
+            {
+                match spec(item) {
+                    Ok(spec) => {
+                        declared.push((spec, is_ours));
+                        sources.items.extend(is_ours.then_some((item, namespace)));
+                    }
+                    Err(fault) if item.or_default("managed_by_erv2") == Ok(true) => {
+                        sources.erv2_faults.extend(is_ours.then_some(fault))
+                    }
                     Err(fault) => self.faults.extend(is_ours.then_some(fault)),
                 }
             }
@@ -89,25 +109,14 @@ pub fn rivals<K: Eq + std::hash::Hash>(keys: impl Iterator<Item = K>) -> Vec<Opt
     rivals
 }
 
-fn aws_specs(block: Field<'_>) -> Vec<Result<Spec, Finding>> {
-    let items = block.required::<&str>("provider").and_then(|cloud| match cloud {
-        "aws" => block.or_default::<Vec<Field<'_>>>("resources"),
-        _ => Ok(Vec::new()),
-    });
-    match items {
-        Ok(items) => items.into_iter().filter_map(|item| spec(item).transpose()).collect(),
-        Err(fault) => vec![Err(fault)],
-    }
+fn aws_items(block: Field<'_>) -> Result<Vec<Field<'_>>, Finding> {
+    if block.required::<&str>("provider")? == "aws" { block.or_default("resources") } else { Ok(Vec::new()) }
 }
 
-/// `None` for a malformed spec of ERv2, which is not ours to judge.
-fn spec(item: Field<'_>) -> Result<Option<Spec>, Finding> {
-    let is_erv2 = item.or_default("managed_by_erv2")?;
-    let read = || {
-        let (provider, identifier) = (item.name("provider")?, item.name("identifier")?);
-        let given = item.optional::<SmolStr>("output_resource_name")?.filter(|name| !name.is_empty());
-        let output_name = given.unwrap_or_else(|| format_smolstr!("{identifier}-{provider}"));
-        Ok(Spec { provider, identifier, output_name, is_erv2, place: item.place(), output_rival: None })
-    };
-    if is_erv2 { Ok(read().ok()) } else { read().map(Some) }
+fn spec(item: Field<'_>) -> Result<Spec, Finding> {
+    let (is_erv2, provider, identifier) =
+        (item.or_default("managed_by_erv2")?, item.name("provider")?, item.name("identifier")?);
+    let given = item.optional::<SmolStr>("output_resource_name")?.filter(|name| !name.is_empty());
+    let output_name = given.unwrap_or_else(|| format_smolstr!("{identifier}-{provider}"));
+    Ok(Spec { provider, identifier, output_name, is_erv2, place: item.place(), output_rival: None })
 }

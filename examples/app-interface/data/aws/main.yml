@@ -3,3 +3,6 @@ name: main
 
 uid: "123456789012"
 resourcesDefaultRegion: us-east-1
+automationToken:
+  path: secret/aws/main
+  field: all

@@ -20,7 +20,12 @@ use crate::{
     },
 };
 
-const LIMITS: Limits = Limits { time: Duration::from_secs(60), output_bytes: 16 << 20, memory_bytes: Some(2 << 30) };
+const LIMITS: Limits = Limits {
+    time: Duration::from_secs(60),
+    grace: Duration::ZERO,
+    output_bytes: 16 << 20,
+    memory_bytes: Some(2 << 30),
+};
 const MAX_DEPENDENCIES: usize = 50;
 
 pub struct Chart<'a> {
@@ -167,7 +172,7 @@ fn write(files: &[File], values: &BTreeMap<String, Value>) -> std::io::Result<Te
 async fn run(home: &Path, arguments: &[&str], code: Code, mask: &Mask) -> Result<Vec<u8>, Finding> {
     let mut helm = Command::new("helm");
     helm.args(arguments).current_dir(home).env_clear().envs(program::variables(program::is_plumbing)).env("HOME", home);
-    match program::run(&mut helm, LIMITS).await {
+    match program::run(&mut helm, LIMITS, ()).await {
         Ok(ended) if ended.status.success() => Ok(ended.stdout),
         Ok(ended) => {
             let said = mask.hide(&ended.stderr);

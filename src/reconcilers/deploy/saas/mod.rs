@@ -12,6 +12,7 @@ mod tests;
 use entries::Listed;
 pub use managed::Managed;
 pub use parameters::{Parameter, Parameters};
+use serde_json::Map;
 use smol_str::SmolStr;
 
 use super::ownership::INTEGRATION;
@@ -24,7 +25,6 @@ use crate::{
 };
 
 const TARGET_OUTSIDE_APP: Code = Code::rejection("target-outside-app");
-const ENVIRONMENT: Schema = Schema("/app-sre/environment-1.yml");
 const DEFAULT_HASH_LENGTH: u32 = 7;
 
 #[derive(Debug, PartialEq)]
@@ -115,8 +115,10 @@ impl Deploy {
         }
 
         let settings = view.all(Schema::SETTINGS)?;
-        let environment =
-            namespace.optional("environment")?.map(|reference| view.follow(reference, ENVIRONMENT)).transpose()?;
+        let environment = namespace
+            .optional("environment")?
+            .map(|reference| view.follow(reference, Schema::ENVIRONMENT))
+            .transpose()?;
         let around = Surroundings { view, saas, environment, settings: &settings };
         let mut entries = Vec::new();
         for (listed, namespace) in landing {
@@ -194,10 +196,9 @@ impl<'a> Surroundings<'_, 'a> {
         let mut patterns = Vec::new();
         for settings in self.settings {
             for rule in settings.or_default::<Vec<Field<'_>>>("imagePatternsBlockRules")? {
-                let labels = self
-                    .environment
-                    .map_or(Ok(Default::default()), |environment| parameters::mapping(environment, "labels"))?;
-                if parameters::mapping(rule, "environmentLabelSelector")?
+                let labels = self.environment.map_or(Ok(Map::new()), |environment| environment.or_default("labels"))?;
+                if rule
+                    .or_default::<Map<_, _>>("environmentLabelSelector")?
                     .iter()
                     .all(|(key, value)| labels.get(key) == Some(value))
                 {

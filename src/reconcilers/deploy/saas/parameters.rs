@@ -37,7 +37,7 @@ impl Levels {
         level: Field<'_>,
         fill: impl Fn(&str, Field<'_>) -> Result<String, Finding>,
     ) -> Result<(), Finding> {
-        for (name, mut value) in mapping(level, "parameters")? {
+        for (name, mut value) in level.or_default::<Map<_, _>>("parameters")? {
             if let Value::String(text) = &mut value {
                 let all: Field<'_> = level.required("parameters")?;
                 *text = fill(text, all.required(&name).unwrap_or(all))?;
@@ -67,15 +67,4 @@ impl Levels {
     pub fn into_merged(self) -> Parameters {
         self.merged
     }
-}
-
-/// A free-form mapping, which may also be written as JSON text.
-pub fn mapping(holder: Field<'_>, key: &str) -> Result<Map<String, Value>, Finding> {
-    let Some(field) = holder.optional::<Field<'_>>(key)? else { return Ok(Map::new()) };
-    match field.read()? {
-        Value::Object(entries) => Some(entries),
-        Value::String(json) => serde_json::from_str(&json).ok(),
-        _ => None,
-    }
-    .ok_or_else(|| field.not_a("a mapping"))
 }

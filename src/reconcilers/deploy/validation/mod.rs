@@ -48,11 +48,11 @@ impl Reconciler for DeployValidation {
     type Observed = Observed;
     type Change = ();
 
-    fn targets<'a>(view: &View<'a>, saas: Field<'a>) -> Result<Vec<String>, Finding> {
+    fn targets<'a>(&self, view: &View<'a>, saas: Field<'a>) -> Result<Vec<String>, Finding> {
         saas::target_names(view, saas)
     }
 
-    fn desired<'a>(view: &View<'a>, saas: Field<'a>, name: &str) -> Result<Deploy, Halt> {
+    fn desired<'a>(&self, view: &View<'a>, saas: Field<'a>, name: &str) -> Result<Deploy, Halt> {
         Deploy::read(view, saas, name)
     }
 

@@ -25,7 +25,7 @@ fn read(namespace: &str, others: &[(&str, &str)]) -> Result<Desired, Halt> {
         ),
     ];
     let file = format!("$schema: /openshift/namespace-1.yml\nname: shop\ncluster: {{$ref: /prod.yml}}\n{namespace}");
-    with_file(&file, &[&base, others].concat(), Desired::read)
+    with_file(&file, &[&base, others].concat(), |view, file| Desired::read(view, file, &Default::default()))
 }
 
 fn values(json: Value) -> Values {

@@ -1,0 +1,99 @@
+//! Whether a resource may be deleted or replaced. Pure.
+
+use jiff::civil::Date;
+use smol_str::SmolStr;
+
+use super::{Rules, plan::ResourceChange};
+use crate::{
+    catalog::Field,
+    model::{Code, Finding, Verb},
+};
+
+const DELETION_NOT_APPROVED: Code = Code::rejection("deletion-not-approved");
+const DELETION_PROTECTED: Code = Code::rejection("deletion-protected");
+const INVALID_APPROVAL: Code = Code::warning("invalid-approval");
+
+/// They hold no data.
+const ALWAYS_DELETABLE: [&str; 5] =
+    ["random_id", "random_password", "aws_iam_user_policy", "aws_lb_target_group_attachment", "cloudflare_record"];
+
+#[derive(Debug, PartialEq)]
+pub struct Approval {
+    kind: SmolStr,
+    name: SmolStr,
+    /// It holds through the end of this day, in UTC.
+    expiration: Date,
+}
+
+impl Approval {
+    /// The error is a warning: such an entry approves nothing, and the others hold.
+    pub fn read(item: Field<'_>) -> Result<Self, Finding> {
+        let read = || {
+            let written: Field<'_> = item.required("expiration")?;
+            let date = written
+                .read::<&str>()
+                .ok()
+                .and_then(|text| text.parse::<Date>().ok().filter(|date| date.to_string() == text));
+            Ok(Self {
+                kind: item.name("type")?,
+                name: item.name("name")?,
+                expiration: date.ok_or_else(|| written.mismatch("a date as YYYY-MM-DD"))?,
+            })
+        };
+        let name = item.name("name").map(|name| format!(" of `{name}`")).unwrap_or_default();
+        read().map_err(|fault: Finding| {
+            INVALID_APPROVAL.finding(format!("the approval{name} does not count: {}", fault.message)).at(&item.place())
+        })
+    }
+}
+
+pub fn faults(resource: &ResourceChange<'_>, verb: Verb, rules: &Rules, today: Date) -> Vec<Finding> {
+    let (ResourceChange { address, kind, .. }, mut faults) = (resource, Vec::new());
+    let fate = match (verb, resource.action_reason.as_deref()) {
+        (Verb::Delete, _) => "deleted",
+        (_, Some("replace_because_tainted")) => {
+            "replaced, because an earlier create failed halfway and left it tainted"
+        }
+        _ => "replaced",
+    };
+
+    let name = approval_name(resource);
+    let fitting = rules
+        .approvals
+        .iter()
+        .filter(|approval| approval.kind == *kind && (approval.name == *address || approval.name == name));
+    let expiration = fitting.map(|approval| approval.expiration).max();
+    if !(rules.allows_deletion
+        || ALWAYS_DELETABLE.contains(&&**kind)
+        || expiration.is_some_and(|last_day| today <= last_day))
+    {
+        let expired = expiration.map(|date| format!("; its approval expired on {date}")).unwrap_or_default();
+        let entry = format!("{{type: {kind}, name: {name}, expiration: YYYY-MM-DD}}");
+        faults.push(
+            DELETION_NOT_APPROVED
+                .finding(format!("{address} would be {fate}, which needs {entry} in `deletionApprovals`{expired}"))
+                .at(&rules.place),
+        );
+    }
+
+    match resource.is_database().then(|| resource.change.attributes()) {
+        Some(Ok([before, _])) if before.get("deletion_protection").is_some_and(|is_on| *is_on == true) => {
+            faults.push(
+                DELETION_PROTECTED
+                    .finding(format!("{address} would be {fate}, and has `deletion_protection`"))
+                    .help("switch that off, and apply, before it is deleted"),
+            );
+        }
+        Some(Err(fault)) => faults.push(fault),
+        _ => {}
+    }
+    faults
+}
+
+/// In a module it is the outermost call, since every module may call its resource `this`.
+fn approval_name<'a>(resource: &'a ResourceChange<'_>) -> &'a str {
+    match resource.module_address.as_deref().filter(|module| !module.is_empty()) {
+        Some(module) => module.split(['.', '[']).nth(1).unwrap_or(module),
+        None => &resource.name,
+    }
+}

@@ -1,0 +1,136 @@
+//! Judges a saved Terraform plan. A plan holds secrets in clear, so only addresses, action words and versions are quoted.
+
+mod database;
+mod deletions;
+mod plan;
+#[cfg(test)]
+mod tests;
+
+use deletions::Approval;
+use jiff::{Timestamp, tz::TimeZone};
+pub use plan::MAX_PLAN_BYTES;
+use plan::{Plan, ResourceChange, Step};
+use smol_str::SmolStr;
+
+use crate::{
+    catalog::{Field, Schema, View},
+    clients::rds::{Rds, Region, Session},
+    model::{Action, Code, Finding, Place, Verb, clipped},
+};
+
+const UNKNOWN_ACTION: Code = Code::rejection("unknown-action");
+const RESOURCE_FORGOTTEN: Code = Code::warning("resource-forgotten");
+/// The kind of an action on one of a plan's outputs.
+pub const OUTPUT: &str = "output";
+
+/// What an account's file says about plans.
+#[derive(Debug, PartialEq)]
+pub struct Rules {
+    allows_deletion: bool,
+    approvals: Vec<Approval>,
+    warnings: Vec<Finding>,
+    /// These two are a fault only when they are needed.
+    pub keys_path: Result<SmolStr, Finding>,
+    pub region: Result<Region, Finding>,
+    place: Place,
+}
+
+impl Rules {
+    /// `None` if no file has that name.
+    pub fn named(view: &View<'_>, name: &str) -> Option<Result<Self, Finding>> {
+        let mut files = view.all(Schema::AWS_ACCOUNT).ok()?;
+        files.retain(|file| file.required("name") == Ok(name));
+        match files[..] {
+            [] => None,
+            [file] => Some(Self::read(file)),
+            [one, other, ..] => {
+                Some(Err(other.invalid(&format!("defines `{name}`, and so does {}", one.place().file))))
+            }
+        }
+    }
+
+    pub fn read(account: Field<'_>) -> Result<Self, Finding> {
+        let mut warnings = Vec::new();
+        let listed = account.or_default::<Vec<Field<'_>>>("deletionApprovals")?.into_iter();
+        let region =
+            |field: Field<'_>| Region::new(field.read()?).ok_or_else(|| field.mismatch("the name of a region"));
+        Ok(Self {
+            allows_deletion: account.or_default("enableDeletion")?,
+            approvals: listed
+                .filter_map(|item| Approval::read(item).map_err(|warning| warnings.push(warning)).ok())
+                .collect(),
+            keys_path: account.required::<Field<'_>>("automationToken").and_then(|token| token.name("path")),
+            region: account.required("resourcesDefaultRegion").and_then(region),
+            place: account.place(),
+            warnings,
+        })
+    }
+}
+
+/// A plan is applied whole, so after any error there are no actions.
+pub async fn judge(json: &[u8], rules: &Rules, rds: &Rds) -> (Vec<Action>, Vec<Finding>) {
+    let plan = match Plan::read(json) {
+        Ok(plan) => plan,
+        Err(fault) => return (Vec::new(), vec![fault]),
+    };
+    let aws = rds.session(rules.keys_path.as_deref());
+    let (mut actions, mut findings) = (Vec::new(), rules.warnings.clone());
+    for resource in plan.resources.iter().filter(|resource| !resource.is_data()) {
+        if let Some(verb) = judge_resource(resource, rules, &aws, &mut findings).await {
+            actions.push(Action {
+                address: Some(resource.address.to_string()),
+                ..Action::new(verb, &resource.kind, &resource.name, Vec::new())
+            });
+        }
+    }
+    for (name, change) in &plan.outputs {
+        match change.step() {
+            Step::Does(verb) => actions.push(Action::new(verb, OUTPUT, name, Vec::new())),
+            Step::Forgets | Step::Unknown => findings.push(unknown_action(&format!("output.{name}"), &change.actions)),
+            Step::Nothing => {}
+        }
+    }
+    if findings.iter().any(Finding::is_error) {
+        actions.clear();
+    }
+    (actions, findings)
+}
+
+async fn judge_resource(
+    resource: &ResourceChange<'_>,
+    rules: &Rules,
+    aws: &Session<'_>,
+    findings: &mut Vec<Finding>,
+) -> Option<Verb> {
+    let address = &resource.address;
+    match resource.change.step() {
+        Step::Unknown => findings.push(unknown_action(address, &resource.change.actions)),
+        Step::Nothing => return resource.moves_in_state().then_some(Verb::Update),
+        Step::Forgets => {
+            findings.push(RESOURCE_FORGOTTEN.finding(format!("{address} leaves the state, and lives on")));
+            return Some(Verb::Update);
+        }
+        Step::Does(verb @ (Verb::Delete | Verb::Replace)) => {
+            findings.extend(deletions::faults(
+                resource,
+                verb,
+                rules,
+                Timestamp::now().to_zoned_datetime(TimeZone::UTC).date(),
+            ));
+            return Some(verb);
+        }
+        Step::Does(Verb::Update) if resource.is_database() => {
+            match database::needs_update(&resource.change, &rules.region, aws).await {
+                Ok(is_needed) => return (is_needed || resource.moves_in_state()).then_some(Verb::Update),
+                Err(fault) => findings.push(Finding { message: format!("{address}: {}", fault.message), ..fault }),
+            }
+        }
+        Step::Does(verb) => return Some(verb),
+    }
+    None
+}
+
+fn unknown_action(address: &str, words: &[SmolStr]) -> Finding {
+    UNKNOWN_ACTION
+        .finding(format!("{address} has the actions [{}], which cannot be judged", clipped(words.join(", "), 100)))
+}

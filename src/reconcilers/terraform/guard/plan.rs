@@ -1,0 +1,143 @@
+//! The parts of `terraform show -json` that are judged. Values stay as slices of the input until a rule asks for one.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Map, Value, value::RawValue};
+use smol_str::SmolStr;
+
+use crate::model::{Code, Finding, Verb, clipped};
+
+pub const MAX_PLAN_BYTES: u64 = 400 << 20;
+const INVALID_PLAN: Code = Code::rejection("invalid-plan");
+const UNSUPPORTED_PLAN_FORMAT: Code = Code::rejection("unsupported-plan-format");
+
+pub struct Plan<'a> {
+    pub resources: Vec<ResourceChange<'a>>,
+    pub outputs: BTreeMap<SmolStr, Change<'a>>,
+}
+
+#[derive(Deserialize)]
+pub struct ResourceChange<'a> {
+    pub address: SmolStr,
+    pub module_address: Option<SmolStr>,
+    previous_address: Option<IgnoredAny>,
+    mode: Option<SmolStr>,
+    #[serde(rename = "type")]
+    pub kind: SmolStr,
+    pub name: SmolStr,
+    pub action_reason: Option<SmolStr>,
+    #[serde(borrow)]
+    pub change: Change<'a>,
+}
+
+#[derive(Deserialize)]
+pub struct Change<'a> {
+    pub actions: Vec<SmolStr>,
+    #[serde(borrow)]
+    before: Option<&'a RawValue>,
+    #[serde(borrow)]
+    after: Option<&'a RawValue>,
+    importing: Option<IgnoredAny>,
+}
+
+pub enum Step {
+    Nothing,
+    Does(Verb),
+    Forgets,
+    Unknown,
+}
+
+/// A resource's attributes, before or after.
+pub type Attributes = Map<String, Value>;
+
+impl<'a> Plan<'a> {
+    pub fn read(json: &'a [u8]) -> Result<Self, Finding> {
+        #[derive(Deserialize)]
+        struct Outline<'a> {
+            format_version: Option<SmolStr>,
+            planned_values: Option<IgnoredAny>,
+            errored: Option<bool>,
+            #[serde(borrow)]
+            resource_changes: Option<&'a RawValue>,
+            #[serde(borrow)]
+            output_changes: Option<&'a RawValue>,
+        }
+
+        /// serde's own message can quote a value.
+        fn part<'a, T: Deserialize<'a> + Default>(name: &str, raw: Option<&'a RawValue>) -> Result<T, Finding> {
+            raw.map_or_else(|| Ok(T::default()), |raw| serde_json::from_str(raw.get()))
+                .map_err(|_| invalid(&format!("its `{name}` are malformed")))
+        }
+
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        if json.len() as u64 > MAX_PLAN_BYTES {
+            return Err(invalid(&format!("it is larger than the limit of {} MiB", MAX_PLAN_BYTES >> 20)));
+        } else if !json.trim_ascii_start().starts_with(b"{") {
+            return Err(invalid("it is not a JSON object in UTF-8"));
+        }
+        let outline: Outline<'a> = serde_json::from_slice(json).map_err(|error| {
+            invalid(&format!("it is cut off or malformed at line {}, column {}", error.line(), error.column()))
+        })?;
+        match outline.format_version {
+            None => Err(invalid("it has no `format_version`")),
+            Some(version) if version.split('.').next() != Some("1") => Err(UNSUPPORTED_PLAN_FORMAT
+                .finding(format!("the plan has the format {}, and only 1.x is known", clipped(version.into(), 12)))),
+            Some(_) if outline.errored == Some(true) => {
+                Err(invalid("it says that planning has failed, and so is incomplete"))
+            }
+            Some(_) if outline.planned_values.is_none() => {
+                Err(invalid("it has no `planned_values`, so it may be a state"))
+            }
+            Some(_) => Ok(Self {
+                resources: part("resource_changes", outline.resource_changes)?,
+                outputs: part("output_changes", outline.output_changes)?,
+            }),
+        }
+    }
+}
+
+pub fn invalid(why: &str) -> Finding {
+    INVALID_PLAN
+        .finding(format!("the input is not a usable plan: {why}"))
+        .help("give what `terraform show -json PLANFILE` prints")
+}
+
+impl ResourceChange<'_> {
+    pub fn is_data(&self) -> bool {
+        self.mode.as_deref() == Some("data")
+    }
+
+    pub fn is_database(&self) -> bool {
+        self.kind == "aws_db_instance"
+    }
+
+    pub fn moves_in_state(&self) -> bool {
+        self.previous_address.is_some() || self.change.importing.is_some()
+    }
+}
+
+impl Change<'_> {
+    pub fn step(&self) -> Step {
+        match self.actions.iter().map(SmolStr::as_str).collect::<Vec<_>>()[..] {
+            ["no-op" | "read"] => Step::Nothing,
+            ["create"] => Step::Does(Verb::Create),
+            ["update"] => Step::Does(Verb::Update),
+            ["delete"] => Step::Does(Verb::Delete),
+            ["delete", "create"] | ["create", "delete"] => Step::Does(Verb::Replace),
+            ["forget"] => Step::Forgets,
+            _ => Step::Unknown,
+        }
+    }
+
+    /// Before and after, without those that are null.
+    pub fn attributes(&self) -> Result<[Attributes; 2], Finding> {
+        let read = |side: Option<&RawValue>| {
+            let mut all: Attributes = serde_json::from_str(side.map_or("{}", RawValue::get))
+                .map_err(|_| invalid("a database's attributes are malformed"))?;
+            all.retain(|_, value| !value.is_null());
+            Ok::<_, Finding>(all)
+        };
+        Ok([read(self.before)?, read(self.after)?])
+    }
+}

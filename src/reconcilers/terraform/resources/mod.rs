@@ -1,0 +1,112 @@
+//! Runs Terraform for an account's admitted specs, and hands the outputs to secret sync.
+//!
+//! ```text
+//! specs ─▶ root module ─▶ init, plan, show ─▶ guard ─▶ apply of that very plan ─▶ outputs ─▶ Vault
+//! ```
+
+mod desired;
+mod observe;
+mod plan;
+mod root;
+mod values;
+mod workspace;
+
+use std::sync::Arc;
+
+use desired::Account;
+use observe::Observed;
+use plan::Change;
+use tokio::sync::Semaphore;
+
+use crate::{
+    catalog::{Field, Schema, View},
+    clients::{Clients, rds::Rds, vault::Vault},
+    config::{self, Config},
+    model::Finding,
+    reconcile::{Context, Endpoint, Halt, Pace, Plan, Reconciler},
+};
+
+pub const NAME: &str = "terraform-resources";
+
+pub struct Resources {
+    settings: config::Terraform,
+    vault: Arc<Vault>,
+    rds: Arc<Rds>,
+    /// Shared by all lanes and plans, since it is memory that is short.
+    slots: Arc<Semaphore>,
+}
+
+impl Resources {
+    pub fn new(clients: &Clients, config: &Config) -> Self {
+        let slots = Arc::new(Semaphore::new(config.terraform.slots.get().into()));
+        Self { settings: config.terraform.clone(), vault: clients.vault.clone(), rds: clients.rds.clone(), slots }
+    }
+}
+
+impl Reconciler for Resources {
+    const NAME: &'static str = NAME;
+    const DEFINED_BY: Schema = Schema::AWS_ACCOUNT;
+    const READS_RESOURCES: bool = true;
+    type Desired = Account;
+    type Observed = Observed;
+    type Change = Change;
+
+    fn targets<'a>(&self, _: &View<'a>, account: Field<'a>) -> Result<Vec<String>, Finding> {
+        let name = account.name("name")?;
+        Ok(Vec::from_iter(self.settings.plans(&name).then(|| name.into())))
+    }
+
+    fn desired<'a>(&self, view: &View<'a>, account: Field<'a>, _: &str) -> Result<Account, Halt> {
+        Account::read(view, account, &self.settings)
+    }
+
+    fn check(_: &Account) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    fn pace(&self) -> Option<Pace> {
+        Some(Pace { slots: self.settings.slots.get().into(), run_timeout: self.settings.run_timeout.0 })
+    }
+
+    fn may_apply(want: &Account) -> bool {
+        want.may_apply
+    }
+
+    fn endpoints(want: &Account) -> Vec<Endpoint> {
+        vec![Endpoint::Account {
+            name: want.name.clone(),
+            keys: want.keys_path.clone(),
+            state: format!("{:?}", want.state),
+        }]
+    }
+
+    async fn observe(&self, want: &Account, context: Context<'_, Account>) -> Result<Observed, Finding> {
+        self.read_world(want, context).await
+    }
+
+    fn plan(want: &Account, have: &Observed) -> Plan<Change> {
+        plan::plan(&want.calls, &have.preview)
+    }
+
+    async fn apply(&self, want: &Account, have: &Observed, change: &Change) -> Result<Vec<Finding>, Finding> {
+        let (call, values) = match *change {
+            Change::Apply => return have.workspace.apply().await.map(|()| Vec::new()),
+            Change::PartOfApply => return Ok(Vec::new()),
+            Change::HandOver { call, is_after_apply } => {
+                let outputs = if is_after_apply {
+                    have.applied.get_or_try_init(|| have.workspace.outputs()).await?
+                } else {
+                    &have.outputs
+                };
+                (&want.calls[call], outputs.of(&want.calls[call].name)?)
+            }
+        };
+        let failure = |error: crate::clients::vault::VaultError| {
+            error.finding(format_args!("cannot store the outputs of `{}`", call.name))
+        };
+        if self.vault.read_if_present(&call.stored_path).await.map_err(failure)?.as_ref() != Some(&values) {
+            self.vault.write(&call.stored_path, &values).await.map_err(failure)?;
+        }
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,78 @@
+//! From a judged Terraform plan to steps. Pure.
+
+use super::desired::Call;
+use crate::{
+    clients::vault,
+    model::{Action, Finding, Verb},
+    reconcile::{Plan, Step},
+    reconcilers::terraform::guard::OUTPUT,
+};
+
+pub struct Preview {
+    pub actions: Vec<Action>,
+    pub findings: Vec<Finding>,
+    /// For each call, if outputs are handed over at all.
+    pub stored: Vec<Stored>,
+}
+
+/// How Vault's copy of a call's outputs stands to the state.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stored {
+    Current,
+    Outdated,
+    Absent { is_known: bool },
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Change {
+    /// The saved plan, whole.
+    Apply,
+    PartOfApply,
+    HandOver {
+        call: usize,
+        is_after_apply: bool,
+    },
+}
+
+impl Preview {
+    pub fn destroys(&self) -> bool {
+        self.actions.iter().any(|action| matches!(action.verb, Verb::Delete | Verb::Replace) && action.kind != OUTPUT)
+    }
+}
+
+pub fn plan(calls: &[Call], preview: &Preview) -> Plan<Change> {
+    let mut plan = Plan { findings: preview.findings.clone(), ..Plan::default() };
+    if plan.findings.iter().any(Finding::is_error) {
+        return plan;
+    }
+    // An output is no live thing, and is worth a line only when nothing else changes.
+    let has_resources = preview.actions.iter().any(|action| action.kind != OUTPUT);
+    let shown = preview.actions.iter().filter(|action| action.kind != OUTPUT || !has_resources).cloned().enumerate();
+    let mut apply: Vec<_> = shown
+        .map(|(position, action)| Step {
+            action,
+            change: if position == 0 { Change::Apply } else { Change::PartOfApply },
+        })
+        .collect();
+
+    for (position, (call, stored)) in calls.iter().zip(&preview.stored).enumerate() {
+        let is_after_apply = preview.actions.iter().any(|action| action.kind == OUTPUT && action.name == call.name);
+        let verb = if matches!(stored, Stored::Absent { .. }) { Verb::Create } else { Verb::Update };
+        let step = Step {
+            action: Action::new(verb, vault::ENTRY, &call.stored_path, Vec::new()),
+            change: Change::HandOver { call: position, is_after_apply },
+        };
+        if is_after_apply {
+            apply.push(step);
+        } else if matches!(stored, Stored::Outdated | Stored::Absent { is_known: true }) {
+            plan.groups.push(vec![step]);
+        }
+    }
+    // A saved plan cannot be split, so the brake holds its creates and updates too.
+    if preview.destroys() {
+        plan.prune = apply;
+    } else {
+        plan.groups.push(apply);
+    }
+    plan
+}
