@@ -14,10 +14,13 @@ CONDA_PROGRAMS = {
     "vault": "vault",
     "etcd": "etcd",
     "kube-apiserver": "kubernetes-server",
+    "kube-controller-manager": "kubernetes-server",
     "helm": "kubernetes-helm",
     "kustomize": "kustomize",
     "tofu": "opentofu",
 }
+
+FUNCTION_PACKAGE = "crossplane-function-pythonic==0.6.3"
 
 NO_NATS = """nats-server is not on PATH, and this system has no apt-get to download it with.
 Install version 2.9.10 or newer (brew install nats-server, or see https://nats.io/download/) and try again."""
@@ -40,6 +43,13 @@ def install_nats(folder: Path) -> Path:
 async def install_conda(folder: Path, packages: list[str]) -> None:
     records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, target_prefix=folder, show_progress=False)
+
+
+def install_function(prefix: Path) -> Path:
+    """It needs Python 3.12 or newer, so it gets one of its own."""
+    asyncio.run(install_conda(prefix, ["python 3.13.*", "pip"]))
+    subprocess.run([prefix / "bin" / "python", "-m", "pip", "install", "--quiet", FUNCTION_PACKAGE], check=True)
+    return prefix / "bin" / "function-pythonic"
 
 
 def install_aws(folder: Path) -> None:
@@ -70,6 +80,9 @@ def main(folder: Path) -> None:
             prefix = folder / "conda" / package
             asyncio.run(install_conda(prefix, [package]))
             link(prefix / "bin" / program)
+    if is_missing("function-pythonic"):
+        print("Fetching function-pythonic from PyPI", flush=True)
+        link(install_function(folder / "conda" / "python"))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# What the token of a managed cluster needs. Bind the first two in each managed namespace, or across the cluster.
+# What the token of a managed cluster needs. Bind the first three in each managed namespace, or across the cluster.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -20,7 +20,8 @@ rules:
 - apiGroups: [""]
   resources: [secrets, configmaps]
   verbs: [get, list, watch]
-# A dry run takes the rights of the real write. List here the managedResourceTypes of your saas files.
+# A dry run takes the rights of the real write. List here the managedResourceTypes of your saas files, and the
+# kinds that their Compositions compose or require.
 - apiGroups: [""]
   resources: [secrets, configmaps, services, serviceaccounts, persistentvolumeclaims]
   verbs: [get, list, create, patch]
@@ -34,7 +35,24 @@ rules:
   resources: [routes]
   verbs: [get, list, create, patch]
 ---
-# Optional, and bound across the cluster. Without it, a new namespace or definition is noticed later, by a recheck or resync.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trueup-rollout-status
+rules:
+# Add `list` on any other managed type that has a Ready condition.
+- apiGroups: [""]
+  resources: [pods, services, persistentvolumeclaims]
+  verbs: [list, watch]
+- apiGroups: [apps, apps.openshift.io]
+  resources: [deployments, replicasets, statefulsets, daemonsets, deploymentconfigs]
+  verbs: [list, watch]
+- apiGroups: [batch, autoscaling]
+  resources: [jobs, horizontalpodautoscalers]
+  verbs: [list, watch]
+---
+# Optional, and bound across the cluster. Without it, a new namespace or definition is noticed only by a recheck or
+# resync, no composite is expanded, and a claim that waits for its first consumer runs out of time.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -46,3 +64,9 @@ rules:
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   verbs: [list, watch]
+- apiGroups: [apiextensions.crossplane.io]
+  resources: [compositeresourcedefinitions, compositions, compositionrevisions]
+  verbs: [list]
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses]
+  verbs: [list]

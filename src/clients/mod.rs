@@ -1,5 +1,6 @@
 //! The protocols of outside services, with no policy. Connections and logins are shared by all runs of a process.
 
+pub mod function;
 pub mod http;
 pub mod kube;
 pub mod ocm;
@@ -19,6 +20,7 @@ pub struct Clients {
     pub ocm: Arc<ocm::Ocm>,
     pub kube: Arc<kube::Kube>,
     pub rds: Arc<rds::Rds>,
+    pub functions: Arc<function::Functions>,
 }
 
 impl Clients {
@@ -29,6 +31,7 @@ impl Clients {
         Ok(Self {
             ocm: Arc::new(ocm::Ocm::new(vault.clone())),
             rds: Arc::new(rds::Rds::new(vault.clone())),
+            functions: Arc::new(function::Functions::new(&config.functions)?),
             kube,
             vault,
         })

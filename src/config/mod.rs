@@ -8,6 +8,7 @@ mod terraform;
 mod values;
 
 use std::{
+    collections::BTreeMap,
     env, fs,
     path::{Path, PathBuf},
 };
@@ -19,7 +20,7 @@ pub use policy::{Adoption, Brake, Restrict, Role};
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
-pub use services::{Kubernetes, SecretSync, Vault, VaultAuth};
+pub use services::{Function, Kubernetes, SecretSync, Vault, VaultAuth};
 pub use terraform::Terraform;
 use url::Url;
 pub use values::{Pattern, Span};
@@ -41,6 +42,8 @@ pub struct Config {
     pub kubernetes: Kubernetes,
     pub secret_sync: SecretSync,
     pub terraform: Terraform,
+    /// The servers of Crossplane functions, by `functionRef.name`.
+    pub functions: BTreeMap<String, Function>,
 }
 
 impl Config {
@@ -84,6 +87,12 @@ impl Config {
         ensure!((1..=5).contains(replicas), "nats.replicas must be from 1 to 5");
         ensure!(cert_file.is_some() == key_file.is_some(), "nats.cert_file and nats.key_file go together");
         config.terraform.check()?;
+        for (name, function) in &config.functions {
+            ensure!(
+                function.insecure != function.tls_dir.is_some(),
+                "functions.{name} needs either tls_dir or insecure = true"
+            );
+        }
         Ok(config)
     }
 }

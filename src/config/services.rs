@@ -66,3 +66,20 @@ pub struct SecretSync {
     /// Vault folders that any module's `__vault__:` output may refer into, beside the paths that its resource declares.
     pub reference_prefixes: Vec<String>,
 }
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Function {
+    /// `HOST:PORT`.
+    pub address: String,
+    /// Holds the client's `tls.crt` and `tls.key`, and `ca.crt`.
+    pub tls_dir: Option<PathBuf>,
+    /// Use no TLS.
+    #[serde(default)]
+    pub insecure: bool,
+    /// Of one call. The default is 30.
+    pub timeout_seconds: Option<std::num::NonZeroU16>,
+    /// Let it see Secrets, for merged data.
+    #[serde(default)]
+    pub secrets: bool,
+}

@@ -18,11 +18,13 @@ const REMOVED: Code = Code::info("removed");
 const STATE_LOST: Code = Code::warning("state-lost");
 
 impl Engine {
-    /// `standing` has the story so far. Bots get the report first, so that no summary comes before a report that it counts.
+    /// `standing` has the story and the report so far. Bots get the report first, so that no summary comes before a report that it counts.
     pub(super) async fn record(&self, report: Report, standing: Standing) -> Result<()> {
-        log(&report);
         let report = report.shortened(self.bus.max_report_bytes());
-        self.bus.publish_report(&report).await?;
+        if !self.is_old_news(&report, &standing) {
+            log(&report);
+            self.bus.publish_report(&report).await?;
+        }
         let (target, standing) = (report.target.clone(), self.continue_story(&report, standing).await?);
         self.bus.set_standing(&target, &Standing { report: Some(report), ..standing }).await
     }
@@ -43,6 +45,17 @@ impl Engine {
             ..report(vec![REMOVED.finding("no readable file defines this target any more")])
         };
         self.bus.set_standing(target, &self.continue_story(&removed, standing).await?).await
+    }
+
+    /// A push gets its report all the same, since its summary counts one.
+    fn is_old_news(&self, report: &Report, standing: &Standing) -> bool {
+        let gist = |report: &Report| {
+            (report.status, report.findings.iter().map(|finding| finding.message.clone()).collect::<Vec<_>>())
+        };
+        let is_same = |last: &Report| {
+            gist(last) == gist(report) && (last.commit == report.commit || standing.run.trigger != Trigger::Push)
+        };
+        self.estates.registry.is_monitor(&report.target.reconciler) && standing.report.as_ref().is_some_and(is_same)
     }
 
     async fn continue_story(&self, report: &Report, mut standing: Standing) -> Result<Standing> {
@@ -75,7 +88,12 @@ impl Engine {
         match report.status {
             Status::Failed => Next::RetryIn(Schedule::FAILURE.delay(lease.failures().saturating_add(1))),
             _ if report.has(Code::DELETIONS_COUNTING) => Next::Again(Duration::from_millis(500)),
-            _ if report.waits() => Next::Again(jittered(self.settings.config.worker.recheck_interval.0)),
+            status
+                if report.waits()
+                    || status == Status::Rejected && self.estates.registry.is_monitor(&report.target.reconciler) =>
+            {
+                Next::Again(jittered(self.settings.config.worker.recheck_interval.0))
+            }
             _ => Next::Done,
         }
     }

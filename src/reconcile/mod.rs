@@ -29,6 +29,9 @@ pub trait Reconciler: Send + Sync + 'static {
     const DEFINED_BY: Schema;
     /// False for one that only tells what some other tool would do. Its runs are always dry runs.
     const WRITES: bool = true;
+    /// It follows something that changes by itself. So a report that says nothing new is not published, and one that
+    /// is rejected is looked at again.
+    const IS_MONITOR: bool = false;
     /// Whether it reads files under `resources/`, which are otherwise not kept in memory.
     const READS_RESOURCES: bool = false;
 

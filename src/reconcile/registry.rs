@@ -71,6 +71,10 @@ impl Registry {
         self.named(name)?.pace()
     }
 
+    pub fn is_monitor(&self, name: &str) -> bool {
+        self.named(name).is_some_and(Registered::is_monitor)
+    }
+
     /// The folders of the repository that are read.
     pub(super) fn folders(&self) -> impl Iterator<Item = &'static str> {
         ["data"]
@@ -105,6 +109,7 @@ trait Registered: Send + Sync {
     fn name(&self) -> &'static str;
     fn defined_by(&self) -> Schema;
     fn writes(&self) -> bool;
+    fn is_monitor(&self) -> bool;
     fn reads_resources(&self) -> bool;
     fn pace(&self) -> Option<Pace>;
     fn hears(&self, event: Event<'_>) -> bool;
@@ -124,6 +129,10 @@ impl<R: Reconciler> Registered for Arc<R> {
 
     fn writes(&self) -> bool {
         R::WRITES
+    }
+
+    fn is_monitor(&self) -> bool {
+        R::IS_MONITOR
     }
 
     fn reads_resources(&self) -> bool {

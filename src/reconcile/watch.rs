@@ -17,8 +17,12 @@ pub struct Watch {
 
 #[derive(Debug, PartialEq)]
 pub enum Objects {
+    All,
     /// Those that have one of `names`, or that carry `mark`: an annotation's key and value.
-    Chosen { names: Vec<SmolStr>, mark: Option<(&'static str, &'static str)> },
+    Chosen {
+        names: Vec<SmolStr>,
+        mark: Option<(&'static str, &'static str)>,
+    },
     /// Those that the target's last report has as `missing`.
     Missing,
 }

@@ -13,6 +13,7 @@ pub fn registry(clients: &Clients, config: &Config) -> Registry {
     let mut registry = Registry::new(config);
     registry.add(deploy::DeployValidation::new(clients, config));
     registry.add(machine_pools::MachinePools::new(clients));
+    registry.add(deploy::RolloutStatus::new(clients));
     registry.add(secret_sync::SecretSync::new(clients, config));
     registry.add(terraform::Exclusions);
     if !config.terraform.modules.is_empty() {

@@ -25,6 +25,8 @@ use super::{
 
 pub const ADMIN_TOKEN: &str = "marker-kube-admin-token";
 
+pub const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+
 pub struct Kube {
     pub url: String,
     pub tls: Certificates,
@@ -90,6 +92,39 @@ impl Kube {
         *api_server =
             Some(Process::start(Command::new("kube-apiserver").args(&self.flags).current_dir(&self.folder), &log));
         until("kube-apiserver", async || self.call(Method::GET, "/readyz", &Value::Null).await.is_some()).await;
+    }
+
+    /// The real controllers of Deployments and ReplicaSets. No kubelet runs, so pods stay as they were made.
+    pub fn controllers(&self) -> Process {
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "c",
+            "clusters": [{"name": "c", "cluster": {"server": self.url, "certificate-authority": self.tls.ca}}],
+            "users": [{"name": "c", "user": {"token": ADMIN_TOKEN}}],
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
+        });
+        fs::write(self.folder.path().join("kubeconfig"), config.to_string()).unwrap();
+        let mut command = Command::new("kube-controller-manager");
+        command.args([
+            "--kubeconfig=kubeconfig",
+            "--controllers=deployment,replicaset",
+            "--leader-elect=false",
+            "--secure-port=0",
+        ]);
+        Process::start(command.current_dir(&self.folder), &self.folder.path().join("kube-controller-manager.log"))
+    }
+
+    /// Defines a kind that takes any fields, and waits until it is served.
+    pub async fn define(&self, api_version: &str, kind: &str, scope: &str) {
+        let ((group, version), plural) = (api_version.split_once('/').unwrap(), format!("{}s", kind.to_lowercase()));
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let versions = json!([{"name": version, "served": true, "storage": true, "schema": schema}]);
+        let spec =
+            json!({"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": versions});
+        self.create(DEFINITIONS, json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec})).await;
+        until(kind, async || {
+            self.call(Method::GET, &format!("/apis/{api_version}/{plural}"), &Value::Null).await.is_some()
+        })
+        .await;
     }
 
     /// `None` unless the call succeeds.

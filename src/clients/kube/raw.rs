@@ -1,5 +1,7 @@
 //! Objects of any kind, as JSON: reads, and writes that are only ever dry runs.
 
+use std::collections::BTreeMap;
+
 use http::{
     Method, Request,
     header::{ACCEPT, CONTENT_TYPE, WARNING},
@@ -8,9 +10,10 @@ use kube::{
     api::{ObjectList, ObjectMeta, PartialObjectMeta},
     core::Status,
 };
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Access, Kube, KubeError, Resource, unless_absent};
+use super::{Access, Kube, KubeError, Resource, names, unless_absent};
 
 const JSON: &str = "application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
@@ -20,6 +23,11 @@ pub enum Write<'a> {
     Create,
     /// A JSON merge patch of the object with this name.
     Patch(&'a str),
+    /// A forced server-side apply.
+    Apply {
+        name: &'a str,
+        manager: &'a str,
+    },
 }
 
 /// The server's verdict on a dry run. Its words can quote the object, and the live one.
@@ -37,6 +45,10 @@ impl Kube {
         namespace: &str,
         name: &str,
     ) -> Result<Option<Value>, KubeError> {
+        // As a path, these would mean something else than an object.
+        if [namespace, name].iter().any(|segment| matches!(*segment, "" | "." | "..") || segment.contains(['/', '%'])) {
+            return Ok(None);
+        }
         unless_absent(self.get(access, &resource.path(Some(namespace), Some(name)), JSON).await)
     }
 
@@ -49,6 +61,36 @@ impl Kube {
         let list: ObjectList<PartialObjectMeta> =
             self.get(access, &resource.path(Some(namespace), None), METADATA_LIST).await?;
         Ok(list.into_iter().map(|object| object.metadata).collect())
+    }
+
+    /// Those that have all of `labels`. The items lack `apiVersion` and `kind`, unless they are custom resources.
+    pub async fn objects<T: DeserializeOwned>(
+        &self,
+        access: &Access,
+        resource: &Resource,
+        namespace: &str,
+        labels: &BTreeMap<String, String>,
+    ) -> Result<Vec<T>, KubeError> {
+        #[derive(serde::Deserialize)]
+        struct List<T> {
+            items: Option<Vec<T>>,
+        }
+
+        // No object has a label that could be read as an operator of the selector.
+        if !labels.iter().all(|(key, value)| names::is_label_key(key) && names::is_label_value(value)) {
+            return Ok(Vec::new());
+        }
+        let selector = labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",");
+        let path = format!("{}?labelSelector={}", resource.path(Some(namespace), None), encoded(&selector));
+        Ok(self.get::<List<T>>(access, &path, JSON).await?.items.unwrap_or_default())
+    }
+
+    /// The OpenAPI document of a resource's group and version.
+    pub async fn open_api(&self, access: &Access, resource: &Resource) -> Result<Option<Value>, KubeError> {
+        let collection = resource.path(None, None);
+        unless_absent(
+            self.get(access, &format!("/openapi/v3{}", collection.rsplit_once('/').unwrap_or_default().0), JSON).await,
+        )
     }
 
     /// Whether a namespace is known to be absent. A token that may not read namespaces cannot tell.
@@ -74,11 +116,16 @@ impl Kube {
         let (method, name, content_type) = match write {
             Write::Create => (Method::POST, None, JSON),
             Write::Patch(name) => (Method::PATCH, Some(name), "application/merge-patch+json"),
+            Write::Apply { name, .. } => (Method::PATCH, Some(name), "application/apply-patch+yaml"),
+        };
+        let manager = match write {
+            Write::Apply { manager, .. } => format!("{}&force=true", encoded(manager)),
+            _ => "trueup".into(),
         };
         // The server gives up on a slow webhook a little before we give up on the server, and then names it.
         let seconds = self.timeout.as_secs().saturating_sub(1).max(1);
         let uri = format!(
-            "{}?dryRun=All&fieldValidation=Strict&fieldManager=trueup&timeout={seconds}s",
+            "{}?dryRun=All&fieldValidation=Strict&fieldManager={manager}&timeout={seconds}s",
             resource.path(Some(namespace), name)
         );
         let (method, uri) = (&method, &uri);
@@ -105,12 +152,7 @@ impl Kube {
         self.call(access, send).await
     }
 
-    async fn get<T: serde::de::DeserializeOwned>(
-        &self,
-        access: &Access,
-        path: &str,
-        accept: &str,
-    ) -> Result<T, KubeError> {
+    async fn get<T: DeserializeOwned>(&self, access: &Access, path: &str, accept: &str) -> Result<T, KubeError> {
         let read = |client: kube::Client| async move {
             client
                 .request(Request::get(path).header(ACCEPT, accept).body(Vec::new()).map_err(kube::Error::HttpError)?)
@@ -118,4 +160,8 @@ impl Kube {
         };
         self.call(access, read).await
     }
+}
+
+fn encoded(text: &str) -> String {
+    url::form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }

@@ -26,15 +26,15 @@ pub struct Kind {
 }
 
 impl Kind {
-    pub const CONFIG_MAP: Self = Self { group: "", version: "v1", name: "ConfigMap", plural: "configmaps" };
-    pub const DEFINITION: Self = Self {
-        group: "apiextensions.k8s.io",
-        version: "v1",
-        name: "CustomResourceDefinition",
-        plural: "customresourcedefinitions",
-    };
-    pub const NAMESPACE: Self = Self { group: "", version: "v1", name: "Namespace", plural: "namespaces" };
-    pub const SECRET: Self = Self { group: "", version: "v1", name: "Secret", plural: "secrets" };
+    pub const CONFIG_MAP: Self = Self::v1("", "ConfigMap", "configmaps");
+    pub const DEFINITION: Self =
+        Self::v1("apiextensions.k8s.io", "CustomResourceDefinition", "customresourcedefinitions");
+    pub const NAMESPACE: Self = Self::v1("", "Namespace", "namespaces");
+    pub const SECRET: Self = Self::v1("", "Secret", "secrets");
+
+    pub const fn v1(group: &'static str, name: &'static str, plural: &'static str) -> Self {
+        Self { group, version: "v1", name, plural }
+    }
 
     pub fn resource(self) -> ApiResource {
         ApiResource::from_gvk_with_plural(

@@ -15,7 +15,7 @@ pub const PLACEHOLDER: &str = "unreadsecret";
 /// A shorter part of a secret says little, and is likely to be a word of the message.
 const MIN_PART_BYTES: usize = 8;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Mask {
     /// The longest first, so that no rest of one is left by hiding another.
     spellings: BTreeSet<(Reverse<usize>, String)>,

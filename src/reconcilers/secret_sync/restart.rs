@@ -17,10 +17,10 @@ const RESTARTED: Code = Code::info("restarted");
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 const OPENSHIFT_APPS: &str = "apps.openshift.io";
 const WORKLOADS: [Kind; 4] = [
-    Kind { group: "apps", version: "v1", name: "Deployment", plural: "deployments" },
-    Kind { group: "apps", version: "v1", name: "StatefulSet", plural: "statefulsets" },
-    Kind { group: "apps", version: "v1", name: "DaemonSet", plural: "daemonsets" },
-    Kind { group: OPENSHIFT_APPS, version: "v1", name: "DeploymentConfig", plural: "deploymentconfigs" },
+    Kind::v1("apps", "Deployment", "deployments"),
+    Kind::v1("apps", "StatefulSet", "statefulsets"),
+    Kind::v1("apps", "DaemonSet", "daemonsets"),
+    Kind::v1(OPENSHIFT_APPS, "DeploymentConfig", "deploymentconfigs"),
 ];
 
 impl SecretSync {

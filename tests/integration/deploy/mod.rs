@@ -1,6 +1,8 @@
 //! Deploy validation against a real kube-apiserver, git and helm.
 
 mod cluster;
+mod compositions;
+mod rollouts;
 mod sources;
 mod trust;
 mod wakes;

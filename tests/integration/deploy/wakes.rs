@@ -57,15 +57,6 @@ async fn a_rejected_target_is_woken_by_the_secret_key_config_map_and_definition_
     comes_to(&mut bot, "rejected: ; missing-key, unknown-kind").await;
     namespace.patch("secrets/api", json!({"stringData": {"late": "x"}})).await;
     comes_to(&mut bot, "rejected: create pod; unknown-kind").await;
-    let version =
-        json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
-    let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": "Gadget", "plural": "gadgets"}, "versions": [version]});
-    namespace
-        .kube
-        .create(
-            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-            json!({"metadata": {"name": format!("gadgets.{group}")}, "spec": spec}),
-        )
-        .await;
+    namespace.kube.define(&format!("{group}/v1"), "Gadget", "Namespaced").await;
     comes_to(&mut bot, "planned: create pod, create gadget; ").await;
 }

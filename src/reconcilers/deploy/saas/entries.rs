@@ -17,7 +17,7 @@ pub struct Listed<'a> {
     pub entry: Field<'a>,
 }
 
-enum Destination<'a> {
+enum Aim<'a> {
     /// A reference to a namespace's file.
     One(Field<'a>),
     Selected {
@@ -26,7 +26,7 @@ enum Destination<'a> {
     },
 }
 
-impl<'a> Destination<'a> {
+impl<'a> Aim<'a> {
     fn read(entry: Field<'a>) -> Result<Self, Finding> {
         if let Some(reference) = entry.optional("namespace")? {
             return Ok(Self::One(reference));
@@ -62,13 +62,13 @@ pub fn require_one_destination(entry: Field<'_>) -> Result<(), Finding> {
     Ok(())
 }
 
-fn listed<'a>(view: &View<'a>, saas: Field<'a>) -> (Vec<(Listed<'a>, Destination<'a>)>, Vec<Finding>) {
+fn listed<'a>(view: &View<'a>, saas: Field<'a>) -> (Vec<(Listed<'a>, Aim<'a>)>, Vec<Finding>) {
     let (mut found, mut faults) = (Vec::new(), Vec::new());
     for template in noting(saas.or_default::<Vec<Field<'a>>>("resourceTemplates"), &mut faults) {
         for item in noting(template.or_default::<Vec<Field<'a>>>("targets"), &mut faults) {
             let read = view
                 .inline_or_follow(item, TARGET_FILE)
-                .and_then(|entry| Ok(Some((Listed { template, entry }, Destination::read(entry)?))));
+                .and_then(|entry| Ok(Some((Listed { template, entry }, Aim::read(entry)?))));
             found.extend(noting(read, &mut faults));
         }
     }
@@ -78,8 +78,8 @@ fn listed<'a>(view: &View<'a>, saas: Field<'a>) -> (Vec<(Listed<'a>, Destination
 /// Every `CLUSTER/NAMESPACE` that an entry lands in, and why some entries land nowhere.
 pub fn destinations<'a>(view: &View<'a>, saas: Field<'a>) -> (BTreeSet<String>, Vec<Finding>) {
     let (mut names, (entries, mut faults)) = (BTreeSet::new(), listed(view, saas));
-    for (_, destination) in entries {
-        if let Destination::One(reference) = destination {
+    for (_, aim) in entries {
+        if let Aim::One(reference) = aim {
             names.extend(noting(
                 view.follow(reference, Schema::NAMESPACE).and_then(|file| name_of(view, file)).map(Some),
                 &mut faults,
@@ -89,7 +89,7 @@ pub fn destinations<'a>(view: &View<'a>, saas: Field<'a>) -> (BTreeSet<String>, 
         // A namespace that cannot be judged is its own team's trouble, and not that of every selector.
         let selected = noting(view.all(Schema::NAMESPACE), &mut faults)
             .into_iter()
-            .filter(|file| destination.takes(view, *file) == Ok(true));
+            .filter(|file| aim.takes(view, *file) == Ok(true));
         names.extend(selected.filter_map(|file| name_of(view, file).ok()));
     }
     (names, faults)
@@ -101,8 +101,8 @@ pub fn landing_in<'a>(view: &View<'a>, saas: Field<'a>, name: &str) -> (Vec<(Lis
         name.match_indices('/').flat_map(|(slash, _)| view.named(Schema::NAMESPACE, &name[slash + 1..])).collect();
     files.retain(|file| name_of(view, *file).is_ok_and(|found| found == name));
     let (entries, mut faults) = listed(view, saas);
-    let landing = entries.into_iter().filter_map(|(listed, destination)| {
-        files.iter().find(|file| noting(destination.takes(view, **file), &mut faults)).map(|file| (listed, *file))
+    let landing = entries.into_iter().filter_map(|(listed, aim)| {
+        files.iter().find(|file| noting(aim.takes(view, **file), &mut faults)).map(|file| (listed, *file))
     });
     (landing.collect(), faults)
 }

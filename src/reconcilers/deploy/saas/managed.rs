@@ -2,19 +2,26 @@
 
 use smol_str::SmolStr;
 
-use crate::{catalog::Field, model::Finding, reconcilers::deploy::object::Identity};
+use crate::{
+    catalog::Field,
+    clients::kube::{Discovery, Resource},
+    model::{Code, Finding},
+    reconcilers::deploy::object::Identity,
+};
+
+const AMBIGUOUS_KIND: Code = Code::rejection("ambiguous-kind");
 
 #[derive(Debug, PartialEq)]
 pub struct Managed {
-    pub types: Vec<Type>,
+    types: Vec<Type>,
     names: Vec<(Type, Vec<SmolStr>)>,
 }
 
 /// `Kind`, or `Kind.group`.
 #[derive(Debug, PartialEq)]
-pub struct Type {
-    pub kind: SmolStr,
-    pub group: Option<SmolStr>,
+struct Type {
+    kind: SmolStr,
+    group: Option<SmolStr>,
 }
 
 impl Type {
@@ -45,8 +52,41 @@ impl Managed {
 
     pub fn includes(&self, id: &Identity) -> bool {
         id.kind != "List"
-            && self.types.iter().any(|listed| listed.covers(&id.group, &id.kind))
+            && self.has_type(&id.group, &id.kind)
             && self.names_of(&id.group, &id.kind).is_none_or(|names| names.contains(&&id.name))
+    }
+
+    /// The kinds in which to look for what was deployed. One that the cluster lacks has nothing.
+    pub fn kinds<'a>(&self, discovery: &'a Discovery) -> (Vec<&'a Resource>, Vec<Finding>) {
+        let (mut kinds, mut faults) = (Vec::<&Resource>::new(), Vec::new());
+        for listed in &self.types {
+            let mut found: Vec<_> = discovery
+                .of_kind(&listed.kind)
+                .filter(|resource| listed.covers(&resource.group, &resource.kind))
+                .collect();
+            found.dedup_by_key(|resource| &resource.group);
+            match found[..] {
+                [first, _, ..] if !first.group.is_empty() => {
+                    let choices: Vec<_> =
+                        found.iter().map(|resource| format!("`{}.{}`", resource.kind, resource.group)).collect();
+                    let finding = AMBIGUOUS_KIND.finding(format!(
+                        "`{}` in `managedResourceTypes` may mean {}",
+                        listed.kind,
+                        choices.join(" or ")
+                    ));
+                    faults.push(finding.help("write the kind with its group"));
+                }
+                [first, ..] if first.is_prunable && !kinds.iter().any(|known| std::ptr::eq(*known, first)) => {
+                    kinds.push(first)
+                }
+                _ => {}
+            }
+        }
+        (kinds, faults)
+    }
+
+    pub fn has_type(&self, group: &str, kind: &str) -> bool {
+        self.types.iter().any(|listed| listed.covers(group, kind))
     }
 
     /// `None` if `managedResourceNames` says nothing of the type.

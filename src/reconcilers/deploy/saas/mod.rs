@@ -1,5 +1,6 @@
 //! What a saas file wants of one namespace. Pure.
 
+mod destination;
 mod entries;
 mod jinja;
 mod managed;
@@ -9,13 +10,13 @@ mod selector;
 #[cfg(test)]
 mod tests;
 
+pub use destination::Destination;
 use entries::Listed;
 pub use managed::Managed;
 pub use parameters::{Parameter, Parameters};
 use serde_json::Map;
 use smol_str::SmolStr;
 
-use super::ownership::INTEGRATION;
 use crate::{
     catalog::{Field, Schema, View},
     clients::kube::Namespace,
@@ -100,16 +101,9 @@ impl Deploy {
         if saas.place().file == target {
             return Err(Halt::Faulty(entries::destinations(view, saas).1));
         }
-        let name = saas.name("name")?;
-        let destination = target.strip_suffix(&*name).and_then(|rest| rest.strip_suffix('/')).unwrap_or(target);
-        let (landing, mut faults) = entries::landing_in(view, saas, destination);
-        let Some(&(_, namespace)) = landing.first() else { return Err(Halt::Faulty(faults)) };
-        let cluster = view.follow(namespace.required("cluster")?, Schema::CLUSTER)?;
-        if view.disables(cluster, INTEGRATION)?
-            || landing.iter().all(|(listed, _)| listed.entry.or_default("disable") == Ok(true))
-        {
-            return Err(Halt::Disabled);
-        }
+        let (landing, mut faults) = destination::landing(view, saas, target)?;
+        let (Destination { name, namespace: home, managed, is_cluster_admin, place }, namespace) =
+            (Destination::of(view, saas, &landing)?, landing[0].1);
         if saas.or_default("validateTargetsInApp")? {
             require_same_app(view, saas, namespace)?;
         }
@@ -131,15 +125,14 @@ impl Deploy {
         if faults.iter().any(|fault| parameters::SECRET_PATH_NOT_ALLOWED.is_of(fault)) {
             return Err(Halt::Faulty(faults));
         }
-        let is_cluster_admin = saas.or_default("clusterAdmin")?;
         Ok(Self {
-            namespace: Namespace::read(namespace, cluster, is_cluster_admin)?,
-            managed: Managed::read(saas)?,
+            namespace: home,
+            managed,
             image_patterns: saas.or_default("imagePatterns")?,
             blocked_images: around.blocked_images()?,
             takes_over: saas.or_default("takeover")?,
             validates_planned_data: saas.optional("validatePlannedData")?.unwrap_or(true),
-            place: saas.place(),
+            place,
             name,
             entries,
             faults,

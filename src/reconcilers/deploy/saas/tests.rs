@@ -31,7 +31,10 @@ fn saas(template: &str, entries: &str) -> String {
 }
 
 async fn verdicts_of(template: &str, entries: &str) -> Vec<String> {
-    verdicts(&[&WORLD[..], &[("saas.yml", &saas(template, entries))]].concat()).await
+    let mut all = verdicts(&[&WORLD[..], &[("saas.yml", &saas(template, entries))]].concat()).await;
+    // Those of rollout-status follow, one for each namespace.
+    all.truncate(all.len() - all.iter().filter(|verdict| verdict.starts_with("prod/")).count() / 2);
+    all
 }
 
 fn parameter(text: &str) -> Result<serde_json::Value, Finding> {

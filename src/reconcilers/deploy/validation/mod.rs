@@ -1,5 +1,6 @@
 //! The reconciler `deploy-validation`: renders, asks the cluster about each object, and tells what a deploy would do.
 
+mod composition;
 mod diff;
 mod observe;
 mod patch;
@@ -22,6 +23,7 @@ use crate::{
     catalog::{Field, Schema, View},
     clients::{
         Clients,
+        function::Functions,
         kube::{Kind, Kube},
     },
     config::Config,
@@ -31,12 +33,17 @@ use crate::{
 
 pub struct DeployValidation {
     kube: Arc<Kube>,
+    functions: Arc<Functions>,
     renderer: Renderer,
 }
 
 impl DeployValidation {
     pub fn new(clients: &Clients, config: &Config) -> Self {
-        Self { kube: clients.kube.clone(), renderer: Renderer::new(clients, config) }
+        Self {
+            kube: clients.kube.clone(),
+            functions: clients.functions.clone(),
+            renderer: Renderer::new(clients, config),
+        }
     }
 }
 

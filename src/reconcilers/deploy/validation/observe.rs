@@ -8,15 +8,16 @@ use serde::Deserialize;
 
 use super::{
     DeployValidation,
+    composition::{self, Forecast},
     pool::{self, Member},
-    prune::{self, Live},
+    prune::Live,
     trial::{Court, Verdict},
     uses::{self, Keys, Stores},
 };
 use crate::{
-    clients::kube::{Discovery, KubeError, Resource, names, unless_absent},
+    clients::kube::{Discovery, KubeError, Resource, unless_absent},
     model::{Code, Finding},
-    reconcile::Context,
+    reconcile::{Context, Origin},
     reconcilers::deploy::{
         mask::{Mask, PLACEHOLDER},
         object::Identity,
@@ -41,6 +42,8 @@ pub struct Observed {
 pub struct Answers {
     /// One for each member, in order.
     pub verdicts: Vec<Verdict>,
+    /// What Crossplane would make of the members that are composites.
+    pub composed: Forecast,
     pub live: Vec<Live>,
     /// The live Secrets and ConfigMaps that workloads need, and the deploy does not bring.
     pub stores: Stores,
@@ -79,8 +82,8 @@ impl DeployValidation {
         findings.extend(discovery.broken.iter().map(|version| {
             DISCOVERY_INCOMPLETE.finding(format!("`{version}` does not answer on cluster `{}`", access.cluster))
         }));
-        let (kinds, ambiguities) = prune::kinds(deploy, &discovery);
-        findings.extend(ambiguities);
+        let (kinds, ambiguities) = deploy.managed.kinds(&discovery);
+        findings.extend(ambiguities.into_iter().map(|fault| fault.at(&deploy.place)));
 
         let court = Court {
             kube: &self.kube,
@@ -99,7 +102,19 @@ impl DeployValidation {
         let live =
             listed.into_iter().filter_map(|list| list.map_err(|fault| findings.push(fault)).ok()).flatten().collect();
         let stores = read.into_iter().filter_map(|store| store.map_err(|fault| findings.push(fault)).ok()).collect();
-        Ok(Answers { verdicts, live, stores })
+        let sound = members
+            .iter()
+            .zip(&verdicts)
+            .filter(|(member, verdict)| member.faults.is_empty() && !verdict.findings.iter().any(Finding::is_error));
+        let is_merged = matches!(context.origin, Origin::Merged);
+        let composed = composition::forecast(
+            &court,
+            &self.functions,
+            is_merged,
+            sound.map(|(member, verdict)| (&member.object, verdict)).collect(),
+        )
+        .await;
+        Ok(Answers { verdicts, composed, live, stores })
     }
 }
 
@@ -120,13 +135,7 @@ async fn live_of(court: &Court<'_>, resource: &Resource) -> Result<Vec<Live>, Fi
             .unwrap_or_default();
     } else {
         // An ordinary token may read the named ones, and not list them all.
-        for name in deploy
-            .managed
-            .names_of(&resource.group, &resource.kind)
-            .into_iter()
-            .flatten()
-            .filter(|name| !matches!(name.as_str(), "" | "." | ".."))
-        {
+        for name in deploy.managed.names_of(&resource.group, &resource.kind).into_iter().flatten() {
             let object =
                 court.kube.object(&namespace.access, resource, &namespace.name, name).await.map_err(failure)?;
             found.extend(object.and_then(|object| ObjectMeta::deserialize(&object["metadata"]).ok()));
@@ -152,9 +161,7 @@ fn needed(court: &Court<'_>) -> BTreeSet<Identity> {
 
 async fn store(court: &Court<'_>, id: Identity) -> Result<(Identity, Option<Keys>), Finding> {
     let namespace = &court.deploy.namespace;
-    let Some(resource) =
-        court.discovery.find("v1", &id.kind).filter(|_| !court.lacks_namespace && names::is_dns_subdomain(&id.name))
-    else {
+    let Some(resource) = court.discovery.find("v1", &id.kind).filter(|_| !court.lacks_namespace) else {
         return Ok((id, None));
     };
     let found = court.kube.object(&namespace.access, resource, &namespace.name, &id.name).await;

@@ -41,6 +41,12 @@ pub fn plan(deploy: &Deploy, Observed { members, findings, mask, cluster }: &Obs
         findings.extend(own);
     }
 
+    let (deletions, others): (Vec<_>, Vec<_>) =
+        cluster.composed.actions.iter().cloned().partition(|action| action.verb == Verb::Delete);
+    plan.groups.push(others.into_iter().map(step).collect());
+    plan.prune.extend(deletions.into_iter().map(step));
+    findings.extend(cluster.composed.findings.iter().cloned());
+
     // The author can act on a rejection whatever else is down, so it decides the status. The rest is looked at again.
     if findings.iter().chain(&deploy.faults).any(|finding| finding.effect == Effect::Rejects) {
         findings

@@ -3,12 +3,10 @@
 use kube::api::ObjectMeta;
 
 use crate::{
-    clients::kube::{Discovery, Resource},
     model::{Code, Finding},
     reconcilers::deploy::{object::Identity, ownership, saas::Deploy},
 };
 
-const AMBIGUOUS_KIND: Code = Code::rejection("ambiguous-kind");
 const NOT_PRUNED: Code = Code::warning("not-pruned");
 const NEVER_PRUNED: [&str; 4] = ["Namespace", "Node", "ControllerRevision", "Event"];
 
@@ -17,35 +15,6 @@ pub struct Live {
     pub id: Identity,
     pub is_namespaced: bool,
     pub metadata: ObjectMeta,
-}
-
-/// The kinds in which to look for leftovers. One that the cluster lacks has none.
-pub fn kinds<'a>(deploy: &Deploy, discovery: &'a Discovery) -> (Vec<&'a Resource>, Vec<Finding>) {
-    let (mut kinds, mut faults) = (Vec::<&Resource>::new(), Vec::new());
-    for listed in &deploy.managed.types {
-        let mut found: Vec<_> = discovery
-            .of_kind(&listed.kind)
-            .filter(|resource| listed.group.as_ref().is_none_or(|group| *group == resource.group))
-            .collect();
-        found.dedup_by_key(|resource| &resource.group);
-        match found[..] {
-            [first, _, ..] if !first.group.is_empty() => {
-                let choices: Vec<_> =
-                    found.iter().map(|resource| format!("`{}.{}`", resource.kind, resource.group)).collect();
-                let finding = AMBIGUOUS_KIND.finding(format!(
-                    "`{}` in `managedResourceTypes` may mean {}",
-                    listed.kind,
-                    choices.join(" or ")
-                ));
-                faults.push(finding.at(&deploy.place).help("write the kind with its group"));
-            }
-            [first, ..] if first.is_prunable && !kinds.iter().any(|known| std::ptr::eq(*known, first)) => {
-                kinds.push(first)
-            }
-            _ => {}
-        }
-    }
-    (kinds, faults)
 }
 
 /// For an object that is not rendered: whether it goes, or a warning if qontract-reconcile would delete it wrongly.

@@ -11,7 +11,7 @@ use crate::{
 };
 
 pub const UNKNOWN_KIND: Code = Code::rejection("unknown-kind");
-const INVALID_OBJECT: Code = Code::rejection("invalid-object");
+pub const INVALID_OBJECT: Code = Code::rejection("invalid-object");
 const IMMUTABLE_FIELD: Code = Code::rejection("immutable-field");
 const ADMISSION_DENIED: Code = Code::rejection("admission-denied");
 

@@ -33,6 +33,9 @@ const RECREATABLE: [&str; 6] = ["Job", "Secret", "Service", "Route", "Deployment
 pub struct Verdict {
     pub action: Option<Action>,
     pub findings: Vec<Finding>,
+    pub live: Option<Value>,
+    /// What the server would store, if it was asked.
+    pub stored: Option<Value>,
 }
 
 /// All that the trials of one target share.
@@ -49,13 +52,22 @@ pub struct Court<'a> {
 
 impl Court<'_> {
     pub async fn verdict(&self, object: &Object) -> Verdict {
-        let mut trial = Trial { court: self, object, warnings: Vec::new() };
+        let mut trial = Trial::new(self, object);
         let outcome = trial.run().await;
-        let mut findings = trial.warnings;
-        findings.extend(outcome.as_ref().err().cloned());
-        let action =
-            outcome.ok().flatten().map(|(verb, diff)| Action::new(verb, &object.id.kind, &object.id.name, diff));
-        Verdict { action, findings }
+        trial.verdict(outcome)
+    }
+
+    /// For an object that Crossplane would apply, on the server's side, as `manager`.
+    pub async fn composed_verdict(&self, object: &Object, manager: &str) -> Verdict {
+        let mut trial = Trial::new(self, object);
+        trial.namespace = object.body["metadata"]["namespace"].as_str().unwrap_or(trial.namespace);
+        let outcome = trial.run_composed(manager).await;
+        trial.verdict(outcome)
+    }
+
+    pub fn is_namespaced(&self, object: &Object) -> bool {
+        let served = self.discovery.find(&object.api_version, &object.id.kind).map(|resource| resource.is_namespaced);
+        served.unwrap_or_else(|| self.own_definition(object).is_none_or(defines_namespaced))
     }
 
     /// The definition, among the target's own objects, of the object's kind and version.
@@ -63,7 +75,7 @@ impl Court<'_> {
         let mut specs = self
             .objects
             .iter()
-            .filter(|other| other.id.kind == Kind::DEFINITION.name)
+            .filter(|other| [Kind::DEFINITION.name, "CompositeResourceDefinition"].contains(&&*other.id.kind))
             .map(|definition| &definition.body["spec"]);
         specs.find(|spec| {
             let has_version = items(&spec["versions"])
@@ -73,42 +85,91 @@ impl Court<'_> {
     }
 }
 
+fn defines_namespaced(definition: &Value) -> bool {
+    !matches!(definition["scope"].as_str(), Some("Cluster" | "LegacyCluster"))
+}
+
 type Outcome = Result<Option<(Verb, Vec<Difference>)>, Finding>;
 
 struct Trial<'a> {
     court: &'a Court<'a>,
     object: &'a Object,
+    namespace: &'a str,
     warnings: Vec<Finding>,
+    live: Option<Value>,
+    stored: Option<Value>,
 }
 
-impl Trial<'_> {
-    async fn run(&mut self) -> Outcome {
-        let (Court { kube, deploy, discovery, mask, .. }, object) = (self.court, self.object);
-        let Some(resource) = discovery.find(&object.api_version, &object.id.kind) else { return self.unserved() };
-        self.require_scope(resource.is_namespaced)?;
-        if self.court.lacks_namespace && resource.is_namespaced {
-            return self
-                .untried(Verb::Create, &format!("the namespace `{}` does not exist yet", deploy.namespace.name));
-        }
-        let (access, namespace) = (&deploy.namespace.access, &deploy.namespace.name);
-        let live = kube.object(access, resource, namespace, &object.id.name).await;
-        let Some(live) =
-            live.map_err(|error| error.finding(&format!("read {}", object.id), access).at(&object.place))?
-        else {
-            return match self.dry_run(resource, Write::Create, &object.body).await? {
-                Ok(_) => Ok(Some((Verb::Create, Vec::new()))),
-                Err(status) => self.refused(Verb::Create, &status),
-            };
-        };
+impl<'a> Trial<'a> {
+    fn new(court: &'a Court<'a>, object: &'a Object) -> Self {
+        Self { court, object, namespace: &court.deploy.namespace.name, warnings: Vec::new(), live: None, stored: None }
+    }
 
+    fn verdict(self, outcome: Outcome) -> Verdict {
+        let Self { warnings: mut findings, live, stored, object: Object { id, .. }, .. } = self;
+        findings.extend(outcome.as_ref().err().cloned());
+        Verdict {
+            action: outcome.ok().flatten().map(|(verb, diff)| Action::new(verb, &id.kind, &id.name, diff)),
+            findings,
+            live,
+            stored,
+        }
+    }
+
+    async fn run(&mut self) -> Outcome {
+        let object = self.object;
+        let Some(resource) = self.court.discovery.find(&object.api_version, &object.id.kind) else {
+            return self.unserved();
+        };
+        self.require_scope(resource.is_namespaced)?;
+        let Some(live) = self.read(resource).await? else { return self.create(resource, Write::Create).await };
         let is_ours = self.is_ours(&ObjectMeta::deserialize(&live["metadata"]).unwrap_or_default())?;
         match self.dry_run(resource, Write::Patch(&object.id.name), &patch::for_apply(object, &live)).await? {
-            Ok(next) => Ok(Some((Verb::Update, diff::between(&live, &next, mask)))
+            Ok(next) => Ok(Some((Verb::Update, diff::between(&live, &next, self.court.mask)))
                 .filter(|(_, diff)| !diff.is_empty() || !is_ours)),
             Err(status) if Refusal::of(&status) == Refusal::Immutable && RECREATABLE.contains(&&*object.id.kind) => {
                 self.replace(resource, &status).await
             }
             Err(status) => self.refused(Verb::Update, &status),
+        }
+    }
+
+    async fn run_composed(&mut self, manager: &str) -> Outcome {
+        let object = self.object;
+        let Some(resource) = self.court.discovery.find(&object.api_version, &object.id.kind) else {
+            return self.unserved();
+        };
+        let apply = Write::Apply { name: &object.id.name, manager };
+        let Some(live) = self.read(resource).await? else { return self.create(resource, apply).await };
+        match self.dry_run(resource, apply, &object.body).await? {
+            Ok(next) => {
+                Ok(Some((Verb::Update, diff::between(&live, &next, self.court.mask)))
+                    .filter(|(_, diff)| !diff.is_empty()))
+            }
+            Err(status) => self.refused(Verb::Update, &status),
+        }
+    }
+
+    fn lacks_namespace(&self, resource: &Resource) -> bool {
+        self.court.lacks_namespace && resource.is_namespaced && self.namespace == self.court.deploy.namespace.name
+    }
+
+    async fn read(&mut self, resource: &Resource) -> Result<Option<Value>, Finding> {
+        let (access, Object { id, place, .. }) = (&self.court.deploy.namespace.access, self.object);
+        if !self.lacks_namespace(resource) {
+            let live = self.court.kube.object(access, resource, self.namespace, &id.name).await;
+            self.live = live.map_err(|error| error.finding(&format!("read {id}"), access).at(place))?;
+        }
+        Ok(self.live.clone())
+    }
+
+    async fn create(&mut self, resource: &Resource, write: Write<'_>) -> Outcome {
+        if self.lacks_namespace(resource) {
+            return self.untried(Verb::Create, &format!("the namespace `{}` does not exist yet", self.namespace));
+        }
+        match self.dry_run(resource, write, &self.object.body).await? {
+            Ok(_) => Ok(Some((Verb::Create, Vec::new()))),
+            Err(status) => self.refused(Verb::Create, &status),
         }
     }
 
@@ -133,7 +194,7 @@ impl Trial<'_> {
                 format_args!("cannot be judged, since `{api_version}` does not answer on cluster `{cluster}`"),
             ));
         } else if let Some(definition) = self.court.own_definition(self.object) {
-            self.require_scope(definition["scope"] != "Cluster")?;
+            self.require_scope(defines_namespaced(definition))?;
             return self.untried(Verb::Create, "its definition comes with this deploy");
         }
         let served: Vec<&str> = discovery.of_kind(&id.kind).map(|resource| &*resource.api_version).collect();
@@ -178,8 +239,8 @@ impl Trial<'_> {
         body: &Value,
     ) -> Result<Result<Value, Box<Status>>, Finding> {
         let (Court { kube, deploy, mask, .. }, object) = (self.court, self.object);
-        let (access, namespace) = (&deploy.namespace.access, &deploy.namespace.name);
-        let answer = kube.dry_run(access, resource, namespace, write, body).await;
+        let access = &deploy.namespace.access;
+        let answer = kube.dry_run(access, resource, self.namespace, write, body).await;
         let answer =
             answer.map_err(|error| error.finding(&format!("dry-run {}", object.id), access).at(&object.place))?;
         for text in answer.warnings {
@@ -193,6 +254,7 @@ impl Trial<'_> {
                 self.warnings.push(warning);
             }
         }
+        self.stored = answer.outcome.as_ref().ok().cloned();
         Ok(answer.outcome)
     }
 

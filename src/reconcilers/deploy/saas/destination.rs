@@ -1,0 +1,60 @@
+//! Where a saas file deploys, whatever it deploys there.
+
+use smol_str::SmolStr;
+
+use super::{
+    Managed,
+    entries::{self, Listed},
+};
+use crate::{
+    catalog::{Field, Schema, View},
+    clients::kube::Namespace,
+    model::{Finding, Place},
+    reconcile::Halt,
+    reconcilers::deploy::ownership::INTEGRATION,
+};
+
+#[derive(Debug, PartialEq)]
+pub struct Destination {
+    /// The saas file's name.
+    pub name: SmolStr,
+    pub namespace: Namespace,
+    pub managed: Managed,
+    pub is_cluster_admin: bool,
+    pub place: Place,
+}
+
+/// The entries of a target, each with its namespace's file. There is at least one.
+type Landing<'a> = Vec<(Listed<'a>, Field<'a>)>;
+
+pub(super) fn landing<'a>(view: &View<'a>, saas: Field<'a>, target: &str) -> Result<(Landing<'a>, Vec<Finding>), Halt> {
+    let namespace = target.strip_suffix(&*saas.name("name")?).and_then(|rest| rest.strip_suffix('/')).unwrap_or(target);
+    match entries::landing_in(view, saas, namespace) {
+        (landing, faults) if landing.is_empty() => Err(Halt::Faulty(faults)),
+        found => Ok(found),
+    }
+}
+
+impl Destination {
+    pub fn read<'a>(view: &View<'a>, saas: Field<'a>, target: &str) -> Result<Self, Halt> {
+        Self::of(view, saas, &landing(view, saas, target)?.0)
+    }
+
+    pub(super) fn of<'a>(view: &View<'a>, saas: Field<'a>, landing: &Landing<'a>) -> Result<Self, Halt> {
+        let (namespace, is_cluster_admin) = (landing[0].1, saas.or_default("clusterAdmin")?);
+        let cluster = view.follow(namespace.required("cluster")?, Schema::CLUSTER)?;
+        if view.disables(cluster, INTEGRATION)?
+            || landing.iter().all(|(listed, _)| listed.entry.or_default("disable") == Ok(true))
+        {
+            return Err(Halt::Disabled);
+        }
+        let namespace = Namespace::read(namespace, cluster, is_cluster_admin)?;
+        Ok(Self {
+            name: saas.name("name")?,
+            namespace,
+            managed: Managed::read(saas)?,
+            is_cluster_admin,
+            place: saas.place(),
+        })
+    }
+}

@@ -1,0 +1,137 @@
+//! What Crossplane would make of the composites in a deploy, in one pass of their pipelines.
+//!
+//! ```text
+//! select (which pipeline) ─▶ observed objects ─▶ pipeline (steps, with their inputs) ─▶ finish ─▶ a dry run of each
+//! ```
+
+mod composite;
+mod finish;
+mod inputs;
+mod pipeline;
+mod results;
+mod select;
+
+use std::collections::BTreeMap;
+
+use composite::Composite;
+use futures::{FutureExt, StreamExt, stream};
+use inputs::Inputs;
+use select::{Definitions, Pipeline};
+use serde_json::Value;
+
+use super::trial::{Court, Verdict};
+use crate::{
+    clients::function::Functions,
+    model::{Action, Code, Finding, Verb},
+    reconcilers::deploy::{mask::Mask, object::Object},
+};
+
+const NOT_CHECKED: Code = Code::warning("composition-not-checked");
+const MAX_COMPOSED: usize = 1000;
+
+#[derive(Default)]
+pub struct Forecast {
+    pub actions: Vec<Action>,
+    pub findings: Vec<Finding>,
+}
+
+/// `candidates` are the objects of the deploy that the server has not refused.
+pub async fn forecast(
+    court: &Court<'_>,
+    functions: &Functions,
+    is_merged: bool,
+    mut candidates: Vec<(&Object, &Verdict)>,
+) -> Forecast {
+    let mut all = Forecast::default();
+    candidates.retain(|(object, _)| select::may_be_composite(object));
+    if candidates.is_empty() {
+        return all;
+    }
+    let definitions = match Definitions::read(court).await {
+        Ok(definitions) => definitions,
+        Err(obstacle) => return Forecast { findings: vec![obstacle], ..all },
+    };
+    for (object, verdict) in candidates {
+        let composite = Composite::new(object, verdict, court);
+        let (mut own, mut mask) = (Forecast::default(), court.mask.clone());
+        let outcome = match definitions.pipeline(&composite, court).await {
+            Ok(Some(pipeline)) => {
+                compose(court, functions, is_merged, &composite, &pipeline, &mut mask, &mut own).await
+            }
+            other => other.map(drop),
+        };
+        let about_it = |finding: Finding| {
+            mask.finding(Finding { message: format!("{}: {}", object.id, finding.message), ..finding })
+                .at(&object.place)
+        };
+        all.findings.extend(own.findings.into_iter().chain(outcome.err()).map(about_it));
+        all.actions.extend(own.actions.into_iter().map(|action| mask.action(action)));
+    }
+    all
+}
+
+async fn compose(
+    court: &Court<'_>,
+    functions: &Functions,
+    is_merged: bool,
+    composite: &Composite<'_>,
+    pipeline: &Pipeline,
+    mask: &mut Mask,
+    forecast: &mut Forecast,
+) -> Result<(), Finding> {
+    // A pipeline can name any kind, so what is cached cannot be known to be enough.
+    let access = &court.deploy.namespace.access;
+    let discovery =
+        court.kube.discovery(access, |_| false).await.map_err(|error| error.finding("read the kinds", access))?;
+    let court = &Court { discovery: &discovery, objects: court.objects.clone(), ..*court };
+    let inputs = Inputs { court };
+    let observed = inputs.observed(composite).await?;
+    let ran = pipeline::run(pipeline, composite, &observed, &inputs, functions, is_merged, mask).await?;
+    if ran.desired.len() > MAX_COMPOSED {
+        return Err(NOT_CHECKED.finding(format!("it composes more than the limit of {MAX_COMPOSED} objects")));
+    }
+    let (findings, held_back) = results::findings(&ran);
+    forecast.findings = findings;
+
+    let (mut finished, mut seen) = (Vec::new(), std::collections::HashSet::new());
+    for (key, desired) in ran.desired.iter().filter(|(key, _)| !held_back.contains(key.as_str())) {
+        let of_key =
+            move |finding: Finding| Finding { message: format!("composed as `{key}`: {}", finding.message), ..finding };
+        match finish::finish(composite, key, desired.clone(), observed.get(key), court.discovery) {
+            Ok(one) if !seen.insert((one.object.id.clone(), one.object.body["metadata"]["namespace"].to_string())) => {
+                forecast.findings.push(of_key(one.object.finding(super::refusal::INVALID_OBJECT, "is composed twice")));
+            }
+            Ok(one) => finished.push((one, of_key)),
+            Err(fault) => forecast.findings.push(of_key(fault)),
+        }
+    }
+    let (court, manager) = (&Court { mask, objects: court.objects.clone(), ..*court }, composite.field_manager());
+    let trials: Vec<_> =
+        finished.iter().map(|(one, _)| court.composed_verdict(&one.object, &manager).boxed()).collect();
+    let verdicts: Vec<Verdict> = stream::iter(trials).buffered(8).collect().await;
+    for ((one, of_key), verdict) in finished.into_iter().zip(verdicts) {
+        let shown = |finding: Finding| Finding {
+            message: finding.message.replace(&*one.object.id.name, &one.shown_name),
+            ..finding
+        };
+        forecast.findings.extend(one.findings.iter().cloned().chain(verdict.findings).map(shown).map(&of_key));
+        forecast.actions.extend(verdict.action.map(|action| Action { name: one.shown_name.clone(), ..action }));
+    }
+    forecast
+        .actions
+        .extend(leftovers(composite, &observed, |key| ran.desired.contains_key(key) || held_back.contains(key)));
+    Ok(())
+}
+
+/// One that no controller owns is left alone.
+fn leftovers(
+    composite: &Composite<'_>,
+    observed: &BTreeMap<String, Value>,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Vec<Action> {
+    let gone =
+        observed.iter().filter(|(key, live)| !is_wanted(key) && composite::controller(live) == Some(composite.uid()));
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    gone.map(|(_, live)| Action::new(Verb::Delete, &text(&live["kind"]), &text(&live["metadata"]["name"]), Vec::new()))
+        .collect()
+}

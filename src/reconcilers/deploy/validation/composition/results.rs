@@ -1,0 +1,40 @@
+//! The results of a pipeline's steps, as findings. Pure.
+
+use std::collections::BTreeSet;
+
+use super::pipeline::Ran;
+use crate::{
+    clients::function::wire::NORMAL,
+    model::{Code, Finding},
+};
+
+const HELD_BACK: Code = Code::info("composed-held-back");
+const VALUE_UNKNOWN: Code = Code::warning("composed-value-unknown");
+const FUNCTION_RESULT: Code = Code::info("function-result");
+const FUNCTION_WARNING: Code = Code::warning("function-warning");
+const MAX_FINDINGS: usize = 200;
+
+/// With them come the keys that are held back until a value is known.
+pub fn findings(ran: &Ran) -> (Vec<Finding>, BTreeSet<&str>) {
+    let (mut findings, mut held_back) = (Vec::new(), BTreeSet::new());
+    for (step, result) in &ran.results {
+        let keys = result.message.split_once(": ").into_iter().flat_map(|(_, keys)| keys.split(',')).map(str::trim);
+        let mut add = |code: Code, text: &str| {
+            findings.extend((findings.len() < MAX_FINDINGS).then(|| code.finding(format!("step `{step}`: {text}"))))
+        };
+        match (result.severity, result.reason.as_deref()) {
+            // A later step that writes to such a key leaves a fragment with no kind.
+            (NORMAL, Some("DesiredUnknowns")) => keys
+                .filter(|key| {
+                    ran.desired.get(*key).is_none_or(|desired| desired["kind"].is_null()) && held_back.insert(*key)
+                })
+                .for_each(|key| add(HELD_BACK, &format!("`{key}` is held back until a value that it needs is known"))),
+            (_, Some("ObservedUnknowns")) => keys.for_each(|key| {
+                add(VALUE_UNKNOWN, &format!("`{key}` keeps a live value, because its source is not known now"))
+            }),
+            (NORMAL, _) => add(FUNCTION_RESULT, &result.message),
+            _ => add(FUNCTION_WARNING, &result.message),
+        }
+    }
+    (findings, held_back)
+}

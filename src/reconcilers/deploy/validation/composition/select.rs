@@ -1,0 +1,230 @@
+//! Whether an object is a composite, and which pipeline Crossplane would run for it.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{NOT_CHECKED, composite::Composite};
+use crate::{
+    model::{Code, Finding},
+    reconcilers::deploy::{
+        object::Object,
+        validation::{refusal::INVALID_OBJECT, trial::Court},
+    },
+};
+
+const COMPOSITION_NOT_FOUND: Code = Code::rejection("composition-not-found");
+const COMPOSITION_AMBIGUOUS: Code = Code::rejection("composition-ambiguous");
+const GROUP: &str = "apiextensions.crossplane.io";
+const MAX_STEPS: usize = 99;
+
+pub struct Pipeline {
+    pub steps: Vec<Step>,
+    /// It comes with the deploy, and not from the cluster.
+    pub is_deployed: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Step {
+    #[serde(rename = "step")]
+    pub name: String,
+    pub function_ref: Named,
+    pub input: Option<Value>,
+    #[serde(default)]
+    pub credentials: Vec<Credential>,
+    #[serde(default)]
+    pub requirements: Declared,
+}
+
+#[derive(Deserialize)]
+pub struct Named {
+    pub name: String,
+    pub namespace: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Credential {
+    pub name: String,
+    pub secret_ref: Option<Named>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Declared {
+    pub required_resources: Vec<Requirement>,
+    pub required_schemas: Vec<Requirement>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Requirement {
+    pub requirement_name: String,
+    pub api_version: String,
+    pub kind: String,
+    pub name: Option<String>,
+    pub namespace: Option<String>,
+    pub match_labels: Option<BTreeMap<String, String>>,
+}
+
+/// Saves the look at the cluster's definitions for a deploy that has only built-in kinds.
+pub fn may_be_composite(object: &Object) -> bool {
+    let group = &object.id.group;
+    group.contains('.')
+        && group != GROUP
+        && ![".k8s.io", ".openshift.io", ".coreos.com"].iter().any(|home| group.ends_with(home))
+}
+
+/// Those of the deploy, and then the cluster's other ones.
+pub struct Definitions {
+    kinds: Vec<Value>,
+    compositions: Vec<Value>,
+}
+
+impl Definitions {
+    pub async fn read(court: &Court<'_>) -> Result<Self, Finding> {
+        let (kinds, compositions) =
+            tokio::try_join!(all(court, "CompositeResourceDefinition"), all(court, "Composition"))?;
+        Ok(Self { kinds, compositions })
+    }
+
+    /// `None` for an object that Crossplane leaves alone.
+    pub async fn pipeline(&self, composite: &Composite<'_>, court: &Court<'_>) -> Result<Option<Pipeline>, Finding> {
+        let id = &composite.object.id;
+        let defines = |names: &'static str| {
+            move |definition: &&Value| {
+                definition["spec"]["group"] == *id.group && definition["spec"][names]["kind"] == *id.kind
+            }
+        };
+        let definition = self.kinds.iter().find(defines("names"));
+        let has_composition = self.compositions.iter().map(|one| &one["spec"]["compositeTypeRef"]).any(|served| {
+            served["kind"] == *id.kind
+                && served["apiVersion"].as_str().and_then(|version| version.split('/').next()) == Some(&id.group)
+        });
+        if composite.body["metadata"]["annotations"]["crossplane.io/paused"] == "true" {
+            return Ok(None);
+        } else if composite.is_operation() {
+            return steps(&composite.body, true).map(Some);
+        } else if self.kinds.iter().any(|definition| defines("claimNames")(&definition)) {
+            return Err(NOT_CHECKED.finding("it is a claim, and those are not expanded"));
+        } else if definition.is_none() && !has_composition {
+            return Ok(None);
+        }
+        let composition = self.choose(composite, definition.map_or(&Value::Null, |definition| &definition["spec"]))?;
+        let is_deployed = court.objects.iter().any(|object| object.body == *composition);
+        match revision(composite, composition, is_deployed, court).await? {
+            Some(revision) => steps(&revision, false).map(Some),
+            None => steps(composition, is_deployed).map(Some),
+        }
+    }
+
+    fn choose(&self, composite: &Composite<'_>, definition: &Value) -> Result<&Value, Finding> {
+        let (own, Object { api_version, id, .. }) = (composite.machinery(), composite.object);
+        let labels = &own["compositionSelector"]["matchLabels"];
+        let named = definition["enforcedCompositionRef"]["name"].as_str().or(own["compositionRef"]["name"].as_str());
+        let name = named.or(definition["defaultCompositionRef"]["name"].as_str().filter(|_| labels.is_null()));
+        let fitting: Vec<&Value> = self
+            .compositions
+            .iter()
+            .filter(|one| {
+                let served = &one["spec"]["compositeTypeRef"];
+                served["apiVersion"] == **api_version
+                    && served["kind"] == *id.kind
+                    && name.map_or_else(|| has_labels(one, labels), |name| name_of(one) == name)
+            })
+            .collect();
+        match fitting[..] {
+            [only] => Ok(only),
+            [] => Err(COMPOSITION_NOT_FOUND.finding(format!(
+                "no Composition{} fits it in `{api_version}`",
+                name.map(|name| format!(" `{name}`")).unwrap_or_default()
+            ))),
+            _ => {
+                let names: Vec<_> = fitting.iter().map(|one| name_of(one)).collect();
+                Err(COMPOSITION_AMBIGUOUS
+                    .finding(format!(
+                        "the Compositions {} all fit it, and Crossplane would draw lots",
+                        names.join(", ")
+                    ))
+                    .help("name one in `compositionRef`"))
+            }
+        }
+    }
+}
+
+/// The revision that the composite is pinned to or selects, if that is not simply the Composition.
+async fn revision(
+    composite: &Composite<'_>,
+    composition: &Value,
+    is_deployed: bool,
+    court: &Court<'_>,
+) -> Result<Option<Value>, Finding> {
+    let own = composite.machinery();
+    let pinned = own["compositionRevisionRef"]["name"].as_str().filter(|_| own["compositionUpdatePolicy"] == "Manual");
+    let labels = &own["compositionRevisionSelector"]["matchLabels"];
+    // A deployed Composition is about to be its own newest revision.
+    if pinned.is_none() && (labels.is_null() || is_deployed && has_labels(composition, labels)) {
+        return Ok(None);
+    }
+    let fits = |one: &Value| {
+        let is_selected = || {
+            one["metadata"]["labels"]["crossplane.io/composition-name"] == name_of(composition)
+                && has_labels(one, labels)
+        };
+        pinned.map_or_else(is_selected, |name| name_of(one) == name)
+    };
+    let newest = all(court, "CompositionRevision")
+        .await?
+        .into_iter()
+        .filter(fits)
+        .max_by_key(|one| one["spec"]["revision"].as_i64());
+    newest.map(Some).ok_or_else(|| {
+        COMPOSITION_NOT_FOUND.finding(format!("no revision of the Composition `{}` fits it", name_of(composition)))
+    })
+}
+
+fn steps(holder: &Value, is_deployed: bool) -> Result<Pipeline, Finding> {
+    let (spec, name) = (&holder["spec"], name_of(holder));
+    if spec["mode"] == "Resources" || spec["pipeline"].is_null() {
+        return Err(NOT_CHECKED.finding(format!("`{name}` has no pipeline, and `mode: Resources` is not expanded")));
+    }
+    let steps = Vec::deserialize(&spec["pipeline"]).ok().filter(|steps: &Vec<Step>| steps.len() <= MAX_STEPS);
+    steps.map(|steps| Pipeline { steps, is_deployed }).ok_or_else(|| {
+        INVALID_OBJECT.finding(format!("the pipeline of `{name}` is malformed, or has more than {MAX_STEPS} steps"))
+    })
+}
+
+async fn all(court: &Court<'_>, kind: &str) -> Result<Vec<Value>, Finding> {
+    let namespace = &court.deploy.namespace;
+    let mut found: Vec<Value> = court
+        .objects
+        .iter()
+        .filter(|object| object.id.group == GROUP && object.id.kind == kind)
+        .map(|object| object.body.clone())
+        .collect();
+    let Some(resource) = court.discovery.of_kind(kind).find(|resource| resource.group == GROUP) else {
+        return Ok(found);
+    };
+    let live: Vec<Value> =
+        court.kube.objects(&namespace.access, resource, &namespace.name, &BTreeMap::new()).await.map_err(|error| {
+            match error.code() {
+                Some(403) => NOT_CHECKED
+                    .finding("the token may not list Crossplane's definitions, so no composite is recognised"),
+                _ => error.finding(&format!("list the objects of kind {kind}"), &namespace.access),
+            }
+        })?;
+    let others: Vec<Value> =
+        live.into_iter().filter(|one| found.iter().all(|deployed| name_of(deployed) != name_of(one))).collect();
+    found.extend(others);
+    Ok(found)
+}
+
+fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+fn has_labels(object: &Value, labels: &Value) -> bool {
+    labels.as_object().into_iter().flatten().all(|(key, value)| object["metadata"]["labels"][key] == *value)
+}
