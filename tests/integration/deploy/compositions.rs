@@ -219,7 +219,7 @@ async fn over_mutual_tls_a_function_gets_a_secret_only_if_it_may_and_bad_objects
     stage.script(&echo("kube-system"));
     assert_eq!(gist(&plan(site, &[]).await), withheld);
 
-    stage.script("self.resources.a('v1', 'ConfigMap', name='good').data.k = 'v'\nself.resources.b('v1', 'ConfigMap', name='bad').dta.k = 'v'\nself.resources.c('v1', 'Namespace', name='wide')");
+    stage.script("self.resources.a('v1', 'ConfigMap', name='good').data.k = 'v'\nself.resources.b('v1', 'ConfigMap', name='bad').spec.k = 'v'\nself.resources.c('v1', 'Namespace', name='wide')");
     assert_eq!(
         gist(&plan(site, &[]).await),
         "rejected: create corner, create stores, create good; invalid-object, invalid-object"
