@@ -1,12 +1,13 @@
 TOOLS := $(CURDIR)/.tools
 PYTHON := $(TOOLS)/venv/bin/python
+SEEDS ?= 1-20
 
 # Programs that are already on PATH come first.
 export PATH := $(PATH):$(TOOLS)/bin
 export AWS_EC2_METADATA_DISABLED := true
 export CHECKPOINT_DISABLE := 1
 
-.PHONY: help demo test test-aws lint schemas tools clean
+.PHONY: help demo test test-aws bench chaos lint schemas tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
@@ -23,6 +24,12 @@ test-aws: tools ## Prove deploy/terraform/ with the real AWS provider against mo
 	$(PYTHON) scripts/tools.py $(TOOLS) aws
 	$(PYTHON) -m pip install --quiet 'moto[server]==5.2.7'
 	cargo test --locked --test integration terraform::aws -- --ignored
+
+bench: tools ## Measure the figures of docs/figures.md; ONLY=pushes, check, tasks, workers or drift runs one part
+	@cargo bench --locked --quiet --bench figures -- $(ONLY)
+
+chaos: tools ## Run pushes and drift under faults, once for each of SEEDS
+	SEEDS=$(SEEDS) cargo test --locked --test integration chaos::many -- --ignored --nocapture
 
 lint: tools ## Check formatting, and run the linters
 	cargo fmt --check

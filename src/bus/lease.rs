@@ -22,7 +22,7 @@ const VALIDITY: Duration = Duration::from_secs(10);
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Default, Serialize, Deserialize)]
-struct Record {
+pub(super) struct Record {
     /// Unique to one run; none when the lease is free.
     holder: Option<String>,
     failures: u32,

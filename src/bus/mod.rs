@@ -11,6 +11,8 @@ mod outbox;
 mod queue;
 mod standing;
 mod state;
+#[cfg(test)]
+mod tests;
 mod topology;
 mod workers;
 

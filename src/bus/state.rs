@@ -82,7 +82,7 @@ pub struct Ledger {
 }
 
 #[derive(Serialize, Deserialize)]
-struct NextResync {
+pub(super) struct NextResync {
     due: Timestamp,
 }
 

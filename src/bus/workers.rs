@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Bus, lease::LIFETIME, since};
 
 #[derive(Serialize, Deserialize)]
-struct Heartbeat {
+pub(super) struct Heartbeat {
     worker: String,
     has_left: bool,
 }

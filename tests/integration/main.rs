@@ -3,10 +3,12 @@
 mod adoption;
 mod brake;
 mod brokers;
+mod chaos;
 mod commands;
 mod control;
 mod deploy;
 mod faults;
+mod layers;
 mod machine_pools;
 mod manifests;
 mod messages;

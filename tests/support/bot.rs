@@ -26,7 +26,7 @@ pub struct Bot {
 
 impl Bot {
     pub async fn connect(url: &str) -> Self {
-        Self::on(async_nats::connect(url).await.unwrap())
+        Self::on(async_nats::connect(url.split(',').collect::<Vec<_>>()).await.unwrap())
     }
 
     pub fn on(client: async_nats::Client) -> Self {

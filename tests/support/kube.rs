@@ -85,6 +85,10 @@ impl Kube {
         Arc::new(kube)
     }
 
+    pub async fn stop(&self) {
+        *self.api_server.lock().await = None;
+    }
+
     pub async fn restart(&self) {
         let mut api_server = self.api_server.lock().await;
         *api_server = None;

@@ -41,6 +41,30 @@ pub struct World {
     pub writes: Vec<(String, Value)>,
     /// Raising it revokes all access tokens.
     pub token_series: u32,
+    /// How long each answer takes, once the request has had its effect.
+    pub latency: Duration,
+    /// Every request about a cluster, in order of arrival.
+    pub exchanges: Vec<Exchange>,
+    logins: u32,
+}
+
+pub struct Exchange {
+    pub cluster: String,
+    /// Its access token, of which each login gets its own.
+    pub caller: String,
+    pub is_write: bool,
+    /// Whether it came while another request about its cluster was open.
+    pub overlaps: bool,
+    is_open: bool,
+}
+
+/// Closes an exchange when its answer is given, or its caller has gone.
+struct Open(Arc<Mutex<World>>, usize);
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.0.lock().unwrap().exchanges[self.1].is_open = false;
+    }
 }
 
 #[derive(Clone)]
@@ -93,18 +117,40 @@ async fn answer(
 ) -> (StatusCode, String) {
     let request = format!("{method} {}", uri.path().trim_start_matches("/api/clusters_mgmt/v1"));
     world.lock().unwrap().requests.push(request.clone());
+    let bearer = headers.get("authorization").map_or("", |value| value.to_str().unwrap());
+    let searched = uri.query().and_then(|query| query.split("%27").nth(3));
+    let _open = request
+        .split('/')
+        .nth(2)
+        .or(searched)
+        .map(|cluster| Open(world.clone(), world.lock().unwrap().open(cluster, bearer, method != Method::GET)));
     while world.lock().unwrap().stalled.is_some_and(|pattern| request.contains(pattern)) {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
-    let bearer = headers.get("authorization").map_or("", |value| value.to_str().unwrap());
     let (status, reply) = world.lock().unwrap().answer(&request, uri.query().unwrap_or(&body), bearer, &body);
+    let latency = world.lock().unwrap().latency;
+    if !latency.is_zero() {
+        tokio::time::sleep(latency).await;
+    }
     (StatusCode::from_u16(status).unwrap(), reply.to_string())
 }
 
 impl World {
+    fn open(&mut self, cluster: &str, caller: &str, is_write: bool) -> usize {
+        let overlaps = self.exchanges.iter().any(|other| other.is_open && other.cluster == cluster);
+        self.exchanges.push(Exchange {
+            cluster: cluster.into(),
+            caller: caller.into(),
+            is_write,
+            overlaps,
+            is_open: true,
+        });
+        self.exchanges.len() - 1
+    }
+
     fn answer(&mut self, request: &str, form: &str, bearer: &str, body: &str) -> (u16, Value) {
         let form: HashMap<String, String> = url::form_urlencoded::parse(form.as_bytes()).into_owned().collect();
-        let token = format!("{ACCESS_TOKEN}-{}", self.token_series);
+        let token = format!("{ACCESS_TOKEN}-{}-", self.token_series);
         if let Some(fault) = self.faults.iter_mut().find(|fault| fault.times > 0 && request.contains(fault.pattern)) {
             fault.times -= 1;
             return refusal(fault.status, &format!("injected fault, for {bearer}"));
@@ -112,13 +158,15 @@ impl World {
         let (method, path) = request.split_once(' ').unwrap();
         match path.split('/').skip(1).collect::<Vec<_>>()[..] {
             ["token"] if form["client_secret"] == CLIENT_SECRET => {
-                (200, json!({"access_token": token, "expires_in": 900}))
+                self.logins += 1;
+                (200, json!({"access_token": format!("{token}{}", self.logins), "expires_in": 900}))
             }
-            _ if bearer != format!("Bearer {token}") => refusal(401, "unauthorized"),
+            _ if !bearer.starts_with(&format!("Bearer {token}")) => refusal(401, "unauthorized"),
             ["clusters"] => {
-                let is_sought =
-                    |name: &String| form["search"] == format!("organization.id='org-acme' and name='{name}'");
-                let found = self.clusters.iter().filter(|(name, _)| is_sought(name)).map(|(name, cluster)| {
+                let sought = form["search"]
+                    .strip_prefix("organization.id='org-acme' and name='")
+                    .and_then(|rest| rest.strip_suffix('\''));
+                let found = sought.and_then(|name| self.clusters.get_key_value(name)).into_iter().map(|(name, cluster)| {
                     let product = if cluster.is_hosted { "rosa" } else { "osd" };
                     json!({"id": name, "name": name, "state": cluster.state, "product": {"id": product}, "hypershift": {"enabled": cluster.is_hosted}})
                 });

@@ -16,7 +16,7 @@ pub const ROOT_TOKEN: &str = "marker-vault-root-token";
 
 pub struct Vault {
     pub url: String,
-    _process: Process,
+    process: Process,
     _folder: TempDir,
 }
 
@@ -36,7 +36,7 @@ impl Vault {
         // The dev server also takes the next port, for a cluster that it never forms.
         free_port();
         let process = Process::start(command.env("CHECKPOINT_DISABLE", "1"), &folder.path().join("vault.log"));
-        let vault = Self { url: format!("http://{address}"), _process: process, _folder: folder };
+        let vault = Self { url: format!("http://{address}"), process, _folder: folder };
         until("Vault", async || vault.call(Method::GET, "secret/config", json!({})).await.is_some()).await;
         vault
     }
@@ -49,6 +49,12 @@ impl Vault {
 
     pub async fn post(&self, path: &str, body: Value) -> Value {
         self.call(Method::POST, path, body).await.unwrap_or_else(|| panic!("Vault refused POST {path}"))
+    }
+
+    pub async fn unseal(&self) {
+        let log = self.process.log();
+        let key = log.lines().find_map(|line| line.strip_prefix("Unseal Key: ")).unwrap();
+        self.post("sys/unseal", json!({"key": key})).await;
     }
 
     /// Adds a version to the entry at `secret/PATH`.

@@ -1,0 +1,31 @@
+//! `make bench`: each figure beside its baseline from the same run. All servers are real and on loopback, but for OCM.
+
+mod drift;
+mod estate;
+mod pushes;
+mod rig;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/support/mod.rs"]
+mod support;
+mod throughput;
+
+#[tokio::main]
+async fn main() {
+    let parts: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
+    if is_wanted("check") {
+        pushes::cold_check().await;
+    }
+    if is_wanted("pushes") {
+        pushes::latency_and_memory().await;
+    }
+    if is_wanted("tasks") {
+        throughput::idle_tasks().await;
+    }
+    if is_wanted("workers") {
+        throughput::more_workers().await;
+    }
+    if is_wanted("drift") {
+        drift::repair_and_resync().await;
+    }
+}

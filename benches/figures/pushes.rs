@@ -1,0 +1,93 @@
+//! What a push and a cold start cost, at 10,000 and at 100,000 files.
+
+use std::time::{Duration, Instant};
+
+use crate::{
+    estate::{self, Estate, File},
+    rig::{Rig, median, print},
+    support::site::Site,
+};
+
+const SAMPLES: usize = 21;
+
+pub async fn cold_check() {
+    let mut small = None;
+    for scale in [1, 10] {
+        let (site, mut times) = (Site::new().await, Vec::new());
+        Estate::offline(scale).create(&site);
+        site.repo.git(&["reset", "-q", "--hard"]);
+        for _ in 0..5 {
+            let started = Instant::now();
+            assert_eq!(site.run(&["check"]).await.code, 0);
+            times.push(started.elapsed());
+        }
+        let (took, work) = (median(times), format!("cold check, {scale}0,000 files"));
+        match small.replace(took) {
+            None => print(&work, format!("{took:.0} ms"), "at most 500 ms".into(), took <= 500.0),
+            Some(small) => print(
+                &work,
+                format!("{took:.0} ms"),
+                format!("{:.1}x the smaller; linear is 10x, and 12.5x with its logarithm", took / small),
+                took <= 12.5 * small,
+            ),
+        }
+    }
+}
+
+pub async fn latency_and_memory() {
+    let mut first_ratio = None;
+    for (scale, memory_limit) in [(1, 80.0), (10, 400.0)] {
+        let (site, estate) = (Site::new().await, Estate::offline(scale));
+        estate.create(&site);
+        let mirror = site.folder.path().join("mirror").to_str().unwrap().to_owned();
+        site.repo.git(&["clone", "-q", "--mirror", &site.repo.url(), &mirror]);
+        let mut rig = Rig::start(site, 1).await;
+
+        let changes: [(_, _, &dyn Fn(usize) -> File); 2] = [
+            ("a pool", "machine-pools", &|round| estate.cluster(1, 10 + round)),
+            ("a namespace", "terraform-exclusions", &|round| estate.namespace(1, 1 + round)),
+        ];
+        for (what, reconciler, change) in changes {
+            let (took, fetch) = beside_a_fetch(&mut rig, &mirror, reconciler, change).await;
+            let limit = first_ratio.map_or(2.5, |first| 1.5 * first);
+            first_ratio.get_or_insert(took / fetch);
+            let baseline = format!("{:.2}x a bare git fetch ({fetch:.0} ms); at most {limit:.2}x", took / fetch);
+            print(
+                &format!("webhook to report, {what}, {scale}0,000 files"),
+                format!("{took:.0} ms"),
+                baseline,
+                took / fetch <= limit,
+            );
+        }
+
+        let mut resident = Vec::new();
+        for round in 0..1000 {
+            let commit = estate::commit(
+                &rig.served.site,
+                [estate.cluster(round % 100, 100 + round), estate.namespace(round, 100)],
+            );
+            rig.time_push(&commit, "machine-pools").await;
+            resident.push(rig.memory("VmRSS"));
+        }
+        let (peak, early, late) = (rig.memory("VmHWM"), resident[99], resident[999]);
+        let baseline = format!("at most {memory_limit} MiB; {early:.0} MiB after 100 pushes, {late:.0} after 1,000");
+        print(
+            &format!("a worker's peak memory, {scale}0,000 files"),
+            format!("{peak:.0} MiB"),
+            baseline,
+            peak <= memory_limit && late <= 1.1 * early,
+        );
+    }
+}
+
+/// The medians of the push, and of a fetch of the same commit.
+async fn beside_a_fetch(rig: &mut Rig, mirror: &str, reconciler: &str, change: impl Fn(usize) -> File) -> (f64, f64) {
+    let (mut pushes, mut fetches): (Vec<Duration>, Vec<Duration>) = Default::default();
+    for round in 0..SAMPLES {
+        let (commit, started) = (estate::commit(&rig.served.site, [change(round)]), Instant::now());
+        rig.served.site.repo.git(&["-C", mirror, "fetch", "-q"]);
+        fetches.push(started.elapsed());
+        pushes.push(rig.time_push(&commit, reconciler).await);
+    }
+    (median(pushes), median(fetches))
+}

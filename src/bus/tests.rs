@@ -1,0 +1,68 @@
+//! `tests/formats/` has a folder of samples for each released format. They are never edited, and must always open.
+
+use std::{fs, path::Path};
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::*;
+use crate::model::{Report, Summary, Target, Transition};
+
+fn reread<T: Serialize + DeserializeOwned>(sample: Value) -> Value {
+    serde_json::to_value(serde_json::from_value::<T>(sample).unwrap()).unwrap()
+}
+
+/// As a later release might write it. `counts` is keyed by status, and has no fields.
+fn with_new_fields(sample: &Value) -> Value {
+    match sample {
+        Value::Array(items) => items.iter().map(with_new_fields).collect(),
+        Value::Object(fields) => {
+            let known = fields.iter().map(|(key, value)| {
+                (key.clone(), if key == "counts" { value.clone() } else { with_new_fields(value) })
+            });
+            known.chain([("added_later".into(), serde_json::json!({"a": [1]}))]).collect()
+        }
+        scalar => scalar.clone(),
+    }
+}
+
+fn holds_all_of(read: &Value, sample: &Value) -> bool {
+    match sample {
+        Value::Array(items) => items.iter().enumerate().all(|(index, item)| holds_all_of(&read[index], item)),
+        Value::Object(fields) => fields.iter().all(|(key, value)| holds_all_of(&read[key], value)),
+        scalar => read == scalar,
+    }
+}
+
+#[test]
+fn every_released_format_opens_whole_also_with_fields_that_are_added_later() {
+    type Reader = fn(Value) -> Value;
+    let readers: [(&str, Reader); 15] = [
+        ("approval", reread::<Approval>),
+        ("head", reread::<Head>),
+        ("heartbeat", reread::<workers::Heartbeat>),
+        ("lease", reread::<lease::Record>),
+        ("ledger", reread::<Ledger>),
+        ("ledger-page", reread::<Vec<Target>>),
+        ("next-resync", reread::<state::NextResync>),
+        ("pauses", reread::<Vec<Pause>>),
+        ("report", reread::<Report>),
+        ("said", reread::<Vec<Said>>),
+        ("stance", reread::<Stance>),
+        ("standing", reread::<Standing>),
+        ("summary", reread::<Summary>),
+        ("tasks", reread::<Vec<Job>>),
+        ("transition", reread::<Transition>),
+    ];
+    let first = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/1");
+    for format in first.parent().unwrap().read_dir().unwrap().map(|folder| folder.unwrap().path()) {
+        for (name, read) in
+            readers.iter().filter(|(name, _)| format == first || format.join(format!("{name}.json")).exists())
+        {
+            let sample: Value =
+                serde_json::from_slice(&fs::read(format.join(format!("{name}.json"))).unwrap()).unwrap();
+            assert!(holds_all_of(&read(sample.clone()), &sample), "{name} of {}", format.display());
+            assert_eq!(read(with_new_fields(&sample)), read(sample), "{name}");
+        }
+    }
+}
