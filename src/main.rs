@@ -19,6 +19,10 @@ mod telemetry;
 mod testing;
 mod yaml;
 
+/// With glibc's allocator, the heap grows by what each push leaves fragmented.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     cli::main()
 }

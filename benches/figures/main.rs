@@ -2,6 +2,7 @@
 
 mod drift;
 mod estate;
+mod guard;
 mod pushes;
 mod rig;
 #[allow(dead_code, reason = "the tests use the rest")]
@@ -24,6 +25,9 @@ async fn main() {
     }
     if is_wanted("workers") {
         throughput::more_workers().await;
+    }
+    if is_wanted("guard") {
+        guard::large_plan().await;
     }
     if is_wanted("drift") {
         drift::repair_and_resync().await;

@@ -49,11 +49,16 @@ impl Rig {
         started.elapsed()
     }
 
-    /// The first worker's `VmHWM` or `VmRSS`, in MiB.
+    /// Of the first worker.
     pub fn memory(&self, field: &str) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.served.workers[0].process.id())).unwrap();
-        status.split_once(field).unwrap().1.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+        memory(self.served.workers[0].process.id(), field).unwrap()
     }
+}
+
+/// `VmHWM` or `VmRSS`, in MiB. `None` once the process has ended.
+pub fn memory(process: u32, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    Some(status.split_once(field)?.1.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
 }
 
 /// In milliseconds.

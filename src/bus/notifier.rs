@@ -30,8 +30,8 @@ pub struct Told {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Cause {
-    /// Shared by all the targets that it fails.
-    Outage { service: String, began: Timestamp },
+    /// Shared by all the targets that the service fails in the same way.
+    Outage { service: String, code: String, began: Timestamp },
     /// The target's own.
     Fault { codes: String },
 }

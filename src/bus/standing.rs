@@ -23,8 +23,10 @@ pub struct Standing {
     pub repairs: Option<Repairs>,
     pub run: LastRun,
     pub story: Story,
-    /// The last head at which it was known what the target would delete.
+    /// The last head whose other deletions need not wait for this target.
     pub counted: Option<Generation>,
+    /// The last head at which it was known what the target would delete. A rejection or a wait can hide that.
+    pub judged: Option<Generation>,
     /// The deletions that are planned and not done.
     pub charges: Vec<Charge>,
 }
@@ -111,7 +113,7 @@ pub enum Basis {
     Push,
     /// Something live has changed.
     Drift,
-    /// There is no record of an earlier commit, so nothing shows that they are meant.
+    /// The broker has no record of an earlier commit, or has let it expire, so nothing shows that they are meant.
     #[serde(other)]
     Unproven,
 }

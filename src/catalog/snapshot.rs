@@ -53,6 +53,10 @@ impl Snapshot {
         self.entries.get(path)
     }
 
+    pub fn entries(&self) -> impl Iterator<Item = (&SmolStr, &Entry)> {
+        self.entries.iter()
+    }
+
     /// The entries under an index key, by path.
     pub(super) fn indexed(&self, key: Key) -> impl Iterator<Item = &Entry> {
         self.index.get(key).filter_map(|path| self.entries.get(path))

@@ -24,10 +24,14 @@ impl<'a> View<'a> {
         Self { switched_off: Some(RefCell::default()), ..Self::new(snapshot) }
     }
 
-    /// Whether qontract-reconcile is switched off for all that has been read through [`Self::taking_over`].
-    pub fn has_taken_over(&self) -> bool {
-        let asked = self.switched_off.as_ref().map(RefCell::take).unwrap_or_default();
-        !asked.is_empty() && asked.into_values().all(|is_off| is_off)
+    /// Of the integrations that have been asked about through [`Self::taking_over`], those that are still on. `None` if
+    /// none is off.
+    pub fn still_on(&self) -> Option<Vec<&'static str>> {
+        let asked = self.switched_off.as_ref()?.take();
+        asked
+            .values()
+            .any(|is_off| *is_off)
+            .then(|| asked.into_iter().filter(|(_, is_off)| !is_off).map(|(name, _)| name).collect())
     }
 
     pub fn into_reads(self) -> Vec<Key> {
@@ -107,12 +111,6 @@ impl<'a> View<'a> {
         };
         let Some(root) = parse(&path, bytes)? else { return Ok(serde_json::Map::new()) };
         Field::root(&path, &root).read()
-    }
-
-    /// The first data file that cannot be read, if there is one.
-    pub fn unreadable(&self) -> Option<&'a Finding> {
-        self.indexed(Key::Unreadable)
-            .find_map(|entry| if let Entry::Unreadable(file) = entry { Some(&file.fault) } else { None })
     }
 
     /// Every file of `schema`, by path.

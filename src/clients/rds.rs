@@ -86,7 +86,7 @@ pub fn keys_in(entry: &Values, path: &str) -> Result<Credentials, Finding> {
             .0
             .get(name)
             .map(|value| value.trim())
-            .ok_or_else(|| Code::UNAUTHORIZED.finding(format!("`{path}` in Vault has no `{name}`")))
+            .ok_or_else(|| Code::UNREACHABLE.finding(format!("`{path}` in Vault has no `{name}`")))
     };
     Ok(Credentials::new(field("aws_access_key_id")?, field("aws_secret_access_key")?, None, None, "Vault"))
 }

@@ -4,9 +4,13 @@
 //! counted. So a quick second push cannot split one commit's deletions into two sums that both pass. It goes ahead once
 //! each of those pushes is approved, or has been counted in full and is within the limit.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use tokio::{
@@ -38,7 +42,8 @@ pub struct Ledgered<'a> {
     engine: &'a Engine,
     target: &'a Target,
     head: &'a Head,
-    counted: Option<Generation>,
+    judged: Option<Generation>,
+    has_judged: AtomicBool,
     charges: Mutex<Vec<Charge>>,
 }
 
@@ -47,7 +52,15 @@ impl Brake for Ledgered<'_> {
         let judged = async move {
             let mut charges = self.charges.lock().await;
             self.charge(&mut charges, deletions.iter().map(digest).collect()).await?;
-            if is_imminent { self.obstacle(&mut charges).await } else { Ok(None) }
+            self.has_judged.store(true, Ordering::Relaxed);
+            if is_imminent && !charges.is_empty() {
+                return self.obstacle(&mut charges).await;
+            }
+            // A pause or a shadowing can outlast the tallies.
+            for charge in charges.iter_mut() {
+                self.weigh(charge).await?;
+            }
+            Ok(None)
         };
         let unknown =
             |error: anyhow::Error| Some(Code::UNREACHABLE.finding(format!("cannot count the deletions: {error:#}")));
@@ -57,13 +70,17 @@ impl Brake for Ledgered<'_> {
 
 impl<'a> Ledgered<'a> {
     pub fn new(engine: &'a Engine, target: &'a Target, head: &'a Head, last: &Standing) -> Self {
-        let counted = last.counted.clone().filter(|counted| counted.epoch == head.generation.epoch);
-        Self { engine, target, head, counted, charges: Mutex::new(last.charges.clone()) }
+        let judged = last.judged.clone().filter(|judged| judged.epoch == head.generation.epoch);
+        Self { engine, target, head, judged, has_judged: false.into(), charges: Mutex::new(last.charges.clone()) }
     }
 
-    /// Those that still stand after the run.
-    pub fn into_charges(self, report: &Report) -> Vec<Charge> {
-        if report.status == Status::Applied { Vec::new() } else { self.charges.into_inner() }
+    /// `last` with the charges that still stand after the run.
+    pub fn settle(self, report: &Report, last: Standing) -> Standing {
+        Standing {
+            judged: if self.has_judged.into_inner() { Some(self.head.generation.clone()) } else { self.judged },
+            charges: if report.status == Status::Applied { Vec::new() } else { self.charges.into_inner() },
+            ..last
+        }
     }
 
     /// Saves a run that would only say so again.
@@ -99,8 +116,7 @@ impl<'a> Ledgered<'a> {
             objects: objects.clone(),
             is_held: false,
         };
-        let known =
-            self.counted.as_ref().map_or(0, |counted| counted.number).max(newest.number.saturating_sub(MAX_HEADS));
+        let known = self.judged.as_ref().map_or(0, |judged| judged.number).max(newest.number.saturating_sub(MAX_HEADS));
         let mut charges = Vec::new();
         for generation in (known + 1..=newest.number).map(|number| Generation { number, ..newest.clone() }) {
             if let Some(ledger) = bus.ledger_of(&generation).await?
@@ -114,7 +130,7 @@ impl<'a> Ledgered<'a> {
             charges.push(charge(
                 commit.clone(),
                 newest.clone(),
-                if self.counted.is_some() { Basis::Drift } else { Basis::Unproven },
+                if self.judged.is_some() { Basis::Drift } else { Basis::Unproven },
             ));
         }
         Ok(charges)
@@ -124,6 +140,11 @@ impl<'a> Ledgered<'a> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             match self.ruling(charges).await? {
+                Ruling::Passes if self.is_overtaken().await? => {
+                    return Ok(Some(Code::DELETIONS_COUNTING.finding(
+                        "the target was paused or changed during the run, so its deletions are counted again",
+                    )));
+                }
                 Ruling::Passes => return Ok(None),
                 Ruling::Counting if Instant::now() < deadline => sleep(Duration::from_millis(50)).await,
                 Ruling::Counting => {
@@ -137,6 +158,16 @@ impl<'a> Ledgered<'a> {
         }
     }
 
+    /// A run can wait for hours, as for a Terraform slot, and a pause or a revert must still stop its deletions.
+    async fn is_overtaken(&self) -> Result<bool> {
+        let Engine { bus, estates, .. } = self.engine;
+        let (head, pauses) = tokio::try_join!(bus.head(), bus.pauses())?;
+        let newest = head.value.context("the broker has lost the head")?.commit;
+        let (then, now) = (estates.at(&self.head.commit).await?, estates.at(&newest).await?);
+        Ok(pauses.iter().any(|pause| pause.selection.includes(self.target))
+            || then.desired(self.target) != now.desired(self.target))
+    }
+
     async fn ruling(&self, charges: &mut [Charge]) -> Result<Ruling> {
         let (bus, mut worst) = (&self.engine.bus, Ruling::Passes);
         for charge in charges {
@@ -148,10 +179,7 @@ impl<'a> Ledgered<'a> {
             // In this order, so that the tally holds whatever the last target to count has added.
             let is_complete =
                 !charge.is_held && charge.basis != Basis::Unproven && self.all_have_counted(charge).await?;
-            charge.is_held = charge.is_held
-                || charge.basis == Basis::Unproven
-                || charge.objects.len() > self.limit()
-                || bus.tally(&charge.generation).await?.deletions > self.limit();
+            self.weigh(charge).await?;
             if charge.is_held {
                 return Ok(Ruling::Held(charge.clone()));
             } else if !is_complete {
@@ -159,6 +187,20 @@ impl<'a> Ledgered<'a> {
             }
         }
         Ok(worst)
+    }
+
+    /// Marks a charge that only an approval can release.
+    async fn weigh(&self, charge: &mut Charge) -> Result<()> {
+        if !charge.is_held && charge.basis != Basis::Unproven {
+            let tally = self.engine.bus.tally(&charge.generation).await?;
+            charge.is_held = charge.objects.len().max(tally.deletions) > self.limit();
+            // The tally has expired, so it may have been over the limit.
+            if !charge.is_held && !tally.has(self.target) {
+                charge.basis = Basis::Unproven;
+            }
+        }
+        charge.is_held |= charge.basis == Basis::Unproven;
+        Ok(())
     }
 
     async fn all_have_counted(&self, charge: &Charge) -> Result<bool> {
@@ -188,7 +230,9 @@ impl<'a> Ledgered<'a> {
     fn held(&self, Charge { commit, basis, .. }: &Charge) -> Finding {
         let why = match basis {
             Basis::Unproven => {
-                format!("there is no record of a commit before {commit}, so nothing shows that the deletions are meant")
+                format!(
+                    "there is no record of what came before commit {commit}, so nothing shows that the deletions are meant"
+                )
             }
             _ => {
                 format!("more than {} live things would be deleted at commit {commit}, so these are not", self.limit())

@@ -64,8 +64,17 @@ pub fn posts<'a>(
             (Turn::Ended, Some(told)) => (told.route, Topic::Recovery(Some(told.cause).filter(is_outage))),
             (_, known) => {
                 let cause = cause_of(transition, &route, after.values().chain(&known));
-                // An outage on top of a target's own fault is no news of that target.
-                let stands = known.filter(|told| told.cause == cause || !is_outage(&told.cause) && is_outage(&cause));
+                let stands = known.filter(|told| match (&told.cause, &cause) {
+                    // An outage that has been told is no news of a target with a fault of its own.
+                    (Cause::Fault { .. }, Cause::Outage { .. }) => is_open(&before, &route, &cause),
+                    // A worker that died may have left the last trouble without an end.
+                    (Cause::Fault { .. }, _)
+                        if transition.transition == Turn::Started && transition.since != told.since =>
+                    {
+                        false
+                    }
+                    (old, new) => old == new,
+                });
                 let topic = if stands.is_some() { Topic::Nothing } else { Topic::Trouble(cause.clone()) };
                 after.insert(target, stands.unwrap_or(Told { route: route.clone(), cause, since: transition.since }));
                 (route, topic)
@@ -75,14 +84,11 @@ pub fn posts<'a>(
     }
 
     let post = |((route, topic), members): ((Route, Topic), Vec<(u64, &Transition)>)| {
-        let is_open = |among: &BTreeMap<&Target, Told>, cause: &Cause| {
-            among.values().any(|told| told.route == route && told.cause == *cause)
-        };
         let transitions: Vec<&Transition> = members.iter().map(|(_, transition)| *transition).collect();
         let text = match &topic {
-            Topic::Trouble(cause) if is_outage(cause) && is_open(&before, cause) => None,
+            Topic::Trouble(cause) if is_outage(cause) && is_open(&before, &route, cause) => None,
             Topic::Trouble(cause) => Some(text::trouble(cause, &transitions)),
-            Topic::Recovery(Some(outage)) if is_open(&after, outage) => None,
+            Topic::Recovery(Some(outage)) if is_open(&after, &route, outage) => None,
             Topic::Recovery(outage) => Some(text::recovery(outage.as_ref(), &transitions)),
             Topic::Notice(_) => Some(text::notice(&transitions[0].report)),
             Topic::Nothing => None,
@@ -97,6 +103,10 @@ pub fn posts<'a>(
     topics.into_iter().map(post).collect()
 }
 
+fn is_open(among: &BTreeMap<&Target, Told>, route: &Route, cause: &Cause) -> bool {
+    among.values().any(|told| told.route == *route && told.cause == *cause)
+}
+
 fn is_outage(cause: &Cause) -> bool {
     matches!(cause, Cause::Outage { .. })
 }
@@ -106,8 +116,10 @@ fn cause_of<'a>(
     route: &Route,
     open: impl Iterator<Item = &'a Told>,
 ) -> Cause {
-    let Some(service) =
-        report.causes().find_map(|cause| cause.service.as_deref()).filter(|_| report.status == Status::Failed)
+    let Some(failure @ (service, code)) = report
+        .causes()
+        .find_map(|cause| Some((cause.service.as_deref()?, &*cause.code)))
+        .filter(|_| report.status == Status::Failed)
     else {
         // Each held commit needs an approval of its own, which the message names.
         let codes: BTreeSet<&str> = report
@@ -119,8 +131,9 @@ fn cause_of<'a>(
     let mut recent = open
         .filter(|told| told.route == *route && since.duration_since(told.since).abs() < JOINING)
         .map(|told| &told.cause);
-    let joined = recent.find(|cause| matches!(cause, Cause::Outage { service: same, .. } if same == service));
-    joined.cloned().unwrap_or_else(|| Cause::Outage { service: service.into(), began: *since })
+    let joined =
+        recent.find(|cause| matches!(cause, Cause::Outage { service, code, .. } if (&**service, &**code) == failure));
+    joined.cloned().unwrap_or_else(|| Cause::Outage { service: service.into(), code: code.into(), began: *since })
 }
 
 fn route_of(report: &Report, settings: &Notify) -> Route {
@@ -154,6 +167,7 @@ mod tests {
             let (transition, finding) = match state {
                 "fine" => (Turn::Ended, None),
                 "rejected" => (Turn::Started, Some(Code::INVALID_DATA.finding("bad"))),
+                "refused" => (Turn::Started, Some(Code::UNAUTHORIZED.finding("403").of_service("Vault"))),
                 service => (Turn::Started, Some(Code::UNREACHABLE.finding("down").of_service(service))),
             };
             let report = |number| {
@@ -198,10 +212,27 @@ mod tests {
     }
 
     #[test]
+    fn one_targets_refusal_hides_neither_an_outage_nor_its_end() {
+        let mut channel = Channel::default();
+        assert_eq!(channel.hears(0..1, "refused").len(), 1);
+        assert_eq!((channel.hears(1..9, "Vault").len(), channel.hears(1..9, "fine").len()), (1, 1));
+    }
+
+    #[test]
+    fn a_failure_after_a_fault_is_told_and_so_is_a_fault_that_starts_anew() {
+        let mut channel = Channel::default();
+        channel.hears(0..3, "rejected");
+        assert_eq!(channel.hears(0..2, "refused"), ["*`Vault` fails* for 2 targets so far"]);
+        channel.minute = 1;
+        assert_eq!(channel.hears(2..3, "rejected").len(), 1);
+    }
+
+    #[test]
     fn a_fault_is_told_once_for_each_target_whatever_comes_again_or_on_top() {
         let mut channel = Channel::default();
         assert_eq!(channel.hears(0..1, "rejected"), ["*`r t0` is rejected*"]);
         assert_eq!(channel.hears(0..3, "rejected"), ["*2 targets are rejected*"]);
+        assert_eq!(channel.hears(8..9, "Vault").len(), 1);
         assert!(channel.hears(0..1, "Vault").is_empty() && channel.hears(0..1, "rejected").is_empty());
         assert_eq!((channel.hears(0..1, "fine").len(), channel.hears(0..1, "fine").len()), (1, 0));
         channel.sequence = 0;

@@ -35,8 +35,10 @@ pub fn recovery(outage: Option<&Cause>, transitions: &[&Transition]) -> String {
         let state = if report.status == Status::Skipped { "is no longer reconciled" } else { "has recovered" };
         format!("{} {state}, after {}{}", name(report), lasted(*since), commit(report))
     };
+    // A target that is switched off proves nothing about the service.
+    let recovered = transitions.iter().rfind(|transition| transition.report.status != Status::Skipped);
     match (outage, transitions) {
-        (Some(Cause::Outage { service, began }), [.., last]) => {
+        (Some(Cause::Outage { service, began, .. }), _) if let Some(last) = recovered => {
             format!(
                 ":large_green_circle: *{} works again*, after {}. All its targets have recovered, {} among the last",
                 code(service),

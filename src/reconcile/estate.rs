@@ -155,8 +155,14 @@ impl Estate {
             [file] => self.registry.desired(&view, file, target),
             ref rivals => Some(Desired::faulty(vec![defined_twice(target, rivals)])),
         };
-        let is_adopted = role == Role::Apply || view.has_taken_over();
-        (desired.map(|desired| Desired { is_applied: desired.is_applied && is_adopted, ..desired }), view.into_reads())
+        let still_on = view.still_on();
+        let is_adopted = role == Role::Apply || still_on.as_ref().is_some_and(Vec::is_empty);
+        let adopted = |desired: Desired| Desired {
+            is_applied: desired.is_applied && is_adopted,
+            still_on: still_on.unwrap_or_default(),
+            ..desired
+        };
+        (desired.map(adopted), view.into_reads())
     }
 
     pub(super) fn defining_files(&self, target: &Target) -> Vec<Field<'_>> {

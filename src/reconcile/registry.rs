@@ -64,7 +64,11 @@ impl Registry {
             refusal.map_or(Ok(runnable), |refusal| Err(refusal.at(&file.place()).into()))
         };
         let state = contained(|| reconciler.desired(view, file, &target.name)).and_then(allowed);
-        Some(Desired { is_applied: state.as_ref().ok().is_none_or(|runnable| runnable.may_apply()), state })
+        Some(Desired {
+            still_on: Vec::new(),
+            is_applied: state.as_ref().ok().is_none_or(|runnable| runnable.may_apply()),
+            state,
+        })
     }
 
     pub fn pace(&self, name: &str) -> Option<Pace> {

@@ -7,6 +7,8 @@ use futures::{FutureExt, future::BoxFuture};
 use super::{Endpoint, Estate, Event, Halt, Trust, Watch, registry::Runnable, steps::Progress};
 use crate::model::{Code, Commit, Finding, Report, Status, Target};
 
+const HALF_ADOPTED: Code = Code::warning("half-adopted");
+
 /// Told what a run would delete, once its other work is done, unless it has met an error.
 pub trait Brake: Sync {
     /// A finding keeps all of the deletions back. In a dry run, `is_imminent` is false.
@@ -36,11 +38,13 @@ pub struct Desired {
     pub(super) state: Result<Arc<dyn Runnable>, Halt>,
     /// False if its runs are always dry: it is shadowed, or its reconciler only validates.
     pub is_applied: bool,
+    /// The integrations of qontract-reconcile that keep it shadowed, though others are switched off.
+    pub(super) still_on: Vec<&'static str>,
 }
 
 impl Desired {
     pub fn faulty(findings: Vec<Finding>) -> Self {
-        Self { state: Err(Halt::Faulty(findings)), is_applied: true }
+        Self { state: Err(Halt::Faulty(findings)), is_applied: true, still_on: Vec::new() }
     }
 
     pub fn cluster(&self) -> Option<&str> {
@@ -62,7 +66,7 @@ impl Desired {
 
 impl PartialEq for Desired {
     fn eq(&self, other: &Self) -> bool {
-        self.is_applied == other.is_applied
+        (self.is_applied, &self.still_on) == (other.is_applied, &other.still_on)
             && match (&self.state, &other.state) {
                 (Ok(one), Ok(other)) => Arc::ptr_eq(one, other) || one.wants_the_same_as(&**other),
                 (Err(one), Err(other)) => one == other,
@@ -113,6 +117,13 @@ impl Run<'_> {
             .contained(runnable, trusted)
             .await;
         progress.findings.extend(refusals);
+        progress.findings.extend(desired.still_on.iter().map(|integration| {
+            HALF_ADOPTED
+                .finding(
+                    "qontract-reconcile is switched off for only a part of this target, so neither tool does that part",
+                )
+                .help(format!("add `{integration}` to `disable.integrations`"))
+        }));
         finished(progress)
     }
 

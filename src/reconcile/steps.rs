@@ -58,7 +58,7 @@ pub(super) async fn reconcile<R: Reconciler>(
     }
     let deletions =
         plan.prune.iter().map(|step| &step.action).filter(|action| matches!(action.verb, Verb::Delete | Verb::Replace));
-    let obstacle = match brake {
+    let obstacle = match brake.filter(|_| R::WRITES) {
         Some(brake) => brake.judge(deletions.map(Action::object).collect(), applier.is_some()).await,
         None => None,
     };

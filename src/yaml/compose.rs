@@ -16,6 +16,7 @@ const STANDARD_TAG: &str = "tag:yaml.org,2002:";
 #[derive(Clone, Copy, PartialEq)]
 pub enum Documents {
     One,
+    /// Manifests. Charts often repeat a label, and the deploy lets the last one win.
     Many,
 }
 
@@ -25,7 +26,7 @@ pub fn documents(text: &str, allowed: Documents) -> Result<Vec<Node>, SyntaxErro
     let ended = if text.ends_with('\n') { Cow::Borrowed(text) } else { Cow::Owned(format!("{text}\n")) };
     let mut parser = Parser::new();
     parser.set_input(ended.as_bytes());
-    Composer { parser, text, anchors: HashMap::new(), values: 0, deepest: 0, line: 1 }.documents(allowed)
+    Composer { parser, text, allowed, anchors: HashMap::new(), values: 0, deepest: 0, line: 1 }.documents()
 }
 
 /// libyaml refuses these too, but gives no line.
@@ -55,6 +56,7 @@ struct Composer<'a> {
     parser: Parser<&'a [u8]>,
     text: &'a str,
     /// `None` while the anchor's own node is still being read.
+    allowed: Documents,
     anchors: HashMap<String, Option<Anchored>>,
     /// How many values there would be with every alias unfolded.
     values: usize,
@@ -63,7 +65,7 @@ struct Composer<'a> {
 }
 
 impl Composer<'_> {
-    fn documents(mut self, allowed: Documents) -> Result<Vec<Node>, SyntaxError> {
+    fn documents(mut self) -> Result<Vec<Node>, SyntaxError> {
         let mut found = Vec::new();
         loop {
             let event = self.next()?;
@@ -71,7 +73,7 @@ impl Composer<'_> {
                 EventData::StreamEnd => return Ok(found),
                 EventData::StreamStart { .. } | EventData::DocumentStart { .. } | EventData::DocumentEnd { .. } => {}
                 EventData::Scalar { value, style: ScalarStyle::Plain, .. } if value.is_empty() => {}
-                _ if allowed == Documents::One && !found.is_empty() => {
+                _ if self.allowed == Documents::One && !found.is_empty() => {
                     let error = SyntaxError::new(self.line, "a second document starts here");
                     return Err(error.cure("give each document a file of its own"));
                 }
@@ -187,7 +189,10 @@ impl Composer<'_> {
                 _ => false,
             };
             let key = self.key(event, depth)?;
-            keys.claim(&key, self.line)?;
+            match keys.claim(&key, self.line) {
+                Err(_) if !is_merge && self.allowed == Documents::Many => {}
+                claimed => claimed?,
+            }
             let event = self.next()?;
             let node = self.node(event, depth)?;
             if is_merge {

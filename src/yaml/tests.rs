@@ -21,6 +21,12 @@ fn read(text: &str) -> Json {
     json_of(&parse(text.as_bytes(), Syntax::Yaml).unwrap().unwrap())
 }
 
+#[test]
+fn in_a_manifest_the_last_of_a_repeated_key_wins_also_over_a_merge() {
+    let documents = parse_all(b"{a: 1, a: 2, <<: {a: 3}}", Syntax::Yaml).unwrap();
+    assert_eq!(documents[0].to_json(&mut 1000), Some(json!({"a": 2})));
+}
+
 #[track_caller]
 fn assert_refused(text: impl AsRef<[u8]>, syntax: Syntax, line: u32, cause: &str) {
     let error = parse(text.as_ref(), syntax).unwrap_err();

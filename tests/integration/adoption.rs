@@ -45,3 +45,17 @@ async fn shadow_holds_for_apply_too_and_new_rules_take_effect_with_the_first_new
     let _newcomer = served.site.worker(&served.broker).await;
     until("the cut-over", async || served.site.ocm.replicas() == 4).await;
 }
+
+#[tokio::test]
+async fn a_target_that_is_only_half_switched_off_says_what_is_left() {
+    let site = Site { only: vec!["secret-sync"], ..Site::new().await };
+    site.configure("[[adoption]]\nmode = 'take-over'");
+    site.repo.replace(
+        "clusters/prod.yml",
+        "name: prod\n",
+        "name: prod\ndisable: {integrations: [openshift-vault-secrets]}\n",
+    );
+    site.repo.replace("services/shop/prod.yml", "identifier: orders", "identifier: orders\n    managed_by_erv2: true");
+    let said = site.run(&["check"]).await.stdout;
+    assert!(said.contains("half-adopted") && said.contains("add `external-resources`"), "{said}");
+}

@@ -1,5 +1,7 @@
 //! The deletion brake, with a limit of three.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use crate::support::{
@@ -125,4 +127,51 @@ async fn apply_counts_its_own_run() {
     assert_eq!((held(&[]).await, site.ocm.count("DELETE"), site.ocm.count("PATCH")), (6, 0, 6));
     assert_eq!((held(&["--target", "c[01]"]).await, site.ocm.count("DELETE")), (0, 2));
     assert_eq!((held(&["--approve-deletions"]).await, site.ocm.count("DELETE")), (0, 6));
+}
+
+#[tokio::test]
+async fn the_deletions_of_a_rejected_target_still_count_against_the_commit_that_asked_for_them() {
+    let mut served = fleet().await.served(1).await;
+    served.site.write_fleet(0..6, 1, 1);
+    for number in 3..6 {
+        served.site.repo.replace(&format!("fleet/c{number}.yml"), "replicas", "unknown");
+    }
+    assert_eq!(served.push().await.1, json!({"applied": 3, "rejected": 3}));
+    served.site.write_fleet(3..6, 1, 1);
+    assert_eq!(served.push().await.1, json!({"held": 3}));
+    deletes(&served, 3).await;
+}
+
+#[tokio::test]
+async fn a_pause_that_outlasts_the_tally_releases_nothing() {
+    let mut served = fleet().await.served(1).await;
+    served.command("pause --reason freeze").await;
+    served.site.write_fleet(0..6, 1, 1);
+    let (commit, _) = served.push().await;
+    served.bot.idle().await;
+    served.bot.jetstream().get_stream("KV_TRUEUP_LEDGERS").await.unwrap().purge().await.unwrap();
+
+    served.command("resume").await;
+    until("six holds", async || {
+        served.command("status --failing").await.stdout.matches(&format!("approve {commit}")).count() == 6
+    })
+    .await;
+    deletes(&served, 0).await;
+    served.command(&format!("approve {commit}")).await;
+    deletes(&served, 6).await;
+}
+
+#[tokio::test]
+async fn a_pause_stops_the_deletions_of_a_run_that_is_under_way() {
+    let served = fleet().await.served(1).await;
+    served.bot.idle().await;
+    let reads = served.site.ocm.count("GET");
+    served.site.ocm.world().latency = Duration::from_secs(4);
+    served.site.write_fleet(0..1, 1, 1);
+    served.workers[0].announce(&served.site.repo.commit()).await;
+    until("the run to begin", async || served.site.ocm.count("GET") > reads).await;
+    served.command("pause --reason freeze").await;
+    served.site.ocm.world().latency = Duration::ZERO;
+    until("the pause to show", async || served.command("status").await.stdout.contains("[paused]")).await;
+    assert_eq!(served.site.ocm.count("DELETE"), 0);
 }

@@ -1,8 +1,10 @@
 //! Keeps the values of secret and generated parameters out of everything that is said.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{cmp::Reverse, collections::BTreeSet, ops::Range, sync::OnceLock};
 
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::Value;
 
 use crate::{
     clients::vault::decode_base64,
@@ -17,42 +19,74 @@ const MIN_PART_BYTES: usize = 8;
 
 #[derive(Clone, Default)]
 pub struct Mask {
-    /// The longest first, so that no rest of one is left by hiding another.
-    spellings: BTreeSet<(Reverse<usize>, String)>,
-    /// A chart has had secrets, and may have made anything of them.
+    spellings: BTreeSet<String>,
+    finder: OnceLock<AhoCorasick>,
+    /// A secret has gone into a chart or been taken apart as JSON, so any value may be made of it.
     pub hides_all_values: bool,
 }
 
 impl Mask {
     pub fn add(&mut self, secret: &str) {
         let decoded = decode_base64(secret).and_then(|bytes| String::from_utf8(bytes).ok());
-        let parts = secret.lines().map(str::trim).chain(decoded.as_deref()).filter(|part| part.len() >= MIN_PART_BYTES);
-        for text in parts.chain([secret]).filter(|text| !text.is_empty()) {
-            let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
-            let as_json = unquoted(serde_json::Value::from(text).to_string());
-            let as_go_json = as_json.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026");
-            let spellings =
-                [text.into(), BASE64_STANDARD.encode(text), unquoted(format!("{text:?}")), as_json, as_go_json];
-            self.spellings.extend(spellings.map(|spelling| (Reverse(spelling.len()), spelling)));
+        let json = secret.parse().unwrap_or_default();
+        let parts = secret.lines().map(str::trim).chain(decoded.as_deref()).chain(texts_in(&json));
+        for text in parts.filter(|part| part.len() >= MIN_PART_BYTES).chain([secret]).filter(|text| !text.is_empty()) {
+            self.spellings.extend(spellings(text));
         }
+        self.finder.take();
     }
 
     pub fn join(&mut self, other: Self) {
         self.spellings.extend(other.spellings);
         self.hides_all_values |= other.hides_all_values;
+        self.finder.take();
     }
 
     pub fn is_empty(&self) -> bool {
         self.spellings.is_empty()
     }
 
-    /// Must come before any text is cut to a limit, since a part of a value is no longer found.
+    pub fn is_secret(&self, text: &str) -> bool {
+        self.spellings.contains(text)
+    }
+
+    pub fn is_found_in(&self, text: &str) -> bool {
+        self.finder().is_match(text)
+    }
+
     pub fn hide(&self, text: &str) -> String {
-        // A mark that holds no letter cannot be taken for a later, shorter secret.
-        self.spellings
-            .iter()
-            .fold(text.to_owned(), |text, (_, spelling)| text.replace(spelling, "\0"))
-            .replace('\0', HIDDEN)
+        self.hide_and_cut(text, [])
+    }
+
+    /// Secrets and `cuts` are both found in the text as it came, since removing either could disguise the other.
+    pub fn hide_and_cut(&self, text: &str, cuts: impl IntoIterator<Item = Range<usize>>) -> String {
+        let secrets =
+            self.finder().find_overlapping_iter(text).map(|found| found.range()).chain(self.clipped_secret(text));
+        let mut spans: Vec<_> =
+            cuts.into_iter().map(|cut| (cut, "{…}")).chain(secrets.map(|span| (span, HIDDEN))).collect();
+        spans.sort_by_key(|(span, _)| (span.start, Reverse(span.end)));
+        let (mut shown, mut copied) = (String::new(), 0);
+        for (span, mark) in spans {
+            if span.start >= copied {
+                shown.extend([&text[copied..span.start], mark]);
+            }
+            copied = copied.max(span.end);
+        }
+        shown + &text[copied..]
+    }
+
+    /// The start of a secret, at the end of a text that was cut to a limit.
+    fn clipped_secret(&self, text: &str) -> Option<Range<usize>> {
+        let kept = text.strip_suffix('…')?;
+        let starts_secret =
+            |tail: &str| self.spellings.range(tail.to_owned()..).next().is_some_and(|next| next.starts_with(tail));
+        kept.char_indices().find(|(start, _)| starts_secret(&kept[*start..])).map(|(start, _)| start..kept.len())
+    }
+
+    fn finder(&self) -> &AhoCorasick {
+        // The other kinds take quadratic time to build for a long value that repeats itself.
+        let build = || AhoCorasick::builder().kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(&self.spellings);
+        self.finder.get_or_init(|| build().expect("a rendering's limit is far below the automaton's"))
     }
 
     pub fn finding(&self, finding: Finding) -> Finding {
@@ -62,6 +96,31 @@ impl Mask {
 
     pub fn action(&self, action: Action) -> Action {
         Action { name: self.hide(&action.name), kind: self.hide(&action.kind), ..action }
+    }
+}
+
+fn spellings(text: &str) -> impl Iterator<Item = String> {
+    let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
+    let as_json = unquoted(Value::from(text).to_string());
+    let as_go_json = as_json.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026");
+    let as_query = url::form_urlencoded::byte_serialize(text.as_bytes()).collect();
+    // Within a longer text that is encoded, the value's base64 depends on its offset.
+    let within_base64 = (0..3usize).filter(|_| text.len() >= MIN_PART_BYTES).map(move |offset| {
+        let encoded = BASE64_STANDARD.encode(" ".repeat(offset) + text);
+        encoded[(offset * 4).div_ceil(3)..(offset + text.len()) * 4 / 3].to_owned()
+    });
+    [text.into(), BASE64_STANDARD.encode(text), unquoted(format!("{text:?}")), as_json, as_go_json, as_query]
+        .into_iter()
+        .chain(within_base64)
+}
+
+/// Every string value, at any depth.
+pub fn texts_in(value: &Value) -> Vec<&str> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter().flat_map(texts_in).collect(),
+        Value::Object(fields) => fields.values().flat_map(texts_in).collect(),
+        _ => Vec::new(),
     }
 }
 
@@ -86,5 +145,19 @@ mod tests {
         ] {
             assert_eq!(mask.hide(&format!("[{spelling}]")), "[(hidden)]", "{spelling}");
         }
+    }
+
+    #[test]
+    fn a_value_is_hidden_within_json_a_query_longer_base64_and_a_clipped_message() {
+        let (mut mask, long) = (Mask::default(), "walnut".repeat(1000));
+        for secret in [r#"[{"value": "tulip/nine+"}]"#, &long] {
+            mask.add(secret);
+        }
+        assert_eq!(mask.hide("tulip/nine+ tulip%2Fnine%2B"), "(hidden) (hidden)");
+        for before in ["", "u", "u:"] {
+            assert!(mask.hide(&BASE64_STANDARD.encode(format!("{before}tulip/nine+@host"))).contains(HIDDEN));
+        }
+        let finding = crate::model::Code::INVALID_DATA.finding(format!("uses {long}"));
+        assert_eq!(mask.finding(finding).message, "uses (hidden)…");
     }
 }

@@ -7,6 +7,17 @@ use smol_str::SmolStr;
 
 use crate::model::{Code, Finding, Place};
 
+pub const INVALID_OBJECT: Code = Code::rejection("invalid-object");
+
+/// Completes "an object …".
+#[derive(Debug, thiserror::Error)]
+pub enum Unfit {
+    #[error("has no text as `{0}`")]
+    Lacks(&'static str),
+    #[error("has a name that is `.` or `..`, or holds `/` or `%`")]
+    Name(Identity),
+}
+
 /// The version is no part of it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Identity {
@@ -42,20 +53,19 @@ pub struct Object {
 }
 
 impl Object {
-    /// The error completes "an object …".
-    pub fn new(body: Value, place: &Place) -> Result<Self, &'static str> {
-        let text =
-            |pointer| body.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty()).map(SmolStr::new);
-        let kind = text("/kind").ok_or("has no `kind`")?;
-        let name = match text("/metadata/name") {
-            None if kind == "List" => "(unnamed)".into(),
-            Some(name) if !matches!(&*name, "." | "..") && !name.contains(['/', '%']) => name,
-            Some(_) => return Err("has a name that is `.` or `..`, or holds `/` or `%`"),
-            None => return Err("has no text as `metadata.name`"),
+    pub fn new(body: Value, place: &Place) -> Result<Self, Unfit> {
+        let text = |field: &'static str| {
+            let value = field.split('.').fold(&body, |holder, key| &holder[key]);
+            value.as_str().filter(|text| !text.is_empty()).map(SmolStr::new).ok_or(Unfit::Lacks(field))
         };
-        let api_version = text("/apiVersion").ok_or("has no `apiVersion`")?;
-        let group = api_version.split_once('/').map_or("", |(group, _)| group).into();
-        Ok(Self { id: Identity { group, kind, name }, api_version, body, place: place.clone() })
+        let (kind, api_version) = (text("kind")?, text("apiVersion")?);
+        let name =
+            text("metadata.name").or_else(|lack| if kind == "List" { Ok("(unnamed)".into()) } else { Err(lack) })?;
+        let id = Identity { group: api_version.split_once('/').map_or("", |(group, _)| group).into(), kind, name };
+        if matches!(&*id.name, "." | "..") || id.name.contains(['/', '%']) {
+            return Err(Unfit::Name(id));
+        }
+        Ok(Self { id, api_version, body, place: place.clone() })
     }
 
     /// `predicate` follows the object's `Kind/name`.

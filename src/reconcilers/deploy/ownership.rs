@@ -11,9 +11,14 @@ pub fn is_stamped(live: &ObjectMeta) -> bool {
     stamp::is_by(live, INTEGRATION, "0")
 }
 
-/// The name of the saas file that deployed it.
+/// The name of the saas file that claims it.
+pub fn caller(live: &ObjectMeta) -> Option<&str> {
+    annotation(live, CALLER)
+}
+
+/// The name of the saas file that is proven to have deployed it.
 pub fn deployer(live: &ObjectMeta) -> Option<&str> {
-    annotation(live, CALLER).filter(|_| is_stamped(live))
+    caller(live).filter(|_| is_stamped(live))
 }
 
 /// Controllers copy annotations to what they make, so such an object is not proven to be a deploy's.

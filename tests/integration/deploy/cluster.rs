@@ -159,3 +159,29 @@ async fn a_broken_api_group_fails_only_its_own_objects() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn ordinary_oddities_of_a_manifest_get_the_verdict_of_the_deploy() {
+    let (site, namespace) = shop().await;
+    site.repo.replace(SAAS, "managedResourceTypes:", "managedResourceTypes: [ConfigMap, Service]\nunused:");
+    let service = |address: &str| json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"type": "NodePort", "clusterIP": address, "ports": [{"port": 80, "nodePort": 30777}]}});
+    let live = namespace.create("services", deployed(service(""))).await;
+    let other_address = format!("{}.9", live["spec"]["clusterIP"].as_str().unwrap().rsplit_once('.').unwrap().0);
+
+    let mut bare = config_map("bare", json!({"k": "v"}));
+    let mut annotated = deployed(bare.clone());
+    annotated["metadata"]["annotations"]["of-another-tool"] = "yes".into();
+    namespace.create("configmaps", annotated).await;
+    bare["metadata"]["annotations"] = Value::Null;
+
+    publish(&site, json!([service(&other_address), bare, config_map("a/b", json!({}))]));
+    site.service
+        .write(
+            "template.yml",
+            std::fs::read_to_string(site.service.path.join("template.yml"))
+                .unwrap()
+                .replace(r#""k":"#, r#""k":"first","k":"#),
+        )
+        .commit();
+    assert_eq!(gist(&plan(&site, &[]).await), "rejected: replace web; invalid-object, recreated");
+}

@@ -106,3 +106,36 @@ async fn a_comment_marks_what_the_base_has_already() {
     );
     assert_eq!(ran.code, 1);
 }
+
+#[tokio::test]
+async fn helm_cannot_find_a_dependency_or_a_schema_where_trueup_does_not_look() {
+    let (site, _namespace) = shop().await;
+    let wire = Tripwire::new();
+    let url = wire.url().replace("https", "http");
+    use_helm(&site, json!({}));
+    site.service.write("lib/Chart.yaml", "{apiVersion: v2, name: lib, version: 1.0.0}");
+    let dependency =
+        format!("- name: lib\n  version: 1.0.0\n  repository: file://../lib\n  <<: {{repository: '{url}'}}");
+    site.service
+        .write("chart/Chart.yaml", format!("apiVersion: v2\nname: web\nversion: 1.0.0\ndependencies:\n{dependency}"));
+    site.service.write("chart/values.schema.json", json!({"$ref": url}).to_string()).commit();
+    assert_eq!(gist(&plan(&site, &AS_MERGE_REQUEST).await), "planned: create from-chart; ");
+
+    site.service.git(&["archive", "--output", "chart.tar.gz", "HEAD", "chart"]);
+    site.service.commit();
+    site.repo.replace(SAAS, "path: /chart", "path: /chart.tar.gz");
+    assert_eq!(gist(&plan(&site, &AS_MERGE_REQUEST).await), "rejected: ; render-error");
+    assert!(!wire.was_dialled());
+}
+
+#[tokio::test]
+async fn an_image_or_a_name_made_of_an_unread_secret_is_not_judged() {
+    let (site, namespace) = shop().await;
+    namespace.create("configmaps", deployed(config_map("db-marker-name", json!({})))).await;
+    let map = config_map("db-${TOKEN_KEY}", json!({}));
+    let template = json!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "web", "image": "${TOKEN_KEY}/web:1"}]}});
+    let web = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": {"selector": {"matchLabels": {"a": "b"}}, "template": template}});
+    publish(&site, json!([map, web]));
+    read_token_from_vault(&site, "secret/shop/api");
+    assert_eq!(gist(&plan(&site, &AS_MERGE_REQUEST).await), "planned: create db-unreadsecret, create web; not-read");
+}

@@ -117,6 +117,7 @@ async fn no_fault_becomes_a_deletion_and_a_move_to_erv2_lets_go() {
     apply(&site).await;
     for (old, new, expected) in [
         ("name: shop", "name: [", "rejected: ; deletion-unsafe"),
+        ("namespace-1.yml", "namespace-1.yaml", "rejected: ; deletion-unsafe"),
         ("/aws/main.yml", "/aws/mian.yml", "rejected: ; deletion-unsafe"),
         ("identifier: orders", "identifer: orders", "rejected: ; invalid-data"),
         ("identifier: orders", "identifer: orders\n    managed_by_erv2: true", "rejected: ; invalid-data"),
@@ -128,6 +129,12 @@ async fn no_fault_becomes_a_deletion_and_a_move_to_erv2_lets_go() {
         assert_eq!((apply(&site).await, resources(&site)), (expected.into(), 1), "{new}");
         site.repo.git(&["checkout", "."]);
     }
+    let [folder, moved] = ["data/services", "moved"].map(|path| site.repo.path.join(path));
+    fs::rename(&folder, &moved).unwrap();
+    std::os::unix::fs::symlink("../moved", &folder).unwrap();
+    assert_eq!((apply(&site).await, resources(&site)), ("rejected: ; deletion-unsafe".into(), 1));
+    fs::remove_file(&folder).and_then(|()| fs::rename(moved, folder)).unwrap();
+
     extend_spec(&site, &["managed_by_erv2: true"]);
     assert_eq!(apply(&site).await, "applied: update this; resource-forgotten");
 }

@@ -1,6 +1,12 @@
 //! Runs `helm template` on a private copy of a chart, with none of our credentials.
 
-use std::{collections::BTreeMap, fs, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -44,7 +50,8 @@ impl Chart<'_> {
         values: &BTreeMap<String, Value>,
         mask: &Mask,
     ) -> Result<Vec<u8>, Finding> {
-        let origins = self.dependency_origins(&files)?;
+        let metadata = self.metadata(&files)?;
+        let origins = dependency_origins(metadata.values())?;
         let mut repositories = Vec::new();
         for origin in &origins {
             match origin.strip_prefix("file://") {
@@ -52,6 +59,8 @@ impl Chart<'_> {
                 None => repositories.push(self.allowed(origin)?),
             }
         }
+        // Helm reads YAML by other rules, so it is given what was checked.
+        files.extend(metadata.into_iter().map(|(path, document)| File { path, content: document.to_string().into() }));
         let home = write(&files, values)
             .map_err(|error| Code::UNREACHABLE.finding(format!("cannot copy the chart: {error}")))?;
         let helm = async |code: Code, arguments: &[&str]| run(home.path(), arguments, code, mask).await;
@@ -72,40 +81,20 @@ impl Chart<'_> {
         helm(RENDER_ERROR, &["template", &chart, "--namespace", namespace, "--values", "values.json", &skip]).await
     }
 
-    /// The `repository` of each dependency, in any of the files that helm may take it from.
-    fn dependency_origins(&self, files: &[File]) -> Result<Vec<String>, Finding> {
-        let mut origins = Vec::new();
+    /// The files that helm may take dependencies from, by path.
+    fn metadata(&self, files: &[File]) -> Result<BTreeMap<String, Value>, Finding> {
+        let mut found = BTreeMap::new();
         for name in ["Chart.yaml", "Chart.lock", "requirements.yaml", "requirements.lock"] {
-            let Some(file) = files.iter().find(|file| Some(&file.path) == joined(&self.source.path, name).as_ref())
-            else {
-                continue;
-            };
-            for document in documents(&file.path, &file.content, &mut Notes::default())? {
-                // Helm reads keys in any letter case.
-                let field = |holder: &Value, key: &str| -> Vec<Value> {
-                    holder
-                        .as_object()
-                        .into_iter()
-                        .flatten()
-                        .filter(|(name, _)| name.to_uppercase() == key)
-                        .map(|(_, value)| value.clone())
-                        .collect()
-                };
-                let lists = field(&document, "DEPENDENCIES");
-                let written = lists.iter().flat_map(items).flat_map(|dependency| field(dependency, "REPOSITORY"));
-                origins.extend(
-                    written.filter_map(|origin| origin.as_str().filter(|origin| !origin.is_empty()).map(String::from)),
-                );
+            let path = joined(&self.source.path, name);
+            if let Some(file) = files.iter().find(|file| Some(&file.path) == path.as_ref()) {
+                let first = documents(&file.path, &file.content, &mut Notes::default())?.into_iter().next();
+                found.insert(file.path.clone(), first.unwrap_or_default());
+            } else if name == "Chart.yaml" {
+                // A packed chart could hold anything.
+                return Err(RENDER_ERROR.finding(format!("/{} is not a folder with a Chart.yaml", self.source.path)));
             }
         }
-        origins.sort();
-        origins.dedup();
-        if origins.len() > MAX_DEPENDENCIES {
-            return Err(RENDER_ERROR.finding(format!(
-                "the chart's dependencies come from more than the limit of {MAX_DEPENDENCIES} places"
-            )));
-        }
-        Ok(origins)
+        Ok(found)
     }
 
     fn inside(&self, folder: &str) -> Result<String, Finding> {
@@ -133,6 +122,24 @@ impl Chart<'_> {
             Ok(url)
         }
     }
+}
+
+/// The `repository` of each dependency.
+fn dependency_origins<'a>(metadata: impl Iterator<Item = &'a Value>) -> Result<BTreeSet<String>, Finding> {
+    /// Helm reads keys in any letter case.
+    fn field<'a>(holder: &'a Value, key: &'a str) -> impl Iterator<Item = &'a Value> {
+        let fields = holder.as_object().into_iter().flatten();
+        fields.filter(move |(name, _)| name.to_uppercase() == key).map(|(_, value)| value)
+    }
+
+    let dependencies = metadata.flat_map(|document| field(document, "DEPENDENCIES")).flat_map(items);
+    let written = dependencies.flat_map(|dependency| field(dependency, "REPOSITORY")).filter_map(Value::as_str);
+    let origins: BTreeSet<_> = written.filter(|origin| !origin.is_empty()).map(String::from).collect();
+    if origins.len() > MAX_DEPENDENCIES {
+        return Err(RENDER_ERROR
+            .finding(format!("the chart's dependencies come from more than the limit of {MAX_DEPENDENCIES} places")));
+    }
+    Ok(origins)
 }
 
 /// A schema of values can make helm fetch any URL or file. A packed subchart may hold such a schema.

@@ -15,7 +15,7 @@ use tokio::task::spawn_blocking;
 use super::{
     RENDER_ERROR,
     mask::{Mask, PLACEHOLDER},
-    object::Object,
+    object::{INVALID_OBJECT, Object, Unfit},
     saas::{Deploy, Entry, Parameter, Provider, Source},
 };
 use crate::{
@@ -51,14 +51,14 @@ pub struct Rendering {
 
 /// What rendering one entry has to say, and what it may still use.
 struct Notes {
-    warnings: Vec<Finding>,
+    findings: Vec<Finding>,
     mask: Mask,
     room: usize,
 }
 
 impl Default for Notes {
     fn default() -> Self {
-        Self { warnings: Vec::new(), mask: Mask::default(), room: MAX_RENDERED_BYTES }
+        Self { findings: Vec::new(), mask: Mask::default(), room: MAX_RENDERED_BYTES }
     }
 }
 
@@ -99,7 +99,7 @@ impl Renderer {
         while let Some((objects, notes, place)) = rendered.next().await {
             all.mask.join(notes.mask);
             all.findings.extend(
-                notes.warnings.into_iter().chain(objects.as_ref().err().cloned()).map(|finding| finding.at(&place)),
+                notes.findings.into_iter().chain(objects.as_ref().err().cloned()).map(|finding| finding.at(&place)),
             );
             all.objects.extend(objects.unwrap_or_default());
             used += MAX_RENDERED_BYTES - notes.room;
@@ -169,12 +169,18 @@ impl Renderer {
                 )?
             }
         };
-        let object = |(index, mut body): (usize, Value)| {
+        let mut objects = Vec::new();
+        for (number, mut body) in (1..).zip(documents) {
             link_rules(&mut body, &entry.source);
-            Object::new(body, &entry.place)
-                .map_err(|fault| RENDER_ERROR.finding(format!("object {} of /{path} {fault}", index + 1)))
-        };
-        documents.into_iter().enumerate().map(object).collect()
+            match Object::new(body, &entry.place) {
+                Ok(object) => objects.push(object),
+                Err(ref fault @ Unfit::Name(ref id)) => {
+                    notes.findings.push(INVALID_OBJECT.finding(format!("{id} {fault}")))
+                }
+                Err(fault) => return Err(RENDER_ERROR.finding(format!("object {number} of /{path} {fault}"))),
+            }
+        }
+        Ok(objects)
     }
 
     /// For unmerged data no secret is read, so nothing tells even whether it exists.
@@ -184,30 +190,35 @@ impl Renderer {
         origin: &Origin<'_, Deploy>,
         notes: &mut Notes,
     ) -> Result<BTreeMap<String, Value>, Finding> {
-        let mut values = BTreeMap::new();
+        let (mut values, mut last_absent) = (BTreeMap::new(), None);
         for (name, parameter) in &entry.parameters {
             let value = match (parameter, origin) {
                 (Parameter::Plain(value), _) => value.clone(),
                 (Parameter::Secret(_), Origin::Unmerged(_)) => {
-                    notes.warnings.push(Code::NOT_READ.finding(format!(
+                    notes.findings.push(Code::NOT_READ.finding(format!(
                         "the secret parameter `{name}` is not read for unmerged data, so what it fills is not compared"
                     )));
                     PLACEHOLDER.into()
                 }
-                (Parameter::Secret(secret), Origin::Merged) => {
-                    let value = self.vault.field(secret).await.map_err(|error| match error {
-                        VaultError::Absent(_) => {
-                            MISSING_PARAMETER.finding(format!("the secret parameter `{name}`: {error}"))
-                        }
-                        _ => error.finding(format_args!("the secret parameter `{name}`")),
-                    })?;
-                    notes.mask.add(value.expose_secret());
-                    value.expose_secret().into()
-                }
+                (Parameter::Secret(secret), Origin::Merged) => match self.vault.field(secret).await {
+                    Ok(value) => {
+                        notes.mask.add(value.expose_secret());
+                        value.expose_secret().into()
+                    }
+                    Err(error @ VaultError::Absent(_)) => {
+                        let fault = MISSING_PARAMETER.finding(format!("the secret parameter `{name}`: {error}"));
+                        notes.findings.extend(last_absent.replace(fault));
+                        continue;
+                    }
+                    Err(error) => {
+                        notes.findings.extend(last_absent);
+                        return Err(error.finding(format_args!("the secret parameter `{name}`")));
+                    }
+                },
             };
             values.insert(name.clone(), value);
         }
-        Ok(values)
+        last_absent.map_or(Ok(values), Err)
     }
 }
 

@@ -12,6 +12,8 @@ use super::{
 use crate::{model::Finding, reconcilers::deploy::RENDER_ERROR};
 
 const MAX_EXPRESSION_BYTES: usize = 1024;
+/// About what the search for all spellings of a value takes.
+const MASK_BYTES_PER_BYTE: usize = 200;
 
 #[derive(Deserialize)]
 struct Template {
@@ -95,6 +97,7 @@ impl Declared {
                 let value = expression
                     .and_then(generator::generate)
                     .ok_or_else(|| fault("has no valid expression as `from`"))?;
+                notes.spend(value.len() * MASK_BYTES_PER_BYTE)?;
                 notes.mask.add(&value);
                 value
             }
@@ -117,7 +120,10 @@ fn filled(value: Value, values: &Texts, notes: &mut Notes) -> Result<Value, Find
             Some(json) => {
                 // Each byte of JSON may become a value.
                 notes.spend(json.len() * size_of::<Value>())?;
-                json.parse().unwrap_or_else(|_| json.as_str().into())
+                let parsed = json.parse::<Value>().ok();
+                notes.mask.hides_all_values |=
+                    parsed.is_some() && json.contains(['"', '[']) && notes.mask.is_found_in(json);
+                parsed.unwrap_or_else(|| json.as_str().into())
             }
             None => in_text(&text, values, notes)?.into(),
         },

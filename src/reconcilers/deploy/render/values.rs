@@ -1,6 +1,9 @@
 //! Turns merged parameters into what a template or chart is given, in qontract-reconcile's order of steps. Pure.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+};
 
 use regex::Regex;
 use serde_json::Value;
@@ -35,7 +38,13 @@ pub fn substituted(
 
 /// With each `${OTHER}` inside a text replaced, if OTHER is text too.
 pub fn expanded(mut values: BTreeMap<String, Value>, notes: &mut Notes) -> Result<BTreeMap<String, Value>, Finding> {
-    let mut expander = Expander { values: &values, done: BTreeMap::new(), chain: Vec::new() };
+    let mut expander = Expander {
+        values: &values,
+        done: BTreeMap::new(),
+        chain: Vec::new(),
+        cyclic: BTreeSet::new(),
+        warned: BTreeSet::new(),
+    };
     for name in values.keys() {
         expander.expand(name, notes)?;
     }
@@ -49,27 +58,40 @@ struct Expander<'a> {
     done: BTreeMap<String, String>,
     /// The names that are being expanded, outermost first.
     chain: Vec<&'a str>,
+    cyclic: BTreeSet<&'a str>,
+    warned: BTreeSet<&'a str>,
 }
 
 impl Expander<'_> {
     fn expand(&mut self, name: &str, notes: &mut Notes) -> Result<Option<String>, Finding> {
         let (name, text) = match self.values.get_key_value(name) {
             _ if self.done.contains_key(name) => return Ok(self.done.get(name).cloned()),
-            Some((name, Value::String(text))) if !self.chain.contains(&&**name) && self.chain.len() < MAX_CHAIN => {
-                (name, text)
+            _ if let Some(start) = self.chain.iter().position(|outer| *outer == name) => {
+                self.cyclic.extend(&self.chain[start..]);
+                return Ok(None);
             }
-            Some((_, Value::Number(_))) if let Some(referrer) = self.chain.last() => {
+            Some((name, Value::String(text))) if self.chain.len() < MAX_CHAIN => (name, text),
+            Some((name, Value::Number(_)))
+                if let Some(referrer) = self.chain.last()
+                    && self.warned.insert(name) =>
+            {
                 let message = format!(
                     "`{referrer}` refers to `{name}`, which is a number, so `${{{name}}}` stays as it is written"
                 );
-                notes.warnings.push(SUSPECT_PARAMETER.finding(message).help("put the number in quotes"));
+                notes.findings.push(SUSPECT_PARAMETER.finding(message).help("put the number in quotes"));
                 return Ok(None);
             }
             _ => return Ok(None),
         };
         self.chain.push(name);
-        let text = substituted(text, notes, |other, notes| self.expand(other, notes))?;
+        let written = text;
+        let text = substituted(written, notes, |other, notes| {
+            Ok(self.expand(other, notes)?.filter(|_| !(self.cyclic.contains(&**name) && self.cyclic.contains(other))))
+        })?;
         self.chain.pop();
+        if text != *written && notes.mask.is_secret(written) {
+            notes.mask.add(&text);
+        }
         self.done.insert(name.clone(), text.clone());
         Ok(Some(text))
     }
@@ -90,7 +112,7 @@ pub fn for_template(
     let mut texts = BTreeMap::new();
     for (name, value) in expanded(values, notes)? {
         if value.is_null() {
-            notes.warnings.push(
+            notes.findings.push(
                 SUSPECT_PARAMETER.finding(format!("`{name}` is null, which the deploy turns into the text `None`")),
             );
         }
@@ -127,7 +149,7 @@ pub fn add_digest(name: &str, given: &mut BTreeMap<String, String>, notes: &mut 
         .ok_or_else(|| MISSING_PARAMETER.finding(format!("`{name}` needs the parameter `REGISTRY_IMG`")))?;
     let repository = if name == "REPO_DIGEST" { format!("{image}@") } else { String::new() };
     given.insert(name.into(), format!("{repository}sha256:{:064}", 0));
-    notes.warnings.push(SUSPECT_PARAMETER.finding(format!("`{name}` is all zeros here, since no registry is asked")));
+    notes.findings.push(SUSPECT_PARAMETER.finding(format!("`{name}` is all zeros here, since no registry is asked")));
     Ok(())
 }
 
@@ -141,7 +163,7 @@ mod tests {
 
     fn expand(values: Value) -> Result<(Value, usize), Finding> {
         let mut notes = Notes::default();
-        Ok((json!(expanded(serde_json::from_value(values).unwrap(), &mut notes)?), notes.warnings.len()))
+        Ok((json!(expanded(serde_json::from_value(values).unwrap(), &mut notes)?), notes.findings.len()))
     }
 
     #[test]
@@ -151,6 +173,20 @@ mod tests {
             expand(given).unwrap(),
             (json!({"A": "c!/${N}/${X}", "B": "c!", "C": "c", "N": 3, "SELF": "a${SELF}"}), 1)
         );
+    }
+
+    #[test]
+    fn a_longer_cycle_stays_as_written_and_a_number_is_warned_of_once() {
+        let given = json!({"A": "a-${B}", "B": "b-${A}", "C": "${N}${N}", "N": 1});
+        assert_eq!(expand(given.clone()).unwrap(), (given, 1));
+    }
+
+    #[test]
+    fn a_secret_stays_one_when_its_references_are_filled_in() {
+        let mut notes = Notes::default();
+        notes.mask.add("u:tulip@${HOST}");
+        expanded([("S".into(), "u:tulip@${HOST}".into()), ("HOST".into(), "db".into())].into(), &mut notes).unwrap();
+        assert_eq!(notes.mask.hide("u:tulip@db"), "(hidden)");
     }
 
     #[test]

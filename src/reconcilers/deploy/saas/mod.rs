@@ -13,6 +13,7 @@ mod tests;
 pub use destination::Destination;
 use entries::Listed;
 pub use managed::Managed;
+use parameters::Budget;
 pub use parameters::{Parameter, Parameters};
 use serde_json::Map;
 use smol_str::SmolStr;
@@ -74,6 +75,10 @@ pub enum Provider {
 /// `CLUSTER/NAMESPACE/SAAS` for each namespace. Entries whose namespace cannot be told go under the file's own path.
 pub fn target_names<'a>(view: &View<'a>, saas: Field<'a>) -> Result<Vec<String>, Finding> {
     let (name, (namespaces, faults)) = (saas.name("name")?, entries::destinations(view, saas));
+    let (mut budget, templates) = (Budget::OF_FILE, saas.or_default::<Vec<Field<'_>>>("resourceTemplates"));
+    for level in templates.into_iter().flatten().chain([saas]) {
+        budget.spend(level.or_default::<Map<_, _>>("parameters").iter().flatten(), namespaces.len(), saas)?;
+    }
     let homeless = (!faults.is_empty()).then(|| saas.place().file.into());
     Ok(namespaces.iter().map(|namespace| format!("{namespace}/{name}")).chain(homeless).collect())
 }
@@ -114,12 +119,18 @@ impl Deploy {
             .map(|reference| view.follow(reference, Schema::ENVIRONMENT))
             .transpose()?;
         let around = Surroundings { view, saas, environment, settings: &settings };
-        let mut entries = Vec::new();
+        let (mut entries, mut budget) = (Vec::new(), Budget::OF_TARGET);
         for (listed, namespace) in landing {
             match around.entry(listed, namespace) {
-                Ok(entry) => entries.extend(entry),
-                Err(fault) if faults.contains(&fault) => {}
-                Err(fault) => faults.push(fault),
+                Ok(None) => {}
+                Ok(Some(entry)) => {
+                    budget.spend(parameters::plain(&entry.parameters), 1, saas)?;
+                    entries.push(entry);
+                }
+                Err(mut found) => {
+                    found.retain(|fault| !faults.contains(fault));
+                    faults.append(&mut found);
+                }
             }
         }
         if faults.iter().any(|fault| parameters::SECRET_PATH_NOT_ALLOWED.is_of(fault)) {
@@ -162,7 +173,11 @@ struct Surroundings<'v, 'a> {
 
 impl<'a> Surroundings<'_, 'a> {
     /// `None` for one that renders nothing.
-    fn entry(&self, Listed { template, entry }: Listed<'a>, namespace: Field<'a>) -> Result<Option<Entry>, Finding> {
+    fn entry(
+        &self,
+        Listed { template, entry }: Listed<'a>,
+        namespace: Field<'a>,
+    ) -> Result<Option<Entry>, Vec<Finding>> {
         entries::require_one_destination(entry)?;
         if entry.or_default("disable")? || entry.or_default("delete")? {
             return Ok(None);
@@ -173,12 +188,14 @@ impl<'a> Surroundings<'_, 'a> {
         }
         parameters.add(entry, |text, field| jinja::fill(text, field, || namespace::whole(self.view, namespace)))?;
 
+        let parameters = parameters.into_merged()?;
+
         let inherited = self.settings.first().map_or(Ok(None), |settings| settings.optional("hashLength"));
         let hash_length =
             template.optional("hash_length")?.map_or(inherited, |own| Ok(Some(own)))?.unwrap_or(DEFAULT_HASH_LENGTH);
         Ok(Some(Entry {
             source: Source::read(template, entry)?,
-            parameters: parameters.into_merged(),
+            parameters,
             hash_length: hash_length as usize,
             tags_with_channel: self.saas.or_default("use_channel_in_image_tag")?,
             place: entry.place(),

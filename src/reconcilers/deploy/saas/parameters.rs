@@ -13,6 +13,8 @@ use crate::{
 
 pub const SECRET_PATH_NOT_ALLOWED: Code = Code::rejection("secret-path-not-allowed");
 
+const MAX_PER_LEVEL: usize = 2000;
+
 #[derive(Debug, PartialEq)]
 pub enum Parameter {
     Plain(Value),
@@ -24,11 +26,16 @@ pub type Parameters = BTreeMap<String, Parameter>;
 pub struct Levels {
     allowed_paths: Vec<SmolStr>,
     merged: Parameters,
+    breaches: Vec<Finding>,
 }
 
 impl Levels {
     pub fn of(saas: Field<'_>) -> Result<Self, Finding> {
-        Ok(Self { allowed_paths: saas.or_default("allowedSecretParameterPaths")?, merged: Parameters::new() })
+        Ok(Self {
+            allowed_paths: saas.or_default("allowedSecretParameterPaths")?,
+            merged: Parameters::new(),
+            breaches: Vec::new(),
+        })
     }
 
     /// Lays a level over those so far. `fill` gets each text that may be a template.
@@ -37,14 +44,19 @@ impl Levels {
         level: Field<'_>,
         fill: impl Fn(&str, Field<'_>) -> Result<String, Finding>,
     ) -> Result<(), Finding> {
-        for (name, mut value) in level.or_default::<Map<_, _>>("parameters")? {
+        let (plain, secret): (Map<_, _>, Vec<Field<'_>>) =
+            (level.or_default("parameters")?, level.or_default("secretParameters")?);
+        if plain.len() + secret.len() > MAX_PER_LEVEL {
+            return Err(level.invalid(&format!("has more than the limit of {MAX_PER_LEVEL} parameters")));
+        }
+        for (name, mut value) in plain {
             if let Value::String(text) = &mut value {
                 let all: Field<'_> = level.required("parameters")?;
                 *text = fill(text, all.required(&name).unwrap_or(all))?;
             }
             self.merged.insert(name, Parameter::Plain(value));
         }
-        for item in level.or_default::<Vec<Field<'_>>>("secretParameters")? {
+        for item in secret {
             let (name, written): (_, Field<'_>) = (item.name("name")?, item.required("secret")?);
             let secret: SecretRef = written.read()?;
             let secret = SecretRef {
@@ -57,14 +69,47 @@ impl Levels {
                     "the secret parameter `{name}` reads `{}`, which is outside `allowedSecretParameterPaths`",
                     secret.path
                 );
-                return Err(SECRET_PATH_NOT_ALLOWED.finding(message).at(&written.place()));
+                self.breaches.push(SECRET_PATH_NOT_ALLOWED.finding(message).at(&written.place()));
             }
             self.merged.insert(name.into(), Parameter::Secret(secret));
         }
         Ok(())
     }
 
-    pub fn into_merged(self) -> Parameters {
-        self.merged
+    pub fn into_merged(self) -> Result<Parameters, Vec<Finding>> {
+        if self.breaches.is_empty() { Ok(self.merged) } else { Err(self.breaches) }
     }
+}
+
+/// Each entry has its own copy of the levels above it, so a small file could otherwise fill the memory.
+pub struct Budget {
+    limit: usize,
+    spent: usize,
+}
+
+impl Budget {
+    pub const OF_TARGET: Self = Self { limit: 8 << 20, spent: 0 };
+    pub const OF_FILE: Self = Self { limit: 256 << 20, spent: 0 };
+
+    pub fn spend<'a>(
+        &mut self,
+        values: impl Iterator<Item = (&'a String, &'a Value)>,
+        copies: usize,
+        saas: Field<'_>,
+    ) -> Result<(), Finding> {
+        let bytes: usize = values.map(|(name, value)| name.len() + value.to_string().len() + size_of::<Value>()).sum();
+        self.spent = self.spent.saturating_add(bytes.saturating_mul(copies));
+        if self.spent > self.limit {
+            return Err(saas
+                .invalid(&format!("gives its targets more than the limit of {} MiB of parameters", self.limit >> 20)));
+        }
+        Ok(())
+    }
+}
+
+pub fn plain(parameters: &Parameters) -> impl Iterator<Item = (&String, &Value)> {
+    parameters.iter().filter_map(|(name, parameter)| match parameter {
+        Parameter::Plain(value) => Some((name, value)),
+        Parameter::Secret(_) => None,
+    })
 }

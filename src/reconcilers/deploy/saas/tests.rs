@@ -110,3 +110,20 @@ fn jinja_sees_the_namespace_and_cannot_blow_up() {
         assert_eq!(parameter(text).expect_err(text).code, "render-error");
     }
 }
+
+#[test]
+fn every_forbidden_secret_is_named_and_parameters_cannot_fill_the_memory() {
+    let faults = |template: &str, entries: usize| {
+        let file = saas(template, &"{ref: main, namespace: {$ref: /one.yml}},".repeat(entries));
+        match with_file(&file, &WORLD, |view, file| Deploy::read(view, file, "prod/one/shop")) {
+            Err(Halt::Faulty(faults)) => faults,
+            other => panic!("{:?}", other.map(|deploy| deploy.faults)),
+        }
+    };
+    let secrets =
+        "secretParameters: [{name: A, secret: {path: a/a, field: f}}, {name: B, secret: {path: b/b, field: f}}]";
+    assert_eq!(faults(secrets, 2).len(), 2);
+    assert!(
+        faults(&format!("parameters: {{BIG: {}}}", "x".repeat(1 << 20)), 700)[0].message.contains("limit of 8 MiB")
+    );
+}

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     clients::kube::{LAST_APPLIED, stamp},
     model::Difference,
-    reconcilers::deploy::mask::{HIDDEN, Mask, PLACEHOLDER},
+    reconcilers::deploy::mask::{HIDDEN, Mask, PLACEHOLDER, texts_in},
 };
 
 const MAX_SHOWN: usize = 50;
@@ -17,16 +17,23 @@ const BOOKKEEPING: [&str; 6] =
 const HARMLESS: [&str; 5] = [".image", ".cpu", ".memory", ".storage", ".type"];
 
 /// Both sides must be as the server stores them, or defaults and spellings would count as changes.
-pub fn between(live: &Value, next: &Value, mask: &Mask) -> Vec<Difference> {
+pub fn between(live: &Value, next: &Value, rendered: &Value, mask: &Mask) -> Vec<Difference> {
+    // When a list shifts, live text turns up on the new side too.
+    let only_live = &BTreeSet::from_iter(texts_in(live)) - &BTreeSet::from_iter(texts_in(rendered));
     let mut changes = Vec::new();
     compare(String::new(), &significant(live), &significant(next), &mut changes, &|field, old, new| {
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-        let is_secret = next["kind"] == "Secret" || mask.hides_all_values || mask.hide(&text(new)) != text(new);
+        let is_secret = next["kind"] == "Secret" || mask.hides_all_values || mask.is_found_in(&text(new));
         let shown = |value: &Value, may_show: bool| {
             (!value.is_null()).then(|| if may_show { mask.hide(&text(value)) } else { HIDDEN.into() })
         };
-        let is_harmless = !old.is_string() || HARMLESS.iter().any(|end| field.ends_with(end));
-        Difference::new(mask.hide(field), shown(old, !is_secret && is_harmless), shown(new, !is_secret))
+        let is_harmless = HARMLESS.iter().any(|end| field.ends_with(end));
+        let shows_new = is_harmless || !new.as_str().is_some_and(|text| only_live.contains(text));
+        Difference::new(
+            mask.hide(field),
+            shown(old, !is_secret && (is_harmless || !old.is_string())),
+            shown(new, !is_secret && shows_new),
+        )
     });
     changes
 }
@@ -105,7 +112,7 @@ mod tests {
             "spec": {"replicas": 2, "a": [{"image": "web:2", "value": "plain"}], "pin": 4711, "unread": "x-unreadsecret"}});
         let mut mask = Mask::default();
         mask.add("4711");
-        let shown: Vec<_> = between(&live, &next, &mask)
+        let shown: Vec<_> = between(&live, &next, &next, &mask)
             .into_iter()
             .map(|one| format!("{} {} {}", one.field, one.old.unwrap(), one.new.unwrap_or_default()))
             .collect();
@@ -117,5 +124,14 @@ mod tests {
             "spec.replicas 1 2",
         ];
         assert_eq!(shown, expected);
+    }
+
+    #[test]
+    fn live_text_stays_hidden_when_its_list_shifts() {
+        let [live, next, rendered] =
+            [json!(["old-secret"]), json!(["first", "old-secret"]), json!(["first"])].map(|list| json!({"a": list}));
+        let new: Vec<_> =
+            between(&live, &next, &rendered, &Mask::default()).into_iter().filter_map(|one| one.new).collect();
+        assert_eq!(new, ["first", HIDDEN]);
     }
 }

@@ -133,13 +133,16 @@ async fn live_of(court: &Court<'_>, resource: &Resource) -> Result<Vec<Live>, Fi
         found = unless_absent(court.kube.metadata(&namespace.access, resource, &namespace.name).await)
             .map_err(failure)?
             .unwrap_or_default();
-    } else {
+    } else if let Some(names) = deploy.managed.names_of(&resource.group, &resource.kind) {
         // An ordinary token may read the named ones, and not list them all.
-        for name in deploy.managed.names_of(&resource.group, &resource.kind).into_iter().flatten() {
+        for name in names {
             let object =
                 court.kube.object(&namespace.access, resource, &namespace.name, name).await.map_err(failure)?;
             found.extend(object.and_then(|object| ObjectMeta::deserialize(&object["metadata"]).ok()));
         }
+    } else {
+        // None of these is ever pruned, so a token that may not list them only goes without a warning.
+        found = court.kube.metadata(&namespace.access, resource, &namespace.name).await.unwrap_or_default();
     }
     let live = |metadata: ObjectMeta| {
         let id = Identity {

@@ -40,6 +40,10 @@ fn comparable(mut side: Value, object: &Object) -> Value {
         metadata.retain(|key, _| {
             !matches!(&**key, "namespace" | "resourceVersion" | "uid" | "generation" | "creationTimestamp")
         });
+        // The deploy adds its own, so it never sends the null that would remove those of others.
+        if let Some(annotations @ Value::Null) = metadata.get_mut("annotations") {
+            *annotations = json!({});
+        }
     }
     let encoded = |(key, text): (&String, &Value)| Some((key.clone(), BASE64_STANDARD.encode(text.as_str()?).into()));
     let texts = fields.get("stringData").and_then(Value::as_object).filter(|_| object.id.is_core("Secret"));

@@ -6,7 +6,7 @@ use super::{observe::Observed, prune, uses};
 use crate::{
     model::{Action, Effect, Finding, Verb},
     reconcile::{Plan, Step},
-    reconcilers::deploy::saas::Deploy,
+    reconcilers::deploy::{mask::PLACEHOLDER, saas::Deploy},
 };
 
 pub fn plan(deploy: &Deploy, Observed { members, findings, mask, cluster }: &Observed) -> Plan<()> {
@@ -16,7 +16,14 @@ pub fn plan(deploy: &Deploy, Observed { members, findings, mask, cluster }: &Obs
     let rendered: HashSet<_> = members.iter().map(|member| &member.object.id).collect();
     // What an entry that failed would have rendered is not known, so nothing counts as a leftover.
     let is_complete = deploy.faults.is_empty() && !findings.iter().any(Finding::is_error);
-    for live in cluster.live.iter().filter(|live| is_complete && !rendered.contains(&live.id)) {
+    // Nor does an object that may be the one whose name comes from a secret that was not read.
+    let open_kinds: HashSet<_> =
+        rendered.iter().filter(|id| id.name.contains(PLACEHOLDER)).map(|id| &id.kind).collect();
+    for live in cluster
+        .live
+        .iter()
+        .filter(|live| is_complete && !rendered.contains(&live.id) && !open_kinds.contains(&live.id.kind))
+    {
         if prune::is_pruned(deploy, live).unwrap_or_else(|warning| {
             findings.push(warning);
             false

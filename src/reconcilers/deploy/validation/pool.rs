@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::{
     clients::kube::pod::{PodSpec, items},
     model::{Code, Finding},
-    reconcilers::deploy::{object::Object, saas::Deploy},
+    reconcilers::deploy::{mask::PLACEHOLDER, object::Object, saas::Deploy},
 };
 
 const NOT_MANAGED: Code = Code::warning("not-managed");
@@ -55,7 +55,9 @@ fn faults(deploy: &Deploy, object: &Object) -> Vec<Finding> {
         ));
     }
     for image in images(object) {
-        if !deploy.image_patterns.iter().any(|pattern| image.starts_with(&**pattern)) {
+        let may_match =
+            |pattern: &str| image.split_once(PLACEHOLDER).is_some_and(|(known, _)| pattern.starts_with(known));
+        if !deploy.image_patterns.iter().any(|pattern| image.starts_with(&**pattern) || may_match(pattern)) {
             faults.push(object.finding(
                 IMAGE_NOT_ALLOWED,
                 format_args!("uses the image `{image}`, which starts with none of `imagePatterns`"),

@@ -4,14 +4,18 @@ use std::sync::LazyLock;
 
 use kube::core::Status;
 use regex::Regex;
+use serde_json::Value;
 
 use crate::{
+    clients::kube::pod::items,
     model::Code,
-    reconcilers::deploy::{mask::Mask, object::Identity},
+    reconcilers::deploy::{
+        mask::Mask,
+        object::{INVALID_OBJECT, Identity},
+    },
 };
 
 pub const UNKNOWN_KIND: Code = Code::rejection("unknown-kind");
-pub const INVALID_OBJECT: Code = Code::rejection("invalid-object");
 const IMMUTABLE_FIELD: Code = Code::rejection("immutable-field");
 const ADMISSION_DENIED: Code = Code::rejection("admission-denied");
 
@@ -69,6 +73,18 @@ impl Refusal {
     }
 }
 
+/// Whether a new Service is refused only for node ports that the `live` one, which it replaces, would give back.
+pub fn is_for_own_ports(status: &Status, live: &Value) -> bool {
+    let is_own = |message: &str| {
+        items(&live["spec"]["ports"])
+            .any(|port| message.ends_with(&format!(" {}: provided port is already allocated", port["nodePort"])))
+    };
+    status
+        .details
+        .as_ref()
+        .is_some_and(|details| !details.causes.is_empty() && details.causes.iter().all(|cause| is_own(&cause.message)))
+}
+
 /// The server quotes what it was sent, and after a patch the whole live object.
 pub fn told(status: &Status, id: &Identity, mask: &Mask) -> String {
     static NAMED: LazyLock<Regex> = LazyLock::new(|| {
@@ -80,7 +96,7 @@ pub fn told(status: &Status, id: &Identity, mask: &Mask) -> String {
     let causes: Vec<_> =
         status.details.iter().flat_map(|details| &details.causes).filter(|cause| !cause.field.is_empty()).collect();
     if id.is_core("Secret") {
-        let message = without_objects(&status.message);
+        let message = without_objects(&status.message, &Mask::default());
         let named =
             causes.iter().map(|cause| &*cause.field).chain(NAMED.find_iter(&message).map(|found| found.as_str()));
         return mask.hide(
@@ -91,24 +107,25 @@ pub fn told(status: &Status, id: &Identity, mask: &Mask) -> String {
                 .join(", "),
         );
     }
-    let each: Vec<_> = causes
-        .iter()
-        .map(|cause| format!("{}: {}", cause.field, without_objects(&mask.hide(&cause.message))))
-        .collect();
+    let each: Vec<_> =
+        causes.iter().map(|cause| format!("{}: {}", cause.field, without_objects(&cause.message, mask))).collect();
     match &each[..] {
         [] if status.message.is_empty() => format!("it answered {}", status.code),
-        [] => without_objects(&mask.hide(&status.message)),
+        [] => without_objects(&status.message, mask),
         each => each.join("; "),
     }
 }
 
 /// Cuts what is in braces, in Go's `map[…]`, or on later lines, where the server prints a diff.
-pub fn without_objects(message: &str) -> String {
+pub fn without_objects(message: &str, mask: &Mask) -> String {
     static OBJECT: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"(?s)"(?:\{|map\[)(?:[^"\\]|\\.)*"|map\[.*\]|\{["\w]*:.*\}|\n\s*(?:@@|core\.|[-+] ).*"#)
             .expect("the pattern is a constant")
     });
-    OBJECT.replace_all(message, "{…}").split_whitespace().collect::<Vec<_>>().join(" ")
+    mask.hide_and_cut(message, OBJECT.find_iter(message).map(|found| found.range()))
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 #[cfg(test)]
@@ -128,7 +145,10 @@ mod tests {
             ("spec is immutable\n@@ -9 +9 @@\n- \"tulip\"", "spec is immutable{…}"),
             ("must match '[a-z]{1,63}'", "must match '[a-z]{1,63}'"),
         ] {
-            assert_eq!(without_objects(message), expected);
+            assert_eq!(without_objects(message, &Mask::default()), expected);
+            let mut mask = Mask::default();
+            mask.add("{");
+            assert!(!without_objects(message, &mask).contains("tulip"), "a secret must not disguise the object");
         }
     }
 }

@@ -125,7 +125,7 @@ impl<'a> Trial<'a> {
         let Some(live) = self.read(resource).await? else { return self.create(resource, Write::Create).await };
         let is_ours = self.is_ours(&ObjectMeta::deserialize(&live["metadata"]).unwrap_or_default())?;
         match self.dry_run(resource, Write::Patch(&object.id.name), &patch::for_apply(object, &live)).await? {
-            Ok(next) => Ok(Some((Verb::Update, diff::between(&live, &next, self.court.mask)))
+            Ok(next) => Ok(Some((Verb::Update, diff::between(&live, &next, &object.body, self.court.mask)))
                 .filter(|(_, diff)| !diff.is_empty() || !is_ours)),
             Err(status) if Refusal::of(&status) == Refusal::Immutable && RECREATABLE.contains(&&*object.id.kind) => {
                 self.replace(resource, &status).await
@@ -142,10 +142,8 @@ impl<'a> Trial<'a> {
         let apply = Write::Apply { name: &object.id.name, manager };
         let Some(live) = self.read(resource).await? else { return self.create(resource, apply).await };
         match self.dry_run(resource, apply, &object.body).await? {
-            Ok(next) => {
-                Ok(Some((Verb::Update, diff::between(&live, &next, self.court.mask)))
-                    .filter(|(_, diff)| !diff.is_empty()))
-            }
+            Ok(next) => Ok(Some((Verb::Update, diff::between(&live, &next, &object.body, self.court.mask)))
+                .filter(|(_, diff)| !diff.is_empty())),
             Err(status) => self.refused(Verb::Update, &status),
         }
     }
@@ -177,6 +175,7 @@ impl<'a> Trial<'a> {
     async fn replace(&mut self, resource: &Resource, immutable: &Status) -> Outcome {
         if let Err(status) = self.dry_run(resource, Write::Create, &self.object.body).await?
             && Refusal::of(&status) != Refusal::AlreadyExists
+            && !self.live.as_ref().is_some_and(|live| refusal::is_for_own_ports(&status, live))
         {
             return self.refused(Verb::Replace, &status);
         }
@@ -220,8 +219,8 @@ impl<'a> Trial<'a> {
 
     /// One that is not ours is adopted, unless another saas file still deploys it.
     fn is_ours(&self, live: &ObjectMeta) -> Result<bool, Finding> {
-        match ownership::deployer(live) {
-            Some(deployer) if deployer == self.court.deploy.name => Ok(true),
+        match ownership::caller(live) {
+            Some(caller) if caller == self.court.deploy.name => Ok(ownership::is_stamped(live)),
             Some(other) if !self.court.deploy.takes_over && saas::is_active(&View::new(self.court.catalog), other) => {
                 Err(self
                     .object
@@ -247,7 +246,7 @@ impl<'a> Trial<'a> {
             let text = if object.id.is_core("Secret") {
                 "(hidden, since it may quote the Secret)".into()
             } else {
-                refusal::without_objects(&mask.hide(&text))
+                refusal::without_objects(&text, mask)
             };
             let warning = object.finding(SERVER_WARNING, format_args!("gets a warning: {text}"));
             if !self.warnings.contains(&warning) {

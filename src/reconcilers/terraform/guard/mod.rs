@@ -86,7 +86,8 @@ pub async fn judge(json: &[u8], rules: &Rules, rds: &Rds) -> (Vec<Action>, Vec<F
     for (name, change) in &plan.outputs {
         match change.step() {
             Step::Does(verb) => actions.push(Action::new(verb, OUTPUT, name, Vec::new())),
-            Step::Forgets | Step::Unknown => findings.push(unknown_action(&format!("output.{name}"), &change.actions)),
+            Step::Forgets | Step::Unknown => findings.push(unknown_action(&format!("output.{name}"), change.actions())),
+            Step::Reads => actions.push(Action::new(Verb::Update, OUTPUT, name, Vec::new())),
             Step::Nothing => {}
         }
     }
@@ -104,7 +105,8 @@ async fn judge_resource(
 ) -> Option<Verb> {
     let address = &resource.address;
     match resource.change.step() {
-        Step::Unknown => findings.push(unknown_action(address, &resource.change.actions)),
+        Step::Unknown => findings.push(unknown_action(address, resource.change.actions())),
+        Step::Reads => {}
         Step::Nothing => return resource.moves_in_state().then_some(Verb::Update),
         Step::Forgets => {
             findings.push(RESOURCE_FORGOTTEN.finding(format!("{address} leaves the state, and lives on")));

@@ -33,7 +33,7 @@ pub struct ResourceChange<'a> {
 
 #[derive(Deserialize)]
 pub struct Change<'a> {
-    pub actions: Vec<SmolStr>,
+    actions: Option<Vec<SmolStr>>,
     #[serde(borrow)]
     before: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -43,6 +43,7 @@ pub struct Change<'a> {
 
 pub enum Step {
     Nothing,
+    Reads,
     Does(Verb),
     Forgets,
     Unknown,
@@ -118,9 +119,14 @@ impl ResourceChange<'_> {
 }
 
 impl Change<'_> {
+    pub fn actions(&self) -> &[SmolStr] {
+        self.actions.as_deref().unwrap_or_default()
+    }
+
     pub fn step(&self) -> Step {
-        match self.actions.iter().map(SmolStr::as_str).collect::<Vec<_>>()[..] {
-            ["no-op" | "read"] => Step::Nothing,
+        match self.actions().iter().map(SmolStr::as_str).collect::<Vec<_>>()[..] {
+            ["no-op"] => Step::Nothing,
+            ["read"] => Step::Reads,
             ["create"] => Step::Does(Verb::Create),
             ["update"] => Step::Does(Verb::Update),
             ["delete"] => Step::Does(Verb::Delete),

@@ -34,6 +34,12 @@ fn an_approval_names_the_address_or_the_outermost_call_and_lasts_through_its_day
 }
 
 #[test]
+fn a_change_with_no_actions_is_unknown_and_does_not_spoil_the_plan() {
+    let json = plan_of(json!({"address": "a.b", "type": "a", "name": "b", "change": {"actions": null}}));
+    assert!(matches!(Plan::read(&json).unwrap().resources[0].change.step(), Step::Unknown));
+}
+
+#[test]
 fn each_major_version_has_its_own_floor_for_blue_green() {
     for (engine, fit, unfit) in [
         ("postgres", &["11.22-rds.1", "15.4", "16.1", "17"][..], &["10.99", "15.3", "16", ""][..]),

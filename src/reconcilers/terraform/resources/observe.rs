@@ -1,6 +1,7 @@
 //! Makes a plan, and has the guard judge it.
 
 use serde_json::Value;
+use smol_str::SmolStr;
 use tokio::sync::OnceCell;
 
 use super::{
@@ -11,9 +12,9 @@ use super::{
     workspace::{Outputs, Workspace},
 };
 use crate::{
-    catalog::{Field, Schema, Snapshot, View},
+    catalog::{Entry, Field, Schema, Snapshot, View},
     clients::{rds, vault::Values},
-    model::{Code, Finding},
+    model::{Code, Finding, Place},
     reconcile::{Context, Origin},
     reconcilers::terraform::guard,
 };
@@ -100,9 +101,23 @@ fn doubt(catalog: &Snapshot) -> Option<Finding> {
             namespace.or_default("managedExternalResources") == Ok(false) || namespace.or_default("delete") == Ok(true);
         blocks.and_then(|blocks| blocks.into_iter().try_for_each(check)).err().filter(|_| !is_off)
     };
-    let cause = view
-        .unreadable()
-        .cloned()
+    let hideout = |(path, entry): (&SmolStr, &Entry)| {
+        let what = match entry {
+            Entry::Unreadable(file) => return Some(file.fault.clone()),
+            Entry::Barrier(kind) if !path.starts_with("resources/") => format!("a {kind} is never entered"),
+            Entry::Document(file)
+                if file.schema != Schema::NAMESPACE.0
+                    && file.root().or_default("managedExternalResources") == Ok(true) =>
+            {
+                "the file has external resources, and its `$schema` is not that of a namespace".into()
+            }
+            _ => return None,
+        };
+        Some(Code::INVALID_DATA.finding(what).at(&Place { file: path.clone(), line: 1 }))
+    };
+    let cause = catalog
+        .entries()
+        .find_map(hideout)
         .or_else(|| view.all(Schema::NAMESPACE).ok()?.into_iter().find_map(broken_provisioner))?;
     let finding = DELETION_UNSAFE.finding(format!(
         "the plan deletes something, and a spec for it may be hidden by a fault here: {}",

@@ -7,7 +7,7 @@ use super::composite::{Composite, KEY, LABEL};
 use crate::{
     clients::kube::{Discovery, names, pod::items},
     model::{Code, Finding},
-    reconcilers::deploy::{object::Object, validation::refusal::INVALID_OBJECT},
+    reconcilers::deploy::object::{INVALID_OBJECT, Object},
 };
 
 const NAMESPACE_OVERRIDDEN: Code = Code::warning("composed-namespace-overridden");

@@ -14,7 +14,7 @@ use crate::{
         kube::{Kind, KubeError, LAST_APPLIED, pod::items},
     },
     model::Finding,
-    reconcilers::deploy::validation::{refusal::INVALID_OBJECT, trial::Court},
+    reconcilers::deploy::{object::INVALID_OBJECT, validation::trial::Court},
 };
 
 /// A schema that refers to itself would have no end.

@@ -23,7 +23,10 @@ use super::trial::{Court, Verdict};
 use crate::{
     clients::function::Functions,
     model::{Action, Code, Finding, Verb},
-    reconcilers::deploy::{mask::Mask, object::Object},
+    reconcilers::deploy::{
+        mask::Mask,
+        object::{INVALID_OBJECT, Object},
+    },
 };
 
 const NOT_CHECKED: Code = Code::warning("composition-not-checked");
@@ -99,7 +102,7 @@ async fn compose(
             move |finding: Finding| Finding { message: format!("composed as `{key}`: {}", finding.message), ..finding };
         match finish::finish(composite, key, desired.clone(), observed.get(key), court.discovery) {
             Ok(one) if !seen.insert((one.object.id.clone(), one.object.body["metadata"]["namespace"].to_string())) => {
-                forecast.findings.push(of_key(one.object.finding(super::refusal::INVALID_OBJECT, "is composed twice")));
+                forecast.findings.push(of_key(one.object.finding(INVALID_OBJECT, "is composed twice")));
             }
             Ok(one) => finished.push((one, of_key)),
             Err(fault) => forecast.findings.push(of_key(fault)),

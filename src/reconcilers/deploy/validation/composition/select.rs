@@ -9,8 +9,8 @@ use super::{NOT_CHECKED, composite::Composite};
 use crate::{
     model::{Code, Finding},
     reconcilers::deploy::{
-        object::Object,
-        validation::{refusal::INVALID_OBJECT, trial::Court},
+        object::{INVALID_OBJECT, Object},
+        validation::trial::Court,
     },
 };
 
