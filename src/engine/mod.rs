@@ -19,7 +19,6 @@ mod merge_request;
 mod plans;
 mod record;
 mod resync;
-mod shared_read;
 mod summary;
 mod target;
 mod trouble;
@@ -45,7 +44,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{info, warn};
 
 use crate::{
-    bus::{Bus, Head, Lane, Pause, Policy, Queue},
+    bus::{Bus, Lane, Policy, Queue},
     clients::kube::Kube,
     config::Config,
     model::Target,
@@ -77,8 +76,6 @@ pub struct Engine {
     kube: Arc<Kube>,
     bulkheads: bulkhead::Bulkheads,
     confirmation: Mutex<confirmation::Confirmation>,
-    /// The head and the pauses, which every run needs.
-    orders: shared_read::SharedRead<(Option<Head>, Vec<Pause>)>,
     metrics: Metrics,
     /// When the failing targets were last counted.
     census: Mutex<Option<tokio::time::Instant>>,
@@ -120,7 +117,6 @@ impl Engine {
             followed: Default::default(),
             unmerged: OnceCell::new(),
             confirmation: Mutex::default(),
-            orders: Default::default(),
             metrics: Metrics::new()?,
             census: Mutex::default(),
             is_prepared: false.into(),

@@ -36,12 +36,9 @@ impl Engine {
             return Ok(Next::NotNow(NOT_NOW));
         }
         // Read under the lease, so that no run can follow a newer one with an older commit.
-        let orders = self.orders.get(async {
-            let (head, pauses) = tokio::try_join!(self.bus.head(), self.bus.pauses())?;
-            Ok((head.value, pauses))
-        });
-        let ((head, pauses), last) = tokio::try_join!(orders, self.bus.standing(task.target))?;
-        let (head, mut last) = (head.context("there is no head to reconcile to yet")?, last.unwrap_or_default());
+        let (head, last, pauses) =
+            tokio::try_join!(self.bus.head(), self.bus.standing(task.target), self.bus.pauses())?;
+        let (head, mut last) = (head.value.context("there is no head to reconcile to yet")?, last.unwrap_or_default());
         if head.policy != self.settings.policy {
             // During a rollout from one policy to another, the task is for the other kind of worker.
             // A steady delay would keep in step with the pulls, and bring it back to this worker every time.
