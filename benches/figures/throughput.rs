@@ -42,15 +42,16 @@ pub async fn idle_tasks() {
     );
 }
 
-/// The least that the protocol takes: a task is stored and pulled, a lease taken, a result stored, the lease given
-/// back, and the task acknowledged.
+/// The least that the protocol takes: a task is stored and pulled, its lease read and taken, a result stored, the lease
+/// given back, and the task acknowledged.
 async fn bare_cycle() -> f64 {
     let broker = Broker::start("").await;
     let jetstream = &Bot::connect(&broker.url()).await.jetstream();
     let stream =
         |name: &str| stream::Config { name: name.into(), subjects: vec![format!("{name}.>")], ..Default::default() };
     jetstream.create_stream(stream("results")).await.unwrap();
-    jetstream.create_stream(stream::Config { max_messages_per_subject: 1, ..stream("leases") }).await.unwrap();
+    let leases =
+        jetstream.create_stream(stream::Config { max_messages_per_subject: 1, ..stream("leases") }).await.unwrap();
     let tasks = stream::Config {
         max_messages_per_subject: 1,
         retention: stream::RetentionPolicy::WorkQueue,
@@ -58,30 +59,34 @@ async fn bare_cycle() -> f64 {
     };
     let consumer = pull::Config { durable_name: Some("all".into()), max_ack_pending: -1, ..Default::default() };
     let consumer = jetstream.create_stream(tasks).await.unwrap().create_consumer(consumer).await.unwrap();
-    let store = async |subject: String, revision: Option<u64>| {
+    let store = async |subject: String, bytes: usize, revision: Option<u64>| {
         let message = revision.into_iter().fold(
-            PublishMessage::build().payload(vec![b' '; 200].into()),
+            PublishMessage::build().payload(vec![b' '; bytes].into()),
             PublishMessage::expected_last_subject_sequence,
         );
         jetstream.send_publish(subject, message).await.unwrap().await.unwrap().sequence
     };
+    let pass = async || {
+        let produce = futures::stream::iter(0..TASKS).for_each_concurrent(64, async |number| {
+            store(format!("tasks.{number}"), 128, None).await;
+        });
+        let tasks = consumer.stream().max_messages_per_batch(SLOTS).messages().await.unwrap().take(TASKS);
+        let consume = tasks.for_each_concurrent(SLOTS, async |task| {
+            let task = task.unwrap();
+            let lease = format!("leases.{}", task.subject);
+            let free = leases.get_last_raw_message_by_subject(&lease).await.map_or(0, |found| found.sequence);
+            let taken = store(lease.clone(), 64, Some(free)).await;
+            store(format!("results.{}", task.subject), 512, None).await;
+            store(lease, 64, Some(taken)).await;
+            task.double_ack().await.unwrap();
+        });
+        tokio::join!(produce, consume);
+    };
 
+    // As for the worker, the second pass is the one that counts.
+    pass().await;
     let started = Instant::now();
-    let produce = futures::stream::iter(0..TASKS).for_each_concurrent(64, async |number| {
-        store(format!("tasks.{number}"), None).await;
-    });
-    let consume =
-        consumer.stream().max_messages_per_batch(SLOTS).messages().await.unwrap().take(TASKS).for_each_concurrent(
-            SLOTS,
-            async |task| {
-                let task = task.unwrap();
-                let revision = store(format!("leases.{}", task.subject), Some(0)).await;
-                store(format!("results.{}", task.subject), None).await;
-                store(format!("leases.{}", task.subject), Some(revision)).await;
-                task.double_ack().await.unwrap();
-            },
-        );
-    tokio::join!(produce, consume);
+    pass().await;
     TASKS as f64 / started.elapsed().as_secs_f64()
 }
 

@@ -78,6 +78,10 @@ impl Bus {
         Ok(in_force(self.state().get("pauses").await?.value))
     }
 
+    pub async fn pause_of(&self, target: &Target) -> Result<Option<Pause>> {
+        Ok(self.pauses().await?.into_iter().find(|pause| pause.selection.includes(target)))
+    }
+
     /// `change` may be called again, if someone else changes the pauses at the same time.
     pub async fn change_pauses<T>(&self, change: impl Fn(&mut Vec<Pause>) -> T) -> Result<T> {
         for _ in 0..20 {

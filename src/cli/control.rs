@@ -76,7 +76,7 @@ pub async fn pause(
     let remark = if matched.is_empty() {
         "No target matches it yet; check the spelling."
     } else {
-        "Runs under way still finish."
+        "Runs that have begun to write still finish their creates and updates."
     };
     render::print(&format!("{} {}\n{remark}\n", targets(matched.len()), Inert(&pause.to_string())));
     // Those that an earlier pause holds have to learn of the new expiry.

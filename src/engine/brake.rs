@@ -161,11 +161,10 @@ impl<'a> Ledgered<'a> {
     /// A run can wait for hours, as for a Terraform slot, and a pause or a revert must still stop its deletions.
     async fn is_overtaken(&self) -> Result<bool> {
         let Engine { bus, estates, .. } = self.engine;
-        let (head, pauses) = tokio::try_join!(bus.head(), bus.pauses())?;
+        let (head, pause) = tokio::try_join!(bus.head(), bus.pause_of(self.target))?;
         let newest = head.value.context("the broker has lost the head")?.commit;
         let (then, now) = (estates.at(&self.head.commit).await?, estates.at(&newest).await?);
-        Ok(pauses.iter().any(|pause| pause.selection.includes(self.target))
-            || then.desired(self.target) != now.desired(self.target))
+        Ok(pause.is_some() || then.desired(self.target) != now.desired(self.target))
     }
 
     async fn ruling(&self, charges: &mut [Charge]) -> Result<Ruling> {

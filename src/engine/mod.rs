@@ -16,6 +16,7 @@ mod http;
 mod ingest;
 mod intake;
 mod merge_request;
+mod pause;
 mod plans;
 mod record;
 mod resync;

@@ -5,21 +5,21 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-use super::{Engine, Next, brake::Ledgered, fight, record::last_run};
+use super::{
+    Engine, Next,
+    brake::Ledgered,
+    fight,
+    pause::{self, Unpaused},
+    record::last_run,
+};
 use crate::{
     bus::{Head, Job, Lane, Lease, Pause, Standing, Trigger, since},
     model::{Code, Report, Status, Target},
-    reconcile::{Estate, Event, Fence, Mode, Run},
+    reconcile::{Estate, Event, Mode, Run},
     retry::jittered,
 };
 
 const NOT_NOW: Duration = Duration::from_secs(1);
-
-impl Fence for Lease {
-    fn holds(&self) -> bool {
-        self.is_valid()
-    }
-}
 
 #[derive(Clone, Copy)]
 pub struct Task<'a> {
@@ -36,8 +36,8 @@ impl Engine {
             return Ok(Next::NotNow(NOT_NOW));
         }
         // Read under the lease, so that no run can follow a newer one with an older commit.
-        let (head, last, pauses) =
-            tokio::try_join!(self.bus.head(), self.bus.standing(task.target), self.bus.pauses())?;
+        let (head, last, pause) =
+            tokio::try_join!(self.bus.head(), self.bus.standing(task.target), self.bus.pause_of(task.target))?;
         let (head, mut last) = (head.value.context("there is no head to reconcile to yet")?, last.unwrap_or_default());
         if head.policy != self.settings.policy {
             // During a rollout from one policy to another, the task is for the other kind of worker.
@@ -74,8 +74,9 @@ impl Engine {
                     None => None,
                 };
                 let writes = desired.is_applied && !head.policy.dry_run;
-                let pause = pauses.iter().find(|pause| writes && pause.selection.includes(task.target));
-                let mode = if writes && pause.is_none() { Mode::Apply(Some(lease)) } else { Mode::Plan };
+                let pause = pause.as_ref().filter(|_| writes);
+                let fence = Unpaused { bus: &self.bus, target: task.target, lease };
+                let mode = if writes && pause.is_none() { Mode::Apply(Some(&fence)) } else { Mode::Plan };
                 let run = Run {
                     estate: &estate,
                     commit: Some(&head.commit),
@@ -84,7 +85,7 @@ impl Engine {
                     timeout: self.settings.config.worker.run_timeout.0,
                 };
                 let started = Instant::now();
-                let report = paused(run.report(task.target).await, pause);
+                let report = pause::explained(run.report(task.target).await, pause);
                 self.metrics.ran(&report, started.elapsed());
                 if let Some(announced) = head
                     .announced
@@ -125,6 +126,8 @@ impl Engine {
             (Next::Done, Some(until)) => {
                 Next::Again(Timestamp::now().duration_until(until).try_into().unwrap_or(NOT_NOW))
             }
+            // It was paused during the run. The next one knows until when.
+            (Next::Done, None) if pause.is_none() && report.has(Code::PAUSED) => Next::Again(NOT_NOW),
             // To take the warning back once the fight is over.
             (Next::Done, None) if warning.is_some() => Next::Again(fight::WINDOW),
             (next, _) => next,
@@ -139,17 +142,4 @@ impl Engine {
         .await?;
         Ok(next)
     }
-}
-
-/// A pause turns a run into a dry one. Its report says what is kept back, and why.
-fn paused(mut report: Report, pause: Option<&Pause>) -> Report {
-    let Some(pause) = pause else { return report };
-    report.dry_run = false;
-    if !report.actions.is_empty() {
-        report.findings.push(Code::PAUSED.finding(pause.to_string()).help(format!("trueup resume{}", pause.selection)));
-    }
-    if report.status == Status::Planned {
-        report.status = Status::Held;
-    }
-    report
 }

@@ -15,8 +15,12 @@ pub trait Brake: Sync {
     fn judge(&self, deletions: BTreeSet<String>, is_imminent: bool) -> BoxFuture<'_, Option<Finding>>;
 }
 
-/// Asked before each write whether this run still has the target to itself.
+/// What can take away a run's right to write.
 pub trait Fence: Sync {
+    /// Asked once there is something to write, since a run can wait for hours. A finding keeps the whole plan back.
+    fn objection(&self) -> BoxFuture<'_, Option<Finding>>;
+
+    /// Asked before each write whether this run still has the target to itself.
     fn holds(&self) -> bool;
 }
 

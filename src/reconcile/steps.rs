@@ -41,7 +41,12 @@ pub(super) async fn reconcile<R: Reconciler>(
     }
     progress.actions = plan.steps().map(|step| step.action.clone()).collect();
 
+    let has_writes = !progress.actions.is_empty() || !plan.follow_ups.is_empty();
     let mut applier = match mode {
+        Mode::Apply(Some(fence)) if has_writes && let Some(objection) = fence.objection().await => {
+            progress.findings.push(objection);
+            None
+        }
         Mode::Apply(fence) => Some(Applier { reconciler, want, have: &have, fence, next_action: 0 }),
         _ => None,
     };

@@ -1,7 +1,5 @@
 //! The deletion brake, with a limit of three.
 
-use std::time::Duration;
-
 use serde_json::json;
 
 use crate::support::{
@@ -165,13 +163,12 @@ async fn a_pause_that_outlasts_the_tally_releases_nothing() {
 async fn a_pause_stops_the_deletions_of_a_run_that_is_under_way() {
     let served = fleet().await.served(1).await;
     served.bot.idle().await;
-    let reads = served.site.ocm.count("GET");
-    served.site.ocm.world().latency = Duration::from_secs(4);
-    served.site.write_fleet(0..1, 1, 1);
+    served.site.ocm.world().stalled = Some("PATCH");
+    served.site.write_fleet(0..1, 1, 2);
     served.workers[0].announce(&served.site.repo.commit()).await;
-    until("the run to begin", async || served.site.ocm.count("GET") > reads).await;
+    until("the run to write", async || served.site.ocm.count("PATCH") > 0).await;
     served.command("pause --reason freeze").await;
-    served.site.ocm.world().latency = Duration::ZERO;
+    served.site.ocm.world().stalled = None;
     until("the pause to show", async || served.command("status").await.stdout.contains("[paused]")).await;
     assert_eq!(served.site.ocm.count("DELETE"), 0);
 }

@@ -37,6 +37,24 @@ async fn a_pause_reports_drift_and_ends_by_resume_or_by_itself() {
 }
 
 #[tokio::test]
+async fn a_pause_holds_a_run_that_is_still_reading_and_its_expiry_lets_it_go() {
+    let mut served = Site::new().await.served(1).await;
+    served.bot.idle().await;
+    let (read, commit) = ("GET /clusters/prod/machine_pools", served.site.repo.resize(4));
+    let reads = served.site.ocm.count(read);
+    served.site.ocm.world().stalled = Some(read);
+    served.workers[0].announce(&commit).await;
+    until("the run to begin", async || served.site.ocm.count(read) > reads).await;
+    served.command("pause --reason freeze --for 1h").await;
+    served.site.ocm.world().stalled = None;
+
+    let held = served.bot.hears("results", json!({"commit": commit, "reconciler": "machine-pools"})).await;
+    assert_eq!((&held.data()["status"], served.site.ocm.count("PATCH")), (&json!("held"), 0));
+    served.command("pause --reason freeze --for 2s").await;
+    until("the pause to expire", async || served.site.ocm.replicas() == 4).await;
+}
+
+#[tokio::test]
 async fn explain_tells_the_story_and_retry_runs_a_target_again() {
     let mut served = Site::new().await.served(1).await;
     let good = served.site.repo.head();

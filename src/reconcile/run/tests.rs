@@ -116,6 +116,10 @@ async fn nothing_is_written_once_the_fence_gives_way() {
     struct Countdown(AtomicI32);
 
     impl Fence for Countdown {
+        fn objection(&self) -> BoxFuture<'_, Option<Finding>> {
+            async { None }.boxed()
+        }
+
         fn holds(&self) -> bool {
             self.0.fetch_sub(1, Ordering::Relaxed) > 0
         }
