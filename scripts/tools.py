@@ -76,7 +76,7 @@ def main(folder: Path) -> None:
         link(install_nats(folder / "debian"))
     for program, package in CONDA_PROGRAMS.items():
         if is_missing(program):
-            print(f"Fetching {package} from conda-forge", flush=True)
+            print(f"Fetching {program} from conda-forge", flush=True)
             prefix = folder / "conda" / package
             asyncio.run(install_conda(prefix, [package]))
             link(prefix / "bin" / program)

@@ -61,12 +61,13 @@ impl Drop for Process {
     }
 }
 
-/// Below the range that the system hands out, so that the port stays free while its server restarts.
+/// Below the range that the system hands out, so that the port stays free while its server restarts. The next
+/// port is free too, since Vault's dev server takes it.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     loop {
-        let port = 12_000 + ((std::process::id() % 20 * 1000 + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16;
-        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+        let port = 12_000 + ((std::process::id() % 20 * 1000 + NEXT.fetch_add(2, Ordering::Relaxed)) % 20_000) as u16;
+        if [port, port + 1].into_iter().all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok()) {
             return port;
         }
     }

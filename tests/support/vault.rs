@@ -33,8 +33,6 @@ impl Vault {
             "-dev-listen-address",
             &address,
         ]);
-        // The dev server also takes the next port, for a cluster that it never forms.
-        free_port();
         let process = Process::start(command.env("CHECKPOINT_DISABLE", "1"), &folder.path().join("vault.log"));
         let vault = Self { url: format!("http://{address}"), process, _folder: folder };
         until("Vault", async || vault.call(Method::GET, "secret/config", json!({})).await.is_some()).await;
