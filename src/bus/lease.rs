@@ -68,7 +68,9 @@ impl Bus {
         if found.holder.is_some() && since(stored.written) < LIFETIME {
             return Ok(None);
         }
-        let record = Record { holder: Some(Uuid::new_v4().to_string()), ..found };
+        // A run that never gave the lease back has failed too.
+        let failures = found.failures.saturating_add(found.holder.is_some().into());
+        let record = Record { holder: Some(Uuid::new_v4().to_string()), failures };
         let ends = Instant::now() + VALIDITY;
         let won = bucket.swap(&key, stored.revision, &record).await?;
         Ok(won.map(|revision| Lease {

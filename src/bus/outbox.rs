@@ -3,11 +3,11 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
 use super::{Bus, Delivery, Generation, json, names, topology};
-use crate::model::{CloudEvent, Commit, Report, Summary, Transition, clipped};
+use crate::model::{CloudEvent, Commit, Report, Summary, Target, Transition, clipped};
 
 const MAX_DEAD_LETTER_BYTES: usize = 16 << 10;
 
@@ -46,12 +46,16 @@ impl Bus {
         self.publish("transitions", &names::tokens(target), &event).await
     }
 
-    /// The data of the last summary of a commit.
     pub async fn last_summary(&self, commit: &Commit) -> Result<Option<Summary>> {
-        let message = self
-            .last_message(&self.names.store(topology::RESULTS), &self.names.subject(format_args!("summaries.{commit}")))
-            .await?;
-        Ok(message.map(|message| CloudEvent::data_of(&message.payload)).transpose()?)
+        self.last_published("summaries", commit.as_str()).await
+    }
+
+    pub async fn last_result(&self, target: &Target) -> Result<Option<Report>> {
+        self.last_published("results", &names::tokens(target)).await
+    }
+
+    pub async fn last_transition(&self, target: &Target) -> Result<Option<Transition>> {
+        self.last_published("transitions", &names::tokens(target)).await
     }
 
     pub async fn publish_plan(&self, report: &Report) -> Result<()> {
@@ -103,6 +107,13 @@ impl Bus {
 
     fn event<T>(&self, id: String, kind: &'static str, subject: String, data: T) -> CloudEvent<T> {
         CloudEvent::new(id, self.names.event_source(), kind, subject, Timestamp::now(), data)
+    }
+
+    /// What cannot be decoded is not ours, and counts as never said.
+    async fn last_published<T: DeserializeOwned>(&self, family: &str, tokens: &str) -> Result<Option<T>> {
+        let subject = self.names.subject(format_args!("{family}.{tokens}"));
+        let message = self.last_message(&self.names.store(topology::RESULTS), &subject).await?;
+        Ok(message.and_then(|message| CloudEvent::data_of(&message.payload).ok()))
     }
 
     async fn publish(&self, family: &str, tokens: &str, event: &CloudEvent<impl Serialize>) -> Result<()> {

@@ -27,7 +27,7 @@ impl Engine {
             ),
         };
         let report = Report::new(source.clone(), commit, self.settings.policy.dry_run, Vec::new(), findings);
-        let (next, last) = (self.next_after(&report, lease), self.bus.standing(&source).await?.unwrap_or_default());
+        let (next, last) = (self.next_after(&report, lease), self.standing_as_heard(&source, lease).await?);
         if report.status.is_error() || last.outcome().is_some_and(Status::is_error) {
             self.record(report, Standing { run: last_run(Trigger::Push, &next, lease), ..last }).await?;
         }

@@ -18,6 +18,25 @@ const REMOVED: Code = Code::info("removed");
 const STATE_LOST: Code = Code::warning("state-lost");
 
 impl Engine {
+    /// A run that did not end well may have published more than it stored, and the next must go on from there.
+    pub(super) async fn standing_as_heard(&self, target: &Target, lease: &Lease) -> Result<Standing> {
+        let mut standing = self.bus.standing(target).await?.unwrap_or_default();
+        if lease.failures() == 0 {
+            return Ok(standing);
+        }
+        if let Some(transition) = self.bus.last_transition(target).await? {
+            trouble::catch_up(&mut standing.story, transition);
+        }
+        // These report only what differs from their last word.
+        if target.is_catalog()
+            || target.reconciler == Target::GIT
+            || self.estates.registry.is_monitor(&target.reconciler)
+        {
+            standing.report = self.bus.last_result(target).await?.or(standing.report);
+        }
+        Ok(standing)
+    }
+
     /// `standing` has the story and the report so far. Bots get the report first, so that no summary comes before a report that it counts.
     pub(super) async fn record(&self, report: Report, standing: Standing) -> Result<()> {
         let report = report.shortened(self.bus.max_report_bytes());

@@ -36,9 +36,12 @@ impl Engine {
             return Ok(Next::NotNow(NOT_NOW));
         }
         // Read under the lease, so that no run can follow a newer one with an older commit.
-        let (head, last, pause) =
-            tokio::try_join!(self.bus.head(), self.bus.standing(task.target), self.bus.pause_of(task.target))?;
-        let (head, mut last) = (head.value.context("there is no head to reconcile to yet")?, last.unwrap_or_default());
+        let (head, mut last, pause) = tokio::try_join!(
+            self.bus.head(),
+            self.standing_as_heard(task.target, lease),
+            self.bus.pause_of(task.target)
+        )?;
+        let head = head.value.context("there is no head to reconcile to yet")?;
         if head.policy != self.settings.policy {
             // During a rollout from one policy to another, the task is for the other kind of worker.
             // A steady delay would keep in step with the pulls, and bring it back to this worker every time.

@@ -46,6 +46,17 @@ pub fn advance(story: &mut Story, report: &Report, now: Timestamp, settings: &Wo
     Some(told(turn, trouble.since))
 }
 
+/// Takes in the last transition that was published, which a run that was cut short may not have stored.
+pub fn catch_up(story: &mut Story, Transition { report, transition, since }: Transition) {
+    if transition == Turn::Ended {
+        story.trouble.take_if(|trouble| trouble.told.is_some());
+        return;
+    }
+    let status = if report.needs_attention() { report.status } else { Status::Waiting };
+    let new = || Trouble { since, first_bad: report.commit.clone(), status, status_since: since, told: None };
+    story.trouble.get_or_insert_with(new).told = Some(signature(status, &report));
+}
+
 /// A service words one failure in many ways, so only a rejection's words count.
 fn signature(status: Status, report: &Report) -> String {
     let causes: BTreeSet<_> = report
@@ -77,18 +88,24 @@ mod tests {
     use crate::model::Target;
 
     /// Each run is its second and its findings' kind. Returns the transitions with their seconds.
+    /// A run whose kind ends in `!` is cut short before it stores the story.
     fn told(runs: &[(i64, &str)]) -> Vec<(i64, Turn)> {
         let mut story = Story::default();
         let turn = |(second, kind): &(i64, &str)| {
-            let finding = match *kind {
+            let finding = match kind.trim_end_matches('!') {
                 "fine" => None,
                 "down" => Some(Code::UNREACHABLE.finding(format!("at {second}"))),
                 "waits" => Some(Code::wait("pending").finding("")),
                 rejection => Some(Code::INVALID_DATA.finding(rejection)),
             };
             let report = Report::new(Target::new("r", "t"), None, false, Vec::new(), Vec::from_iter(finding));
-            advance(&mut story, &report, Timestamp::from_second(*second).unwrap(), &Worker::default())
-                .map(|told| (*second, told.transition))
+            let stored = story.clone();
+            let told = advance(&mut story, &report, Timestamp::from_second(*second).unwrap(), &Worker::default())?;
+            if kind.ends_with('!') {
+                story = stored;
+                catch_up(&mut story, told.clone());
+            }
+            Some((*second, told.transition))
         };
         runs.iter().filter_map(turn).collect()
     }
@@ -97,6 +114,17 @@ mod tests {
     fn a_rejection_is_told_at_once_and_again_only_if_it_changes() {
         let runs = [(0, "a"), (1, "a"), (2, "down"), (3, "a"), (4, "b"), (5, "fine"), (6, "fine")];
         assert_eq!(told(&runs), [(0, Turn::Started), (4, Turn::Changed), (5, Turn::Ended)]);
+    }
+
+    #[test]
+    fn what_was_told_and_not_stored_is_neither_told_again_nor_left_open() {
+        let runs = [(0, "a!"), (1, "a"), (2, "fine!"), (3, "a!"), (4, "b!"), (5, "a"), (6, "fine")];
+        let turns = [(0, Turn::Started), (2, Turn::Ended), (3, Turn::Started), (4, Turn::Changed), (5, Turn::Changed)];
+        assert_eq!(told(&runs), [&turns[..], &[(6, Turn::Ended)]].concat());
+        for kind in ["down", "waits"] {
+            let runs = [(0, kind), (1800, &format!("{kind}!")), (1801, kind), (1802, "fine")];
+            assert_eq!(told(&runs), [(1800, Turn::Started), (1802, Turn::Ended)]);
+        }
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use async_nats::jetstream::message::PublishMessage;
 use serde_json::json;
 
 use crate::support::{
@@ -117,6 +118,30 @@ async fn an_unreachable_remote_is_reported_and_so_is_its_return() {
     fs::rename(&away, &site.repo.path).unwrap();
     bot.hears("results.git.main", json!({"status": "in-sync"})).await;
     assert_eq!(bot.summary(&commit).await["counts"], json!({"applied": 1}));
+}
+
+#[tokio::test]
+async fn trouble_that_a_dying_worker_told_of_and_did_not_store_still_ends() {
+    let Served { workers, mut bot, site, broker: _broker } = Site::new().await.served(1).await;
+    bot.idle().await;
+    let jetstream = bot.jetstream();
+    let store = async |subject: String, value: serde_json::Value| {
+        let message = PublishMessage::build().header("traceparent", "none").payload(value.to_string().into());
+        jetstream.send_publish(subject, message).await.unwrap().await.unwrap();
+    };
+    for (job, reconciler, target) in [("dispatch", "git", "main"), ("machine-pools.prod", "machine-pools", "prod")] {
+        let failed = json!({"reconciler": reconciler, "target": target, "commit": null, "dry_run": false, "status": "failed",
+            "actions": [], "findings": [], "transition": "started", "since": jiff::Timestamp::now()});
+        for family in ["results", "transitions"] {
+            store(format!("trueup.{family}.{reconciler}.{target}"), json!({"data": failed})).await;
+        }
+        store(format!("$KV.TRUEUP_LEASES.{job}"), json!({"holder": "dead", "failures": 0})).await;
+    }
+
+    workers[0].announce(&site.repo.resize(4)).await;
+    bot.hears("results.git.main", json!({"status": "in-sync"})).await;
+    bot.hears("transitions.git.main", json!({"transition": "ended"})).await;
+    bot.hears("transitions.machine-pools.prod", json!({"transition": "ended", "status": "applied"})).await;
 }
 
 #[tokio::test]

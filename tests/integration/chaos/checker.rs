@@ -34,16 +34,15 @@ pub(super) async fn unsettled(world: &World, intent: &Intent, bot: &mut Bot) -> 
             .filter(|commit| !summarised.contains(commit.as_str()))
             .map(|commit| format!("{commit} has no summary")),
     );
-    let last: HashMap<_, _> = heard
-        .iter()
-        .filter(|heard| heard.subject.starts_with("trueup.results."))
-        .map(|heard| (&heard.subject, &heard.data()["status"]))
-        .collect();
-    open.extend(
-        last.into_iter()
-            .filter(|(_, status)| **status != "in-sync" && **status != "applied")
-            .map(|(subject, status)| format!("{subject} is {status}")),
-    );
+    let last: HashMap<_, _> = heard.iter().map(|heard| (&heard.subject, heard.data())).collect();
+    for (subject, data) in last {
+        let is_open = match subject.split('.').nth(1) {
+            Some("results") => data["status"] != "in-sync" && data["status"] != "applied",
+            Some("transitions") => data["transition"] != "ended",
+            _ => false,
+        };
+        open.extend(is_open.then(|| format!("the last word on {subject} is {data}")));
+    }
     open
 }
 

@@ -5,10 +5,11 @@ mod faults;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    panic::AssertUnwindSafe,
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, future::join_all, stream};
+use futures::{FutureExt, StreamExt, future::join_all, stream};
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -173,9 +174,16 @@ async fn a_short_seed_keeps_every_promise() {
 async fn many_seeds_keep_every_promise() {
     let range = std::env::var("SEEDS").expect("SEEDS is FIRST-LAST, or one seed");
     let (first, last) = range.split_once('-').unwrap_or((&range, &range));
-    let runs = stream::iter(first.parse::<u64>().unwrap()..=last.parse().unwrap()).map(|seed| run(seed, 7));
-    let recoveries: Vec<Duration> = runs.buffer_unordered(3).collect().await;
-    println!("worst recovery of {} seeds: {:.1} s", recoveries.len(), recoveries.iter().max().unwrap().as_secs_f64());
+    let runs = stream::iter(first.parse::<u64>().unwrap()..=last.parse().unwrap())
+        .map(async |seed| AssertUnwindSafe(run(seed, 7)).catch_unwind().await.map_err(|_| seed));
+    let outcomes: Vec<Result<Duration, u64>> = runs.buffer_unordered(3).collect().await;
+    let failed: Vec<u64> = outcomes.iter().filter_map(|outcome| outcome.err()).collect();
+    assert!(failed.is_empty(), "these seeds have failed: {failed:?}");
+    println!(
+        "worst recovery of {} seeds: {:.1} s",
+        outcomes.len(),
+        outcomes.iter().flatten().max().unwrap().as_secs_f64()
+    );
 }
 
 #[tokio::test]
