@@ -13,6 +13,8 @@ use crate::{
     model::{Commit, Target, digest},
 };
 
+const WHOLE: &str = ".whole";
+
 /// An empty part selects everything.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Selection {
@@ -103,7 +105,8 @@ impl Bus {
         self.ledgers().put(&format!("approvals.{commit}"), approval).await
     }
 
-    /// Each deletion is a key of its own, so that no two writers contend and none is counted twice.
+    /// Each deletion is a key of its own, so that no two writers contend and none is counted twice. One more key
+    /// then says that the target's count is whole.
     pub async fn count_deletions(
         &self,
         generation: &Generation,
@@ -113,15 +116,12 @@ impl Bus {
         let start = format!("{}.{}", tally_key(generation), digest(target.to_string()));
         let keys: Vec<String> = digests.map(|object| format!("{start}.{object}")).collect();
         let ledgers = self.ledgers();
-        try_join_all(keys.iter().map(|key| ledgers.put(key, &1))).await.map(drop)
+        try_join_all(keys.iter().map(|key| ledgers.put(key, &1))).await?;
+        ledgers.put(&format!("{start}{WHOLE}"), &1).await
     }
 
     pub async fn tally(&self, generation: &Generation) -> Result<Tally> {
-        let subjects = self.ledgers().subjects(&format!("{}.>", tally_key(generation))).await?;
-        Ok(Tally {
-            deletions: subjects.len(),
-            targets: subjects.iter().filter_map(|subject| subject.rsplit('.').nth(1)).map(String::from).collect(),
-        })
+        Ok(Tally::of(&self.ledgers().subjects(&format!("{}.>", tally_key(generation))).await?))
     }
 }
 
@@ -132,6 +132,13 @@ pub struct Tally {
 }
 
 impl Tally {
+    fn of(keys: &[String]) -> Self {
+        let targets: BTreeSet<String> =
+            keys.iter().filter_map(|key| key.strip_suffix(WHOLE)?.rsplit('.').next()).map(String::from).collect();
+        Self { deletions: keys.len() - targets.len(), targets }
+    }
+
+    /// Whether all of its deletions are in.
     pub fn has(&self, target: &Target) -> bool {
         self.targets.contains(&digest(target.to_string()))
     }
@@ -143,4 +150,17 @@ fn tally_key(Generation { epoch, number }: &Generation) -> String {
 
 fn in_force(pauses: Option<Vec<Pause>>) -> Vec<Pause> {
     pauses.into_iter().flatten().filter(|pause| pause.until.is_none_or(|until| Timestamp::now() < until)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_target_that_died_while_it_counted_adds_to_the_tally_and_is_still_waited_for() {
+        let [whole, partial] = ["a", "b"].map(|name| Target::new("machine-pools", name));
+        let key = |target: &Target, end: &str| format!("deletions.epoch.2.{}{end}", digest(target.to_string()));
+        let tally = Tally::of(&[key(&whole, ".01"), key(&whole, ".02"), key(&whole, WHOLE), key(&partial, ".03")]);
+        assert_eq!((tally.deletions, tally.has(&whole), tally.has(&partial)), (3, true, false));
+    }
 }

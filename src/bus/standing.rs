@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,9 @@ pub struct Standing {
     pub judged: Option<Generation>,
     /// The deletions that are planned and not done.
     pub charges: Vec<Charge>,
+    /// Of the stored one that this follows.
+    #[serde(skip)]
+    pub revision: u64,
 }
 
 impl Standing {
@@ -123,8 +126,15 @@ impl Bus {
         Ok(self.standings().get(&names::tokens(target)).await?.value)
     }
 
-    pub async fn set_standing(&self, target: &Target, standing: &Standing) -> Result<()> {
-        self.standings().put(&names::tokens(target), standing).await
+    pub async fn standing_to_replace(&self, target: &Target) -> Result<Standing> {
+        let stored = self.standings().get(&names::tokens(target)).await?;
+        Ok(Standing { revision: stored.revision, ..stored.value.unwrap_or_default() })
+    }
+
+    /// Conditional, since the client sends what it has queued when it reconnects, even after the lease has run out.
+    pub async fn replace_standing(&self, target: &Target, standing: &Standing) -> Result<()> {
+        let swapped = self.standings().swap(&names::tokens(target), standing.revision, standing).await?;
+        swapped.map(drop).context("another run has stored its report meanwhile")
     }
 
     /// The last report of every target with the rest of its standing, by target.

@@ -134,11 +134,14 @@ impl Bus {
         tokio::try_join!(ledgers.put(&number, commit), ledgers.put(commit.as_str(), ledger)).map(drop)
     }
 
+    /// `None` once it has expired.
+    pub async fn commit_of(&self, generation: &Generation) -> Result<Option<Commit>> {
+        Ok(self.ledgers().get(&generation_key(generation)).await?.value)
+    }
+
     /// `None` once it has expired, or its commit has been the head again.
     pub async fn ledger_of(&self, generation: &Generation) -> Result<Option<Ledger>> {
-        let Some(commit) = self.ledgers().get::<Commit>(&generation_key(generation)).await?.value else {
-            return Ok(None);
-        };
+        let Some(commit) = self.commit_of(generation).await? else { return Ok(None) };
         Ok(self.ledger(&commit).await?.value.filter(|ledger| ledger.generation == *generation))
     }
 

@@ -43,6 +43,8 @@ pub struct Ledgered<'a> {
     target: &'a Target,
     head: &'a Head,
     judged: Option<Generation>,
+    /// A run since then has not shown what it would delete.
+    has_missed: bool,
     has_judged: AtomicBool,
     charges: Mutex<Vec<Charge>>,
 }
@@ -62,16 +64,31 @@ impl Brake for Ledgered<'_> {
             }
             Ok(None)
         };
-        let unknown =
-            |error: anyhow::Error| Some(Code::UNREACHABLE.finding(format!("cannot count the deletions: {error:#}")));
-        judged.map(move |outcome| outcome.unwrap_or_else(unknown)).boxed()
+        judged.map(|outcome| outcome.unwrap_or_else(uncounted)).boxed()
     }
+
+    fn reconsider(&self) -> BoxFuture<'_, Option<Finding>> {
+        self.overtaking().map(|outcome| outcome.unwrap_or_else(uncounted)).boxed()
+    }
+}
+
+fn uncounted(error: anyhow::Error) -> Option<Finding> {
+    Some(Code::UNREACHABLE.finding(format!("cannot count the deletions: {error:#}")))
 }
 
 impl<'a> Ledgered<'a> {
     pub fn new(engine: &'a Engine, target: &'a Target, head: &'a Head, last: &Standing) -> Self {
         let judged = last.judged.clone().filter(|judged| judged.epoch == head.generation.epoch);
-        Self { engine, target, head, judged, has_judged: false.into(), charges: Mutex::new(last.charges.clone()) }
+        let has_missed = last.generation != judged;
+        Self {
+            engine,
+            target,
+            head,
+            judged,
+            has_missed,
+            has_judged: false.into(),
+            charges: Mutex::new(last.charges.clone()),
+        }
     }
 
     /// `last` with the charges that still stand after the run.
@@ -116,22 +133,25 @@ impl<'a> Ledgered<'a> {
             objects: objects.clone(),
             is_held: false,
         };
-        let known = self.judged.as_ref().map_or(0, |judged| judged.number).max(newest.number.saturating_sub(MAX_HEADS));
-        let mut charges = Vec::new();
-        for generation in (known + 1..=newest.number).map(|number| Generation { number, ..newest.clone() }) {
-            if let Some(ledger) = bus.ledger_of(&generation).await?
-                && bus.all_ledger_targets(&ledger).await?.contains(self.target)
-            {
-                let basis = if generation.number == 1 { Basis::Unproven } else { Basis::Push };
-                charges.push(charge(ledger.summary.commit, generation, basis));
+        let (known, horizon) =
+            (self.judged.as_ref().map_or(0, |judged| judged.number), newest.number.saturating_sub(MAX_HEADS));
+        let (mut charges, mut has_gap) = (Vec::new(), known < horizon);
+        for generation in (known.max(horizon) + 1..=newest.number).map(|number| Generation { number, ..newest.clone() })
+        {
+            match bus.ledger_of(&generation).await? {
+                Some(ledger) if bus.all_ledger_targets(&ledger).await?.contains(self.target) => {
+                    let basis = if generation.number == 1 { Basis::Unproven } else { Basis::Push };
+                    charges.push(charge(ledger.summary.commit, generation, basis));
+                }
+                Some(_) => {}
+                None => has_gap = true,
             }
         }
-        if charges.is_empty() {
-            charges.push(charge(
-                commit.clone(),
-                newest.clone(),
-                if self.judged.is_some() { Basis::Drift } else { Basis::Unproven },
-            ));
+        // A push that is out of reach may have asked for them, and may have been over the limit.
+        if has_gap && self.has_missed || charges.is_empty() && (has_gap || self.judged.is_none()) {
+            charges.push(charge(commit.clone(), newest.clone(), Basis::Unproven));
+        } else if charges.is_empty() {
+            charges.push(charge(commit.clone(), newest.clone(), Basis::Drift));
         }
         Ok(charges)
     }
@@ -140,12 +160,7 @@ impl<'a> Ledgered<'a> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             match self.ruling(charges).await? {
-                Ruling::Passes if self.is_overtaken().await? => {
-                    return Ok(Some(Code::DELETIONS_COUNTING.finding(
-                        "the target was paused or changed during the run, so its deletions are counted again",
-                    )));
-                }
-                Ruling::Passes => return Ok(None),
+                Ruling::Passes => return self.overtaking().await,
                 Ruling::Counting if Instant::now() < deadline => sleep(Duration::from_millis(50)).await,
                 Ruling::Counting => {
                     return Ok(Some(
@@ -159,12 +174,16 @@ impl<'a> Ledgered<'a> {
     }
 
     /// A run can wait for hours, as for a Terraform slot, and a pause or a revert must still stop its deletions.
-    async fn is_overtaken(&self) -> Result<bool> {
+    async fn overtaking(&self) -> Result<Option<Finding>> {
         let Engine { bus, estates, .. } = self.engine;
         let (head, pause) = tokio::try_join!(bus.head(), bus.pause_of(self.target))?;
         let newest = head.value.context("the broker has lost the head")?.commit;
         let (then, now) = (estates.at(&self.head.commit).await?, estates.at(&newest).await?);
-        Ok(pause.is_some() || then.desired(self.target) != now.desired(self.target))
+        let is_overtaken = pause.is_some() || then.desired(self.target) != now.desired(self.target);
+        Ok(is_overtaken.then(|| {
+            Code::DELETIONS_COUNTING
+                .finding("the target was paused or changed during the run, so its deletions are counted again")
+        }))
     }
 
     async fn ruling(&self, charges: &mut [Charge]) -> Result<Ruling> {

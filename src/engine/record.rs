@@ -20,19 +20,20 @@ const STATE_LOST: Code = Code::warning("state-lost");
 impl Engine {
     /// A run that did not end well may have published more than it stored, and the next must go on from there.
     pub(super) async fn standing_as_heard(&self, target: &Target, lease: &Lease) -> Result<Standing> {
-        let mut standing = self.bus.standing(target).await?.unwrap_or_default();
+        let mut standing = self.bus.standing_to_replace(target).await?;
         if lease.failures() == 0 {
             return Ok(standing);
         }
         if let Some(transition) = self.bus.last_transition(target).await? {
             trouble::catch_up(&mut standing.story, transition);
         }
-        // These report only what differs from their last word.
-        if target.is_catalog()
-            || target.reconciler == Target::GIT
-            || self.estates.registry.is_monitor(&target.reconciler)
-        {
-            standing.report = self.bus.last_result(target).await?.or(standing.report);
+        // These report only what differs from their last word, so in doubt they must say it again.
+        if self.estates.registry.is_monitor(&target.reconciler) {
+            let said = self.bus.last_result(target).await?;
+            standing.report.take_if(|stored| said.is_some_and(|said| !says_the_same(stored, &said)));
+        } else if target.is_catalog() || target.reconciler == Target::GIT {
+            let said = self.bus.last_result(target).await?;
+            standing.report = said.filter(|said| said.status.is_error()).or(standing.report);
         }
         Ok(standing)
     }
@@ -45,7 +46,7 @@ impl Engine {
             self.bus.publish_report(&report).await?;
         }
         let (target, standing) = (report.target.clone(), self.continue_story(&report, standing).await?);
-        self.bus.set_standing(&target, &Standing { report: Some(report), ..standing }).await
+        self.bus.replace_standing(&target, &Standing { report: Some(report), ..standing }).await
     }
 
     /// For a target that no readable file defines. Its charges stay, so that breaking a file releases no deletion.
@@ -63,16 +64,13 @@ impl Engine {
             status: Status::Skipped,
             ..report(vec![REMOVED.finding("no readable file defines this target any more")])
         };
-        self.bus.set_standing(target, &self.continue_story(&removed, standing).await?).await
+        self.bus.replace_standing(target, &self.continue_story(&removed, standing).await?).await
     }
 
     /// A push gets its report all the same, since its summary counts one.
     fn is_old_news(&self, report: &Report, standing: &Standing) -> bool {
-        let gist = |report: &Report| {
-            (report.status, report.findings.iter().map(|finding| finding.message.clone()).collect::<Vec<_>>())
-        };
         let is_same = |last: &Report| {
-            gist(last) == gist(report) && (last.commit == report.commit || standing.run.trigger != Trigger::Push)
+            says_the_same(last, report) && (last.commit == report.commit || standing.run.trigger != Trigger::Push)
         };
         self.estates.registry.is_monitor(&report.target.reconciler) && standing.report.as_ref().is_some_and(is_same)
     }
@@ -130,6 +128,11 @@ pub(super) fn last_run(trigger: Trigger, next: &Next, lease: &Lease) -> LastRun 
         next: delay.and_then(|delay| Timestamp::now().checked_add(delay).ok()),
         trace_id: trace::current_id(),
     }
+}
+
+fn says_the_same(one: &Report, other: &Report) -> bool {
+    let [ones, others] = [one, other].map(|report| report.findings.iter().map(|finding| &finding.message));
+    one.status == other.status && ones.eq(others)
 }
 
 fn log(report: &Report) {

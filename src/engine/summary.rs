@@ -34,6 +34,13 @@ impl Engine {
                 return Ok(Next::Done);
             }
             Some(ledger) if !head.generation.has_reached(&ledger.generation) => return Ok(Next::Retry),
+            // Its dispatch died before it stored the head, and the next one found a later commit.
+            Some(ledger)
+                if head.commit != *commit
+                    && self.bus.commit_of(&ledger.generation).await?.is_some_and(|was_head| was_head != *commit) =>
+            {
+                superseded(commit, head)
+            }
             Some(ledger) => ledger,
             None if head.commit == *commit => return Ok(Next::Done),
             None if is_dispatching && stored_head.written < task.published() => return Ok(Next::Retry),

@@ -29,6 +29,8 @@ pub trait Reconciler: Send + Sync + 'static {
     const DEFINED_BY: Schema;
     /// False for one that only tells what some other tool would do. Its runs are always dry runs.
     const WRITES: bool = true;
+    /// The first step under `prune` does the work of all, so nothing can stop the others.
+    const PRUNES_AT_ONCE: bool = false;
     /// It follows something that changes by itself. So a report that says nothing new is not published, and one that
     /// is rejected is looked at again.
     const IS_MONITOR: bool = false;

@@ -13,6 +13,11 @@ const HALF_ADOPTED: Code = Code::warning("half-adopted");
 pub trait Brake: Sync {
     /// A finding keeps all of the deletions back. In a dry run, `is_imminent` is false.
     fn judge(&self, deletions: BTreeSet<String>, is_imminent: bool) -> BoxFuture<'_, Option<Finding>>;
+
+    /// Asked between the deletions that it has let through. A finding keeps the rest back.
+    fn reconsider(&self) -> BoxFuture<'_, Option<Finding>> {
+        async { None }.boxed()
+    }
 }
 
 /// What can take away a run's right to write.

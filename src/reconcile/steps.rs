@@ -2,7 +2,7 @@
 
 use tracing::{Instrument, info_span};
 
-use super::{Context, Fence, Mode, Reconciler, Run, Step};
+use super::{Brake, Context, Fence, Mode, Reconciler, Run, Step};
 use crate::model::{Action, Code, Finding, Verb};
 
 /// Kept outside the run's future, so that a run that is cut short still tells what it did.
@@ -52,7 +52,7 @@ pub(super) async fn reconcile<R: Reconciler>(
     };
     if let Some(applier) = &mut applier {
         for group in &plan.groups {
-            applier.apply(group, progress).await;
+            applier.apply(group, None, progress).await;
         }
         for change in &plan.follow_ups {
             applier.make(change, progress).instrument(info_span!("follow up")).await;
@@ -69,7 +69,7 @@ pub(super) async fn reconcile<R: Reconciler>(
     };
     match (obstacle, applier) {
         (Some(obstacle), _) => progress.findings.push(obstacle),
-        (None, Some(mut applier)) => applier.apply(&plan.prune, progress).await,
+        (None, Some(mut applier)) => applier.apply(&plan.prune, brake.filter(|_| !R::PRUNES_AT_ONCE), progress).await,
         (None, None) => {}
     }
 }
@@ -83,11 +83,16 @@ struct Applier<'a, R: Reconciler> {
 }
 
 impl<R: Reconciler> Applier<'_, R> {
-    /// Takes the steps in order, until one fails.
-    async fn apply(&mut self, steps: &[Step<R::Change>], progress: &mut Progress) {
+    /// Takes the steps in order, until one fails or `brake` stops them.
+    async fn apply(&mut self, steps: &[Step<R::Change>], brake: Option<&dyn Brake>, progress: &mut Progress) {
         let first = self.next_action;
         self.next_action += steps.len();
         for (index, step) in (first..).zip(steps) {
+            if let Some(brake) = brake.filter(|_| index > first)
+                && let Some(obstacle) = brake.reconsider().await
+            {
+                return progress.findings.push(obstacle);
+            }
             if !self.make(&step.change, progress).instrument(info_span!("apply", action = %step.action)).await {
                 return;
             }

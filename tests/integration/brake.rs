@@ -160,6 +160,45 @@ async fn a_pause_that_outlasts_the_tally_releases_nothing() {
 }
 
 #[tokio::test]
+async fn deletions_that_come_to_light_after_their_push_is_forgotten_are_held() {
+    let mut served = fleet().await.served(1).await;
+    served.site.ocm.world().faults = vec![Fault { pattern: "/clusters/c0", status: 503, times: usize::MAX }];
+    served.site.write_fleet(0..1, 1, 1);
+    let (commit, _) = served.push().await;
+    served.bot.jetstream().get_stream("KV_TRUEUP_LEDGERS").await.unwrap().purge().await.unwrap();
+    served.site.ocm.world().faults.clear();
+    served.bot.hears("transitions.machine-pools.c0", json!({"status": "held"})).await;
+    deletes(&served, 0).await;
+    served.command(&format!("approve {commit}")).await;
+    deletes(&served, 1).await;
+}
+
+#[tokio::test]
+async fn a_revert_stops_the_deletions_that_have_not_begun() {
+    let site = fleet().await;
+    site.write_fleet(6..7, 4, 1);
+    site.repo.commit();
+    let mut served = site.served(1).await;
+    served.site.ocm.world().stalled = Some("DELETE");
+    served.site.write_fleet(6..7, 1, 1);
+    served.workers[0].announce(&served.site.repo.commit()).await;
+    until("the first deletion", async || served.site.ocm.count("DELETE") > 0).await;
+
+    served.site.write_fleet(6..7, 4, 1);
+    let revert = served.site.repo.commit();
+    served.workers[0].announce(&revert).await;
+    let state = served.bot.jetstream().get_key_value("TRUEUP_STATE").await.unwrap();
+    until("the new head", async || {
+        String::from_utf8_lossy(&state.get("head").await.unwrap().unwrap()).contains(&revert)
+    })
+    .await;
+    served.site.ocm.world().stalled = None;
+    served.bot.summary(&revert).await;
+    deletes(&served, 1).await;
+    assert_eq!(served.site.ocm.pools("c6").len(), 4);
+}
+
+#[tokio::test]
 async fn a_pause_stops_the_deletions_of_a_run_that_is_under_way() {
     let served = fleet().await.served(1).await;
     served.bot.idle().await;

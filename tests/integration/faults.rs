@@ -176,6 +176,26 @@ async fn everything_runs_when_the_old_head_is_gone_from_git() {
 }
 
 #[tokio::test]
+async fn a_commit_whose_dispatch_died_before_it_stored_the_head_is_superseded() {
+    let Served { workers, mut bot, site, broker: _broker } = Site::new().await.served(1).await;
+    let (lost, next) = (site.repo.resize(4), site.repo.resize(5));
+    let state = bot.jetstream().get_key_value("TRUEUP_STATE").await.unwrap();
+    let mut head: serde_json::Value = serde_json::from_slice(&state.get("head").await.unwrap().unwrap()).unwrap();
+    head["generation"]["number"] = json!(2);
+    let summary = json!({"commit": lost, "targets": 0, "counts": {}, "removed": 0, "pending_count": 0, "pending": []});
+    let ledger = json!({"generation": head["generation"], "lane": "changes", "opened": jiff::Timestamp::now(), "summary": summary, "published": false});
+    bot.jetstream()
+        .publish(format!("$KV.TRUEUP_LEDGERS.{lost}"), ledger.to_string().into())
+        .await
+        .unwrap()
+        .await
+        .unwrap();
+
+    workers[0].announce(&lost).await;
+    assert_eq!(bot.summary(&lost).await["superseded_by"], next);
+}
+
+#[tokio::test]
 async fn a_dispatch_that_died_before_it_published_its_tasks_is_finished() {
     let Served { workers, mut bot, site, broker: _broker } = Site::new().await.served(1).await;
     let (base, commit) = (bot.all().await.len(), site.repo.resize(4));

@@ -47,6 +47,7 @@ impl Reconciler for Resources {
     const NAME: &'static str = NAME;
     const DEFINED_BY: Schema = Schema::AWS_ACCOUNT;
     const READS_RESOURCES: bool = true;
+    const PRUNES_AT_ONCE: bool = true;
     type Desired = Account;
     type Observed = Observed;
     type Change = Change;
