@@ -1,6 +1,7 @@
 //! The commands, and the wiring of everything else.
 
 mod args;
+mod brake;
 mod control;
 mod explain;
 mod guard;
@@ -15,14 +16,13 @@ mod serve;
 mod signals;
 mod source;
 mod status;
-mod tally;
 mod wait;
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use args::{Arguments, Command};
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches};
 use once::Depth;
 use smol_str::SmolStr;
 use tracing::level_filters::LevelFilter;
@@ -59,11 +59,21 @@ impl Exit {
 }
 
 pub fn main() -> ExitCode {
-    let exit = run(Arguments::parse()).unwrap_or_else(|error| {
-        render::error(&error);
-        if bus::is_outage(&error) { Exit::Failed } else { Exit::Usage }
-    });
+    let matches = without_empty_variables(Arguments::command()).get_matches();
+    let exit =
+        run(Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())).unwrap_or_else(|error| {
+            render::error(&error);
+            if bus::is_outage(&error) { Exit::Failed } else { Exit::Usage }
+        });
     ExitCode::from(exit as u8)
+}
+
+/// Manifests and CI files often set a variable to nothing where they mean to leave it out.
+fn without_empty_variables(command: clap::Command) -> clap::Command {
+    let is_empty = |flag: &clap::Arg| flag.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+    command
+        .mut_args(|flag| if is_empty(&flag) { flag.env(None) } else { flag })
+        .mut_subcommands(without_empty_variables)
 }
 
 fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {

@@ -10,12 +10,12 @@ use tracing::{Instrument, info_span};
 use super::{
     Exit,
     args::{Selection, Source},
+    brake::Counted,
     chosen,
     printer::Printer,
     render,
     signals::stop_signals,
     source::{self, Loaded},
-    tally::Counted,
 };
 use crate::{
     config::{Config, Pattern},

@@ -44,11 +44,7 @@ impl Http {
 
     /// Sends a request that is safe to repeat, and repeats it after 429, 5xx or no answer.
     pub async fn read(&self, request: impl Fn(&Client) -> RequestBuilder) -> Result<Reply, NoAnswer> {
-        let is_transient = |outcome: &Result<Reply, NoAnswer>| match outcome {
-            Ok(reply) => reply.status.is_server_error() || reply.status == StatusCode::TOO_MANY_REQUESTS,
-            Err(_) => true,
-        };
-        retry::briefly(|| self.send(&request), is_transient).await
+        retry::briefly(|| self.send(&request), |outcome| outcome.as_ref().map_or(true, Reply::is_transient)).await
     }
 
     fn client(&self) -> Result<&Client, NoAnswer> {
@@ -73,6 +69,10 @@ pub struct Reply {
 }
 
 impl Reply {
+    pub fn is_transient(&self) -> bool {
+        self.status.is_server_error() || self.status == StatusCode::TOO_MANY_REQUESTS
+    }
+
     pub fn xml<T: DeserializeOwned>(&self) -> Result<T, NoAnswer> {
         quick_xml::de::from_reader(&*self.body)
             .map_err(|_| NoAnswer(format!("the reply ({}) is not the XML expected", self.status)))

@@ -9,15 +9,9 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::merge_request::{MergeRequestEvent, PullRequestEvent};
-use crate::model::Push;
+use crate::{config::Forge, model::Push};
 
 const MAX_SIGNATURE_AGE_SECONDS: u64 = 300;
-
-#[derive(Clone, Copy, Debug)]
-pub enum Forge {
-    GitHub,
-    GitLab,
-}
 
 impl Forge {
     /// Whether there is any proof to check, so that a body without one need not be kept.

@@ -19,8 +19,8 @@ use secrecy::ExposeSecret;
 use tokio::{net::TcpListener, time::timeout};
 use tracing::{Instrument, info, info_span, warn};
 
-use super::{Engine, forge::Forge, ingest::Hint};
-use crate::telemetry::trace;
+use super::{Engine, ingest::Hint};
+use crate::{config::Forge, telemetry::trace};
 
 /// GitHub sends nothing larger.
 const MAX_BODY_BYTES: usize = 25 << 20;

@@ -157,6 +157,11 @@ impl Finding {
         self
     }
 
+    /// Puts `subject` before the message.
+    pub fn about(self, subject: impl std::fmt::Display) -> Self {
+        Self { message: clipped(format!("{subject}: {}", self.message), MAX_MESSAGE_BYTES), ..self }
+    }
+
     pub fn help(mut self, cure: impl Into<String>) -> Self {
         self.help = Some(clipped(cure.into(), MAX_MESSAGE_BYTES).into());
         self

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use reqwest::{Client, RequestBuilder, StatusCode};
+use reqwest::{Client, RequestBuilder};
 use tokio::time::sleep;
 use tracing::warn;
 
@@ -20,9 +20,7 @@ pub async fn send(http: &Http, whom: &str, request: impl Fn(&Client) -> RequestB
         sleep(wait).await;
         let (trouble, asked) = match http.send(&request).await {
             Ok(reply) if reply.status.is_success() => return Ok(()),
-            Ok(reply) if reply.status.is_server_error() || reply.status == StatusCode::TOO_MANY_REQUESTS => {
-                (reply.status.to_string(), reply.retry_after)
-            }
+            Ok(reply) if reply.is_transient() => (reply.status.to_string(), reply.retry_after),
             Ok(reply) => {
                 warn!("{whom} has refused a message for good: {}", reply.status);
                 return Ok(());

@@ -15,7 +15,7 @@ use tracing::{instrument, warn};
 use super::{History, Reference, Remote};
 use crate::{
     config,
-    model::{Commit, clipped},
+    model::{Commit, clipped, digest},
     program::{self, Limits},
 };
 
@@ -53,7 +53,7 @@ impl Mirror {
             Purpose::Unmerged => "unmerged",
             Purpose::Service => "services",
         };
-        let copies = cache.join(shelf).join(hex::encode(&Sha256::digest(remote.to_string())[..8]));
+        let copies = cache.join(shelf).join(digest(remote.to_string()));
         let unusable = || format!("cannot use the cache folder {}; set TRUEUP_CACHE_DIR", cache.display());
         let (folder, claim) = claim_copy(&copies).with_context(unusable)?;
         let history = History::of_bare(&folder).or_else(|_| create(&folder)).with_context(unusable)?;

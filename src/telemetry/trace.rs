@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::{TraceId, propagation::TextMapPropagator, trace::TraceContextExt};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -17,7 +17,8 @@ pub fn current() -> Option<String> {
 }
 
 pub fn current_id() -> Option<String> {
-    current()?.split('-').nth(1).map(String::from)
+    let id = Span::current().context().span().span_context().trace_id();
+    (id != TraceId::INVALID).then(|| id.to_string())
 }
 
 /// Makes `span`, which has not been entered yet, a child of the span that a header names.

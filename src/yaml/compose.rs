@@ -55,8 +55,8 @@ struct Anchored {
 struct Composer<'a> {
     parser: Parser<&'a [u8]>,
     text: &'a str,
-    /// `None` while the anchor's own node is still being read.
     allowed: Documents,
+    /// `None` while the anchor's own node is still being read.
     anchors: HashMap<String, Option<Anchored>>,
     /// How many values there would be with every alias unfolded.
     values: usize,

@@ -50,6 +50,13 @@ machine-pools prod: rejected
 }
 
 #[tokio::test]
+async fn an_empty_variable_counts_as_unset() {
+    let (site, mut check) = (Offline::new(), trueup());
+    check.arg("check").current_dir(&site.repo.path).envs([("TRUEUP_CONFIG", ""), ("TRUEUP_LOG_FORMAT", "")]);
+    assert_eq!(Ran::of(check).await.code, 0);
+}
+
+#[tokio::test]
 async fn text_from_the_data_cannot_drive_the_terminal() {
     let site = Offline::new();
     site.repo.write("odd.yml", "\"a\\e[2J\\nb\": 1\n\"a\\e[2J\\nb\": 2\n");

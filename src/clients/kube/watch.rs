@@ -29,6 +29,10 @@ impl Kind {
     pub const CONFIG_MAP: Self = Self::v1("", "ConfigMap", "configmaps");
     pub const DEFINITION: Self =
         Self::v1("apiextensions.k8s.io", "CustomResourceDefinition", "customresourcedefinitions");
+    pub const DEPLOYMENT: Self = Self::v1("apps", "Deployment", "deployments");
+    pub const DEPLOYMENT_CONFIG: Self = Self::v1("apps.openshift.io", "DeploymentConfig", "deploymentconfigs");
+    pub const DAEMON_SET: Self = Self::v1("apps", "DaemonSet", "daemonsets");
+    pub const STATEFUL_SET: Self = Self::v1("apps", "StatefulSet", "statefulsets");
     pub const NAMESPACE: Self = Self::v1("", "Namespace", "namespaces");
     pub const SECRET: Self = Self::v1("", "Secret", "secrets");
 

@@ -6,7 +6,7 @@ use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
 use super::{INVALID_SECRET, NAMESPACE_MISSING, SecretSync, desired::Namespace, plan::Change};
 use crate::{
     clients::kube::{KubeError, unless_absent},
-    model::Finding,
+    model::{Finding, Verb},
 };
 
 pub fn by_trueup(dry_run: bool) -> PostParams {
@@ -19,15 +19,17 @@ impl SecretSync {
             Change::Store { path, values } => {
                 self.vault.write(path, values).await.map_err(|error| error.finding("cannot store the outputs"))?;
             }
-            Change::Create(secret) => {
-                self.create(namespace, secret, false).await.map_err(refusal("create", namespace, &secret.metadata))?
-            }
+            Change::Create(secret) => self.create(namespace, secret, false).await.map_err(refusal(
+                Verb::Create,
+                namespace,
+                &secret.metadata,
+            ))?,
             Change::Update(secret) => self.update(namespace, secret).await?,
             Change::Replace(secret) => {
-                self.replace(namespace, secret).await.map_err(refusal("replace", namespace, &secret.metadata))?
+                self.replace(namespace, secret).await.map_err(refusal(Verb::Replace, namespace, &secret.metadata))?
             }
             Change::Delete { namespace, secret } => {
-                self.delete(namespace, secret).await.map_err(refusal("delete", namespace, secret))?
+                self.delete(namespace, secret).await.map_err(refusal(Verb::Delete, namespace, secret))?
             }
             Change::Unread => {}
             Change::Restart(name) => return self.restart_users(namespace, name).await,
@@ -39,7 +41,7 @@ impl SecretSync {
         let name = secret.metadata.name.as_deref().unwrap_or_default();
         let written =
             self.secrets(namespace, |api| async move { api.replace(name, &by_trueup(false), secret).await }).await;
-        written.map(drop).map_err(refusal("update", namespace, &secret.metadata))
+        written.map(drop).map_err(refusal(Verb::Update, namespace, &secret.metadata))
     }
 
     async fn create(&self, namespace: &Namespace, secret: &Secret, dry_run: bool) -> Result<(), KubeError> {
@@ -70,14 +72,14 @@ impl SecretSync {
     }
 }
 
-fn refusal(verb: &str, namespace: &Namespace, secret: &ObjectMeta) -> impl FnOnce(KubeError) -> Finding {
+fn refusal(verb: Verb, namespace: &Namespace, secret: &ObjectMeta) -> impl FnOnce(KubeError) -> Finding {
     move |error| {
         let name = secret.name.as_deref().unwrap_or_default();
         match error.code() {
-            Some(404) if verb == "create" => {
+            Some(404) if verb == Verb::Create => {
                 NAMESPACE_MISSING.finding(format!("there is no namespace `{}` for Secret `{name}` yet", namespace.name))
             }
-            Some(400 | 413 | 422) if verb != "delete" => {
+            Some(400 | 413 | 422) if verb != Verb::Delete => {
                 INVALID_SECRET.finding(format!("Secret `{name}`: the cluster refuses it: {error}"))
             }
             _ => error.finding(&format!("{verb} Secret `{name}`"), &namespace.access),

@@ -15,13 +15,7 @@ use crate::{
 
 const RESTARTED: Code = Code::info("restarted");
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
-const OPENSHIFT_APPS: &str = "apps.openshift.io";
-const WORKLOADS: [Kind; 4] = [
-    Kind::v1("apps", "Deployment", "deployments"),
-    Kind::v1("apps", "StatefulSet", "statefulsets"),
-    Kind::v1("apps", "DaemonSet", "daemonsets"),
-    Kind::v1(OPENSHIFT_APPS, "DeploymentConfig", "deploymentconfigs"),
-];
+const WORKLOADS: [Kind; 4] = [Kind::DEPLOYMENT, Kind::STATEFUL_SET, Kind::DAEMON_SET, Kind::DEPLOYMENT_CONFIG];
 
 impl SecretSync {
     /// The Secret is read anew, since only its mark proves that the write happened. The mark goes last, and its time
@@ -59,7 +53,7 @@ impl SecretSync {
 
     async fn workloads(&self, namespace: &Namespace, kind: Kind) -> Result<Vec<DynamicObject>, KubeError> {
         // Asked first, because a narrow role gets 403, not 404, for a kind that the cluster does not have.
-        if kind.group == OPENSHIFT_APPS {
+        if kind.group == Kind::DEPLOYMENT_CONFIG.group {
             let groups =
                 self.kube.call(&namespace.access, |client| async move { client.list_api_groups().await }).await?;
             if groups.groups.iter().all(|group| group.name != kind.group) {

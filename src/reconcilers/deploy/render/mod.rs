@@ -152,8 +152,7 @@ impl Renderer {
                 })?;
                 let given =
                     values::for_template(self.parameters(entry, origin, notes).await?, entry, &checkout.commit, notes)?;
-                template::process(template, given, notes)
-                    .map_err(|fault| Finding { message: format!("/{path}: {}", fault.message), ..fault })?
+                template::process(template, given, notes).map_err(|fault| fault.about(format_args!("/{path}")))?
             }
             Provider::Helm => {
                 let values = values::expanded(self.parameters(entry, origin, notes).await?, notes)?;

@@ -32,10 +32,10 @@ use crate::{
 const POD: Kind = Kind::v1("", "Pod", "pods");
 /// Any other kind is left to rechecks and the resync.
 const WATCHED: [Kind; 9] = [
-    Kind::v1("apps", "Deployment", "deployments"),
-    Kind::v1("apps", "StatefulSet", "statefulsets"),
-    Kind::v1("apps", "DaemonSet", "daemonsets"),
-    Kind::v1("apps.openshift.io", "DeploymentConfig", "deploymentconfigs"),
+    Kind::DEPLOYMENT,
+    Kind::STATEFUL_SET,
+    Kind::DAEMON_SET,
+    Kind::DEPLOYMENT_CONFIG,
     Kind::v1("batch", "Job", "jobs"),
     Kind::v1("", "PersistentVolumeClaim", "persistentvolumeclaims"),
     Kind::v1("", "Service", "services"),

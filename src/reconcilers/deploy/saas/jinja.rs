@@ -25,7 +25,8 @@ static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     jinja.set_syntax(syntax.build().expect("the delimiters are constants"));
     jinja.set_undefined_behavior(UndefinedBehavior::Strict);
     jinja.set_auto_escape_callback(|_| AutoEscape::None);
-    jinja.set_fuel(Some(500));
+    // One unit pays for a step, or for 64 bytes that are made.
+    jinja.set_fuel(Some(MAX_BYTES as u64 / 64));
     jinja.add_filter("default", filters::default);
     jinja.add_filter("lower", filters::lower);
     jinja.add_filter("upper", filters::upper);
@@ -65,15 +66,19 @@ pub fn fill(
     let fault = |why: &dyn std::fmt::Display| {
         RENDER_ERROR.finding(field.invalid(&format!("cannot be filled in: {why}")).message).at(&field.place())
     };
+    let too_long = |what: &str| fault(&format!("{what} is longer than the limit of {} KiB", MAX_BYTES >> 10));
     if text.len() > MAX_BYTES {
-        return Err(fault(&format!("it is longer than the limit of {} KiB", MAX_BYTES >> 10)));
+        return Err(too_long("it"));
     } else if STATEMENT.captures_iter(text).any(|found| !matches!(&found[1], "if" | "elif" | "else" | "endif"))
         || multiplies(text)
     {
         return Err(fault(&"`if` is the only statement here, and `*` is no operator"));
     }
     let variables = serde_json::json!({"resource": {"namespace": namespace()?}});
-    JINJA.render_str(text, Value::from(minijinja::value::Serde(&variables))).map_err(|error| fault(&error))
+    JINJA.render_str(text, Value::from(minijinja::value::Serde(&variables))).map_err(|error| match error.kind() {
+        ErrorKind::OutOfFuel => too_long("what it computes"),
+        _ => fault(&error),
+    })
 }
 
 /// Whether a `*` may stand within a tag and outside its quoted text.

@@ -98,6 +98,9 @@ fn jinja_sees_the_namespace_and_cannot_blow_up() {
         "*.PROD{{ x }}*"
     );
     assert_eq!(parameter("{{% if resource.namespace.environment.labels.type == 'stage' %}}{{{ resource.namespace.path.split('.')[0] }}}{{% endif %}}").unwrap(), "/one");
+    let large = format!("{{{{{{ 'a'{} }}}}}}", "|replace('a', 'aaaaaaaaaa')".repeat(4));
+    assert_eq!(parameter(&large).unwrap(), "a".repeat(10_000));
+    assert!(parameter(&large.repeat(7)).unwrap_err().message.ends_with("longer than the limit of 64 KiB"));
     let swelling = format!("{{{{{{ 'a'{} }}}}}}", "|replace('a', 'aaaaaaaaaa')".repeat(12));
     for text in [
         "{{{ resource.namespace.secret }}}",

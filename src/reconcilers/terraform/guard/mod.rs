@@ -124,7 +124,7 @@ async fn judge_resource(
         Step::Does(Verb::Update) if resource.is_database() => {
             match database::needs_update(&resource.change, &rules.region, aws).await {
                 Ok(is_needed) => return (is_needed || resource.moves_in_state()).then_some(Verb::Update),
-                Err(fault) => findings.push(Finding { message: format!("{address}: {}", fault.message), ..fault }),
+                Err(fault) => findings.push(fault.about(address)),
             }
         }
         Step::Does(verb) => return Some(verb),

@@ -63,10 +63,8 @@ pub async fn forecast(
             }
             other => other.map(drop),
         };
-        let about_it = |finding: Finding| {
-            mask.finding(Finding { message: format!("{}: {}", object.id, finding.message), ..finding })
-                .at(&object.place)
-        };
+        let about_it =
+            |finding: Finding| mask.finding(finding).about(mask.hide(&object.id.to_string())).at(&object.place);
         all.findings.extend(own.findings.into_iter().chain(outcome.err()).map(about_it));
         all.actions.extend(own.actions.into_iter().map(|action| mask.action(action)));
     }
@@ -98,8 +96,7 @@ async fn compose(
 
     let (mut finished, mut seen) = (Vec::new(), std::collections::HashSet::new());
     for (key, desired) in ran.desired.iter().filter(|(key, _)| !held_back.contains(key.as_str())) {
-        let of_key =
-            move |finding: Finding| Finding { message: format!("composed as `{key}`: {}", finding.message), ..finding };
+        let of_key = move |finding: Finding| finding.about(format_args!("composed as `{key}`"));
         match finish::finish(composite, key, desired.clone(), observed.get(key), court.discovery) {
             Ok(one) if !seen.insert((one.object.id.clone(), one.object.body["metadata"]["namespace"].to_string())) => {
                 forecast.findings.push(of_key(one.object.finding(INVALID_OBJECT, "is composed twice")));

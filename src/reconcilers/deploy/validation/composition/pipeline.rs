@@ -69,7 +69,7 @@ pub async fn run(
         let response = caller
             .settle(step, request.clone())
             .await
-            .map_err(|fault| Finding { message: format!("step `{}`: {}", step.name, fault.message), ..fault })?;
+            .map_err(|fault| fault.about(format_args!("step `{}`", step.name)))?;
         (request.desired, request.context) = (response.desired.or(Some(State::default())), response.context);
         results.extend(
             response.results.into_iter().map(|result| {
