@@ -8,16 +8,18 @@ use smol_str::SmolStr;
 use super::{Edit, Entry, MultiMap};
 
 /// A question that can be put to a snapshot. Its answer changes only when an edit touches that key.
+///
+/// There are several for each file, so a second field in any variant would cost a tenth of a worker's memory.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Key {
     /// What is at this path, if anything.
     Path(SmolStr),
     /// The documents of this schema.
     Schema(SmolStr),
-    /// The documents of a schema that hold a `$ref` to this path, as written.
-    Referrers { schema: SmolStr, reference: SmolStr },
-    /// The documents of a schema that have this `name`.
-    Named { schema: SmolStr, name: SmolStr },
+    /// The documents that hold a `$ref` to this path, as written.
+    Referrers(SmolStr),
+    /// The documents that are indexed under this `name`.
+    Named(SmolStr),
     /// The files that cannot be read.
     Unreadable,
 }
@@ -66,17 +68,9 @@ impl Snapshot {
 fn index_keys(entry: &Entry) -> Vec<Key> {
     match entry {
         Entry::Document(document) => {
-            let referrers =
-                |reference: &SmolStr| Key::Referrers { schema: document.schema.clone(), reference: reference.clone() };
-            let named =
-                document.indexed_name().map(|name| Key::Named { schema: document.schema.clone(), name: name.clone() });
-            document
-                .references()
-                .into_iter()
-                .map(referrers)
-                .chain(named)
-                .chain([Key::Schema(document.schema.clone())])
-                .collect()
+            let referrers = document.references().into_iter().cloned().map(Key::Referrers);
+            let named = document.indexed_name().cloned().map(Key::Named);
+            referrers.chain(named).chain([Key::Schema(document.schema.clone())]).collect()
         }
         Entry::Unreadable(_) => vec![Key::Unreadable],
         Entry::Barrier(_) | Entry::Resource(_) => Vec::new(),

@@ -117,7 +117,7 @@ impl<'a> View<'a> {
     ///
     /// If there is none to be seen while an unreadable file may be one, that is an error, and not proof of absence.
     pub fn all(&self, schema: Schema) -> Result<Vec<Field<'a>>, Finding> {
-        let found = self.documents(Key::Schema(SmolStr::new_static(schema.0)));
+        let found = self.documents(schema, Key::Schema(SmolStr::new_static(schema.0)));
         let suspect = |entry: &'a Entry| match entry {
             Entry::Unreadable(file) if file.apparent_schema.as_ref().is_none_or(|apparent| apparent == schema.0) => {
                 Some(&file.fault)
@@ -138,12 +138,12 @@ impl<'a> View<'a> {
     pub fn referrers(&self, file: Field<'_>, schema: Schema) -> Vec<Field<'a>> {
         let path = file.place().file;
         let reference = path.strip_prefix("data").unwrap_or(&path).into();
-        self.documents(Key::Referrers { schema: SmolStr::new_static(schema.0), reference })
+        self.documents(schema, Key::Referrers(reference))
     }
 
     /// The namespaces or saas files that have this `name`, by path.
     pub fn named(&self, schema: Schema, name: &str) -> Vec<Field<'a>> {
-        self.documents(Key::Named { schema: SmolStr::new_static(schema.0), name: name.into() })
+        self.documents(schema, Key::Named(name.into()))
     }
 
     fn indexed(&self, key: Key) -> impl Iterator<Item = &'a Entry> + use<'a> {
@@ -151,9 +151,9 @@ impl<'a> View<'a> {
         self.snapshot.indexed(key)
     }
 
-    fn documents(&self, key: Key) -> Vec<Field<'a>> {
+    fn documents(&self, schema: Schema, key: Key) -> Vec<Field<'a>> {
         let root = |entry: &'a Entry| match entry {
-            Entry::Document(document) => Some(document.root()),
+            Entry::Document(document) if document.schema == schema.0 => Some(document.root()),
             _ => None,
         };
         self.indexed(key).filter_map(root).collect()
@@ -165,5 +165,24 @@ impl<'a> View<'a> {
             Some(Entry::Barrier(kind)) => Some(*kind),
             _ => None,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::with_file;
+
+    #[test]
+    fn a_lookup_passes_over_files_of_another_schema() {
+        let others = [
+            ("namespace.yml", "{$schema: /openshift/namespace-1.yml, name: shop, app: {$ref: /file.yml}}"),
+            ("saas.yml", "{$schema: /app-sre/saas-file-2.yml, name: shop, app: {$ref: /file.yml}}"),
+        ];
+        with_file("{$schema: /app-sre/app-1.yml, name: shop}", &others, |view, app| {
+            let paths = |files: Vec<Field<'_>>| files.iter().map(|file| file.place().file).collect::<Vec<_>>();
+            assert_eq!(paths(view.referrers(app, Schema::NAMESPACE)), ["data/namespace.yml"]);
+            assert_eq!(paths(view.named(Schema::SAAS_FILE, "shop")), ["data/saas.yml"]);
+        });
     }
 }
