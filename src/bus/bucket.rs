@@ -4,8 +4,6 @@ use anyhow::{Context, Result};
 use async_nats::jetstream::{
     ErrorCode,
     context::{PublishError, PublishErrorKind},
-    message::StreamMessage,
-    stream::LastRawMessageErrorKind,
 };
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
@@ -53,14 +51,6 @@ impl Bus {
 
     pub(super) fn heartbeats(&self) -> Bucket<'_> {
         Bucket { bus: self, name: "WORKERS" }
-    }
-
-    pub(super) async fn last_message(&self, stream: &str, subject: &str) -> Result<Option<StreamMessage>> {
-        match self.jetstream.get_stream_no_info(stream).await?.get_last_raw_message_by_subject(subject).await {
-            Ok(message) => Ok(Some(message)),
-            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
-            Err(error) => Err(error).with_context(|| format!("cannot read {subject} from the broker")),
-        }
     }
 }
 

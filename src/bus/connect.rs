@@ -71,6 +71,7 @@ impl Bus {
             names: Names::new(&settings.prefix),
             settings: Arc::new(settings.clone()),
             doubt,
+            created: Arc::default(),
         })
     }
 }

@@ -4,6 +4,7 @@ mod bucket;
 mod connect;
 mod controls;
 mod gauges;
+mod last_message;
 mod lease;
 mod names;
 mod notifier;
@@ -48,6 +49,7 @@ pub struct Bus {
     names: Names,
     settings: Arc<config::Nats>,
     doubt: Arc<Notify>,
+    created: Arc<last_message::CreatedStreams>,
 }
 
 impl Bus {

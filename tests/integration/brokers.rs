@@ -1,5 +1,9 @@
 //! Brokers of every kind: restarted, emptied, clustered, secured, shared and private.
 
+use std::future::ready;
+
+use async_nats::jetstream::stream::Config;
+use futures::StreamExt;
 use serde_json::json;
 
 use crate::support::{
@@ -142,4 +146,31 @@ async fn a_broker_that_comes_back_with_older_data_brings_back_no_older_commit() 
     std::fs::rename(&away, &site.repo.path).unwrap();
     until("the newest commit", async || site.ocm.replicas() == 5).await;
     assert_eq!(site.ocm.world().writes.len(), 1);
+}
+
+/// Server 2.9.10 crashes if it is asked while it creates the stream.
+#[tokio::test]
+async fn a_stream_is_not_asked_for_a_message_before_it_has_held_one() {
+    let (site, broker) = (Site::new().await, Broker::start("").await);
+    let client = async_nats::connect(broker.url()).await.unwrap();
+    let mut asked = client.subscribe("$JS.API.STREAM.MSG.GET.>").await.unwrap();
+    let jetstream = async_nats::jetstream::new(client.clone());
+    // Also a round trip, after which the subscription stands.
+    assert_eq!(jetstream.stream_names().count().await, 0);
+    let mut status_asks = async || {
+        site.run(&["status", "--nats", &broker.url()]).await;
+        client.publish("$JS.API.STREAM.MSG.GET.LAST", "".into()).await.unwrap();
+        asked.by_ref().take_while(|request| ready(!request.subject.ends_with("LAST"))).count().await
+    };
+    assert_eq!(status_asks().await, 0);
+
+    for bucket in ["TRUEUP_STATE", "TRUEUP_STATUS"] {
+        let config =
+            Config { name: format!("KV_{bucket}"), subjects: vec![format!("$KV.{bucket}.>")], ..Config::default() };
+        jetstream.create_stream(config).await.unwrap();
+    }
+    assert_eq!(status_asks().await, 0);
+
+    jetstream.publish("$KV.TRUEUP_STATE.other", "1".into()).await.unwrap().await.unwrap();
+    assert!(status_asks().await > 0);
 }
