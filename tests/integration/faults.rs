@@ -67,15 +67,17 @@ async fn a_frozen_worker_wakes_up_without_writing_its_old_plan() {
     let served = Site::new().await.served(1).await;
     stall_a_run(&served, 8).await;
     let Served { workers, site, broker, .. } = served;
-    workers[0].process.signal(Signal::STOP);
+    workers[0].process.freeze();
     site.ocm.world().stalled = None;
     let successor = site.worker(&broker).await;
+    // A push before the takeover could be dispatched on either side of it, since the frozen worker's pulls are still open.
+    until("the takeover", async || site.ocm.replicas() == 8).await;
     successor.announce(&site.repo.resize(9)).await;
-    until("the successor's write", async || site.ocm.replicas() == 9).await;
+    until("the newer write", async || site.ocm.replicas() == 9).await;
 
     workers[0].process.signal(Signal::CONT);
     until("the old run to end", async || workers[0].process.log().contains("lost the lease")).await;
-    assert_eq!((site.ocm.replicas(), site.ocm.count("PATCH")), (9, 1));
+    assert_eq!((site.ocm.replicas(), site.ocm.count("PATCH")), (9, 2));
 }
 
 #[tokio::test]

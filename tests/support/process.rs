@@ -2,14 +2,14 @@
 
 use std::{
     fs::{self, File},
-    net::TcpListener,
+    net::{TcpListener, UdpSocket},
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
-    sync::atomic::{AtomicU32, Ordering},
+    sync::{LazyLock, Mutex},
 };
 
 pub use rustix::process::Signal;
-use rustix::process::{Pid, kill_process};
+use rustix::process::{Pid, WaitOptions, kill_process, waitpid};
 
 use super::eventually;
 
@@ -34,6 +34,13 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_raw(self.id().cast_signed()).unwrap(), signal).unwrap();
+    }
+
+    /// Returns once every thread has stopped, which is some time after the signal is sent.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        let (_, status) = waitpid(Some(Pid::from_child(&self.child)), WaitOptions::UNTRACED).unwrap().unwrap();
+        assert!(status.stopped(), "the process has ended");
     }
 
     pub fn kill(&mut self) {
@@ -64,11 +71,13 @@ impl Drop for Process {
 /// Below the range that the system hands out, so that the port stays free while its server restarts. The next
 /// port is free too, since Vault's dev server takes it.
 pub fn free_port() -> u16 {
-    static NEXT: AtomicU32 = AtomicU32::new(0);
-    loop {
-        let port = 12_000 + ((std::process::id() % 20 * 1000 + NEXT.fetch_add(2, Ordering::Relaxed)) % 20_000) as u16;
-        if [port, port + 1].into_iter().all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok()) {
-            return port;
-        }
-    }
+    const BLOCK: u16 = 200;
+    static PORTS: LazyLock<Mutex<Box<dyn Iterator<Item = u16> + Send>>> = LazyLock::new(|| {
+        // A UDP socket that is never closed claims a block against other test processes.
+        let claim = |first: &u16| UdpSocket::bind(("127.0.0.1", *first)).map(std::mem::forget).is_ok();
+        let blocks = (12_000..32_000).step_by(BLOCK.into()).filter(claim);
+        Mutex::new(Box::new(blocks.flat_map(|first| (first..first + BLOCK).step_by(2))))
+    });
+    let is_free = |port| TcpListener::bind(("127.0.0.1", port)).is_ok();
+    PORTS.lock().unwrap().find(|&port| is_free(port) && is_free(port + 1)).expect("no port is left")
 }

@@ -51,7 +51,7 @@ impl Fault {
     pub(super) async fn begin(self, world: &mut World) -> Self {
         match self {
             Self::KilledWorker(number) => world.workers[number].process.kill(),
-            Self::FrozenWorker(number) => world.workers[number].process.signal(Signal::STOP),
+            Self::FrozenWorker(number) => world.workers[number].process.freeze(),
             Self::KilledLeader(stream) => {
                 let jetstream = Bot::connect(&world.broker_urls()).await.jetstream();
                 let leader = crate::support::eventually("a leader", async || {
