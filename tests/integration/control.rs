@@ -89,14 +89,11 @@ async fn explain_tells_the_story_and_retry_runs_a_target_again() {
 #[tokio::test]
 async fn wait_exits_as_the_summary_says_and_follows_a_commit_that_was_overtaken() {
     let served = Site::new().await.served(1).await;
-    let overtaken = served.site.repo.resize(4);
-    served.site.repo.replace("settings.yml", "msk", "rds").commit();
+    let (overtaken, head) =
+        served.site.repo.at_once(|repo| (repo.resize(4), repo.replace("settings.yml", "msk", "rds").commit()));
     let line = format!("wait {overtaken}");
     let (ran, ()) = tokio::join!(served.command(&line), served.workers[0].announce(&overtaken));
-    assert_eq!(
-        (ran.code, ran.stdout),
-        (1, format!("{:.8}: 2 targets: 1 applied, 1 rejected\n", served.site.repo.head()))
-    );
+    assert_eq!((ran.code, ran.stdout), (1, format!("{head:.8}: 2 targets: 1 applied, 1 rejected\n")));
 
     let topic = served.site.repo.branch("topic", |repo| repo.replace("settings.yml", "rds", "msk"));
     served.bot.say("events.git.push", r#"{"ref": "refs/heads/topic"}"#).await;

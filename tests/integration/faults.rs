@@ -180,7 +180,7 @@ async fn everything_runs_when_the_old_head_is_gone_from_git() {
 #[tokio::test]
 async fn a_commit_whose_dispatch_died_before_it_stored_the_head_is_superseded() {
     let Served { workers, mut bot, site, broker: _broker } = Site::new().await.served(1).await;
-    let (lost, next) = (site.repo.resize(4), site.repo.resize(5));
+    let (lost, next) = site.repo.at_once(|repo| (repo.resize(4), repo.resize(5)));
     let state = bot.jetstream().get_key_value("TRUEUP_STATE").await.unwrap();
     let mut head: serde_json::Value = serde_json::from_slice(&state.get("head").await.unwrap().unwrap()).unwrap();
     head["generation"]["number"] = json!(2);
@@ -199,7 +199,9 @@ async fn a_commit_whose_dispatch_died_before_it_stored_the_head_is_superseded() 
 
 #[tokio::test]
 async fn a_dispatch_that_died_before_it_published_its_tasks_is_finished() {
-    let Served { workers, mut bot, site, broker: _broker } = Site::new().await.served(1).await;
+    let Served { mut workers, mut bot, site, broker } = Site::new().await.served(1).await;
+    workers[0].process.signal(Signal::TERM);
+    workers[0].process.exit().await;
     let (base, commit) = (bot.all().await.len(), site.repo.resize(4));
     let jetstream = bot.jetstream();
     let state = jetstream.get_key_value("TRUEUP_STATE").await.unwrap();
@@ -215,7 +217,7 @@ async fn a_dispatch_that_died_before_it_published_its_tasks_is_finished() {
         jetstream.publish(format!("$KV.TRUEUP_{key}"), value.to_string().into()).await.unwrap().await.unwrap();
     }
 
-    workers[0].announce(&commit).await;
+    let _successor = site.worker(&broker).await;
     assert_eq!(bot.summary(&commit).await["counts"], json!({"applied": 1}));
     assert_eq!(bot.all().await.len(), base + 2);
 }

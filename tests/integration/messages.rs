@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     bot::Bot,
-    http, listen,
+    eventually, http, listen,
     nats::Broker,
     ocm::Fault,
     process::Signal,
@@ -139,26 +139,25 @@ async fn one_trace_runs_from_the_webhook_to_the_result_and_nothing_holds_a_secre
     let mut bot = Bot::connect(&broker.url()).await;
     bot.summary(&site.repo.head()).await;
 
-    let (trace, commit) = ("4bf92f3577b34da6a3ce929d0e0e4736", site.repo.resize(4));
-    site.ocm.world().faults = vec![Fault { pattern: "PATCH", status: 500, times: 1 }];
-    let (body, parent) =
-        (json!({"ref": "refs/heads/main", "after": commit}).to_string(), format!("00-{trace}-00f067aa0ba902b7-01"));
-    let signed = signature(&body, WEBHOOK_SECRET);
-    worker
-        .post(
-            "github",
-            &[("X-GitHub-Event", "push"), ("X-Hub-Signature-256", &signed), ("traceparent", &parent)],
-            &body,
-        )
-        .await;
-    assert!(bot.hears("results", json!({"status": "applied"})).await.traceparent.contains(trace));
-    assert!(bot.hears("summaries", json!({"commit": commit})).await.traceparent.contains(trace));
-
-    let metrics = async || http().get(format!("{}/metrics", worker.url)).send().await.unwrap().text().await.unwrap();
-    until("the metric", async || {
-        metrics().await.contains("trueup_runs_total{reconciler=\"machine-pools\",status=\"applied\"} 1")
+    // A poll that finds a commit before its webhook does has a trace of its own. Then it takes another push.
+    let mut pushes = 0;
+    let trace = eventually("a result and a summary in their webhook's trace", async || {
+        pushes += 1;
+        let (trace, commit) = (format!("4bf92f3577b34da6{pushes:016x}"), site.repo.resize(3 + pushes));
+        site.ocm.world().faults = vec![Fault { pattern: "PATCH", status: 500, times: 1 }];
+        let body = json!({"ref": "refs/heads/main", "after": commit}).to_string();
+        let (signed, parent) = (signature(&body, WEBHOOK_SECRET), format!("00-{trace}-00f067aa0ba902b7-01"));
+        let headers = [("X-GitHub-Event", "push"), ("X-Hub-Signature-256", &signed), ("traceparent", &parent)];
+        worker.post("github", &headers, &body).await;
+        let result = bot.hears("results", json!({"commit": commit, "status": "applied"})).await;
+        let summary = bot.hears("summaries", json!({"commit": commit})).await;
+        [result, summary].iter().all(|heard| heard.traceparent.contains(&trace)).then_some(trace)
     })
     .await;
+
+    let metrics = async || http().get(format!("{}/metrics", worker.url)).send().await.unwrap().text().await.unwrap();
+    let applied = format!("trueup_runs_total{{reconciler=\"machine-pools\",status=\"applied\"}} {pushes}");
+    until("the metric", async || metrics().await.contains(&applied)).await;
     worker.process.signal(Signal::TERM);
     worker.process.exit().await;
 

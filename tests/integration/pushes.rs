@@ -82,7 +82,7 @@ async fn a_broken_file_touches_nothing_and_is_reported_until_it_is_mended() {
 #[tokio::test]
 async fn late_webhooks_write_nothing_and_a_force_push_back_does() {
     let Served { workers, mut bot, site, broker: _broker } = Site::new().await.served(2).await;
-    let (old, new) = (site.repo.resize(4), site.repo.resize(5));
+    let (old, new) = site.repo.at_once(|repo| (repo.resize(4), repo.resize(5)));
     workers[0].announce(&new).await;
     bot.summary(&new).await;
     for round in 0..10 {

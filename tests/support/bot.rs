@@ -1,6 +1,6 @@
 //! Reads the results stream from its start, as a bot that has been down would.
 
-use async_nats::jetstream::{self, stream::RawMessageErrorKind};
+use async_nats::jetstream;
 use serde_json::Value;
 
 use super::eventually;
@@ -39,18 +39,17 @@ impl Bot {
 
     /// Everything that the stream holds by now.
     pub async fn all(&mut self) -> &[Heard] {
-        let stream = self.jetstream().get_stream_no_info(&self.stream).await.unwrap();
-        loop {
-            match stream.get_raw_message(self.heard.len() as u64 + 1).await {
-                Ok(message) => self.heard.push(Heard {
-                    subject: message.subject.to_string(),
-                    traceparent: message.headers.get("traceparent").expect("every message has a trace").to_string(),
-                    event: serde_json::from_slice(&message.payload).unwrap(),
-                }),
-                Err(error) if error.kind() == RawMessageErrorKind::InvalidSubject => panic!("{error}"),
-                Err(_) => return &self.heard,
-            }
+        // Only for messages that exist, since server 2.9.10 crashes if it is asked while it creates the stream.
+        let Ok(stream) = self.jetstream().get_stream(&self.stream).await else { return &self.heard };
+        for sequence in self.heard.len() as u64 + 1..=stream.cached_info().state.last_sequence {
+            let Ok(message) = stream.get_raw_message(sequence).await else { break };
+            self.heard.push(Heard {
+                subject: message.subject.to_string(),
+                traceparent: message.headers.get("traceparent").expect("every message has a trace").to_string(),
+                event: serde_json::from_slice(&message.payload).unwrap(),
+            });
         }
+        &self.heard
     }
 
     /// The messages so far on subjects that start with `subject`, whose data has all of `fields`.

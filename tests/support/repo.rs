@@ -85,6 +85,14 @@ impl Repo {
         commit
     }
 
+    /// Moves `main` once, past all that `commits` makes, so that no poll can fetch one of them without the rest.
+    pub fn at_once<T>(&self, commits: impl FnOnce(&Self) -> T) -> T {
+        self.git(&["checkout", "-q", "--detach"]);
+        let made = commits(self);
+        self.git(&["checkout", "-qB", "main"]);
+        made
+    }
+
     pub fn commit(&self) -> String {
         self.git(&["add", "-A"]);
         self.git(&["commit", "-q", "--allow-empty", "-m", "Change"]);
