@@ -1,8 +1,9 @@
 //! Child processes that end with their owner.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     net::{TcpListener, UdpSocket},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     sync::{LazyLock, Mutex},
@@ -15,17 +16,20 @@ use super::eventually;
 
 pub struct Process {
     child: Child,
-    log: PathBuf,
+    log_path: PathBuf,
+    /// Kept open, since a failing test may remove the folder before the log is shown.
+    log: File,
 }
 
 impl Process {
     pub fn start(command: &mut Command, log: &Path) -> Self {
-        let file = File::options().create(true).append(true).open(log).unwrap();
-        let started = command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn();
+        let file = File::options().create(true).read(true).append(true).open(log).unwrap();
+        let started =
+            command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file.try_clone().unwrap()).spawn();
         let child = started.unwrap_or_else(|error| {
             panic!("cannot start {:?}, which `make tools` provides: {error}", command.get_program())
         });
-        Self { child, log: log.into() }
+        Self { child, log_path: log.into(), log: file }
     }
 
     pub fn id(&self) -> u32 {
@@ -53,7 +57,9 @@ impl Process {
     }
 
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+        let mut bytes = vec![0; self.log.metadata().unwrap().len().try_into().unwrap()];
+        self.log.read_exact_at(&mut bytes, 0).unwrap();
+        String::from_utf8_lossy(&bytes).into_owned()
     }
 }
 
@@ -63,7 +69,7 @@ impl Drop for Process {
         if std::thread::panicking() {
             let log = self.log();
             let tail: Vec<_> = log.lines().rev().take(25).collect();
-            eprintln!("--- {}\n{}", self.log.display(), tail.into_iter().rev().collect::<Vec<_>>().join("\n"));
+            eprintln!("--- {}\n{}", self.log_path.display(), tail.into_iter().rev().collect::<Vec<_>>().join("\n"));
         }
     }
 }
