@@ -43,7 +43,9 @@ impl Engine {
             }
             Some(ledger) => ledger,
             None if head.commit == *commit => return Ok(Next::Done),
-            None if is_dispatching && stored_head.written < task.published() => return Ok(Next::Retry),
+            None if is_dispatching && !self.has_seen_git_since(task.published(), stored_head.written).await? => {
+                return Ok(Next::Retry);
+            }
             None if self.estates.is_ancestor(commit, &head.commit).await => superseded(commit, head),
             None if is_dispatching && since(task.published()) < self.settings.config.worker.summary_deadline.0 => {
                 return Ok(Next::Retry);
@@ -61,6 +63,11 @@ impl Engine {
         let has_news = ledger.published || ledger.summary.tallied() > tallied_before;
         let is_finished = has_news && self.bus.swap_ledger(stored.revision, &ledger).await? && ledger.published;
         Ok(if is_finished { Next::Done } else { Next::Again(POLL_INTERVAL) })
+    }
+
+    /// Where one fetch follows another, a dispatch is always queued, so its end cannot be waited for.
+    async fn has_seen_git_since(&self, announced: Timestamp, head_written: Timestamp) -> Result<bool> {
+        Ok(head_written >= announced || self.bus.fetch_mark().await?.written > announced + FORGE_LAG)
     }
 
     /// Counts on from where the last tally stopped. Returns whether the summary is complete.

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::support::{
     bot::Bot,
+    eventually,
     nats::Broker,
     site::{Served, Site},
     until,
@@ -96,6 +97,31 @@ async fn late_webhooks_write_nothing_and_a_force_push_back_does() {
     bot.hears("summaries", json!({"commit": old, "counts": {"applied": 1}})).await;
     assert_eq!(site.ocm.replicas(), 4);
     assert_eq!(bot.matching("summaries", json!({"commit": new})).await.len(), 1);
+}
+
+#[tokio::test]
+async fn an_overtaken_commit_gets_its_summary_though_one_fetch_follows_another() {
+    let mut served = Site::new().await.served(1).await;
+    let overtaken = served.site.repo.at_once(|repo| [repo.resize(4), repo.resize(5)])[0].clone();
+    let (head, _) = served.push().await;
+
+    // The test plays a worker whose fetches succeed, and that always has the next one queued.
+    let jetstream = served.bot.jetstream();
+    let fetch = async || {
+        for (key, value) in
+            [("LEASES.dispatch", json!({"holder": "busy", "failures": 0})), ("STATE.fetched", json!(head))]
+        {
+            jetstream.publish(format!("$KV.TRUEUP_{key}"), value.to_string().into()).await.unwrap().await.unwrap();
+        }
+    };
+    fetch().await;
+    served.workers[0].announce(&overtaken).await;
+    let summary = eventually("its summary", async || {
+        fetch().await;
+        served.bot.matching("summaries", json!({"commit": overtaken})).await.pop()
+    })
+    .await;
+    assert_eq!(summary.data()["superseded_by"], head);
 }
 
 #[tokio::test]
