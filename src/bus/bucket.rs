@@ -1,5 +1,7 @@
 //! JSON values in a key-value bucket, read from its leader.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use async_nats::jetstream::{
     ErrorCode,
@@ -67,8 +69,9 @@ impl Bucket<'_> {
         self.read(self.subject(key)).await
     }
 
-    /// The whole subjects of the keys that `pattern` matches, in no order.
-    pub async fn subjects(&self, pattern: &str) -> Result<Vec<String>> {
+    /// The whole subjects of the keys that `pattern` matches. A set, since the broker pages by offset: a key that is
+    /// added between two pages makes another come twice.
+    pub async fn subjects(&self, pattern: &str) -> Result<BTreeSet<String>> {
         let stream = self.bus.jetstream.get_stream_no_info(self.stream_name()).await?;
         let listed = async {
             stream.info_with_subjects(self.subject(pattern)).await?.map_ok(|(subject, _)| subject).try_collect().await

@@ -132,7 +132,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    fn of(keys: &[String]) -> Self {
+    fn of(keys: &BTreeSet<String>) -> Self {
         let targets: BTreeSet<String> =
             keys.iter().filter_map(|key| key.strip_suffix(WHOLE)?.rsplit('.').next()).map(String::from).collect();
         Self { deletions: keys.len() - targets.len(), targets }
@@ -160,7 +160,8 @@ mod tests {
     fn a_target_that_died_while_it_counted_adds_to_the_tally_and_is_still_waited_for() {
         let [whole, partial] = ["a", "b"].map(|name| Target::new("machine-pools", name));
         let key = |target: &Target, end: &str| format!("deletions.epoch.2.{}{end}", digest(target.to_string()));
-        let tally = Tally::of(&[key(&whole, ".01"), key(&whole, ".02"), key(&whole, WHOLE), key(&partial, ".03")]);
+        let keys = [key(&whole, ".01"), key(&whole, ".02"), key(&whole, WHOLE), key(&partial, ".03")];
+        let tally = Tally::of(&keys.into());
         assert_eq!((tally.deletions, tally.has(&whole), tally.has(&partial)), (3, true, false));
     }
 }

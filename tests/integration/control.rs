@@ -101,3 +101,25 @@ async fn wait_exits_as_the_summary_says_and_follows_a_commit_that_was_overtaken(
     assert_eq!(served.command(&format!("wait {topic} --timeout 1s")).await.code, 3);
     assert!(served.command("completions bash").await.stdout.contains("--approve-deletions"));
 }
+
+#[tokio::test]
+async fn status_lists_each_target_once_while_new_ones_are_being_stored() {
+    let mut served = Site::new().await.served(1).await;
+    served.bot.summary(&served.site.repo.head()).await;
+    served.bot.idle().await;
+    let list = async || served.command("status --json").await.verdicts();
+    let expected = list().await;
+    assert!(!expected.is_empty());
+
+    // Each sorts before the real targets, and so pushes the last of those onto a further page of the listing.
+    let bucket = served.bot.jetstream().get_key_value("TRUEUP_STATUS").await.unwrap();
+    let store_more = async {
+        for number in 0.. {
+            bucket.put(format!("a.{number}"), "{}".into()).await.unwrap();
+        }
+    };
+    tokio::select! {
+        lists = futures::future::join_all([list(), list(), list()]) => assert_eq!(lists, [expected.as_slice(); 3]),
+        () = store_more => unreachable!(),
+    }
+}
