@@ -1,10 +1,12 @@
 //! A real nats-server.
 
-use std::{fs, process::Command};
+use std::{fs, process::Command, time::Duration};
 
+use async_nats::jetstream::{self, stream};
 use tempfile::TempDir;
 
 use super::{
+    eventually,
     process::{Process, free_port},
     until,
 };
@@ -29,7 +31,20 @@ impl Broker {
         broker
     }
 
+    /// Three nodes that can hold a stream. Server 2.10.27 sometimes leaves one out of a new cluster for good, and then
+    /// another cluster is started.
     pub async fn cluster() -> Vec<Self> {
+        eventually("a cluster of three", async || {
+            let nodes = Self::three_nodes().await;
+            let jetstream = jetstream::new(async_nats::connect(nodes[0].url()).await.unwrap());
+            let probe = stream::Config { name: "PROBE".into(), num_replicas: 3, ..stream::Config::default() };
+            let formed = until("a stream", async || jetstream.create_stream(&probe).await.is_ok());
+            tokio::time::timeout(Duration::from_secs(20), formed).await.ok().map(|()| nodes)
+        })
+        .await
+    }
+
+    async fn three_nodes() -> Vec<Self> {
         let ports = [free_port(), free_port(), free_port()];
         let routes = ports.map(|port| format!("\"nats://127.0.0.1:{port}\"")).join(", ");
         let settings = |port| format!("cluster {{ name: c, listen: \"127.0.0.1:{port}\", routes: [{routes}] }}");
