@@ -22,22 +22,22 @@ CONDA_PROGRAMS = {
 
 FUNCTION_PACKAGE = "crossplane-function-pythonic==0.6.3"
 
-NO_NATS = """nats-server is not on PATH, and this system has no apt-get to download it with.
-Install version 2.9.10 or newer (brew install nats-server, or see https://nats.io/download/) and try again."""
+# Program -> its package in Debian.
+DEBIAN_PROGRAMS = {"nats-server": "nats-server", "amtool": "prometheus-alertmanager"}
 
 
-def install_nats(folder: Path) -> Path:
+def install_debian(folder: Path, program: str, package: str) -> Path:
     """Unpacks Debian's package. Package lists go to a scratch folder, so that no root is needed."""
     if not shutil.which("apt-get"):
-        sys.exit(NO_NATS)
+        sys.exit(f"{program} is not on PATH, and there is no apt-get to download it with. Install it and try again.")
     with tempfile.TemporaryDirectory() as scratch:
         (Path(scratch) / "partial").mkdir()
         options = [f"Dir::State::Lists={scratch}", f"Dir::Cache={scratch}", "Debug::NoLocking=1", "APT::Sandbox::User="]
         apt = ["apt-get", "-qq", *(f"-o{option}" for option in options)]
         subprocess.run([*apt, "update"], check=True)
-        subprocess.run([*apt, "download", "nats-server"], check=True, cwd=scratch)
+        subprocess.run([*apt, "download", package], check=True, cwd=scratch)
         subprocess.run(["dpkg", "-x", next(Path(scratch).glob("*.deb")), folder], check=True)
-    return next(folder.glob("usr/*bin/nats-server"))
+    return next(folder.glob(f"usr/*bin/{program}"))
 
 
 async def install_conda(folder: Path, packages: list[str]) -> None:
@@ -71,9 +71,10 @@ def main(folder: Path) -> None:
         (links / program.name).unlink(missing_ok=True)
         (links / program.name).symlink_to(program)
 
-    if is_missing("nats-server"):
-        print("Fetching nats-server from Debian", flush=True)
-        link(install_nats(folder / "debian"))
+    for program, package in DEBIAN_PROGRAMS.items():
+        if is_missing(program):
+            print(f"Fetching {program} from Debian", flush=True)
+            link(install_debian(folder / "debian", program, package))
     for program, package in CONDA_PROGRAMS.items():
         if is_missing(program):
             print(f"Fetching {program} from conda-forge", flush=True)

@@ -14,6 +14,7 @@ mod reconcile;
 mod reconcilers;
 mod repo;
 mod retry;
+mod schema;
 mod telemetry;
 #[cfg(test)]
 mod testing;

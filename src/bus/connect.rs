@@ -25,6 +25,12 @@ impl FromStr for BrokerUrl {
     }
 }
 
+impl BrokerUrl {
+    pub fn has_credentials(&self) -> bool {
+        self.0.iter().any(|server| server.username().is_some())
+    }
+}
+
 impl fmt::Display for BrokerUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shown = self.0.iter().map(|server| format!("{}://{}:{}", server.scheme(), server.host(), server.port()));
@@ -72,6 +78,7 @@ impl Bus {
             settings: Arc::new(settings.clone()),
             doubt,
             created: Arc::default(),
+            seen_pauses: Arc::default(),
         })
     }
 }

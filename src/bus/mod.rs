@@ -9,6 +9,7 @@ mod lease;
 mod names;
 mod notifier;
 mod outbox;
+mod pauses;
 mod queue;
 mod standing;
 mod state;
@@ -29,12 +30,13 @@ use async_nats::{
 };
 pub use bucket::Stored;
 pub use connect::{BrokerUrl, Patience, is_outage};
-pub use controls::{Approval, Pause, Selection};
+pub use controls::Approval;
 use jiff::Timestamp;
 pub use lease::Lease;
 use names::Names;
 pub use notifier::{Cause, Said, Told};
 pub use outbox::DeadLetter;
+pub use pauses::{Pause, Selection};
 pub use queue::{Delivery, Job, Lane, Queue, Subscription, Trigger};
 pub use standing::{Basis, Charge, LastRun, Past, Repairs, Standing, Story, Trouble};
 pub use state::{Generation, Head, Ledger, Policy, Stance};
@@ -50,6 +52,7 @@ pub struct Bus {
     settings: Arc<config::Nats>,
     doubt: Arc<Notify>,
     created: Arc<last_message::CreatedStreams>,
+    seen_pauses: Arc<tokio::sync::Mutex<Vec<Pause>>>,
 }
 
 impl Bus {

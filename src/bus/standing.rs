@@ -18,6 +18,9 @@ pub struct Standing {
     pub at: Timestamp,
     /// None once the target has left the repository.
     pub report: Option<Report>,
+    /// The file that defined it when it last ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<smol_str::SmolStr>,
     /// Whether an earlier run at this head was `applied`.
     pub was_applied: bool,
     pub repairs: Option<Repairs>,

@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use smol_str::{SmolStr, format_smolstr};
 
-use super::Field;
+use super::{Field, Unreadable, likely_word};
 use crate::{
     model::{Code, Finding, Place},
     yaml::{self, Node, Syntax},
 };
 
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
-const MAX_RESOURCE_BYTES: usize = 64 << 10;
 
 /// What a data file says that it is, in its `$schema`.
 #[derive(Clone, Copy, Debug)]
@@ -25,13 +24,45 @@ impl Schema {
     pub const NAMESPACE: Self = Self("/openshift/namespace-1.yml");
     pub const SAAS_FILE: Self = Self("/app-sre/saas-file-2.yml");
     pub const SETTINGS: Self = Self("/app-interface/app-interface-settings-1.yml");
+    pub const DISABLED_INTEGRATIONS: Self = Self("/openshift/cluster-integrations-1.yml");
+    pub const ERV2_MODULE: Self = Self("/external-resources/module-1.yml");
+    pub const ERV2_SETTINGS: Self = Self("/external-resources/settings-1.yml");
+    pub const OCM_ENVIRONMENT: Self = Self("/openshift/openshift-cluster-manager-environment-1.yml");
+    pub const OCM_ORGANIZATION: Self = Self("/openshift/openshift-cluster-manager-1.yml");
+    pub const SAAS_TARGET: Self = Self("/app-sre/saas-file-target-1.yml");
+    pub const SHARED_RESOURCES: Self = Self("/openshift/shared-resources-1.yml");
+
+    /// Those that some reconciler reads, and the older saas file, which is spelt like one of them.
+    const KNOWN: [&str; 15] = [
+        Self::APP.0,
+        Self::AWS_ACCOUNT.0,
+        Self::CLUSTER.0,
+        Self::ENVIRONMENT.0,
+        Self::NAMESPACE.0,
+        Self::SAAS_FILE.0,
+        Self::SETTINGS.0,
+        Self::DISABLED_INTEGRATIONS.0,
+        Self::ERV2_MODULE.0,
+        Self::ERV2_SETTINGS.0,
+        Self::OCM_ENVIRONMENT.0,
+        Self::OCM_ORGANIZATION.0,
+        Self::SAAS_TARGET.0,
+        Self::SHARED_RESOURCES.0,
+        "/app-sre/saas-file-1.yml",
+    ];
 }
 
+/// Outside `data/`, a file may be anything.
 fn is_resource(path: &str) -> bool {
-    path.starts_with("resources/")
+    path.split('/').next() != Some("data")
 }
 
-pub fn is_data_file(path: &str) -> bool {
+/// Whether a file in one of the folders that are read counts.
+pub fn is_read(path: &str) -> bool {
+    is_resource(path) || is_data_file(path)
+}
+
+fn is_data_file(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or(path);
     !name.starts_with('.') && [".yml", ".yaml", ".json"].iter().any(|suffix| name.ends_with(suffix))
 }
@@ -45,7 +76,7 @@ pub enum Entry {
     Unreadable(Arc<Unreadable>),
     /// A symbolic link or submodule, by that name. It is never entered, and matters only to a reference that leads into it.
     Barrier(&'static str),
-    /// A file under `resources/`. It may be anything, so it is parsed only when some field names it.
+    /// A file outside `data/`. It may be anything, so it is parsed only when something asks for it.
     Resource(Arc<[u8]>),
 }
 
@@ -53,17 +84,11 @@ impl Entry {
     /// `None` for a file that is empty or all comments.
     pub fn parse(path: &SmolStr, bytes: &[u8]) -> Option<Self> {
         if is_resource(path) {
-            return Some(if bytes.len() > MAX_RESOURCE_BYTES {
-                Self::Barrier("file larger than the limit of 64 KiB")
-            } else {
-                Self::Resource(bytes.into())
-            });
+            return Some(Self::Resource(bytes.into()));
         }
         match Document::parse(path, bytes) {
             Ok(document) => document.map(|document| Self::Document(Arc::new(document))),
-            Err(fault) => {
-                Some(Self::Unreadable(Arc::new(Unreadable { fault, apparent_schema: apparent_schema(bytes) })))
-            }
+            Err(fault) => Some(Self::Unreadable(Arc::new(Unreadable::new(fault, Some(bytes))))),
         }
     }
 
@@ -72,10 +97,13 @@ impl Entry {
             return Self::Barrier("file that cannot be read");
         }
         let fault = Code::INVALID_DATA.finding(cause).at(&Place { file: path.clone(), line: 1 });
-        Self::Unreadable(Arc::new(Unreadable { fault, apparent_schema: None }))
+        Self::Unreadable(Arc::new(Unreadable::new(fault, None)))
     }
 
     pub fn too_large(path: &SmolStr) -> Self {
+        if is_resource(path) {
+            return Self::Barrier("file larger than the limit of 16 MiB");
+        }
         Self::unreadable(path, format!("the file is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20))
     }
 
@@ -90,20 +118,6 @@ impl Entry {
     pub fn submodule() -> Self {
         Self::Barrier("submodule")
     }
-}
-
-#[derive(Debug)]
-pub struct Unreadable {
-    pub fault: Finding,
-    /// What its `$schema` line seems to say. Good only for ruling out that it is some other file.
-    pub apparent_schema: Option<SmolStr>,
-}
-
-fn apparent_schema(bytes: &[u8]) -> Option<SmolStr> {
-    let text = String::from_utf8_lossy(bytes);
-    let (_, rest) = text.split_once("$schema")?;
-    let name = rest.trim_start_matches(['"', '\'', ':', ' ', '/']).split_inclusive(".yml").next()?;
-    (name.ends_with(".yml") && !name.contains(char::is_whitespace)).then(|| format_smolstr!("/{name}"))
 }
 
 pub(super) fn parse(path: &SmolStr, bytes: &[u8]) -> Result<Option<Node>, Finding> {
@@ -121,10 +135,14 @@ pub struct Document {
 }
 
 impl Document {
-    fn parse(path: &SmolStr, bytes: &[u8]) -> Result<Option<Self>, Finding> {
+    pub fn parse(path: &SmolStr, bytes: &[u8]) -> Result<Option<Self>, Finding> {
         let Some(root) = parse(path, bytes)? else { return Ok(None) };
-        let written: SmolStr = Field::root(path, &root).required("$schema")?;
+        let field: Field<'_> = Field::root(path, &root).required("$schema")?;
+        let written: SmolStr = field.read()?;
         let schema = if written.starts_with('/') { written } else { format_smolstr!("/{written}") };
+        if let Some(meant) = likely_word(&schema, &Schema::KNOWN) {
+            return Err(field.misspelt(meant));
+        }
         Ok(Some(Self { path: path.clone(), schema, root }))
     }
 

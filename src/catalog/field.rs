@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use smol_str::SmolStr;
-use url::Url;
+use url::{Host, Url};
 
+use super::{is_near_miss, likely_word};
 use crate::{
     model::{Code, Finding, Place, clipped},
     yaml::{Node, Value},
@@ -39,14 +40,53 @@ impl<'a> Field<'a> {
         Place { file: self.file.clone(), line: self.node.line }
     }
 
+    /// Where its key stands, which for a list or mapping is a line above its first item.
+    pub fn key_place(self) -> Place {
+        Place { file: self.file.clone(), line: self.node.key_line }
+    }
+
     pub fn read<T: FromField<'a>>(self) -> Result<T, Finding> {
         T::from_field(self)
     }
 
-    /// A key of this mapping. Null counts as absent.
+    /// A key of this mapping. Null counts as absent. A near miss of it is an error, since it would read as absent too.
     pub fn optional<T: FromField<'a>>(self, key: &str) -> Result<Option<T>, Finding> {
-        let found = self.entries()?.find(|(name, field)| *name == key && field.node.value != Value::Null);
-        found.map(|(_, field)| field.read()).transpose()
+        if let Some((written, field)) = self.entries()?.find(|(written, _)| is_near_miss(written, key)) {
+            let finding = Code::UNKNOWN_KEY
+                .finding(format!("the key `{written}` is unknown, and is probably meant to be `{key}`"));
+            return Err(finding.at(&field.key_place()).help(format!("rename it to `{key}`")));
+        }
+        self.get(key).filter(|field| field.node.value != Value::Null).map(Self::read).transpose()
+    }
+
+    /// Exactly this key, for a mapping whose keys are its author's choice. Null is a value here.
+    pub fn get(self, key: &str) -> Option<Self> {
+        self.entries().ok()?.find(|(name, _)| *name == key).map(|(_, field)| field)
+    }
+
+    /// `None` unless this is a list.
+    pub fn items(self) -> Option<Vec<Self>> {
+        matches!(self.node.value, Value::List(_)).then(|| self.read().unwrap_or_default())
+    }
+
+    /// The one of `choices` that this text is. A near miss is an error, and any other text is another tool's.
+    pub fn among<'c>(self, choices: &[&'c str]) -> Result<Option<&'c str>, Finding> {
+        let text: &str = self.read()?;
+        match likely_word(text, choices) {
+            Some(meant) => Err(self.misspelt(meant)),
+            None => Ok(choices.iter().copied().find(|choice| *choice == text)),
+        }
+    }
+
+    /// Whether the required `key` holds `value`, as [`Self::among`] judges it.
+    pub fn selects(self, key: &str, value: &str) -> Result<bool, Finding> {
+        Ok(self.required::<Self>(key)?.among(&[value])?.is_some())
+    }
+
+    /// The finding for a text that is a near miss of `meant`.
+    pub fn misspelt(self, meant: &str) -> Finding {
+        let written = self.node.as_text().map_or("", SmolStr::as_str).escape_debug();
+        self.invalid(&format!("is `{written}`, and is probably meant to be `{meant}`")).help(format!("write `{meant}`"))
     }
 
     pub fn required<T: FromField<'a>>(self, key: &str) -> Result<T, Finding> {
@@ -69,7 +109,8 @@ impl<'a> Field<'a> {
         let text: &str = self.read()?;
         choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value).ok_or_else(|| {
             let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
-            self.mismatch(&format!("one of {}", names.join(", ")))
+            likely_word(text, &names)
+                .map_or_else(|| self.mismatch(&format!("one of {}", names.join(", "))), |meant| self.misspelt(meant))
         })
     }
 
@@ -116,7 +157,7 @@ impl<'a> Field<'a> {
         self.invalid(&format!("must be {wanted}, not {found}"))
     }
 
-    fn entries(self) -> Result<impl Iterator<Item = (&'a SmolStr, Self)>, Finding> {
+    pub fn entries(self) -> Result<impl Iterator<Item = (&'a SmolStr, Self)>, Finding> {
         let Value::Map(entries) = &self.node.value else { return Err(self.not_a("a mapping")) };
         Ok(entries.iter().map(move |(key, node)| (key, Self { label: Label::Key(key), node, ..self })))
     }
@@ -176,10 +217,21 @@ impl FromField<'_> for Url {
         match Url::parse(field.read()?) {
             Ok(url) if !matches!(url.scheme(), "http" | "https") => Err(field.invalid("must be an http or https URL")),
             Ok(url) if url.password().is_some() => Err(field.invalid("must not hold a password")),
+            Ok(url) if url.scheme() == "http" && !is_loopback(&url) => Err(field
+                .invalid("starts with http://, so credentials would cross the network in clear")
+                .help("use https://")),
             Ok(url) => Ok(url),
             Err(cause) => Err(field.invalid(&format!("is not a URL: {cause}"))),
         }
     }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    url.host().is_some_and(|host| match host {
+        Host::Domain(name) => name == "localhost",
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
+    })
 }
 
 impl<'a, T: FromField<'a>> FromField<'a> for Vec<T> {

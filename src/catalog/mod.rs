@@ -8,10 +8,16 @@ mod document;
 mod field;
 mod multimap;
 mod snapshot;
+mod spelling;
+mod switches;
+mod unreadable;
 mod view;
 
-pub use document::{Edit, Entry, MAX_FILE_BYTES, Schema, is_data_file};
+pub use document::{Document, Edit, Entry, MAX_FILE_BYTES, Schema, is_read};
 pub use field::{Field, FromField};
 pub use multimap::MultiMap;
 pub use snapshot::{Key, Snapshot};
+pub use spelling::{is_near_miss, likely_word};
+pub use switches::{PeerSwitches, Switches};
+pub use unreadable::Unreadable;
 pub use view::View;

@@ -59,6 +59,10 @@ impl Snapshot {
         self.entries.iter()
     }
 
+    pub fn has_data_files(&self) -> bool {
+        self.entries.values().any(|entry| matches!(entry, Entry::Document(_) | Entry::Unreadable(_)))
+    }
+
     /// The entries under an index key, by path.
     pub(super) fn indexed(&self, key: Key) -> impl Iterator<Item = &Entry> {
         self.index.get(key).filter_map(|path| self.entries.get(path))

@@ -1,37 +1,26 @@
 //! A reconciler's only way into a snapshot. It notes what is asked, found or not, so that a commit wakes just its readers.
 
-use std::{cell::RefCell, collections::BTreeMap};
+use std::cell::RefCell;
 
 use smol_str::{SmolStr, format_smolstr};
 
-use super::{Entry, Field, Key, Schema, Snapshot, document::parse};
+use super::{Entry, Field, Key, Schema, Snapshot, Switches, Unreadable, document::parse};
 use crate::model::{Code, Finding};
 
 pub struct View<'a> {
     snapshot: &'a Snapshot,
     reads: RefCell<Vec<Key>>,
-    /// Only when taking over: each integration that was asked about, and whether some file disables it.
-    switched_off: Option<RefCell<BTreeMap<&'static str, bool>>>,
+    switches: RefCell<Switches>,
 }
 
 impl<'a> View<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        Self { snapshot, reads: RefCell::default(), switched_off: None }
+        Self { snapshot, reads: RefCell::default(), switches: RefCell::default() }
     }
 
-    /// For a target where `disable.integrations` is meant for qontract-reconcile alone.
-    pub fn taking_over(snapshot: &'a Snapshot) -> Self {
-        Self { switched_off: Some(RefCell::default()), ..Self::new(snapshot) }
-    }
-
-    /// Of the integrations that have been asked about through [`Self::taking_over`], those that are still on. `None` if
-    /// none is off.
-    pub fn still_on(&self) -> Option<Vec<&'static str>> {
-        let asked = self.switched_off.as_ref()?.take();
-        asked
-            .values()
-            .any(|is_off| *is_off)
-            .then(|| asked.into_iter().filter(|(_, is_off)| !is_off).map(|(name, _)| name).collect())
+    /// Sets how `disable.integrations` is read from now on, and returns what was found so far.
+    pub fn replace_switches(&self, switches: Switches) -> Switches {
+        self.switches.replace(switches)
     }
 
     pub fn into_reads(self) -> Vec<Key> {
@@ -58,7 +47,10 @@ impl<'a> View<'a> {
     }
 
     fn resolve(&self, field: Field<'_>, schema: Option<Schema>) -> Result<Field<'a>, Finding> {
-        let written = field.reference().ok_or_else(|| field.mismatch("a reference, such as {$ref: /path/file.yml}"))?;
+        let written = field.reference().ok_or_else(|| match field.optional::<Field<'_>>("$ref") {
+            Err(slip) if Code::UNKNOWN_KEY.is_of(&slip) => slip,
+            _ => field.mismatch("a reference, such as {$ref: /path/file.yml}"),
+        })?;
         let broken = |why: &str| Code::BROKEN_REF.finding(format!("`{written}` {why}")).at(&field.place());
         let path = format_smolstr!("data{written}");
         match self.entry(path.clone()) {
@@ -81,21 +73,22 @@ impl<'a> View<'a> {
     pub fn inline_or_follow(&self, field: Field<'a>, schema: Schema) -> Result<Field<'a>, Finding> {
         match field.optional::<Field<'_>>("$ref")? {
             Some(_) => self.follow(field, schema),
+            // A saas file's target has a `ref` of its own, but never that alone.
+            None if field.get("ref").is_some() && field.entries()?.count() == 1 => self.follow(field, schema),
             None => Ok(field),
         }
     }
 
-    /// Whether the `disable.integrations` of a cluster, organization or account names `integration`.
-    pub fn disables(&self, file: Field<'a>, integration: &'static str) -> Result<bool, Finding> {
-        let disable = file
-            .optional("disable")?
-            .map(|disable| self.inline_or_follow(disable, Schema("/openshift/cluster-integrations-1.yml")));
-        let is_listed = disable
-            .map_or(Ok(Vec::new()), |disable| disable?.or_default::<Vec<&str>>("integrations"))?
-            .contains(&integration);
-        let Some(switched_off) = &self.switched_off else { return Ok(is_listed) };
-        *switched_off.borrow_mut().entry(integration).or_default() |= is_listed;
-        Ok(false)
+    /// The reason to stop, if the `disable.integrations` of a cluster, organization or account names the reconciler that
+    /// asks, or `integration`, which does the same work in qontract-reconcile.
+    pub fn disables(&self, file: Field<'a>, integration: Option<&'static str>) -> Result<Option<Finding>, Finding> {
+        let listed: Vec<Field<'_>> = match file.optional("disable")? {
+            Some(disable) => {
+                self.inline_or_follow(disable, Schema::DISABLED_INTEGRATIONS)?.or_default("integrations")?
+            }
+            None => Vec::new(),
+        };
+        self.switches.borrow_mut().judge(&listed, integration)
     }
 
     /// The mapping in the file under `resources/` whose path `field` gives.
@@ -107,7 +100,7 @@ impl<'a> View<'a> {
             (Some(&Entry::Barrier(kind)), _) | (_, Some(kind)) => {
                 return Err(broken(&format!("is, or lies in, a {kind}")));
             }
-            _ => return Err(broken("does not exist, or does not end in .yml, .yaml or .json")),
+            _ => return Err(broken("does not exist")),
         };
         let Some(root) = parse(&path, bytes)? else { return Ok(serde_json::Map::new()) };
         Field::root(&path, &root).read()
@@ -118,14 +111,8 @@ impl<'a> View<'a> {
     /// If there is none to be seen while an unreadable file may be one, that is an error, and not proof of absence.
     pub fn all(&self, schema: Schema) -> Result<Vec<Field<'a>>, Finding> {
         let found = self.documents(schema, Key::Schema(SmolStr::new_static(schema.0)));
-        let suspect = |entry: &'a Entry| match entry {
-            Entry::Unreadable(file) if file.apparent_schema.as_ref().is_none_or(|apparent| apparent == schema.0) => {
-                Some(&file.fault)
-            }
-            _ => None,
-        };
         if found.is_empty()
-            && let Some(suspect) = self.indexed(Key::Unreadable).find_map(suspect)
+            && let Some(Unreadable { fault: suspect, .. }) = self.unreadable(schema).next()
         {
             let file = suspect.file.as_deref().unwrap_or_default();
             let finding = Code::BROKEN_REF.finding(format!("no {} file is readable, and {file} may be it", schema.0));
@@ -139,6 +126,14 @@ impl<'a> View<'a> {
         let path = file.place().file;
         let reference = path.strip_prefix("data").unwrap_or(&path).into();
         self.documents(schema, Key::Referrers(reference))
+    }
+
+    /// The files that cannot be read, and may be of `schema`.
+    pub fn unreadable(&self, schema: Schema) -> impl Iterator<Item = &'a Unreadable> + use<'a> {
+        self.indexed(Key::Unreadable).filter_map(move |entry| match entry {
+            Entry::Unreadable(file) if file.may_be(schema.0) => Some(&**file),
+            _ => None,
+        })
     }
 
     /// The namespaces or saas files that have this `name`, by path.

@@ -15,7 +15,7 @@ const AFTER_HELP: &str = "\
 Examples:
   trueup check --since origin/main            judge what a branch changes, offline
   trueup plan --only machine-pools            show what would change in OCM
-  trueup plan --since origin/main --trust origin/main --format markdown
+  trueup plan --since origin/main --format markdown
                                               the same for a merge request, in its CI
   trueup serve --repo URL --nats URL          reconcile on every push
   trueup status --failing                     what is wrong right now
@@ -25,8 +25,9 @@ Examples:
 Exit status:
   0  no report is rejected or failed
   1  a report is rejected: the desired state is wrong
-  2  wrong usage or settings
-  3  a report is failed, or the broker is down: a service misbehaved";
+  2  wrong usage or settings, or nothing matches what was asked for
+  3  a report is failed, or the broker is down: a service misbehaved
+  4  the brake holds deletions back; for `wait`, also a pause";
 
 const SERVE_HELP: &str = "\
 Routes:
@@ -66,14 +67,23 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Judge the data alone, with no network and no credentials
-    Check(Source),
+    Check {
+        #[command(flatten)]
+        source: Source,
+        #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
+        review: Review,
+    },
     /// Compare the data with the live systems, and show what would change
     Plan {
         #[command(flatten)]
         source: Source,
         #[command(flatten)]
         selection: Selection,
-        /// Treat the data as untrusted: dial only the addresses, with the credentials, that REV has
+        #[command(flatten)]
+        review: Review,
+        /// Dial only the addresses, with the credentials, that REV has; by default, the REV of --since
         #[arg(long, value_name = "REV")]
         trust: Option<String>,
     },
@@ -115,8 +125,8 @@ pub enum Command {
     Retry(Control),
     /// Keep targets from changing anything; they still report what they would do
     Pause(Pause),
-    /// End the pauses that the selection covers; by default, all
-    Resume(Control),
+    /// End the pauses that the selection covers; with no selection, list them
+    Resume(Resume),
     /// Let the deletions that the brake holds for a commit go ahead
     Approve(Approve),
     /// Print a script that completes commands and flags
@@ -141,6 +151,13 @@ pub struct Source {
 
     #[command(flatten)]
     pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Review {
+    /// Also judge every file by this checkout of qontract-schemas
+    #[arg(long, value_name = "DIR")]
+    pub schemas: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -192,7 +209,7 @@ pub struct Selection {
     #[arg(long, value_name = "RECONCILER")]
     pub only: Vec<String>,
 
-    /// Only the targets whose name matches, such as 'prod-*'
+    /// Only the targets whose name matches, such as 'prod-*'; `prod` covers `prod/shop` too
     #[arg(long, value_name = "GLOB")]
     pub target: Option<Pattern>,
 }
@@ -208,7 +225,7 @@ pub struct Serve {
     #[arg(long, default_value = "main", value_parser = Reference::branch)]
     pub branch: Reference,
 
-    /// The broker; without it, a private nats-server runs on loopback until exit
+    /// The broker; without it, a private one runs on loopback, and only adoption rules turn writing on
     #[arg(long, env = "NATS_URL", hide_env_values = true, value_name = "URL")]
     pub nats: Option<String>,
 
@@ -235,7 +252,7 @@ pub struct Broker {
 #[derive(Args)]
 pub struct Status {
     #[command(flatten)]
-    pub broker: Broker,
+    pub control: Control,
 
     /// Show only the targets that are rejected, failed, or held by the deletion brake
     #[arg(long)]
@@ -302,6 +319,20 @@ pub struct Pause {
     /// Who
     #[arg(long, env = "USER", default_value = "someone", value_name = "NAME")]
     pub by: String,
+
+    #[command(flatten)]
+    pub control: Control,
+}
+
+#[derive(Args)]
+pub struct Resume {
+    /// End every pause, whoever made it
+    #[arg(long, conflicts_with_all = ["only", "target", "global"])]
+    pub all: bool,
+
+    /// End the pause that was made with no selection, and leave the others
+    #[arg(long, conflicts_with_all = ["only", "target"])]
+    pub global: bool,
 
     #[command(flatten)]
     pub control: Control,

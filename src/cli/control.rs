@@ -10,7 +10,7 @@ use super::{
     render::{self, Inert, targets},
 };
 use crate::{
-    bus::{Approval, Bus, Job, Lane, Pause, Selection, Trigger},
+    bus::{Approval, Bus, Job, Lane, Pause, Selection, Standing, Trigger},
     config::Config,
     model::{Commit, Report, Status, Target, clipped},
     reconcile::Registry,
@@ -18,9 +18,20 @@ use crate::{
 
 const MAX_TEXT_BYTES: usize = 500;
 
-fn selection(given: &args::Selection, registry: &Registry) -> Result<Selection> {
+pub fn selection(given: &args::Selection, registry: &Registry) -> Result<Selection> {
     chosen(registry, &given.only)?;
     Ok(Selection { only: given.only.iter().cloned().collect(), target: given.target.clone() })
+}
+
+/// The last reports of the targets that `selection` includes. A `--target` that names none is an error.
+pub async fn selected(bus: &Bus, selection: &Selection) -> Result<Vec<(Report, Standing)>> {
+    let mut reports = bus.last_reports().await?;
+    reports.retain(|(report, _)| selection.includes(&report.target));
+    ensure!(
+        !reports.is_empty() || selection.target.is_none(),
+        "no target matches{selection}; `trueup status` lists them"
+    );
+    Ok(reports)
 }
 
 async fn reports(bus: &Bus, keep: impl Fn(&Report) -> bool) -> Result<Vec<Report>> {
@@ -63,33 +74,44 @@ pub async fn pause(
     let (selection, bus) = (selection(&control.selection, registry)?, connect(&control.broker, config).await?);
     let since = Timestamp::now();
     let until = length.map(|length| since.checked_add(length.0)).transpose()?;
-    let pause =
-        Pause { selection, by: clipped(by, MAX_TEXT_BYTES), reason: clipped(reason, MAX_TEXT_BYTES), since, until };
-    let is_same = |other: &Pause| other.selection.to_string() == pause.selection.to_string();
-    bus.change_pauses(|pauses| {
-        pauses.retain(|other| !is_same(other));
-        pauses.push(pause.clone());
-    })
-    .await?;
-
-    let matched = reports(&bus, |report| pause.selection.includes(&report.target)).await?;
-    let remark = if matched.is_empty() {
-        "No target matches it yet; check the spelling."
-    } else {
-        "Runs that have begun to write still finish their creates and updates."
+    let pause = Pause {
+        selection,
+        by: clipped(by, MAX_TEXT_BYTES),
+        reason: clipped(reason, MAX_TEXT_BYTES),
+        since,
+        until,
+        is_ended: false,
     };
-    render::print(&format!("{} {}\n{remark}\n", targets(matched.len()), Inert(&pause.to_string())));
+    let matched = selected(&bus, &pause.selection).await?;
+    bus.add_pause(&pause).await?;
+    render::print(&format!(
+        "{} {}\nRuns that have begun to write still finish their creates and updates.\n",
+        targets(matched.len()),
+        Inert(&pause.to_string())
+    ));
+    let matched = matched.into_iter().map(|(report, _)| report);
     // Those that an earlier pause holds have to learn of the new expiry.
-    wake(&bus, matched.into_iter().filter(|report| report.status == Status::Held).collect()).await.map(|()| Exit::Fine)
+    wake(&bus, matched.filter(|report| report.status == Status::Held).collect()).await.map(|()| Exit::Fine)
 }
 
-pub async fn resume(arguments: args::Control, registry: &Registry, config: &Config) -> Result<Exit> {
-    let (selection, bus) = (selection(&arguments.selection, registry)?, connect(&arguments.broker, config).await?);
-    let (ended, left): (Vec<Pause>, _) = bus
-        .change_pauses(|pauses| {
-            (pauses.extract_if(.., |pause| selection.covers(&pause.selection)).collect(), pauses.clone())
-        })
-        .await?;
+pub async fn resume(
+    args::Resume { all, global, control }: args::Resume,
+    registry: &Registry,
+    config: &Config,
+) -> Result<Exit> {
+    let (selection, bus) = (selection(&control.selection, registry)?, connect(&control.broker, config).await?);
+    if selection.is_everything() && !all && !global {
+        let pauses = bus.pauses().await?;
+        render::print(&render::pauses(&pauses));
+        ensure!(pauses.is_empty(), "nothing was resumed; name a pause as shown above, or end everyone's with --all");
+        render::print("Nothing is paused.\n");
+        return Ok(Exit::Fine);
+    }
+    let ended = bus.end_pauses(|other| if global { other.is_everything() } else { selection.covers(other) }).await?;
+    let left = bus.pauses().await?;
+    if ended.is_empty() {
+        selected(&bus, &selection).await?;
+    }
     // Also those that are not held yet, since a run under way may have seen the pause.
     wake(&bus, reports(&bus, |report| ended.iter().any(|pause| pause.selection.includes(&report.target))).await?)
         .await?;
@@ -97,7 +119,11 @@ pub async fn resume(arguments: args::Control, registry: &Registry, config: &Conf
         !ended.is_empty() || left.is_empty(),
         "the selection covers no whole pause; `trueup status` shows how to end each"
     );
-    render::print(&format!("Pauses ended: {}.\n{}", ended.len(), render::pauses(&left)));
+    let named: String = ended
+        .iter()
+        .map(|pause| format!("  {}\n", Inert(&format!("{} {pause}", pause.selection.described()))))
+        .collect();
+    render::print(&format!("Pauses ended: {}.\n{named}{}", ended.len(), render::pauses(&left)));
     Ok(Exit::Fine)
 }
 

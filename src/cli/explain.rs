@@ -32,7 +32,7 @@ pub async fn run(arguments: args::Explain, config: &Config) -> Result<Exit> {
             render::pauses(&pauses)
         ));
     }
-    Ok(Exit::of(&[report.status]))
+    Ok(Exit::of_report(report))
 }
 
 fn facts(report: &Report, Standing { at, story, run, .. }: &Standing) -> String {

@@ -3,6 +3,7 @@
 mod args;
 mod brake;
 mod control;
+mod exit;
 mod explain;
 mod guard;
 mod markdown;
@@ -20,9 +21,10 @@ mod wait;
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use args::{Arguments, Command};
 use clap::{CommandFactory, FromArgMatches};
+use exit::Exit;
 use once::Depth;
 use smol_str::SmolStr;
 use tracing::level_filters::LevelFilter;
@@ -30,33 +32,12 @@ use tracing::level_filters::LevelFilter;
 use crate::{
     bus::{self, Bus, Patience},
     clients::Clients,
-    config::Config,
-    model::Status,
+    config::{Adoption, Config, Role},
     program,
     reconcile::Registry,
     reconcilers,
     telemetry::Telemetry,
 };
-
-#[derive(Clone, Copy)]
-enum Exit {
-    Fine = 0,
-    Rejected = 1,
-    Usage = 2,
-    Failed = 3,
-}
-
-impl Exit {
-    fn of(statuses: &[Status]) -> Self {
-        if statuses.contains(&Status::Rejected) {
-            Self::Rejected
-        } else if statuses.contains(&Status::Failed) {
-            Self::Failed
-        } else {
-            Self::Fine
-        }
-    }
-}
 
 pub fn main() -> ExitCode {
     let matches = without_empty_variables(Arguments::command()).get_matches();
@@ -65,7 +46,7 @@ pub fn main() -> ExitCode {
             render::error(&error);
             if bus::is_outage(&error) { Exit::Failed } else { Exit::Usage }
         });
-    ExitCode::from(exit as u8)
+    exit.into()
 }
 
 /// Manifests and CI files often set a variable to nothing where they mean to leave it out.
@@ -83,33 +64,41 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
         LevelFilter::WARN
     };
     let _telemetry = Telemetry::start(log_format, level)?;
-    let config = Config::load(config.as_deref())?;
+    let mut config = Config::load(config.as_deref())?;
+    // Whoever tries trueup out most likely has another tool managing the same clusters.
+    if matches!(&command, Command::Serve(serve) if serve.nats.is_none()) && config.adoption.is_empty() {
+        config.adoption.push(Adoption { reconciler: None, target: None, mode: Role::Repository });
+    }
     // A certificate that is absent on this machine must not matter to a command that reaches no managed service.
     let reaches_services =
         matches!(command, Command::Plan { .. } | Command::Apply { .. } | Command::Serve(_) | Command::Guard(_));
     let clients = Clients::new(&if reaches_services { config.clone() } else { Config::default() })?;
-    let registry = Arc::new(reconcilers::registry(&clients, &config));
-    for pattern in config.adoption.iter().filter_map(|rule| rule.reconciler.as_ref()) {
-        // A misspelt name would leave its targets to be applied.
-        ensure!(
-            registry.names().chain([reconcilers::TERRAFORM_RESOURCES]).any(|name| pattern.matches(name)),
-            "the adoption rule for `{}` matches no reconciler",
-            pattern.as_str()
-        );
+    let mut registry = reconcilers::registry(&clients, &config);
+    registry.keeps_resources = match &command {
+        Command::Check { review, .. } | Command::Plan { review, .. } => review.schemas.is_some(),
+        Command::Serve(_) => config.plans.schemas.is_some(),
+        _ => false,
+    };
+    let registry = Arc::new(registry);
+    // A misspelt name in a `shadow` rule would leave its targets to a later rule.
+    if let Some(glob) = Adoption::unmatched(&config.adoption, &registry.all_names()) {
+        bail!("the adoption rule for `{glob}` matches no reconciler");
     }
     let runtime = tokio::runtime::Runtime::new()?;
     let exit = runtime.block_on(async {
         match command {
-            Command::Check(source) => once::run(Depth::Check, source, Default::default(), registry, &config).await,
-            Command::Plan { source, selection, trust } => {
-                once::run(Depth::Plan { trust }, source, selection, registry, &config).await
+            Command::Check { source, selection, review } => {
+                once::run(Depth::Check(review), source, selection, registry, &config).await
+            }
+            Command::Plan { source, selection, review, trust } => {
+                once::run(Depth::Plan { review, trust }, source, selection, registry, &config).await
             }
             Command::Apply { source, selection, approve_deletions } => {
                 once::run(Depth::Apply { approve_deletions }, source, selection, registry, &config).await
             }
             Command::Guard(arguments) => guard::run(arguments, &clients, &config).await,
             Command::Serve(arguments) => serve::run(arguments, registry, clients, &config).await,
-            Command::Status(arguments) => status::run(arguments, &config).await,
+            Command::Status(arguments) => status::run(arguments, &registry, &config).await,
             Command::Notify { broker, listen } => notify::run(broker, listen, &config).await,
             Command::Explain(arguments) => explain::run(arguments, &config).await,
             Command::Wait(arguments) => wait::run(arguments, &config).await,
@@ -134,7 +123,7 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
 
 /// For a command that reads or changes what the workers have stored.
 async fn connect(broker: &args::Broker, config: &Config) -> Result<Bus> {
-    let bus = Bus::connect(&broker.nats.parse()?, &config.nats, Patience::None).await?;
+    let bus = Bus::connect(&private_broker::with_password(broker.nats.parse()?), &config.nats, Patience::None).await?;
     let unused = || {
         format!("nothing is stored; has `trueup serve` run on this broker with the prefix `{}`?", config.nats.prefix)
     };

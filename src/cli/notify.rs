@@ -7,7 +7,7 @@ use tokio::{net::TcpListener, time::sleep};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::{Exit, args, signals::stop_signals};
+use super::{Exit, args, private_broker, signals::stop_signals};
 use crate::{
     bus::{Bus, Patience},
     config::{self, Config},
@@ -32,7 +32,8 @@ pub async fn run(broker: args::Broker, listen: Option<String>, config: &Config) 
     }
     settings.commit_status.iter().try_for_each(|status| config::secret_file(&status.token_file).map(drop))?;
 
-    let bus = Bus::connect(&broker.nats.parse()?, &config.nats, Patience::Endless).await?;
+    let bus =
+        Bus::connect(&private_broker::with_password(broker.nats.parse()?), &config.nats, Patience::Endless).await?;
     if let Some(address) = listen {
         let listener = TcpListener::bind(&address).await.with_context(|| format!("cannot listen on {address}"))?;
         let bus = bus.clone();

@@ -2,14 +2,15 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use futures::{StreamExt, stream};
+use smol_str::SmolStr;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span};
 
 use super::{
     Exit,
-    args::{Selection, Source},
+    args::{Review, Selection, Source},
     brake::Counted,
     chosen,
     printer::Printer,
@@ -18,14 +19,15 @@ use super::{
     source::{self, Loaded},
 };
 use crate::{
-    config::{Config, Pattern},
+    config::{ADOPTION_FILE, Config},
     model::Target,
-    reconcile::{Mode, Registry, Run, Trust},
+    reconcile::{Estate, Mode, Registry, Run, Trust},
+    schema::Schemas,
 };
 
 pub enum Depth {
-    Check,
-    Plan { trust: Option<String> },
+    Check(Review),
+    Plan { review: Review, trust: Option<String> },
     Apply { approve_deletions: bool },
 }
 
@@ -37,20 +39,24 @@ pub async fn run(
     config: &Config,
 ) -> Result<Exit> {
     let reconcilers = chosen(&registry, &selection.only)?;
-    let trust = if let Depth::Plan { trust } = &depth { trust.as_deref() } else { None };
+    let (review, trust) = match &depth {
+        Depth::Check(review) => (Some(review), source.since.as_deref()),
+        Depth::Plan { review, trust } => (Some(review), trust.as_deref().or(source.since.as_deref())),
+        Depth::Apply { .. } => (None, None),
+    };
+    let schemas = review.and_then(|review| review.schemas.as_deref()).map(Schemas::load).transpose()?;
     let Loaded { commit, estate, base, trusted } = source::load(&source, trust, registry)?;
-    let mut targets: Vec<&Target> =
-        base.as_ref().map_or_else(|| estate.targets().collect(), |base| estate.affected_since(base).collect());
-    let matches = |target: &Target| Pattern::admits(selection.target.as_ref(), Some(&target.name));
-    // An unreadable file may be the very one that defines the target asked for.
-    targets.retain(|target| target.is_catalog() || reconcilers.contains(&target.reconciler) && matches(target));
-    if let Some(glob) = &selection.target {
-        ensure!(!targets.is_empty() || base.is_some(), "no target matches `{}`", glob.as_str());
-    }
+    let judged = |estate: Estate| estate.judged_by(schemas.as_ref());
+    let (estate, base) = (judged(estate), base.map(judged));
+    let targets = select(&estate, base.as_ref(), &reconcilers, &selection)?;
+    let unclaimed = targets
+        .iter()
+        .filter(|_| base.is_some() && !estate.has_adoption_rules())
+        .find_map(|target| Some((*target, estate.desired(target)?.disabled_as()?)));
 
     let trust = trusted.map(Trust::new);
     let mode = match depth {
-        Depth::Check => Mode::Check,
+        Depth::Check(_) => Mode::Check,
         Depth::Plan { .. } => trust.as_ref().map_or(Mode::Plan, Mode::Preview),
         Depth::Apply { .. } => Mode::Apply(None),
     };
@@ -89,7 +95,37 @@ pub async fn run(
         return Ok(Exit::Failed);
     };
     outcome?;
-    Ok(printer.finish(matches!(mode, Mode::Check)))
+    let exit = printer.finish(matches!(mode, Mode::Check));
+    if let Some((target, integration)) = unclaimed {
+        bail!(
+            "`{target}` has changed, but `disable.integrations` switches `{integration}` off for it and no adoption rules \
+         were found, so it is unknown whether trueup manages it. Merge a file {ADOPTION_FILE} that says so: a rule with \
+         mode = \"take-over\" if it does, or with mode = \"shadow\" if it does not"
+        );
+    }
+    Ok(exit)
+}
+
+/// With a `base`, only the targets that differ from it.
+fn select<'a>(
+    estate: &'a Estate,
+    base: Option<&'a Estate>,
+    reconcilers: &[SmolStr],
+    selection: &Selection,
+) -> Result<Vec<&'a Target>> {
+    let is_chosen = |target: &Target| {
+        reconcilers.contains(&target.reconciler)
+            && selection.target.as_ref().is_none_or(|glob| glob.covers(&target.name))
+    };
+    let mut targets: Vec<&Target> =
+        base.map_or_else(|| estate.targets().collect(), |base| estate.affected_since(base).collect());
+    // An unreadable file may be the very one that defines the target asked for.
+    targets.retain(|target| target.is_catalog() || is_chosen(target));
+    if let Some(glob) = &selection.target {
+        let exists = estate.targets().chain(base.into_iter().flat_map(Estate::targets)).any(is_chosen);
+        ensure!(exists || !targets.is_empty(), "no target matches `{}`", glob.as_str());
+    }
+    Ok(targets)
 }
 
 /// The targets that have deletions are reported last.

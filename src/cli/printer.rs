@@ -12,6 +12,7 @@ pub struct Printer {
     format: Format,
     bar: ProgressBar,
     statuses: Vec<Status>,
+    exit: Exit,
     /// A comment starts with its tally, so it has to wait for the last report.
     kept: Vec<Report>,
 }
@@ -23,12 +24,13 @@ impl Printer {
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(120));
         }
-        Ok(Self { format, bar, statuses: Vec::new(), kept: Vec::new() })
+        Ok(Self { format, bar, statuses: Vec::new(), exit: Exit::Fine, kept: Vec::new() })
     }
 
     pub fn print(&mut self, report: Report) -> Result<()> {
         self.bar.inc(1);
         self.statuses.push(report.status);
+        self.exit = self.exit.max(Exit::of_report(&report));
         match self.format {
             Format::Json => render::json_line(&report).map(|line| self.bar.suspend(|| render::print(&line)))?,
             _ if !render::is_of_note(&report) => {}
@@ -46,6 +48,6 @@ impl Printer {
             Format::Text => render::print(&render::tally(&self.statuses, is_check)),
             Format::Markdown => render::print(&markdown::comment(&render::tally(&self.statuses, is_check), self.kept)),
         }
-        Exit::of(&self.statuses)
+        self.exit
     }
 }

@@ -1,27 +1,86 @@
-//! A nats-server of our own, for `serve` without `--nats`. Its data goes when it stops.
+//! A nats-server of our own, for `serve` without `--nats`. Each repository and branch has one, whose data is kept in
+//! a folder that only our user can enter.
 
-use std::{fs, process::Stdio, time::Duration};
+use std::{
+    fs::{self, DirBuilder, File, TryLockError},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
 use serde::Deserialize;
-use tempfile::TempDir;
-use tokio::process::{Child, Command};
+use tokio::{
+    process::{Child, Command},
+    time::{sleep, timeout},
+};
 use tracing::info;
 
-use crate::bus::BrokerUrl;
+use crate::{bus::BrokerUrl, config, model::digest};
+
+/// Holds the URL with the password, which is new at each start.
+const URL_FILE: &str = "url";
 
 pub struct PrivateBroker {
     server: Child,
-    folder: TempDir,
+    folder: PathBuf,
+}
+
+fn brokers_folder() -> Result<PathBuf> {
+    Ok(config::state_folder()
+        .context(
+            "there is no home folder for a private broker's data; set XDG_STATE_HOME, or name a broker with --nats",
+        )?
+        .join("brokers"))
+}
+
+fn stored_url(folder: &Path) -> Option<BrokerUrl> {
+    fs::read_to_string(folder.join(URL_FILE)).ok()?.parse().ok()
+}
+
+/// Adds the password if `url` is that of one of our user's private brokers.
+pub fn with_password(url: BrokerUrl) -> BrokerUrl {
+    let folders = brokers_folder().ok().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
+    let mut known = folders.filter_map(|folder| stored_url(&folder.path()));
+    known.find(|known| !url.has_credentials() && known.to_string() == url.to_string()).unwrap_or(url)
 }
 
 impl PrivateBroker {
-    pub async fn start() -> Result<(BrokerUrl, Self)> {
-        let folder = tempfile::Builder::new().prefix("trueup-nats-").tempdir()?;
+    /// If the broker of `source` runs already, there is only its URL.
+    pub async fn start_or_join(source: &str) -> Result<(BrokerUrl, Option<Self>)> {
+        let folder = brokers_folder()?.join(digest(source));
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder)
+            .with_context(|| format!("cannot create {}; set XDG_STATE_HOME", folder.display()))?;
+        for _ in 0..1000 {
+            let lock = File::create(folder.join("lock"))?;
+            match lock.try_lock() {
+                Ok(()) => return Self::start(folder, lock).await.map(|(url, broker)| (url, Some(broker))),
+                Err(TryLockError::Error(error)) => return Err(error.into()),
+                Err(TryLockError::WouldBlock) if let Some(url) = stored_url(&folder) => {
+                    info!("joined the private broker that runs for this repository; try `trueup status --nats {url}`");
+                    return Ok((url, None));
+                }
+                Err(TryLockError::WouldBlock) => sleep(Duration::from_millis(10)).await,
+            }
+        }
+        bail!("another nats-server uses {}", folder.display())
+    }
+
+    async fn start(folder: PathBuf, lock: File) -> Result<(BrokerUrl, Self)> {
+        fs::remove_file(folder.join(URL_FILE)).ok();
+        let password = format!("p{}", uuid::Uuid::new_v4().simple());
+        write_private(&folder, "nats.conf", &format!("authorization {{ user: trueup, password: {password} }}\n"))?;
         let server = Command::new("nats-server")
-            .args(["--jetstream", "--addr", "127.0.0.1", "--port", "-1", "--store_dir", ".", "--ports_file_dir", "."])
-            .current_dir(folder.path())
-            .stdin(Stdio::null())
+            .args(["--config", "nats.conf", "--jetstream", "--addr", "127.0.0.1", "--port", "-1"])
+            .args(["--store_dir", ".", "--ports_file_dir", "."])
+            .current_dir(&folder)
+            // The server holds the lock itself, so that no second one opens its data even if we are killed.
+            .stdin(lock)
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             // Out of reach of Ctrl-C, since the drain still needs it.
@@ -30,36 +89,55 @@ impl PrivateBroker {
             .spawn()
             .context("cannot start nats-server; put it on PATH, or name a broker with --nats")?;
         let mut broker = Self { server, folder };
-        for _ in 0..1000 {
-            if let Some(url) = broker.url() {
-                info!("started a private broker; try `trueup status --nats {url}`");
+        for _ in 0..6000 {
+            if let Some(address) = broker.address() {
+                let text = address.replacen("://", &format!("://trueup:{password}@"), 1);
+                write_private(&broker.folder, URL_FILE, &text)?;
+                let url: BrokerUrl = text.parse()?;
+                info!(data = %broker.folder.display(), "started a private broker; try `trueup status --nats {url}`");
                 return Ok((url, broker));
             }
             if let Some(exit) = broker.server.try_wait()? {
                 bail!("nats-server stopped at once: {exit}");
             }
-            tokio::time::sleep(Duration::from_millis(10)).await;
+            sleep(Duration::from_millis(10)).await;
         }
-        bail!("nats-server did not start within ten seconds")
+        bail!("nats-server did not start within a minute")
     }
 
     pub async fn exited(&mut self) -> String {
         self.server.wait().await.map_or_else(|error| error.to_string(), |exit| exit.to_string())
     }
 
+    /// Gives it time to write its data out.
     pub async fn stop(mut self) {
-        self.server.kill().await.ok();
+        fs::remove_file(self.folder.join(URL_FILE)).ok();
+        if let Some(id) = self.server.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+            kill_process(id, Signal::TERM).ok();
+        }
+        if timeout(Duration::from_secs(10), self.server.wait()).await.is_err() {
+            self.server.kill().await.ok();
+        }
     }
 
     /// The server chooses a free port, and writes it to a file once it listens.
-    fn url(&self) -> Option<BrokerUrl> {
+    fn address(&self) -> Option<String> {
         #[derive(Deserialize)]
         struct Ports {
             nats: Vec<String>,
         }
 
-        let mut files = fs::read_dir(self.folder.path()).ok()?.flatten().map(|file| file.path());
-        let file = files.find(|file| file.extension().is_some_and(|suffix| suffix == "ports"))?;
-        serde_json::from_slice::<Ports>(&fs::read(file).ok()?).ok()?.nats.first()?.parse().ok()
+        let ending = format!("_{}.ports", self.server.id()?);
+        let mut files = fs::read_dir(&self.folder).ok()?.flatten();
+        let file = files.find(|file| file.file_name().to_string_lossy().ends_with(&ending))?;
+        serde_json::from_slice::<Ports>(&fs::read(file.path()).ok()?).ok()?.nats.into_iter().next()
     }
+}
+
+/// With mode 0600, and whole or not at all.
+fn write_private(folder: &Path, name: &str, text: &str) -> Result<()> {
+    let file = tempfile::NamedTempFile::new_in(folder)?;
+    fs::write(&file, text)?;
+    file.persist(folder.join(name))?;
+    Ok(())
 }

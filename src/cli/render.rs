@@ -106,10 +106,10 @@ pub fn targets(count: usize) -> String {
 pub fn pauses(pauses: &[Pause]) -> String {
     let line = |pause: &Pause| {
         format!(
-            "{}\n  {} trueup resume{}\n",
+            "{}\n  {} {}\n",
             paint(YELLOW, Inert(&pause.to_string())),
             paint(BLUE, "to end it:"),
-            Inert(&pause.selection.to_string())
+            Inert(&pause.resume_command())
         )
     };
     pauses.iter().map(line).collect()

@@ -7,15 +7,20 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::{Exit, args, chosen, private_broker::PrivateBroker, signals::stop_signals};
+use super::{
+    Exit, args, chosen,
+    private_broker::{self, PrivateBroker},
+    signals::stop_signals,
+};
 use crate::{
     bus::{BrokerUrl, Bus, Patience, Policy},
     clients::Clients,
-    config::{self, Config},
+    config::{self, ADOPTION_FILE, Config, Role},
     engine::{Engine, Estates, Settings},
     model::digest,
     reconcile::Registry,
     repo::{Mirror, Purpose, Remote},
+    schema::Schemas,
 };
 
 pub async fn run(arguments: args::Serve, registry: Arc<Registry>, clients: Clients, config: &Config) -> Result<Exit> {
@@ -26,6 +31,7 @@ pub async fn run(arguments: args::Serve, registry: Arc<Registry>, clients: Clien
     let adoption =
         if config.adoption.is_empty() { String::new() } else { digest(serde_json::to_vec(&config.adoption)?) };
     let policy = Policy { dry_run, adoption };
+    let schemas = config.plans.schemas.as_deref().map(Schemas::load).transpose()?.map(Arc::new);
     let remote: Remote = repo.parse()?;
     let mirror = Mirror::open(&config.git, remote.clone(), Purpose::Tracked)?;
     let listener = TcpListener::bind(&listen)
@@ -38,14 +44,23 @@ pub async fn run(arguments: args::Serve, registry: Arc<Registry>, clients: Clien
     }
 
     let (url, mut private): (BrokerUrl, _) = match nats {
-        Some(url) => (url.parse()?, None),
-        None => PrivateBroker::start().await.map(|(url, broker)| (url, Some(broker)))?,
+        Some(url) => (private_broker::with_password(url.parse()?), None),
+        None => {
+            if config.adoption.iter().all(|rule| rule.mode == Role::Repository) {
+                info!(
+                    "with a private broker, trueup shadows: it reports what it would do, and changes nothing. To apply, add an \
+             adoption rule to the settings, or to {ADOPTION_FILE} in the repository:\n\n[[adoption]]\ntarget = \"my-cluster\"\nmode = \"apply\"\n"
+                );
+            }
+            PrivateBroker::start_or_join(&format!("{remote} {}", branch.name())).await?
+        }
     };
     let work = async {
         let bus = Bus::connect(&url, &config.nats, Patience::Endless).await?;
         info!(repo = %remote, branch = branch.name(), broker = %url, listen = %listener.local_addr()?, dry_run, "serving");
         let estates = Estates::new(mirror, branch.clone(), registry);
-        let settings = Settings { config: config.clone(), remote, branch, reconcilers, policy, webhook_secrets };
+        let settings =
+            Settings { config: config.clone(), remote, branch, reconcilers, policy, webhook_secrets, schemas };
         Engine::serve(settings, bus, estates, clients.kube, listener, draining).await
     };
     let outcome = tokio::select! {

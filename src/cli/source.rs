@@ -1,6 +1,6 @@
 //! Reads what `--repo`, `--rev`, `--since` and `--trust` name.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 
@@ -8,7 +8,7 @@ use super::args::Source;
 use crate::{
     model::Commit,
     reconcile::{Estate, Registry},
-    repo::{History, work_tree},
+    repo::History,
 };
 
 pub struct Loaded {
@@ -19,16 +19,17 @@ pub struct Loaded {
     pub trusted: Option<Estate>,
 }
 
+/// With `trust`, the adoption rules are those of that revision.
 pub fn load(source: &Source, trust: Option<&str>, registry: Arc<Registry>) -> Result<Loaded> {
     let empty = Estate::empty(registry);
-    let on_disk = || {
+    let with_data = |estate: Estate, name: &dyn Display| {
         ensure!(
-            work_tree::has_folder(&source.repo, "data"),
-            "{} has no data/ folder; point --repo at an app-interface repository",
-            source.repo.display()
+            estate.catalog().has_data_files(),
+            "{name} has no data files under data/; point --repo at an app-interface repository"
         );
-        Ok(empty.with_work_tree(&source.repo))
+        Ok(estate)
     };
+    let on_disk = || with_data(empty.with_work_tree(&source.repo), &source.repo.display());
     if source.rev.is_none() && source.since.is_none() && trust.is_none() {
         return Ok(Loaded { commit: None, estate: on_disk()?, base: None, trusted: None });
     }
@@ -40,11 +41,6 @@ pub fn load(source: &Source, trust: Option<&str>, registry: Arc<Registry>) -> Re
         last = (Some(commit.clone()), last.1.moved(&history, last.0.as_ref(), &commit)?);
         Ok(last.1.clone())
     };
-    let with_data = |revision: &str| {
-        let commit = history.resolve(revision)?;
-        ensure!(history.has_data(&commit)?, "`{revision}` has no data/ folder");
-        Ok(commit)
-    };
     let merge_base = |since: &str| {
         let base =
             history.merge_base(&history.resolve(source.rev.as_deref().unwrap_or("HEAD"))?, &history.resolve(since)?)?;
@@ -52,11 +48,13 @@ pub fn load(source: &Source, trust: Option<&str>, registry: Arc<Registry>) -> Re
             format!("there is no merge base with `{since}`; a shallow clone may need `git fetch --unshallow`")
         })
     };
-    let commit = source.rev.as_deref().map(with_data).transpose()?;
-    Ok(Loaded {
-        estate: commit.clone().map_or_else(on_disk, &mut read)?,
-        base: source.since.as_deref().map(|since| read(merge_base(since)?)).transpose()?,
-        trusted: trust.map(|revision| read(with_data(revision)?)).transpose()?,
-        commit,
-    })
+    let commit = source.rev.as_deref().map(|revision| history.resolve(revision)).transpose()?;
+    let estate = match &commit {
+        Some(commit) => with_data(read(commit.clone())?, &format!("commit {}", commit.short()))?,
+        None => on_disk()?,
+    };
+    let base = source.since.as_deref().map(|since| read(merge_base(since)?)).transpose()?;
+    let trusted = trust.map(|revision| read(history.resolve(revision)?)).transpose()?;
+    let ruled = |estate: Estate| trusted.as_ref().map_or(estate.clone(), |trusted| estate.under_rules_of(trusted));
+    Ok(Loaded { commit, estate: ruled(estate), base: base.map(ruled), trusted })
 }

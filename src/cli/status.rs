@@ -3,18 +3,21 @@
 use anyhow::Result;
 
 use super::{
-    Exit, args, connect,
+    Exit, args, connect, control,
     render::{self, DIM, Inert, age, paint},
 };
 use crate::{
     bus::{Standing, since},
     config::Config,
     model::{Commit, Report},
+    reconcile::Registry,
 };
 
-pub async fn run(arguments: args::Status, config: &Config) -> Result<Exit> {
-    let bus = connect(&arguments.broker, config).await?;
-    let mut reports = bus.last_reports().await?;
+pub async fn run(arguments: args::Status, registry: &Registry, config: &Config) -> Result<Exit> {
+    let selection = control::selection(&arguments.control.selection, registry)?;
+    let bus = connect(&arguments.control.broker, config).await?;
+    let mut reports = control::selected(&bus, &selection).await?;
+    let exit = reports.iter().map(|(report, _)| Exit::of_report(report)).max().unwrap_or_default();
     let statuses: Vec<_> = reports.iter().map(|(report, _)| report.status).collect();
     reports.retain(|(report, _)| !arguments.failing || report.needs_attention());
 
@@ -28,7 +31,7 @@ pub async fn run(arguments: args::Status, config: &Config) -> Result<Exit> {
             render::print(&format!("Messages that could not be decoded: {count}, kept in the stream {stream}.\n"));
         }
     }
-    Ok(Exit::of(&statuses))
+    Ok(exit)
 }
 
 fn table(reports: &[(Report, Standing)]) -> String {

@@ -31,7 +31,7 @@ pub async fn run(arguments: args::Wait, config: &Config) -> Result<Exit> {
         format!("{}: {summary}\n", summary.commit.short())
     });
     let unreported = (summary.pending_count > 0).then_some(Status::Failed);
-    Ok(Exit::of(&summary.counts.into_keys().chain(unreported).collect::<Vec<_>>()))
+    Ok(summary.counts.into_keys().chain(unreported).map(Exit::of_status).max().unwrap_or_default())
 }
 
 /// Follows a commit that was overtaken to the one that took its place, and outlasts a restart of the broker.

@@ -23,7 +23,7 @@ pub struct Nats {
     pub credentials_file: Option<PathBuf>,
     /// A file with an NKey seed.
     pub nkey_file: Option<PathBuf>,
-    /// The PEM certificate of a private CA. Setting it makes TLS required.
+    /// The PEM certificate of a private CA. Setting it makes TLS required. `NATS_CA` overrides it.
     pub ca_file: Option<PathBuf>,
     /// A PEM certificate for mutual TLS.
     pub cert_file: Option<PathBuf>,
@@ -129,10 +129,12 @@ pub struct Plans {
     pub enabled: bool,
     /// How many branches a worker plans at once. Each runs `worker.cluster_slots` targets at once.
     pub slots: NonZeroU16,
+    /// A checkout of qontract-schemas, by which each plan also judges the files, as `--schemas` does.
+    pub schemas: Option<PathBuf>,
 }
 
 impl Default for Plans {
     fn default() -> Self {
-        Self { enabled: true, slots: const { NonZeroU16::new(2).unwrap() } }
+        Self { enabled: true, slots: const { NonZeroU16::new(2).unwrap() }, schemas: None }
     }
 }

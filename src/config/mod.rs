@@ -1,10 +1,12 @@
 //! Settings: an optional TOML file, and the environment on top of it.
 
+mod adoption;
 mod engine;
 mod notify;
 mod policy;
 mod services;
 mod terraform;
+mod toml_file;
 mod values;
 
 use std::{
@@ -13,10 +15,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+pub use adoption::{ADOPTION_FILE, Adoption, Role};
+use anyhow::{Context, Result, ensure};
 pub use engine::{Git, Nats, Plans, Worker};
 pub use notify::{CommitStatus, Forge, Notify};
-pub use policy::{Adoption, Brake, Restrict, Role};
+pub use policy::{Brake, Restrict};
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
@@ -34,7 +37,8 @@ pub struct Config {
     pub worker: Worker,
     pub plans: Plans,
     pub brake: Brake,
-    /// The first rule that matches a target decides whether it is applied. One that no rule matches is.
+    /// The first rule that matches a target decides whether it is applied. These come before the repository's rules.
+    /// Once there is any rule, a target that matches none is shadowed.
     pub adoption: Vec<Adoption>,
     pub notify: Notify,
     pub restrict: Restrict,
@@ -64,23 +68,14 @@ impl Config {
             config.vault.address.as_ref().is_none_or(is_http),
             "Vault's address must start with https:// or http://"
         );
+        config.nats.ca_file = variable("NATS_CA").map(PathBuf::from).or(config.nats.ca_file);
         config.vault.namespace = variable("VAULT_NAMESPACE").or(config.vault.namespace);
         config.vault.ca_file = variable("VAULT_CACERT").map(PathBuf::from).or(config.vault.ca_file);
         Ok(config)
     }
 
     fn read(file: &Path) -> Result<Self> {
-        let text = fs::read_to_string(file)?;
-        // toml's own rendering quotes the line, which may hold a secret that was put here by mistake.
-        let config: Self = toml::from_str(&text).map_err(|error| {
-            let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
-            // Its message puts values in double quotes, and names in backticks.
-            let message = match error.message().split_once('"').zip(error.message().rsplit_once('"')) {
-                Some(((start, _), (_, end))) => format!("{start}(hidden){end}"),
-                None => error.message().into(),
-            };
-            anyhow!("line {}: {message}", before.matches('\n').count() + 1)
-        })?;
+        let config: Self = toml_file::parse(&fs::read_to_string(file)?)?;
         let Nats { prefix, replicas, cert_file, key_file, .. } = &config.nats;
         let is_plain = prefix.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
         ensure!(is_plain && (1..=32).contains(&prefix.len()), "nats.prefix must be 1 to 32 of a-z, 0-9 and -");
@@ -110,4 +105,10 @@ pub fn secret_variable(name: &str) -> Option<SecretString> {
 pub fn secret_file(path: &Path) -> Result<SecretString> {
     let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(text.trim().into())
+}
+
+/// Where data that has to outlive the process is kept.
+pub fn state_folder() -> Option<std::path::PathBuf> {
+    let given = variable("XDG_STATE_HOME").map(Into::into);
+    Some(given.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("trueup"))
 }

@@ -1,7 +1,7 @@
 //! What trueup may do.
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::Pattern;
 
@@ -16,35 +16,6 @@ pub struct Brake {
 impl Default for Brake {
     fn default() -> Self {
         Self { max_deletions: 10 }
-    }
-}
-
-/// An absent key matches everything.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Adoption {
-    pub reconciler: Option<Pattern>,
-    pub target: Option<Pattern>,
-    pub mode: Role,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Role {
-    /// Report, and change nothing.
-    Shadow,
-    Apply,
-    /// Apply where `disable.integrations` has switched qontract-reconcile off, and shadow elsewhere.
-    TakeOver,
-}
-
-impl Role {
-    pub fn of(rules: &[Adoption], reconciler: &str, target: &str) -> Self {
-        let matches = |rule: &&Adoption| {
-            Pattern::admits(rule.reconciler.as_ref(), Some(reconciler))
-                && Pattern::admits(rule.target.as_ref(), Some(target))
-        };
-        rules.iter().find(matches).map_or(Self::Apply, |rule| rule.mode)
     }
 }
 

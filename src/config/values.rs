@@ -42,6 +42,12 @@ impl Pattern {
         self.0.is_match(text)
     }
 
+    /// Whether it matches a target's name, or a name above it: `prod` covers `prod/shop`.
+    pub fn covers(&self, target: &str) -> bool {
+        self.matches(target)
+            || target.match_indices('/').any(|(end, _)| self.matches(&target[..end]) || self.matches(&target[..=end]))
+    }
+
     /// An absent pattern admits anything, and an absent text meets no pattern.
     pub fn admits(pattern: Option<&Self>, text: Option<&str>) -> bool {
         pattern.is_none_or(|pattern| text.is_some_and(|text| pattern.matches(text)))

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use smol_str::SmolStr;
-use tracing::{info, warn};
+use tracing::info;
 
 use super::{Engine, Next, record::last_run};
 use crate::{
@@ -109,12 +109,30 @@ impl Engine {
             None => None,
         };
         let estate = self.estates.at(tip).await?;
-        if !self.estates.mirror.history().has_data(tip)? {
-            warn!("commit {} has no data/ folder, and so no targets", tip.short());
+        if !estate.catalog().has_data_files() {
+            let reason = format!("commit {} has no data files under data/, so it is not followed", tip.short());
+            if old.is_none() {
+                self.unusable.set(format!("{reason}; point --repo and --branch at an app-interface repository")).ok();
+            }
+            bail!(reason);
         }
         let Some(base) = base else { return Ok((Lane::Resync, self.everything(&estate, served).await?)) };
         let changed = estate.changed_since(&base).filter(|target| served.contains(&target.reconciler)).cloned();
-        let all: BTreeSet<Target> = changed.chain(targets_of(&estate, behind)).collect();
+        let mut all: BTreeSet<Target> = changed.chain(targets_of(&estate, behind)).collect();
+        // Neither commit has the targets that a broken file hides, but their reports have to follow that file.
+        let broken: BTreeSet<&SmolStr> = estate
+            .changed_since(&base)
+            .map(|target| &target.name)
+            .filter(|path| !base.faults_hiding_targets(path, "").is_empty())
+            .collect();
+        if !broken.is_empty() {
+            let hidden = self.bus.last_reports().await?.into_iter().filter(|(report, standing)| {
+                standing.file.as_ref().is_some_and(|file| broken.contains(file))
+                    && served.contains(&report.target.reconciler)
+                    && estate.desired(&report.target).is_none()
+            });
+            all.extend(hidden.map(|(report, _)| report.target));
+        }
         Ok((Lane::Changes, all.into_iter().collect()))
     }
 

@@ -39,7 +39,7 @@ use secrecy::SecretString;
 use smol_str::SmolStr;
 use tokio::{
     net::TcpListener,
-    sync::{Mutex, OnceCell},
+    sync::{Mutex, OnceCell, SetOnce},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{info, warn};
@@ -51,6 +51,7 @@ use crate::{
     model::Target,
     reconcile::Estate,
     repo::{Mirror, Reference, Remote},
+    schema::Schemas,
     telemetry::Metrics,
 };
 
@@ -63,6 +64,8 @@ pub struct Settings {
     pub policy: Policy,
     /// Any one of them is accepted.
     pub webhook_secrets: Vec<SecretString>,
+    /// What unmerged branches are judged by.
+    pub schemas: Option<Arc<Schemas>>,
 }
 
 pub struct Engine {
@@ -82,6 +85,8 @@ pub struct Engine {
     census: Mutex<Option<tokio::time::Instant>>,
     /// Whether the broker had all streams and consumers when it was last looked at.
     is_prepared: AtomicBool,
+    /// Why this process cannot do anything with what it was given.
+    unusable: SetOnce<String>,
     draining: CancellationToken,
 }
 
@@ -121,6 +126,7 @@ impl Engine {
             metrics: Metrics::new()?,
             census: Mutex::default(),
             is_prepared: false.into(),
+            unusable: SetOnce::new(),
             started: jiff::Timestamp::now(),
             settings,
             bus,
@@ -144,6 +150,7 @@ impl Engine {
         };
         tokio::select! {
             () = drained => Ok(()),
+            reason = engine.unusable.wait() => Err(anyhow::anyhow!("{reason}")),
             () = engine.keep_broker_prepared() => Ok(()),
             () = engine.follow_head() => Ok(()),
             () = engine.keep_mirror_tidy() => Ok(()),

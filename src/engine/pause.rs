@@ -43,5 +43,5 @@ pub fn explained(mut report: Report, pause: Option<&Pause>) -> Report {
 }
 
 fn finding(pause: &Pause) -> Finding {
-    Code::PAUSED.finding(pause.to_string()).help(format!("trueup resume{}", pause.selection))
+    Code::PAUSED.finding(pause.to_string()).help(pause.resume_command())
 }

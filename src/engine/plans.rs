@@ -1,6 +1,6 @@
 //! Dry runs of unmerged branches and merge requests. They have a queue and a mirror of their own, and trust only the head.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
@@ -13,6 +13,7 @@ use crate::{
     model::{Code, Commit, Report, Summary, Target},
     reconcile::{Estate, Mode, Run, Trust},
     repo::{Mirror, NoSuchRef, Purpose, Reference},
+    schema::Schemas,
 };
 
 /// A forge may announce a ref a little before it serves it. After this many tries a branch is given up.
@@ -45,7 +46,7 @@ impl Engine {
         }
         let tip = mirror.fetch(&reference).await?;
         let summary = tokio::select! {
-            summary = self.preview(mirror, &head, &tip) => summary?,
+            summary = self.preview(mirror, &head, &reference, &tip) => summary?,
             newer = self.newer_tip(mirror, &reference, &tip, task) => Summary { superseded_by: Some(newer?), ..Summary::new(tip.clone(), 0) },
         };
         info!(commit = tip.short(), counts = ?summary.counts, "planned {}", name.escape_debug());
@@ -65,9 +66,9 @@ impl Engine {
         }
     }
 
-    async fn preview(&self, mirror: &Mirror, head: &Head, tip: &Commit) -> Result<Summary> {
+    async fn preview(&self, mirror: &Mirror, head: &Head, reference: &Reference, tip: &Commit) -> Result<Summary> {
         let trusted = self.estates.at(&head.commit).await?;
-        let (base, estate) = branch_estates(mirror, &head.commit, &trusted, tip).await?;
+        let (base, estate) = branch_estates(mirror, &head.commit, &trusted, tip, self.settings.schemas.clone()).await?;
         let targets: Vec<Target> = estate
             .affected_since(&base)
             .filter(|target| head.reconcilers.contains(&target.reconciler))
@@ -84,7 +85,8 @@ impl Engine {
         let run = Run {
             estate: &estate,
             commit: Some(tip),
-            mode: Mode::Preview(&trust),
+            // Anyone can open a merge request from a fork, and a plan shows what is live.
+            mode: if reference.is_branch() { Mode::Preview(&trust) } else { Mode::Check },
             brake: None,
             timeout: worker.run_timeout.0,
         };
@@ -100,13 +102,19 @@ impl Engine {
 }
 
 /// The estates of the merge base and of `tip`. A branch with no merge base is compared with the head.
-async fn branch_estates(mirror: &Mirror, head: &Commit, trusted: &Estate, tip: &Commit) -> Result<(Estate, Estate)> {
+async fn branch_estates(
+    mirror: &Mirror,
+    head: &Commit,
+    trusted: &Estate,
+    tip: &Commit,
+    schemas: Option<Arc<Schemas>>,
+) -> Result<(Estate, Estate)> {
     let (history, head, trusted, tip) = (mirror.history(), head.clone(), trusted.clone(), tip.clone());
     spawn_blocking(move || {
         let base = history.merge_base(&head, &tip)?.unwrap_or_else(|| head.clone());
-        let before = trusted.moved(&history, Some(&head), &base)?;
+        let before = trusted.under_rules_of(&trusted).moved(&history, Some(&head), &base)?;
         let after = before.moved(&history, Some(&base), &tip)?;
-        Ok((before, after))
+        Ok((before.judged_by(schemas.as_deref()), after.judged_by(schemas.as_deref())))
     })
     .await?
 }

@@ -6,10 +6,11 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tracing::{debug, info, instrument, warn};
 
-use super::{Engine, Next, trouble};
+use super::{Engine, Next, target::Task, trouble};
 use crate::{
     bus::{Head, LastRun, Lease, Standing, Trigger},
     model::{Code, Commit, Report, Status, Target, Transition, Turn},
+    reconcile::Estate,
     retry::{Schedule, jittered},
     telemetry::trace,
 };
@@ -50,20 +51,38 @@ impl Engine {
     }
 
     /// For a target that no readable file defines. Its charges stay, so that breaking a file releases no deletion.
-    pub(super) async fn record_absent(&self, target: &Target, head: &Head, last: Standing) -> Result<()> {
+    pub(super) async fn record_absent(
+        &self,
+        Task { target, trigger, .. }: Task<'_>,
+        head: &Head,
+        estate: &Estate,
+        last: Standing,
+    ) -> Result<()> {
         let report = |findings| {
             Report::new(target.clone(), Some(head.commit.clone()), head.policy.dry_run, Vec::new(), findings)
         };
         let (generation, was_broken) = (Some(head.generation.clone()), last.outcome().is_some_and(Status::is_error));
-        let standing =
-            Standing { counted: generation.clone(), generation, report: None, run: LastRun::default(), ..last };
+        let run = LastRun { trigger, trace_id: trace::current_id(), ..LastRun::default() };
+        let standing = Standing { counted: generation.clone(), generation, run, ..last };
+        let faults = standing
+            .file
+            .as_ref()
+            .map(|file| estate.faults_hiding_targets(file, &target.reconciler))
+            .unwrap_or_default();
+        if let Some(known) = standing.report.as_ref().filter(|_| !faults.is_empty()) {
+            return self
+                .record(
+                    Report { owner: known.owner.clone(), cluster: known.cluster.clone(), ..report(faults) },
+                    standing,
+                )
+                .await;
+        }
+        let standing = Standing { report: None, file: None, ..standing };
         if target.is_catalog() && was_broken {
             return self.record(report(Vec::new()), standing).await;
         }
-        let removed = Report {
-            status: Status::Skipped,
-            ..report(vec![REMOVED.finding("no readable file defines this target any more")])
-        };
+        let removed =
+            Report { status: Status::Skipped, ..report(vec![REMOVED.finding("no file defines this target any more")]) };
         self.bus.replace_standing(target, &self.continue_story(&removed, standing).await?).await
     }
 
@@ -87,9 +106,13 @@ impl Engine {
 
     #[instrument(name = "state lost", skip_all)]
     pub(super) async fn tell_of_lost_state(&self, head: &Head) -> Result<()> {
-        let finding = STATE_LOST.finding("the broker has lost its data: pauses, approvals and history are gone, and deletions that are found now are held");
+        let finding = STATE_LOST.finding(
+            "the broker has lost its data: approvals and history are gone, and deletions that are found now are held",
+        );
         warn!("{}", finding.message);
-        let findings = vec![finding.help("pause again whatever has to stay paused")];
+        let findings = vec![
+            finding.help("running workers have put back the pauses that they knew; check them with `trueup status`"),
+        ];
         let report = Report::new(
             Target::new(Target::BROKER, "state"),
             Some(head.commit.clone()),

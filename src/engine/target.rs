@@ -57,8 +57,9 @@ impl Engine {
         }
 
         let next = match estate.desired(task.target) {
-            None => self.record_absent(task.target, &head, last).await.map(|()| Next::Done)?,
+            None => self.record_absent(task, &head, &estate, last).await.map(|()| Next::Done)?,
             Some(desired) => {
+                last.file = estate.file_of(task.target).filter(|file| **file != task.target.name).cloned();
                 let brake = Ledgered::new(self, task.target, &head, &last);
                 if let Some(wait) = last.repairs.as_ref().and_then(|repairs| fight::truce(repairs, Timestamp::now())) {
                     return Ok(Next::NotNow(wait));

@@ -39,6 +39,7 @@ impl Engine {
 
     async fn prepare_broker(&self) -> Result<()> {
         self.bus.prepare(&self.queues()).await?;
+        self.bus.pauses().await?;
         self.assert_stance().await?;
         self.head_is_confirmed().await?;
         self.bus.wake(&Job::Dispatch).await?;
@@ -69,6 +70,8 @@ impl Engine {
         loop {
             // Trouble with the broker, and with a first fetch, is reported where it is met.
             let head = self.bus.head().await.ok().and_then(|stored| stored.value);
+            // A pause can only be put back by a worker that has seen it.
+            self.bus.pauses().await.ok();
             if let Some(head) = head.as_ref().filter(|head| epoch.as_ref() != Some(&head.generation.epoch))
                 && (epoch.is_none() || self.tell_of_lost_state(head).await.is_ok())
             {

@@ -40,6 +40,8 @@ pub struct Code {
 impl Code {
     pub const INVALID_YAML: Self = Self::rejection("invalid-yaml");
     pub const INVALID_DATA: Self = Self::rejection("invalid-data");
+    pub const UNKNOWN_KEY: Self = Self::rejection("unknown-key");
+    pub const DISABLED: Self = Self::info("disabled");
     pub const BROKEN_REF: Self = Self::rejection("broken-ref");
     pub const NOT_ALLOWED: Self = Self::rejection("not-allowed");
     pub const ENDPOINT_CHANGED: Self = Self::rejection("endpoint-changed");

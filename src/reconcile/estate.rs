@@ -9,12 +9,13 @@ use imbl::{OrdMap, ordmap::DiffItem};
 use rayon::prelude::*;
 use smol_str::SmolStr;
 
-use super::{Desired, Event, Registry};
+use super::{Desired, Event, Registry, adoption::RepositoryRules};
 use crate::{
     catalog::{Edit, Entry, Field, Key, MultiMap, Snapshot, View},
-    config::Role,
+    config::ADOPTION_FILE,
     model::{Code, Commit, Finding, Target},
     repo::{History, work_tree},
+    schema::Schemas,
 };
 
 /// Immutable and cheap to clone; estates that derive from one another share most of their memory.
@@ -22,6 +23,9 @@ use crate::{
 pub struct Estate {
     pub(super) registry: Arc<Registry>,
     snapshot: Snapshot,
+    rules: RepositoryRules,
+    /// The rules are those of a trusted revision, whatever this one's file says.
+    has_pinned_rules: bool,
     definitions: OrdMap<SmolStr, Arc<Definition>>,
     definers: MultiMap<Target, SmolStr>,
     desired: OrdMap<Target, Desired>,
@@ -41,6 +45,8 @@ impl Estate {
         Self {
             registry,
             snapshot: Snapshot::default(),
+            rules: RepositoryRules::default(),
+            has_pinned_rules: false,
             definitions: OrdMap::new(),
             definers: MultiMap::default(),
             desired: OrdMap::new(),
@@ -72,18 +78,71 @@ impl Estate {
             files.extend(self.file_reads.readers.get(key.clone()).cloned());
             targets.extend(self.target_reads.readers.get(key).cloned());
         }
+        if files.contains(ADOPTION_FILE) && !next.has_pinned_rules {
+            next.rules = RepositoryRules::read(&next.snapshot, &next.registry.all_names()).0;
+            targets.extend(self.targets().cloned());
+        }
         for path in files {
             next.redefine(path, &mut targets);
         }
-        let evaluated: Vec<_> = targets.into_par_iter().map(|target| (next.evaluate(&target), target)).collect();
+        next.evaluated(targets)
+    }
+
+    /// With the adoption rules of `trusted`, which later edits leave as they are.
+    pub fn under_rules_of(&self, trusted: &Self) -> Self {
+        let next = Self { rules: trusted.rules.clone(), has_pinned_rules: true, ..self.clone() };
+        if self.rules.is_same_file_as(&trusted.rules) {
+            next
+        } else {
+            next.evaluated(self.targets().cloned().collect())
+        }
+    }
+
+    pub fn has_adoption_rules(&self) -> bool {
+        self.rules.exist_beside(&self.registry.adoption)
+    }
+
+    /// With what `schemas` find as further `catalog` findings; a line that has one gets no second. Later edits do not keep them.
+    pub fn judged_by(mut self, schemas: Option<&Schemas>) -> Self {
+        for (path, mut found) in schemas.map(|schemas| schemas.judge(&self.snapshot)).unwrap_or_default() {
+            let target = Target::new(Target::CATALOG, &path);
+            let known = self.desired(&target).map(Desired::faults).unwrap_or_default();
+            found.retain(|fault| known.iter().all(|known| known.line != fault.line));
+            let all = [known, &found].concat();
+            self.desired.insert(target, Desired::faulty(all));
+        }
+        self
+    }
+
+    /// Why the file at `path` may define fewer targets than its author means.
+    pub fn faults_hiding_targets(&self, path: &str, reconciler: &str) -> Vec<Finding> {
+        let named_after_it = self
+            .definitions
+            .get(path)
+            .into_iter()
+            .flat_map(|definition| &definition.targets)
+            .filter(|target| target.name == path);
+        let mut candidates: Vec<_> = named_after_it.collect();
+        candidates.sort_by_key(|target| target.reconciler != reconciler);
+        let faults = candidates.into_iter().filter_map(|target| self.desired(target)).map(Desired::faults);
+        faults.into_iter().find(|faults| !faults.is_empty()).unwrap_or_default().to_vec()
+    }
+
+    /// The path of the file that defines `target`.
+    pub fn file_of(&self, target: &Target) -> Option<&SmolStr> {
+        self.definers.get(target.clone()).next()
+    }
+
+    fn evaluated(mut self, targets: BTreeSet<Target>) -> Self {
+        let evaluated: Vec<_> = targets.into_par_iter().map(|target| (self.evaluate(&target), target)).collect();
         for ((desired, reads), target) in evaluated {
-            next.target_reads.replace(&target, reads);
+            self.target_reads.replace(&target, reads);
             match desired {
-                Some(desired) => next.desired.insert(target, desired),
-                None => next.desired.remove(&target),
+                Some(desired) => self.desired.insert(target, desired),
+                None => self.desired.remove(&target),
             };
         }
-        next
+        self
     }
 
     pub fn desired(&self, target: &Target) -> Option<&Desired> {
@@ -125,6 +184,9 @@ impl Estate {
         }
         let view = View::new(&self.snapshot);
         let (mut targets, faults) = match self.snapshot.get(&path) {
+            _ if path == ADOPTION_FILE => {
+                (Vec::new(), Vec::from_iter(RepositoryRules::read(&self.snapshot, &self.registry.all_names()).1))
+            }
             Some(Entry::Document(document)) => self.registry.targets(&view, document.root(), &document.schema),
             Some(Entry::Unreadable(file)) => (Vec::new(), vec![file.fault.clone()]),
             _ => Default::default(),
@@ -148,21 +210,13 @@ impl Estate {
             let faults = self.definitions.get(&target.name).map(|definition| definition.faults.clone());
             return (faults.filter(|faults| !faults.is_empty()).map(Desired::faulty), Vec::new());
         }
-        let role = self.registry.role(target);
-        let view = if role == Role::TakeOver { View::taking_over(&self.snapshot) } else { View::new(&self.snapshot) };
+        let (role, view) = (self.rules.role(&self.registry.adoption, target), View::new(&self.snapshot));
         let desired = match *self.defining_files(target) {
             [] => None,
-            [file] => self.registry.desired(&view, file, target),
+            [file] => self.registry.desired(&view, file, target, role),
             ref rivals => Some(Desired::faulty(vec![defined_twice(target, rivals)])),
         };
-        let still_on = view.still_on();
-        let is_adopted = role == Role::Apply || still_on.as_ref().is_some_and(Vec::is_empty);
-        let adopted = |desired: Desired| Desired {
-            is_applied: desired.is_applied && is_adopted,
-            still_on: still_on.unwrap_or_default(),
-            ..desired
-        };
-        (desired.map(adopted), view.into_reads())
+        (desired, view.into_reads())
     }
 
     pub(super) fn defining_files(&self, target: &Target) -> Vec<Field<'_>> {

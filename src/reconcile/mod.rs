@@ -1,5 +1,6 @@
 //! What a reconciler is, and everything that is the same for all of them.
 
+mod adoption;
 mod estate;
 mod owner;
 mod registry;
@@ -18,7 +19,7 @@ pub use watch::{Objects, Watch};
 
 use crate::{
     catalog::{Field, Schema, Snapshot, View},
-    model::{Action, Finding, Push},
+    model::{Action, Code, Finding, Push, Verb},
 };
 
 /// Keeps one kind of target equal to its desired state. Only `observe` and `apply` do I/O, and only `apply` writes.
@@ -148,8 +149,21 @@ impl<D> Origin<'_, D> {
 /// Why a target is not run at all.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Halt {
-    Disabled,
+    /// With the reason.
+    Disabled(Finding),
     Faulty(Vec<Finding>),
+}
+
+impl Halt {
+    /// For a target that `field` switches off.
+    pub fn disabled_by(field: Field<'_>, reason: &str) -> Self {
+        Self::Disabled(Code::DISABLED.finding(reason).at(&field.place()))
+    }
+
+    /// Stops for the reason that [`View::disables`] gives, if it gives one.
+    pub fn if_disabled(reason: Option<Finding>) -> Result<(), Self> {
+        reason.map_or(Ok(()), |reason| Err(Self::Disabled(reason)))
+    }
 }
 
 impl From<Finding> for Halt {
@@ -162,6 +176,14 @@ impl From<Finding> for Halt {
 pub struct Step<C> {
     pub action: Action,
     pub change: C,
+    /// Whether the brake counts it, if it stands under [`Plan::prune`].
+    pub is_destructive: bool,
+}
+
+impl<C> Step<C> {
+    pub fn new(action: Action, change: C) -> Self {
+        Self { is_destructive: matches!(action.verb, Verb::Delete | Verb::Replace), action, change }
+    }
 }
 
 pub struct Plan<C> {

@@ -10,11 +10,12 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{
-    Context, Desired, Endpoint, Event, Halt, Mode, Origin, Pace, Reconciler, Run, Watch, run,
+    Context, Desired, Endpoint, Event, Halt, Mode, Origin, Pace, Reconciler, Run, Watch,
+    run::{self, SwitchedOff},
     steps::{self, Progress},
 };
 use crate::{
-    catalog::{Field, Schema, View},
+    catalog::{Field, PeerSwitches, Schema, Switches, View},
     config::{Adoption, Config, Restrict, Role},
     model::{Finding, Target},
 };
@@ -22,16 +23,36 @@ use crate::{
 pub struct Registry {
     reconcilers: Vec<Box<dyn Registered>>,
     restrict: Restrict,
-    adoption: Vec<Adoption>,
+    pub(super) adoption: Vec<Adoption>,
+    /// The reconcilers that the settings do not turn on.
+    dormant: Vec<&'static str>,
+    /// Whether `resources/` is read although no reconciler needs it.
+    pub keeps_resources: bool,
 }
 
 impl Registry {
     pub fn new(config: &Config) -> Self {
-        Self { reconcilers: Vec::new(), restrict: config.restrict.clone(), adoption: config.adoption.clone() }
+        Self {
+            reconcilers: Vec::new(),
+            restrict: config.restrict.clone(),
+            adoption: config.adoption.clone(),
+            dormant: Vec::new(),
+            keeps_resources: false,
+        }
     }
 
     pub fn add(&mut self, reconciler: impl Reconciler) {
         self.reconcilers.push(Box::new(Arc::new(reconciler)));
+    }
+
+    /// Notes a reconciler that is off, so that an adoption rule may still name it.
+    pub fn add_dormant(&mut self, name: &'static str) {
+        self.dormant.push(name);
+    }
+
+    /// Those that are off too.
+    pub fn all_names(&self) -> Vec<&'static str> {
+        self.names().chain(self.dormant.iter().copied()).collect()
     }
 
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
@@ -57,16 +78,33 @@ impl Registry {
         (targets, faults)
     }
 
-    pub(super) fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, target: &Target) -> Option<Desired> {
+    pub(super) fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, target: &Target, role: Role) -> Option<Desired> {
         let reconciler = self.named(&target.reconciler)?;
         let allowed = |runnable: Arc<dyn Runnable>| {
             let refusal = runnable.endpoints().iter().find_map(|endpoint| endpoint.refusal(&self.restrict));
             refusal.map_or(Ok(runnable), |refusal| Err(refusal.at(&file.place()).into()))
         };
-        let state = contained(|| reconciler.desired(view, file, &target.name)).and_then(allowed);
+        let read = |peers| {
+            view.replace_switches(Switches::new(reconciler.name(), peers));
+            let state = contained(|| reconciler.desired(view, file, &target.name)).and_then(allowed);
+            (state, view.replace_switches(Switches::default()))
+        };
+        let role = if reconciler.writes() { role } else { Role::Shadow };
+        let takes_over = role == Role::TakeOver;
+        let (state, switches) = read(if takes_over { PeerSwitches::Ignored } else { PeerSwitches::Obeyed });
+        let (off, on) = (switches.integrations(true), switches.integrations(false));
+        let is_switched_off = matches!(state, Err(Halt::Disabled(_))) || !takes_over && !off.is_empty();
+        let switched_off = is_switched_off.then(|| {
+            view.replace_switches(Switches::all_ignored());
+            let if_on = contained(|| reconciler.desired(view, file, &target.name));
+            Arc::new(SwitchedOff { peer_integration: off.first().copied().filter(|_| reconciler.writes()), if_on })
+        });
+        let is_taken = takes_over && !off.is_empty();
         Some(Desired {
-            still_on: Vec::new(),
-            is_applied: state.as_ref().ok().is_none_or(|runnable| runnable.may_apply()),
+            is_applied: (role == Role::Apply || is_taken && on.is_empty())
+                && state.as_ref().ok().is_none_or(|runnable| runnable.may_apply()),
+            still_on: if is_taken { on } else { Vec::new() },
+            switched_off,
             state,
         })
     }
@@ -81,18 +119,13 @@ impl Registry {
 
     /// The folders of the repository that are read.
     pub(super) fn folders(&self) -> impl Iterator<Item = &'static str> {
-        ["data"]
-            .into_iter()
-            .chain(self.reconcilers.iter().any(|reconciler| reconciler.reads_resources()).then_some("resources"))
+        let reads_resources =
+            self.keeps_resources || self.reconcilers.iter().any(|reconciler| reconciler.reads_resources());
+        ["data", ".trueup"].into_iter().chain(reads_resources.then_some("resources"))
     }
 
     fn named(&self, name: &str) -> Option<&dyn Registered> {
         self.reconcilers.iter().find(|reconciler| reconciler.name() == name).map(|reconciler| &**reconciler)
-    }
-
-    pub(super) fn role(&self, target: &Target) -> Role {
-        let writes = self.named(&target.reconciler).is_some_and(Registered::writes);
-        if writes { Role::of(&self.adoption, &target.reconciler, &target.name) } else { Role::Shadow }
     }
 
     pub(super) fn hears(&self, name: &str, event: Event<'_>) -> bool {

@@ -44,16 +44,56 @@ pub enum Mode<'a> {
 /// What a commit wants of one target.
 #[derive(Clone, Debug)]
 pub struct Desired {
-    pub(super) state: Result<Arc<dyn Runnable>, Halt>,
+    pub(super) state: State,
+    pub(super) switched_off: Option<Arc<SwitchedOff>>,
     /// False if its runs are always dry: it is shadowed, or its reconciler only validates.
     pub is_applied: bool,
     /// The integrations of qontract-reconcile that keep it shadowed, though others are switched off.
     pub(super) still_on: Vec<&'static str>,
 }
 
+type State = Result<Arc<dyn Runnable>, Halt>;
+
+/// The data switches a target off, wholly or in part.
+#[derive(Debug)]
+pub(super) struct SwitchedOff {
+    /// The name of qontract-reconcile's that does so, if its reconciler could have taken over from that integration.
+    pub peer_integration: Option<&'static str>,
+    /// What it would want otherwise. A change to that must not pass unseen.
+    pub if_on: State,
+}
+
+fn is_same(one: &State, other: &State) -> bool {
+    match (one, other) {
+        (Ok(one), Ok(other)) => Arc::ptr_eq(one, other) || one.wants_the_same_as(&**other),
+        (Err(Halt::Disabled(one)), Err(Halt::Disabled(other))) => one.message == other.message,
+        (Err(one), Err(other)) => one == other,
+        _ => false,
+    }
+}
+
+impl PartialEq for SwitchedOff {
+    fn eq(&self, other: &Self) -> bool {
+        self.peer_integration == other.peer_integration && is_same(&self.if_on, &other.if_on)
+    }
+}
+
 impl Desired {
+    /// The integration of qontract-reconcile whose name switches this target off, wholly or in part.
+    pub fn disabled_as(&self) -> Option<&'static str> {
+        self.switched_off.as_ref()?.peer_integration
+    }
+
+    /// Why it cannot be run at all.
+    pub fn faults(&self) -> &[Finding] {
+        match &self.state {
+            Err(Halt::Faulty(faults)) => faults,
+            _ => &[],
+        }
+    }
+
     pub fn faulty(findings: Vec<Finding>) -> Self {
-        Self { state: Err(Halt::Faulty(findings)), is_applied: true, still_on: Vec::new() }
+        Self { state: Err(Halt::Faulty(findings)), switched_off: None, is_applied: true, still_on: Vec::new() }
     }
 
     pub fn cluster(&self) -> Option<&str> {
@@ -76,11 +116,8 @@ impl Desired {
 impl PartialEq for Desired {
     fn eq(&self, other: &Self) -> bool {
         (self.is_applied, &self.still_on) == (other.is_applied, &other.still_on)
-            && match (&self.state, &other.state) {
-                (Ok(one), Ok(other)) => Arc::ptr_eq(one, other) || one.wants_the_same_as(&**other),
-                (Err(one), Err(other)) => one == other,
-                _ => false,
-            }
+            && self.switched_off == other.switched_off
+            && is_same(&self.state, &other.state)
     }
 }
 
@@ -109,7 +146,10 @@ impl Run<'_> {
         let Some(desired) = desired else { return finished(Progress::default()) };
         let runnable = match &desired.state {
             Ok(runnable) => &**runnable,
-            Err(Halt::Disabled) => return Report { status: Status::Skipped, ..finished(Progress::default()) },
+            Err(Halt::Disabled(reason)) => {
+                let progress = Progress { findings: vec![reason.clone()], ..Progress::default() };
+                return Report { status: Status::Skipped, ..finished(progress) };
+            }
             Err(Halt::Faulty(findings)) => {
                 return finished(Progress { findings: findings.clone(), ..Progress::default() });
             }

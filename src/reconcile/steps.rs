@@ -3,7 +3,7 @@
 use tracing::{Instrument, info_span};
 
 use super::{Brake, Context, Fence, Mode, Reconciler, Run, Step};
-use crate::model::{Action, Code, Finding, Verb};
+use crate::model::{Action, Code, Finding};
 
 /// Kept outside the run's future, so that a run that is cut short still tells what it did.
 #[derive(Default)]
@@ -61,8 +61,7 @@ pub(super) async fn reconcile<R: Reconciler>(
     if progress.has_error() {
         return;
     }
-    let deletions =
-        plan.prune.iter().map(|step| &step.action).filter(|action| matches!(action.verb, Verb::Delete | Verb::Replace));
+    let deletions = plan.prune.iter().filter(|step| step.is_destructive).map(|step| &step.action);
     let obstacle = match brake.filter(|_| R::WRITES) {
         Some(brake) => brake.judge(deletions.map(Action::object).collect(), applier.is_some()).await,
         None => None,

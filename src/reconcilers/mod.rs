@@ -16,7 +16,9 @@ pub fn registry(clients: &Clients, config: &Config) -> Registry {
     registry.add(deploy::RolloutStatus::new(clients));
     registry.add(secret_sync::SecretSync::new(clients, config));
     registry.add(terraform::Exclusions);
-    if !config.terraform.modules.is_empty() {
+    if config.terraform.modules.is_empty() {
+        registry.add_dormant(TERRAFORM_RESOURCES);
+    } else {
         registry.add(terraform::Resources::new(clients, config));
     }
     registry

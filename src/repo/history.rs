@@ -15,7 +15,7 @@ use rayon::prelude::*;
 use smol_str::SmolStr;
 
 use crate::{
-    catalog::{Edit, Entry, MAX_FILE_BYTES, is_data_file},
+    catalog::{Edit, Entry, MAX_FILE_BYTES, is_read},
     model::{Commit, Target, clipped},
 };
 
@@ -59,10 +59,6 @@ impl History {
         let git = self.git.to_thread_local();
         let base = git.merge_base(id_of(one)?, id_of(other)?)?;
         Ok(base.map(|id| id.to_string().parse()).transpose()?)
-    }
-
-    pub fn has_data(&self, commit: &Commit) -> Result<bool> {
-        Ok(self.tree(&self.git.to_thread_local(), commit, "data")?.is_some())
     }
 
     /// The edits in `folder` that lead from `base`, or from nothing, to `commit`. Only files that differ are read.
@@ -116,7 +112,7 @@ fn entry(git: &Repository, path: &SmolStr, mode: EntryMode, id: ObjectId) -> Res
         EntryKind::Commit => Some(Entry::submodule()),
         EntryKind::Link => Some(Entry::symbolic_link(path)),
         EntryKind::Tree => None,
-        _ if !is_data_file(path) => None,
+        _ if !is_read(path) => None,
         _ if git.find_header(id)?.size() > MAX_FILE_BYTES => Some(Entry::too_large(path)),
         _ => Entry::parse(path, &git.find_blob(id)?.data),
     })

@@ -32,6 +32,10 @@ impl Reference {
         self.0.parse().ok()
     }
 
+    pub fn is_branch(&self) -> bool {
+        self.0.starts_with(BRANCHES)
+    }
+
     pub fn full_name(&self) -> &str {
         &self.0
     }

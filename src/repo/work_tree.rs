@@ -6,9 +6,9 @@ use rayon::prelude::*;
 use smol_str::SmolStr;
 use walkdir::{DirEntry, WalkDir};
 
-use crate::catalog::{Edit, Entry, MAX_FILE_BYTES, is_data_file};
+use crate::catalog::{Edit, Entry, MAX_FILE_BYTES, is_read};
 
-pub fn has_folder(root: &Path, folder: &str) -> bool {
+fn has_folder(root: &Path, folder: &str) -> bool {
     root.join(folder).symlink_metadata().is_ok_and(|found| found.is_dir())
 }
 
@@ -52,7 +52,7 @@ pub fn read(root: &Path, folder: &str) -> Vec<Edit> {
 fn entry(path: &SmolStr, file: &DirEntry) -> io::Result<Option<Entry>> {
     Ok(if file.path_is_symlink() {
         Some(Entry::symbolic_link(path))
-    } else if !is_data_file(path) || !file.file_type().is_file() {
+    } else if !is_read(path) || !file.file_type().is_file() {
         None
     } else if fs::metadata(file.path())?.len() > MAX_FILE_BYTES {
         Some(Entry::too_large(path))

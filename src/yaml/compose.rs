@@ -9,7 +9,7 @@ use std::{
 use libyaml_safer::{Event, EventData, Mark, Parser, ScalarStyle};
 use smol_str::SmolStr;
 
-use super::{Keys, MAX_DEPTH, MAX_VALUES, Node, SyntaxError, Value, line_at, scalar};
+use super::{Keys, MAX_DEPTH, MAX_VALUES, Node, SyntaxError, Value, line_at, scalar, spaces};
 
 const STANDARD_TAG: &str = "tag:yaml.org,2002:";
 
@@ -88,7 +88,16 @@ impl Composer<'_> {
             .map_err(|_| SyntaxError::new(self.line, "the YAML cannot be read from here on; look for a stray `!`"))?;
         let event = parsed.map_err(|error| self.explain(&error))?;
         self.line = line_of(event.start_mark);
-        Ok(event)
+        match &event.data {
+            // A manifest is read as its deploy would read it.
+            EventData::Scalar { value, style: ScalarStyle::Plain, .. }
+                if self.allowed == Documents::One
+                    && let Some(error) = spaces::misplaced(value, self.line) =>
+            {
+                Err(error)
+            }
+            _ => Ok(event),
+        }
     }
 
     fn explain(&self, error: &libyaml_safer::Error) -> SyntaxError {
@@ -98,6 +107,12 @@ impl Composer<'_> {
         let written = self.text.lines().nth(line as usize - 1).unwrap_or_default();
         if written.trim_start_matches(' ').starts_with('\t') {
             return SyntaxError::new(line, "a tab is used as indentation").cure("indent with spaces");
+        }
+        // The parser may stumble some lines after the one that it has misread.
+        let lines = (1..=line).zip(self.text.lines()).skip(self.line.saturating_sub(1) as usize);
+        let misplaced = lines.filter_map(|(number, text)| spaces::misplaced(text, number)).next();
+        if let Some(error) = misplaced.or_else(|| spaces::anywhere(written, line)) {
+            return error;
         }
         match error.context().zip(error.context_mark()) {
             Some((context, start)) => {
@@ -141,7 +156,7 @@ impl Composer<'_> {
             }
             _ => return Err(SyntaxError::new(line, "a value is missing")),
         };
-        Ok(Node { line, value })
+        Ok(Node { line, key_line: line, value })
     }
 
     fn ends_on_added_line_break(&self, end: Mark, block: &str) -> bool {
@@ -193,8 +208,8 @@ impl Composer<'_> {
                 Err(_) if !is_merge && self.allowed == Documents::Many => {}
                 claimed => claimed?,
             }
-            let event = self.next()?;
-            let node = self.node(event, depth)?;
+            let (key_line, event) = (self.line, self.next()?);
+            let node = Node { key_line, ..self.node(event, depth)? };
             if is_merge {
                 merged = Some(node);
             } else {

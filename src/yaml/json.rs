@@ -55,7 +55,7 @@ impl Reader {
             Some(b'n') => Value::Null,
             _ => text.parse().map(Value::Int).or_else(|_| decode(text, line).map(Value::Float))?,
         };
-        Ok(Node { line, value })
+        Ok(Node { line, key_line: line, value })
     }
 
     fn map(&mut self, Entries(written): Entries<'_>, depth: usize) -> Result<Value, SyntaxError> {
@@ -64,7 +64,7 @@ impl Reader {
             let line = self.line(key);
             let key: SmolStr = decode(key.get(), line)?;
             keys.claim(&key, line)?;
-            Ok((key, self.node(value, depth)?))
+            Ok((key, Node { key_line: line, ..self.node(value, depth)? }))
         });
         entries.collect::<Result<_, _>>().map(Value::Map)
     }

@@ -3,6 +3,7 @@
 mod compose;
 mod json;
 mod scalar;
+mod spaces;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +19,8 @@ const MAX_VALUES: usize = 1_000_000;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub line: u32,
+    /// The line of its key, or else its own.
+    pub key_line: u32,
     pub value: Value,
 }
 

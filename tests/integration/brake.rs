@@ -149,7 +149,7 @@ async fn a_pause_that_outlasts_the_tally_releases_nothing() {
     served.bot.idle().await;
     served.bot.jetstream().get_stream("KV_TRUEUP_LEDGERS").await.unwrap().purge().await.unwrap();
 
-    served.command("resume").await;
+    served.command("resume --all").await;
     until("six holds", async || {
         served.command("status --failing").await.stdout.matches(&format!("approve {commit}")).count() == 6
     })

@@ -1,4 +1,4 @@
-//! Brokers of every kind: restarted, emptied, clustered, secured, shared and private.
+//! Brokers of every kind: restarted, emptied, clustered, secured and shared.
 
 use std::future::ready;
 
@@ -8,10 +8,8 @@ use serde_json::json;
 
 use crate::support::{
     bot::Bot,
-    eventually,
     nats::Broker,
     ocm::Fault,
-    process::Signal,
     site::{Served, Site, WEBHOOK_SECRET},
     tls::Certificates,
     until,
@@ -95,34 +93,6 @@ async fn a_password_mutual_tls_and_a_prefix_are_settings() {
     bot.stream = "TEAM-B_RESULTS".into();
     assert_eq!(bot.hears("results.machine-pools.prod", json!({})).await.subject, "team-b.results.machine-pools.prod");
     assert!(!worker.process.log().contains("tulip"));
-}
-
-#[tokio::test]
-async fn without_a_url_a_private_broker_runs_for_as_long_as_serve_does() {
-    let site = Site::new().await;
-    let mut worker = site.spawn(|command| command.env("TMPDIR", site.folder.path())).ready().await;
-    let url = eventually("its URL", async || {
-        Some(worker.process.log().split_once("--nats ")?.1.split('`').next()?.to_owned())
-    })
-    .await;
-    assert!(url.starts_with("nats://127.0.0.1:"));
-    worker.announce(&site.repo.resize(4)).await;
-    until("the resize", async || {
-        site.run(&["status", "--json", "--nats", &url]).await.verdicts().contains(&"prod applied".into())
-    })
-    .await;
-
-    worker.process.signal(Signal::INT);
-    assert!(worker.process.exit().await.success());
-    assert!(async_nats::connect(&url).await.is_err());
-    assert!(
-        site.folder.path().read_dir().unwrap().all(|file| !file
-            .unwrap()
-            .file_name()
-            .to_str()
-            .unwrap()
-            .starts_with("trueup-nats"))
-    );
 }
 
 #[tokio::test]

@@ -130,6 +130,7 @@ async fn links_submodules_and_huge_files_are_refused_by_name_and_never_read() {
             "data/huge.yml rejected invalid-data",
             "data/linked.yml rejected invalid-data",
             "stage rejected broken-ref",
+            "main rejected broken-ref broken-ref",
         ];
         assert_eq!(site.trouble(line).await, expected);
         let said = site.run(line).await.stdout;
@@ -160,7 +161,8 @@ async fn wrong_usage_exits_2_and_names_the_cause() {
         std::fs::write(site.repo.path.join(name), text).unwrap();
     }
     for (line, cause) in [
-        ("check --repo data", "has no data/ folder"),
+        ("check --repo data", "has no data files"),
+        ("check --since main --target nothing", "no target matches"),
         ("check --rev nowhere", "no revision `nowhere`"),
         ("plan --only pools", "no reconciler `pools`"),
         ("plan --target nothing*", "no target matches"),

@@ -7,7 +7,7 @@ use crate::support::{ocm::Fault, site::Site, until};
 #[tokio::test]
 async fn a_pause_reports_drift_and_ends_by_resume_or_by_itself() {
     let mut served = Site::new().await.served(1).await;
-    assert!(served.command("pause --target prd --reason typo").await.stdout.contains("No target matches"));
+
     served.command("pause --only machine-pools --target pr* --reason incident").await;
     served.site.repo.replace("clusters/stage.yml", "max_replicas: 4", "max_replicas: 5").replace(
         "clusters/prod.yml",
@@ -25,7 +25,7 @@ async fn a_pause_reports_drift_and_ends_by_resume_or_by_itself() {
 
     assert_eq!(served.command("resume --target prod").await.code, 2);
     assert_eq!(served.site.ocm.replicas(), 3);
-    served.command("resume").await;
+    served.command("resume --target pr*").await;
     until("the resumed target", async || served.site.ocm.replicas() == 4).await;
 
     served.command("pause --reason window --for 1h").await;

@@ -6,6 +6,7 @@ mod brokers;
 mod chaos;
 mod commands;
 mod control;
+mod defaults;
 mod deploy;
 mod faults;
 mod layers;

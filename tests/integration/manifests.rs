@@ -19,6 +19,7 @@ use crate::{
         process::Process,
         site::{Site, api_values},
         slack::Slack,
+        tls::Certificates,
         until,
     },
 };
@@ -192,4 +193,52 @@ async fn every_metric_that_alerts_and_dashboard_name_exists_and_tells_the_truth(
     ] {
         assert!(metrics.contains(line), "{line} is not in {metrics}");
     }
+}
+
+#[test]
+fn the_shipped_modules_refuse_what_they_do_not_know() {
+    for (module, values, refusal) in [
+        ("rds", json!({"deletion_protection": false, "engine": null}), None),
+        ("rds", json!({"deletion_protecton": true}), Some("deletion_protecton")),
+        ("rds", json!({"publicly_accessible": true}), Some("not public")),
+        ("s3", json!({"versioning": false}), None),
+        ("s3", json!({"bucket_policy": {}}), Some("bucket_policy")),
+        ("s3", json!({"acl": "public-read"}), Some("private buckets")),
+    ] {
+        let folder = tempfile::TempDir::new().unwrap();
+        fs::copy(top(&format!("deploy/terraform/{module}/values.tf")), folder.path().join("values.tf")).unwrap();
+        fs::write(folder.path().join("terraform.tfvars.json"), json!({"values": values}).to_string()).unwrap();
+        let ran = Command::new("tofu")
+            .args(["plan", "-no-color"])
+            .env("TF_CLI_CONFIG_FILE", "/dev/null")
+            .current_dir(&folder)
+            .output()
+            .unwrap();
+        let said = String::from_utf8_lossy(&ran.stderr);
+        assert!(refusal.map_or(ran.status.success(), |words| said.contains(words)), "{values}: {said}");
+    }
+}
+
+#[tokio::test]
+async fn the_shipped_broker_settings_insist_on_tls() {
+    let site = Site::new().await;
+    let Certificates { ca, cert, key } = Certificates::write_to(site.folder.path());
+    fs::create_dir(site.folder.path().join("tls")).unwrap();
+    for (file, name) in [(&ca, "ca.crt"), (&cert, "tls.crt"), (&key, "tls.key")] {
+        fs::copy(file, site.folder.path().join("tls").join(name)).unwrap();
+    }
+    let mut check = Command::new("nats-server");
+    check.arg("-t").arg("-c").arg(top("deploy/components/nats/server.conf")).current_dir(&site.folder);
+    let variables = ["POD_NAME", "WORKER_PASSWORD", "NOTIFIER_PASSWORD", "BOT_PASSWORD"];
+    let checked = check.envs(variables.map(|name| (name, "x"))).output().unwrap();
+    assert!(checked.status.success(), "{}", String::from_utf8_lossy(&checked.stderr));
+
+    let tls = fs::read_to_string(top("deploy/components/nats/tls.conf")).unwrap();
+    let broker = Broker::start(&format!(
+        "tls {{\n{}}}",
+        tls.replace(" tls/", &format!(" {}/tls/", site.folder.path().display()))
+    ))
+    .await;
+    site.spawn(|command| command.env("NATS_URL", broker.url()).env("NATS_CA", ca)).ready().await;
+    assert!(async_nats::connect(broker.url()).await.is_err());
 }

@@ -35,7 +35,7 @@ async fn a_branch_is_planned_against_its_merge_base_and_nothing_is_written() {
 }
 
 #[tokio::test]
-async fn a_merge_request_from_a_fork_is_read_from_our_repository_and_trusts_only_the_head() {
+async fn a_merge_request_from_a_fork_is_read_from_our_repository_and_only_checked() {
     let Served { workers, mut bot, site, broker: _broker } = Site::new().await.served(1).await;
     let wire = Tripwire::new();
     let repository = |id: u32, url: &str| json!({"id": id, "clone_url": url, "git_http_url": url});
@@ -48,11 +48,9 @@ async fn a_merge_request_from_a_fork_is_read_from_our_repository_and_trusts_only
         let event = json!({"action": action, "number": 7, "pull_request": request, "repository": ours});
         assert_eq!(workers[0].github("pull_request", &event.to_string(), WEBHOOK_SECRET).await.0, expected);
     }
-    assert_eq!(bot.summary(&commit).await["counts"], json!({"rejected": 2}));
-    assert_eq!(
-        bot.hears("plans.machine-pools.prod", json!({})).await.data()["findings"][0]["code"],
-        "endpoint-changed"
-    );
+    assert_eq!(bot.summary(&commit).await["counts"], json!({"in-sync": 2}));
+    bot.idle().await;
+    let requests = site.ocm.count("GET");
 
     let commit = site.repo.branch("fork", |repo| scaled(repo, 4));
     site.repo.git(&["update-ref", "refs/merge-requests/8/head", &commit]);
@@ -66,7 +64,7 @@ async fn a_merge_request_from_a_fork_is_read_from_our_repository_and_trusts_only
         202
     );
     assert_eq!(bot.summary(&commit).await["plan_of"], "refs/merge-requests/8/head");
-    assert!(!wire.was_dialled());
+    assert!(!wire.was_dialled() && site.ocm.count("GET") == requests);
 }
 
 #[tokio::test]

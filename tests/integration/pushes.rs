@@ -65,14 +65,13 @@ async fn a_broken_file_touches_nothing_and_is_reported_until_it_is_mended() {
     let text = site.repo.read("clusters/prod.yml");
     let broken = site.repo.write("clusters/prod.yml", text.replace("- id: infra", "\t- id: infra")).commit();
     workers[0].announce(&broken).await;
-    assert_eq!(bot.summary(&broken).await["counts"], json!({"rejected": 1}));
-    let reports = bot.matching("results", json!({"commit": broken})).await;
-    assert_eq!(
-        reports.iter().map(|heard| &heard.subject).collect::<Vec<_>>(),
-        ["trueup.results.catalog.data.clusters.prod=2Eyml"]
-    );
+    assert_eq!(bot.summary(&broken).await["counts"], json!({"rejected": 2}));
+    bot.hears("results.catalog.data.clusters.prod=2Eyml", json!({"commit": broken})).await;
     let status = site.run(&["status", "--json", "--nats", &broker.url()]).await;
-    assert_eq!(status.verdicts(), ["data/clusters/prod.yml rejected invalid-yaml", "stage in-sync", "main in-sync"]);
+    assert_eq!(
+        status.verdicts(),
+        ["data/clusters/prod.yml rejected invalid-yaml", "prod rejected invalid-yaml", "stage in-sync", "main in-sync"]
+    );
 
     let mended = site.repo.write("clusters/prod.yml", text).commit();
     workers[0].announce(&mended).await;

@@ -23,6 +23,8 @@ pub struct Use<'a> {
     pub store: Store,
     pub name: &'a str,
     pub keys: Vec<&'a str>,
+    /// It also gets the keys that it does not name.
+    pub takes_all: bool,
     pub is_volume: bool,
     pub is_optional: bool,
 }
@@ -53,24 +55,37 @@ impl<'a> PodSpec<'a> {
     pub fn uses(&self) -> Vec<Use<'a>> {
         let mut uses = Vec::new();
         for (store, prefix) in [(Store::Secret, "secret"), (Store::ConfigMap, "configMap")] {
-            let mut add = |source: &'a Value, is_volume| {
-                let keys = items(&source["items"]).chain([source]).filter_map(|item| item["key"].as_str()).collect();
+            let mut add = |source: &'a Value, volume: Option<&Value>| {
+                let mut keys: Vec<_> =
+                    items(&source["items"]).chain([source]).filter_map(|item| item["key"].as_str()).collect();
+                let (takes_all, is_volume) = (keys.is_empty(), volume.is_some());
+                // A projected volume's file may come from any of its sources.
+                if let Some(volume) = volume.filter(|volume| takes_all && volume["projected"].is_null()) {
+                    let mounts = self.containers().flat_map(|container| items(&container["volumeMounts"]));
+                    let own = mounts.filter(|mount| mount["name"] == volume["name"]);
+                    keys.extend(
+                        own.filter_map(|mount| mount["subPath"].as_str()).filter(|path| !matches!(*path, "" | ".")),
+                    );
+                }
                 let name = source["secretName"].as_str().or(source["name"].as_str()).filter(|name| !name.is_empty());
                 uses.extend(name.map(|name| Use {
                     store,
                     name,
                     keys,
+                    takes_all,
                     is_volume,
                     is_optional: source["optional"] == true,
                 }));
             };
             for container in self.containers() {
                 items(&container["env"])
-                    .for_each(|variable| add(&variable["valueFrom"][format!("{prefix}KeyRef")], false));
-                items(&container["envFrom"]).for_each(|source| add(&source[format!("{prefix}Ref")], false));
+                    .for_each(|variable| add(&variable["valueFrom"][format!("{prefix}KeyRef")], None));
+                items(&container["envFrom"]).for_each(|source| add(&source[format!("{prefix}Ref")], None));
             }
             for volume in items(&self.0["volumes"]) {
-                items(&volume["projected"]["sources"]).chain([volume]).for_each(|source| add(&source[prefix], true));
+                items(&volume["projected"]["sources"])
+                    .chain([volume])
+                    .for_each(|source| add(&source[prefix], Some(volume)));
             }
         }
         uses

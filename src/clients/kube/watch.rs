@@ -33,6 +33,9 @@ impl Kind {
     pub const DEPLOYMENT_CONFIG: Self = Self::v1("apps.openshift.io", "DeploymentConfig", "deploymentconfigs");
     pub const DAEMON_SET: Self = Self::v1("apps", "DaemonSet", "daemonsets");
     pub const STATEFUL_SET: Self = Self::v1("apps", "StatefulSet", "statefulsets");
+    pub const CRON_JOB: Self = Self::v1("batch", "CronJob", "cronjobs");
+    pub const JOB: Self = Self::v1("batch", "Job", "jobs");
+    pub const POD: Self = Self::v1("", "Pod", "pods");
     pub const NAMESPACE: Self = Self::v1("", "Namespace", "namespaces");
     pub const SECRET: Self = Self::v1("", "Secret", "secrets");
 

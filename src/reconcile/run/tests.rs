@@ -44,8 +44,7 @@ impl Reconciler for Scripted {
     }
 
     fn plan(want: &Self::Desired, (): &()) -> Plan<String> {
-        let step =
-            |name: &String| Step { action: Action::new(Verb::Update, "Thing", name, Vec::new()), change: name.clone() };
+        let step = |name: &String| Step::new(Action::new(Verb::Update, "Thing", name, Vec::new()), name.clone());
         let groups = want.iter().map(|group| group.iter().map(step).collect()).collect();
         Plan { groups, prune: vec![step(&"prune".into())], ..Plan::default() }
     }

@@ -13,8 +13,6 @@ use crate::{
 
 /// The name by which the data switches this reconciler off.
 const INTEGRATION: &str = "ocm-machine-pools";
-const ORGANIZATION: Schema = Schema("/openshift/openshift-cluster-manager-1.yml");
-const ENVIRONMENT: Schema = Schema("/openshift/openshift-cluster-manager-environment-1.yml");
 
 const DUPLICATE_POOL: Code = Code::rejection("duplicate-pool");
 const NO_POOLS: Code = Code::rejection("no-pools");
@@ -65,14 +63,11 @@ impl Product {
 
 impl Desired {
     pub fn read<'a>(view: &View<'a>, cluster: Field<'a>) -> Result<Self, Halt> {
-        if view.disables(cluster, INTEGRATION)? {
-            return Err(Halt::Disabled);
-        }
-        let organization = cluster.required("ocm").and_then(|reference| view.follow(reference, ORGANIZATION));
-        if let Ok(organization) = organization
-            && view.disables(organization, INTEGRATION)?
-        {
-            return Err(Halt::Disabled);
+        Halt::if_disabled(view.disables(cluster, Some(INTEGRATION))?)?;
+        let organization =
+            cluster.required("ocm").and_then(|reference| view.follow(reference, Schema::OCM_ORGANIZATION));
+        if let Ok(organization) = organization {
+            Halt::if_disabled(view.disables(organization, Some(INTEGRATION))?)?;
         }
         let list: Field<'_> = cluster.required("machinePools")?;
         let organization = organization.and_then(|file| Organization::read(view, file));
@@ -99,7 +94,11 @@ impl Desired {
 
 impl Organization {
     pub fn all(view: &View<'_>) -> Vec<Self> {
-        view.all(ORGANIZATION).into_iter().flatten().filter_map(|file| Self::read(view, file).ok()).collect()
+        view.all(Schema::OCM_ORGANIZATION)
+            .into_iter()
+            .flatten()
+            .filter_map(|file| Self::read(view, file).ok())
+            .collect()
     }
 
     pub fn endpoint(&self) -> Endpoint {
@@ -107,7 +106,7 @@ impl Organization {
     }
 
     fn read<'a>(view: &View<'a>, file: Field<'a>) -> Result<Self, Finding> {
-        let environment = view.follow(file.required("environment")?, ENVIRONMENT)?;
+        let environment = view.follow(file.required("environment")?, Schema::OCM_ENVIRONMENT)?;
         let own_or_inherited = |key| file.optional::<Field<'_>>(key)?.map_or_else(|| environment.required(key), Ok);
         let access = Access {
             url: environment.required("url")?,

@@ -64,9 +64,8 @@ pub fn usable(want: &Desired, found: Option<Cluster>) -> Result<Cluster, Finding
 
 pub fn plan(want: &Desired, live: &[Pool]) -> Plan<Change> {
     let flavor = want.flavor();
-    let step = |verb, id: &str, old: Option<&Pool>, new: Option<&Pool>, change| Step {
-        action: Action::new(verb, flavor.kind(), id, differences(old, new, flavor)),
-        change,
+    let step = |verb, id: &str, old: Option<&Pool>, new: Option<&Pool>, change| {
+        Step::new(Action::new(verb, flavor.kind(), id, differences(old, new, flavor)), change)
     };
     let mut unclaimed: BTreeMap<&SmolStr, &Pool> = live.iter().map(|pool| (&pool.id, pool)).collect();
     let (mut plan, mut updates) = (Plan::default(), Vec::new());
@@ -85,7 +84,13 @@ pub fn plan(want: &Desired, live: &[Pool]) -> Plan<Change> {
                 plan.findings.push(NEW_NODES_ONLY.finding(message).at(place));
             }
             let updated = Pool { subnet: live.subnet.clone(), ..pool.clone() };
-            updates.push(vec![step(Verb::Update, &pool.id, Some(live), Some(&updated), Change::Update(patch))]);
+            let removes_all_nodes = patch.size == Some(Size::Fixed(0));
+            let update = step(Verb::Update, &pool.id, Some(live), Some(&updated), Change::Update(patch));
+            if removes_all_nodes {
+                plan.prune.push(Step { is_destructive: true, ..update });
+            } else {
+                updates.push(vec![update]);
+            }
         }
     }
     plan.groups.extend(updates);

@@ -19,7 +19,6 @@ use crate::{
 
 pub use crate::clients::kube::Namespace;
 
-const SHARED_RESOURCES: Schema = Schema("/openshift/shared-resources-1.yml");
 const DUPLICATE_NAME: Code = Code::rejection("duplicate-name");
 const UNMANAGED_NAME: Code = Code::rejection("unmanaged-name");
 
@@ -101,20 +100,25 @@ fn cluster_of<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<Field<'a>, Fi
 impl Desired {
     pub fn read<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) -> Result<Self, Halt> {
         if file.or_default("delete")? {
-            return Err(Halt::Disabled);
+            return Err(Halt::disabled_by(file.required("delete")?, "the namespace has `delete: true`"));
         }
         let cluster = cluster_of(view, file)?;
         let (vault_items, external_items) = (vault_items(view, file)?, external::items(view, file, terraform)?);
-        let vault_is_off = !vault_items.is_empty() && view.disables(cluster, marks::VAULT_SECRETS.name)?;
-        let mut synced: Vec<&external::Item<'_>> = Vec::new();
+        let mut reason = match vault_items.is_empty() {
+            true => None,
+            false => view.disables(cluster, Some(marks::VAULT_SECRETS.name))?,
+        };
+        let (vault_is_off, mut synced) = (reason.is_some(), Vec::new());
         for item in &external_items {
             let integration = if item.is_terraform { "terraform-resources" } else { "external-resources" };
-            synced.extend((!view.disables(cluster, integration)?).then_some(item));
+            match view.disables(cluster, Some(integration))? {
+                None => synced.push(item),
+                off => reason = reason.or(off),
+            }
         }
         if (vault_is_off || vault_items.is_empty()) && synced.is_empty() {
-            return Err(Halt::Disabled);
+            Halt::if_disabled(reason)?;
         }
-
         let namespace = Namespace::read(file, cluster, file.or_default("clusterAdmin")?)?;
         let managed_names = managed_names(file)?;
         let vault_names = vault_items.iter().filter_map(|item| vault_name(*item).ok());
@@ -183,10 +187,12 @@ fn allowed_by_kubernetes(entry: Entry) -> Result<Entry, Finding> {
 fn vault_items<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<Vec<Field<'a>>, Finding> {
     let mut items: Vec<Field<'a>> = namespace.or_default("openshiftResources")?;
     for reference in namespace.or_default::<Vec<Field<'_>>>("sharedResources")? {
-        items.extend(view.follow(reference, SHARED_RESOURCES)?.or_default::<Vec<Field<'a>>>("openshiftResources")?);
+        items.extend(
+            view.follow(reference, Schema::SHARED_RESOURCES)?.or_default::<Vec<Field<'a>>>("openshiftResources")?,
+        );
     }
     // An item whose provider cannot be read may be one of ours, and so must stop the pruning.
-    items.retain(|item| item.required::<&str>("provider").map_or(true, |provider| provider == "vault-secret"));
+    items.retain(|item| item.selects("provider", "vault-secret").unwrap_or(true));
     Ok(items)
 }
 
@@ -198,7 +204,7 @@ fn vault_name(item: Field<'_>) -> Result<SmolStr, Finding> {
 }
 
 fn vault_entry(item: Field<'_>, managed_names: Option<&BTreeSet<SmolStr>>) -> Result<Entry, Finding> {
-    item.name("provider")?;
+    item.selects("provider", "vault-secret")?;
     let name = vault_name(item)?;
     if managed_names.is_some_and(|managed| !managed.contains(&name)) {
         let finding = UNMANAGED_NAME.finding(format!("Secret `{name}` is not among the `managedResourceNames`"));
@@ -225,7 +231,7 @@ fn vault_entry(item: Field<'_>, managed_names: Option<&BTreeSet<SmolStr>>) -> Re
 fn managed_names(namespace: Field<'_>) -> Result<Option<BTreeSet<SmolStr>>, Finding> {
     let mut managed: Option<BTreeSet<SmolStr>> = None;
     for item in namespace.or_default::<Vec<Field<'_>>>("managedResourceNames")? {
-        if item.name("resource")? == "Secret" {
+        if item.selects("resource", "Secret")? {
             managed.get_or_insert_default().extend(item.or_default::<Vec<SmolStr>>("resourceNames")?);
         }
     }

@@ -18,9 +18,6 @@ use crate::{
     model::Finding,
 };
 
-const SETTINGS: Schema = Schema("/external-resources/settings-1.yml");
-const MODULE: Schema = Schema("/external-resources/module-1.yml");
-
 #[derive(Debug, PartialEq)]
 pub struct Resource {
     pub identifier: SmolStr,
@@ -58,8 +55,9 @@ pub fn items<'a>(view: &View<'a>, namespace: Field<'a>, terraform: &Terraform) -
     let mut items = Vec::new();
     if namespace.or_default("managedExternalResources")? {
         for block in namespace.or_default::<Vec<Field<'_>>>("externalResources")? {
+            let is_aws = block.selects("provider", "aws")?;
             let is_applied = !terraform.apply.is_empty()
-                && block.required("provider") == Ok("aws")
+                && is_aws
                 && account_of(view, block).is_ok_and(|account| terraform.applies(&account));
             let item = |resource: Field<'a>| Item {
                 block,
@@ -150,8 +148,8 @@ impl<'a> Item<'a> {
             );
         }
 
-        let vault_references = resource.descendants().filter(|field| field.name("field").is_ok());
-        let declared_paths = vault_references.filter_map(|field| field.name("path").ok()).collect();
+        let vault_references = resource.descendants().filter(|field| field.get("field").is_some());
+        let declared_paths = vault_references.filter_map(|field| field.get("path")?.read().ok()).collect();
         let (prefix, templates) = (self.prefix()?, self.templates(&name)?);
         let source = Source::External(Box::new(Resource {
             identifier,
@@ -174,12 +172,12 @@ impl<'a> Item<'a> {
 
     /// The settings of External Resources v2, unless its module for this resource has no outputs to sync.
     fn synced_by(self, view: &View<'a>, cloud: &str, provider: &str) -> Result<Option<Field<'a>>, Finding> {
-        let settings = self.only(view.all(SETTINGS)?, &format!("{} file", SETTINGS.0))?;
-        let mut modules = view.all(MODULE)?;
+        let settings = self.only(view.all(Schema::ERV2_SETTINGS)?, &format!("{} file", Schema::ERV2_SETTINGS.0))?;
+        let mut modules = view.all(Schema::ERV2_MODULE)?;
         modules.retain(|module| {
             module.required("provision_provider") == Ok(cloud) && module.required("provider") == Ok(provider)
         });
-        let module = self.only(modules, &format!("{} file for {cloud} {provider}", MODULE.0))?;
+        let module = self.only(modules, &format!("{} file for {cloud} {provider}", Schema::ERV2_MODULE.0))?;
         Ok((module.optional("outputs_secret_sync")? != Some(false)).then_some(settings))
     }
 

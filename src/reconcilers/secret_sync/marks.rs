@@ -29,7 +29,7 @@ pub const RECYCLE: &str = "qontract.recycle";
 pub const STAMP: &str = "external-resources/updated_at";
 /// Set with new data and removed after the restarts, so that neither a failure nor a crash can lose one.
 pub const RESTART_PENDING: &str = "trueup/restart-pending";
-/// The names of the labels and annotations that the last write set.
+/// The names of the labels and annotations that the last write set, and of the keys that it kept.
 const MANAGED: &str = "trueup/managed";
 
 pub struct Integration {
@@ -92,6 +92,14 @@ impl Wanted<'_> {
             && holds(&live.metadata.annotations, &self.annotations)
     }
 
+    /// The keys that `live` had when it was adopted, and that its source has never given.
+    pub fn kept_from(&self, live: &Secret) -> Data {
+        let is_adopted_now = matches!(ownership(self.entry, &live.metadata), Ownership::Nobodys);
+        let (earlier, mut kept) = (Managed::of(&live.metadata).kept, live.data.clone().unwrap_or_default());
+        kept.retain(|key, _| !self.data.contains_key(key) && (is_adopted_now || earlier.contains(key.as_str())));
+        kept
+    }
+
     pub fn has_type_of(&self, live: &Secret) -> bool {
         live.type_.as_deref().unwrap_or(OPAQUE) == self.entry.kind
     }
@@ -110,11 +118,14 @@ impl Wanted<'_> {
         labels.extend(self.entry.labels.iter().map(owned));
         annotations.extend(self.annotations.iter().map(owned));
 
+        let kept = live.map(|live| self.kept_from(live)).unwrap_or_default();
         let managed = Managed {
             labels: self.entry.labels.keys().cloned().collect(),
             annotations: self.annotations.keys().cloned().collect(),
+            kept: kept.keys().map(SmolStr::new).collect(),
         };
-        let has_new_data = live.is_none_or(|live| !live.data.iter().flatten().eq(&self.data));
+        let data: Data = kept.into_iter().chain(self.data.clone()).collect();
+        let has_new_data = live.is_none_or(|live| !live.data.iter().flatten().eq(&data));
         let recycles = self.annotations.get(RECYCLE).is_some_and(|value| value == "true");
         let caller = match &self.entry.source {
             Source::External(resource) => Some(resource.provisioner.to_string()),
@@ -140,12 +151,7 @@ impl Wanted<'_> {
             managed_fields: None,
             ..old
         };
-        Secret {
-            metadata,
-            type_: Some(self.entry.kind.to_string()),
-            data: Some(self.data.clone()),
-            ..Secret::default()
-        }
+        Secret { metadata, type_: Some(self.entry.kind.to_string()), data: Some(data), ..Secret::default() }
     }
 
     fn integration(&self) -> &'static Integration {
@@ -195,6 +201,8 @@ impl Wanted<'_> {
 struct Managed {
     labels: BTreeSet<SmolStr>,
     annotations: BTreeSet<SmolStr>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    kept: BTreeSet<SmolStr>,
 }
 
 impl Managed {

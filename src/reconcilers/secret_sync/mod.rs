@@ -10,6 +10,7 @@ mod apply;
 mod desired;
 mod external;
 mod marks;
+mod needs;
 mod observe;
 mod outputs;
 mod plan;

@@ -1,19 +1,20 @@
 //! Reads the namespace, and each entry's Secret and source. An entry that cannot be read fails alone.
 
-use std::{io::ErrorKind, process::Stdio};
+use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ListParams, ObjectMeta};
 use secrecy::ExposeSecret;
-use tokio::{io::AsyncWriteExt, process::Command};
+use tokio::process::Command;
 
 use super::{
     NAMESPACE_MISSING, SecretSync,
     desired::{self, Desired, Entry, Source, VaultEntry},
     external::Resource,
-    outputs, wanted,
+    needs::Workloads,
+    outputs, plan, wanted,
 };
 use crate::{
     clients::{
@@ -21,6 +22,7 @@ use crate::{
         vault::{Values, VaultError},
     },
     model::{Code, Finding},
+    program::{self, Limits, Stopped},
     reconcile::Origin,
 };
 
@@ -30,6 +32,7 @@ pub struct Observed {
     pub listed: Vec<ObjectMeta>,
     /// One for each entry, in order.
     pub entries: Vec<Result<Seen, Finding>>,
+    pub workloads: Workloads,
 }
 
 pub struct Seen {
@@ -64,7 +67,11 @@ impl SecretSync {
         let reads: Vec<_> =
             want.entries.iter().map(|entry| self.read_entry(namespace, entry, &listed, origin).boxed()).collect();
         let entries = stream::iter(reads).buffered(8).collect().await;
-        Ok(Observed { now: Timestamp::now(), listed, entries })
+        let mut have = Observed { now: Timestamp::now(), listed, entries, workloads: Ok(Vec::new()) };
+        if plan::takes_keys_away(want, &have) {
+            have.workloads = self.live_workloads(namespace).await;
+        }
+        Ok(have)
     }
 
     async fn read_entry(
@@ -92,10 +99,7 @@ impl SecretSync {
             self.vault.read(&source.path, source.version).await.map_err(|error| vault_finding(entry, &error))?;
         if let Some(key) = &source.alertmanager_key {
             let config = wanted::alertmanager_config(entry, key, &values)?;
-            if !amtool_accepts(&config)
-                .await
-                .map_err(|cause| Code::UNREACHABLE.finding(format!("cannot run amtool: {cause}")))?
-            {
+            if !amtool_accepts(&config).await? {
                 return Err(wanted::invalid(entry, &format!("`amtool check-config` refuses its key `{key}`")));
             }
         }
@@ -131,17 +135,22 @@ fn vault_finding(entry: &Entry, error: &VaultError) -> Finding {
     error.finding(format_args!("Secret `{}`", entry.name))
 }
 
-/// True also where amtool is not installed. What it prints can quote the configuration, and so is not read.
-async fn amtool_accepts(config: &[u8]) -> std::io::Result<bool> {
-    let mut command = Command::new("amtool");
-    command.arg("check-config").env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-    let mut amtool =
-        match command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn() {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(true),
-            started => started?,
-        };
-    if let Some(mut input) = amtool.stdin.take() {
-        input.write_all(config).await.ok();
-    }
-    Ok(amtool.wait().await?.success())
+/// What it prints can quote the configuration, and so is not passed on.
+async fn amtool_accepts(config: &[u8]) -> Result<bool, Finding> {
+    const LIMITS: Limits =
+        Limits { time: Duration::from_secs(30), grace: Duration::ZERO, output_bytes: 1 << 20, memory_bytes: None };
+    let unchecked = |cause: Stopped| {
+        Code::UNREACHABLE
+            .finding(format!("the Alertmanager configuration is not checked: amtool {cause}"))
+            .help("put amtool on PATH")
+    };
+    let folder = program::private_folder().map_err(|error| unchecked(error.into()))?;
+    std::fs::write(folder.path().join("alertmanager.yml"), config).map_err(|error| unchecked(error.into()))?;
+    let mut amtool = Command::new("amtool");
+    amtool
+        .args(["check-config", "alertmanager.yml"])
+        .current_dir(&folder)
+        .env_clear()
+        .envs(program::variables(|name| name == "PATH"));
+    Ok(program::run(&mut amtool, LIMITS, folder).await.map_err(unchecked)?.status.success())
 }

@@ -11,6 +11,7 @@ use super::{
     desired::{Desired, Entry, Leftovers, Namespace, Source},
     external::Resource,
     marks::{self, Ownership, RESTART_PENDING, STAMP},
+    needs,
     observe::{Fresh, Observed, Seen},
     wanted::{Wanted, without_stamp},
 };
@@ -21,6 +22,7 @@ use crate::{
 };
 
 const FOREIGN_SECRET: Code = Code::rejection("foreign-secret");
+const EMPTY_SOURCE: Code = Code::rejection("empty-source");
 const OUTPUTS_PENDING: Code = Code::wait("outputs-pending");
 const OUTPUTS_STALE: Code = Code::wait("outputs-stale");
 const ADOPTED: Code = Code::warning("adopted");
@@ -53,7 +55,7 @@ pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
     for (entry, seen) in want.entries.iter().zip(&have.entries) {
         let mut own = Plan::default();
         if let Err(obstacle) =
-            seen.as_ref().map_err(Finding::clone).and_then(|seen| plan_entry(entry, seen, have.now, &mut own))
+            seen.as_ref().map_err(Finding::clone).and_then(|seen| plan_entry(entry, seen, have, &mut own))
         {
             let groups = Code::NOT_READ.is_of(&obstacle).then(|| vec![unread(entry, &have.listed)]);
             own = Plan { groups: Vec::from_iter(groups), findings: vec![obstacle], ..Plan::default() };
@@ -69,7 +71,10 @@ pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
         match want.leftovers {
             _ if want.claimed.contains(name)
                 || want.managed_names.as_ref().is_some_and(|managed| !managed.contains(name)) => {}
-            Leftovers::Pruned => plan.prune.push(delete(&want.namespace, secret)),
+            Leftovers::Pruned => match needs::may_delete(name, &have.workloads) {
+                Ok(()) => plan.prune.push(delete(&want.namespace, secret)),
+                Err(refusal) => plan.findings.push(refusal),
+            },
             Leftovers::Reported => {
                 let finding = ORPHAN.finding(format!(
                     "no entry names Secret `{name}`; it stays, because no vault-secret entry is left"
@@ -82,9 +87,16 @@ pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
     plan
 }
 
+/// Whether the plan deletes a Secret or drops a key, so that it has to know the workloads.
+pub fn takes_keys_away(want: &Desired, have: &Observed) -> bool {
+    let plan = plan(want, have);
+    let mut fields = plan.steps().flat_map(|step| &step.action.diff);
+    !plan.prune.is_empty() || fields.any(|difference| difference.field.starts_with("data.") && difference.new.is_none())
+}
+
 /// One group, in the order that a crash cannot lose outputs in: Vault, the Secret, and only then the output Secret.
-fn plan_entry(entry: &Entry, seen: &Seen, now: Timestamp, plan: &mut Plan<Change>) -> Result<(), Finding> {
-    let (name, live) = (&entry.name, seen.live.as_ref());
+fn plan_entry(entry: &Entry, seen: &Seen, have: &Observed, plan: &mut Plan<Change>) -> Result<(), Finding> {
+    let (name, live, now) = (&entry.name, seen.live.as_ref(), have.now);
     let (mut steps, mut tidy_up) = (Vec::new(), None);
     let mut values = seen.stored.clone().unwrap_or_default();
 
@@ -112,8 +124,11 @@ fn plan_entry(entry: &Entry, seen: &Seen, now: Timestamp, plan: &mut Plan<Change
     let wanted = Wanted::new(entry, &values)?;
     let outcome = match live {
         Some(live) if wanted.is_met_by(live) => {
-            let extra: Vec<_> =
-                live.data.iter().flatten().map(|(key, _)| key).filter(|key| !wanted.data.contains_key(*key)).collect();
+            let kept = wanted.kept_from(live);
+            let extra: Vec<_> = keys(live)
+                .into_iter()
+                .filter(|key| !wanted.data.contains_key(*key) && !kept.contains_key(*key))
+                .collect();
             if !extra.is_empty() {
                 plan.findings.push(
                     EXTRA_KEYS
@@ -126,6 +141,13 @@ fn plan_entry(entry: &Entry, seen: &Seen, now: Timestamp, plan: &mut Plan<Change
             plan.findings
                 .extend(live.map(|live| may_overwrite(&wanted, live, seen.fresh.is_some())).transpose()?.flatten());
             let secret = wanted.written_over(live, now);
+            let before = live.map(keys).unwrap_or_default();
+            if wanted.data.is_empty() && !before.is_empty() {
+                let finding = EMPTY_SOURCE
+                    .finding(format!("the source of Secret `{name}` has no keys, so the Secret stays as it is"));
+                return Err(finding.help("write a new version, or pin `version` to an earlier one"));
+            }
+            needs::may_change_keys(name, &before, &keys(&secret), &have.workloads)?;
             let written = secret.metadata.clone();
             steps.push(write(&wanted, live, secret));
             written
@@ -153,15 +175,9 @@ fn store(
     let diff = differences("", without_stamp(stored), &fresh.outputs.0);
     *stored = fresh.outputs.clone();
     stored.0.insert(STAMP.into(), marks::stamp(now));
-    Some(Step {
-        action: Action::new(
-            if exists { Verb::Update } else { Verb::Create },
-            vault::ENTRY,
-            &resource.stored_path,
-            diff,
-        ),
-        change: Change::Store { path: resource.stored_path.clone(), values: stored.clone() },
-    })
+    let action =
+        Action::new(if exists { Verb::Update } else { Verb::Create }, vault::ENTRY, &resource.stored_path, diff);
+    Some(Step::new(action, Change::Store { path: resource.stored_path.clone(), values: stored.clone() }))
 }
 
 /// The reason why not, or else a warning, if one is due.
@@ -178,7 +194,9 @@ fn may_overwrite(wanted: &Wanted<'_>, live: &Secret, has_fresh_outputs: bool) ->
                 .finding(format!("Vault's outputs of `{}` are older than Secret `{name}`", resource.identifier)))
         }
         (Ownership::Nobodys, _) => {
-            Ok(Some(ADOPTED.finding(format!("Secret `{name}` exists and is nobody's, so it is taken over"))))
+            let kept: Vec<_> = wanted.kept_from(live).into_keys().collect();
+            let remark = if kept.is_empty() { String::new() } else { format!("; it keeps {}", listed(&kept)) };
+            Ok(Some(ADOPTED.finding(format!("Secret `{name}` exists and is nobody's, so it is taken over{remark}"))))
         }
         (Ownership::Ours, _) => Ok(None),
     }
@@ -202,22 +220,26 @@ fn write(wanted: &Wanted<'_>, live: Option<&Secret>, secret: Secret) -> Step<Cha
         }
         Some(_) => (Verb::Update, Change::Update(secret)),
     };
-    Step { action: Action::new(verb, "Secret", &wanted.entry.name, diff), change }
+    Step::new(Action::new(verb, "Secret", &wanted.entry.name, diff), change)
 }
 
 fn unread(entry: &Entry, listed: &[ObjectMeta]) -> Step<Change> {
     let exists = listed.iter().any(|secret| secret.name.as_deref() == Some(&entry.name));
-    Step {
-        action: Action::new(if exists { Verb::Update } else { Verb::Create }, "Secret", &entry.name, Vec::new()),
-        change: Change::Unread,
-    }
+    Step::new(
+        Action::new(if exists { Verb::Update } else { Verb::Create }, "Secret", &entry.name, Vec::new()),
+        Change::Unread,
+    )
 }
 
 fn delete(namespace: &Namespace, secret: &ObjectMeta) -> Step<Change> {
-    Step {
-        action: Action::new(Verb::Delete, "Secret", secret.name.as_deref().unwrap_or_default(), Vec::new()),
-        change: Change::Delete { namespace: namespace.clone(), secret: secret.clone() },
-    }
+    Step::new(
+        Action::new(Verb::Delete, "Secret", secret.name.as_deref().unwrap_or_default(), Vec::new()),
+        Change::Delete { namespace: namespace.clone(), secret: secret.clone() },
+    )
+}
+
+fn keys(secret: &Secret) -> BTreeSet<&str> {
+    secret.data.iter().flatten().map(|(key, _)| key.as_str()).collect()
 }
 
 /// Which keys come, go and change. The values are of a type that this function cannot print.

@@ -3,11 +3,16 @@
 use kube::api::{Api, DynamicObject, ListParams, Patch, PatchParams};
 use serde_json::json;
 
-use super::{SecretSync, desired::Namespace, marks::RESTART_PENDING};
+use super::{
+    SecretSync,
+    desired::Namespace,
+    marks::RESTART_PENDING,
+    needs::{Workload, Workloads},
+};
 use crate::{
     clients::kube::{
         Kind, KubeError,
-        pod::{PodSpec, Store},
+        pod::{PodSpec, Store, items},
         unless_absent,
     },
     model::{Code, Finding},
@@ -16,6 +21,8 @@ use crate::{
 const RESTARTED: Code = Code::info("restarted");
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 const WORKLOADS: [Kind; 4] = [Kind::DEPLOYMENT, Kind::STATEFUL_SET, Kind::DAEMON_SET, Kind::DEPLOYMENT_CONFIG];
+
+const DERIVED_FROM: [&str; 6] = ["ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job", "CronJob"];
 
 impl SecretSync {
     /// The Secret is read anew, since only its mark proves that the write happened. The mark goes last, and its time
@@ -49,6 +56,33 @@ impl SecretSync {
             findings.extend(self.update(namespace, &secret).await.err());
         }
         Ok(findings)
+    }
+
+    /// Whatever runs pods or will, except what has ended, and what is made by another of these.
+    pub(super) async fn live_workloads(&self, namespace: &Namespace) -> Workloads {
+        let mut found = Vec::new();
+        for kind in WORKLOADS.into_iter().chain([Kind::CRON_JOB, Kind::JOB, Kind::POD]) {
+            let listed = self.workloads(namespace, kind).await.map_err(|error| {
+                error.finding(&format!("list the {}, to see which keys they need,", kind.plural), &namespace.access)
+            })?;
+            let is_live = |DynamicObject { metadata, data, .. }: &DynamicObject| {
+                let is_true = |name| {
+                    items(&data["status"]["conditions"]).any(|one| one["type"] == name && one["status"] == "True")
+                };
+                let has_ended = is_true("Complete")
+                    || is_true("Failed")
+                    || matches!(data["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
+                let is_derived =
+                    metadata.owner_references.iter().flatten().any(|owner| DERIVED_FROM.contains(&&*owner.kind));
+                metadata.deletion_timestamp.is_none() && !has_ended && !is_derived
+            };
+            found.extend(listed.into_iter().filter(is_live).map(|object| Workload {
+                kind: kind.name,
+                name: object.metadata.name.unwrap_or_default(),
+                body: object.data,
+            }));
+        }
+        Ok(found)
     }
 
     async fn workloads(&self, namespace: &Namespace, kind: Kind) -> Result<Vec<DynamicObject>, KubeError> {

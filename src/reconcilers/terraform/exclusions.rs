@@ -3,11 +3,11 @@
 use std::convert::Infallible;
 
 use super::{
-    rules::Rules,
+    rules::{PROVIDERS, Rules},
     specs::{Spec, Specs, rivals},
 };
 use crate::{
-    catalog::{Field, Schema, View},
+    catalog::{Field, Schema, Unreadable, View, is_near_miss},
     model::{Code, Finding},
     reconcile::{Context, Endpoint, Halt, Plan, Reconciler},
 };
@@ -36,7 +36,10 @@ impl Reconciler for Exclusions {
     }
 
     fn desired<'a>(&self, view: &View<'a>, account: Field<'a>, _: &str) -> Result<Account, Halt> {
-        Ok(Account { rules: Rules::read(view, account), specs: Specs::read(view, account).0 })
+        Halt::if_disabled(view.disables(account, None)?)?;
+        let mut specs = Specs::read(view, account).0;
+        specs.faults.extend(unreadable_namespaces(view, account));
+        Ok(Account { rules: Rules::read(view, account), specs })
     }
 
     fn check(Account { rules, specs }: &Account) -> Vec<Finding> {
@@ -58,6 +61,19 @@ impl Reconciler for Exclusions {
     async fn apply(&self, _: &Account, (): &(), change: &Infallible) -> Result<Vec<Finding>, Finding> {
         match *change {}
     }
+}
+
+/// What was not checked must not pass for sound.
+fn unreadable_namespaces(view: &View<'_>, account: Field<'_>) -> Vec<Finding> {
+    let path = account.place().file;
+    let suspects = view.unreadable(Schema::NAMESPACE).filter(|file| file.may_refer_to(path.trim_start_matches("data")));
+    let unchecked = |Unreadable { fault, .. }: &Unreadable| {
+        let file = fault.file.as_deref().unwrap_or_default();
+        let finding =
+            Code::BROKEN_REF.finding(format!("{file} cannot be read, and may declare resources in this account"));
+        Finding { file: fault.file.clone(), line: fault.line, ..finding }.help("mend that file")
+    };
+    suspects.map(unchecked).collect()
 }
 
 pub(super) fn faults(rules: &Rules, specs: &Specs) -> Vec<Finding> {
@@ -88,7 +104,16 @@ fn judge(spec: &Spec, rules: &Rules, namesake: Option<&Spec>) -> impl Iterator<I
             .finding(format!("{provider} `{identifier}` is also declared in this account at {}", other.place))
             .help("give one of them another `identifier`")
     });
-    [excluded, same_output, same_identifier].into_iter().flatten().map(|finding| finding.at(place))
+    // Only a near miss that would slip past an exclusion counts, since a team may have modules of any name.
+    let near_excluded = rules.excluded.iter().find(|excluded| is_near_miss(provider, excluded));
+    let misspelt = near_excluded
+        .filter(|_| !PROVIDERS.contains(&&**provider) && !rules.excluded.contains(provider))
+        .map(|meant| {
+            Code::INVALID_DATA.finding(format!(
+                "`provider` is `{provider}`, and is probably meant to be `{meant}`, which is excluded"
+            ))
+        });
+    [excluded, misspelt, same_output, same_identifier].into_iter().flatten().map(|finding| finding.at(place))
 }
 
 #[cfg(test)]

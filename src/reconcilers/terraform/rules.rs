@@ -13,6 +13,28 @@ const BY_PROVIDER: &str = "terraformResourcesProviderExclusions";
 /// Deprecated, and still honoured.
 const BY_PROVISIONER: &str = "terraformResourcesProviderExclusionsByProvisioner";
 
+/// The AWS providers of qontract-reconcile that teams exclude, by which a misspelt one is told from a real one.
+pub const PROVIDERS: [&str; 18] = [
+    "acm",
+    "alb",
+    "asg",
+    "aws-iam-role",
+    "aws-iam-service-account",
+    "cloudwatch",
+    "dynamodb",
+    "ecr",
+    "elasticache",
+    "elasticsearch",
+    "kinesis",
+    "kms",
+    "msk",
+    "rds",
+    "s3",
+    "secrets-manager",
+    "sns",
+    "sqs",
+];
+
 /// All entries add up. One that cannot be read is a fault of every account, since it may have meant any of them.
 #[derive(Debug, Default, PartialEq)]
 pub struct Rules {
@@ -29,13 +51,15 @@ impl Rules {
                 for reference in rules.noting(list(entry, "excludeProvisioners")) {
                     applies |= rules.noting(leads_to(view, reference, account));
                 }
-                let provider = rules.noting(entry.name("provider").map(Some));
+                let provider = rules.noting(entry.required("provider").and_then(provider).map(Some));
                 rules.excluded.extend(provider.filter(|_| applies));
             }
             for entry in rules.noting(list::<Field<'_>>(settings, BY_PROVISIONER)) {
                 if rules.noting(entry.required("provisioner").and_then(|reference| leads_to(view, reference, account)))
                 {
-                    let providers = rules.noting(list::<SmolStr>(entry, "excludedProviders"));
+                    let providers: Vec<_> = rules.noting(
+                        list(entry, "excludedProviders").and_then(|items| items.into_iter().map(provider).collect()),
+                    );
                     rules.excluded.extend(providers);
                 }
             }
@@ -51,6 +75,11 @@ impl Rules {
             T::default()
         })
     }
+}
+
+fn provider(field: Field<'_>) -> Result<SmolStr, Finding> {
+    field.among(&PROVIDERS)?;
+    Some(field.read::<SmolStr>()?).filter(|name| !name.is_empty()).ok_or_else(|| field.invalid("is empty"))
 }
 
 fn leads_to(view: &View<'_>, reference: Field<'_>, account: Field<'_>) -> Result<bool, Finding> {

@@ -60,8 +60,9 @@ impl Specs {
         }
         let blocks: Vec<Field<'_>> = namespace.or_default("externalResources")?;
         let is_ours = |block: Field<'_>| {
-            let provisioner = block.required::<Field<'_>>("provisioner").ok().and_then(Field::reference);
-            provisioner.is_some_and(|reference| account.is_named_by(reference))
+            // Without a `provisioner`, any reference may be the misspelt one.
+            let holder = block.get("provisioner").unwrap_or(block);
+            holder.descendants().filter_map(Field::reference).any(|reference| account.is_named_by(reference))
         };
         if !blocks.iter().copied().any(is_ours) {
             return Ok(());
@@ -110,7 +111,8 @@ pub fn rivals<K: Eq + std::hash::Hash>(keys: impl Iterator<Item = K>) -> Vec<Opt
 }
 
 fn aws_items(block: Field<'_>) -> Result<Vec<Field<'_>>, Finding> {
-    if block.required::<&str>("provider")? == "aws" { block.or_default("resources") } else { Ok(Vec::new()) }
+    block.required::<Field<'_>>("provisioner")?;
+    if block.selects("provider", "aws")? { block.or_default("resources") } else { Ok(Vec::new()) }
 }
 
 fn spec(item: Field<'_>) -> Result<Spec, Finding> {

@@ -1,7 +1,5 @@
 //! Writes, replacements, pruning and restarts, through `apply`.
 
-use std::os::unix::fs::PermissionsExt;
-
 use serde_json::json;
 
 use super::{SHOP, extend_entries, least_rules, mounting, shop, verdict};
@@ -102,21 +100,22 @@ async fn new_data_restart_every_kind_of_user_once_even_after_a_failed_try() {
 }
 
 #[tokio::test]
-async fn an_alertmanager_configuration_must_be_yaml_and_pass_amtool_if_there_is_one() {
+async fn an_alertmanager_configuration_must_be_yaml_and_pass_amtool() {
     let (site, _namespace) = shop().await;
     extend_entries(&site, "  validate_alertmanager_config: true\n");
-    let amtool = site.file("amtool", "#!/bin/sh\nread -r line; echo \"$line\"; [ \"$line\" = 'route: marker-good' ]\n");
-    std::fs::set_permissions(amtool, std::fs::Permissions::from_mode(0o755)).unwrap();
-    for (key, config, path, expected) in [
-        ("other.yaml", "route: marker-good\n", "", "rejected invalid-secret"),
-        ("alertmanager.yaml", "marker-key: 1\nmarker-key: 2\n", "", "rejected invalid-secret"),
-        ("alertmanager.yaml", "route: marker-bad\n", "absent", "planned"),
-        ("alertmanager.yaml", "route: marker-bad\n", "", "rejected invalid-secret"),
-        ("alertmanager.yaml", "route: marker-good\n", "", "planned"),
+    let (good, bad) = ("route: {receiver: marker-a}\nreceivers: [{name: marker-a}]\n", "route: {receiver: marker-b}\n");
+    for (key, config, has_amtool, expected) in [
+        ("other.yaml", good, true, "rejected invalid-secret"),
+        ("alertmanager.yaml", "marker-key: 1\nmarker-key: 2\n", true, "rejected invalid-secret"),
+        ("alertmanager.yaml", good, false, "failed unreachable"),
+        ("alertmanager.yaml", bad, true, "rejected invalid-secret"),
+        ("alertmanager.yaml", good, true, "planned"),
     ] {
         site.vault.write("shop/api", json!({key: config})).await;
         let mut plan = site.command(&["plan", "--json"]);
-        plan.env("PATH", site.folder.path().join(path));
+        if !has_amtool {
+            plan.env("PATH", site.folder.path());
+        }
         let ran = Ran::of(plan).await;
         assert!(ran.verdicts()[0].ends_with(expected) && !ran.stdout.contains("marker-"), "{config}: {}", ran.stdout);
     }

@@ -3,6 +3,7 @@
 mod credentials;
 mod entries;
 mod hand_over;
+mod keys;
 mod watches;
 
 use serde_json::{Value, json};
@@ -62,5 +63,6 @@ fn least_rules() -> Value {
     json!([
         {"apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "list", "watch", "create", "update", "delete"]},
         {"apiGroups": ["apps"], "resources": ["deployments", "statefulsets", "daemonsets"], "verbs": ["list", "patch"]},
+        {"apiGroups": ["", "batch"], "resources": ["pods", "jobs", "cronjobs"], "verbs": ["list"]},
     ])
 }

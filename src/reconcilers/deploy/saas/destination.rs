@@ -43,10 +43,9 @@ impl Destination {
     pub(super) fn of<'a>(view: &View<'a>, saas: Field<'a>, landing: &Landing<'a>) -> Result<Self, Halt> {
         let (namespace, is_cluster_admin) = (landing[0].1, saas.or_default("clusterAdmin")?);
         let cluster = view.follow(namespace.required("cluster")?, Schema::CLUSTER)?;
-        if view.disables(cluster, INTEGRATION)?
-            || landing.iter().all(|(listed, _)| listed.entry.or_default("disable") == Ok(true))
-        {
-            return Err(Halt::Disabled);
+        Halt::if_disabled(view.disables(cluster, Some(INTEGRATION))?)?;
+        if landing.iter().all(|(listed, _)| listed.entry.or_default("disable") == Ok(true)) {
+            return Err(Halt::disabled_by(landing[0].0.entry, "every entry for this namespace has `disable: true`"));
         }
         let namespace = Namespace::read(namespace, cluster, is_cluster_admin)?;
         Ok(Self {

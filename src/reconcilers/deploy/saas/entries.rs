@@ -8,8 +8,6 @@ use crate::{
     model::Finding,
 };
 
-const TARGET_FILE: Schema = Schema("/app-sre/saas-file-target-1.yml");
-
 /// An item of a resource template's `targets`.
 #[derive(Clone, Copy)]
 pub struct Listed<'a> {
@@ -67,7 +65,7 @@ fn listed<'a>(view: &View<'a>, saas: Field<'a>) -> (Vec<(Listed<'a>, Aim<'a>)>, 
     for template in noting(saas.or_default::<Vec<Field<'a>>>("resourceTemplates"), &mut faults) {
         for item in noting(template.or_default::<Vec<Field<'a>>>("targets"), &mut faults) {
             let read = view
-                .inline_or_follow(item, TARGET_FILE)
+                .inline_or_follow(item, Schema::SAAS_TARGET)
                 .and_then(|entry| Ok(Some((Listed { template, entry }, Aim::read(entry)?))));
             found.extend(noting(read, &mut faults));
         }

@@ -3,9 +3,9 @@
 use smol_str::SmolStr;
 
 use crate::{
-    catalog::Field,
+    catalog::{Field, is_near_miss, likely_word},
     clients::kube::{Discovery, Resource},
-    model::{Code, Finding},
+    model::{Code, Finding, Place},
     reconcilers::deploy::object::Identity,
 };
 
@@ -15,6 +15,8 @@ const AMBIGUOUS_KIND: Code = Code::rejection("ambiguous-kind");
 pub struct Managed {
     types: Vec<Type>,
     names: Vec<(Type, Vec<SmolStr>)>,
+    /// The list of types.
+    place: Place,
 }
 
 /// `Kind`, or `Kind.group`.
@@ -39,15 +41,38 @@ impl Type {
 
 impl Managed {
     pub(super) fn read(saas: Field<'_>) -> Result<Self, Finding> {
-        let names = |item: Field<'_>| Ok((Type::parse(item.required("resource")?), item.or_default("resourceNames")?));
+        let types: Vec<Type> =
+            saas.or_default::<Vec<&str>>("managedResourceTypes")?.into_iter().map(Type::parse).collect();
+        let names = |item: Field<'_>| {
+            let field: Field<'_> = item.required("resource")?;
+            let named = Type::parse(field.read()?);
+            // Names that limit no type would leave all its objects to be pruned.
+            match likely_word(&named.kind, &types.iter().map(|listed| &*listed.kind).collect::<Vec<_>>()) {
+                Some(meant) => Err(field.misspelt(meant)),
+                None => Ok((named, item.or_default("resourceNames")?)),
+            }
+        };
         Ok(Self {
-            types: saas.or_default::<Vec<&str>>("managedResourceTypes")?.into_iter().map(Type::parse).collect(),
+            place: saas.get("managedResourceTypes").unwrap_or(saas).key_place(),
             names: saas
                 .or_default::<Vec<Field<'_>>>("managedResourceNames")?
                 .into_iter()
                 .map(names)
                 .collect::<Result<_, Finding>>()?,
+            types,
         })
+    }
+
+    /// The error for a rendered object whose type is not listed, while one that is spelt nearly like it is.
+    pub fn misspelling_of(&self, id: &Identity) -> Option<Finding> {
+        let listed = self
+            .types
+            .iter()
+            .find(|listed| is_near_miss(&listed.kind, &id.kind))
+            .filter(|_| !self.has_type(&id.group, &id.kind))?;
+        let message =
+            format!("`managedResourceTypes` has `{}`, which is probably meant to be `{}`", listed.kind, id.kind);
+        Some(Code::INVALID_DATA.finding(message).at(&self.place))
     }
 
     pub fn includes(&self, id: &Identity) -> bool {

@@ -52,7 +52,7 @@ impl Levels {
         for (name, mut value) in plain {
             if let Value::String(text) = &mut value {
                 let all: Field<'_> = level.required("parameters")?;
-                *text = fill(text, all.required(&name).unwrap_or(all))?;
+                *text = fill(text, all.get(&name).unwrap_or(all))?;
             }
             self.merged.insert(name, Parameter::Plain(value));
         }

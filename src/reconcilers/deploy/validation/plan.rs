@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub fn plan(deploy: &Deploy, Observed { members, findings, mask, cluster }: &Observed) -> Plan<()> {
-    let step = |action| Step { action: mask.action(action), change: () };
+    let step = |action| Step::new(mask.action(action), ());
     let (mut plan, mut findings, mut stores) = (Plan::default(), findings.clone(), cluster.stores.clone());
 
     let rendered: HashSet<_> = members.iter().map(|member| &member.object.id).collect();

@@ -20,12 +20,15 @@ pub struct Member {
     pub faults: Vec<Finding>,
 }
 
-/// One member for each identity, and a warning for each object that the deploy drops.
+/// One member for each identity, and a finding for each object that the deploy drops.
 pub fn members(deploy: &Deploy, rendered: Vec<Object>) -> (Vec<Member>, Vec<Finding>) {
-    let (mut members, mut warnings, mut positions) = (Vec::<Member>::new(), Vec::new(), HashMap::new());
+    let (mut members, mut dropped, mut positions) = (Vec::<Member>::new(), Vec::new(), HashMap::new());
     for object in rendered {
-        if !deploy.managed.includes(&object.id) {
-            warnings
+        if let Some(slip) = deploy.managed.misspelling_of(&object.id) {
+            dropped.push(slip);
+            continue;
+        } else if !deploy.managed.includes(&object.id) {
+            dropped
                 .push(object.finding(NOT_MANAGED, "is not among the managed types and names, so the deploy drops it"));
             continue;
         }
@@ -40,7 +43,7 @@ pub fn members(deploy: &Deploy, rendered: Vec<Object>) -> (Vec<Member>, Vec<Find
             None => members.push(Member { faults: faults(deploy, &object), object }),
         }
     }
-    (members, warnings)
+    (members, dropped)
 }
 
 fn faults(deploy: &Deploy, object: &Object) -> Vec<Finding> {

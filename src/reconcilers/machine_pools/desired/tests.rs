@@ -51,8 +51,11 @@ fn an_empty_list_and_a_name_that_would_change_the_search_are_refused() {
 #[test]
 fn a_disabled_target_is_not_judged() {
     let disable = "\ndisable: {integrations: [ocm-machine-pools]}";
-    assert_eq!(wanting("broken", &format!("[]{disable}")), Err(Halt::Disabled));
-    assert_eq!(read("broken", "[]", &[("org.yml", &format!("{}{disable}", OCM_ORGANIZATION.1))]), Err(Halt::Disabled));
+    assert!(matches!(wanting("broken", &format!("[]{disable}")), Err(Halt::Disabled(_))));
+    assert!(matches!(
+        read("broken", "[]", &[("org.yml", &format!("{}{disable}", OCM_ORGANIZATION.1))]),
+        Err(Halt::Disabled(_))
+    ));
 }
 
 #[test]

@@ -38,7 +38,7 @@ fn secret(metadata: Value) -> Secret {
 
 fn planned(want: &Desired, seen: Seen, others: &[Secret]) -> Plan<Change> {
     let listed = others.iter().chain(&seen.live).map(|secret| secret.metadata.clone()).collect();
-    plan(want, &Observed { now: Timestamp::UNIX_EPOCH, listed, entries: vec![Ok(seen)] })
+    plan(want, &Observed { now: Timestamp::UNIX_EPOCH, listed, entries: vec![Ok(seen)], workloads: Ok(Vec::new()) })
 }
 
 fn said(plan: &Plan<Change>) -> Vec<String> {
@@ -176,7 +176,7 @@ fn an_entry_with_a_fault_in_the_data_fails_alone() {
 #[test]
 fn a_target_is_skipped_or_rejected_whole_when_nothing_in_it_can_be_trusted() {
     let code = |outcome: Result<Desired, Halt>| match outcome.unwrap_err() {
-        Halt::Disabled => "skipped".to_owned(),
+        Halt::Disabled(_) => "skipped".to_owned(),
         Halt::Faulty(faults) => faults[0].code.to_string(),
     };
     let disabled = format!("{CLUSTER}\ndisable: {{integrations: [external-resources]}}");
@@ -226,7 +226,7 @@ proptest! {
 
     #[test]
     fn a_written_secret_is_in_sync_and_no_value_shows_in_its_plan(
-        rounds in prop::collection::vec((prop::collection::btree_map("[a-c]", "tulip.{0,4}", 0..3), "[a-c]", "Opaque|other"), 1..5),
+        rounds in prop::collection::vec((prop::collection::btree_map("[a-c]", "tulip.{0,4}", 1..3), "[a-c]", "Opaque|other"), 1..5),
     ) {
         let mut live = None;
         for (stored, label, kind) in rounds {

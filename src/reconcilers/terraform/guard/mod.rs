@@ -69,7 +69,8 @@ impl Rules {
 
 /// A plan is applied whole, so after any error there are no actions.
 pub async fn judge(json: &[u8], rules: &Rules, rds: &Rds) -> (Vec<Action>, Vec<Finding>) {
-    let plan = match Plan::read(json) {
+    let text = plan::text(json);
+    let plan = match text.as_deref().map_err(Finding::clone).and_then(Plan::read) {
         Ok(plan) => plan,
         Err(fault) => return (Vec::new(), vec![fault]),
     };

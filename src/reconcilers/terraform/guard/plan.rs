@@ -1,6 +1,6 @@
 //! The parts of `terraform show -json` that are judged. Values stay as slices of the input until a rule asks for one.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, value::RawValue};
@@ -53,7 +53,7 @@ pub enum Step {
 pub type Attributes = Map<String, Value>;
 
 impl<'a> Plan<'a> {
-    pub fn read(json: &'a [u8]) -> Result<Self, Finding> {
+    pub fn read(json: &'a str) -> Result<Self, Finding> {
         #[derive(Deserialize)]
         struct Outline<'a> {
             format_version: Option<SmolStr>,
@@ -71,13 +71,10 @@ impl<'a> Plan<'a> {
                 .map_err(|_| invalid(&format!("its `{name}` are malformed")))
         }
 
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-        if json.len() as u64 > MAX_PLAN_BYTES {
-            return Err(invalid(&format!("it is larger than the limit of {} MiB", MAX_PLAN_BYTES >> 20)));
-        } else if !json.trim_ascii_start().starts_with(b"{") {
-            return Err(invalid("it is not a JSON object in UTF-8"));
+        if !json.trim_ascii_start().starts_with('{') {
+            return Err(invalid("it is not a JSON object"));
         }
-        let outline: Outline<'a> = serde_json::from_slice(json).map_err(|error| {
+        let outline: Outline<'a> = serde_json::from_str(json).map_err(|error| {
             invalid(&format!("it is cut off or malformed at line {}, column {}", error.line(), error.column()))
         })?;
         match outline.format_version {
@@ -95,6 +92,17 @@ impl<'a> Plan<'a> {
                 outputs: part("output_changes", outline.output_changes)?,
             }),
         }
+    }
+}
+
+/// UTF-8, or by its byte order mark UTF-16, as PowerShell's `>` writes it.
+pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Finding> {
+    if bytes.len() as u64 > MAX_PLAN_BYTES {
+        return Err(invalid(&format!("it is larger than the limit of {} MiB", MAX_PLAN_BYTES >> 20)));
+    }
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text),
+        _ => Err(invalid("it is neither UTF-8, nor UTF-16 with a byte order mark")),
     }
 }
 

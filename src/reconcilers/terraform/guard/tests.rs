@@ -14,7 +14,7 @@ fn an_approval_names_the_address_or_the_outermost_call_and_lasts_through_its_day
     let json = plan_of(
         json!({"address": address, "module_address": r#"module.a["x.y"].module.b"#, "type": "aws_s3_bucket", "name": "this", "change": {"actions": ["delete"]}}),
     );
-    let resource = &Plan::read(&json).unwrap().resources[0];
+    let resource = &Plan::read(str::from_utf8(&json).unwrap()).unwrap().resources[0];
     for (name, expiration, passes) in [
         ("a", "2030-01-02", true),
         (address, "2030-01-02", true),
@@ -36,7 +36,7 @@ fn an_approval_names_the_address_or_the_outermost_call_and_lasts_through_its_day
 #[test]
 fn a_change_with_no_actions_is_unknown_and_does_not_spoil_the_plan() {
     let json = plan_of(json!({"address": "a.b", "type": "a", "name": "b", "change": {"actions": null}}));
-    assert!(matches!(Plan::read(&json).unwrap().resources[0].change.step(), Step::Unknown));
+    assert!(matches!(Plan::read(str::from_utf8(&json).unwrap()).unwrap().resources[0].change.step(), Step::Unknown));
 }
 
 #[test]
@@ -50,6 +50,13 @@ fn each_major_version_has_its_own_floor_for_blue_green() {
     }
 }
 
+#[test]
+fn a_plan_that_powershell_has_saved_is_the_same_text() {
+    let text = r#"{"name": "café"}"#;
+    let saved: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(super::plan::text(&saved).unwrap(), text);
+}
+
 proptest! {
     #![proptest_config(seeded(512))]
 
@@ -58,6 +65,6 @@ proptest! {
         let change = json!({"actions": ["update"], "before": {"password": "tulip"}, "after": ["tulip"]});
         let mut json = plan_of(json!({"address": "a.b", "type": "a", "name": "b", "change": change}));
         json.splice(start.min(json.len())..(start + length).min(json.len()), patch.bytes());
-        prop_assert!(Plan::read(&json).err().is_none_or(|fault| !fault.message.contains("tulip")));
+        prop_assert!(Plan::read(&String::from_utf8_lossy(&json)).err().is_none_or(|fault| !fault.message.contains("tulip")));
     }
 }

@@ -53,9 +53,7 @@ pub struct Call {
 
 impl Account {
     pub fn read<'a>(view: &View<'a>, account: Field<'a>, settings: &config::Terraform) -> Result<Self, Halt> {
-        if view.disables(account, NAME)? {
-            return Err(Halt::Disabled);
-        }
+        Halt::if_disabled(view.disables(account, Some(NAME))?)?;
         let (specs, sources) = Specs::read(view, account);
         let mut faults = [exclusions::faults(&Rules::read(view, account), &specs), sources.erv2_faults].concat();
         let names: Vec<SmolStr> =
@@ -144,7 +142,8 @@ impl State {
         let Some(state) = account.optional::<Field<'a>>("terraformState")? else { return Ok(None) };
         let state = if state.reference().is_some() { view.follow_any(state)? } else { state };
         for item in state.or_default::<Vec<Field<'_>>>("integrations")? {
-            if item.required::<&str>("integration")?.replace('_', "-") == NAME {
+            // qontract-reconcile takes either spelling.
+            if item.required::<Field<'_>>("integration")?.among(&[NAME, "terraform_resources"])?.is_some() {
                 let read = Self::new(state.required("bucket")?, state.required("region")?, item.required("key")?);
                 return read
                     .map(Some)

@@ -49,19 +49,16 @@ pub fn plan(calls: &[Call], preview: &Preview) -> Plan<Change> {
     let has_resources = preview.actions.iter().any(|action| action.kind != OUTPUT);
     let shown = preview.actions.iter().filter(|action| action.kind != OUTPUT || !has_resources).cloned().enumerate();
     let mut apply: Vec<_> = shown
-        .map(|(position, action)| Step {
-            action,
-            change: if position == 0 { Change::Apply } else { Change::PartOfApply },
-        })
+        .map(|(position, action)| Step::new(action, if position == 0 { Change::Apply } else { Change::PartOfApply }))
         .collect();
 
     for (position, (call, stored)) in calls.iter().zip(&preview.stored).enumerate() {
         let is_after_apply = preview.actions.iter().any(|action| action.kind == OUTPUT && action.name == call.name);
         let verb = if matches!(stored, Stored::Absent { .. }) { Verb::Create } else { Verb::Update };
-        let step = Step {
-            action: Action::new(verb, vault::ENTRY, &call.stored_path, Vec::new()),
-            change: Change::HandOver { call: position, is_after_apply },
-        };
+        let step = Step::new(
+            Action::new(verb, vault::ENTRY, &call.stored_path, Vec::new()),
+            Change::HandOver { call: position, is_after_apply },
+        );
         if is_after_apply {
             apply.push(step);
         } else if matches!(stored, Stored::Outdated | Stored::Absent { is_known: true }) {

@@ -1,0 +1,76 @@
+//! Tells a misspelling of a word that trueup reads from a word that belongs to some other tool.
+
+/// Pairs that are spelt alike, and that qontract-schemas allows side by side.
+const LOOKALIKES: [[&str; 2]; 3] = [
+    ["$ref", "ref"],
+    ["automationToken", "automationTokens"],
+    ["clusterAdminAutomationToken", "clusterAdminAutomationTokens"],
+];
+
+/// Whether `written` differs from `meant` by no more than letter case, `_` and `-`, and one letter or a plural.
+pub fn is_near_miss(written: &str, meant: &str) -> bool {
+    // This runs for every pair of keys that is read, so most must fail before anything is allocated.
+    if letters(written).count().abs_diff(letters(meant).count()) > 2
+        || written == meant
+        || !share_an_end(written, meant)
+    {
+        return false;
+    }
+    if LOOKALIKES.iter().any(|pair| pair.contains(&written) && pair.contains(&meant)) {
+        return false;
+    }
+    let [written, meant] = [written, meant].map(|word| letters(word).collect::<String>());
+    strsim::osa_distance(&written, &meant) <= 1 || is_plural_of(&written, &meant) || is_plural_of(&meant, &written)
+}
+
+/// The one of `known` that `written` is a near miss of. A word that is itself known is no near miss.
+pub fn likely_word<'a>(written: &str, known: &[&'a str]) -> Option<&'a str> {
+    known.iter().copied().find(|word| is_near_miss(written, word)).filter(|_| !known.contains(&written))
+}
+
+fn letters(word: &str) -> impl DoubleEndedIterator<Item = char> {
+    word.chars().filter(|char| !matches!(char, '_' | '-' | ' ')).map(|char| char.to_ascii_lowercase())
+}
+
+/// One edit cannot change both ends of a word, unless it swaps its only two letters.
+fn share_an_end(one: &str, other: &str) -> bool {
+    other.len() <= 2
+        || letters(one).next() == letters(other).next()
+        || letters(one).next_back() == letters(other).next_back()
+}
+
+fn is_plural_of(plural: &str, singular: &str) -> bool {
+    plural.strip_suffix("es") == Some(singular)
+        || plural.strip_suffix("ies").is_some_and(|stem| singular.strip_suffix('y') == Some(stem))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    #[test]
+    fn a_letter_the_case_a_plural_and_snake_case_are_near_misses() {
+        for written in ["machinePool", "MachinePools", "machine_pools", "machine-pool", "machnePools", "amchinePools"] {
+            assert!(is_near_miss(written, "machinePools"), "{written}");
+        }
+        assert!(is_near_miss("escalationPolicies", "escalationPolicy"));
+        for (written, meant) in
+            [("machinePools", "machinePools"), ("ref", "$ref"), ("managedRoles", "managedNames"), ("", "name")]
+        {
+            assert!(!is_near_miss(written, meant), "{written}");
+        }
+        assert_eq!((likely_word("sqs", &["sns", "sqs"]), likely_word("sqss", &["sns", "sqs"])), (None, Some("sqs")));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(2000))]
+
+        #[test]
+        fn the_shortcuts_lose_no_word_that_is_one_edit_away(written in "[abc]{0,5}", meant in "[abc]{2,5}") {
+            prop_assert_eq!(is_near_miss(&written, &meant), strsim::osa_distance(&written, &meant) == 1);
+        }
+    }
+}
