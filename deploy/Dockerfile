@@ -7,7 +7,7 @@ COPY src src
 RUN cargo build --locked --release --bin trueup
 
 FROM alpine:3.22
-RUN apk add --no-cache ca-certificates git helm openssh-client tini \
+RUN apk add --no-cache alertmanager ca-certificates git helm openssh-client tini \
     && adduser -D -u 10001 -h /var/cache/trueup trueup
 COPY --from=build /source/target/release/trueup /usr/local/bin/
 USER 10001

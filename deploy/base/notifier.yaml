@@ -28,6 +28,10 @@ spec:
         envFrom:
         - configMapRef: {name: trueup-environment}
         - secretRef: {name: trueup-notifier}
+        env:
+        - name: NATS_URL
+          valueFrom:
+            secretKeyRef: {name: trueup-notifier, key: NATS_URL}
         ports:
         - {name: http, containerPort: 8080}
         livenessProbe:

@@ -11,6 +11,10 @@ rules:
 - apiGroups: [apps, apps.openshift.io]
   resources: [deployments, statefulsets, daemonsets, deploymentconfigs]
   verbs: [list, patch]
+# To see who needs a key before it is taken away.
+- apiGroups: ["", batch]
+  resources: [pods, jobs, cronjobs]
+  verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

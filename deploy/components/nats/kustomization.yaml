@@ -6,4 +6,8 @@ resources:
 
 configMapGenerator:
 - name: trueup-nats
-  files: [server.conf, users.conf]
+  files: [server.conf, tls.conf, users.conf]
+
+patches:
+- path: client-tls.yaml
+  target: {kind: Deployment, name: trueup-(worker|notifier)}

@@ -30,6 +30,7 @@ spec:
       - name: nats
         image: nats:2.11-alpine
         args: [--config, /etc/nats/server.conf]
+        workingDir: /run/nats
         envFrom:
         - secretRef: {name: trueup-nats}
         env:
@@ -55,9 +56,11 @@ spec:
           capabilities: {drop: [ALL]}
         volumeMounts:
         - {name: settings, mountPath: /etc/nats, readOnly: true}
+        - {name: tls, mountPath: /run/nats/tls, readOnly: true}
         - {name: data, mountPath: /data}
       volumes:
       - {name: settings, configMap: {name: trueup-nats}}
+      - {name: tls, secret: {secretName: trueup-nats-tls}}
   volumeClaimTemplates:
   - metadata:
       name: data
@@ -103,7 +106,6 @@ spec:
         matchLabels: {trueup/client: "true"}
     ports:
     - port: client
-  # The routes between the servers have no password.
   - from:
     - podSelector:
         matchLabels: {app.kubernetes.io/name: trueup-nats}

@@ -1,40 +1,24 @@
 # A bucket that is encrypted, versioned and not public, and a user that may use its objects and nothing else.
 
 terraform {
+  required_version = ">= 1.9"
+
   required_providers {
     aws = { source = "hashicorp/aws", version = "~> 6.0" }
-  }
-}
-
-variable "values" {
-  type = object({
-    identifier = string
-    tags       = map(string)
-    region     = optional(string)
-    versioning = optional(bool, true)
-
-    # Named only to be refused. Terraform drops any other key in silence.
-    acl           = optional(string, "private")
-    bucket_policy = optional(any)
-  })
-
-  validation {
-    condition     = var.values.acl == "private" && var.values.bucket_policy == null
-    error_message = "This module makes only private buckets, with no bucket_policy."
   }
 }
 
 data "aws_partition" "this" {}
 
 resource "aws_s3_bucket" "this" {
-  bucket = var.values.identifier
-  region = var.values.region
-  tags   = var.values.tags
+  bucket = local.values.identifier
+  region = local.values.region
+  tags   = local.values.tags
 }
 
 resource "aws_s3_bucket_public_access_block" "this" {
   bucket = aws_s3_bucket.this.id
-  region = var.values.region
+  region = local.values.region
 
   block_public_acls       = true
   block_public_policy     = true
@@ -44,7 +28,7 @@ resource "aws_s3_bucket_public_access_block" "this" {
 
 resource "aws_s3_bucket_server_side_encryption_configuration" "this" {
   bucket = aws_s3_bucket.this.id
-  region = var.values.region
+  region = local.values.region
 
   rule {
     apply_server_side_encryption_by_default {
@@ -55,16 +39,16 @@ resource "aws_s3_bucket_server_side_encryption_configuration" "this" {
 
 resource "aws_s3_bucket_versioning" "this" {
   bucket = aws_s3_bucket.this.id
-  region = var.values.region
+  region = local.values.region
 
   versioning_configuration {
-    status = var.values.versioning ? "Enabled" : "Suspended"
+    status = local.values.versioning ? "Enabled" : "Suspended"
   }
 }
 
 resource "aws_iam_user" "this" {
-  name = var.values.identifier
-  tags = var.values.tags
+  name = local.values.identifier
+  tags = local.values.tags
 }
 
 resource "aws_iam_user_policy" "this" {
