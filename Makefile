@@ -7,7 +7,7 @@ export PATH := $(PATH):$(TOOLS)/bin
 export AWS_EC2_METADATA_DISABLED := true
 export CHECKPOINT_DISABLE := 1
 
-.PHONY: help demo test test-aws bench chaos lint schemas tools clean
+.PHONY: help demo tutorial one test test-aws bench chaos lint schemas tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
@@ -15,6 +15,13 @@ help: ## List the targets
 demo: tools ## Show trueup at work, with real servers on loopback
 	cargo build --locked --bin trueup --example demo
 	@cargo run --locked --quiet --example demo
+
+tutorial: tools ## Start the demo's servers, and a shell in which to follow docs/tutorial.md
+	cargo build --locked --bin trueup --example demo
+	@cargo run --locked --quiet --example demo -- tutorial
+
+one: tools ## Run the tests whose name holds NAME, such as NAME=pushes::
+	cargo test --locked --bin trueup --test integration -- $(NAME)
 
 # Most tests wait on servers and timers, so more of them run at once than there are cores.
 test: tools ## Run every test
@@ -34,12 +41,14 @@ chaos: tools ## Run pushes and drift under faults, once for each of SEEDS
 lint: tools ## Check formatting, and run the linters
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
+	cargo deny --locked check --hide-inclusion-graph licenses bans sources
 	$(PYTHON) -m ruff check --quiet .
 	$(PYTHON) -m ruff format --quiet --check scripts examples
 	TF_CLI_CONFIG_FILE=/dev/null tofu fmt -check -recursive deploy/terraform
 	$(TOOLS)/venv/bin/shellcheck .ci/run
 
-schemas: ## Write schemas/ anew from the types
+schemas: ## Write schemas/ and docs/findings.md anew from the code
+	cargo run --locked --quiet -- findings > docs/findings.new && mv docs/findings.new docs/findings.md
 	for file in schemas/*.json; do cargo run --locked --quiet -- schema "$$(basename $$file .json)" > $$file || exit; done
 
 tools: $(TOOLS)/venv/ready ## Fetch the servers that are not on PATH into .tools/

@@ -15,6 +15,8 @@ CONDA_PROGRAMS = {
     "etcd": "etcd",
     "kube-apiserver": "kubernetes-server",
     "kube-controller-manager": "kubernetes-server",
+    "kubectl": "kubernetes-client",
+    "cargo-deny": "cargo-deny",
     "helm": "kubernetes-helm",
     "kustomize": "kustomize",
     "tofu": "opentofu",

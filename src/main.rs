@@ -1,21 +1,26 @@
 //! trueup reconciles an app-interface repository when it changes. `docs/architecture.md` has the map.
 
+mod appdata;
 mod bus;
 mod catalog;
 mod cli;
 mod clients;
 mod config;
 mod engine;
+mod framework;
+mod k8s;
 mod model;
 mod notifier;
 mod program;
 mod python;
-mod reconcile;
 mod reconcilers;
+mod redact;
 mod repo;
 mod retry;
 mod schema;
+mod status;
 mod telemetry;
+mod template;
 #[cfg(test)]
 mod testing;
 mod yaml;

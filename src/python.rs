@@ -1,11 +1,21 @@
-//! JSON as Python's `json.dumps` writes it, where qontract-reconcile's text must be matched to the byte.
+//! Text as Python writes it, where qontract-reconcile's must be matched to the byte.
 
 use std::io;
 
 use serde::Serialize;
 use serde_json::ser::Formatter;
 
-/// A space after each separator, and only printable ASCII. Keys keep the order that `value` gives them.
+/// `textwrap.dedent`: without the indent that all lines with text share. Lines of blanks become empty.
+pub fn dedent(text: &str) -> String {
+    let body = |line: &str| line.trim_start_matches([' ', '\t']).len();
+    let indents = text.split('\n').filter(|line| body(line) > 0).map(|line| &line[..line.len() - body(line)]);
+    let shared =
+        indents.reduce(|one, other| &one[..one.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count()]);
+    let lines = text.split('\n').map(|line| if body(line) == 0 { "" } else { &line[shared.map_or(0, str::len)..] });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+/// `json.dumps`. A space after each separator, and only printable ASCII. Keys keep the order that `value` gives them.
 pub fn json(value: &impl Serialize) -> String {
     let mut json = Vec::new();
     value

@@ -7,8 +7,8 @@ use proptest::test_runner::{Config, RngSeed};
 use crate::{
     catalog::{Edit, Entry, Field, Snapshot, View},
     clients::Clients,
+    framework::{DesiredState, Mode, Run},
     model::Report,
-    reconcile::{Estate, Mode, Run},
     reconcilers,
 };
 
@@ -27,10 +27,10 @@ pub fn edit(path: &str, text: &str) -> Edit {
 }
 
 /// With every reconciler. A later file replaces an earlier one of the same path.
-pub fn estate(files: &[(&str, &str)]) -> Estate {
+pub fn desired_state(files: &[(&str, &str)]) -> DesiredState {
     let config = Default::default();
     let registry = reconcilers::registry(&Clients::new(&config).unwrap(), &config);
-    Estate::empty(Arc::new(registry)).edited(files.iter().map(|(path, text)| edit(path, text)).collect())
+    DesiredState::empty(Arc::new(registry)).edited(files.iter().map(|(path, text)| edit(path, text)).collect())
 }
 
 /// Hands `read` the file that holds `text`, in a snapshot that also has `others`.
@@ -42,10 +42,10 @@ pub fn with_file<T>(text: &str, others: &[(&str, &str)], read: impl for<'a> FnOn
 }
 
 /// What `trueup check` reports.
-pub async fn check(estate: &Estate) -> Vec<Report> {
-    let run = Run { estate, commit: None, mode: Mode::Check, brake: None, timeout: Duration::from_secs(60) };
+pub async fn check(desired_state: &DesiredState) -> Vec<Report> {
+    let run = Run { desired_state, commit: None, mode: Mode::Check, brake: None, timeout: Duration::from_secs(60) };
     let mut reports = Vec::new();
-    for target in estate.targets() {
+    for target in desired_state.targets() {
         reports.push(run.report(target).await);
     }
     reports
@@ -59,7 +59,7 @@ pub async fn verdicts(files: &[(&str, &str)]) -> Vec<String> {
         });
         format!("{} {}{}", report.target.name, report.status, findings.collect::<String>())
     };
-    check(&estate(files)).await.into_iter().map(verdict).collect()
+    check(&desired_state(files)).await.into_iter().map(verdict).collect()
 }
 
 pub const OCM_ENVIRONMENT: (&str, &str) = (
@@ -72,3 +72,16 @@ accessTokenClientSecret: {path: secret/ocm, field: client_secret}",
 );
 pub const OCM_ORGANIZATION: (&str, &str) =
     ("org.yml", "$schema: /openshift/openshift-cluster-manager-1.yml\norgId: acme\nenvironment: {$ref: /env.yml}");
+
+/// A real nats-server with all streams, which stops when the first value is dropped.
+pub async fn broker() -> (impl Sized, crate::bus::Bus) {
+    let folder = tempfile::tempdir().unwrap();
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
+    let mut server = tokio::process::Command::new("nats-server");
+    server.args(["--jetstream", "--addr", "127.0.0.1", "--port", &port, "--log", "log", "--store_dir", "."]);
+    let server = server.current_dir(&folder).kill_on_drop(true).spawn().unwrap();
+    let url = format!("nats://127.0.0.1:{port}").parse().unwrap();
+    let bus = crate::bus::Bus::connect(&url, &Default::default(), crate::bus::Patience::Endless).await.unwrap();
+    while bus.prepare(&[]).await.is_err() {}
+    ((server, folder), bus)
+}

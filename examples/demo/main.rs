@@ -28,6 +28,12 @@ struct Demo {
 
 #[tokio::main]
 async fn main() {
+    if std::env::args().nth(1).as_deref() == Some("tutorial") {
+        let sandbox = support::sandbox::Sandbox::start().await;
+        println!("The servers are running. Follow docs/tutorial.md in this shell, and type `exit` to stop them.");
+        tokio::process::Command::from(sandbox.shell()).status().await.unwrap();
+        return;
+    }
     tokio::select! {
         () = play() => println!("\nAll servers are stopped, and their files removed."),
         _ = tokio::signal::ctrl_c() => {}

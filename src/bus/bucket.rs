@@ -1,6 +1,6 @@
 //! JSON values in a key-value bucket, read from its leader.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::atomic::Ordering};
 
 use anyhow::{Context, Result};
 use async_nats::jetstream::{
@@ -10,6 +10,7 @@ use async_nats::jetstream::{
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
+use tracing::warn;
 
 use super::{Bus, json, timestamp};
 
@@ -35,7 +36,7 @@ impl Bus {
         Bucket { bus: self, name: "STATE" }
     }
 
-    pub(super) fn standings(&self) -> Bucket<'_> {
+    pub(super) fn target_states(&self) -> Bucket<'_> {
         Bucket { bus: self, name: "STATUS" }
     }
 
@@ -69,6 +70,11 @@ impl Bucket<'_> {
         self.read(self.subject(key)).await
     }
 
+    /// For values of which there are many, so that one that cannot be decoded stops nothing else. It reads as absent.
+    pub async fn get_or_skip<T: DeserializeOwned>(&self, key: &str) -> Result<Stored<T>> {
+        self.read_or_skip(self.subject(key)).await
+    }
+
     /// The whole subjects of the keys that `pattern` matches. A set, since the broker pages by offset: a key that is
     /// added between two pages makes another come twice.
     pub async fn subjects(&self, pattern: &str) -> Result<BTreeSet<String>> {
@@ -82,7 +88,7 @@ impl Bucket<'_> {
     /// What the keys that `pattern` matches hold, in no order.
     pub async fn entries<T: DeserializeOwned>(&self, pattern: &str) -> Result<Vec<Stored<T>>> {
         futures::stream::iter(self.subjects(pattern).await?)
-            .map(|subject| self.read(subject))
+            .map(|subject| self.read_or_skip(subject))
             .buffer_unordered(32)
             .try_collect()
             .await
@@ -107,13 +113,31 @@ impl Bucket<'_> {
     }
 
     async fn read<T: DeserializeOwned>(&self, subject: String) -> Result<Stored<T>> {
-        let Some(message) = self.bus.last_message(&self.stream_name(), &subject).await? else {
-            return Ok(Stored { value: None, revision: 0, written: Timestamp::UNIX_EPOCH });
+        match self.decode(&subject).await? {
+            (stored, None) => Ok(stored),
+            (_, Some(error)) => Err(error).with_context(|| format!("the value of {subject} cannot be decoded")),
+        }
+    }
+
+    async fn read_or_skip<T: DeserializeOwned>(&self, subject: String) -> Result<Stored<T>> {
+        let (stored, error) = self.decode(&subject).await?;
+        if let Some(error) = error {
+            self.bus.undecodable.fetch_add(1, Ordering::Relaxed);
+            warn!("passing over the value of {subject}, which cannot be decoded: {:?}", error.classify());
+        }
+        Ok(stored)
+    }
+
+    async fn decode<T: DeserializeOwned>(&self, subject: &str) -> Result<(Stored<T>, Option<serde_json::Error>)> {
+        let Some(message) = self.bus.last_message(&self.stream_name(), subject).await? else {
+            return Ok((Stored { value: None, revision: 0, written: Timestamp::UNIX_EPOCH }, None));
         };
+        let stored = |value| Stored { value, revision: message.sequence, written: timestamp(message.time) };
         // An empty message is the mark that `nats kv del` leaves.
-        let decoded = (!message.payload.is_empty()).then(|| serde_json::from_slice(&message.payload)).transpose();
-        let value = decoded.with_context(|| format!("the value of {subject} cannot be decoded"))?;
-        Ok(Stored { value, revision: message.sequence, written: timestamp(message.time) })
+        Ok(match (!message.payload.is_empty()).then(|| serde_json::from_slice(&message.payload)).transpose() {
+            Ok(value) => (stored(value), None),
+            Err(error) => (stored(None), Some(error)),
+        })
     }
 }
 

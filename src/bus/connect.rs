@@ -79,6 +79,7 @@ impl Bus {
             doubt,
             created: Arc::default(),
             seen_pauses: Arc::default(),
+            undecodable: Arc::default(),
         })
     }
 }

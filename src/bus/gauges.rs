@@ -6,7 +6,7 @@ use anyhow::Result;
 use async_nats::jetstream::stream::RawMessageErrorKind;
 use smol_str::SmolStr;
 
-use super::{Bus, Job, Lane, Queue, since, timestamp, topology};
+use super::{Bus, Job, Lane, Queue, names, since, timestamp};
 
 pub struct Backlog {
     /// Those that wait, run, or are put off.
@@ -18,7 +18,7 @@ pub struct Backlog {
 impl Bus {
     /// It is read from the stream, since server 2.9 miscounts a consumer's pending messages once tasks are replaced.
     pub async fn backlog(&self, reconcilers: impl Iterator<Item = &SmolStr>) -> Result<Backlog> {
-        let stream = self.jetstream.get_stream(self.names.store(topology::TASKS)).await?;
+        let stream = self.jetstream.get_stream(self.names.store(names::TASKS)).await?;
         let mut longest_wait = Duration::ZERO;
         for queue in reconcilers.map(|name| Queue::Targets(Lane::Changes, name.clone())).collect::<Vec<_>>() {
             let taken = stream.consumer_info(queue.consumer()).await?.delivered.stream_sequence;

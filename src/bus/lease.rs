@@ -11,7 +11,8 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
 };
-use tracing::warn;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, warn};
 use uuid::Uuid;
 
 use super::{Bus, Delivery, Job, bucket::Bucket, names, since};
@@ -21,7 +22,7 @@ pub const LIFETIME: Duration = Duration::from_secs(12);
 const VALIDITY: Duration = Duration::from_secs(10);
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Record {
     /// Unique to one run; none when the lease is free.
     holder: Option<String>,
@@ -34,6 +35,8 @@ struct Term {
     ends: Instant,
 }
 
+/// Clones share one term.
+#[derive(Clone)]
 pub struct Lease {
     bus: Bus,
     bucket: &'static str,
@@ -101,24 +104,28 @@ impl Lease {
                 sleep_until(ends).await;
             }
         };
-        let taken = async {
-            loop {
-                sleep(RENEWAL_INTERVAL).await;
-                if let Some(task) = task {
-                    task.still_working().await;
-                }
-                match self.write(&self.record).await {
-                    Ok(true) => {}
-                    Ok(false) => return,
-                    Err(error) => warn!("cannot renew the lease: {error:#}"),
-                }
-            }
-        };
+        // In a task of its own, so that work that blocks its thread does not cost the lease.
+        let taken = AbortOnDropHandle::new(tokio::spawn(self.clone().renew(task.cloned()).in_current_span()));
         tokio::select! {
             biased;
             () = ran_out => None,
-            () = taken => None,
+            _ = taken => None,
             outcome = work => Some(outcome),
+        }
+    }
+
+    /// Ends once someone else has the lease.
+    async fn renew(self, task: Option<Delivery>) {
+        loop {
+            sleep(RENEWAL_INTERVAL).await;
+            if let Some(task) = &task {
+                task.still_working().await;
+            }
+            match self.write(&self.record).await {
+                Ok(true) => {}
+                Ok(false) => return self.term.send_modify(|term| term.ends = Instant::now()),
+                Err(error) => warn!("cannot renew the lease: {error:#}"),
+            }
         }
     }
 

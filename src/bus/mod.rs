@@ -2,7 +2,7 @@
 
 mod bucket;
 mod connect;
-mod controls;
+mod deletions;
 mod gauges;
 mod last_message;
 mod lease;
@@ -11,15 +11,18 @@ mod notifier;
 mod outbox;
 mod pauses;
 mod queue;
-mod standing;
 mod state;
+mod target_state;
 #[cfg(test)]
 mod tests;
 mod topology;
 mod workers;
 
 use std::{
-    sync::{Arc, atomic::Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -30,7 +33,7 @@ use async_nats::{
 };
 pub use bucket::Stored;
 pub use connect::{BrokerUrl, Patience, is_outage};
-pub use controls::Approval;
+pub use deletions::Approval;
 use jiff::Timestamp;
 pub use lease::Lease;
 use names::Names;
@@ -38,8 +41,8 @@ pub use notifier::{Cause, Said, Told};
 pub use outbox::DeadLetter;
 pub use pauses::{Pause, Selection};
 pub use queue::{Delivery, Job, Lane, Queue, Subscription, Trigger};
-pub use standing::{Basis, Charge, LastRun, Past, Repairs, Standing, Story, Trouble};
-pub use state::{Generation, Head, Ledger, Policy, Stance};
+pub use state::{AgreedPolicy, Generation, Head, Ledger, Policy};
+pub use target_state::{Basis, History, HistoryEntry, Incident, LastRun, PendingDeletions, Repairs, TargetState};
 use tokio::sync::Notify;
 
 use crate::{config, telemetry::trace};
@@ -53,6 +56,8 @@ pub struct Bus {
     doubt: Arc<Notify>,
     created: Arc<last_message::CreatedStreams>,
     seen_pauses: Arc<tokio::sync::Mutex<Vec<Pause>>>,
+    /// How many stored values this process has passed over, because they could not be decoded.
+    undecodable: Arc<AtomicU64>,
 }
 
 impl Bus {
@@ -62,6 +67,10 @@ impl Bus {
 
     pub fn connections_made(&self) -> u64 {
         self.jetstream.client().statistics().connects.load(Ordering::Relaxed)
+    }
+
+    pub fn undecodable_values(&self) -> u64 {
+        self.undecodable.load(Ordering::Relaxed)
     }
 
     /// Waits for a reason to think that streams or consumers may be gone: a new connection, or a failed pull.

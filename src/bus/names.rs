@@ -7,6 +7,11 @@ use smol_str::SmolStr;
 
 use crate::model::Target;
 
+pub const EVENTS: &str = "EVENTS";
+pub const TASKS: &str = "TASKS";
+pub const RESULTS: &str = "RESULTS";
+pub const DEAD_LETTERS: &str = "DEAD_LETTERS";
+
 /// Well below the server's limit on a protocol line, which holds a subject twice in some requests.
 const MAX_TARGET_BYTES: usize = 600;
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
-use super::{Bus, Delivery, Generation, json, names, topology};
+use super::{Bus, Delivery, Generation, json, names};
 use crate::model::{CloudEvent, Commit, Report, Summary, Target, Transition, clipped};
 
 const MAX_DEAD_LETTER_BYTES: usize = 16 << 10;
@@ -90,7 +90,7 @@ impl Bus {
 
     /// The name of the dead letters' stream, and how many it holds.
     pub async fn dead_letters(&self) -> Result<(String, u64)> {
-        let name = self.names.store(topology::DEAD_LETTERS);
+        let name = self.names.store(names::DEAD_LETTERS);
         let count = self.jetstream.get_stream(&name).await?.cached_info().state.messages;
         Ok((name, count))
     }
@@ -112,7 +112,7 @@ impl Bus {
     /// What cannot be decoded is not ours, and counts as never said.
     async fn last_published<T: DeserializeOwned>(&self, family: &str, tokens: &str) -> Result<Option<T>> {
         let subject = self.names.subject(format_args!("{family}.{tokens}"));
-        let message = self.last_message(&self.names.store(topology::RESULTS), &subject).await?;
+        let message = self.last_message(&self.names.store(names::RESULTS), &subject).await?;
         Ok(message.and_then(|message| CloudEvent::data_of(&message.payload).ok()))
     }
 

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{Bus, json, names, timestamp, topology};
+use super::{Bus, json, names, timestamp};
 use crate::{
     model::{Commit, Target},
     telemetry::trace,
@@ -120,9 +120,9 @@ pub enum Queue {
 impl Queue {
     pub(super) fn stream(&self) -> &'static str {
         match self {
-            Self::Events => topology::EVENTS,
-            Self::Transitions | Self::FinishedSummaries => topology::RESULTS,
-            _ => topology::TASKS,
+            Self::Events => names::EVENTS,
+            Self::Transitions | Self::FinishedSummaries => names::RESULTS,
+            _ => names::TASKS,
         }
     }
 
@@ -166,12 +166,12 @@ impl Bus {
 
     /// Whether the job has a task that waits or runs.
     pub async fn is_queued(&self, job: &Job) -> Result<bool> {
-        Ok(self.last_message(&self.names.store(topology::TASKS), &self.names.subject(job.subject())).await?.is_some())
+        Ok(self.last_message(&self.names.store(names::TASKS), &self.names.subject(job.subject())).await?.is_some())
     }
 
     /// Whether a later task has taken this one's place.
     pub async fn is_replaced(&self, task: &Delivery) -> Result<bool> {
-        let last = self.last_message(&self.names.store(topology::TASKS), &task.0.subject).await?;
+        let last = self.last_message(&self.names.store(names::TASKS), &task.0.subject).await?;
         Ok(last.is_some_and(|last| task.sequence() < last.sequence))
     }
 
@@ -226,6 +226,7 @@ impl Subscription {
 }
 
 /// A message that is ours until it is settled. Left alone, it comes again after the lease's lifetime.
+#[derive(Clone)]
 pub struct Delivery(pub(super) jetstream::Message);
 
 impl Delivery {

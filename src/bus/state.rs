@@ -52,21 +52,44 @@ pub struct Head {
     pub dispatched: bool,
 }
 
-/// Which plans a worker carries out.
+/// What workers must agree on, since any of them may take any task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub dry_run: bool,
     /// A digest of the adoption rules; empty if there are none.
     #[serde(default)]
     pub adoption: String,
+    /// A digest of the repository and the branch. Format 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+}
+
+impl Policy {
+    /// What the two differ in, if anything. What one of them has not recorded does not count.
+    pub fn difference(&self, other: &Self) -> Option<&'static str> {
+        let parts = [
+            (!self.has_source_of(other), "--repo or --branch"),
+            (self.dry_run != other.dry_run, "--dry-run"),
+            (self.adoption != other.adoption, "the adoption rules"),
+        ];
+        parts.into_iter().find(|(differs, _)| *differs).map(|(_, part)| part)
+    }
+
+    pub fn has_source_of(&self, other: &Self) -> bool {
+        may_be_equal(&self.source, &other.source)
+    }
+
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.difference(other).is_none()
+    }
 }
 
 /// The policy that the workers have agreed on.
 #[derive(Serialize, Deserialize)]
-pub struct Stance {
+pub struct AgreedPolicy {
     #[serde(flatten)]
     pub policy: Policy,
-    /// When the youngest worker of this mind started.
+    /// When the newest worker with this policy started.
     pub since: Timestamp,
 }
 
@@ -106,11 +129,11 @@ impl Bus {
         self.state().get("fetched").await
     }
 
-    pub async fn stance(&self) -> Result<Stored<Stance>> {
+    pub async fn agreed_policy(&self) -> Result<Stored<AgreedPolicy>> {
         self.state().get("stance").await
     }
 
-    pub async fn set_stance(&self, stance: &Stance) -> Result<()> {
+    pub async fn set_agreed_policy(&self, stance: &AgreedPolicy) -> Result<()> {
         self.state().put("stance", stance).await
     }
 
@@ -164,6 +187,10 @@ impl Bus {
         let page = self.ledgers().get::<Vec<Target>>(&page_key(ledger, first / PAGE)).await?.value;
         Ok(page.into_iter().flatten().skip(first % PAGE).collect())
     }
+}
+
+fn may_be_equal(one: &Option<String>, other: &Option<String>) -> bool {
+    one.is_none() || other.is_none() || one == other
 }
 
 fn page_key(ledger: &Ledger, page: usize) -> String {

@@ -48,8 +48,8 @@ fn every_released_format_opens_whole_also_with_fields_that_are_added_later() {
         ("pauses", reread::<Vec<Pause>>),
         ("report", reread::<Report>),
         ("said", reread::<Vec<Said>>),
-        ("stance", reread::<Stance>),
-        ("standing", reread::<Standing>),
+        ("stance", reread::<AgreedPolicy>),
+        ("standing", reread::<TargetState>),
         ("summary", reread::<Summary>),
         ("tasks", reread::<Vec<Job>>),
         ("transition", reread::<Transition>),
@@ -65,4 +65,15 @@ fn every_released_format_opens_whole_also_with_fields_that_are_added_later() {
             assert_eq!(read(with_new_fields(&sample)), read(sample), "{name}");
         }
     }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn work_that_blocks_its_thread_keeps_its_lease() {
+    let (_server, bus) = crate::testing::broker().await;
+    let lease = bus.lease(&Job::Resync).await.unwrap().unwrap();
+    let rival = lease.guard(None, async {
+        std::thread::sleep(lease::LIFETIME + std::time::Duration::from_secs(1));
+        bus.lease(&Job::Resync).await.unwrap()
+    });
+    assert!(rival.await.is_some_and(|rival| rival.is_none()));
 }

@@ -10,12 +10,12 @@ use async_nats::jetstream::{
 use futures::TryStreamExt;
 use smol_str::SmolStr;
 
-use super::{Bus, Lane, Queue, bucket::Bucket, lease};
-
-pub const EVENTS: &str = "EVENTS";
-pub const TASKS: &str = "TASKS";
-pub const RESULTS: &str = "RESULTS";
-pub const DEAD_LETTERS: &str = "DEAD_LETTERS";
+use super::{
+    Bus, Lane, Queue,
+    bucket::Bucket,
+    lease,
+    names::{DEAD_LETTERS, EVENTS, RESULTS, TASKS},
+};
 
 /// A reconciler that no worker has served for this long stops getting tasks.
 const UNSERVED_AFTER: Duration = Duration::from_secs(3600);
@@ -122,7 +122,7 @@ impl Bus {
             // Leases have no age limit, because expiry that races a write has let replicas diverge.
             bucket(self.leases()),
             bucket(self.state()),
-            bucket(self.standings()),
+            bucket(self.target_states()),
             // Made here, so that the notifier needs no right to create streams.
             bucket(self.notes()),
             Config { max_age: retention, ..bucket(self.ledgers()) },

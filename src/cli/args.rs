@@ -129,6 +129,8 @@ pub enum Command {
     Resume(Resume),
     /// Let the deletions that the brake holds for a commit go ahead
     Approve(Approve),
+    /// Say what a finding code means and how to mend it; with no code, list them all
+    Findings { code: Option<String> },
     /// Print a script that completes commands and flags
     Completions { shell: clap_complete::Shell },
     /// Print the JSON Schema of a message, or of the settings

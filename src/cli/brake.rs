@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, sync::OnceLock};
 use futures::{FutureExt, future::BoxFuture};
 
 use crate::{
+    framework::{Brake, Run},
     model::{Code, Finding, Report, Target},
-    reconcile::{Brake, Run},
 };
 
 /// Lets only `allowed` through, and notes what it has kept back.

@@ -5,15 +5,13 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 
-use super::{
-    Exit, args, chosen, connect,
-    render::{self, Inert, targets},
-};
+use super::{Exit, args, chosen, connect};
 use crate::{
-    bus::{Approval, Bus, Job, Lane, Pause, Selection, Standing, Trigger},
+    bus::{Approval, Bus, Job, Lane, Pause, Selection, TargetState, Trigger},
     config::Config,
+    framework::Registry,
     model::{Commit, Report, Status, Target, clipped},
-    reconcile::Registry,
+    status::text::{self, Inert, targets},
 };
 
 const MAX_TEXT_BYTES: usize = 500;
@@ -24,7 +22,7 @@ pub fn selection(given: &args::Selection, registry: &Registry) -> Result<Selecti
 }
 
 /// The last reports of the targets that `selection` includes. A `--target` that names none is an error.
-pub async fn selected(bus: &Bus, selection: &Selection) -> Result<Vec<(Report, Standing)>> {
+pub async fn selected(bus: &Bus, selection: &Selection) -> Result<Vec<(Report, TargetState)>> {
     let mut reports = bus.last_reports().await?;
     reports.retain(|(report, _)| selection.includes(&report.target));
     ensure!(
@@ -61,7 +59,7 @@ pub async fn retry(arguments: args::Control, registry: &Registry, config: &Confi
     ensure!(!chosen.is_empty() || selection.is_everything(), "no target matches{selection}");
     let count = chosen.len();
     wake(&bus, chosen).await?;
-    render::print(&format!("Woke {}.\n", targets(count)));
+    text::print(&format!("Woke {}.\n", targets(count)));
     Ok(Exit::Fine)
 }
 
@@ -84,7 +82,7 @@ pub async fn pause(
     };
     let matched = selected(&bus, &pause.selection).await?;
     bus.add_pause(&pause).await?;
-    render::print(&format!(
+    text::print(&format!(
         "{} {}\nRuns that have begun to write still finish their creates and updates.\n",
         targets(matched.len()),
         Inert(&pause.to_string())
@@ -102,9 +100,9 @@ pub async fn resume(
     let (selection, bus) = (selection(&control.selection, registry)?, connect(&control.broker, config).await?);
     if selection.is_everything() && !all && !global {
         let pauses = bus.pauses().await?;
-        render::print(&render::pauses(&pauses));
+        text::print(&text::pauses(&pauses));
         ensure!(pauses.is_empty(), "nothing was resumed; name a pause as shown above, or end everyone's with --all");
-        render::print("Nothing is paused.\n");
+        text::print("Nothing is paused.\n");
         return Ok(Exit::Fine);
     }
     let ended = bus.end_pauses(|other| if global { other.is_everything() } else { selection.covers(other) }).await?;
@@ -123,7 +121,7 @@ pub async fn resume(
         .iter()
         .map(|pause| format!("  {}\n", Inert(&format!("{} {pause}", pause.selection.described()))))
         .collect();
-    render::print(&format!("Pauses ended: {}.\n{named}{}", ended.len(), render::pauses(&left)));
+    text::print(&format!("Pauses ended: {}.\n{named}{}", ended.len(), text::pauses(&left)));
     Ok(Exit::Fine)
 }
 
@@ -131,8 +129,8 @@ pub async fn approve(args::Approve { commit, by, broker }: args::Approve, config
     ensure!(commit.len() >= 7, "give at least seven digits of the commit");
     let (start, bus) = (commit.to_ascii_lowercase(), connect(&broker, config).await?);
     let (mut commits, mut charged) = (BTreeSet::from_iter(start.parse::<Commit>().ok()), BTreeSet::new());
-    for (report, standing) in bus.last_reports().await? {
-        for charge in standing.charges.into_iter().filter(|charge| charge.commit.as_str().starts_with(&start)) {
+    for (report, state) in bus.last_reports().await? {
+        for charge in state.pending.into_iter().filter(|charge| charge.commit.as_str().starts_with(&start)) {
             commits.insert(charge.commit);
             charged.insert(report.target.clone());
         }
@@ -147,11 +145,7 @@ pub async fn approve(args::Approve { commit, by, broker }: args::Approve, config
     );
     bus.approve(commit, &Approval { by: clipped(by, MAX_TEXT_BYTES), at: Timestamp::now() }).await?;
 
-    render::print(&format!(
-        "Approved {}, which has deletions waiting in {}.\n",
-        commit.short(),
-        targets(charged.len())
-    ));
+    text::print(&format!("Approved {}, which has deletions waiting in {}.\n", commit.short(), targets(charged.len())));
     // A run under way may be about to report a hold.
     let affected = match &ledger {
         Some(ledger) => bus.all_ledger_targets(ledger).await?,

@@ -19,8 +19,8 @@ use crate::{
     catalog::View,
     clients::Clients,
     config::Config,
+    framework::Registry,
     model::{Report, Target},
-    reconcile::Registry,
     reconcilers::{TERRAFORM_RESOURCES, guard},
 };
 
@@ -31,7 +31,7 @@ pub async fn run(
 ) -> Result<Exit> {
     let source = Source { repo, rev, since: None, output };
     let loaded = source::load(&source, None, Arc::new(Registry::new(config)))?;
-    let rules = guard::Rules::named(&View::new(loaded.estate.catalog()), &account);
+    let rules = guard::Rules::named(&View::new(loaded.desired_state.catalog()), &account);
     let rules = rules.with_context(|| {
         format!("no readable file defines the account `{account}`; `trueup check` shows the others")
     })?;

@@ -5,13 +5,14 @@ mod brake;
 mod control;
 mod exit;
 mod explain;
+mod findings;
 mod guard;
-mod markdown;
+
 mod notify;
 mod once;
 mod printer;
 mod private_broker;
-mod render;
+
 mod schema;
 mod serve;
 mod signals;
@@ -33,9 +34,9 @@ use crate::{
     bus::{self, Bus, Patience},
     clients::Clients,
     config::{Adoption, Config, Role},
-    program,
-    reconcile::Registry,
-    reconcilers,
+    framework::Registry,
+    program, reconcilers,
+    status::text,
     telemetry::Telemetry,
 };
 
@@ -43,7 +44,7 @@ pub fn main() -> ExitCode {
     let matches = without_empty_variables(Arguments::command()).get_matches();
     let exit =
         run(Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())).unwrap_or_else(|error| {
-            render::error(&error);
+            text::error(&error);
             if bus::is_outage(&error) { Exit::Failed } else { Exit::Usage }
         });
     exit.into()
@@ -109,9 +110,10 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Arguments::command(), "trueup", &mut script);
-                render::print(&String::from_utf8(script)?);
+                text::print(&String::from_utf8(script)?);
                 Ok(Exit::Fine)
             }
+            Command::Findings { code } => findings::print(code.as_deref()),
             Command::Schema { name } => schema::print(name),
         }
     });

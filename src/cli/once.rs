@@ -14,15 +14,15 @@ use super::{
     brake::Counted,
     chosen,
     printer::Printer,
-    render,
     signals::stop_signals,
     source::{self, Loaded},
 };
 use crate::{
     config::{ADOPTION_FILE, Config},
+    framework::{DesiredState, Mode, Registry, Run, Trust},
     model::Target,
-    reconcile::{Estate, Mode, Registry, Run, Trust},
     schema::Schemas,
+    status::text,
 };
 
 pub enum Depth {
@@ -45,14 +45,14 @@ pub async fn run(
         Depth::Apply { .. } => (None, None),
     };
     let schemas = review.and_then(|review| review.schemas.as_deref()).map(Schemas::load).transpose()?;
-    let Loaded { commit, estate, base, trusted } = source::load(&source, trust, registry)?;
-    let judged = |estate: Estate| estate.judged_by(schemas.as_ref());
-    let (estate, base) = (judged(estate), base.map(judged));
-    let targets = select(&estate, base.as_ref(), &reconcilers, &selection)?;
+    let Loaded { commit, desired_state, base, trusted } = source::load(&source, trust, registry)?;
+    let judged = |desired_state: DesiredState| desired_state.judged_by(schemas.as_ref());
+    let (desired_state, base) = (judged(desired_state), base.map(judged));
+    let targets = select(&desired_state, base.as_ref(), &reconcilers, &selection)?;
     let unclaimed = targets
         .iter()
-        .filter(|_| base.is_some() && !estate.has_adoption_rules())
-        .find_map(|target| Some((*target, estate.desired(target)?.disabled_as()?)));
+        .filter(|_| base.is_some() && !desired_state.has_adoption_rules())
+        .find_map(|target| Some((*target, desired_state.desired(target)?.disabled_as()?)));
 
     let trust = trusted.map(Trust::new);
     let mode = match depth {
@@ -60,7 +60,13 @@ pub async fn run(
         Depth::Plan { .. } => trust.as_ref().map_or(Mode::Plan, Mode::Preview),
         Depth::Apply { .. } => Mode::Apply(None),
     };
-    let run = Run { estate: &estate, commit: commit.as_ref(), mode, brake: None, timeout: config.worker.run_timeout.0 };
+    let run = Run {
+        desired_state: &desired_state,
+        commit: commit.as_ref(),
+        mode,
+        brake: None,
+        timeout: config.worker.run_timeout.0,
+    };
     let mut printer = Printer::new(source.output.format, targets.len())?;
     let work = async {
         match (&depth, &base) {
@@ -91,7 +97,7 @@ pub async fn run(
     let interrupted = CancellationToken::new();
     tokio::spawn(stop_signals(interrupted.clone(), false)?);
     let Some(outcome) = interrupted.run_until_cancelled(work).await else {
-        render::error(&anyhow!("interrupted, so some targets have no report"));
+        text::error(&anyhow!("interrupted, so some targets have no report"));
         return Ok(Exit::Failed);
     };
     outcome?;
@@ -108,8 +114,8 @@ pub async fn run(
 
 /// With a `base`, only the targets that differ from it.
 fn select<'a>(
-    estate: &'a Estate,
-    base: Option<&'a Estate>,
+    desired_state: &'a DesiredState,
+    base: Option<&'a DesiredState>,
     reconcilers: &[SmolStr],
     selection: &Selection,
 ) -> Result<Vec<&'a Target>> {
@@ -118,11 +124,11 @@ fn select<'a>(
             && selection.target.as_ref().is_none_or(|glob| glob.covers(&target.name))
     };
     let mut targets: Vec<&Target> =
-        base.map_or_else(|| estate.targets().collect(), |base| estate.affected_since(base).collect());
+        base.map_or_else(|| desired_state.targets().collect(), |base| desired_state.affected_since(base).collect());
     // An unreadable file may be the very one that defines the target asked for.
     targets.retain(|target| target.is_catalog() || is_chosen(target));
     if let Some(glob) = &selection.target {
-        let exists = estate.targets().chain(base.into_iter().flat_map(Estate::targets)).any(is_chosen);
+        let exists = desired_state.targets().chain(base.into_iter().flat_map(DesiredState::targets)).any(is_chosen);
         ensure!(exists || !targets.is_empty(), "no target matches `{}`", glob.as_str());
     }
     Ok(targets)

@@ -5,8 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{Exit, args::Format, markdown, render};
-use crate::model::{Report, Status};
+use super::{Exit, args::Format};
+use crate::{
+    model::{Report, Status},
+    status::{markdown, text},
+};
 
 pub struct Printer {
     format: Format,
@@ -32,9 +35,9 @@ impl Printer {
         self.statuses.push(report.status);
         self.exit = self.exit.max(Exit::of_report(&report));
         match self.format {
-            Format::Json => render::json_line(&report).map(|line| self.bar.suspend(|| render::print(&line)))?,
-            _ if !render::is_of_note(&report) => {}
-            Format::Text => self.bar.suspend(|| render::print(&render::report(&report))),
+            Format::Json => text::json_line(&report).map(|line| self.bar.suspend(|| text::print(&line)))?,
+            _ if !text::is_of_note(&report) => {}
+            Format::Text => self.bar.suspend(|| text::print(&text::report(&report))),
             Format::Markdown => self.kept.push(report),
         }
         Ok(())
@@ -45,8 +48,8 @@ impl Printer {
         self.bar.finish_and_clear();
         match self.format {
             Format::Json => {}
-            Format::Text => render::print(&render::tally(&self.statuses, is_check)),
-            Format::Markdown => render::print(&markdown::comment(&render::tally(&self.statuses, is_check), self.kept)),
+            Format::Text => text::print(&text::tally(&self.statuses, is_check)),
+            Format::Markdown => text::print(&markdown::comment(&text::tally(&self.statuses, is_check), self.kept)),
         }
         self.exit
     }

@@ -3,11 +3,12 @@
 use anyhow::Result;
 use schemars::schema_for;
 
-use super::{Exit, render};
+use super::Exit;
 use crate::{
     bus::{DeadLetter, Job},
     config::Config,
     model::{CloudEvent, Push, Report, Summary, Transition},
+    status::text,
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -41,6 +42,6 @@ pub fn print(name: SchemaName) -> Result<Exit> {
         SchemaName::DeadLetter => schema_for!(DeadLetter),
         SchemaName::Task => schema_for!(Job),
     };
-    render::print(&(serde_json::to_string_pretty(&schema)? + "\n"));
+    text::print(&(serde_json::to_string_pretty(&schema)? + "\n"));
     Ok(Exit::Fine)
 }

@@ -16,9 +16,9 @@ use crate::{
     bus::{BrokerUrl, Bus, Patience, Policy},
     clients::Clients,
     config::{self, ADOPTION_FILE, Config, Role},
-    engine::{Engine, Estates, Settings},
+    engine::{self, DesiredStateCache, Settings},
+    framework::Registry,
     model::digest,
-    reconcile::Registry,
     repo::{Mirror, Purpose, Remote},
     schema::Schemas,
 };
@@ -30,9 +30,11 @@ pub async fn run(arguments: args::Serve, registry: Arc<Registry>, clients: Clien
     let reconcilers = chosen(&registry, &only)?;
     let adoption =
         if config.adoption.is_empty() { String::new() } else { digest(serde_json::to_vec(&config.adoption)?) };
-    let policy = Policy { dry_run, adoption };
+
     let schemas = config.plans.schemas.as_deref().map(Schemas::load).transpose()?.map(Arc::new);
     let remote: Remote = repo.parse()?;
+    let source = format!("{} {}", remote.identity(), branch.name());
+    let policy = Policy { dry_run, adoption, source: Some(digest(&source)) };
     let mirror = Mirror::open(&config.git, remote.clone(), Purpose::Tracked)?;
     let listener = TcpListener::bind(&listen)
         .await
@@ -52,16 +54,16 @@ pub async fn run(arguments: args::Serve, registry: Arc<Registry>, clients: Clien
              adoption rule to the settings, or to {ADOPTION_FILE} in the repository:\n\n[[adoption]]\ntarget = \"my-cluster\"\nmode = \"apply\"\n"
                 );
             }
-            PrivateBroker::start_or_join(&format!("{remote} {}", branch.name())).await?
+            PrivateBroker::start_or_join(&source).await?
         }
     };
     let work = async {
         let bus = Bus::connect(&url, &config.nats, Patience::Endless).await?;
         info!(repo = %remote, branch = branch.name(), broker = %url, listen = %listener.local_addr()?, dry_run, "serving");
-        let estates = Estates::new(mirror, branch.clone(), registry);
+        let cache = DesiredStateCache::new(mirror, branch.clone(), registry);
         let settings =
             Settings { config: config.clone(), remote, branch, reconcilers, policy, webhook_secrets, schemas };
-        Engine::serve(settings, bus, estates, clients.kube, listener, draining).await
+        engine::serve(settings, bus, cache, clients.kube, listener, draining).await
     };
     let outcome = tokio::select! {
         outcome = work => outcome,

@@ -6,38 +6,38 @@ use anyhow::{Context, Result, ensure};
 
 use super::args::Source;
 use crate::{
+    framework::{DesiredState, Registry},
     model::Commit,
-    reconcile::{Estate, Registry},
     repo::History,
 };
 
 pub struct Loaded {
     pub commit: Option<Commit>,
-    pub estate: Estate,
+    pub desired_state: DesiredState,
     /// The merge base with `--since`.
-    pub base: Option<Estate>,
-    pub trusted: Option<Estate>,
+    pub base: Option<DesiredState>,
+    pub trusted: Option<DesiredState>,
 }
 
 /// With `trust`, the adoption rules are those of that revision.
 pub fn load(source: &Source, trust: Option<&str>, registry: Arc<Registry>) -> Result<Loaded> {
-    let empty = Estate::empty(registry);
-    let with_data = |estate: Estate, name: &dyn Display| {
+    let empty = DesiredState::empty(registry);
+    let with_data = |desired_state: DesiredState, name: &dyn Display| {
         ensure!(
-            estate.catalog().has_data_files(),
+            desired_state.catalog().has_data_files(),
             "{name} has no data files under data/; point --repo at an app-interface repository"
         );
-        Ok(estate)
+        Ok(desired_state)
     };
     let on_disk = || with_data(empty.with_work_tree(&source.repo), &source.repo.display());
     if source.rev.is_none() && source.since.is_none() && trust.is_none() {
-        return Ok(Loaded { commit: None, estate: on_disk()?, base: None, trusted: None });
+        return Ok(Loaded { commit: None, desired_state: on_disk()?, base: None, trusted: None });
     }
 
     let history = History::around(&source.repo)?;
     // Each revision is read as its difference from the one before.
     let mut last = (None, empty.clone());
-    let mut read = |commit: Commit| -> Result<Estate> {
+    let mut read = |commit: Commit| -> Result<DesiredState> {
         last = (Some(commit.clone()), last.1.moved(&history, last.0.as_ref(), &commit)?);
         Ok(last.1.clone())
     };
@@ -49,12 +49,14 @@ pub fn load(source: &Source, trust: Option<&str>, registry: Arc<Registry>) -> Re
         })
     };
     let commit = source.rev.as_deref().map(|revision| history.resolve(revision)).transpose()?;
-    let estate = match &commit {
+    let desired_state = match &commit {
         Some(commit) => with_data(read(commit.clone())?, &format!("commit {}", commit.short()))?,
         None => on_disk()?,
     };
     let base = source.since.as_deref().map(|since| read(merge_base(since)?)).transpose()?;
     let trusted = trust.map(|revision| read(history.resolve(revision)?)).transpose()?;
-    let ruled = |estate: Estate| trusted.as_ref().map_or(estate.clone(), |trusted| estate.under_rules_of(trusted));
-    Ok(Loaded { commit, estate: ruled(estate), base: base.map(ruled), trusted })
+    let ruled = |desired_state: DesiredState| {
+        trusted.as_ref().map_or(desired_state.clone(), |trusted| desired_state.under_rules_of(trusted))
+    };
+    Ok(Loaded { commit, desired_state: ruled(desired_state), base: base.map(ruled), trusted })
 }

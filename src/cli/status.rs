@@ -2,15 +2,13 @@
 
 use anyhow::Result;
 
-use super::{
-    Exit, args, connect, control,
-    render::{self, DIM, Inert, age, paint},
-};
+use super::{Exit, args, connect, control};
 use crate::{
-    bus::{Standing, since},
+    bus::{TargetState, since},
     config::Config,
+    framework::Registry,
     model::{Commit, Report},
-    reconcile::Registry,
+    status::text::{self, DIM, Inert, age, paint},
 };
 
 pub async fn run(arguments: args::Status, registry: &Registry, config: &Config) -> Result<Exit> {
@@ -23,26 +21,26 @@ pub async fn run(arguments: args::Status, registry: &Registry, config: &Config) 
 
     if arguments.json {
         for (report, _) in &reports {
-            render::print(&render::json_line(report)?);
+            text::print(&text::json_line(report)?);
         }
     } else {
-        render::print(&(table(&reports) + &render::tally(&statuses, false) + &render::pauses(&bus.pauses().await?)));
+        text::print(&(table(&reports) + &text::tally(&statuses, false) + &text::pauses(&bus.pauses().await?)));
         if let (stream, count @ 1..) = bus.dead_letters().await? {
-            render::print(&format!("Messages that could not be decoded: {count}, kept in the stream {stream}.\n"));
+            text::print(&format!("Messages that could not be decoded: {count}, kept in the stream {stream}.\n"));
         }
     }
     Ok(exit)
 }
 
-fn table(reports: &[(Report, Standing)]) -> String {
+fn table(reports: &[(Report, TargetState)]) -> String {
     const WIDEST: usize = 70;
     let width =
         reports.iter().map(|(report, _)| report.target.to_string().chars().count()).max().unwrap_or(0).min(WIDEST);
-    let row = |(report, Standing { at, .. }): &(Report, Standing)| {
-        let status = paint(render::status_style(report.status), format!("{:8}", report.status.to_string()));
+    let row = |(report, TargetState { at, .. }): &(Report, TargetState)| {
+        let status = paint(text::status_style(report.status), format!("{:8}", report.status.to_string()));
         let when =
             paint(DIM, format!("{:8}  {} ago", report.commit.as_ref().map_or("", Commit::short), age(since(*at))));
-        let details = if report.findings.is_empty() { String::new() } else { render::details(report) };
+        let details = if report.findings.is_empty() { String::new() } else { text::details(report) };
         format!("{:width$}  {status}  {when}\n{details}", Inert(&report.target.to_string()))
     };
     reports.iter().map(row).collect()

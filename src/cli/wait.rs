@@ -5,12 +5,13 @@ use std::{path::Path, time::Duration};
 use anyhow::{Context, Result, anyhow};
 use tokio::time::{sleep, timeout};
 
-use super::{Exit, args, connect, render};
+use super::{Exit, args, connect};
 use crate::{
     bus::Bus,
     config::Config,
     model::{Commit, Status, Summary},
     repo::History,
+    status::text,
 };
 
 pub async fn run(arguments: args::Wait, config: &Config) -> Result<Exit> {
@@ -19,14 +20,14 @@ pub async fn run(arguments: args::Wait, config: &Config) -> Result<Exit> {
     let commit = given.parse().or_else(|_| resolved()).with_context(|| format!("`{given}` is not a full commit id"))?;
     let bus = connect(&arguments.broker, config).await?;
     let Ok(summary) = timeout(arguments.timeout.0, last_word(&bus, commit, arguments.plan)).await else {
-        render::error(&anyhow!(
+        text::error(&anyhow!(
             "`{given}` has no summary after {}; was it pushed, and announced?",
             humantime::format_duration(arguments.timeout.0)
         ));
         return Ok(Exit::Failed);
     };
-    render::print(&if arguments.json {
-        render::json_line(&summary)?
+    text::print(&if arguments.json {
+        text::json_line(&summary)?
     } else {
         format!("{}: {summary}\n", summary.commit.short())
     });

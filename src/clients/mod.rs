@@ -1,5 +1,6 @@
 //! The protocols of outside services, with no policy. Connections and logins are shared by all runs of a process.
 
+pub mod amtool;
 pub mod function;
 pub mod http;
 pub mod kube;

@@ -4,24 +4,35 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use tokio_util::sync::CancellationToken;
 
-use super::Engine;
+use super::Bus;
 use crate::bus::Job;
 
-#[derive(Default)]
 pub struct Confirmation {
+    bus: Bus,
+    draining: CancellationToken,
+    progress: tokio::sync::Mutex<Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
     connection: Option<u64>,
     /// The mark of the last fetch before that connection, until another has followed it.
     awaited_after: Option<u64>,
 }
 
-impl Engine {
-    pub(super) async fn head_is_confirmed(&self) -> Result<bool> {
-        let (mut confirmation, connection) = (self.confirmation.lock().await, Some(self.bus.connections_made()));
+impl Confirmation {
+    pub fn new(bus: Bus, draining: CancellationToken) -> Self {
+        Self { bus, draining, progress: Default::default() }
+    }
+
+    pub async fn is_given(&self) -> Result<bool> {
+        let (mut confirmation, connection) = (self.progress.lock().await, Some(self.bus.connections_made()));
         if confirmation.connection != connection {
             let awaited_after = Some(self.bus.fetch_mark().await?.revision);
             self.bus.wake(&Job::Dispatch).await?;
-            *confirmation = Confirmation { connection, awaited_after };
+            *confirmation = Progress { connection, awaited_after };
         } else if let Some(mark) = confirmation.awaited_after
             && self.bus.fetch_mark().await?.revision != mark
         {
@@ -31,9 +42,9 @@ impl Engine {
     }
 
     /// Gives up after some seconds. Waiting in the slot keeps a long queue from spinning while git is down.
-    pub(super) async fn await_confirmation(&self) -> Result<bool> {
+    pub async fn wait(&self) -> Result<bool> {
         for _ in 0..100 {
-            if self.head_is_confirmed().await? {
+            if self.is_given().await? {
                 return Ok(true);
             } else if self.draining.is_cancelled() {
                 break;

@@ -1,22 +1,48 @@
 //! From a new commit to tasks. One dispatch runs at a time, so a slow fetch cannot put back an older head.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use smol_str::SmolStr;
 use tracing::info;
 
-use super::{Engine, Next, record::last_run};
+use super::{Bus, DesiredStateCache, Recorder, Settings, next::Next, record::last_run, resync::everything};
 use crate::{
-    bus::{Generation, Head, Job, Lane, Lease, Ledger, Standing, Trigger},
+    bus::{Generation, Head, Job, Lane, Lease, Ledger, TargetState, Trigger},
+    framework::DesiredState,
     model::{Code, Commit, Report, Status, Summary, Target},
-    reconcile::Estate,
 };
 
-impl Engine {
+/// A replica of the repository may lag, and then looks like a force push. This is how long it gets to catch up.
+const REPLICA_LAG: Duration = Duration::from_secs(3);
+
+pub struct Dispatcher {
+    bus: Bus,
+    settings: Arc<Settings>,
+    cache: Arc<DesiredStateCache>,
+    recorder: Recorder,
+    /// Why this process cannot do anything with the repository that it was given.
+    pub unusable: tokio::sync::SetOnce<String>,
+}
+
+impl Dispatcher {
+    pub fn new(cache: Arc<DesiredStateCache>, recorder: Recorder) -> Self {
+        Self {
+            bus: recorder.bus.clone(),
+            settings: recorder.settings.clone(),
+            cache,
+            recorder,
+            unusable: Default::default(),
+        }
+    }
+
     /// Whatever keeps the head from moving is reported, since no push takes effect meanwhile.
-    pub(super) async fn dispatch(&self, lease: &Lease, announced: Timestamp) -> Result<Next> {
+    pub async fn run(&self, lease: &Lease, announced: Timestamp) -> Result<Next> {
+        if self.bus.agreed_policy().await?.value.is_some_and(|agreed| !agreed.policy.agrees_with(&self.settings.policy))
+        {
+            return Ok(Next::for_another_worker());
+        }
         let source = Target::new(Target::GIT, self.settings.branch.name());
         let (commit, findings) = match self.advance(lease, announced).await {
             Ok(_) if lease.failures() == 0 => return Ok(Next::Done),
@@ -27,9 +53,9 @@ impl Engine {
             ),
         };
         let report = Report::new(source.clone(), commit, self.settings.policy.dry_run, Vec::new(), findings);
-        let (next, last) = (self.next_after(&report, lease), self.standing_as_heard(&source, lease).await?);
+        let (next, last) = (self.recorder.next_after(&report, lease), self.recorder.last_state(&source, lease).await?);
         if report.status.is_error() || last.outcome().is_some_and(Status::is_error) {
-            self.record(report, Standing { run: last_run(Trigger::Push, &next, lease), ..last }).await?;
+            self.recorder.record(report, TargetState { run: last_run(Trigger::Push, &next, lease), ..last }).await?;
         }
         Ok(next)
     }
@@ -41,16 +67,12 @@ impl Engine {
         if let Some(head) = head.as_mut().filter(|head| !head.dispatched) {
             revision = self.finish_interrupted(head, revision).await?;
         }
-        let (tip, served, stance) = tokio::try_join!(
-            self.estates.mirror.fetch(&self.settings.branch),
-            self.bus.served(self.estates.reconcilers()),
-            self.bus.stance()
-        )?;
-        let policy = stance.value.map_or_else(|| self.settings.policy.clone(), |stance| stance.policy);
+        let (tip, served) = tokio::try_join!(self.tip_after(head.as_ref()), self.bus.served(self.cache.reconcilers()))?;
+        let policy = self.settings.policy.clone();
 
         // The reconcilers whose targets have not been kept up with the head: newly served, or so far only dry-run.
         let behind = match &head {
-            Some(head) if head.policy == policy => &served - &head.reconcilers,
+            Some(head) if head.policy.agrees_with(&policy) => &served - &head.reconcilers,
             _ => served.clone(),
         };
         match head {
@@ -60,7 +82,7 @@ impl Engine {
                 let head = Head { reconcilers: &served - &behind, policy, ..head };
                 revision = self.bus.swap_head(revision, &head).await?;
                 self.bus
-                    .wake_all(Lane::Resync, Trigger::Resync, targets_of(&self.estates.at(&tip).await?, &behind))
+                    .wake_all(Lane::Resync, Trigger::Resync, targets_of(&self.cache.at(&tip).await?, &behind))
                     .await?;
                 self.bus.swap_head(revision, &Head { reconcilers: served, ..head }).await?;
             }
@@ -97,6 +119,26 @@ impl Engine {
         Ok(tip)
     }
 
+    async fn tip_after(&self, head: Option<&Head>) -> Result<Commit> {
+        let deadline = tokio::time::Instant::now() + REPLICA_LAG;
+        loop {
+            let tip = self.cache.mirror.fetch(&self.settings.branch).await?;
+            let goes_back =
+                match head.filter(|head| head.commit != tip && head.policy.has_source_of(&self.settings.policy)) {
+                    // A mirror that lacks the head cannot tell.
+                    Some(head) => {
+                        !self.cache.mirror.history().contains(&head.commit)
+                            || self.cache.is_ancestor(&tip, &head.commit).await
+                    }
+                    None => false,
+                };
+            if !goes_back || tokio::time::Instant::now() > deadline {
+                return Ok(tip);
+            }
+            tokio::time::sleep(REPLICA_LAG / 3).await;
+        }
+    }
+
     async fn affected(
         &self,
         old: Option<&Head>,
@@ -105,43 +147,35 @@ impl Engine {
         behind: &BTreeSet<SmolStr>,
     ) -> Result<(Lane, Vec<Target>)> {
         let base = match old {
-            Some(old) => self.estates.if_held(&old.commit).await?,
+            Some(old) => self.cache.if_held(&old.commit).await?,
             None => None,
         };
-        let estate = self.estates.at(tip).await?;
-        if !estate.catalog().has_data_files() {
+        let desired_state = self.cache.at(tip).await?;
+        if !desired_state.catalog().has_data_files() {
             let reason = format!("commit {} has no data files under data/, so it is not followed", tip.short());
             if old.is_none() {
                 self.unusable.set(format!("{reason}; point --repo and --branch at an app-interface repository")).ok();
             }
             bail!(reason);
         }
-        let Some(base) = base else { return Ok((Lane::Resync, self.everything(&estate, served).await?)) };
-        let changed = estate.changed_since(&base).filter(|target| served.contains(&target.reconciler)).cloned();
-        let mut all: BTreeSet<Target> = changed.chain(targets_of(&estate, behind)).collect();
+        let Some(base) = base else { return Ok((Lane::Resync, everything(&self.bus, &desired_state, served).await?)) };
+        let changed = desired_state.changed_since(&base).filter(|target| served.contains(&target.reconciler)).cloned();
+        let mut all: BTreeSet<Target> = changed.chain(targets_of(&desired_state, behind)).collect();
         // Neither commit has the targets that a broken file hides, but their reports have to follow that file.
-        let broken: BTreeSet<&SmolStr> = estate
+        let broken: BTreeSet<&SmolStr> = desired_state
             .changed_since(&base)
             .map(|target| &target.name)
             .filter(|path| !base.faults_hiding_targets(path, "").is_empty())
             .collect();
         if !broken.is_empty() {
-            let hidden = self.bus.last_reports().await?.into_iter().filter(|(report, standing)| {
-                standing.file.as_ref().is_some_and(|file| broken.contains(file))
+            let hidden = self.bus.last_reports().await?.into_iter().filter(|(report, state)| {
+                state.file.as_ref().is_some_and(|file| broken.contains(file))
                     && served.contains(&report.target.reconciler)
-                    && estate.desired(&report.target).is_none()
+                    && desired_state.desired(&report.target).is_none()
             });
             all.extend(hidden.map(|(report, _)| report.target));
         }
         Ok((Lane::Changes, all.into_iter().collect()))
-    }
-
-    /// Every target of `reconcilers`, including those that are gone from `estate` but still have a last report.
-    pub(super) async fn everything(&self, estate: &Estate, reconcilers: &BTreeSet<SmolStr>) -> Result<Vec<Target>> {
-        let reported = self.bus.last_reports().await?.into_iter().map(|(report, _)| report.target);
-        let gone =
-            reported.filter(|target| reconcilers.contains(&target.reconciler) && estate.desired(target).is_none());
-        Ok(targets_of(estate, reconcilers).into_iter().chain(gone).collect())
     }
 
     async fn finish_interrupted(&self, head: &mut Head, revision: u64) -> Result<u64> {
@@ -165,9 +199,9 @@ impl Engine {
     }
 }
 
-fn targets_of(estate: &Estate, reconcilers: &BTreeSet<SmolStr>) -> Vec<Target> {
+fn targets_of(desired_state: &DesiredState, reconcilers: &BTreeSet<SmolStr>) -> Vec<Target> {
     if reconcilers.is_empty() {
         return Vec::new();
     }
-    estate.targets().filter(|target| reconcilers.contains(&target.reconciler)).cloned().collect()
+    desired_state.targets().filter(|target| reconcilers.contains(&target.reconciler)).cloned().collect()
 }

@@ -5,17 +5,31 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use tokio::time::Instant;
 
-use super::Engine;
+use super::{Bus, DesiredStateCache};
 use crate::{
     bus::since,
     model::{Status, Target},
+    telemetry::Metrics,
 };
 
-/// Counting the failing targets reads every standing, so it is not done more often.
+/// Counting the failing targets reads every stored state, so it is not done more often.
 const CENSUS_INTERVAL: Duration = Duration::from_secs(30);
 
-impl Engine {
-    pub(super) async fn measure(self: Arc<Self>) -> Result<()> {
+pub struct Gauges {
+    bus: Bus,
+    cache: Arc<DesiredStateCache>,
+    pub metrics: Arc<Metrics>,
+    started: jiff::Timestamp,
+    /// When the failing targets were last counted.
+    census: tokio::sync::Mutex<Option<Instant>>,
+}
+
+impl Gauges {
+    pub fn new(bus: Bus, cache: Arc<DesiredStateCache>, metrics: Arc<Metrics>) -> Self {
+        Self { bus, cache, metrics, started: jiff::Timestamp::now(), census: Default::default() }
+    }
+
+    pub async fn measure(self: Arc<Self>) -> Result<()> {
         let (head, fetched, pauses) = tokio::try_join!(self.bus.head(), self.bus.fetch_mark(), self.bus.pauses())?;
         let Some(head) = head.value else { return Ok(()) };
         let backlog = self.bus.backlog(head.reconcilers.iter()).await?;
@@ -25,7 +39,7 @@ impl Engine {
         let Ok(mut census) = self.census.try_lock() else { return Ok(()) };
         if census.is_none_or(|taken| taken.elapsed() > CENSUS_INTERVAL) {
             let reports = self.bus.last_reports().await?;
-            for reconciler in self.estates.reconcilers().chain([Target::GIT]) {
+            for reconciler in self.cache.reconcilers().chain([Target::GIT]) {
                 for status in [Status::Rejected, Status::Failed, Status::Held] {
                     let troubled = reports.iter().filter(|(report, _)| {
                         report.target.reconciler == reconciler && report.status == status && report.needs_attention()
@@ -33,6 +47,7 @@ impl Engine {
                     self.metrics.failing(reconciler, status, troubled.count());
                 }
             }
+            self.metrics.undecodable(self.bus.undecodable_values());
             *census = Some(Instant::now());
         }
         Ok(())

@@ -1,9 +1,6 @@
 //! The routes of `serve`: webhooks, probes and metrics.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use axum::{
@@ -17,9 +14,10 @@ use futures::TryStreamExt;
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use tokio::{net::TcpListener, time::timeout};
+use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info, info_span, warn};
 
-use super::{Engine, ingest::Hint};
+use super::{Confirmation, DesiredStateCache, Gauges, Ingest, Maintenance, ingest::Hint};
 use crate::{config::Forge, telemetry::trace};
 
 /// GitHub sends nothing larger.
@@ -35,25 +33,37 @@ fn answer(status: StatusCode, text: impl std::fmt::Display) -> Answer {
     (status, format!("{text}\n"))
 }
 
-pub async fn serve(engine: Arc<Engine>, listener: TcpListener) -> Result<()> {
-    let hook = |forge| post(move |State(engine), headers, body| webhook(engine, forge, headers, body));
-    let routes = Router::new()
-        .route("/webhooks/github", hook(Forge::GitHub))
-        .route("/webhooks/gitlab", hook(Forge::GitLab))
-        .route("/healthz", get(async || answer(StatusCode::OK, "ok")))
-        .route("/readyz", get(readiness))
-        .route("/metrics", get(metrics));
-    axum::serve(listener, routes.with_state(engine)).await.context("the HTTP server stopped")
+pub struct Routes {
+    pub ingest: Ingest,
+    pub gauges: Arc<Gauges>,
+    pub confirmation: Arc<Confirmation>,
+    pub maintenance: Arc<Maintenance>,
+    pub cache: Arc<DesiredStateCache>,
+    pub draining: CancellationToken,
 }
 
-async fn readiness(State(engine): State<Arc<Engine>>) -> Answer {
+impl Routes {
+    pub async fn serve(self, listener: TcpListener) -> Result<()> {
+        let hook = |forge| post(move |State(routes), headers, body| webhook(routes, forge, headers, body));
+        let router = Router::new()
+            .route("/webhooks/github", hook(Forge::GitHub))
+            .route("/webhooks/gitlab", hook(Forge::GitLab))
+            .route("/healthz", get(async || answer(StatusCode::OK, "ok")))
+            .route("/readyz", get(readiness))
+            .route("/metrics", get(metrics));
+        axum::serve(listener, router.with_state(Arc::new(self))).await.context("the HTTP server stopped")
+    }
+}
+
+async fn readiness(State(routes): State<Arc<Routes>>) -> Answer {
+    let is_connected = routes.ingest.bus.is_connected();
     let is_confirmed =
-        engine.bus.is_connected() && matches!(timeout(BROKER_TIMEOUT, engine.head_is_confirmed()).await, Ok(Ok(true)));
+        is_connected && matches!(timeout(BROKER_TIMEOUT, routes.confirmation.is_given()).await, Ok(Ok(true)));
     let obstacles = [
-        (engine.draining.is_cancelled(), "draining"),
-        (!engine.bus.is_connected(), "not connected to the broker"),
-        (!engine.is_prepared.load(Ordering::Relaxed), "the broker's streams are not set up"),
-        (!engine.estates.is_loaded(), "the repository is not loaded"),
+        (routes.draining.is_cancelled(), "draining"),
+        (!is_connected, "not connected to the broker"),
+        (!routes.maintenance.is_prepared(), "the broker's streams are not set up"),
+        (!routes.cache.is_loaded(), "the repository is not loaded"),
         (!is_confirmed, "the broker does not answer, or git has not been reached since connecting to it"),
     ];
     match obstacles.into_iter().find(|(holds, _)| *holds) {
@@ -62,20 +72,21 @@ async fn readiness(State(engine): State<Arc<Engine>>) -> Answer {
     }
 }
 
-async fn metrics(State(engine): State<Arc<Engine>>) -> Result<String, Answer> {
+async fn metrics(State(routes): State<Arc<Routes>>) -> Result<String, Answer> {
     // It goes on after the time is up, for the next scrape. The worker's own metrics need no broker.
-    if let Ok(Ok(Err(error))) = timeout(BROKER_TIMEOUT, tokio::spawn(engine.clone().measure())).await {
+    if let Ok(Ok(Err(error))) = timeout(BROKER_TIMEOUT, tokio::spawn(routes.gauges.clone().measure())).await {
         warn!("cannot measure the installation: {error:#}");
     }
-    engine.metrics.render().map_err(|error| answer(StatusCode::INTERNAL_SERVER_ERROR, error))
+    routes.gauges.metrics.render().map_err(|error| answer(StatusCode::INTERNAL_SERVER_ERROR, error))
 }
 
-async fn webhook(engine: Arc<Engine>, forge: Forge, headers: HeaderMap, body: Body) -> Answer {
+async fn webhook(routes: Arc<Routes>, forge: Forge, headers: HeaderMap, body: Body) -> Answer {
     let parent = headers.get(trace::HEADER).and_then(|value| value.to_str().ok());
     let span = trace::continued(info_span!("webhook", ?forge), parent);
     let answered = async {
         let late = |_| Err(answer(StatusCode::SERVICE_UNAVAILABLE, "the push could not be read and stored in time"));
-        let outcome = timeout(WEBHOOK_TIMEOUT, receive(&engine, forge, &headers, body)).await.unwrap_or_else(late);
+        let outcome =
+            timeout(WEBHOOK_TIMEOUT, receive(&routes.ingest, forge, &headers, body)).await.unwrap_or_else(late);
         match &outcome {
             Ok((_, text)) => info!("{}", text.trim_end()),
             Err((_, text)) => warn!("refused: {}", text.trim_end().escape_debug()),
@@ -86,8 +97,8 @@ async fn webhook(engine: Arc<Engine>, forge: Forge, headers: HeaderMap, body: Bo
 }
 
 /// An authentic event that is of no use still gets a 2xx, since GitLab switches off a hook that keeps failing.
-async fn receive(engine: &Engine, forge: Forge, headers: &HeaderMap, body: Body) -> Result<Answer, Answer> {
-    let secrets = &engine.settings.webhook_secrets;
+async fn receive(ingest: &Ingest, forge: Forge, headers: &HeaderMap, body: Body) -> Result<Answer, Answer> {
+    let secrets = &ingest.settings.webhook_secrets;
     let body = read(body, !secrets.is_empty() && forge.offers_proof(headers)).await?;
     if secrets.is_empty() {
         return Err(answer(StatusCode::FORBIDDEN, "webhooks are off, because TRUEUP_WEBHOOK_SECRET is not set"));
@@ -102,10 +113,10 @@ async fn receive(engine: &Engine, forge: Forge, headers: &HeaderMap, body: Body)
         )
     })?;
     let Some(push) = push else { return Ok(answer(StatusCode::OK, "ignored: not a push")) };
-    if !engine.bus.is_connected() {
+    if !ingest.bus.is_connected() {
         return Err(answer(StatusCode::SERVICE_UNAVAILABLE, "not connected to the broker"));
     }
-    match engine.announce(&push).await {
+    match ingest.accept_push(&push).await {
         Ok(Hint::Stored) => Ok(answer(StatusCode::ACCEPTED, "push stored")),
         Ok(Hint::Ignored(why)) => Ok(answer(StatusCode::OK, format!("ignored: {why}"))),
         Err(error) => Err(answer(StatusCode::SERVICE_UNAVAILABLE, error)),

@@ -1,169 +1,110 @@
 //! `trueup serve`: every role, in every process. There is no leader; whatever must happen once is a task under a lease.
 //!
 //! ```text
-//! webhook, subject, timer ─▶ dispatch task ─▶ head and ledger ─▶ a task per target ─▶ report ─▶ summary
+//! http ─▶ ingest ─▶ dispatch ─┐
+//! watch, resync ──────────────┴▶ pull ─▶ worker ─▶ run ─▶ record ─▶ summary
 //! ```
 
-mod brake;
-mod bulkhead;
+mod cache;
 mod confirmation;
 mod dispatch;
-mod estates;
-mod fight;
-mod forge;
+mod follow;
 mod gauges;
 mod http;
 mod ingest;
-mod intake;
-mod merge_request;
-mod pause;
-mod plans;
+mod maintenance;
+mod next;
+mod preview;
+mod pull;
 mod record;
 mod resync;
+mod run;
+mod settings;
 mod summary;
-mod target;
-mod trouble;
-mod upkeep;
 mod watch;
 mod worker;
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, atomic::AtomicBool},
-    time::Duration,
-};
+use std::sync::Arc;
 
-use anyhow::Result;
-pub use estates::Estates;
-use secrecy::SecretString;
-use smol_str::SmolStr;
-use tokio::{
-    net::TcpListener,
-    sync::{Mutex, OnceCell, SetOnce},
-};
+use anyhow::{Result, anyhow};
+pub use cache::DesiredStateCache;
+use confirmation::Confirmation;
+use dispatch::Dispatcher;
+use follow::HeadFollower;
+use gauges::Gauges;
+use ingest::Ingest;
+use maintenance::Maintenance;
+use preview::Previewer;
+use record::Recorder;
+use resync::Resyncer;
+use run::TargetRunner;
+pub use settings::Settings;
+use summary::Summariser;
+use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{info, warn};
+use watch::Watcher;
+use worker::Worker;
 
-use crate::{
-    bus::{Bus, Lane, Policy, Queue},
-    clients::kube::Kube,
-    config::Config,
-    model::Target,
-    reconcile::Estate,
-    repo::{Mirror, Reference, Remote},
-    schema::Schemas,
-    telemetry::Metrics,
-};
+use crate::{bus::Bus, clients::kube::Kube, telemetry::Metrics};
 
-pub struct Settings {
-    pub config: Config,
-    pub remote: Remote,
-    pub branch: Reference,
-    /// The reconcilers that this process runs.
-    pub reconcilers: Vec<SmolStr>,
-    pub policy: Policy,
-    /// Any one of them is accepted.
-    pub webhook_secrets: Vec<SecretString>,
-    /// What unmerged branches are judged by.
-    pub schemas: Option<Arc<Schemas>>,
-}
-
-pub struct Engine {
+/// Works until `draining` is cancelled, then lets running tasks finish.
+pub async fn serve(
     settings: Settings,
-    started: jiff::Timestamp,
     bus: Bus,
-    estates: Estates,
-    /// The head, at most a second old. Only watches go by it; a run reads the head for itself.
-    followed: tokio::sync::watch::Sender<Option<Followed>>,
-    /// Opened by the first plan.
-    unmerged: OnceCell<Mirror>,
+    cache: DesiredStateCache,
     kube: Arc<Kube>,
-    bulkheads: bulkhead::Bulkheads,
-    confirmation: Mutex<confirmation::Confirmation>,
-    metrics: Metrics,
-    /// When the failing targets were last counted.
-    census: Mutex<Option<tokio::time::Instant>>,
-    /// Whether the broker had all streams and consumers when it was last looked at.
-    is_prepared: AtomicBool,
-    /// Why this process cannot do anything with what it was given.
-    unusable: SetOnce<String>,
+    listener: TcpListener,
     draining: CancellationToken,
-}
+) -> Result<()> {
+    let (settings, cache, metrics) = (Arc::new(settings), Arc::new(cache), Arc::new(Metrics::new()?));
+    let recorder = Recorder { bus: bus.clone(), settings: settings.clone(), registry: cache.registry.clone() };
+    let confirmation = Arc::new(Confirmation::new(bus.clone(), draining.clone()));
+    let follower = HeadFollower::new(cache.clone(), recorder.clone());
+    let maintenance = Arc::new(Maintenance::new(bus.clone(), settings.clone(), confirmation.clone()));
+    let ingest = Ingest { bus: bus.clone(), settings: settings.clone(), followed: follower.subscribe() };
+    let worker = Arc::new(Worker {
+        ingest: ingest.clone(),
+        dispatcher: Dispatcher::new(cache.clone(), recorder.clone()),
+        runner: TargetRunner::new(cache.clone(), recorder, confirmation.clone(), metrics.clone()),
+        summariser: Summariser { bus: bus.clone(), settings: settings.clone(), cache: cache.clone() },
+        previewer: Previewer::new(bus.clone(), settings.clone(), cache.clone()),
+        resyncer: Resyncer { bus: bus.clone(), settings: settings.clone(), cache: cache.clone() },
+        bus: bus.clone(),
+        metrics: metrics.clone(),
+        draining: draining.clone(),
+    });
+    let watcher = Watcher { bus: bus.clone(), settings: settings.clone(), kube, draining: draining.clone() };
+    let routes = http::Routes {
+        gauges: Arc::new(Gauges::new(bus, cache.clone(), metrics)),
+        maintenance: maintenance.clone(),
+        cache: cache.clone(),
+        draining: draining.clone(),
+        ingest,
+        confirmation,
+    };
 
-#[derive(Clone)]
-struct Followed {
-    estate: Estate,
-    reconcilers: BTreeSet<SmolStr>,
-}
-
-/// What becomes of a task.
-enum Next {
-    Done,
-    Again(Duration),
-    /// It was not run, so its count of failures stands.
-    NotNow(Duration),
-    /// Again, after a delay that grows with each failure in a row.
-    Retry,
-    /// The same, with the delay already chosen.
-    RetryIn(Duration),
-}
-
-impl Engine {
-    /// Works until `draining` is cancelled, then lets running tasks finish.
-    pub async fn serve(
-        settings: Settings,
-        bus: Bus,
-        estates: Estates,
-        kube: Arc<Kube>,
-        listener: TcpListener,
-        draining: CancellationToken,
-    ) -> Result<()> {
-        let engine = Arc::new(Self {
-            bulkheads: bulkhead::Bulkheads::new(settings.config.worker.cluster_slots.get().into()),
-            followed: Default::default(),
-            unmerged: OnceCell::new(),
-            confirmation: Mutex::default(),
-            metrics: Metrics::new()?,
-            census: Mutex::default(),
-            is_prepared: false.into(),
-            unusable: SetOnce::new(),
-            started: jiff::Timestamp::now(),
-            settings,
-            bus,
-            estates,
-            kube,
-            draining,
-        });
-        let tasks = TaskTracker::new();
-        for queue in engine.queues() {
-            tasks.spawn(intake::run(engine.clone(), queue, tasks.clone()));
-        }
-        tasks.spawn(engine.clone().share_watches(tasks.clone()));
-        tasks.close();
-
-        let drained = async {
-            engine.draining.cancelled().await;
-            info!("draining");
-            if tokio::time::timeout(engine.settings.config.worker.drain_timeout.0, tasks.wait()).await.is_err() {
-                warn!("some tasks did not finish in time; other workers will take them over");
-            }
-        };
-        tokio::select! {
-            () = drained => Ok(()),
-            reason = engine.unusable.wait() => Err(anyhow::anyhow!("{reason}")),
-            () = engine.keep_broker_prepared() => Ok(()),
-            () = engine.follow_head() => Ok(()),
-            () = engine.keep_mirror_tidy() => Ok(()),
-            served = http::serve(engine.clone(), listener) => served,
-        }
+    let tasks = TaskTracker::new();
+    for queue in settings.queues() {
+        let slots = pull::slots(&queue, &settings.config, &cache.registry);
+        tasks.spawn(pull::run(worker.clone(), queue, slots, tasks.clone()));
     }
+    tasks.spawn(watcher.run(follower.subscribe(), tasks.clone()));
+    tasks.close();
 
-    /// Dispatch comes last, so that by the time it can run, it sees all of this worker's reconcilers as served.
-    fn queues(&self) -> Vec<Queue> {
-        let reconcilers = self.settings.reconcilers.iter().cloned().chain([Target::CATALOG.into()]);
-        let targets =
-            reconcilers.flat_map(|name| [Lane::Resync, Lane::Changes].map(|lane| Queue::Targets(lane, name.clone())));
-        let plans = self.settings.config.plans.enabled.then_some(Queue::Plans);
-        targets.chain(plans).chain([Queue::Events, Queue::Summaries, Queue::Resync, Queue::Dispatch]).collect()
+    let drained = async {
+        draining.cancelled().await;
+        info!("draining");
+        if tokio::time::timeout(settings.config.worker.drain_timeout.0, tasks.wait()).await.is_err() {
+            warn!("some tasks did not finish in time; other workers will take them over");
+        }
+    };
+    tokio::select! {
+        () = drained => Ok(()),
+        reason = worker.dispatcher.unusable.wait() => Err(anyhow!("{reason}")),
+        () = maintenance.keep_broker_prepared() => Ok(()),
+        () = maintenance.keep_mirror_tidy(&cache.mirror) => Ok(()),
+        () = follower.run() => Ok(()),
+        served = routes.serve(listener) => served,
     }
 }

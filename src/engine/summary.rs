@@ -1,18 +1,18 @@
 //! One summary per push.
 //!
-//! Runs do not write to a push's ledger, which thousands of them would fight over. Each stores its own standing, and
+//! Runs do not write to a push's ledger, which thousands of them would fight over. Each stores its own stored state, and
 //! this job reads those in the ledger's order, as far as they have reported.
 
-use std::{pin::pin, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use tracing::info;
 
-use super::{Engine, Next};
+use super::{Bus, DesiredStateCache, Settings, next::Next};
 use crate::{
-    bus::{Delivery, Head, Job, Lane, Ledger, Standing, since},
+    bus::{Delivery, Head, Job, Lane, Ledger, TargetState, since},
     model::{Commit, Summary, Target},
 };
 
@@ -21,8 +21,14 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a forge gets to serve a commit that it has announced.
 const FORGE_LAG: Duration = Duration::from_secs(10);
 
-impl Engine {
-    pub(super) async fn summarise(&self, commit: &Commit, task: &Delivery) -> Result<Next> {
+pub struct Summariser {
+    pub bus: Bus,
+    pub settings: Arc<Settings>,
+    pub cache: Arc<DesiredStateCache>,
+}
+
+impl Summariser {
+    pub async fn run(&self, commit: &Commit, task: &Delivery) -> Result<Next> {
         // A ledger is stored before its head. Read in the other order, a head's ledger cannot be missed.
         let is_dispatching = self.bus.is_queued(&Job::Dispatch).await?;
         let stored_head = self.bus.head().await?;
@@ -46,7 +52,7 @@ impl Engine {
             None if is_dispatching && !self.has_seen_git_since(task.published(), stored_head.written).await? => {
                 return Ok(Next::Retry);
             }
-            None if self.estates.is_ancestor(commit, &head.commit).await => superseded(commit, head),
+            None if self.cache.is_ancestor(commit, &head.commit).await => superseded(commit, head),
             None if is_dispatching && since(task.published()) < self.settings.config.worker.summary_deadline.0 => {
                 return Ok(Next::Retry);
             }
@@ -76,15 +82,15 @@ impl Engine {
         while let page = self.bus.ledger_targets(ledger, ledger.summary.tallied()).await?
             && !page.is_empty()
         {
-            let read = async |target: Target| self.bus.standing(&target).await.map(|standing| (target, standing));
-            let mut standings = pin!(stream::iter(page).map(read).buffered(8));
-            while let Some((target, standing)) = standings.try_next().await? {
+            let read = async |target: Target| self.bus.target_state(&target).await.map(|state| (target, state));
+            let mut target_states = pin!(stream::iter(page).map(read).buffered(8));
+            while let Some((target, state)) = target_states.try_next().await? {
                 // A report at a later commit counts for earlier pushes too.
-                let is_current = |standing: &Standing| {
-                    standing.generation.as_ref().is_some_and(|seen| seen.has_reached(&ledger.generation))
-                        && (is_overdue || !standing.is_counting())
+                let is_current = |state: &TargetState| {
+                    state.generation.as_ref().is_some_and(|seen| seen.has_reached(&ledger.generation))
+                        && (is_overdue || !state.is_counting())
                 };
-                match standing.filter(is_current).map(|standing| standing.outcome()) {
+                match state.filter(is_current).map(|state| state.outcome()) {
                     Some(Some(status)) => *ledger.summary.counts.entry(status).or_default() += 1,
                     Some(None) => ledger.summary.removed += 1,
                     None if is_overdue => ledger.summary.add_pending(target),

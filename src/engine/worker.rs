@@ -1,22 +1,43 @@
 //! The task protocol: decode, lease, work, release, and only then acknowledge.
 
-use anyhow::Result;
-use tracing::{Instrument, info_span, warn};
+use std::sync::Arc;
 
-use super::{Engine, Next, target::Task};
+use anyhow::Result;
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, debug, info_span, warn};
+
+use super::{
+    Bus, Dispatcher, Previewer, Resyncer, Summariser, TargetRunner,
+    ingest::{self, Hint, Ingest},
+    next::Next,
+    run::Task,
+};
 use crate::{
     bus::{Delivery, Job, Lease, Queue},
     retry::Schedule,
-    telemetry::trace,
+    telemetry::{Metrics, trace},
 };
 
-impl Engine {
-    pub(super) async fn handle(&self, queue: &Queue, delivery: Delivery) {
+/// Hands each message to the part that does its job.
+pub struct Worker {
+    pub bus: Bus,
+    pub metrics: Arc<Metrics>,
+    pub draining: CancellationToken,
+    pub ingest: Ingest,
+    pub dispatcher: Dispatcher,
+    pub runner: TargetRunner,
+    pub summariser: Summariser,
+    pub previewer: Previewer,
+    pub resyncer: Resyncer,
+}
+
+impl Worker {
+    pub async fn handle(&self, queue: &Queue, delivery: Delivery) {
         let span = trace::continued(info_span!("task", topic = delivery.topic()), delivery.traceparent());
         let handled = async {
             let outcome = match queue {
                 _ if self.draining.is_cancelled() => delivery.again_in(Schedule::BUSY.delay(1)).await,
-                Queue::Events => self.ingest(&delivery).await,
+                Queue::Events => self.accept(&delivery).await,
                 _ => self.perform(&delivery).await,
             };
             if let Err(error) = outcome {
@@ -27,7 +48,18 @@ impl Engine {
         handled.instrument(span).await;
     }
 
-    pub(super) async fn set_aside(&self, delivery: &Delivery, reason: String) -> Result<()> {
+    async fn accept(&self, event: &Delivery) -> Result<()> {
+        let push = match ingest::decode(event) {
+            Ok(push) => push,
+            Err(reason) => return self.set_aside(event, reason).await,
+        };
+        if let Hint::Ignored(why) = self.ingest.accept_push(&push).await? {
+            debug!("ignoring a push: {why}");
+        }
+        event.done().await
+    }
+
+    async fn set_aside(&self, delivery: &Delivery, reason: String) -> Result<()> {
         warn!("setting aside a message that cannot be decoded; `trueup status` says where");
         self.metrics.dead_letter();
         self.bus.set_aside(delivery, reason).await
@@ -40,25 +72,26 @@ impl Engine {
         };
         match &job {
             Job::Dispatch => {
-                self.alone(&job, delivery, async |lease| self.dispatch(lease, delivery.published()).await).await
+                self.with_lease(&job, delivery, async |lease| self.dispatcher.run(lease, delivery.published()).await)
+                    .await
             }
-            Job::Resync => self.alone(&job, delivery, async |_| self.resync().await).await,
+            Job::Resync => self.with_lease(&job, delivery, async |_| self.resyncer.run().await).await,
             Job::Plan { reference } => {
-                self.alone(&job, delivery, async |lease| self.plan(reference, delivery, lease).await).await
+                self.with_lease(&job, delivery, async |lease| self.previewer.run(reference, delivery, lease).await)
+                    .await
             }
             Job::Reconcile { lane, trigger, target } => {
                 let task = Task { target, lane: *lane, trigger: *trigger, is_repeated: delivery.attempt() > 1 };
-                self.alone(&job, delivery, async |lease| self.run_target(task, lease).await).await
+                self.with_lease(&job, delivery, async |lease| self.runner.run(task, lease).await).await
             }
             // It is safe to run twice at once, and a lease would leave a key behind for every push.
             Job::Summary { commit } => {
-                settle(delivery, self.summarise(commit, delivery).await?, delivery.attempt()).await
+                settle(delivery, self.summariser.run(commit, delivery).await?, delivery.attempt()).await
             }
         }
     }
 
-    /// Does `work` under the job's lease.
-    async fn alone(
+    async fn with_lease(
         &self,
         job: &Job,
         delivery: &Delivery,

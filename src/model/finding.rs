@@ -32,53 +32,37 @@ pub enum Effect {
 /// A kind of finding. Its name is stable, so that bots can match on it.
 #[derive(Clone, Copy, Debug)]
 pub struct Code {
-    name: &'static str,
-    severity: Severity,
-    effect: Effect,
+    pub name: &'static str,
+    pub severity: Severity,
+    pub effect: Effect,
 }
 
 impl Code {
-    pub const INVALID_YAML: Self = Self::rejection("invalid-yaml");
-    pub const INVALID_DATA: Self = Self::rejection("invalid-data");
-    pub const UNKNOWN_KEY: Self = Self::rejection("unknown-key");
-    pub const DISABLED: Self = Self::info("disabled");
-    pub const BROKEN_REF: Self = Self::rejection("broken-ref");
-    pub const NOT_ALLOWED: Self = Self::rejection("not-allowed");
-    pub const ENDPOINT_CHANGED: Self = Self::rejection("endpoint-changed");
-    pub const NOT_READ: Self = Self::warning("not-read");
-    pub const PAUSED: Self = Self::hold("paused");
-    pub const DELETIONS_HELD: Self = Self::hold("deletions-held");
-    pub const DELETIONS_COUNTING: Self = Self::hold("deletions-counting");
-    pub const UNREACHABLE: Self = Self::failure("unreachable");
-    pub const UNAUTHORIZED: Self = Self::failure("unauthorized");
-    pub const TIMED_OUT: Self = Self::failure("timed-out");
-    pub const INTERNAL_ERROR: Self = Self::failure("internal-error");
-
     /// The desired state is wrong, so a retry cannot help.
-    pub const fn rejection(name: &'static str) -> Self {
+    pub(super) const fn rejection(name: &'static str) -> Self {
         Self { name, severity: Severity::Error, effect: Effect::Rejects }
     }
 
     /// A service misbehaved, so the task is retried.
-    pub const fn failure(name: &'static str) -> Self {
+    pub(super) const fn failure(name: &'static str) -> Self {
         Self { name, severity: Severity::Error, effect: Effect::Fails }
     }
 
     /// An input does not exist yet, so the target is looked at again.
-    pub const fn wait(name: &'static str) -> Self {
+    pub(super) const fn wait(name: &'static str) -> Self {
         Self { name, severity: Severity::Warning, effect: Effect::Waits }
     }
 
     /// Actions are kept back on purpose.
-    const fn hold(name: &'static str) -> Self {
+    pub(super) const fn hold(name: &'static str) -> Self {
         Self { name, severity: Severity::Warning, effect: Effect::Holds }
     }
 
-    pub const fn warning(name: &'static str) -> Self {
+    pub(super) const fn warning(name: &'static str) -> Self {
         Self { name, severity: Severity::Warning, effect: Effect::Nothing }
     }
 
-    pub const fn info(name: &'static str) -> Self {
+    pub(super) const fn info(name: &'static str) -> Self {
         Self { name, severity: Severity::Info, effect: Effect::Nothing }
     }
 
@@ -97,6 +81,7 @@ impl Code {
             missing: None,
             service: None,
             in_base: false,
+            waits: self.effect == Effect::Waits,
             effect: self.effect,
         }
     }
@@ -147,6 +132,9 @@ pub struct Finding {
     /// In the plan of a branch: its merge base has this finding too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_base: bool,
+    /// It is about an input that does not exist yet, so the target is looked at again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub waits: bool,
     /// Not sent: a finished report has it in its status.
     #[serde(skip)]
     pub effect: Effect,
@@ -176,6 +164,11 @@ impl Finding {
     /// Has no effect on a finding that is not a failure.
     pub fn of_service(self, service: impl Into<Box<str>>) -> Self {
         Self { service: (self.effect == Effect::Fails).then(|| service.into()), ..self }
+    }
+
+    /// The same words, for something that may mend itself.
+    pub fn into_wait(self) -> Self {
+        Self { effect: Effect::Waits, waits: true, ..self }
     }
 
     pub fn is_mended_by(&self, kind: &str, name: &str) -> bool {

@@ -1,5 +1,6 @@
 //! The words that every other module speaks. No I/O.
 
+mod codes;
 mod commit;
 mod event;
 mod finding;
@@ -8,13 +9,14 @@ mod summary;
 mod target;
 mod transition;
 
+pub use codes::Explained;
 pub use commit::Commit;
 pub use event::{CloudEvent, Push, Repository};
 pub use finding::{Code, Effect, Finding, Place, Severity};
 pub use report::{Action, Difference, Owner, Report, Status, Verb};
 pub use summary::Summary;
 pub use target::Target;
-pub use transition::{Transition, Turn};
+pub use transition::{Transition, TransitionKind};
 
 /// Cuts text that came from outside down to `limit` bytes, and marks the cut.
 pub fn clipped(mut text: String, limit: usize) -> String {
@@ -29,4 +31,10 @@ pub fn clipped(mut text: String, limit: usize) -> String {
 pub fn digest(text: impl AsRef<[u8]>) -> String {
     use sha2::{Digest, Sha256};
     hex::encode(&Sha256::digest(text)[..8])
+}
+
+/// Line breaks are allowed, as the `base64` program writes them.
+pub fn decode_base64(text: &str) -> Option<Vec<u8>> {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+    BASE64_STANDARD.decode(text.split_ascii_whitespace().collect::<String>()).ok()
 }

@@ -157,7 +157,7 @@ impl Report {
             if any(Effect::Holds) { Status::Held } else { Status::Planned }
         } else if !actions.is_empty() {
             Status::Applied
-        } else if any(Effect::Waits) {
+        } else if findings.iter().any(|finding| finding.waits) {
             Status::Waiting
         } else {
             Status::InSync
@@ -167,7 +167,7 @@ impl Report {
 
     /// Whether some part of the target waits for an input, whatever the status.
     pub fn waits(&self) -> bool {
-        self.findings.iter().any(|finding| finding.effect == Effect::Waits)
+        self.findings.iter().any(|finding| finding.waits)
     }
 
     /// Whether someone has to act: it is an error, or has deletions that await approval.
@@ -192,7 +192,7 @@ impl Report {
     pub fn shortened(mut self, limit: usize) -> Self {
         let size = |report: &Self| serde_json::to_vec(report).map_or(0, |json| json.len());
         let entries = |report: &Self| report.actions.len() + report.findings.len();
-        let whole = entries(&self);
+        let whole = entries(&self) + self.omitted.unwrap_or(0);
         while entries(&self) > 0 && size(&self) > limit {
             if self.actions.len() >= self.findings.len() {
                 self.actions.truncate(self.actions.len() / 2);
@@ -212,7 +212,7 @@ mod tests {
 
     #[test]
     fn a_shortened_report_keeps_its_status_and_its_error() {
-        let mut findings = vec![Code::warning("noise").finding("x".repeat(100)); 500];
+        let mut findings = vec![Code::ORPHAN.finding("x".repeat(100)); 500];
         findings.push(Code::BROKEN_REF.finding("the cause"));
         let report = Report::new(Target::new("r", "t"), None, true, Vec::new(), findings).shortened(2000);
 
@@ -220,5 +220,14 @@ mod tests {
         assert_eq!(report.status, Status::Rejected);
         assert_eq!(report.findings[0].message, "the cause");
         assert_eq!(report.omitted, Some(501 - report.findings.len()));
+        let shorter = report.shortened(600);
+        assert_eq!(shorter.omitted, Some(501 - shorter.findings.len()));
+    }
+
+    #[test]
+    fn a_stored_report_still_waits() {
+        let report =
+            Report::new(Target::new("r", "t"), None, true, Vec::new(), vec![Code::NAMESPACE_MISSING.finding("")]);
+        assert!(serde_json::from_value::<Report>(serde_json::to_value(report).unwrap()).unwrap().waits());
     }
 }

@@ -8,7 +8,8 @@ use super::Report;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Turn {
+#[schemars(rename = "Turn")]
+pub enum TransitionKind {
     Started,
     /// The trouble goes on, with another status or cause.
     Changed,
@@ -22,7 +23,7 @@ pub enum Turn {
 pub struct Transition {
     #[serde(flatten)]
     pub report: Report,
-    pub transition: Turn,
+    pub transition: TransitionKind,
     /// When the trouble began.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub since: Timestamp,

@@ -14,7 +14,7 @@ use super::text;
 use crate::{
     bus::{Cause, Said, Told},
     config::{Notify, Pattern},
-    model::{Report, Status, Target, Transition, Turn},
+    model::{Report, Status, Target, Transition, TransitionKind},
 };
 
 /// Every target meets an outage within one resync. A failure that starts much later than the last is news again.
@@ -33,7 +33,7 @@ pub struct Post {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Topic {
     Recovery(Option<Cause>),
-    Trouble(Cause),
+    Incident(Cause),
     Notice(u64),
     Nothing,
 }
@@ -59,9 +59,9 @@ pub fn posts<'a>(
     for (target, (sequence, transition)) in newest {
         let (route, known) = (route_of(&transition.report, settings), after.remove(target));
         let key = match (transition.transition, known) {
-            (Turn::Notice, _) => (route, Topic::Notice(sequence)),
-            (Turn::Ended, None) => (route, Topic::Nothing),
-            (Turn::Ended, Some(told)) => (told.route, Topic::Recovery(Some(told.cause).filter(is_outage))),
+            (TransitionKind::Notice, _) => (route, Topic::Notice(sequence)),
+            (TransitionKind::Ended, None) => (route, Topic::Nothing),
+            (TransitionKind::Ended, Some(told)) => (told.route, Topic::Recovery(Some(told.cause).filter(is_outage))),
             (_, known) => {
                 let cause = cause_of(transition, &route, after.values().chain(&known));
                 let stands = known.filter(|told| match (&told.cause, &cause) {
@@ -69,13 +69,13 @@ pub fn posts<'a>(
                     (Cause::Fault { .. }, Cause::Outage { .. }) => is_open(&before, &route, &cause),
                     // A worker that died may have left the last trouble without an end.
                     (Cause::Fault { .. }, _)
-                        if transition.transition == Turn::Started && transition.since != told.since =>
+                        if transition.transition == TransitionKind::Started && transition.since != told.since =>
                     {
                         false
                     }
                     (old, new) => old == new,
                 });
-                let topic = if stands.is_some() { Topic::Nothing } else { Topic::Trouble(cause.clone()) };
+                let topic = if stands.is_some() { Topic::Nothing } else { Topic::Incident(cause.clone()) };
                 after.insert(target, stands.unwrap_or(Told { route: route.clone(), cause, since: transition.since }));
                 (route, topic)
             }
@@ -86,8 +86,8 @@ pub fn posts<'a>(
     let post = |((route, topic), members): ((Route, Topic), Vec<(u64, &Transition)>)| {
         let transitions: Vec<&Transition> = members.iter().map(|(_, transition)| *transition).collect();
         let text = match &topic {
-            Topic::Trouble(cause) if is_outage(cause) && is_open(&before, &route, cause) => None,
-            Topic::Trouble(cause) => Some(text::trouble(cause, &transitions)),
+            Topic::Incident(cause) if is_outage(cause) && is_open(&before, &route, cause) => None,
+            Topic::Incident(cause) => Some(text::trouble(cause, &transitions)),
             Topic::Recovery(Some(outage)) if is_open(&after, &route, outage) => None,
             Topic::Recovery(outage) => Some(text::recovery(outage.as_ref(), &transitions)),
             Topic::Notice(_) => Some(text::notice(&transitions[0].report)),
@@ -165,10 +165,10 @@ mod tests {
         /// The first line of each message, after the targets of these numbers have come to `state`.
         fn hears(&mut self, targets: std::ops::Range<u32>, state: &str) -> Vec<String> {
             let (transition, finding) = match state {
-                "fine" => (Turn::Ended, None),
-                "rejected" => (Turn::Started, Some(Code::INVALID_DATA.finding("bad"))),
-                "refused" => (Turn::Started, Some(Code::UNAUTHORIZED.finding("403").of_service("Vault"))),
-                service => (Turn::Started, Some(Code::UNREACHABLE.finding("down").of_service(service))),
+                "fine" => (TransitionKind::Ended, None),
+                "rejected" => (TransitionKind::Started, Some(Code::INVALID_DATA.finding("bad"))),
+                "refused" => (TransitionKind::Started, Some(Code::UNAUTHORIZED.finding("403").of_service("Vault"))),
+                service => (TransitionKind::Started, Some(Code::UNREACHABLE.finding("down").of_service(service))),
             };
             let report = |number| {
                 Report::new(

@@ -62,7 +62,7 @@ impl Notifier {
     async fn take_turn(&self) -> Result<()> {
         let Some(lease) = self.bus.notifier_lease().await? else { return Ok(()) };
         let outcome =
-            lease.guard(None, async { tokio::try_join!(self.tell_troubles(), self.set_commit_statuses()) }).await;
+            lease.guard(None, async { tokio::try_join!(self.post_incidents(), self.set_commit_statuses()) }).await;
         lease.release(0).await?;
         outcome.transpose().map(drop)
     }

@@ -15,7 +15,7 @@ use super::{
 use crate::{bus::Queue, config, model::Transition};
 
 impl Notifier {
-    pub(super) async fn tell_troubles(&self) -> Result<()> {
+    pub(super) async fn post_incidents(&self) -> Result<()> {
         if self.default_hook.is_none() && self.settings.routes.is_empty() {
             return Ok(());
         }

@@ -133,13 +133,13 @@ fn code(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Code, Target, Turn};
+    use crate::model::{Code, Target, TransitionKind};
 
     #[test]
     fn text_from_outside_mentions_nobody_and_is_cut_between_entities() {
         let finding = Code::INVALID_DATA.finding(format!("a -> b & \"c\"\n`<!channel>{}", "ü&".repeat(2500)));
         let report = Report::new(Target::new("r", &"<".repeat(1000)), None, false, Vec::new(), vec![finding; 9]);
-        let transition = Transition { report, transition: Turn::Started, since: Default::default() };
+        let transition = Transition { report, transition: TransitionKind::Started, since: Default::default() };
         let text = trouble(&Cause::Fault { codes: String::new() }, &[&transition; 50]);
 
         assert!(text.contains("`invalid-data: a -&gt; b &amp; \"c\" '&lt;!channel&gt;ü&amp;"), "{text}");

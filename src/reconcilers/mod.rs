@@ -7,7 +7,7 @@ mod terraform;
 
 pub use terraform::{TERRAFORM_RESOURCES, guard};
 
-use crate::{clients::Clients, config::Config, reconcile::Registry};
+use crate::{clients::Clients, config::Config, framework::Registry};
 
 pub fn registry(clients: &Clients, config: &Config) -> Registry {
     let mut registry = Registry::new(config);

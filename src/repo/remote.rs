@@ -6,6 +6,8 @@ use anyhow::{Context, Result, ensure};
 use gix::url::Scheme;
 use regex::Regex;
 
+use crate::redact::Mask;
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Remote {
     /// As given, so it may hold a password.
@@ -36,6 +38,11 @@ impl Remote {
         self.identity.is_none()
     }
 
+    /// The same for every URL of one repository.
+    pub fn identity(&self) -> &str {
+        self.identity.as_deref().unwrap_or(&self.shown)
+    }
+
     pub(super) fn location(&self) -> &str {
         &self.location
     }
@@ -49,14 +56,8 @@ impl Remote {
 
     /// `text` without the credentials that the URL holds.
     pub(super) fn redacted(&self, text: &str) -> String {
-        match credentials(&self.location) {
-            Some(credentials) => {
-                credentials.rsplit(':').take(1).fold(text.replace(credentials, "***"), |text, secret| {
-                    if secret.is_empty() { text } else { text.replace(secret, "***") }
-                })
-            }
-            None => text.into(),
-        }
+        let whole = credentials(&self.location);
+        Mask::of(whole.into_iter().chain(whole.and_then(|whole| whole.rsplit(':').next()))).hide(text)
     }
 }
 
@@ -133,7 +134,7 @@ mod tests {
             assert_eq!(remote.to_string(), "https://git.example.com/ai.git");
             assert_eq!(
                 remote.redacted(&format!("{given} refused tulip-9")),
-                "https://***@git.example.com/ai.git refused ***"
+                "https://(hidden)@git.example.com/ai.git refused (hidden)"
             );
         }
     }

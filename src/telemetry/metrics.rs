@@ -26,6 +26,7 @@ pub struct Metrics {
     commit_lag: Gauge<f64>,
     failing_targets: Gauge<f64>,
     pauses: Gauge<f64>,
+    undecodable: Gauge<f64>,
 }
 
 impl Metrics {
@@ -61,6 +62,7 @@ impl Metrics {
                 "Targets that are rejected, failed, or held by the deletion brake.",
             ),
             pauses: gauge("trueup.pauses", "", "Pauses in force."),
+            undecodable: gauge("trueup.undecodable_values", "", "Stored values that this worker has passed over."),
             registry,
             _provider: provider,
         };
@@ -91,6 +93,10 @@ impl Metrics {
             targets as f64,
             &[KeyValue::new("reconciler", reconciler), KeyValue::new("status", status.to_string())],
         );
+    }
+
+    pub fn undecodable(&self, values: u64) {
+        self.undecodable.record(values as f64, &[]);
     }
 
     pub fn dead_letter(&self) {

@@ -102,3 +102,11 @@ async fn a_refused_create_does_not_hold_up_an_update() {
     assert_eq!(prod(&site, "apply").await.verdicts(), ["prod rejected ocm-refused"]);
     assert_eq!(site.ocm.replicas(), 5);
 }
+
+#[tokio::test]
+async fn a_subnet_of_a_machine_pool_is_ignored_and_an_apply_leaves_nothing_to_plan() {
+    let site = Site { only: vec!["machine-pools"], ..Site::new().await };
+    site.repo.replace("clusters/prod.yml", "replicas: 3", "replicas: 4\n  subnet: subnet-1");
+    assert_eq!(site.run(&["apply", "--json"]).await.verdicts()[0], "prod applied subnet-ignored");
+    assert_eq!(site.run(&["plan", "--json"]).await.verdicts()[0], "prod in-sync subnet-ignored");
+}

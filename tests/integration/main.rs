@@ -9,6 +9,7 @@ mod control;
 mod defaults;
 mod deploy;
 mod faults;
+mod fleet;
 mod layers;
 mod machine_pools;
 mod manifests;
@@ -20,5 +21,6 @@ mod secret_sync;
 #[path = "../support/mod.rs"]
 mod support;
 mod terraform;
+mod tutorial;
 mod vault_login;
 mod webhooks;

@@ -8,6 +8,7 @@ pub mod ocm;
 pub mod process;
 pub mod relay;
 pub mod repo;
+pub mod sandbox;
 pub mod site;
 pub mod slack;
 pub mod tls;

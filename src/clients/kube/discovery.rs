@@ -7,7 +7,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use smol_str::{SmolStr, format_smolstr};
 use tokio::time::Instant;
 
-use super::{Access, Kube, KubeError};
+use super::{Access, Kind, Kube, KubeError};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
@@ -24,14 +24,33 @@ pub struct Resource {
 }
 
 impl Resource {
+    /// The name of the CustomResourceDefinition that it would have.
+    pub fn definition(&self) -> String {
+        format!("{}.{}", self.plural, self.group)
+    }
+
     /// Of the collection, or with a name of one object. A kind with no namespace ignores `namespace`.
-    pub(super) fn path(&self, namespace: Option<&str>, name: Option<&str>) -> String {
+    pub fn path(&self, namespace: Option<&str>, name: Option<&str>) -> String {
         let root = if self.group.is_empty() { "api" } else { "apis" };
         let scope =
             namespace.filter(|_| self.is_namespaced).into_iter().flat_map(|namespace| ["namespaces", namespace]);
         let segments =
             [root].into_iter().chain(self.api_version.split('/')).chain(scope).chain([&*self.plural]).chain(name);
         segments.map(|segment| format!("/{}", utf8_percent_encode(segment, ESCAPED))).collect()
+    }
+}
+
+impl From<Kind> for Resource {
+    fn from(kind: Kind) -> Self {
+        let Kind { group, version, name, plural } = kind;
+        Self {
+            group: SmolStr::new_static(group),
+            api_version: if group.is_empty() { version.into() } else { format_smolstr!("{group}/{version}") },
+            kind: SmolStr::new_static(name),
+            is_namespaced: ![Kind::NAMESPACE, Kind::DEFINITION].contains(&kind),
+            is_prunable: true,
+            plural: SmolStr::new_static(plural),
+        }
     }
 }
 

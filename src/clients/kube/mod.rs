@@ -3,10 +3,10 @@
 mod access;
 mod breaker;
 mod discovery;
+mod kind;
 pub mod names;
-pub mod pod;
 mod raw;
-pub mod stamp;
+
 mod watch;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -15,12 +15,13 @@ pub use access::{Access, Namespace};
 use anyhow::ensure;
 use breaker::Breaker;
 pub use discovery::{Discovery, Resource};
+pub use kind::Kind;
 use kube::Client;
-pub use raw::Write;
+pub use raw::{Answer, encoded};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Mutex;
 use url::Url;
-pub use watch::{Kind, LAST_APPLIED, Sighting};
+pub use watch::{LAST_APPLIED, WatchEvent};
 
 use super::{
     http::root_cause,
@@ -32,8 +33,6 @@ use crate::{
     model::{Code, Finding},
 };
 
-const SERVER_MISMATCH: Code = Code::rejection("server-mismatch");
-const CONFLICT: Code = Code::failure("conflict");
 /// So that a rotated token is picked up before the old one is refused.
 const TOKEN_LIFETIME: Duration = Duration::from_secs(300);
 
@@ -63,9 +62,9 @@ impl KubeError {
         let context = format!("cannot {attempt} on cluster `{}`", access.cluster);
         let code = match self {
             Self::Token(error) => return error.finding(format_args!("{context}: no token")),
-            Self::ServerMismatch(_) => SERVER_MISMATCH,
+            Self::ServerMismatch(_) => Code::SERVER_MISMATCH,
             Self::Refused { code: 401 | 403, .. } => Code::UNAUTHORIZED,
-            Self::Refused { code: 409, .. } => CONFLICT,
+            Self::Refused { code: 409, .. } => Code::CONFLICT,
             Self::Refused { .. } | Self::Unreachable(_) => Code::UNREACHABLE,
         };
         code.finding(format!("{context}: {self}")).of_service(format!("cluster {}", access.cluster))

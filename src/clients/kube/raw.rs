@@ -1,4 +1,4 @@
-//! Objects of any kind, as JSON: reads, and writes that are only ever dry runs.
+//! Requests about objects of any kind, as JSON.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use http::{
     header::{ACCEPT, CONTENT_TYPE, WARNING},
 };
 use kube::{
-    api::{ObjectList, ObjectMeta, PartialObjectMeta},
+    api::{ListMeta, ObjectMeta, PartialObjectMeta},
     core::Status,
 };
 use serde::de::DeserializeOwned;
@@ -18,19 +18,9 @@ use super::{Access, Kube, KubeError, Resource, names, unless_absent};
 const JSON: &str = "application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
-#[derive(Clone, Copy)]
-pub enum Write<'a> {
-    Create,
-    /// A JSON merge patch of the object with this name.
-    Patch(&'a str),
-    /// A forced server-side apply.
-    Apply {
-        name: &'a str,
-        manager: &'a str,
-    },
-}
+const PAGE: usize = 500;
 
-/// The server's verdict on a dry run. Its words can quote the object, and the live one.
+/// The server's verdict on a write. Its words can quote the object, and the live one.
 pub struct Answer {
     /// The object as it would be stored, or the refusal.
     pub outcome: Result<Value, Box<Status>>,
@@ -58,8 +48,8 @@ impl Kube {
         resource: &Resource,
         namespace: &str,
     ) -> Result<Vec<ObjectMeta>, KubeError> {
-        let list: ObjectList<PartialObjectMeta> =
-            self.get(access, &resource.path(Some(namespace), None), METADATA_LIST).await?;
+        let list: Vec<PartialObjectMeta> =
+            self.list(access, &resource.path(Some(namespace), None), "", METADATA_LIST).await?;
         Ok(list.into_iter().map(|object| object.metadata).collect())
     }
 
@@ -71,18 +61,17 @@ impl Kube {
         namespace: &str,
         labels: &BTreeMap<String, String>,
     ) -> Result<Vec<T>, KubeError> {
-        #[derive(serde::Deserialize)]
-        struct List<T> {
-            items: Option<Vec<T>>,
-        }
-
         // No object has a label that could be read as an operator of the selector.
         if !labels.iter().all(|(key, value)| names::is_label_key(key) && names::is_label_value(value)) {
             return Ok(Vec::new());
         }
         let selector = labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",");
-        let path = format!("{}?labelSelector={}", resource.path(Some(namespace), None), encoded(&selector));
-        Ok(self.get::<List<T>>(access, &path, JSON).await?.items.unwrap_or_default())
+        self.list(access, &resource.path(Some(namespace), None), &selector, JSON).await
+    }
+
+    pub async fn serves_group(&self, access: &Access, name: &str) -> Result<bool, KubeError> {
+        let served = self.call(access, |client| async move { client.list_api_groups().await }).await?;
+        Ok(served.groups.iter().any(|group| group.name == name))
     }
 
     /// The OpenAPI document of a resource's group and version.
@@ -105,29 +94,17 @@ impl Kube {
         }
     }
 
-    pub async fn dry_run(
+    /// For `k8s::write` alone. `uri` ends in `?` or `&`.
+    pub async fn send(
         &self,
         access: &Access,
-        resource: &Resource,
-        namespace: &str,
-        write: Write<'_>,
+        method: Method,
+        uri: &str,
+        content_type: &str,
         body: &Value,
     ) -> Result<Answer, KubeError> {
-        let (method, name, content_type) = match write {
-            Write::Create => (Method::POST, None, JSON),
-            Write::Patch(name) => (Method::PATCH, Some(name), "application/merge-patch+json"),
-            Write::Apply { name, .. } => (Method::PATCH, Some(name), "application/apply-patch+yaml"),
-        };
-        let manager = match write {
-            Write::Apply { manager, .. } => format!("{}&force=true", encoded(manager)),
-            _ => "trueup".into(),
-        };
         // The server gives up on a slow webhook a little before we give up on the server, and then names it.
-        let seconds = self.timeout.as_secs().saturating_sub(1).max(1);
-        let uri = format!(
-            "{}?dryRun=All&fieldValidation=Strict&fieldManager={manager}&timeout={seconds}s",
-            resource.path(Some(namespace), name)
-        );
+        let uri = format!("{uri}timeout={}s", self.timeout.as_secs().saturating_sub(1).max(1));
         let (method, uri) = (&method, &uri);
         let send = |client: kube::Client| async move {
             let request =
@@ -152,6 +129,33 @@ impl Kube {
         self.call(access, send).await
     }
 
+    /// A page that fails, fails the list.
+    async fn list<T: DeserializeOwned>(
+        &self,
+        access: &Access,
+        path: &str,
+        selector: &str,
+        accept: &str,
+    ) -> Result<Vec<T>, KubeError> {
+        #[derive(serde::Deserialize)]
+        struct Page<T> {
+            items: Option<Vec<T>>,
+            #[serde(default)]
+            metadata: ListMeta,
+        }
+
+        let (mut all, mut next) = (Vec::new(), String::new());
+        loop {
+            let query = format!("labelSelector={}&limit={PAGE}&continue={}", encoded(selector), encoded(&next));
+            let page: Page<T> = self.get(access, &format!("{path}?{query}"), accept).await?;
+            all.extend(page.items.unwrap_or_default());
+            next = page.metadata.continue_.unwrap_or_default();
+            if next.is_empty() {
+                return Ok(all);
+            }
+        }
+    }
+
     async fn get<T: DeserializeOwned>(&self, access: &Access, path: &str, accept: &str) -> Result<T, KubeError> {
         let read = |client: kube::Client| async move {
             client
@@ -162,6 +166,6 @@ impl Kube {
     }
 }
 
-fn encoded(text: &str) -> String {
+pub fn encoded(text: &str) -> String {
     url::form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }

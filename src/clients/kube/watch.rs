@@ -5,54 +5,17 @@ use std::pin::pin;
 use futures::{StreamExt, TryStreamExt};
 use kube::{
     Api,
-    api::{ApiResource, DynamicObject, ListParams, PartialObjectMeta},
-    runtime::{
-        watcher,
-        watcher::{Error, Event},
-    },
+    api::{DynamicObject, ListParams, PartialObjectMeta},
+    runtime::watcher::{self, Error, Event},
 };
 
-use super::{Access, Kube, KubeError};
+use super::{Access, Kind, Kube, KubeError};
 
 /// A copy of a Secret's values, which comes even with a watch of metadata alone.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Kind {
-    pub group: &'static str,
-    pub version: &'static str,
-    pub name: &'static str,
-    pub plural: &'static str,
-}
-
-impl Kind {
-    pub const CONFIG_MAP: Self = Self::v1("", "ConfigMap", "configmaps");
-    pub const DEFINITION: Self =
-        Self::v1("apiextensions.k8s.io", "CustomResourceDefinition", "customresourcedefinitions");
-    pub const DEPLOYMENT: Self = Self::v1("apps", "Deployment", "deployments");
-    pub const DEPLOYMENT_CONFIG: Self = Self::v1("apps.openshift.io", "DeploymentConfig", "deploymentconfigs");
-    pub const DAEMON_SET: Self = Self::v1("apps", "DaemonSet", "daemonsets");
-    pub const STATEFUL_SET: Self = Self::v1("apps", "StatefulSet", "statefulsets");
-    pub const CRON_JOB: Self = Self::v1("batch", "CronJob", "cronjobs");
-    pub const JOB: Self = Self::v1("batch", "Job", "jobs");
-    pub const POD: Self = Self::v1("", "Pod", "pods");
-    pub const NAMESPACE: Self = Self::v1("", "Namespace", "namespaces");
-    pub const SECRET: Self = Self::v1("", "Secret", "secrets");
-
-    pub const fn v1(group: &'static str, name: &'static str, plural: &'static str) -> Self {
-        Self { group, version: "v1", name, plural }
-    }
-
-    pub fn resource(self) -> ApiResource {
-        ApiResource::from_gvk_with_plural(
-            &kube::api::GroupVersionKind::gvk(self.group, self.version, self.name),
-            self.plural,
-        )
-    }
-}
-
 /// What a watch tells of.
-pub enum Sighting {
+pub enum WatchEvent {
     /// From now on no change is missed. Anything may have changed before.
     Started,
     /// An object was added, changed or deleted.
@@ -68,7 +31,7 @@ impl Kube {
         access: &Access,
         kind: Kind,
         namespace: Option<&str>,
-        mut tell: impl FnMut(Sighting),
+        mut tell: impl FnMut(WatchEvent),
     ) -> KubeError {
         let api = |client| -> Api<PartialObjectMeta<DynamicObject>> {
             match namespace {
@@ -85,16 +48,16 @@ impl Kube {
             Err(error) => return error,
         };
         // The time-out is also how long a connection that died in silence can go unnoticed.
-        let events = watcher(api, watcher::Config::default().timeout(60).page_size(200)).map_err(cause);
+        let events = kube::runtime::watcher(api, watcher::Config::default().timeout(60).page_size(200)).map_err(cause);
         let mut events = pin!(events);
         loop {
             match events.next().await {
                 Some(Ok(Event::Init | Event::InitApply(_))) => {}
-                Some(Ok(Event::InitDone)) => tell(Sighting::Started),
+                Some(Ok(Event::InitDone)) => tell(WatchEvent::Started),
                 Some(Ok(Event::Apply(object) | Event::Delete(object))) => {
                     let mut annotations = object.metadata.annotations.unwrap_or_default();
                     annotations.remove(LAST_APPLIED);
-                    tell(Sighting::Object {
+                    tell(WatchEvent::Object {
                         namespace: object.metadata.namespace,
                         name: object.metadata.name.unwrap_or_default(),
                         annotations,

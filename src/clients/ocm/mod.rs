@@ -17,6 +17,7 @@ use super::{
     token::{Grant, TokenCache},
     vault::{SecretRef, Vault, VaultError},
 };
+use crate::redact::Mask;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum OcmError {
@@ -223,7 +224,7 @@ fn reason(reply: &Reply, token: &SecretString) -> String {
     }
 
     match reply.json::<Refusal>() {
-        Ok(refusal) => format!("{} ({})", refusal.reason.replace(token.expose_secret(), "***"), reply.status),
+        Ok(refusal) => format!("{} ({})", Mask::of([token.expose_secret()]).hide(&refusal.reason), reply.status),
         Err(_) => format!("it answered {}", reply.status),
     }
 }

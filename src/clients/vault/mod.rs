@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use anyhow::Context;
 use reqwest::{Method, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
-pub use secret::{SecretRef, Values, decode_base64};
+pub use secret::{SecretRef, Values};
 use serde::Deserialize;
 use serde_json::json;
 use smol_str::SmolStr;
@@ -49,7 +49,7 @@ impl VaultError {
 
     fn code(&self) -> Code {
         match self {
-            Self::Absent(_) => Code::rejection("vault-not-found"),
+            Self::Absent(_) => Code::VAULT_NOT_FOUND,
             Self::Denied(_) => Code::UNAUTHORIZED,
             Self::NotAllowed(_) => Code::NOT_ALLOWED,
             Self::Unreachable(_) => Code::UNREACHABLE,

@@ -2,17 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use secrecy::SecretString;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 use smol_str::SmolStr;
 
 use super::VaultError;
-use crate::{
-    catalog::{Field, FromField},
-    model::Finding,
-};
+use crate::model::decode_base64;
 
 /// An entry's keys and values. It has no `Debug`, so it cannot be printed by accident.
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -54,22 +50,5 @@ impl SecretRef {
         }
         let text = decode_base64(value).and_then(|bytes| String::from_utf8(bytes).ok());
         text.map(SecretString::from).ok_or_else(|| absent("base64 text as field"))
-    }
-}
-
-/// Line breaks are allowed, as the `base64` program writes them.
-pub fn decode_base64(text: &str) -> Option<Vec<u8>> {
-    BASE64_STANDARD.decode(text.split_ascii_whitespace().collect::<String>()).ok()
-}
-
-impl FromField<'_> for SecretRef {
-    fn from_field(field: Field<'_>) -> Result<Self, Finding> {
-        let format = field.optional::<Field<'_>>("format")?;
-        Ok(Self {
-            path: field.name("path")?,
-            field: field.name("field")?,
-            version: field.optional("version")?,
-            is_base64: format.map_or(Ok(false), |format| format.one_of(&[("plain", false), ("base64", true)]))?,
-        })
     }
 }

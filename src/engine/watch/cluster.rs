@@ -16,13 +16,12 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info, info_span, warn};
 
-use super::{damper::Damper, interests::Watchers};
+use super::{interests::Watchers, wake_limiter::WakeLimiter};
 use crate::{
     bus::{Bus, Job, Lane, Trigger},
-    clients::kube::{Access, Kind, Kube, Sighting},
-    engine::Engine,
+    clients::kube::{Access, Kind, Kube, WatchEvent},
+    framework::{Objects, Watch},
     model::{Finding, Target},
-    reconcile::{Objects, Watch},
     retry::Schedule,
 };
 
@@ -38,7 +37,7 @@ struct Scope {
 }
 
 enum News {
-    Seen(Sighting),
+    Seen(WatchEvent),
     /// The token may not watch the whole cluster.
     Forbidden,
 }
@@ -52,36 +51,38 @@ struct Connection {
 }
 
 struct ClusterWatch<'a> {
-    engine: &'a Engine,
+    bus: &'a Bus,
+    kube: &'a Arc<Kube>,
     cluster: &'a str,
     connections: HashMap<Arc<Scope>, Connection>,
     /// These are watched one namespace at a time.
     forbidden: HashSet<Arc<Scope>>,
     news: mpsc::UnboundedSender<(Arc<Scope>, News)>,
-    damper: Damper,
+    wake_limiter: WakeLimiter,
 }
 
 /// Runs until the sender of `watchers` is dropped.
-pub async fn watch(engine: &Engine, cluster: &str, watchers: &mut watch::Receiver<Watchers>) {
+pub async fn watch(bus: &Bus, kube: &Arc<Kube>, cluster: &str, watchers: &mut watch::Receiver<Watchers>) {
     let (news, mut inbox) = mpsc::unbounded_channel();
     let mut state = ClusterWatch {
-        engine,
+        bus,
+        kube,
         cluster,
         connections: HashMap::new(),
         forbidden: HashSet::new(),
         news,
-        damper: Damper::default(),
+        wake_limiter: WakeLimiter::default(),
     };
     state.reroute(&watchers.borrow_and_update());
     loop {
-        let due = state.damper.next_due();
+        let due = state.wake_limiter.next_due();
         tokio::select! {
             changed = watchers.changed() => match changed {
                 Ok(()) => state.reroute(&watchers.borrow_and_update()),
                 Err(_) => return,
             },
             Some((scope, news)) = inbox.recv() => match news {
-                News::Seen(sighting) => state.notice(&scope, &sighting).await,
+                News::Seen(event) => state.notice(&scope, &event).await,
                 News::Forbidden => {
                     info!("the token may not watch {} in the whole cluster, so each namespace is watched by itself", scope.kind.plural);
                     state.forbidden.insert(scope);
@@ -98,7 +99,7 @@ impl ClusterWatch<'_> {
     fn reroute(&mut self, watchers: &Watchers) {
         let mut wanted: HashMap<Arc<Scope>, Routes> = HashMap::new();
         for (target, desired) in watchers {
-            for watch in desired.watches().into_iter().filter(|watch| watch.access.cluster == self.cluster) {
+            for watch in desired.describe().watches.into_iter().filter(|watch| watch.access.cluster == self.cluster) {
                 let mut scope = Scope { access: watch.access.clone(), kind: watch.kind, namespace: None };
                 if self.forbidden.contains(&scope) {
                     // A kind with no namespace is left to rechecks and the resync.
@@ -116,7 +117,7 @@ impl ClusterWatch<'_> {
         self.connections.retain(|scope, _| wanted.contains_key(scope));
         for (scope, routes) in wanted {
             let Some(connection) = self.connections.get_mut(&scope) else {
-                let task = keep_watching(self.engine.kube.clone(), scope.clone(), self.news.clone());
+                let task = keep_watching(self.kube.clone(), scope.clone(), self.news.clone());
                 self.connections.insert(
                     scope,
                     Connection { routes, _task: AbortOnDropHandle::new(tokio::spawn(task.in_current_span())) },
@@ -126,18 +127,18 @@ impl ClusterWatch<'_> {
             for (namespace, routes) in &routes {
                 let known = connection.routes.get(namespace).map_or(&[][..], Vec::as_slice);
                 for (target, _) in routes.iter().filter(|route| !known.contains(route)) {
-                    self.damper.wake(target, Lane::Resync, Instant::now());
+                    self.wake_limiter.wake(target, Lane::Resync, Instant::now());
                 }
             }
             connection.routes = routes;
         }
     }
 
-    async fn notice(&mut self, scope: &Scope, sighting: &Sighting) {
+    async fn notice(&mut self, scope: &Scope, event: &WatchEvent) {
         let Some(Connection { routes, .. }) = self.connections.get(scope) else { return };
-        let (lane, name, routes): (_, _, Vec<_>) = match sighting {
-            Sighting::Started => (Lane::Resync, None, routes.values().flatten().collect()),
-            Sighting::Object { namespace, name, annotations } => {
+        let (lane, name, routes): (_, _, Vec<_>) = match event {
+            WatchEvent::Started => (Lane::Resync, None, routes.values().flatten().collect()),
+            WatchEvent::Object { namespace, name, annotations } => {
                 let routes = routes.get(&namespace.as_deref().map(SmolStr::new)).into_iter().flatten();
                 (
                     Lane::Changes,
@@ -148,21 +149,19 @@ impl ClusterWatch<'_> {
         };
         for (target, watch) in routes {
             // If the broker cannot tell, a needless run is the lesser harm.
-            if watch.objects != Objects::Missing
-                || may_miss(&self.engine.bus, target, scope.kind, name).await.unwrap_or(true)
-            {
-                self.damper.wake(target, lane, Instant::now());
+            if watch.objects != Objects::Missing || may_miss(self.bus, target, scope.kind, name).await.unwrap_or(true) {
+                self.wake_limiter.wake(target, lane, Instant::now());
             }
         }
     }
 
     async fn publish(&mut self) {
-        for (lane, target) in self.damper.take_due(Instant::now()) {
+        for (lane, target) in self.wake_limiter.take_due(Instant::now()) {
             // Each wake-up starts a trace of its own.
             let span = info_span!(parent: None, "watch event", cluster = self.cluster);
             let job = Job::Reconcile { lane, trigger: Trigger::Watch, target };
             // If the broker stays away the lease runs out, and whoever watches next wakes every target.
-            while let Err(error) = self.engine.bus.wake(&job).instrument(span.clone()).await {
+            while let Err(error) = self.bus.wake(&job).instrument(span.clone()).await {
                 warn!("{error:#}");
                 sleep(Schedule::REQUEST.delay(1)).await;
             }
@@ -177,9 +176,9 @@ async fn may_miss(bus: &Bus, target: &Target, kind: Kind, name: Option<&str>) ->
     // In this order, since a run stores its report before it gives up its lease.
     Ok(bus.is_running(target).await?
         || bus
-            .standing(target)
+            .target_state(target)
             .await?
-            .and_then(|standing| standing.report)
+            .and_then(|state| state.report)
             .is_some_and(|report| report.findings.iter().any(is_missed)))
 }
 
@@ -188,9 +187,8 @@ async fn keep_watching(kube: Arc<Kube>, scope: Arc<Scope>, news: mpsc::Unbounded
     let mut failures = 0;
     loop {
         let started = Instant::now();
-        let error = kube
-            .watch(&scope.access, scope.kind, scope.namespace.as_deref(), |sighting| tell(News::Seen(sighting)))
-            .await;
+        let error =
+            kube.watch(&scope.access, scope.kind, scope.namespace.as_deref(), |event| tell(News::Seen(event))).await;
         if error.code() == Some(403) && scope.namespace.is_none() {
             return tell(News::Forbidden);
         }

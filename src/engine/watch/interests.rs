@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use imbl::OrdMap;
 use smol_str::SmolStr;
 
-use crate::{engine::Followed, model::Target, reconcile::Desired};
+use super::Followed;
+use crate::{framework::DesiredTarget, model::Target};
 
 /// The targets that watch one cluster.
-pub type Watchers = OrdMap<Target, Desired>;
+pub type Watchers = OrdMap<Target, DesiredTarget>;
 
 #[derive(Default)]
 pub struct Interests {
@@ -26,18 +27,22 @@ impl Interests {
     pub fn follow(&mut self, now: Followed) {
         let last = self.last.take().filter(|last| last.reconcilers == now.reconcilers);
         let changed: Vec<&Target> = match &last {
-            Some(last) => now.estate.changed_since(&last.estate).collect(),
+            Some(last) => now.desired_state.changed_since(&last.desired_state).collect(),
             None => {
                 self.by_cluster.clear();
-                now.estate.targets().collect()
+                now.desired_state.targets().collect()
             }
         };
         for target in changed.into_iter().filter(|target| now.reconcilers.contains(&target.reconciler)) {
-            for watch in last.iter().filter_map(|last| last.estate.desired(target)).flat_map(Desired::watches) {
+            for watch in last
+                .iter()
+                .filter_map(|last| last.desired_state.desired(target))
+                .flat_map(|desired| desired.describe().watches)
+            {
                 self.by_cluster.entry(watch.access.cluster).or_default().remove(target);
             }
-            let Some(desired) = now.estate.desired(target) else { continue };
-            for watch in desired.watches() {
+            let Some(desired) = now.desired_state.desired(target) else { continue };
+            for watch in desired.describe().watches {
                 self.by_cluster.entry(watch.access.cluster).or_default().insert(target.clone(), desired.clone());
                 self.reconcilers.insert(target.reconciler.clone());
             }

@@ -5,8 +5,8 @@
 
 mod assignment;
 mod cluster;
-mod damper;
 mod interests;
+mod wake_limiter;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -14,19 +14,27 @@ use anyhow::Result;
 use interests::{Interests, Watchers};
 use smol_str::SmolStr;
 use tokio::{sync::watch, time::sleep};
-use tokio_util::task::TaskTracker;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{Instrument, debug, info, info_span};
 
-use super::Engine;
+use super::{Bus, Kube, Settings, follow::Followed};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
 const LEASE_RETRY: Duration = Duration::from_millis(500);
 
-impl Engine {
+#[derive(Clone)]
+pub struct Watcher {
+    pub bus: Bus,
+    pub settings: Arc<Settings>,
+    pub kube: Arc<Kube>,
+    pub draining: CancellationToken,
+}
+
+impl Watcher {
     /// Until the drain starts, when it hands its clusters over.
-    pub(super) async fn share_watches(self: Arc<Self>, tasks: TaskTracker) {
+    pub async fn run(self, mut heads: watch::Receiver<Option<Followed>>, tasks: TaskTracker) {
         let id = uuid::Uuid::new_v4().simple().to_string();
-        let (mut heads, mut interests) = (self.followed.subscribe(), Interests::default());
+        let mut interests = Interests::default();
         // Dropping a sender ends the watch of its cluster.
         let mut mine: HashMap<SmolStr, watch::Sender<Watchers>> = HashMap::new();
         let mut workers = Vec::new();
@@ -73,14 +81,14 @@ impl Engine {
         self.bus.workers().await
     }
 
-    async fn watch_under_lease(self: Arc<Self>, cluster: SmolStr, mut watchers: watch::Receiver<Watchers>) {
+    async fn watch_under_lease(self, cluster: SmolStr, mut watchers: watch::Receiver<Watchers>) {
         while watchers.has_changed().is_ok() {
             let Ok(Some(lease)) = self.bus.watch_lease(&cluster).await else {
                 sleep(LEASE_RETRY).await;
                 continue;
             };
             info!("watching");
-            lease.guard(None, cluster::watch(&self, &cluster, &mut watchers)).await;
+            lease.guard(None, cluster::watch(&self.bus, &self.kube, &cluster, &mut watchers)).await;
             info!("no longer watching");
             lease.release(0).await.ok();
         }

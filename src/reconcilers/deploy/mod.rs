@@ -6,8 +6,6 @@
 //!                  └▶ rollout (the health of what is live)
 //! ```
 
-mod mask;
-mod object;
 mod ownership;
 mod render;
 mod rollout;
@@ -18,5 +16,3 @@ pub use rollout::RolloutStatus;
 pub use validation::DeployValidation;
 
 use crate::model::Code;
-
-const RENDER_ERROR: Code = Code::rejection("render-error");

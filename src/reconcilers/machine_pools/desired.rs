@@ -7,15 +7,12 @@ use smol_str::SmolStr;
 use crate::{
     catalog::{Field, FromField, Schema, View},
     clients::ocm::{self, Access, Effect, Flavor, Pool, Size, Taint},
+    framework::{Endpoint, Halt},
     model::{Code, Finding, Place},
-    reconcile::{Endpoint, Halt},
 };
 
 /// The name by which the data switches this reconciler off.
 const INTEGRATION: &str = "ocm-machine-pools";
-
-const DUPLICATE_POOL: Code = Code::rejection("duplicate-pool");
-const NO_POOLS: Code = Code::rejection("no-pools");
 
 #[derive(Debug, PartialEq)]
 pub struct Desired {
@@ -131,7 +128,7 @@ fn pools(list: Field<'_>) -> Result<Vec<Wanted>, Vec<Finding>> {
     let items: Vec<Field<'_>> = list.read()?;
     if items.is_empty() {
         let finding =
-            NO_POOLS.finding("`machinePools` is empty, and a cluster cannot run without nodes").at(&list.place());
+            Code::NO_POOLS.finding("`machinePools` is empty, and a cluster cannot run without nodes").at(&list.place());
         return Err(finding.help("list a pool, or remove the key to leave the pools unmanaged").into());
     }
     let (mut pools, mut faults, mut lines) = (Vec::new(), Vec::new(), HashMap::new());
@@ -140,7 +137,8 @@ fn pools(list: Field<'_>) -> Result<Vec<Wanted>, Vec<Finding>> {
         if let Ok(id) = item.name("id")
             && let Some(earlier) = lines.insert(id.clone(), place.line)
         {
-            let finding = DUPLICATE_POOL.finding(format!("pool `{id}` is also listed on line {earlier}")).at(&place);
+            let finding =
+                Code::DUPLICATE_POOL.finding(format!("pool `{id}` is also listed on line {earlier}")).at(&place);
             faults.push(finding.help("give each pool its own `id`"));
         }
         match item.read() {

@@ -15,11 +15,10 @@ use crate::{
         ocm::{Ocm, OcmError},
         vault::{self, VaultError},
     },
+    framework::{Context, Halt, Info, Plan, Reconciler, TargetInfo},
+    k8s::write::Permit,
     model::{Code, Finding},
-    reconcile::{Context, Endpoint, Halt, Plan, Reconciler},
 };
-
-const OCM_REFUSED: Code = Code::rejection("ocm-refused");
 
 pub struct MachinePools {
     ocm: Arc<Ocm>,
@@ -32,11 +31,16 @@ impl MachinePools {
 }
 
 impl Reconciler for MachinePools {
-    const NAME: &'static str = "machine-pools";
-    const DEFINED_BY: Schema = Schema::CLUSTER;
     type Desired = Desired;
     type Observed = Observed;
     type Change = Change;
+
+    fn info(&self) -> Info {
+        let offered_endpoints = |trusted: &View<'_>| {
+            desired::Organization::all(trusted).iter().map(desired::Organization::endpoint).collect()
+        };
+        Info { offered_endpoints, is_on_cluster: true, ..Info::new("machine-pools", Schema::CLUSTER) }
+    }
 
     fn targets<'a>(&self, _: &View<'a>, cluster: Field<'a>) -> Result<Vec<String>, Finding> {
         match cluster.optional::<Field<'_>>("machinePools")? {
@@ -49,16 +53,8 @@ impl Reconciler for MachinePools {
         Desired::read(view, cluster)
     }
 
-    fn check(want: &Desired) -> Vec<Finding> {
-        plan::ignored_subnets(want)
-    }
-
-    fn endpoints(want: &Desired) -> Vec<Endpoint> {
-        vec![want.organization.endpoint()]
-    }
-
-    fn offered_endpoints(trusted: &View<'_>) -> Vec<Endpoint> {
-        desired::Organization::all(trusted).iter().map(desired::Organization::endpoint).collect()
+    fn describe(want: &Desired) -> TargetInfo {
+        TargetInfo { findings: plan::ignored_subnets(want), ..TargetInfo::dialling(vec![want.organization.endpoint()]) }
     }
 
     async fn observe(&self, want: &Desired, _: Context<'_, Desired>) -> Result<Observed, Finding> {
@@ -77,7 +73,13 @@ impl Reconciler for MachinePools {
         plan::plan(want, &have.pools)
     }
 
-    async fn apply(&self, want: &Desired, have: &Observed, change: &Change) -> Result<Vec<Finding>, Finding> {
+    async fn apply(
+        &self,
+        want: &Desired,
+        have: &Observed,
+        change: &Change,
+        _: Permit,
+    ) -> Result<Vec<Finding>, Finding> {
         let (access, cluster, flavor) = (&want.organization.access, &have.cluster_id, want.flavor());
         let (verb, id, outcome) = match change {
             Change::Create(pool) => ("create", &pool.id, self.ocm.create_pool(access, cluster, flavor, pool).await),
@@ -95,7 +97,7 @@ fn finding(attempt: &str, error: OcmError) -> Finding {
         OcmError::NoSecret(VaultError::NotAllowed(_)) => (Code::NOT_ALLOWED, vault::SERVICE),
         OcmError::NoSecret(_) => (Code::UNAUTHORIZED, vault::SERVICE),
         OcmError::Unauthorized(_) => (Code::UNAUTHORIZED, "OCM"),
-        OcmError::Refused(_) => (OCM_REFUSED, "OCM"),
+        OcmError::Refused(_) => (Code::OCM_REFUSED, "OCM"),
         OcmError::Unreachable(_) => (Code::UNREACHABLE, "OCM"),
     };
     code.finding(format!("cannot {attempt} in OCM: {error}")).of_service(service)

@@ -7,17 +7,9 @@ use smol_str::SmolStr;
 use super::desired::{Desired, Product, Wanted};
 use crate::{
     clients::ocm::{Cluster, Flavor, Pool, PoolPatch, Size},
+    framework::{Plan, Step},
     model::{Action, Code, Difference, Finding, Verb},
-    reconcile::{Plan, Step},
 };
-
-const CLUSTER_MISMATCH: Code = Code::rejection("cluster-mismatch");
-const IMMUTABLE_FIELD: Code = Code::rejection("immutable-field");
-const PROTECTED_POOL: Code = Code::rejection("protected-pool");
-const CLUSTER_NOT_FOUND: Code = Code::wait("cluster-not-found");
-const CLUSTER_NOT_READY: Code = Code::wait("cluster-not-ready");
-const NEW_NODES_ONLY: Code = Code::warning("new-nodes-only");
-const SUBNET_IGNORED: Code = Code::warning("subnet-ignored");
 
 pub struct Observed {
     pub cluster_id: String,
@@ -34,7 +26,9 @@ pub enum Change {
 pub fn ignored_subnets(want: &Desired) -> Vec<Finding> {
     let ignored = want.pools.iter().filter(|wanted| wanted.pool.subnet.is_some() && want.flavor() == Flavor::Classic);
     let warn = |Wanted { pool, place }: &Wanted| {
-        SUBNET_IGNORED.finding(format!("pool `{}` has a `subnet`, which only hosted clusters use", pool.id)).at(place)
+        Code::SUBNET_IGNORED
+            .finding(format!("pool `{}` has a `subnet`, which only hosted clusters use", pool.id))
+            .at(place)
     };
     ignored.map(warn).collect()
 }
@@ -42,15 +36,16 @@ pub fn ignored_subnets(want: &Desired) -> Vec<Finding> {
 /// The cluster, if it is ready and is what the data says it is.
 pub fn usable(want: &Desired, found: Option<Cluster>) -> Result<Cluster, Finding> {
     let mismatch = |field: &str, live: &dyn std::fmt::Display, wanted: &dyn std::fmt::Display| {
-        let finding = CLUSTER_MISMATCH.finding(format!("`spec.{field}` is {wanted} in the data, but {live} in OCM"));
+        let finding =
+            Code::CLUSTER_MISMATCH.finding(format!("`spec.{field}` is {wanted} in the data, but {live} in OCM"));
         Err(finding
             .at(&want.spec.place)
             .help(format!("set `spec.{field}` to {live}, if this is the cluster that is meant")))
     };
     match found {
-        None => Err(CLUSTER_NOT_FOUND
+        None => Err(Code::CLUSTER_NOT_FOUND
             .finding(format!("organization {} has no cluster `{}` yet", want.organization.id, want.name))),
-        Some(cluster) if cluster.state != "ready" => Err(CLUSTER_NOT_READY
+        Some(cluster) if cluster.state != "ready" => Err(Code::CLUSTER_NOT_READY
             .finding(format!("the cluster's state is `{}`, so its pools are left alone", cluster.state))),
         Some(cluster) if cluster.product.id != want.spec.product.id() => {
             mismatch("product", &cluster.product.id, &want.spec.product.id())
@@ -81,7 +76,7 @@ pub fn plan(want: &Desired, live: &[Pool]) -> Plan<Change> {
         } else if let Some(patch) = patch(live, pool) {
             if patch.labels.is_some() || patch.taints.is_some() {
                 let message = format!("nodes that pool `{}` already has may keep their old labels and taints", pool.id);
-                plan.findings.push(NEW_NODES_ONLY.finding(message).at(place));
+                plan.findings.push(Code::NEW_NODES_ONLY.finding(message).at(place));
             }
             let updated = Pool { subnet: live.subnet.clone(), ..pool.clone() };
             let removes_all_nodes = patch.size == Some(Size::Fixed(0));
@@ -97,7 +92,8 @@ pub fn plan(want: &Desired, live: &[Pool]) -> Plan<Change> {
 
     for (id, pool) in unclaimed {
         if want.spec.product == Product::Osd && id == "worker" {
-            let finding = PROTECTED_POOL.finding("pool `worker` cannot be deleted from an OSD cluster").at(&want.place);
+            let finding =
+                Code::PROTECTED_POOL.finding("pool `worker` cannot be deleted from an OSD cluster").at(&want.place);
             plan.findings.push(finding.help("list it again"));
         } else {
             plan.prune.push(step(Verb::Delete, id, Some(pool), None, Change::Delete(id.clone())));
@@ -111,7 +107,7 @@ fn immutable_changes(live: &Pool, wanted: &Pool, flavor: Flavor) -> Vec<Finding>
     let subnet = subnet.map(|subnet| ("subnet", live.subnet.as_deref().unwrap_or_default(), subnet));
     let fields = [("instance_type", &*live.instance_type, &*wanted.instance_type)].into_iter().chain(subnet);
     let refuse = |(field, old, new)| {
-        IMMUTABLE_FIELD
+        Code::IMMUTABLE_FIELD
             .finding(format!("`{field}` of pool `{}` cannot change from {old} to {new}", wanted.id))
             .help("add a pool with a new `id`, and remove this one once the new one carries the load")
     };

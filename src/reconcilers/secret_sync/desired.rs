@@ -5,24 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use smol_str::SmolStr;
 
 use super::{
-    INVALID_SECRET,
-    external::{self, Resource},
-    marks,
+    entry::{Entry, Source, VaultEntry},
+    external, marks,
 };
 use crate::{
-    catalog::{Field, Schema, View},
-    clients::kube::names,
+    appdata::namespace,
+    catalog::{Field, View},
+    clients::kube::{Namespace, names},
     config::Terraform,
-    model::{Code, Finding, Place},
-    reconcile::Halt,
+    framework::Halt,
+    model::{Code, Finding},
 };
-
-pub use crate::clients::kube::Namespace;
-
-const DUPLICATE_NAME: Code = Code::rejection("duplicate-name");
-const UNMANAGED_NAME: Code = Code::rejection("unmanaged-name");
-
-pub type Texts = BTreeMap<SmolStr, SmolStr>;
 
 #[derive(Debug, PartialEq)]
 pub struct Desired {
@@ -47,40 +40,6 @@ pub enum Leftovers {
     Ignored,
 }
 
-#[derive(Debug, PartialEq)]
-pub struct Entry {
-    pub name: SmolStr,
-    pub kind: SmolStr,
-    pub labels: Texts,
-    pub annotations: Texts,
-    pub source: Source,
-    pub place: Place,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Source {
-    Vault(VaultEntry),
-    External(Box<Resource>),
-}
-
-impl Source {
-    /// Whether reading `other` tells no more than reading this. A changed template could be made to fail on a guess.
-    pub fn vouches_for(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Vault(one), Self::Vault(other)) => one.path == other.path,
-            _ => self == other,
-        }
-    }
-}
-
-#[derive(Debug, PartialEq)]
-pub struct VaultEntry {
-    pub path: SmolStr,
-    pub version: Option<u32>,
-    /// The key that must hold a valid Alertmanager configuration.
-    pub alertmanager_key: Option<SmolStr>,
-}
-
 /// `CLUSTER/NAMESPACE`, if the file has an entry or may have one. Without a cluster's name, the file's path stands in.
 pub fn target_name<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) -> Result<Option<String>, Finding> {
     if vault_items(view, file).is_ok_and(|items| items.is_empty())
@@ -88,13 +47,7 @@ pub fn target_name<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) 
     {
         return Ok(None);
     }
-    let name = file.name("name")?;
-    let cluster = cluster_of(view, file).and_then(|cluster| cluster.name("name"));
-    Ok(Some(cluster.map_or_else(|_| file.place().file.into(), |cluster| format!("{cluster}/{name}"))))
-}
-
-fn cluster_of<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<Field<'a>, Finding> {
-    view.follow(namespace.required("cluster")?, Schema::CLUSTER)
+    namespace::target_name(view, file).map(Some)
 }
 
 impl Desired {
@@ -102,7 +55,7 @@ impl Desired {
         if file.or_default("delete")? {
             return Err(Halt::disabled_by(file.required("delete")?, "the namespace has `delete: true`"));
         }
-        let cluster = cluster_of(view, file)?;
+        let cluster = namespace::cluster_of(view, file)?;
         let (vault_items, external_items) = (vault_items(view, file)?, external::items(view, file, terraform)?);
         let mut reason = match vault_items.is_empty() {
             true => None,
@@ -119,7 +72,7 @@ impl Desired {
         if (vault_is_off || vault_items.is_empty()) && synced.is_empty() {
             Halt::if_disabled(reason)?;
         }
-        let namespace = Namespace::read(file, cluster, file.or_default("clusterAdmin")?)?;
+        let namespace = namespace::read(file, cluster, file.or_default("clusterAdmin")?)?;
         let managed_names = managed_names(file)?;
         let vault_names = vault_items.iter().filter_map(|item| vault_name(*item).ok());
         let claimed = vault_names.chain(external_items.iter().filter_map(|item| item.name().ok())).collect();
@@ -160,7 +113,7 @@ fn sound_and_faulty(read: Vec<(Option<SmolStr>, Result<Entry, Finding>)>) -> (Ve
         match entry.and_then(allowed_by_kubernetes) {
             Ok(Entry { name, place, .. }) if uses[&name] > 1 => {
                 let finding =
-                    DUPLICATE_NAME.finding(format!("more than one entry wants the Secret `{name}`")).at(&place);
+                    Code::DUPLICATE_NAME.finding(format!("more than one entry wants the Secret `{name}`")).at(&place);
                 faults.push(finding.help("give each its own `name` or `output_resource_name`"));
             }
             Ok(entry) => entries.push(entry),
@@ -179,18 +132,13 @@ fn allowed_by_kubernetes(entry: Entry) -> Result<Entry, Finding> {
         (_, Some(key)) => format!("its annotation `{key}`"),
         (None, None) => return Ok(entry),
     };
-    Err(INVALID_SECRET
+    Err(Code::INVALID_SECRET
         .finding(format!("Secret `{}`: Kubernetes does not allow {forbidden}", entry.name))
         .at(&entry.place))
 }
 
-fn vault_items<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<Vec<Field<'a>>, Finding> {
-    let mut items: Vec<Field<'a>> = namespace.or_default("openshiftResources")?;
-    for reference in namespace.or_default::<Vec<Field<'_>>>("sharedResources")? {
-        items.extend(
-            view.follow(reference, Schema::SHARED_RESOURCES)?.or_default::<Vec<Field<'a>>>("openshiftResources")?,
-        );
-    }
+fn vault_items<'a>(view: &View<'a>, file: Field<'a>) -> Result<Vec<Field<'a>>, Finding> {
+    let mut items = namespace::resources(view, file)?;
     // An item whose provider cannot be read may be one of ours, and so must stop the pruning.
     items.retain(|item| item.selects("provider", "vault-secret").unwrap_or(true));
     Ok(items)
@@ -207,7 +155,7 @@ fn vault_entry(item: Field<'_>, managed_names: Option<&BTreeSet<SmolStr>>) -> Re
     item.selects("provider", "vault-secret")?;
     let name = vault_name(item)?;
     if managed_names.is_some_and(|managed| !managed.contains(&name)) {
-        let finding = UNMANAGED_NAME.finding(format!("Secret `{name}` is not among the `managedResourceNames`"));
+        let finding = Code::UNMANAGED_NAME.finding(format!("Secret `{name}` is not among the `managedResourceNames`"));
         return Err(finding.at(&item.place()).help("add it to the `resourceNames` of `Secret`"));
     }
     let alertmanager_key = match item.or_default("validate_alertmanager_config")? {

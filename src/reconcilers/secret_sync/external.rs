@@ -1,7 +1,5 @@
 //! The entries that stand for external resources: those of External Resources v2, and those of our Terraform runs.
 
-use std::collections::BTreeSet;
-
 use shake::{
     Shake128,
     digest::{ExtendableOutput, Update},
@@ -9,38 +7,17 @@ use shake::{
 use smol_str::{SmolStr, format_smolstr};
 
 use super::{
-    desired::{Entry, Namespace, Source, Texts},
-    marks, template,
+    entry::{Entry, ModuleRun, Resource, Source, Texts},
+    marks,
 };
 use crate::{
     catalog::{Field, Schema, View},
+    clients::kube::Namespace,
     config::Terraform,
+    k8s::marks::RECYCLE,
     model::Finding,
+    template::output_format,
 };
-
-#[derive(Debug, PartialEq)]
-pub struct Resource {
-    pub identifier: SmolStr,
-    /// The name of its provisioner, such as an AWS account.
-    pub provisioner: SmolStr,
-    /// What a module may put before each output's name.
-    pub prefix: SmolStr,
-    /// None for one of Terraform, whose outputs come through Vault alone.
-    pub module_run: Option<ModuleRun>,
-    /// Where Vault keeps its outputs.
-    pub stored_path: SmolStr,
-    /// The Vault paths that its own declaration gives, which are the ones that an output may refer to.
-    pub declared_paths: BTreeSet<SmolStr>,
-    /// The Secret's keys and their templates. Without any, its data are the outputs.
-    pub templates: Texts,
-}
-
-/// Where a module of External Resources v2 runs, and the Secret that it leaves there.
-#[derive(Debug, PartialEq)]
-pub struct ModuleRun {
-    pub workers: Namespace,
-    pub output_secret: SmolStr,
-}
 
 /// A resource, and the block of `externalResources` that it stands in.
 #[derive(Clone, Copy)]
@@ -126,7 +103,7 @@ impl<'a> Item<'a> {
         };
         let (name, provisioner, cluster) = (self.name()?, account_of(view, block)?, &namespace.access.cluster);
         let mut annotations: Texts = resource.or_default("annotations")?;
-        annotations.insert(marks::RECYCLE.into(), "true".into());
+        annotations.insert(RECYCLE.into(), "true".into());
         let (mut module_run, mut stored_path) = (None, terraform.stored_path(cluster, &namespace.name, &name).into());
         if let Some(settings) = settings {
             let described = [
@@ -198,7 +175,7 @@ impl<'a> Item<'a> {
         format.required::<Field<'_>>("provider")?.one_of(&[("generic-secret", ())])?;
         let templates: Texts = format.or_default("data")?;
         for (key, source) in &templates {
-            template::check(source).map_err(|fault| fault.finding(name, key).at(&format.place()))?;
+            output_format::check(source).map_err(|fault| fault.finding(name, key).at(&format.place()))?;
         }
         Ok(templates)
     }
@@ -206,7 +183,7 @@ impl<'a> Item<'a> {
 
 fn workers<'a>(view: &View<'a>, settings: Field<'a>) -> Result<Namespace, Finding> {
     let file = view.follow(settings.required("workers_namespace")?, Schema::NAMESPACE)?;
-    Namespace::read(
+    crate::appdata::namespace::read(
         file,
         view.follow(settings.required("workers_cluster")?, Schema::CLUSTER)?,
         file.or_default("clusterAdmin")?,

@@ -7,38 +7,36 @@
 //! ```
 
 mod apply;
+mod compare;
 mod desired;
+mod entry;
 mod external;
 mod marks;
 mod needs;
 mod observe;
 mod outputs;
 mod plan;
-mod restart;
-mod template;
+
 mod wanted;
 
 use std::sync::Arc;
 
-use desired::{Desired, Namespace, Source};
-use k8s_openapi::api::core::v1::Secret;
-use observe::Observed;
-use plan::Change;
+use desired::Desired;
+use entry::Source;
+use plan::{Change, Observed};
 
 use crate::{
     catalog::{Field, Schema, View},
     clients::{
         Clients,
-        kube::{Kind, Kube, KubeError},
+        kube::{Kind, Kube, Namespace},
         vault::{self, Vault},
     },
     config::{self, Config},
+    framework::{Context, Endpoint, Event, Halt, Info, Objects, Plan, Reconciler, TargetInfo, Watch},
+    k8s::write::Permit,
     model::{Code, Finding},
-    reconcile::{Context, Endpoint, Event, Halt, Objects, Plan, Reconciler, Watch},
 };
-
-const INVALID_SECRET: Code = Code::rejection("invalid-secret");
-const NAMESPACE_MISSING: Code = Code::wait("namespace-missing");
 
 pub struct SecretSync {
     kube: Arc<Kube>,
@@ -57,32 +55,17 @@ impl SecretSync {
             terraform: config.terraform.clone(),
         }
     }
-
-    /// Makes one request about the Secrets of a namespace.
-    async fn secrets<T, F>(
-        &self,
-        namespace: &Namespace,
-        request: impl Fn(kube::Api<Secret>) -> F,
-    ) -> Result<T, KubeError>
-    where
-        F: Future<Output = kube::Result<T>>,
-    {
-        self.kube.call(&namespace.access, |client| request(kube::Api::namespaced(client, &namespace.name))).await
-    }
-
-    async fn secret(&self, namespace: &Namespace, name: &str) -> Result<Option<Secret>, Finding> {
-        let found = self.secrets(namespace, |api| async move { api.get(name).await }).await;
-        crate::clients::kube::unless_absent(found)
-            .map_err(|error| error.finding(&format!("read Secret `{name}`"), &namespace.access))
-    }
 }
 
 impl Reconciler for SecretSync {
-    const NAME: &'static str = "secret-sync";
-    const DEFINED_BY: Schema = Schema::NAMESPACE;
     type Desired = Desired;
     type Observed = Observed;
     type Change = Change;
+
+    fn info(&self) -> Info {
+        let hears = |event: Event<'_>| matches!(event, Event::Done(action) if action.kind == vault::ENTRY);
+        Info { hears, is_on_cluster: true, ..Info::new("secret-sync", Schema::NAMESPACE) }
+    }
 
     fn targets<'a>(&self, view: &View<'a>, namespace: Field<'a>) -> Result<Vec<String>, Finding> {
         desired::target_name(view, namespace, &self.terraform).map(Vec::from_iter)
@@ -92,29 +75,17 @@ impl Reconciler for SecretSync {
         Desired::read(view, namespace, &self.terraform)
     }
 
-    fn check(want: &Desired) -> Vec<Finding> {
-        want.faults.clone()
-    }
-
-    fn endpoints(want: &Desired) -> Vec<Endpoint> {
-        Self::watches(want).into_iter().map(|watch| Endpoint::Cluster(watch.access)).collect()
-    }
-
-    fn cluster(want: &Desired) -> Option<&str> {
-        Some(&want.namespace.access.cluster)
-    }
-
-    fn watches(want: &Desired) -> Vec<Watch> {
-        let secrets = |namespace: &Namespace, names, mark| Watch {
+    fn describe(want: &Desired) -> TargetInfo {
+        let secrets = |namespace: &Namespace, names, integration: Option<&'static str>| Watch {
             access: namespace.access.clone(),
             kind: Kind::SECRET,
             namespace: Some(namespace.name.clone()),
-            objects: Objects::Chosen { names, mark },
+            objects: Objects::Chosen { names, integrations: Vec::from_iter(integration) },
         };
         let own = secrets(
             &want.namespace,
             want.entries.iter().map(|entry| entry.name.clone()).collect(),
-            Some(marks::PRUNABLE),
+            Some(marks::VAULT_SECRETS.name),
         );
         let namespace = Watch {
             kind: Kind::NAMESPACE,
@@ -127,11 +98,9 @@ impl Reconciler for SecretSync {
             }
             Source::Vault(_) => None,
         });
-        [own, namespace].into_iter().chain(outputs).collect()
-    }
-
-    fn hears(event: Event<'_>) -> bool {
-        matches!(event, Event::Done(action) if action.kind == vault::ENTRY)
+        let watches: Vec<Watch> = [own, namespace].into_iter().chain(outputs).collect();
+        let endpoints = watches.iter().map(|watch| Endpoint::Cluster(watch.access.clone())).collect();
+        TargetInfo { findings: want.faults.clone(), watches, ..TargetInfo::dialling(endpoints) }
     }
 
     fn is_woken_by(want: &Desired, event: Event<'_>) -> bool {
@@ -151,7 +120,13 @@ impl Reconciler for SecretSync {
         plan::plan(want, have)
     }
 
-    async fn apply(&self, want: &Desired, _: &Observed, change: &Change) -> Result<Vec<Finding>, Finding> {
-        self.make(&want.namespace, change).await
+    async fn apply(
+        &self,
+        want: &Desired,
+        _: &Observed,
+        change: &Change,
+        permit: Permit,
+    ) -> Result<Vec<Finding>, Finding> {
+        self.make(&want.namespace, change, permit).await
     }
 }

@@ -2,29 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
-
 use crate::{
     catalog::is_near_miss,
-    clients::kube::pod::{PodSpec, Store, Use},
+    k8s::{
+        pod::{Store, Use},
+        workloads::Workload,
+    },
     model::{Code, Finding},
 };
-
-const KEY_IN_USE: Code = Code::rejection("key-in-use");
-
-/// A live object that runs pods, or will.
-pub struct Workload {
-    pub kind: &'static str,
-    pub name: String,
-    pub body: Value,
-}
 
 /// The workloads of a namespace. They are read only when a write would take something away, and are else empty.
 pub type Workloads = Result<Vec<Workload>, Finding>;
 
 fn uses<'a>(workloads: &'a [Workload], secret: &'a str) -> impl Iterator<Item = (&'a Workload, Use<'a>)> {
     workloads.iter().flat_map(move |workload| {
-        let all = PodSpec::of(workload.kind, &workload.body).map(|pod| pod.uses()).unwrap_or_default();
+        let all = workload.uses();
         let needed =
             all.into_iter().filter(move |used| used.store == Store::Secret && used.name == secret && !used.is_optional);
         needed.map(move |used| (workload, used))
@@ -46,7 +38,7 @@ pub fn may_change_keys(
             let twin = new.difference(old).find(|added| is_near_miss(added, key));
             if used.keys.contains(key) || used.takes_all && twin.is_some() {
                 let instead = twin.map(|twin| format!("; its source has `{twin}` instead")).unwrap_or_default();
-                let finding = KEY_IN_USE.finding(format!(
+                let finding = Code::KEY_IN_USE.finding(format!(
                     "Secret `{secret}` would lose the key `{key}`, which {kind}/{name} needs{instead}"
                 ));
                 return Err(finding.help(
@@ -61,7 +53,7 @@ pub fn may_change_keys(
 pub fn may_delete(secret: &str, workloads: &Workloads) -> Result<(), Finding> {
     match uses(workloads.as_ref().map_err(Finding::clone)?, secret).next() {
         None => Ok(()),
-        Some((Workload { kind, name, .. }, _)) => Err(KEY_IN_USE
+        Some((Workload { kind, name, .. }, _)) => Err(Code::KEY_IN_USE
             .finding(format!(
                 "no entry names Secret `{secret}`, but {kind}/{name} needs its keys, so it is not deleted"
             ))

@@ -1,82 +1,61 @@
 //! Reads the namespace, and each entry's Secret and source. An entry that cannot be read fails alone.
 
-use std::time::Duration;
-
 use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{ListParams, ObjectMeta};
+use kube::api::ObjectMeta;
 use secrecy::ExposeSecret;
-use tokio::process::Command;
 
 use super::{
-    NAMESPACE_MISSING, SecretSync,
-    desired::{self, Desired, Entry, Source, VaultEntry},
-    external::Resource,
-    needs::Workloads,
-    outputs, plan, wanted,
+    Kind, SecretSync,
+    desired::Desired,
+    entry::{Entry, Resource, Source, VaultEntry},
+    outputs,
+    plan::{self, Fresh, Observed, Seen},
+    wanted,
 };
 use crate::{
     clients::{
-        kube::KubeError,
+        amtool,
+        kube::{KubeError, Namespace, unless_absent},
         vault::{Values, VaultError},
     },
+    framework::Origin,
+    k8s::workloads,
     model::{Code, Finding},
-    program::{self, Limits, Stopped},
-    reconcile::Origin,
 };
 
-pub struct Observed {
-    pub now: Timestamp,
-    /// Every Secret of the namespace.
-    pub listed: Vec<ObjectMeta>,
-    /// One for each entry, in order.
-    pub entries: Vec<Result<Seen, Finding>>,
-    pub workloads: Workloads,
-}
-
-pub struct Seen {
-    pub live: Option<Secret>,
-    /// The entry in Vault. Only a resource's may be absent.
-    pub stored: Option<Values>,
-    /// What a module run has left, and is still to be handed over.
-    pub fresh: Option<Fresh>,
-}
-
-pub struct Fresh {
-    pub outputs: Values,
-    pub left_out: Vec<String>,
-    pub secret: ObjectMeta,
-}
-
 impl SecretSync {
+    async fn secret(&self, namespace: &Namespace, name: &str) -> Result<Option<Secret>, Finding> {
+        let read = |client| async move { kube::Api::namespaced(client, &namespace.name).get(name).await };
+        unless_absent(self.kube.call(&namespace.access, read).await)
+            .map_err(|error| error.finding(&format!("read Secret `{name}`"), &namespace.access))
+    }
+
     pub(super) async fn read_world(&self, want: &Desired, origin: &Origin<'_, Desired>) -> Result<Observed, Finding> {
         let namespace = &want.namespace;
-        let listed =
-            self.secrets(namespace, |api| async move { api.list_metadata(&ListParams::default()).await }).await;
-        let may_be_missing =
-            listed.as_ref().map_or_else(|error| error.code() == Some(403), |list| list.items.is_empty());
+        let listed = self.kube.metadata(&namespace.access, &Kind::SECRET.into(), &namespace.name).await;
+        let may_be_missing = listed.as_ref().map_or_else(|error| error.code() == Some(403), Vec::is_empty);
         let unread = |error: KubeError| error.finding("read the namespace", &namespace.access);
         if may_be_missing && self.kube.lacks_namespace(&namespace.access, &namespace.name).await.map_err(unread)? {
-            return Err(NAMESPACE_MISSING
+            return Err(Code::NAMESPACE_MISSING
                 .finding(format!("cluster `{}` has no namespace `{}` yet", namespace.access.cluster, namespace.name)));
         }
         let listed = listed.map_err(|error| error.finding("list the Secrets", &namespace.access))?;
-        let listed: Vec<ObjectMeta> = listed.into_iter().map(|secret| secret.metadata).collect();
 
         let reads: Vec<_> =
             want.entries.iter().map(|entry| self.read_entry(namespace, entry, &listed, origin).boxed()).collect();
         let entries = stream::iter(reads).buffered(8).collect().await;
         let mut have = Observed { now: Timestamp::now(), listed, entries, workloads: Ok(Vec::new()) };
         if plan::takes_keys_away(want, &have) {
-            have.workloads = self.live_workloads(namespace).await;
+            have.workloads = workloads::live(&self.kube, namespace).await;
         }
         Ok(have)
     }
 
     async fn read_entry(
         &self,
-        namespace: &desired::Namespace,
+        namespace: &Namespace,
         entry: &Entry,
         listed: &[ObjectMeta],
         origin: &Origin<'_, Desired>,
@@ -99,7 +78,7 @@ impl SecretSync {
             self.vault.read(&source.path, source.version).await.map_err(|error| vault_finding(entry, &error))?;
         if let Some(key) = &source.alertmanager_key {
             let config = wanted::alertmanager_config(entry, key, &values)?;
-            if !amtool_accepts(&config).await? {
+            if !amtool::accepts(&config).await? {
                 return Err(wanted::invalid(entry, &format!("`amtool check-config` refuses its key `{key}`")));
             }
         }
@@ -133,24 +112,4 @@ impl SecretSync {
 
 fn vault_finding(entry: &Entry, error: &VaultError) -> Finding {
     error.finding(format_args!("Secret `{}`", entry.name))
-}
-
-/// What it prints can quote the configuration, and so is not passed on.
-async fn amtool_accepts(config: &[u8]) -> Result<bool, Finding> {
-    const LIMITS: Limits =
-        Limits { time: Duration::from_secs(30), grace: Duration::ZERO, output_bytes: 1 << 20, memory_bytes: None };
-    let unchecked = |cause: Stopped| {
-        Code::UNREACHABLE
-            .finding(format!("the Alertmanager configuration is not checked: amtool {cause}"))
-            .help("put amtool on PATH")
-    };
-    let folder = program::private_folder().map_err(|error| unchecked(error.into()))?;
-    std::fs::write(folder.path().join("alertmanager.yml"), config).map_err(|error| unchecked(error.into()))?;
-    let mut amtool = Command::new("amtool");
-    amtool
-        .args(["check-config", "alertmanager.yml"])
-        .current_dir(&folder)
-        .env_clear()
-        .envs(program::variables(|name| name == "PATH"));
-    Ok(program::run(&mut amtool, LIMITS, folder).await.map_err(unchecked)?.status.success())
 }

@@ -6,14 +6,11 @@ use k8s_openapi::ByteString;
 use serde::Deserialize;
 use smol_str::SmolStr;
 
-use super::external::Resource;
+use super::entry::Resource;
 use crate::{
     clients::vault::{self, SecretRef, Values},
     model::{Code, Finding},
 };
-
-const INVALID_OUTPUT: Code = Code::rejection("invalid-output");
-const FORBIDDEN_REFERENCE: Code = Code::rejection("forbidden-reference");
 
 #[derive(Default)]
 pub struct Outputs {
@@ -42,19 +39,20 @@ pub fn read(
             continue;
         }
         if let Some(rival) = origins.insert(name.clone(), key) {
-            return Err(fault(INVALID_OUTPUT, &format!("and its output `{rival}` would both be `{name}`")));
+            return Err(fault(Code::INVALID_OUTPUT, &format!("and its output `{rival}` would both be `{name}`")));
         }
-        let text = str::from_utf8(bytes).map_err(|_| fault(INVALID_OUTPUT, "is not UTF-8, so Vault cannot hold it"))?;
+        let text =
+            str::from_utf8(bytes).map_err(|_| fault(Code::INVALID_OUTPUT, "is not UTF-8, so Vault cannot hold it"))?;
         let Some(json) = text.strip_prefix("__vault__:") else {
             outputs.values.0.insert(name, text.into());
             continue;
         };
-        let reference =
-            reference(json).ok_or_else(|| fault(INVALID_OUTPUT, "has no JSON {path, field} after `__vault__:`"))?;
+        let reference = reference(json)
+            .ok_or_else(|| fault(Code::INVALID_OUTPUT, "has no JSON {path, field} after `__vault__:`"))?;
         if !resource.declared_paths.contains(&reference.path)
             && !prefixes.iter().any(|prefix| vault::is_within(&reference.path, prefix))
         {
-            let finding = fault(FORBIDDEN_REFERENCE, "refers to a Vault path that the resource does not declare");
+            let finding = fault(Code::FORBIDDEN_REFERENCE, "refers to a Vault path that the resource does not declare");
             return Err(finding.help("an operator can allow it with secret_sync.reference_prefixes"));
         }
         outputs.references.push((name, reference));

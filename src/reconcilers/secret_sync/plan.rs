@@ -8,27 +8,42 @@ use kube::api::ObjectMeta;
 use smol_str::SmolStr;
 
 use super::{
-    desired::{Desired, Entry, Leftovers, Namespace, Source},
-    external::Resource,
-    marks::{self, Ownership, RESTART_PENDING, STAMP},
+    desired::{Desired, Leftovers},
+    entry::{Entry, Resource, Source},
+    marks::{self, Ownership, STAMP},
     needs,
-    observe::{Fresh, Observed, Seen},
     wanted::{Wanted, without_stamp},
 };
 use crate::{
+    clients::kube::Namespace,
     clients::vault::{self, Values},
+    framework::{Plan, Step},
+    k8s::marks::{RESTART_PENDING, annotation, stamp},
     model::{Action, Code, Difference, Finding, Verb},
-    reconcile::{Plan, Step},
 };
 
-const FOREIGN_SECRET: Code = Code::rejection("foreign-secret");
-const EMPTY_SOURCE: Code = Code::rejection("empty-source");
-const OUTPUTS_PENDING: Code = Code::wait("outputs-pending");
-const OUTPUTS_STALE: Code = Code::wait("outputs-stale");
-const ADOPTED: Code = Code::warning("adopted");
-const ORPHAN: Code = Code::warning("orphan");
-const EXTRA_KEYS: Code = Code::warning("extra-keys");
-const OUTPUT_LEFT_OUT: Code = Code::warning("output-left-out");
+pub struct Observed {
+    pub now: Timestamp,
+    /// Every Secret of the namespace.
+    pub listed: Vec<ObjectMeta>,
+    /// One for each entry, in order.
+    pub entries: Vec<Result<Seen, Finding>>,
+    pub workloads: needs::Workloads,
+}
+
+pub struct Seen {
+    pub live: Option<Secret>,
+    /// The entry in Vault. Only a resource's may be absent.
+    pub stored: Option<Values>,
+    /// What a module run has left, and is still to be handed over.
+    pub fresh: Option<Fresh>,
+}
+
+pub struct Fresh {
+    pub outputs: Values,
+    pub left_out: Vec<String>,
+    pub secret: ObjectMeta,
+}
 
 pub enum Change {
     Store {
@@ -76,7 +91,7 @@ pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
                 Err(refusal) => plan.findings.push(refusal),
             },
             Leftovers::Reported => {
-                let finding = ORPHAN.finding(format!(
+                let finding = Code::ORPHAN.finding(format!(
                     "no entry names Secret `{name}`; it stays, because no vault-secret entry is left"
                 ));
                 plan.findings.push(finding.help("delete it by hand if it is no longer needed"));
@@ -107,14 +122,14 @@ fn plan_entry(entry: &Entry, seen: &Seen, have: &Observed, plan: &mut Plan<Chang
                 tidy_up = resource.module_run.as_ref().map(|run| delete(&run.workers, &fresh.secret));
                 if !fresh.left_out.is_empty() {
                     let keys = listed(&fresh.left_out);
-                    plan.findings.push(OUTPUT_LEFT_OUT.finding(format!(
+                    plan.findings.push(Code::OUTPUT_LEFT_OUT.finding(format!(
                         "`{}` has outputs without a prefix, which are left out: {keys}",
                         resource.identifier
                     )));
                 }
             }
             None if without_stamp(&values).next().is_none() => {
-                return Err(OUTPUTS_PENDING
+                return Err(Code::OUTPUTS_PENDING
                     .finding(format!("`{}` has no outputs yet, for Secret `{name}`", resource.identifier)));
             }
             None => {}
@@ -131,7 +146,7 @@ fn plan_entry(entry: &Entry, seen: &Seen, have: &Observed, plan: &mut Plan<Chang
                 .collect();
             if !extra.is_empty() {
                 plan.findings.push(
-                    EXTRA_KEYS
+                    Code::EXTRA_KEYS
                         .finding(format!("Secret `{name}` has keys that the next write will drop: {}", listed(&extra))),
                 );
             }
@@ -143,7 +158,7 @@ fn plan_entry(entry: &Entry, seen: &Seen, have: &Observed, plan: &mut Plan<Chang
             let secret = wanted.written_over(live, now);
             let before = live.map(keys).unwrap_or_default();
             if wanted.data.is_empty() && !before.is_empty() {
-                let finding = EMPTY_SOURCE
+                let finding = Code::EMPTY_SOURCE
                     .finding(format!("the source of Secret `{name}` has no keys, so the Secret stays as it is"));
                 return Err(finding.help("write a new version, or pin `version` to an earlier one"));
             }
@@ -153,7 +168,7 @@ fn plan_entry(entry: &Entry, seen: &Seen, have: &Observed, plan: &mut Plan<Chang
             written
         }
     };
-    if marks::annotation(&outcome, RESTART_PENDING).is_some() {
+    if annotation(&outcome, RESTART_PENDING).is_some() {
         plan.follow_ups.push(Change::Restart(name.clone()));
     }
     steps.extend(tidy_up);
@@ -174,7 +189,7 @@ fn store(
     }
     let diff = differences("", without_stamp(stored), &fresh.outputs.0);
     *stored = fresh.outputs.clone();
-    stored.0.insert(STAMP.into(), marks::stamp(now));
+    stored.0.insert(STAMP.into(), stamp(now));
     let action =
         Action::new(if exists { Verb::Update } else { Verb::Create }, vault::ENTRY, &resource.stored_path, diff);
     Some(Step::new(action, Change::Store { path: resource.stored_path.clone(), values: stored.clone() }))
@@ -184,19 +199,21 @@ fn store(
 fn may_overwrite(wanted: &Wanted<'_>, live: &Secret, has_fresh_outputs: bool) -> Result<Option<Finding>, Finding> {
     let name = &wanted.entry.name;
     let time = |stamp: Option<&str>| stamp?.parse::<Timestamp>().ok();
-    let stamps = time(wanted.stamp.as_deref()).zip(time(marks::annotation(&live.metadata, STAMP)));
+    let stamps = time(wanted.stamp.as_deref()).zip(time(annotation(&live.metadata, STAMP)));
     match (marks::ownership(wanted.entry, &live.metadata), &wanted.entry.source) {
-        (Ownership::Foreign(whose), _) => Err(FOREIGN_SECRET
+        (Ownership::Foreign(whose), _) => Err(Code::FOREIGN_SECRET
             .finding(format!("Secret `{name}` belongs to {whose}"))
             .help("remove that mark from the Secret to hand it over")),
         (_, Source::External(resource)) if !has_fresh_outputs && stamps.is_some_and(|(stored, live)| live > stored) => {
-            Err(OUTPUTS_STALE
+            Err(Code::OUTPUTS_STALE
                 .finding(format!("Vault's outputs of `{}` are older than Secret `{name}`", resource.identifier)))
         }
         (Ownership::Nobodys, _) => {
             let kept: Vec<_> = wanted.kept_from(live).into_keys().collect();
             let remark = if kept.is_empty() { String::new() } else { format!("; it keeps {}", listed(&kept)) };
-            Ok(Some(ADOPTED.finding(format!("Secret `{name}` exists and is nobody's, so it is taken over{remark}"))))
+            Ok(Some(
+                Code::ADOPTED.finding(format!("Secret `{name}` exists and is nobody's, so it is taken over{remark}")),
+            ))
         }
         (Ownership::Ours, _) => Ok(None),
     }

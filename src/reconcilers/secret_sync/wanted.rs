@@ -5,17 +5,14 @@ use std::collections::BTreeMap;
 use k8s_openapi::ByteString;
 
 use super::{
-    INVALID_SECRET,
-    desired::{Entry, Source, Texts},
+    Code,
+    entry::{Entry, Source, Texts},
     marks::{self, STAMP},
-    template,
 };
 use crate::{
-    clients::{
-        kube::names,
-        vault::{Values, decode_base64},
-    },
-    model::Finding,
+    clients::{kube::names, vault::Values},
+    model::{Finding, decode_base64},
+    template::output_format,
     yaml::{self, Syntax},
 };
 
@@ -60,7 +57,7 @@ impl<'a> Wanted<'a> {
 }
 
 pub fn invalid(entry: &Entry, why: &str) -> Finding {
-    INVALID_SECRET.finding(format!("Secret `{}`: {why}", entry.name))
+    Code::INVALID_SECRET.finding(format!("Secret `{}`: {why}", entry.name))
 }
 
 /// The value of `key`, if it is YAML.
@@ -100,7 +97,7 @@ fn formatted(entry: &Entry, templates: &Texts, values: &Values) -> Result<Data, 
         without_stamp(values).map(|(key, text)| (key.clone(), text.clone())).collect();
     if !templates.is_empty() {
         let render =
-            |key: &str, source| template::render(source, &texts).map_err(|fault| fault.finding(&entry.name, key));
+            |key: &str, source| output_format::render(source, &texts).map_err(|fault| fault.finding(&entry.name, key));
         texts = templates
             .iter()
             .map(|(key, source)| Ok((key.to_string(), render(key, source)?)))

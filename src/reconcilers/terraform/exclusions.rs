@@ -8,13 +8,10 @@ use super::{
 };
 use crate::{
     catalog::{Field, Schema, Unreadable, View, is_near_miss},
+    framework::{Context, Halt, Info, Plan, Reconciler, TargetInfo},
+    k8s::write::Permit,
     model::{Code, Finding},
-    reconcile::{Context, Endpoint, Halt, Plan, Reconciler},
 };
-
-const PROVIDER_EXCLUDED: Code = Code::rejection("provider-excluded");
-const DUPLICATE_OUTPUT_NAME: Code = Code::rejection("duplicate-output-name");
-const DUPLICATE_IDENTIFIER: Code = Code::rejection("duplicate-identifier");
 
 pub struct Exclusions;
 
@@ -25,11 +22,13 @@ pub struct Account {
 }
 
 impl Reconciler for Exclusions {
-    const NAME: &'static str = "terraform-exclusions";
-    const DEFINED_BY: Schema = Schema::AWS_ACCOUNT;
     type Desired = Account;
     type Observed = ();
     type Change = Infallible;
+
+    fn info(&self) -> Info {
+        Info::new("terraform-exclusions", Schema::AWS_ACCOUNT)
+    }
 
     fn targets<'a>(&self, _: &View<'a>, account: Field<'a>) -> Result<Vec<String>, Finding> {
         Ok(vec![account.name("name")?.into()])
@@ -42,12 +41,8 @@ impl Reconciler for Exclusions {
         Ok(Account { rules: Rules::read(view, account), specs })
     }
 
-    fn check(Account { rules, specs }: &Account) -> Vec<Finding> {
-        faults(rules, specs)
-    }
-
-    fn endpoints(_: &Account) -> Vec<Endpoint> {
-        Vec::new()
+    fn describe(Account { rules, specs }: &Account) -> TargetInfo {
+        TargetInfo { findings: faults(rules, specs), ..TargetInfo::dialling(Vec::new()) }
     }
 
     async fn observe(&self, _: &Account, _: Context<'_, Account>) -> Result<(), Finding> {
@@ -58,7 +53,7 @@ impl Reconciler for Exclusions {
         Plan::default()
     }
 
-    async fn apply(&self, _: &Account, (): &(), change: &Infallible) -> Result<Vec<Finding>, Finding> {
+    async fn apply(&self, _: &Account, (): &(), change: &Infallible, _: Permit) -> Result<Vec<Finding>, Finding> {
         match *change {}
     }
 }
@@ -88,19 +83,19 @@ pub(super) fn faults(rules: &Rules, specs: &Specs) -> Vec<Finding> {
 fn judge(spec: &Spec, rules: &Rules, namesake: Option<&Spec>) -> impl Iterator<Item = Finding> {
     let Spec { provider, identifier, output_name, place, .. } = spec;
     let excluded = rules.excluded.contains(provider).then(|| {
-        PROVIDER_EXCLUDED
+        Code::PROVIDER_EXCLUDED
             .finding(format!("{provider} `{identifier}` needs `managed_by_erv2`: the settings exclude {provider} from Terraform in this account"))
             .help("add `managed_by_erv2: true` to hand it to External Resources v2")
     });
     let same_output = spec.output_rival.as_ref().map(|rival| {
-        DUPLICATE_OUTPUT_NAME
+        Code::DUPLICATE_OUTPUT_NAME
             .finding(format!(
                 "{provider} `{identifier}` would write the Secret `{output_name}`, and so would the resource at {rival}"
             ))
             .help("give one of them another `output_resource_name`")
     });
     let same_identifier = namesake.map(|other| {
-        DUPLICATE_IDENTIFIER
+        Code::DUPLICATE_IDENTIFIER
             .finding(format!("{provider} `{identifier}` is also declared in this account at {}", other.place))
             .help("give one of them another `identifier`")
     });

@@ -255,3 +255,12 @@ async fn the_shipped_roles_are_enough_to_find_a_composition_and_try_its_objects(
     until("the binding to hold", async || gist(&plan(site, &[]).await) == "planned: create corner, create note; ")
         .await;
 }
+
+#[tokio::test]
+async fn a_composite_whose_composition_does_not_exist_is_rejected() {
+    let stage = Stage::new(false).await;
+    let mut store = store();
+    store["spec"]["crossplane"] = json!({"compositionRef": {"name": "absent"}});
+    publish(&stage.site, json!([store, composition("stores", "pass")]));
+    assert!(gist(&plan(&stage.site, &[]).await).ends_with("composition-not-found"));
+}

@@ -3,6 +3,7 @@
 mod cluster;
 mod compositions;
 mod rollouts;
+mod rules;
 mod sources;
 mod trust;
 mod wakes;

@@ -70,3 +70,38 @@ async fn a_slip_in_a_namespace_file_deletes_nothing() {
     }
     assert_eq!(namespace.values("api").await, api_values());
 }
+
+#[tokio::test]
+async fn what_is_left_out_or_will_be_dropped_is_said() {
+    let (site, namespace) = shop().await;
+    assert_eq!(verdict(&site, "apply").await, "applied");
+    namespace.patch("secrets/api", json!({"stringData": {"by-hand": "x"}})).await;
+    assert_eq!(verdict(&site, "plan").await, "in-sync extra-keys");
+
+    super::use_erv2(&site);
+    let outputs = json!({"orders-rds__db_password": "marker-p", "scratch": "x"});
+    namespace.create("secrets", json!({"metadata": {"name": super::OUTPUT_SECRET}, "stringData": outputs})).await;
+    assert_eq!(verdict(&site, "plan").await, "planned extra-keys output-left-out");
+
+    let format = "identifier: orders\n    output_format: {provider: generic-secret, data: {url: '{{ nothing }}'}}";
+    site.repo.replace(SHOP, "identifier: orders", format);
+    assert_eq!(verdict(&site, "plan").await, "rejected extra-keys template-error");
+    super::extend_entries(&site, "managedResourceNames: [{resource: Secret, resourceNames: [other]}]\n");
+    assert_eq!(verdict(&site, "plan").await, "rejected unmanaged-name template-error");
+    site.repo.replace(SHOP, &namespace.name, "not-there-yet");
+    assert!(verdict(&site, "plan").await.ends_with("namespace-missing"));
+}
+
+#[tokio::test]
+async fn a_leftover_past_the_first_page_of_the_list_is_found() {
+    let (site, namespace) = shop().await;
+    site.repo.replace(SHOP, "secret/shop/api", "secret/shop/api\n  name: zz");
+    assert_eq!(verdict(&site, "apply").await, "applied");
+    let create = |number| namespace.create("secrets", json!({"metadata": {"name": format!("s{number}")}}));
+    for start in (0..520).step_by(20) {
+        futures::future::join_all((start..start + 20).map(create)).await;
+    }
+    assert_eq!(verdict(&site, "plan").await, "in-sync");
+    site.repo.replace(SHOP, "name: zz", "name: api");
+    assert_eq!((verdict(&site, "apply").await, namespace.get("secrets/zz").await), ("applied".into(), None));
+}

@@ -126,3 +126,14 @@ async fn deletions_and_what_is_no_plan_are_judged_with_no_service() {
         assert_eq!(site.run(&[&["guard"], &words[..]].concat()).await.code, 2);
     }
 }
+
+#[tokio::test]
+async fn a_later_format_a_major_upgrade_and_a_bad_approval_each_have_their_code() {
+    let (site, aws) = (with_keys(Site::new().await).await, rds(Arc::default()).await);
+    let database = |version| json!({"identifier": "orders", "engine": "postgres", "engine_version": version});
+    let upgrade = plan_of(json!({"actions": ["update"], "before": database("15.8"), "after": database("16.4")}));
+    assert_eq!(verdict(&site, &aws, &upgrade).await, "rejected major-upgrade-not-allowed");
+    assert_eq!(verdict(&site, &aws, &upgrade.replace("\"1.2\"", "\"2.0\"")).await, "rejected unsupported-plan-format");
+    site.repo.write(ACCOUNT, site.repo.read(ACCOUNT) + "deletionApprovals: [{type: a, name: b, expiration: soon}]\n");
+    assert_eq!(verdict(&site, &aws, &plan_of(json!({"actions": ["no-op"]}))).await, "in-sync invalid-approval");
+}

@@ -195,3 +195,13 @@ async fn a_run_is_private_holds_the_lock_and_frees_it_when_it_is_stopped() {
     assert_eq!(first.exit().await.code(), Some(3));
     assert!(!lock.exists() && scratch.read_dir().unwrap().next().is_none());
 }
+
+#[tokio::test]
+async fn a_command_that_fails_and_an_account_with_no_state_each_have_their_code() {
+    let site = with_terraform(Site::new().await, APPLY).await;
+    extend_spec(&site, &["overrides: {size: 100}"]);
+    assert_eq!(apply(&site).await, "failed: ; terraform-failed");
+    let settings = fs::read_to_string(site.folder.path().join("trueup.toml")).unwrap();
+    site.configure(&settings.replace("state_dir", "# state_dir"));
+    assert_eq!(apply(&site).await, "rejected: ; no-state");
+}

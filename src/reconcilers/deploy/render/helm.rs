@@ -15,11 +15,12 @@ use url::Url;
 
 use super::{Notes, documents};
 use crate::{
-    clients::kube::pod::items,
     config::Restrict,
+    k8s::pod::items,
     model::{Code, Finding},
     program::{self, Limits, Stopped},
-    reconcilers::deploy::{RENDER_ERROR, mask::Mask, saas::Source},
+    reconcilers::deploy::saas::Source,
+    redact::Mask,
     repo::{
         Checkout,
         files::{File, joined},
@@ -71,14 +72,15 @@ impl Chart<'_> {
         }
         if !origins.is_empty() {
             helm(
-                if repositories.is_empty() { RENDER_ERROR } else { Code::UNREACHABLE },
+                if repositories.is_empty() { Code::RENDER_ERROR } else { Code::UNREACHABLE },
                 &["dependency", "build", &chart],
             )
             .await?;
         }
         let skips_schema = !(repositories.is_empty() && files.iter().all(has_no_outside_schema));
         let skip = format!("--skip-schema-validation={skips_schema}");
-        helm(RENDER_ERROR, &["template", &chart, "--namespace", namespace, "--values", "values.json", &skip]).await
+        helm(Code::RENDER_ERROR, &["template", &chart, "--namespace", namespace, "--values", "values.json", &skip])
+            .await
     }
 
     /// The files that helm may take dependencies from, by path.
@@ -91,7 +93,9 @@ impl Chart<'_> {
                 found.insert(file.path.clone(), first.unwrap_or_default());
             } else if name == "Chart.yaml" {
                 // A packed chart could hold anything.
-                return Err(RENDER_ERROR.finding(format!("/{} is not a folder with a Chart.yaml", self.source.path)));
+                return Err(
+                    Code::RENDER_ERROR.finding(format!("/{} is not a folder with a Chart.yaml", self.source.path))
+                );
             }
         }
         Ok(found)
@@ -100,7 +104,7 @@ impl Chart<'_> {
     fn inside(&self, folder: &str) -> Result<String, Finding> {
         let path = joined(&self.source.path, folder).filter(|_| !folder.starts_with('/'));
         path.ok_or_else(|| {
-            RENDER_ERROR.finding(format!("the chart's dependency at `{folder}` lies outside its repository"))
+            Code::RENDER_ERROR.finding(format!("the chart's dependency at `{folder}` lies outside its repository"))
         })
     }
 
@@ -109,7 +113,7 @@ impl Chart<'_> {
             .ok()
             .filter(|url| matches!(url.scheme(), "https" | "oci") && !origin.contains(['@', '\\']));
         let url = url.ok_or_else(|| {
-            RENDER_ERROR
+            Code::RENDER_ERROR
                 .finding("a dependency of the chart has a `repository` that is not a plain https, oci or file URL")
         })?;
         let host = url.host_str().unwrap_or_default();
@@ -136,7 +140,7 @@ fn dependency_origins<'a>(metadata: impl Iterator<Item = &'a Value>) -> Result<B
     let written = dependencies.flat_map(|dependency| field(dependency, "REPOSITORY")).filter_map(Value::as_str);
     let origins: BTreeSet<_> = written.filter(|origin| !origin.is_empty()).map(String::from).collect();
     if origins.len() > MAX_DEPENDENCIES {
-        return Err(RENDER_ERROR
+        return Err(Code::RENDER_ERROR
             .finding(format!("the chart's dependencies come from more than the limit of {MAX_DEPENDENCIES} places")));
     }
     Ok(origins)

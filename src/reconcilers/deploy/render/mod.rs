@@ -12,31 +12,23 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 use tokio::task::spawn_blocking;
 
-use super::{
-    RENDER_ERROR,
-    mask::{Mask, PLACEHOLDER},
-    object::{INVALID_OBJECT, Object, Unfit},
-    saas::{Deploy, Entry, Parameter, Provider, Source},
-};
+use super::saas::{Deploy, Entry, Parameter, Provider, Source};
 use crate::{
     clients::{
         Clients,
         vault::{Vault, VaultError},
     },
     config::{Config, Restrict},
+    framework::Origin,
+    k8s::object::{Object, Unfit},
     model::{Code, Finding},
-    reconcile::Origin,
+    redact::{Mask, PLACEHOLDER},
     repo::{
         Checkout, FetchError, Services,
         files::{File, Unusable},
     },
     yaml::{self, Syntax},
 };
-
-const SOURCE_NOT_FOUND: Code = Code::rejection("source-not-found");
-const MISSING_PARAMETER: Code = Code::rejection("missing-parameter");
-const SUSPECT_PARAMETER: Code = Code::warning("suspect-parameter");
-const NOTHING_RENDERED: Code = Code::rejection("nothing-rendered");
 
 /// What the objects of one entry may take in memory, and so may those of one target.
 const MAX_RENDERED_BYTES: usize = 64 << 20;
@@ -70,7 +62,7 @@ impl Notes {
 }
 
 fn too_large() -> Finding {
-    RENDER_ERROR.finding(format!(
+    Code::RENDER_ERROR.finding(format!(
         "the rendering is larger than the limit of {} MiB or {MAX_OBJECTS} objects",
         MAX_RENDERED_BYTES >> 20
     ))
@@ -114,8 +106,9 @@ impl Renderer {
             && deploy.faults.is_empty()
             && !all.findings.iter().any(Finding::is_error)
         {
-            let finding =
-                NOTHING_RENDERED.finding("the resource templates give no object at all").at(&deploy.entries[0].place);
+            let finding = Code::NOTHING_RENDERED
+                .finding("the resource templates give no object at all")
+                .at(&deploy.entries[0].place);
             all.findings.push(finding.help("to remove all that was deployed, set `delete: true` on the target"));
         }
         all
@@ -130,7 +123,7 @@ impl Renderer {
     ) -> Result<Vec<Object>, Finding> {
         let Source { remote, reference, path, provider } = &entry.source;
         let checkout = Arc::new(self.services.checkout(remote, reference).await.map_err(|error| match error {
-            FetchError::NotFound(what) => SOURCE_NOT_FOUND.finding(what),
+            FetchError::NotFound(what) => Code::SOURCE_NOT_FOUND.finding(what),
             FetchError::Unreachable(why) => {
                 Code::UNREACHABLE.finding(why).of_service(format!("git at {}", remote.host()))
             }
@@ -138,9 +131,10 @@ impl Renderer {
         let found = files(&checkout, &entry.source, path).await?;
         let documents = match provider {
             Provider::Directory => {
-                let read: Result<Vec<_>, _> =
-                    found.iter().map(|file| documents(&file.path, &file.content, notes)).collect();
-                read?.into_iter().flatten().collect()
+                let read = |notes: &mut Notes| {
+                    found.iter().map(|file| documents(&file.path, &file.content, notes)).collect::<Result<Vec<_>, _>>()
+                };
+                blocking(|| read(notes))?.into_iter().flatten().collect()
             }
             Provider::Template => {
                 let template = match &found[..] {
@@ -148,11 +142,12 @@ impl Renderer {
                     _ => None,
                 };
                 let [template] = template.ok_or_else(|| {
-                    RENDER_ERROR.finding(format!("/{path} is not a file with one document, as a template is"))
+                    Code::RENDER_ERROR.finding(format!("/{path} is not a file with one document, as a template is"))
                 })?;
                 let given =
                     values::for_template(self.parameters(entry, origin, notes).await?, entry, &checkout.commit, notes)?;
-                template::process(template, given, notes).map_err(|fault| fault.about(format_args!("/{path}")))?
+                blocking(|| template::process(template, given, notes))
+                    .map_err(|fault| fault.about(format_args!("/{path}")))?
             }
             Provider::Helm => {
                 let values = values::expanded(self.parameters(entry, origin, notes).await?, notes)?;
@@ -174,9 +169,9 @@ impl Renderer {
             match Object::new(body, &entry.place) {
                 Ok(object) => objects.push(object),
                 Err(ref fault @ Unfit::Name(ref id)) => {
-                    notes.findings.push(INVALID_OBJECT.finding(format!("{id} {fault}")))
+                    notes.findings.push(Code::INVALID_OBJECT.finding(format!("{id} {fault}")))
                 }
-                Err(fault) => return Err(RENDER_ERROR.finding(format!("object {number} of /{path} {fault}"))),
+                Err(fault) => return Err(Code::RENDER_ERROR.finding(format!("object {number} of /{path} {fault}"))),
             }
         }
         Ok(objects)
@@ -197,6 +192,7 @@ impl Renderer {
                     notes.findings.push(Code::NOT_READ.finding(format!(
                         "the secret parameter `{name}` is not read for unmerged data, so what it fills is not compared"
                     )));
+                    notes.mask.has_placeholders = true;
                     PLACEHOLDER.into()
                 }
                 (Parameter::Secret(secret), Origin::Merged) => match self.vault.field(secret).await {
@@ -205,7 +201,7 @@ impl Renderer {
                         value.expose_secret().into()
                     }
                     Err(error @ VaultError::Absent(_)) => {
-                        let fault = MISSING_PARAMETER.finding(format!("the secret parameter `{name}`: {error}"));
+                        let fault = Code::MISSING_PARAMETER.finding(format!("the secret parameter `{name}`: {error}"));
                         notes.findings.extend(last_absent.replace(fault));
                         continue;
                     }
@@ -221,13 +217,18 @@ impl Renderer {
     }
 }
 
+/// Lets the other tasks of this thread move to another while `work` runs.
+fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    tokio::task::block_in_place(work)
+}
+
 async fn files(checkout: &Arc<Checkout>, source: &Source, path: &str) -> Result<Vec<File>, Finding> {
     let (checkout, owned) = (checkout.clone(), path.to_owned());
     let read = spawn_blocking(move || checkout.history.files(&checkout.commit, &owned)).await;
     read.map_err(anyhow::Error::from).flatten().map_err(|error| {
         let code = match error.downcast_ref() {
-            Some(Unusable::Absent) => SOURCE_NOT_FOUND,
-            Some(_) => RENDER_ERROR,
+            Some(Unusable::Absent) => Code::SOURCE_NOT_FOUND,
+            Some(_) => Code::RENDER_ERROR,
             None => Code::UNREACHABLE,
         };
         code.finding(format!("/{path} at `{}` of {} {error:#}", source.reference.name(), source.remote))
@@ -236,7 +237,7 @@ async fn files(checkout: &Arc<Checkout>, source: &Source, path: &str) -> Result<
 
 fn documents(path: &str, content: &[u8], notes: &mut Notes) -> Result<Vec<Value>, Finding> {
     let nodes = yaml::parse_all(content, Syntax::of(path))
-        .map_err(|error| RENDER_ERROR.finding(format!("{path}, line {}: {}", error.line, error.cause)))?;
+        .map_err(|error| Code::RENDER_ERROR.finding(format!("{path}, line {}: {}", error.line, error.cause)))?;
     let values = nodes.iter().map(|node| node.to_json(&mut notes.room).ok_or_else(too_large));
     values.filter(|value| !matches!(value, Ok(Value::Null))).collect()
 }

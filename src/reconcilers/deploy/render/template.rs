@@ -6,10 +6,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    MISSING_PARAMETER, Notes, generator,
+    Notes, generator,
     values::{add_digest, substituted},
 };
-use crate::{model::Finding, reconcilers::deploy::RENDER_ERROR};
+use crate::{model::Finding, reconcilers::deploy::Code};
 
 const MAX_EXPRESSION_BYTES: usize = 1024;
 /// About what the search for all spellings of a value takes.
@@ -36,10 +36,10 @@ struct Declared {
 type Texts = BTreeMap<String, String>;
 
 pub fn process(template: Value, mut given: Texts, notes: &mut Notes) -> Result<Vec<Value>, Finding> {
-    let template: Template =
-        serde_json::from_value(template).map_err(|error| RENDER_ERROR.finding(format!("not a template: {error}")))?;
+    let template: Template = serde_json::from_value(template)
+        .map_err(|error| Code::RENDER_ERROR.finding(format!("not a template: {error}")))?;
     if template.kind != "Template" {
-        return Err(RENDER_ERROR
+        return Err(Code::RENDER_ERROR
             .finding(format!("its kind is {}, where a Template is needed", template.kind))
             .help("plain manifests need `provider: directory`"));
     }
@@ -53,7 +53,7 @@ pub fn process(template: Value, mut given: Texts, notes: &mut Notes) -> Result<V
         values.insert(declared.name, value);
     }
     if !empty.is_empty() {
-        return Err(MISSING_PARAMETER.finding(format!("required, and empty or not given: {}", empty.join(", "))));
+        return Err(Code::MISSING_PARAMETER.finding(format!("required, and empty or not given: {}", empty.join(", "))));
     }
 
     let mut labels = serde_json::Map::new();
@@ -84,7 +84,7 @@ pub fn process(template: Value, mut given: Texts, notes: &mut Notes) -> Result<V
 
 impl Declared {
     fn value_with(&self, given: Option<&String>, notes: &mut Notes) -> Result<String, Finding> {
-        let fault = |what: &str| RENDER_ERROR.finding(format!("the parameter `{}` {what}", self.name));
+        let fault = |what: &str| Code::RENDER_ERROR.finding(format!("the parameter `{}` {what}", self.name));
         let default = match &self.value {
             Value::String(text) => text.as_str(),
             Value::Null => "",

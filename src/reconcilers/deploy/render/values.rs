@@ -8,11 +8,11 @@ use std::{
 use regex::Regex;
 use serde_json::Value;
 
-use super::{MISSING_PARAMETER, Notes, SUSPECT_PARAMETER};
+use super::Notes;
 use crate::{
     model::{Commit, Finding},
     python,
-    reconcilers::deploy::saas::Entry,
+    reconcilers::deploy::{Code, saas::Entry},
 };
 
 const MAX_CHAIN: usize = 64;
@@ -78,7 +78,7 @@ impl Expander<'_> {
                 let message = format!(
                     "`{referrer}` refers to `{name}`, which is a number, so `${{{name}}}` stays as it is written"
                 );
-                notes.findings.push(SUSPECT_PARAMETER.finding(message).help("put the number in quotes"));
+                notes.findings.push(Code::SUSPECT_PARAMETER.finding(message).help("put the number in quotes"));
                 return Ok(None);
             }
             _ => return Ok(None),
@@ -113,7 +113,8 @@ pub fn for_template(
     for (name, value) in expanded(values, notes)? {
         if value.is_null() {
             notes.findings.push(
-                SUSPECT_PARAMETER.finding(format!("`{name}` is null, which the deploy turns into the text `None`")),
+                Code::SUSPECT_PARAMETER
+                    .finding(format!("`{name}` is null, which the deploy turns into the text `None`")),
             );
         }
         texts.insert(
@@ -132,7 +133,9 @@ pub fn for_template(
         let tag = match texts.get("CHANNEL") {
             _ if !entry.tags_with_channel => hash,
             Some(channel) => format!("{channel}-{hash}"),
-            None => return Err(MISSING_PARAMETER.finding("`use_channel_in_image_tag` needs the parameter `CHANNEL`")),
+            None => {
+                return Err(Code::MISSING_PARAMETER.finding("`use_channel_in_image_tag` needs the parameter `CHANNEL`"));
+            }
         };
         texts.insert("IMAGE_TAG".into(), tag);
     }
@@ -146,10 +149,12 @@ pub fn add_digest(name: &str, given: &mut BTreeMap<String, String>, notes: &mut 
     }
     let image = given
         .get("REGISTRY_IMG")
-        .ok_or_else(|| MISSING_PARAMETER.finding(format!("`{name}` needs the parameter `REGISTRY_IMG`")))?;
+        .ok_or_else(|| Code::MISSING_PARAMETER.finding(format!("`{name}` needs the parameter `REGISTRY_IMG`")))?;
     let repository = if name == "REPO_DIGEST" { format!("{image}@") } else { String::new() };
     given.insert(name.into(), format!("{repository}sha256:{:064}", 0));
-    notes.findings.push(SUSPECT_PARAMETER.finding(format!("`{name}` is all zeros here, since no registry is asked")));
+    notes
+        .findings
+        .push(Code::SUSPECT_PARAMETER.finding(format!("`{name}` is all zeros here, since no registry is asked")));
     Ok(())
 }
 

@@ -9,8 +9,8 @@ use super::{
 use crate::{
     catalog::{Field, Schema, View},
     clients::kube::Namespace,
+    framework::Halt,
     model::{Finding, Place},
-    reconcile::Halt,
     reconcilers::deploy::ownership::INTEGRATION,
 };
 
@@ -43,11 +43,11 @@ impl Destination {
     pub(super) fn of<'a>(view: &View<'a>, saas: Field<'a>, landing: &Landing<'a>) -> Result<Self, Halt> {
         let (namespace, is_cluster_admin) = (landing[0].1, saas.or_default("clusterAdmin")?);
         let cluster = view.follow(namespace.required("cluster")?, Schema::CLUSTER)?;
-        Halt::if_disabled(view.disables(cluster, Some(INTEGRATION))?)?;
+        Halt::if_disabled(view.disables(cluster, Some(INTEGRATION.name))?)?;
         if landing.iter().all(|(listed, _)| listed.entry.or_default("disable") == Ok(true)) {
             return Err(Halt::disabled_by(landing[0].0.entry, "every entry for this namespace has `disable: true`"));
         }
-        let namespace = Namespace::read(namespace, cluster, is_cluster_admin)?;
+        let namespace = crate::appdata::namespace::read(namespace, cluster, is_cluster_admin)?;
         Ok(Self {
             name: saas.name("name")?,
             namespace,

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{namespace, selector::Selector};
+use super::selector::Selector;
 use crate::{
+    appdata::visible,
     catalog::{Field, Schema, View},
     model::Finding,
 };
@@ -38,9 +39,9 @@ impl<'a> Aim<'a> {
 
     fn takes(&self, view: &View<'a>, file: Field<'a>) -> Result<bool, Finding> {
         let any = |selectors: &[Selector]| {
-            selectors.iter().try_fold(false, |found, selector| {
-                Ok(found || selector.matches(|path| namespace::at(view, file, path))?)
-            })
+            selectors
+                .iter()
+                .try_fold(false, |found, selector| Ok(found || selector.matches(|path| visible::at(view, file, path))?))
         };
         match self {
             Self::One(reference) => Ok(reference.reference().is_some_and(|path| file.is_named_by(path))),

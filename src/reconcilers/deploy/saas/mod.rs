@@ -2,9 +2,7 @@
 
 mod destination;
 mod entries;
-mod jinja;
-mod managed;
-mod namespace;
+
 mod parameters;
 mod selector;
 #[cfg(test)]
@@ -12,21 +10,21 @@ mod tests;
 
 pub use destination::Destination;
 use entries::Listed;
-pub use managed::Managed;
 use parameters::Budget;
 pub use parameters::{Parameter, Parameters};
 use serde_json::Map;
 use smol_str::SmolStr;
 
 use crate::{
+    appdata::{Managed, visible},
     catalog::{Field, Schema, View},
     clients::kube::Namespace,
+    framework::{Endpoint, Halt},
     model::{Code, Finding, Place, Push},
-    reconcile::{Endpoint, Halt},
     repo::{Reference, Remote, files},
+    template::parameter,
 };
 
-const TARGET_OUTSIDE_APP: Code = Code::rejection("target-outside-app");
 const DEFAULT_HASH_LENGTH: u32 = 7;
 
 #[derive(Debug, PartialEq)]
@@ -133,7 +131,7 @@ impl Deploy {
                 }
             }
         }
-        if faults.iter().any(|fault| parameters::SECRET_PATH_NOT_ALLOWED.is_of(fault)) {
+        if faults.iter().any(|fault| Code::SECRET_PATH_NOT_ALLOWED.is_of(fault)) {
             return Err(Halt::Faulty(faults));
         }
         Ok(Self {
@@ -186,7 +184,16 @@ impl<'a> Surroundings<'_, 'a> {
         for level in self.environment.into_iter().chain([self.saas, template]) {
             parameters.add(level, |text, _| Ok(text.into()))?;
         }
-        parameters.add(entry, |text, field| jinja::fill(text, field, || namespace::whole(self.view, namespace)))?;
+        parameters.add(entry, |text, field| {
+            if !parameter::has_tags(text) {
+                return Ok(text.into());
+            }
+            parameter::fill(text, &visible::whole(self.view, namespace)?).map_err(|why| {
+                Code::RENDER_ERROR
+                    .finding(field.invalid(&format!("cannot be filled in: {why}")).message)
+                    .at(&field.place())
+            })
+        })?;
 
         let parameters = parameters.into_merged()?;
 
@@ -252,5 +259,5 @@ fn require_same_app<'a>(view: &View<'a>, saas: Field<'a>, namespace: Field<'a>) 
         theirs.name("name")?,
         own.name("name")?
     );
-    Err(TARGET_OUTSIDE_APP.finding(message).at(&saas.required::<Field<'_>>("validateTargetsInApp")?.place()))
+    Err(Code::TARGET_OUTSIDE_APP.finding(message).at(&saas.required::<Field<'_>>("validateTargetsInApp")?.place()))
 }

@@ -11,8 +11,6 @@ use crate::{
     model::{Code, Finding},
 };
 
-pub const SECRET_PATH_NOT_ALLOWED: Code = Code::rejection("secret-path-not-allowed");
-
 const MAX_PER_LEVEL: usize = 2000;
 
 #[derive(Debug, PartialEq)]
@@ -69,7 +67,7 @@ impl Levels {
                     "the secret parameter `{name}` reads `{}`, which is outside `allowedSecretParameterPaths`",
                     secret.path
                 );
-                self.breaches.push(SECRET_PATH_NOT_ALLOWED.finding(message).at(&written.place()));
+                self.breaches.push(Code::SECRET_PATH_NOT_ALLOWED.finding(message).at(&written.place()));
             }
             self.merged.insert(name.into(), Parameter::Secret(secret));
         }

@@ -1,19 +1,17 @@
 //! The reconciler `deploy-validation`: renders, asks the cluster about each object, and tells what a deploy would do.
 
+mod claim;
 mod composition;
-mod diff;
 mod observe;
-mod patch;
 mod plan;
 mod pool;
 mod prune;
-mod refusal;
-mod trial;
 mod uses;
 
 use std::sync::Arc;
 
 use observe::Observed;
+use smol_str::SmolStr;
 
 use super::{
     render::Renderer,
@@ -27,8 +25,9 @@ use crate::{
         kube::{Kind, Kube},
     },
     config::Config,
+    framework::{Context, Event, Halt, Info, Mandate, Objects, Plan, Reconciler, TargetInfo, Watch},
+    k8s::write::Permit,
     model::Finding,
-    reconcile::{Context, Endpoint, Event, Halt, Objects, Plan, Reconciler, Watch},
 };
 
 pub struct DeployValidation {
@@ -48,12 +47,19 @@ impl DeployValidation {
 }
 
 impl Reconciler for DeployValidation {
-    const NAME: &'static str = "deploy-validation";
-    const DEFINED_BY: Schema = Schema::SAAS_FILE;
-    const WRITES: bool = false;
     type Desired = Deploy;
     type Observed = Observed;
     type Change = ();
+
+    fn info(&self) -> Info {
+        Info {
+            mandate: Mandate::Validator,
+            is_on_cluster: true,
+            hears: |event| matches!(event, Event::Pushed(_)),
+            offered_endpoints: saas::repositories,
+            ..Info::new("deploy-validation", Schema::SAAS_FILE)
+        }
+    }
 
     fn targets<'a>(&self, view: &View<'a>, saas: Field<'a>) -> Result<Vec<String>, Finding> {
         saas::target_names(view, saas)
@@ -63,37 +69,20 @@ impl Reconciler for DeployValidation {
         Deploy::read(view, saas, name)
     }
 
-    fn check(want: &Deploy) -> Vec<Finding> {
-        want.faults.clone()
-    }
-
-    fn endpoints(want: &Deploy) -> Vec<Endpoint> {
-        want.endpoints()
-    }
-
-    fn offered_endpoints(trusted: &View<'_>) -> Vec<Endpoint> {
-        saas::repositories(trusted)
-    }
-
-    fn cluster(want: &Deploy) -> Option<&str> {
-        Some(&want.namespace.access.cluster)
-    }
-
-    fn watches(want: &Deploy) -> Vec<Watch> {
+    fn describe(want: &Deploy) -> TargetInfo {
         let (access, here) = (&want.namespace.access, Some(&want.namespace.name));
         let kinds = [(Kind::SECRET, here), (Kind::CONFIG_MAP, here), (Kind::DEFINITION, None)];
-        kinds
-            .map(|(kind, namespace)| Watch {
-                access: access.clone(),
-                kind,
-                namespace: namespace.cloned(),
-                objects: Objects::Missing,
-            })
-            .into()
-    }
-
-    fn hears(event: Event<'_>) -> bool {
-        matches!(event, Event::Pushed(_))
+        let watch = |(kind, namespace): (Kind, Option<&SmolStr>)| Watch {
+            access: access.clone(),
+            kind,
+            namespace: namespace.cloned(),
+            objects: Objects::Missing,
+        };
+        TargetInfo {
+            findings: want.faults.clone(),
+            watches: kinds.map(watch).into(),
+            ..TargetInfo::dialling(want.endpoints())
+        }
     }
 
     fn is_woken_by(want: &Deploy, event: Event<'_>) -> bool {
@@ -108,7 +97,7 @@ impl Reconciler for DeployValidation {
         plan::plan(want, have)
     }
 
-    async fn apply(&self, _: &Deploy, _: &Observed, (): &()) -> Result<Vec<Finding>, Finding> {
+    async fn apply(&self, _: &Deploy, _: &Observed, (): &(), _: Permit) -> Result<Vec<Finding>, Finding> {
         Ok(Vec::new())
     }
 }

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use super::{observe::Observed, prune, uses};
 use crate::{
+    framework::{Plan, Step},
     model::{Action, Effect, Finding, Verb},
-    reconcile::{Plan, Step},
-    reconcilers::deploy::{mask::PLACEHOLDER, saas::Deploy},
+    reconcilers::deploy::{Code, saas::Deploy},
 };
 
 pub fn plan(deploy: &Deploy, Observed { members, findings, mask, cluster }: &Observed) -> Plan<()> {
@@ -17,8 +17,7 @@ pub fn plan(deploy: &Deploy, Observed { members, findings, mask, cluster }: &Obs
     // What an entry that failed would have rendered is not known, so nothing counts as a leftover.
     let is_complete = deploy.faults.is_empty() && !findings.iter().any(Finding::is_error);
     // Nor does an object that may be the one whose name comes from a secret that was not read.
-    let open_kinds: HashSet<_> =
-        rendered.iter().filter(|id| id.name.contains(PLACEHOLDER)).map(|id| &id.kind).collect();
+    let open_kinds: HashSet<_> = rendered.iter().filter(|id| mask.is_unknown(&id.name)).map(|id| &id.kind).collect();
     for live in cluster
         .live
         .iter()
@@ -35,15 +34,15 @@ pub fn plan(deploy: &Deploy, Observed { members, findings, mask, cluster }: &Obs
 
     stores.extend(uses::planned(members.iter().map(|member| &member.object)));
     for (position, member) in members.iter().enumerate() {
-        let (verdict, mut own) = (cluster.verdicts.get(position), member.faults.clone());
+        let (result, mut own) = (cluster.results.get(position), member.faults.clone());
         if deploy.validates_planned_data {
             own.extend(uses::faults(&member.object, &stores));
         }
         // The server would only say again that the namespace is wrong.
-        let is_misplaced = member.faults.iter().any(|fault| super::pool::WRONG_NAMESPACE.is_of(fault));
-        own.extend(verdict.filter(|_| !is_misplaced).iter().flat_map(|verdict| verdict.findings.clone()));
+        let is_misplaced = member.faults.iter().any(|fault| Code::WRONG_NAMESPACE.is_of(fault));
+        own.extend(result.filter(|_| !is_misplaced).iter().flat_map(|result| result.findings.clone()));
         if !own.iter().any(Finding::is_error) {
-            plan.groups.extend(verdict.and_then(|verdict| verdict.action.clone()).map(|action| vec![step(action)]));
+            plan.groups.extend(result.and_then(|result| result.action.clone()).map(|action| vec![step(action)]));
         }
         findings.extend(own);
     }
@@ -56,10 +55,8 @@ pub fn plan(deploy: &Deploy, Observed { members, findings, mask, cluster }: &Obs
 
     // The author can act on a rejection whatever else is down, so it decides the status. The rest is looked at again.
     if findings.iter().chain(&deploy.faults).any(|finding| finding.effect == Effect::Rejects) {
-        findings
-            .iter_mut()
-            .filter(|finding| finding.effect == Effect::Fails)
-            .for_each(|finding| finding.effect = Effect::Waits);
+        let put_off = |finding: Finding| if finding.effect == Effect::Fails { finding.into_wait() } else { finding };
+        findings = findings.into_iter().map(put_off).collect();
     }
     Plan { findings: findings.into_iter().map(|finding| mask.finding(finding)).collect(), ..plan }
 }

@@ -3,16 +3,14 @@
 use std::collections::HashMap;
 
 use crate::{
-    clients::kube::pod::{PodSpec, items},
+    k8s::{
+        object::Object,
+        pod::{PodSpec, items},
+    },
     model::{Code, Finding},
-    reconcilers::deploy::{mask::PLACEHOLDER, object::Object, saas::Deploy},
+    reconcilers::deploy::saas::Deploy,
+    redact::{Mask, PLACEHOLDER},
 };
-
-const NOT_MANAGED: Code = Code::warning("not-managed");
-const DUPLICATE_OBJECT: Code = Code::rejection("duplicate-object");
-pub const WRONG_NAMESPACE: Code = Code::rejection("wrong-namespace");
-const IMAGE_NOT_ALLOWED: Code = Code::rejection("image-not-allowed");
-const IMAGE_BLOCKED: Code = Code::rejection("image-blocked");
 
 /// A managed object, and what is wrong with it so far.
 pub struct Member {
@@ -21,54 +19,54 @@ pub struct Member {
 }
 
 /// One member for each identity, and a finding for each object that the deploy drops.
-pub fn members(deploy: &Deploy, rendered: Vec<Object>) -> (Vec<Member>, Vec<Finding>) {
+pub fn members(deploy: &Deploy, rendered: Vec<Object>, mask: &Mask) -> (Vec<Member>, Vec<Finding>) {
     let (mut members, mut dropped, mut positions) = (Vec::<Member>::new(), Vec::new(), HashMap::new());
     for object in rendered {
         if let Some(slip) = deploy.managed.misspelling_of(&object.id) {
             dropped.push(slip);
             continue;
         } else if !deploy.managed.includes(&object.id) {
-            dropped
-                .push(object.finding(NOT_MANAGED, "is not among the managed types and names, so the deploy drops it"));
+            dropped.push(
+                object.finding(Code::NOT_MANAGED, "is not among the managed types and names, so the deploy drops it"),
+            );
             continue;
         }
         let position = *positions.entry(object.id.clone()).or_insert(members.len());
         match members.get_mut(position) {
-            Some(first) => {
-                first.faults.push(object.finding(
-                    DUPLICATE_OBJECT,
-                    format_args!("is also rendered by the target at {}", first.object.place),
-                ))
-            }
-            None => members.push(Member { faults: faults(deploy, &object), object }),
+            Some(first) => first.faults.push(object.finding(
+                Code::DUPLICATE_OBJECT,
+                format_args!("is also rendered by the target at {}", first.object.place),
+            )),
+            None => members.push(Member { faults: faults(deploy, &object, mask), object }),
         }
     }
     (members, dropped)
 }
 
-fn faults(deploy: &Deploy, object: &Object) -> Vec<Finding> {
+fn faults(deploy: &Deploy, object: &Object, mask: &Mask) -> Vec<Finding> {
     let mut faults = Vec::new();
     if let Some(other) = object.body["metadata"]["namespace"]
         .as_str()
         .filter(|other| !other.is_empty() && *other != deploy.namespace.name)
     {
         faults.push(object.finding(
-            WRONG_NAMESPACE,
+            Code::WRONG_NAMESPACE,
             format_args!("names the namespace `{other}`, and is deployed to `{}`", deploy.namespace.name),
         ));
     }
     for image in images(object) {
-        let may_match =
-            |pattern: &str| image.split_once(PLACEHOLDER).is_some_and(|(known, _)| pattern.starts_with(known));
+        let may_match = |pattern: &str| {
+            mask.has_placeholders && image.split_once(PLACEHOLDER).is_some_and(|(known, _)| pattern.starts_with(known))
+        };
         if !deploy.image_patterns.iter().any(|pattern| image.starts_with(&**pattern) || may_match(pattern)) {
             faults.push(object.finding(
-                IMAGE_NOT_ALLOWED,
+                Code::IMAGE_NOT_ALLOWED,
                 format_args!("uses the image `{image}`, which starts with none of `imagePatterns`"),
             ));
         }
         if let Some(pattern) = deploy.blocked_images.iter().find(|pattern| image.starts_with(&***pattern)) {
             faults.push(object.finding(
-                IMAGE_BLOCKED,
+                Code::IMAGE_BLOCKED,
                 format_args!("uses the image `{image}`, and the settings block `{pattern}` in this environment"),
             ));
         }

@@ -5,13 +5,13 @@ use std::collections::{BTreeSet, HashMap};
 use serde_json::Value;
 
 use crate::{
-    clients::kube::pod::{PodSpec, Use},
+    k8s::{
+        object::{Identity, Object},
+        pod::{PodSpec, Use},
+    },
     model::{Code, Finding},
-    reconcilers::deploy::object::{Identity, Object},
 };
 
-const MISSING_REFERENCE: Code = Code::rejection("missing-reference");
-const MISSING_KEY: Code = Code::rejection("missing-key");
 const SERVING_CERT: [&str; 2] =
     ["service.beta.openshift.io/serving-cert-secret-name", "service.alpha.openshift.io/serving-cert-secret-name"];
 
@@ -75,10 +75,11 @@ pub fn faults(workload: &Object, stores: &Stores) -> Vec<Finding> {
     }
     let fault = |(id, key): (Identity, Option<&str>)| {
         match key {
-            Some(key) => workload.finding(MISSING_KEY, format_args!("uses the key `{key}`, which {id} does not have")),
-            None => {
-                workload.finding(MISSING_REFERENCE, format_args!("uses {id}, which would not exist after the deploy"))
+            Some(key) => {
+                workload.finding(Code::MISSING_KEY, format_args!("uses the key `{key}`, which {id} does not have"))
             }
+            None => workload
+                .finding(Code::MISSING_REFERENCE, format_args!("uses {id}, which would not exist after the deploy")),
         }
         .missing(&id.kind, &id.name)
     };

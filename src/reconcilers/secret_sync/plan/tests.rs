@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    reconcile::Halt,
+    framework::Halt,
     reconcilers::secret_sync::outputs,
     testing::{seeded, with_file},
 };

@@ -10,9 +10,6 @@ use crate::{
     model::{Code, Finding},
 };
 
-const INVALID_UPGRADE: Code = Code::rejection("invalid-upgrade");
-const MAJOR_UPGRADE_NOT_ALLOWED: Code = Code::rejection("major-upgrade-not-allowed");
-const BLUE_GREEN_UNSUPPORTED: Code = Code::rejection("blue-green-unsupported");
 const BLUE_GREEN: &str = "blue_green_update";
 const LOGICAL_REPLICATION: &str = "rds.logical_replication";
 
@@ -63,10 +60,10 @@ impl Update<'_> {
             .into_iter()
             .flatten()
             .find(fits)
-            .ok_or_else(|| INVALID_UPGRADE.finding(format!("AWS offers no upgrade from {from} to {to}")))?;
+            .ok_or_else(|| Code::INVALID_UPGRADE.finding(format!("AWS offers no upgrade from {from} to {to}")))?;
         if target.is_major_version_upgrade && self.after.get("allow_major_version_upgrade") != Some(&Value::Bool(true))
         {
-            return Err(MAJOR_UPGRADE_NOT_ALLOWED.finding(format!(
+            return Err(Code::MAJOR_UPGRADE_NOT_ALLOWED.finding(format!(
                 "{from} to {to} is a major upgrade, which needs `allow_major_version_upgrade: true`"
             )));
         }
@@ -152,7 +149,7 @@ fn text<'a>(side: &'a Attributes, field: &str) -> Option<&'a str> {
 }
 
 fn no_blue_green(why: String) -> Finding {
-    BLUE_GREEN_UNSUPPORTED.finding(format!("a blue/green update is not possible: {why}"))
+    Code::BLUE_GREEN_UNSUPPORTED.finding(format!("a blue/green update is not possible: {why}"))
 }
 
 pub(super) fn can_start_blue_green(engine: &str, version: &str) -> bool {

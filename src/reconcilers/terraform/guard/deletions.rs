@@ -9,10 +9,6 @@ use crate::{
     model::{Code, Finding, Verb},
 };
 
-const DELETION_NOT_APPROVED: Code = Code::rejection("deletion-not-approved");
-const DELETION_PROTECTED: Code = Code::rejection("deletion-protected");
-const INVALID_APPROVAL: Code = Code::warning("invalid-approval");
-
 /// They hold no data.
 const ALWAYS_DELETABLE: [&str; 5] =
     ["random_id", "random_password", "aws_iam_user_policy", "aws_lb_target_group_attachment", "cloudflare_record"];
@@ -42,7 +38,9 @@ impl Approval {
         };
         let name = item.name("name").map(|name| format!(" of `{name}`")).unwrap_or_default();
         read().map_err(|fault: Finding| {
-            INVALID_APPROVAL.finding(format!("the approval{name} does not count: {}", fault.message)).at(&item.place())
+            Code::INVALID_APPROVAL
+                .finding(format!("the approval{name} does not count: {}", fault.message))
+                .at(&item.place())
         })
     }
 }
@@ -70,7 +68,7 @@ pub fn faults(resource: &ResourceChange<'_>, verb: Verb, rules: &Rules, today: D
         let expired = expiration.map(|date| format!("; its approval expired on {date}")).unwrap_or_default();
         let entry = format!("{{type: {kind}, name: {name}, expiration: YYYY-MM-DD}}");
         faults.push(
-            DELETION_NOT_APPROVED
+            Code::DELETION_NOT_APPROVED
                 .finding(format!("{address} would be {fate}, which needs {entry} in `deletionApprovals`{expired}"))
                 .at(&rules.place),
         );
@@ -79,7 +77,7 @@ pub fn faults(resource: &ResourceChange<'_>, verb: Verb, rules: &Rules, today: D
     match resource.is_database().then(|| resource.change.attributes()) {
         Some(Ok([before, _])) if before.get("deletion_protection").is_some_and(|is_on| *is_on == true) => {
             faults.push(
-                DELETION_PROTECTED
+                Code::DELETION_PROTECTED
                     .finding(format!("{address} would be {fate}, and has `deletion_protection`"))
                     .help("switch that off, and apply, before it is deleted"),
             );

@@ -18,8 +18,6 @@ use crate::{
     model::{Action, Code, Finding, Place, Verb, clipped},
 };
 
-const UNKNOWN_ACTION: Code = Code::rejection("unknown-action");
-const RESOURCE_FORGOTTEN: Code = Code::warning("resource-forgotten");
 /// The kind of an action on one of a plan's outputs.
 pub const OUTPUT: &str = "output";
 
@@ -110,7 +108,7 @@ async fn judge_resource(
         Step::Reads => {}
         Step::Nothing => return resource.moves_in_state().then_some(Verb::Update),
         Step::Forgets => {
-            findings.push(RESOURCE_FORGOTTEN.finding(format!("{address} leaves the state, and lives on")));
+            findings.push(Code::RESOURCE_FORGOTTEN.finding(format!("{address} leaves the state, and lives on")));
             return Some(Verb::Update);
         }
         Step::Does(verb @ (Verb::Delete | Verb::Replace)) => {
@@ -134,6 +132,6 @@ async fn judge_resource(
 }
 
 fn unknown_action(address: &str, words: &[SmolStr]) -> Finding {
-    UNKNOWN_ACTION
+    Code::UNKNOWN_ACTION
         .finding(format!("{address} has the actions [{}], which cannot be judged", clipped(words.join(", "), 100)))
 }

@@ -9,8 +9,6 @@ use smol_str::SmolStr;
 use crate::model::{Code, Finding, Verb, clipped};
 
 pub const MAX_PLAN_BYTES: u64 = 400 << 20;
-const INVALID_PLAN: Code = Code::rejection("invalid-plan");
-const UNSUPPORTED_PLAN_FORMAT: Code = Code::rejection("unsupported-plan-format");
 
 pub struct Plan<'a> {
     pub resources: Vec<ResourceChange<'a>>,
@@ -79,7 +77,7 @@ impl<'a> Plan<'a> {
         })?;
         match outline.format_version {
             None => Err(invalid("it has no `format_version`")),
-            Some(version) if version.split('.').next() != Some("1") => Err(UNSUPPORTED_PLAN_FORMAT
+            Some(version) if version.split('.').next() != Some("1") => Err(Code::UNSUPPORTED_PLAN_FORMAT
                 .finding(format!("the plan has the format {}, and only 1.x is known", clipped(version.into(), 12)))),
             Some(_) if outline.errored == Some(true) => {
                 Err(invalid("it says that planning has failed, and so is incomplete"))
@@ -107,7 +105,7 @@ pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Finding> {
 }
 
 pub fn invalid(why: &str) -> Finding {
-    INVALID_PLAN
+    Code::INVALID_PLAN
         .finding(format!("the input is not a usable plan: {why}"))
         .help("give what `terraform show -json PLANFILE` prints")
 }

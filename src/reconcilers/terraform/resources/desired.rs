@@ -8,16 +8,14 @@ use crate::{
     catalog::{Field, Schema, View},
     clients::{kube::names, rds::Region},
     config,
+    framework::Halt,
     model::{Code, Finding},
-    reconcile::Halt,
     reconcilers::terraform::{
         exclusions, guard,
         rules::Rules,
         specs::{Spec, Specs, rivals},
     },
 };
-
-const NO_MODULE: Code = Code::rejection("no-module");
 
 #[derive(Debug, PartialEq)]
 pub struct Account {
@@ -103,7 +101,7 @@ impl Call {
         settings: &config::Terraform,
     ) -> Result<Self, Finding> {
         let no_module = || {
-            NO_MODULE
+            Code::NO_MODULE
                 .finding(format!("terraform.modules has no module for {} `{}`", spec.provider, spec.identifier))
                 .at(&spec.place)
         };

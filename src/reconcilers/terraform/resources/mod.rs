@@ -22,8 +22,9 @@ use crate::{
     catalog::{Field, Schema, View},
     clients::{Clients, rds::Rds, vault::Vault},
     config::{self, Config},
+    framework::{Context, Endpoint, Halt, Info, Mandate, Plan, Reconciler, RunLimits, TargetInfo},
+    k8s::write::Permit,
     model::Finding,
-    reconcile::{Context, Endpoint, Halt, Pace, Plan, Reconciler},
 };
 
 pub const NAME: &str = "terraform-resources";
@@ -44,13 +45,21 @@ impl Resources {
 }
 
 impl Reconciler for Resources {
-    const NAME: &'static str = NAME;
-    const DEFINED_BY: Schema = Schema::AWS_ACCOUNT;
-    const READS_RESOURCES: bool = true;
-    const PRUNES_AT_ONCE: bool = true;
     type Desired = Account;
     type Observed = Observed;
     type Change = Change;
+
+    fn info(&self) -> Info {
+        Info {
+            mandate: Mandate::Writer { prunes_at_once: true },
+            reads_resources: true,
+            limits: Some(RunLimits {
+                slots: self.settings.slots.get().into(),
+                run_timeout: self.settings.run_timeout.0,
+            }),
+            ..Info::new(NAME, Schema::AWS_ACCOUNT)
+        }
+    }
 
     fn targets<'a>(&self, _: &View<'a>, account: Field<'a>) -> Result<Vec<String>, Finding> {
         let name = account.name("name")?;
@@ -61,24 +70,13 @@ impl Reconciler for Resources {
         Account::read(view, account, &self.settings)
     }
 
-    fn check(_: &Account) -> Vec<Finding> {
-        Vec::new()
-    }
-
-    fn pace(&self) -> Option<Pace> {
-        Some(Pace { slots: self.settings.slots.get().into(), run_timeout: self.settings.run_timeout.0 })
-    }
-
-    fn may_apply(want: &Account) -> bool {
-        want.may_apply
-    }
-
-    fn endpoints(want: &Account) -> Vec<Endpoint> {
-        vec![Endpoint::Account {
+    fn describe(want: &Account) -> TargetInfo {
+        let account = Endpoint::Account {
             name: want.name.clone(),
             keys: want.keys_path.clone(),
             state: format!("{:?}", want.state),
-        }]
+        };
+        TargetInfo { may_apply: want.may_apply, ..TargetInfo::dialling(vec![account]) }
     }
 
     async fn observe(&self, want: &Account, context: Context<'_, Account>) -> Result<Observed, Finding> {
@@ -89,7 +87,13 @@ impl Reconciler for Resources {
         plan::plan(&want.calls, &have.preview)
     }
 
-    async fn apply(&self, want: &Account, have: &Observed, change: &Change) -> Result<Vec<Finding>, Finding> {
+    async fn apply(
+        &self,
+        want: &Account,
+        have: &Observed,
+        change: &Change,
+        _: Permit,
+    ) -> Result<Vec<Finding>, Finding> {
         let (call, values) = match *change {
             Change::Apply => return have.workspace.apply().await.map(|()| Vec::new()),
             Change::PartOfApply => return Ok(Vec::new()),

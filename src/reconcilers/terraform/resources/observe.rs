@@ -14,15 +14,10 @@ use super::{
 use crate::{
     catalog::{Entry, Field, Schema, Snapshot, View},
     clients::{rds, vault::Values},
+    framework::{Context, Origin},
     model::{Code, Finding, Place},
-    reconcile::{Context, Origin},
     reconcilers::terraform::guard,
 };
-
-const NOT_PLANNED: Code = Code::wait("not-planned");
-const NO_STATE: Code = Code::rejection("no-state");
-const FOREIGN_STATE: Code = Code::rejection("foreign-state");
-const DELETION_UNSAFE: Code = Code::rejection("deletion-unsafe");
 
 pub struct Observed {
     pub workspace: Workspace,
@@ -36,9 +31,8 @@ impl Resources {
     pub(super) async fn read_world(&self, want: &Account, context: Context<'_, Account>) -> Result<Observed, Finding> {
         let is_merged = matches!(context.origin, Origin::Merged);
         if !is_merged && !self.settings.plan_unmerged {
-            return Err(
-                NOT_PLANNED.finding("the specs are sound; Terraform runs once they are merged, since a plan runs code")
-            );
+            return Err(Code::NOT_PLANNED
+                .finding("the specs are sound; Terraform runs once they are merged, since a plan runs code"));
         }
         let slot = self.slots.clone().acquire_owned().await.expect("the semaphore is never closed");
         let entry = self.vault.read(&want.keys_path, None).await.map_err(|error| error.finding("no AWS keys"))?;
@@ -47,7 +41,7 @@ impl Resources {
             Workspace::new(&self.settings, slot, rds::keys_in(&entry, &want.keys_path)?, want.region.clone(), &files)?;
         let state = workspace.init().await?;
         if let Some(address) = state.flat_resource() {
-            let finding = FOREIGN_STATE
+            let finding = Code::FOREIGN_STATE
                 .finding(format!("the state holds {address} outside any module, as qontract-reconcile writes it"));
             return Err(finding.help("trueup cannot take such a state over"));
         }
@@ -81,7 +75,7 @@ impl Resources {
             .clone()
             .or_else(|| State::new(field("bucket")?, field("region")?, field("terraform_resources_key")?));
         let lacking = || {
-            NO_STATE
+            Code::NO_STATE
                 .finding(format!("neither `terraformState` nor `{}` in Vault says where the state is", want.keys_path))
         };
         state.as_ref().map(root::s3_backend).ok_or_else(lacking)
@@ -119,7 +113,7 @@ fn doubt(catalog: &Snapshot) -> Option<Finding> {
         .entries()
         .find_map(hideout)
         .or_else(|| view.all(Schema::NAMESPACE).ok()?.into_iter().find_map(broken_provisioner))?;
-    let finding = DELETION_UNSAFE.finding(format!(
+    let finding = Code::DELETION_UNSAFE.finding(format!(
         "the plan deletes something, and a spec for it may be hidden by a fault here: {}",
         cause.message
     ));

@@ -3,8 +3,8 @@
 use super::desired::Call;
 use crate::{
     clients::vault,
+    framework::{Plan, Step},
     model::{Action, Finding, Verb},
-    reconcile::{Plan, Step},
     reconcilers::terraform::guard::OUTPUT,
 };
 

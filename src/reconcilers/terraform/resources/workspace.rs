@@ -22,11 +22,8 @@ use crate::{
     model::{Code, Finding, clipped},
     program::{self, Limits},
     reconcilers::terraform::guard::MAX_PLAN_BYTES,
+    redact::Mask,
 };
-
-const TERRAFORM_FAILED: Code = Code::failure("terraform-failed");
-const STATE_LOCKED: Code = Code::failure("state-locked");
-const INVALID_OUTPUT: Code = Code::rejection("invalid-output");
 
 /// Time to finish the calls under way, save the state and free its lock.
 const GRACE: Duration = Duration::from_secs(60);
@@ -83,7 +80,7 @@ impl Outputs {
     pub fn of(&self, call: &str) -> Result<Values, Finding> {
         let values = self.0.get(call).and_then(|output| serde_json::from_str(output.value.get()).ok());
         values.ok_or_else(|| {
-            INVALID_OUTPUT.finding(format!("the module of `{call}` gives no map as its output `secret`"))
+            Code::INVALID_OUTPUT.finding(format!("the module of `{call}` gives no map as its output `secret`"))
         })
     }
 }
@@ -107,7 +104,8 @@ impl Workspace {
                 .map(|()| folder)
         };
         let folder = write().map_err(|error| {
-            TERRAFORM_FAILED.finding(format!("cannot write the root module, or read terraform.root_files: {error}"))
+            Code::TERRAFORM_FAILED
+                .finding(format!("cannot write the root module, or read terraform.root_files: {error}"))
         })?;
         Ok(Self {
             claim: Arc::new((folder, slot)),
@@ -160,22 +158,20 @@ impl Workspace {
         let limits = Limits { time: self.timeout, grace: GRACE, output_bytes: MAX_PLAN_BYTES, memory_bytes: None };
         let ended =
             program::run(&mut command, limits, self.claim.clone()).instrument(info_span!("terraform", step)).await;
-        let ended = ended
-            .map_err(|stopped| TERRAFORM_FAILED.finding(format!("`{} {step}` {stopped}", self.program.display())))?;
+        let ended = ended.map_err(|stopped| {
+            Code::TERRAFORM_FAILED.finding(format!("`{} {step}` {stopped}", self.program.display()))
+        })?;
         if ended.status.success() {
             return Ok(ended.stdout);
         }
-        let said = ended
-            .stderr
-            .replace(self.keys.secret_access_key(), "(hidden)")
-            .replace(self.keys.access_key_id(), "(hidden)");
+        let said = Mask::of([self.keys.secret_access_key(), self.keys.access_key_id()]).hide(&ended.stderr);
         Err(failure(step, ended.status, &said))
     }
 }
 
 fn decoded<T: DeserializeOwned>(step: &str, json: &[u8]) -> Result<T, Finding> {
     serde_json::from_slice(json)
-        .map_err(|_| TERRAFORM_FAILED.finding(format!("`{step}` has not printed the JSON expected")))
+        .map_err(|_| Code::TERRAFORM_FAILED.finding(format!("`{step}` has not printed the JSON expected")))
 }
 
 /// An error's title and address are passed on. Its details and source lines can quote values, and so can quoted text.
@@ -191,7 +187,7 @@ fn failure(step: &str, status: std::process::ExitStatus, stderr: &str) -> Findin
     });
     let [lock_id, address, quoted, rule] = &*PARTS;
     if let Some(lock) = lock_id.captures(stderr).filter(|_| stderr.contains("Error acquiring the state lock")) {
-        let finding = STATE_LOCKED.finding(format!("the state is locked, with the id {}", &lock[1]));
+        let finding = Code::STATE_LOCKED.finding(format!("the state is locked, with the id {}", &lock[1]));
         return finding.help("if no run holds it any more, free it with `force-unlock` and that id");
     }
     let errors = format!("\n{stderr}")
@@ -208,7 +204,7 @@ fn failure(step: &str, status: std::process::ExitStatus, stderr: &str) -> Findin
             title + &more.unwrap_or_default()
         })
         .collect::<Vec<_>>();
-    TERRAFORM_FAILED.finding(format!(
+    Code::TERRAFORM_FAILED.finding(format!(
         "`{step}` has failed: {}",
         if errors.is_empty() { status.to_string() } else { errors.join("; ") }
     ))

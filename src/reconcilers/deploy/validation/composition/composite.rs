@@ -3,12 +3,10 @@
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::{
-    clients::kube::pod::items,
-    reconcilers::deploy::{
-        object::Object,
-        validation::trial::{Court, Verdict},
-    },
+use crate::k8s::{
+    dry_run::{DryRunContext, DryRunResult},
+    object::Object,
+    pod::items,
 };
 
 pub const LABEL: &str = "crossplane.io/composite";
@@ -26,12 +24,12 @@ pub struct Composite<'a> {
 }
 
 impl<'a> Composite<'a> {
-    pub fn new(object: &'a Object, verdict: &'a Verdict, court: &Court<'_>) -> Self {
-        let mut body = verdict.stored.clone().unwrap_or_else(|| {
+    pub fn new(object: &'a Object, result: &'a DryRunResult, cluster: &DryRunContext<'_>) -> Self {
+        let mut body = result.stored.clone().unwrap_or_else(|| {
             let mut body = object.body.clone();
             body["metadata"]["uid"] = MADE_UP_UID.into();
-            if court.is_namespaced(object) {
-                body["metadata"]["namespace"] = court.deploy.namespace.name.as_str().into();
+            if cluster.is_namespaced(object) {
+                body["metadata"]["namespace"] = cluster.namespace.name.as_str().into();
             }
             body
         });
@@ -49,7 +47,7 @@ impl<'a> Composite<'a> {
         Self {
             object,
             body,
-            resource_refs: verdict.live.as_ref().map_or(&Value::Null, |live| &machinery(live)["resourceRefs"]),
+            resource_refs: result.live.as_ref().map_or(&Value::Null, |live| &machinery(live)["resourceRefs"]),
         }
     }
 

@@ -5,13 +5,11 @@ use sha2::{Digest, Sha256};
 
 use super::composite::{Composite, KEY, LABEL};
 use crate::{
-    clients::kube::{Discovery, names, pod::items},
+    clients::kube::{Discovery, names},
+    k8s::{object::Object, pod::items},
     model::{Code, Finding},
-    reconcilers::deploy::object::{INVALID_OBJECT, Object},
 };
 
-const NAMESPACE_OVERRIDDEN: Code = Code::warning("composed-namespace-overridden");
-const COMPOSED_USAGE: Code = Code::info("composed-usage");
 const INHERITED_LABELS: [&str; 3] = [LABEL, "crossplane.io/claim-name", "crossplane.io/claim-namespace"];
 
 pub struct Finished {
@@ -48,7 +46,7 @@ pub fn finish(
         .and_then(|(api_version, kind)| discovery.find(api_version, kind));
     let namespace = match (composite.namespace(), resource.map(|resource| resource.is_namespaced)) {
         (Some(_), Some(false)) => {
-            return Err(INVALID_OBJECT
+            return Err(Code::INVALID_OBJECT
                 .finding("it belongs to no namespace, and a composite in a namespace may compose nothing such"));
         }
         (Some(own), _) => Some(own.to_owned()),
@@ -56,12 +54,15 @@ pub fn finish(
         (None, Some(true)) => Some(
             text(&metadata["namespace"])
                 .filter(|name| names::is_dns_label(name))
-                .ok_or_else(|| INVALID_OBJECT.finding("it has no valid namespace"))?,
+                .ok_or_else(|| Code::INVALID_OBJECT.finding("it has no valid namespace"))?,
         ),
         (None, None) => text(&metadata["namespace"]),
     };
     if let Some((wish, own)) = text(&wished["namespace"]).zip(composite.namespace()).filter(|(wish, own)| wish != own) {
-        findings.push(NAMESPACE_OVERRIDDEN.finding(format!("it asks for the namespace `{wish}`, and gets `{own}`")));
+        findings.push(
+            Code::COMPOSED_NAMESPACE_OVERRIDDEN
+                .finding(format!("it asks for the namespace `{wish}`, and gets `{own}`")),
+        );
     }
 
     json_patch::merge(&mut body, &json!({"metadata": {"name": name, "namespace": namespace}, "status": null}));
@@ -80,8 +81,8 @@ pub fn finish(
             &json!({"metadata": {"labels": labels, "annotations": {KEY: key}, "ownerReferences": owners}}),
         );
     }
-    let object =
-        Object::new(body, &composite.object.place).map_err(|fault| INVALID_OBJECT.finding(format!("it {fault}")))?;
+    let object = Object::new(body, &composite.object.place)
+        .map_err(|fault| Code::INVALID_OBJECT.finding(format!("it {fault}")))?;
     findings.extend(usage(&object));
     Ok(Finished { object, shown_name, findings })
 }
@@ -92,5 +93,6 @@ fn usage(Object { id, body, .. }: &Object) -> Option<Finding> {
     let (spec, is_usage) =
         (&body["spec"], matches!(&*id.kind, "Usage" | "ClusterUsage") && id.group.ends_with(".crossplane.io"));
     let user = if spec["by"].is_null() { "something".into() } else { end(&spec["by"]) };
-    is_usage.then(|| COMPOSED_USAGE.finding(format!("{user} uses {}: {}", end(&spec["of"]), text(&spec["reason"]))))
+    is_usage
+        .then(|| Code::COMPOSED_USAGE.finding(format!("{user} uses {}: {}", end(&spec["of"]), text(&spec["reason"]))))
 }

@@ -4,17 +4,15 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{
-    NOT_CHECKED,
-    composite::{self, Composite, KEY},
-};
+use super::composite::{self, Composite, KEY};
 use crate::{
     clients::{
         function::wire::Selector,
-        kube::{Kind, KubeError, LAST_APPLIED, pod::items},
+        kube::{Kind, KubeError, LAST_APPLIED},
     },
+    k8s::{dry_run::DryRunContext, pod::items},
     model::Finding,
-    reconcilers::deploy::{object::INVALID_OBJECT, validation::trial::Court},
+    reconcilers::deploy::Code,
 };
 
 /// A schema that refers to itself would have no end.
@@ -22,7 +20,7 @@ const MAX_SCHEMA_DEPTH: usize = 24;
 const MAX_SCHEMA_REFERENCES: usize = 2000;
 
 pub struct Inputs<'a> {
-    pub court: &'a Court<'a>,
+    pub cluster: &'a DryRunContext<'a>,
 }
 
 impl Inputs<'_> {
@@ -44,9 +42,9 @@ impl Inputs<'_> {
             else {
                 continue;
             };
-            let key = live["metadata"]["annotations"][KEY]
-                .as_str()
-                .ok_or_else(|| INVALID_OBJECT.finding(format!("its live {kind}/{name} has no annotation `{KEY}`")))?;
+            let key = live["metadata"]["annotations"][KEY].as_str().ok_or_else(|| {
+                Code::INVALID_OBJECT.finding(format!("its live {kind}/{name} has no annotation `{KEY}`"))
+            })?;
             observed.insert(key.to_owned(), live);
         }
         Ok(observed)
@@ -57,19 +55,19 @@ impl Inputs<'_> {
         &self,
         Selector { api_version, kind, match_name, match_labels, namespace }: &Selector,
     ) -> Result<Vec<Value>, Finding> {
-        let home = &self.court.deploy.namespace;
+        let home = &self.cluster.namespace;
         if let Some(other) = namespace.as_deref().filter(|other| !other.is_empty() && *other != home.name) {
-            return Err(NOT_CHECKED.finding(format!(
+            return Err(Code::COMPOSITION_NOT_CHECKED.finding(format!(
                 "its function asks for {kind} in the namespace `{other}`, and gets nothing outside `{}`",
                 home.name
             )));
         }
         let labels = match_labels.clone().unwrap_or_default().labels;
-        let live = match (match_name, self.court.discovery.find(api_version, kind)) {
+        let live = match (match_name, self.cluster.discovery.find(api_version, kind)) {
             (Some(name), _) => Vec::from_iter(self.live(api_version, kind, None, name).await?),
             (None, Some(resource)) => {
                 let listed: Vec<Value> = self
-                    .court
+                    .cluster
                     .kube
                     .objects(&home.access, resource, &home.name, &labels)
                     .await
@@ -83,13 +81,13 @@ impl Inputs<'_> {
             .map(|object| (object["metadata"]["name"].as_str().unwrap_or_default().into(), object))
             .collect();
         for object in
-            self.court.objects.iter().filter(|object| object.api_version == api_version && object.id.kind == kind)
+            self.cluster.objects.iter().filter(|object| object.api_version == api_version && object.id.kind == kind)
         {
             let has_labels = labels.iter().all(|(key, value)| object.body["metadata"]["labels"][key] == **value);
             found.remove(&*object.id.name);
             if match_name.as_ref().map_or(has_labels, |name| object.id.name == name) {
                 let mut body = object.body.clone();
-                if self.court.is_namespaced(object) {
+                if self.cluster.is_namespaced(object) {
                     body["metadata"]["namespace"] = home.name.as_str().into();
                 }
                 found.insert(object.id.name.to_string(), body);
@@ -101,7 +99,7 @@ impl Inputs<'_> {
     pub async fn schema(&self, Selector { api_version, kind, .. }: &Selector) -> Result<Option<Value>, Finding> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let definitions = self
-            .court
+            .cluster
             .objects
             .iter()
             .filter(|object| object.id.kind == Kind::DEFINITION.name)
@@ -112,11 +110,11 @@ impl Inputs<'_> {
         if let Some(deployed) = versions.find(|served| served["name"] == version) {
             return Ok(Some(deployed["schema"]["openAPIV3Schema"].clone()));
         }
-        let Some(resource) = self.court.discovery.find(api_version, kind) else { return Ok(None) };
+        let Some(resource) = self.cluster.discovery.find(api_version, kind) else { return Ok(None) };
         let document = self
-            .court
+            .cluster
             .kube
-            .open_api(&self.court.deploy.namespace.access, resource)
+            .open_api(&self.cluster.namespace.access, resource)
             .await
             .map_err(self.failure(kind))?
             .unwrap_or_default();
@@ -135,10 +133,10 @@ impl Inputs<'_> {
         namespace: Option<&str>,
         name: &str,
     ) -> Result<Option<Value>, Finding> {
-        let home = &self.court.deploy.namespace;
-        let Some(resource) = self.court.discovery.find(api_version, kind) else { return Ok(None) };
+        let home = &self.cluster.namespace;
+        let Some(resource) = self.cluster.discovery.find(api_version, kind) else { return Ok(None) };
         let found = self
-            .court
+            .cluster
             .kube
             .object(&home.access, resource, namespace.unwrap_or(&home.name), name)
             .await
@@ -147,7 +145,7 @@ impl Inputs<'_> {
     }
 
     fn failure(&self, kind: &str) -> impl Fn(KubeError) -> Finding {
-        move |error| error.finding(&format!("read {kind} for its function"), &self.court.deploy.namespace.access)
+        move |error| error.finding(&format!("read {kind} for its function"), &self.cluster.namespace.access)
     }
 }
 

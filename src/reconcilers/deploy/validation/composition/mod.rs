@@ -19,17 +19,16 @@ use inputs::Inputs;
 use select::{Definitions, Pipeline};
 use serde_json::Value;
 
-use super::trial::{Court, Verdict};
 use crate::{
     clients::function::Functions,
-    model::{Action, Code, Finding, Verb},
-    reconcilers::deploy::{
-        mask::Mask,
-        object::{INVALID_OBJECT, Object},
+    k8s::{
+        dry_run::{DryRunContext, DryRunResult},
+        object::Object,
     },
+    model::{Action, Code, Finding, Verb},
+    redact::Mask,
 };
 
-const NOT_CHECKED: Code = Code::warning("composition-not-checked");
 const MAX_COMPOSED: usize = 1000;
 
 #[derive(Default)]
@@ -40,26 +39,26 @@ pub struct Forecast {
 
 /// `candidates` are the objects of the deploy that the server has not refused.
 pub async fn forecast(
-    court: &Court<'_>,
+    cluster: &DryRunContext<'_>,
     functions: &Functions,
     is_merged: bool,
-    mut candidates: Vec<(&Object, &Verdict)>,
+    mut candidates: Vec<(&Object, &DryRunResult)>,
 ) -> Forecast {
     let mut all = Forecast::default();
     candidates.retain(|(object, _)| select::may_be_composite(object));
     if candidates.is_empty() {
         return all;
     }
-    let definitions = match Definitions::read(court).await {
+    let definitions = match Definitions::read(cluster).await {
         Ok(definitions) => definitions,
         Err(obstacle) => return Forecast { findings: vec![obstacle], ..all },
     };
-    for (object, verdict) in candidates {
-        let composite = Composite::new(object, verdict, court);
-        let (mut own, mut mask) = (Forecast::default(), court.mask.clone());
-        let outcome = match definitions.pipeline(&composite, court).await {
+    for (object, result) in candidates {
+        let composite = Composite::new(object, result, cluster);
+        let (mut own, mut mask) = (Forecast::default(), cluster.mask.clone());
+        let outcome = match definitions.pipeline(&composite, cluster).await {
             Ok(Some(pipeline)) => {
-                compose(court, functions, is_merged, &composite, &pipeline, &mut mask, &mut own).await
+                compose(cluster, functions, is_merged, &composite, &pipeline, &mut mask, &mut own).await
             }
             other => other.map(drop),
         };
@@ -72,7 +71,7 @@ pub async fn forecast(
 }
 
 async fn compose(
-    court: &Court<'_>,
+    cluster: &DryRunContext<'_>,
     functions: &Functions,
     is_merged: bool,
     composite: &Composite<'_>,
@@ -81,15 +80,17 @@ async fn compose(
     forecast: &mut Forecast,
 ) -> Result<(), Finding> {
     // A pipeline can name any kind, so what is cached cannot be known to be enough.
-    let access = &court.deploy.namespace.access;
+    let access = &cluster.namespace.access;
     let discovery =
-        court.kube.discovery(access, |_| false).await.map_err(|error| error.finding("read the kinds", access))?;
-    let court = &Court { discovery: &discovery, objects: court.objects.clone(), ..*court };
-    let inputs = Inputs { court };
+        cluster.kube.discovery(access, |_| false).await.map_err(|error| error.finding("read the kinds", access))?;
+    let cluster = &DryRunContext { discovery: &discovery, objects: cluster.objects.clone(), ..*cluster };
+    let inputs = Inputs { cluster };
     let observed = inputs.observed(composite).await?;
     let ran = pipeline::run(pipeline, composite, &observed, &inputs, functions, is_merged, mask).await?;
     if ran.desired.len() > MAX_COMPOSED {
-        return Err(NOT_CHECKED.finding(format!("it composes more than the limit of {MAX_COMPOSED} objects")));
+        return Err(
+            Code::COMPOSITION_NOT_CHECKED.finding(format!("it composes more than the limit of {MAX_COMPOSED} objects"))
+        );
     }
     let (findings, held_back) = results::findings(&ran);
     forecast.findings = findings;
@@ -97,25 +98,25 @@ async fn compose(
     let (mut finished, mut seen) = (Vec::new(), std::collections::HashSet::new());
     for (key, desired) in ran.desired.iter().filter(|(key, _)| !held_back.contains(key.as_str())) {
         let of_key = move |finding: Finding| finding.about(format_args!("composed as `{key}`"));
-        match finish::finish(composite, key, desired.clone(), observed.get(key), court.discovery) {
+        match finish::finish(composite, key, desired.clone(), observed.get(key), cluster.discovery) {
             Ok(one) if !seen.insert((one.object.id.clone(), one.object.body["metadata"]["namespace"].to_string())) => {
-                forecast.findings.push(of_key(one.object.finding(INVALID_OBJECT, "is composed twice")));
+                forecast.findings.push(of_key(one.object.finding(Code::INVALID_OBJECT, "is composed twice")));
             }
             Ok(one) => finished.push((one, of_key)),
             Err(fault) => forecast.findings.push(of_key(fault)),
         }
     }
-    let (court, manager) = (&Court { mask, objects: court.objects.clone(), ..*court }, composite.field_manager());
-    let trials: Vec<_> =
-        finished.iter().map(|(one, _)| court.composed_verdict(&one.object, &manager).boxed()).collect();
-    let verdicts: Vec<Verdict> = stream::iter(trials).buffered(8).collect().await;
-    for ((one, of_key), verdict) in finished.into_iter().zip(verdicts) {
+    let (cluster, manager) =
+        (&DryRunContext { mask, objects: cluster.objects.clone(), ..*cluster }, composite.field_manager());
+    let dry_run: Vec<_> = finished.iter().map(|(one, _)| cluster.of_composed(&one.object, &manager).boxed()).collect();
+    let results: Vec<DryRunResult> = stream::iter(dry_run).buffered(8).collect().await;
+    for ((one, of_key), result) in finished.into_iter().zip(results) {
         let shown = |finding: Finding| Finding {
             message: finding.message.replace(&*one.object.id.name, &one.shown_name),
             ..finding
         };
-        forecast.findings.extend(one.findings.iter().cloned().chain(verdict.findings).map(shown).map(&of_key));
-        forecast.actions.extend(verdict.action.map(|action| Action { name: one.shown_name.clone(), ..action }));
+        forecast.findings.extend(one.findings.iter().cloned().chain(result.findings).map(shown).map(&of_key));
+        forecast.actions.extend(result.action.map(|action| Action { name: one.shown_name.clone(), ..action }));
     }
     forecast
         .actions

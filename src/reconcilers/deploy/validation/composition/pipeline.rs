@@ -6,26 +6,20 @@ use prost::Message;
 use serde_json::Value;
 
 use super::{
-    NOT_CHECKED,
     composite::Composite,
     inputs::Inputs,
     select::{Pipeline, Requirement, Step},
 };
 use crate::{
-    clients::{
-        function::{
-            FunctionError, Functions,
-            json::{from_struct, to_struct},
-            wire::{self, RunFunctionRequest, RunFunctionResponse, Selector, State},
-        },
-        vault::decode_base64,
+    clients::function::{
+        FunctionError, Functions,
+        json::{from_struct, to_struct},
+        wire::{self, RunFunctionRequest, RunFunctionResponse, Selector, State},
     },
-    model::{Code, Finding, digest},
-    reconcilers::deploy::mask::Mask,
+    model::{Code, Finding, decode_base64, digest},
+    redact::Mask,
 };
 
-const FUNCTION_FATAL: Code = Code::rejection("function-fatal");
-const REQUIREMENTS_UNSETTLED: Code = Code::rejection("requirements-unsettled");
 const MAX_CALLS: usize = 6;
 const MAX_REQUIREMENTS: usize = 200;
 
@@ -98,10 +92,9 @@ impl Caller<'_> {
     /// Only the last response counts. The earlier ones hold half-filled objects.
     async fn settle(&mut self, step: &Step, mut request: RunFunctionRequest) -> Result<RunFunctionResponse, Finding> {
         let name = &step.function_ref.name;
-        let function = self
-            .functions
-            .get(name)
-            .ok_or_else(|| NOT_CHECKED.finding(format!("the settings name no server for the function `{name}`")))?;
+        let function = self.functions.get(name).ok_or_else(|| {
+            Code::COMPOSITION_NOT_CHECKED.finding(format!("the settings name no server for the function `{name}`"))
+        })?;
         step.input.iter().try_for_each(|input| self.admit(input))?;
         (request.input, request.credentials) = (step.input.as_ref().map(to_struct), self.credentials(step).await?);
         let capabilities: Vec<i32> = wire::CAPABILITIES
@@ -115,11 +108,13 @@ impl Caller<'_> {
             request.meta =
                 Some(wire::RequestMeta { tag: digest(request.encode_to_vec()), capabilities: capabilities.clone() });
             let response = function.run(&request).await.map_err(|error| match error {
-                FunctionError::TooLarge => NOT_CHECKED.finding(format!("the function `{name}`: {error}")),
+                FunctionError::TooLarge => {
+                    Code::COMPOSITION_NOT_CHECKED.finding(format!("the function `{name}`: {error}"))
+                }
                 FunctionError::Unreachable(_) => Code::UNREACHABLE.finding(format!("the function `{name}`: {error}")),
             })?;
             if let Some(fatal) = response.results.iter().find(|result| result.severity == wire::FATAL) {
-                return Err(FUNCTION_FATAL.finding(self.mask.hide(&fatal.message)));
+                return Err(Code::FUNCTION_FATAL.finding(self.mask.hide(&fatal.message)));
             }
             let requirements = response.requirements.clone().unwrap_or_default();
             if requirements == asked {
@@ -127,7 +122,7 @@ impl Caller<'_> {
             }
             (asked, request.context) = (requirements, response.context);
         }
-        Err(REQUIREMENTS_UNSETTLED
+        Err(Code::REQUIREMENTS_UNSETTLED
             .finding(format!("the function `{name}` still asks for something new on call {MAX_CALLS}")))
     }
 
@@ -146,7 +141,8 @@ impl Caller<'_> {
             with(&step.requirements.required_schemas, &asked.schemas),
         );
         if resources.len() + schemas.len() + asked.extra_resources.len() > MAX_REQUIREMENTS {
-            return Err(NOT_CHECKED.finding(format!("it has more than the limit of {MAX_REQUIREMENTS} requirements")));
+            return Err(Code::COMPOSITION_NOT_CHECKED
+                .finding(format!("it has more than the limit of {MAX_REQUIREMENTS} requirements")));
         }
         (request.required_resources, request.extra_resources) =
             (self.resources(&resources).await?, self.resources(&asked.extra_resources).await?);
@@ -177,7 +173,7 @@ impl Caller<'_> {
     }
 
     async fn credentials(&mut self, step: &Step) -> Result<BTreeMap<String, wire::Credentials>, Finding> {
-        let (mut all, home) = (BTreeMap::new(), &self.inputs.court.deploy.namespace.name);
+        let (mut all, home) = (BTreeMap::new(), &self.inputs.cluster.namespace.name);
         for (name, reference) in
             step.credentials.iter().filter_map(|credential| Some((&credential.name, credential.secret_ref.as_ref()?)))
         {
@@ -187,7 +183,8 @@ impl Caller<'_> {
             }
             let secret = self.inputs.live("v1", "Secret", Some(namespace), &reference.name).await?;
             let secret = secret.ok_or_else(|| {
-                NOT_CHECKED.finding(format!("its credentials need Secret/{}, which does not exist yet", reference.name))
+                Code::COMPOSITION_NOT_CHECKED
+                    .finding(format!("its credentials need Secret/{}, which does not exist yet", reference.name))
             })?;
             self.admit(&secret)?;
             all.insert(
@@ -216,7 +213,7 @@ impl Caller<'_> {
 }
 
 fn withheld() -> Finding {
-    NOT_CHECKED
+    Code::COMPOSITION_NOT_CHECKED
         .finding("its function would get a secret, which takes `secrets = true` in the settings, and merged data")
 }
 

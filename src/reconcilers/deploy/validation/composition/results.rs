@@ -8,10 +8,6 @@ use crate::{
     model::{Code, Finding},
 };
 
-const HELD_BACK: Code = Code::info("composed-held-back");
-const VALUE_UNKNOWN: Code = Code::warning("composed-value-unknown");
-const FUNCTION_RESULT: Code = Code::info("function-result");
-const FUNCTION_WARNING: Code = Code::warning("function-warning");
 const MAX_FINDINGS: usize = 200;
 
 /// With them come the keys that are held back until a value is known.
@@ -28,12 +24,17 @@ pub fn findings(ran: &Ran) -> (Vec<Finding>, BTreeSet<&str>) {
                 .filter(|key| {
                     ran.desired.get(*key).is_none_or(|desired| desired["kind"].is_null()) && held_back.insert(*key)
                 })
-                .for_each(|key| add(HELD_BACK, &format!("`{key}` is held back until a value that it needs is known"))),
+                .for_each(|key| {
+                    add(Code::COMPOSED_HELD_BACK, &format!("`{key}` is held back until a value that it needs is known"))
+                }),
             (_, Some("ObservedUnknowns")) => keys.for_each(|key| {
-                add(VALUE_UNKNOWN, &format!("`{key}` keeps a live value, because its source is not known now"))
+                add(
+                    Code::COMPOSED_VALUE_UNKNOWN,
+                    &format!("`{key}` keeps a live value, because its source is not known now"),
+                )
             }),
-            (NORMAL, _) => add(FUNCTION_RESULT, &result.message),
-            _ => add(FUNCTION_WARNING, &result.message),
+            (NORMAL, _) => add(Code::FUNCTION_RESULT, &result.message),
+            _ => add(Code::FUNCTION_WARNING, &result.message),
         }
     }
     (findings, held_back)

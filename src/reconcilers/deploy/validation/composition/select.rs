@@ -5,17 +5,12 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{NOT_CHECKED, composite::Composite};
+use super::composite::Composite;
 use crate::{
+    k8s::{dry_run::DryRunContext, object::Object},
     model::{Code, Finding},
-    reconcilers::deploy::{
-        object::{INVALID_OBJECT, Object},
-        validation::trial::Court,
-    },
 };
 
-const COMPOSITION_NOT_FOUND: Code = Code::rejection("composition-not-found");
-const COMPOSITION_AMBIGUOUS: Code = Code::rejection("composition-ambiguous");
 const GROUP: &str = "apiextensions.crossplane.io";
 const MAX_STEPS: usize = 99;
 
@@ -84,14 +79,18 @@ pub struct Definitions {
 }
 
 impl Definitions {
-    pub async fn read(court: &Court<'_>) -> Result<Self, Finding> {
+    pub async fn read(cluster: &DryRunContext<'_>) -> Result<Self, Finding> {
         let (kinds, compositions) =
-            tokio::try_join!(all(court, "CompositeResourceDefinition"), all(court, "Composition"))?;
+            tokio::try_join!(all(cluster, "CompositeResourceDefinition"), all(cluster, "Composition"))?;
         Ok(Self { kinds, compositions })
     }
 
     /// `None` for an object that Crossplane leaves alone.
-    pub async fn pipeline(&self, composite: &Composite<'_>, court: &Court<'_>) -> Result<Option<Pipeline>, Finding> {
+    pub async fn pipeline(
+        &self,
+        composite: &Composite<'_>,
+        cluster: &DryRunContext<'_>,
+    ) -> Result<Option<Pipeline>, Finding> {
         let id = &composite.object.id;
         let defines = |names: &'static str| {
             move |definition: &&Value| {
@@ -108,13 +107,13 @@ impl Definitions {
         } else if composite.is_operation() {
             return steps(&composite.body, true).map(Some);
         } else if self.kinds.iter().any(|definition| defines("claimNames")(&definition)) {
-            return Err(NOT_CHECKED.finding("it is a claim, and those are not expanded"));
+            return Err(Code::COMPOSITION_NOT_CHECKED.finding("it is a claim, and those are not expanded"));
         } else if definition.is_none() && !has_composition {
             return Ok(None);
         }
         let composition = self.choose(composite, definition.map_or(&Value::Null, |definition| &definition["spec"]))?;
-        let is_deployed = court.objects.iter().any(|object| object.body == *composition);
-        match revision(composite, composition, is_deployed, court).await? {
+        let is_deployed = cluster.objects.iter().any(|object| object.body == *composition);
+        match revision(composite, composition, is_deployed, cluster).await? {
             Some(revision) => steps(&revision, false).map(Some),
             None => steps(composition, is_deployed).map(Some),
         }
@@ -137,13 +136,13 @@ impl Definitions {
             .collect();
         match fitting[..] {
             [only] => Ok(only),
-            [] => Err(COMPOSITION_NOT_FOUND.finding(format!(
+            [] => Err(Code::COMPOSITION_NOT_FOUND.finding(format!(
                 "no Composition{} fits it in `{api_version}`",
                 name.map(|name| format!(" `{name}`")).unwrap_or_default()
             ))),
             _ => {
                 let names: Vec<_> = fitting.iter().map(|one| name_of(one)).collect();
-                Err(COMPOSITION_AMBIGUOUS
+                Err(Code::COMPOSITION_AMBIGUOUS
                     .finding(format!(
                         "the Compositions {} all fit it, and Crossplane would draw lots",
                         names.join(", ")
@@ -159,7 +158,7 @@ async fn revision(
     composite: &Composite<'_>,
     composition: &Value,
     is_deployed: bool,
-    court: &Court<'_>,
+    cluster: &DryRunContext<'_>,
 ) -> Result<Option<Value>, Finding> {
     let own = composite.machinery();
     let pinned = own["compositionRevisionRef"]["name"].as_str().filter(|_| own["compositionUpdatePolicy"] == "Manual");
@@ -175,46 +174,49 @@ async fn revision(
         };
         pinned.map_or_else(is_selected, |name| name_of(one) == name)
     };
-    let newest = all(court, "CompositionRevision")
+    let newest = all(cluster, "CompositionRevision")
         .await?
         .into_iter()
         .filter(fits)
         .max_by_key(|one| one["spec"]["revision"].as_i64());
     newest.map(Some).ok_or_else(|| {
-        COMPOSITION_NOT_FOUND.finding(format!("no revision of the Composition `{}` fits it", name_of(composition)))
+        Code::COMPOSITION_NOT_FOUND
+            .finding(format!("no revision of the Composition `{}` fits it", name_of(composition)))
     })
 }
 
 fn steps(holder: &Value, is_deployed: bool) -> Result<Pipeline, Finding> {
     let (spec, name) = (&holder["spec"], name_of(holder));
     if spec["mode"] == "Resources" || spec["pipeline"].is_null() {
-        return Err(NOT_CHECKED.finding(format!("`{name}` has no pipeline, and `mode: Resources` is not expanded")));
+        return Err(Code::COMPOSITION_NOT_CHECKED
+            .finding(format!("`{name}` has no pipeline, and `mode: Resources` is not expanded")));
     }
     let steps = Vec::deserialize(&spec["pipeline"]).ok().filter(|steps: &Vec<Step>| steps.len() <= MAX_STEPS);
     steps.map(|steps| Pipeline { steps, is_deployed }).ok_or_else(|| {
-        INVALID_OBJECT.finding(format!("the pipeline of `{name}` is malformed, or has more than {MAX_STEPS} steps"))
+        Code::INVALID_OBJECT
+            .finding(format!("the pipeline of `{name}` is malformed, or has more than {MAX_STEPS} steps"))
     })
 }
 
-async fn all(court: &Court<'_>, kind: &str) -> Result<Vec<Value>, Finding> {
-    let namespace = &court.deploy.namespace;
-    let mut found: Vec<Value> = court
+async fn all(cluster: &DryRunContext<'_>, kind: &str) -> Result<Vec<Value>, Finding> {
+    let namespace = &cluster.namespace;
+    let mut found: Vec<Value> = cluster
         .objects
         .iter()
         .filter(|object| object.id.group == GROUP && object.id.kind == kind)
         .map(|object| object.body.clone())
         .collect();
-    let Some(resource) = court.discovery.of_kind(kind).find(|resource| resource.group == GROUP) else {
+    let Some(resource) = cluster.discovery.of_kind(kind).find(|resource| resource.group == GROUP) else {
         return Ok(found);
     };
     let live: Vec<Value> =
-        court.kube.objects(&namespace.access, resource, &namespace.name, &BTreeMap::new()).await.map_err(|error| {
-            match error.code() {
-                Some(403) => NOT_CHECKED
+        cluster.kube.objects(&namespace.access, resource, &namespace.name, &BTreeMap::new()).await.map_err(
+            |error| match error.code() {
+                Some(403) => Code::COMPOSITION_NOT_CHECKED
                     .finding("the token may not list Crossplane's definitions, so no composite is recognised"),
                 _ => error.finding(&format!("list the objects of kind {kind}"), &namespace.access),
-            }
-        })?;
+            },
+        )?;
     let others: Vec<Value> =
         live.into_iter().filter(|one| found.iter().all(|deployed| name_of(deployed) != name_of(one))).collect();
     found.extend(others);

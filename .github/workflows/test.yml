@@ -1,0 +1,19 @@
+name: test
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+    - uses: actions/checkout@v4
+      with: {persist-credentials: false}
+    - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
+    - run: make lint test

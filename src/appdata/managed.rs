@@ -1,0 +1,121 @@
+//! The types and names that a saas file deploys and prunes.
+
+use smol_str::SmolStr;
+
+use crate::{
+    catalog::{Field, is_near_miss, likely_word},
+    clients::kube::{Discovery, Resource},
+    k8s::object::Identity,
+    model::{Code, Finding, Place},
+};
+
+#[derive(Debug, PartialEq)]
+pub struct Managed {
+    types: Vec<Type>,
+    names: Vec<(Type, Vec<SmolStr>)>,
+    /// The list of types.
+    place: Place,
+}
+
+/// `Kind`, or `Kind.group`.
+#[derive(Debug, PartialEq)]
+struct Type {
+    kind: SmolStr,
+    group: Option<SmolStr>,
+}
+
+impl Type {
+    fn parse(text: &str) -> Self {
+        let without_version = text.split('/').next().unwrap_or(text);
+        let (kind, group) =
+            without_version.split_once('.').map_or((without_version, None), |(kind, group)| (kind, Some(group.into())));
+        Self { kind: kind.into(), group }
+    }
+
+    fn covers(&self, group: &str, kind: &str) -> bool {
+        self.kind == kind && self.group.as_ref().is_none_or(|own| own == group)
+    }
+}
+
+impl Managed {
+    pub fn read(saas: Field<'_>) -> Result<Self, Finding> {
+        let types: Vec<Type> =
+            saas.or_default::<Vec<&str>>("managedResourceTypes")?.into_iter().map(Type::parse).collect();
+        let names = |item: Field<'_>| {
+            let field: Field<'_> = item.required("resource")?;
+            let named = Type::parse(field.read()?);
+            // Names that limit no type would leave all its objects to be pruned.
+            match likely_word(&named.kind, &types.iter().map(|listed| &*listed.kind).collect::<Vec<_>>()) {
+                Some(meant) => Err(field.misspelt(meant)),
+                None => Ok((named, item.or_default("resourceNames")?)),
+            }
+        };
+        Ok(Self {
+            place: saas.get("managedResourceTypes").unwrap_or(saas).key_place(),
+            names: saas
+                .or_default::<Vec<Field<'_>>>("managedResourceNames")?
+                .into_iter()
+                .map(names)
+                .collect::<Result<_, Finding>>()?,
+            types,
+        })
+    }
+
+    /// The error for a rendered object whose type is not listed, while one that is spelt nearly like it is.
+    pub fn misspelling_of(&self, id: &Identity) -> Option<Finding> {
+        let listed = self
+            .types
+            .iter()
+            .find(|listed| is_near_miss(&listed.kind, &id.kind))
+            .filter(|_| !self.has_type(&id.group, &id.kind))?;
+        let message =
+            format!("`managedResourceTypes` has `{}`, which is probably meant to be `{}`", listed.kind, id.kind);
+        Some(Code::INVALID_DATA.finding(message).at(&self.place))
+    }
+
+    pub fn includes(&self, id: &Identity) -> bool {
+        id.kind != "List"
+            && self.has_type(&id.group, &id.kind)
+            && self.names_of(&id.group, &id.kind).is_none_or(|names| names.contains(&&id.name))
+    }
+
+    /// The kinds in which to look for what was deployed. One that the cluster lacks has nothing.
+    pub fn kinds<'a>(&self, discovery: &'a Discovery) -> (Vec<&'a Resource>, Vec<Finding>) {
+        let (mut kinds, mut faults) = (Vec::<&Resource>::new(), Vec::new());
+        for listed in &self.types {
+            let mut found: Vec<_> = discovery
+                .of_kind(&listed.kind)
+                .filter(|resource| listed.covers(&resource.group, &resource.kind))
+                .collect();
+            found.dedup_by_key(|resource| &resource.group);
+            match found[..] {
+                [first, _, ..] if !first.group.is_empty() => {
+                    let choices: Vec<_> =
+                        found.iter().map(|resource| format!("`{}.{}`", resource.kind, resource.group)).collect();
+                    let finding = Code::AMBIGUOUS_KIND.finding(format!(
+                        "`{}` in `managedResourceTypes` may mean {}",
+                        listed.kind,
+                        choices.join(" or ")
+                    ));
+                    faults.push(finding.help("write the kind with its group"));
+                }
+                [first, ..] if first.is_prunable && !kinds.iter().any(|known| std::ptr::eq(*known, first)) => {
+                    kinds.push(first)
+                }
+                _ => {}
+            }
+        }
+        (kinds, faults)
+    }
+
+    pub fn has_type(&self, group: &str, kind: &str) -> bool {
+        self.types.iter().any(|listed| listed.covers(group, kind))
+    }
+
+    /// `None` if `managedResourceNames` says nothing of the type.
+    pub fn names_of(&self, group: &str, kind: &str) -> Option<Vec<&SmolStr>> {
+        let mut lists = self.names.iter().filter(|(listed, _)| listed.covers(group, kind)).peekable();
+        lists.peek()?;
+        Some(lists.flat_map(|(_, names)| names).collect())
+    }
+}

@@ -1,0 +1,160 @@
+//! What is stored about each target. Later releases read it, so fields are only ever added, with a default.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Bus, Generation, Trigger, names};
+use crate::model::{Code, Commit, Report, Status, Target};
+
+/// The last word on a target.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TargetState {
+    /// The head that the run saw.
+    pub generation: Option<Generation>,
+    pub at: Timestamp,
+    /// None once the target has left the repository.
+    pub report: Option<Report>,
+    /// The file that defined it when it last ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<smol_str::SmolStr>,
+    /// Whether an earlier run at this head was `applied`.
+    pub was_applied: bool,
+    pub repairs: Option<Repairs>,
+    pub run: LastRun,
+    #[serde(rename = "story")]
+    pub history: History,
+    /// The last head whose other deletions need not wait for this target.
+    pub counted: Option<Generation>,
+    /// The last head at which it was known what the target would delete. A rejection or a wait can hide that.
+    pub judged: Option<Generation>,
+    /// The deletions that are planned and not done.
+    #[serde(rename = "charges")]
+    pub pending: Vec<PendingDeletions>,
+    /// Of the stored one that this follows.
+    #[serde(skip)]
+    pub revision: u64,
+    /// The stored one could not be decoded.
+    #[serde(skip)]
+    pub is_damaged: bool,
+}
+
+impl TargetState {
+    /// What the head has done to the target. A second look that finds the changes in place does not hide them.
+    pub fn outcome(&self) -> Option<Status> {
+        let status = self.report.as_ref()?.status;
+        Some(if status == Status::InSync && self.was_applied { Status::Applied } else { status })
+    }
+
+    /// Whether its deletions wait for other targets to count theirs.
+    pub fn is_counting(&self) -> bool {
+        self.report.as_ref().is_some_and(|report| report.has(Code::DELETIONS_COUNTING))
+    }
+}
+
+/// Writes to one object in quick succession, at one head.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Repairs {
+    pub object: String,
+    pub count: u32,
+    pub last: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LastRun {
+    pub trigger: Trigger,
+    /// How many runs in a row have failed, this one included.
+    pub failures: u32,
+    /// When it runs again, if nothing wakes it sooner.
+    pub next: Option<Timestamp>,
+    pub trace_id: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct History {
+    #[serde(rename = "trouble")]
+    pub incident: Option<Incident>,
+    /// The last commit at which there was none.
+    pub last_good: Option<Commit>,
+    /// The last changes of status or cause, the newest first.
+    #[serde(rename = "history")]
+    pub entries: Vec<HistoryEntry>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Incident {
+    pub since: Timestamp,
+    pub first_bad: Option<Commit>,
+    /// What kind of trouble it is now, and since when.
+    pub status: Status,
+    pub status_since: Timestamp,
+    /// A digest of what the last transition said; none until the trouble has lasted long enough for one.
+    pub told: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HistoryEntry {
+    pub at: Timestamp,
+    pub commit: Option<Commit>,
+    pub status: Status,
+    /// The first error's code, or the first action.
+    pub gist: String,
+}
+
+/// Deletions that count against one head.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PendingDeletions {
+    pub commit: Commit,
+    pub generation: Generation,
+    pub basis: Basis,
+    pub found: Timestamp,
+    /// A digest of each.
+    pub objects: BTreeSet<String>,
+    /// The head was found to be over the limit, and now only an approval helps.
+    pub is_held: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Basis {
+    /// The head's push affected the target.
+    Push,
+    /// Something live has changed.
+    Drift,
+    /// The broker has no record of an earlier commit, or has let it expire, so nothing shows that they are meant.
+    #[serde(other)]
+    Unproven,
+}
+
+impl Bus {
+    pub async fn target_state(&self, target: &Target) -> Result<Option<TargetState>> {
+        Ok(self.target_states().get_or_skip(&names::tokens(target)).await?.value)
+    }
+
+    /// One that cannot be decoded starts anew. Nothing then shows what it has counted, so the brake holds its deletions.
+    pub async fn target_state_to_replace(&self, target: &Target) -> Result<TargetState> {
+        let stored = self.target_states().get_or_skip(&names::tokens(target)).await?;
+        let is_damaged = stored.value.is_none() && stored.revision > 0;
+        Ok(TargetState { revision: stored.revision, is_damaged, ..stored.value.unwrap_or_default() })
+    }
+
+    /// Conditional, since the client sends what it has queued when it reconnects, even after the lease has run out.
+    pub async fn replace_target_state(&self, target: &Target, state: &TargetState) -> Result<()> {
+        let swapped = self.target_states().swap(&names::tokens(target), state.revision, state).await?;
+        swapped.map(drop).context("another run has stored its report meanwhile")
+    }
+
+    /// The last report of every target with the rest of its stored state, by target.
+    pub async fn last_reports(&self) -> Result<Vec<(Report, TargetState)>> {
+        let target_states =
+            self.target_states().entries::<TargetState>(">").await?.into_iter().filter_map(|stored| stored.value);
+        let mut reports: Vec<_> = target_states.filter_map(|mut state| Some((state.report.take()?, state))).collect();
+        reports.sort_by(|(one, _), (other, _)| one.target.cmp(&other.target));
+        Ok(reports)
+    }
+}

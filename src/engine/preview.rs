@@ -1,0 +1,136 @@
+//! Dry runs of unmerged branches and merge requests. They have a queue and a mirror of their own, and trust only the head.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use futures::{StreamExt, stream};
+use tokio::{task::spawn_blocking, time::sleep};
+use tracing::{Instrument, info, info_span, warn};
+
+use super::{Bus, DesiredStateCache, Settings, next::Next};
+use crate::{
+    bus::{Delivery, Head, Lease},
+    framework::{DesiredState, Mode, Run, Trust},
+    model::{Code, Commit, Report, Summary, Target},
+    repo::{Mirror, NoSuchRef, Purpose, Reference},
+    schema::Schemas,
+};
+
+/// A forge may announce a ref a little before it serves it. After this many tries a branch is given up.
+const MAX_TRIES: u32 = 4;
+const SUPERSESSION_CHECK: Duration = Duration::from_millis(250);
+
+pub struct Previewer {
+    bus: Bus,
+    settings: Arc<Settings>,
+    cache: Arc<DesiredStateCache>,
+    /// Opened by the first plan.
+    unmerged: tokio::sync::OnceCell<Mirror>,
+}
+
+impl Previewer {
+    pub fn new(bus: Bus, settings: Arc<Settings>, cache: Arc<DesiredStateCache>) -> Self {
+        Self { bus, settings, cache, unmerged: Default::default() }
+    }
+
+    pub async fn run(&self, reference: &str, task: &Delivery, lease: &Lease) -> Result<Next> {
+        if self.bus.head().await?.value.is_some_and(|head| !head.policy.agrees_with(&self.settings.policy)) {
+            return Ok(Next::for_another_worker());
+        }
+        let Err(error) = self.plan_tip(reference, task).await else { return Ok(Next::Done) };
+        if lease.failures() + 1 < MAX_TRIES {
+            return Ok(Next::Retry);
+        }
+        warn!("giving up on a plan: {error:#}");
+        if !error.is::<NoSuchRef>() {
+            let findings = vec![Code::UNREACHABLE.finding(format!("{error:#}"))];
+            self.bus
+                .publish_plan(&Report::new(Target::new(Target::GIT, reference), None, true, Vec::new(), findings))
+                .await?;
+        }
+        Ok(Next::Done)
+    }
+
+    async fn plan_tip(&self, name: &str, task: &Delivery) -> Result<()> {
+        let reference = Reference::full(name)?;
+        let open = async || Mirror::open(&self.settings.config.git, self.settings.remote.clone(), Purpose::Unmerged);
+        let mirror = self.unmerged.get_or_try_init(open).await?;
+        let head = self.bus.head().await?.value.context("there is no head to trust yet")?;
+        if !mirror.history().contains(&head.commit) {
+            mirror.fetch(&self.settings.branch).await?;
+        }
+        let tip = mirror.fetch(&reference).await?;
+        let summary = tokio::select! {
+            summary = self.preview(mirror, &head, &reference, &tip) => summary?,
+            newer = self.newer_tip(mirror, &reference, &tip, task) => Summary { superseded_by: Some(newer?), ..Summary::new(tip.clone(), 0) },
+        };
+        info!(commit = tip.short(), counts = ?summary.counts, "planned {}", name.escape_debug());
+        self.bus.publish_plan_summary(&Summary { plan_of: Some(name.into()), ..summary }).await
+    }
+
+    /// Ends only if the ref is announced again, and has moved.
+    async fn newer_tip(&self, mirror: &Mirror, reference: &Reference, tip: &Commit, task: &Delivery) -> Result<Commit> {
+        while !self.bus.is_replaced(task).await? {
+            sleep(SUPERSESSION_CHECK).await;
+        }
+        loop {
+            match mirror.fetch(reference).await? {
+                newer if newer != *tip => return Ok(newer),
+                _ => sleep(SUPERSESSION_CHECK * 8).await,
+            }
+        }
+    }
+
+    async fn preview(&self, mirror: &Mirror, head: &Head, reference: &Reference, tip: &Commit) -> Result<Summary> {
+        let trusted = self.cache.at(&head.commit).await?;
+        let (base, desired_state) =
+            branch_states(mirror, &head.commit, &trusted, tip, self.settings.schemas.clone()).await?;
+        let targets: Vec<Target> = desired_state
+            .affected_since(&base)
+            .filter(|target| head.reconcilers.contains(&target.reconciler))
+            .cloned()
+            .collect();
+        let mut summary = Summary::new(tip.clone(), targets.len());
+        // A worker may lack the credentials of a reconciler that it does not serve.
+        let (ours, others): (Vec<_>, Vec<_>) = targets
+            .into_iter()
+            .partition(|target| target.is_catalog() || self.settings.reconcilers.contains(&target.reconciler));
+        others.into_iter().for_each(|target| summary.add_pending(target));
+
+        let (trust, worker) = (Trust::new(trusted), &self.settings.config.worker);
+        let run = Run {
+            desired_state: &desired_state,
+            commit: Some(tip),
+            // Anyone can open a merge request from a fork, and a plan shows what is live.
+            mode: if reference.is_branch() { Mode::Preview(&trust) } else { Mode::Check },
+            brake: None,
+            timeout: worker.run_timeout.0,
+        };
+        let report =
+            async |target: Target| run.report_against(&base, &target).instrument(info_span!("plan", %target)).await;
+        let mut reports = stream::iter(ours).map(report).buffer_unordered(worker.cluster_slots.get().into());
+        while let Some(report) = reports.next().await {
+            *summary.counts.entry(report.status).or_default() += 1;
+            self.bus.publish_plan(&report.shortened(self.bus.max_report_bytes())).await?;
+        }
+        Ok(summary)
+    }
+}
+
+/// The desired states of the merge base and of `tip`. A branch with no merge base is compared with the head.
+async fn branch_states(
+    mirror: &Mirror,
+    head: &Commit,
+    trusted: &DesiredState,
+    tip: &Commit,
+    schemas: Option<Arc<Schemas>>,
+) -> Result<(DesiredState, DesiredState)> {
+    let (history, head, trusted, tip) = (mirror.history(), head.clone(), trusted.clone(), tip.clone());
+    spawn_blocking(move || {
+        let base = history.merge_base(&head, &tip)?.unwrap_or_else(|| head.clone());
+        let before = trusted.under_rules_of(&trusted).moved(&history, Some(&head), &base)?;
+        let after = before.moved(&history, Some(&base), &tip)?;
+        Ok((before.judged_by(schemas.as_deref()), after.judged_by(schemas.as_deref())))
+    })
+    .await?
+}

@@ -1,0 +1,159 @@
+//! When a target's trouble starts, changes and ends. Pure.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::{
+    bus::{History, HistoryEntry, Incident},
+    config::Worker,
+    model::{Code, Report, Status, Transition, TransitionKind, clipped, digest},
+};
+
+const MAX_HISTORY: usize = 10;
+
+/// Adds a report to the history, and returns what there is to tell of it.
+pub fn advance(history: &mut History, report: &Report, now: Timestamp, settings: &Worker) -> Option<Transition> {
+    remember(history, report, now);
+    let told = |transition, since| Transition { report: report.clone(), transition, since };
+    let (status, grace) = match report.status {
+        Status::Failed => (Status::Failed, settings.failure_grace.0),
+        status if report.needs_attention() => (status, Duration::ZERO),
+        _ if report.waits() => (Status::Waiting, settings.waiting_grace.0),
+        // What is kept back has not been tried, so it shows neither that all is well nor that anything is wrong.
+        Status::Held if report.has(Code::PAUSED) || report.has(Code::DELETIONS_COUNTING) => return None,
+        _ => {
+            history.last_good.clone_from(&report.commit);
+            return history
+                .incident
+                .take()
+                .filter(|incident| incident.told.is_some())
+                .map(|incident| told(TransitionKind::Ended, incident.since));
+        }
+    };
+    let new = || Incident { since: now, first_bad: report.commit.clone(), status, status_since: now, told: None };
+    let incident = history.incident.get_or_insert_with(new);
+    if incident.status != status {
+        (incident.status, incident.status_since) = (status, now);
+    }
+    // Failures that alternate with waits are still one trouble that has lasted.
+    let began =
+        if incident.told.is_none() && status == Status::Waiting { incident.since } else { incident.status_since };
+    let signature = Some(signature(status, report));
+    if now.duration_since(began).unsigned_abs() < grace || incident.told == signature {
+        return None;
+    }
+    let turn = if std::mem::replace(&mut incident.told, signature).is_some() {
+        TransitionKind::Changed
+    } else {
+        TransitionKind::Started
+    };
+    Some(told(turn, incident.since))
+}
+
+/// Takes in the last transition that was published, which a run that was cut short may not have stored.
+pub fn catch_up(history: &mut History, Transition { report, transition, since }: Transition) {
+    if transition == TransitionKind::Ended {
+        history.incident.take_if(|incident| incident.told.is_some());
+        return;
+    }
+    let status = if report.needs_attention() { report.status } else { Status::Waiting };
+    let new = || Incident { since, first_bad: report.commit.clone(), status, status_since: since, told: None };
+    history.incident.get_or_insert_with(new).told = Some(signature(status, &report));
+}
+
+/// A service words one failure in many ways, so only a rejection's words count.
+fn signature(status: Status, report: &Report) -> String {
+    let causes: BTreeSet<_> = report
+        .causes()
+        .map(|cause| {
+            (
+                &cause.code,
+                &cause.service,
+                report.needs_attention().then_some(&cause.message).filter(|_| status != Status::Failed),
+            )
+        })
+        .collect();
+    digest(format!("{status} {causes:?}"))
+}
+
+fn remember(history: &mut History, report: &Report, now: Timestamp) {
+    let cause = report.causes().next().filter(|_| report.status != Status::Applied).map(|cause| cause.code.to_string());
+    let gist = clipped(cause.or_else(|| report.actions.first().map(ToString::to_string)).unwrap_or_default(), 100);
+    let is_repeat = history.entries.first().is_some_and(|last| last.status == report.status && last.gist == gist);
+    if !is_repeat || report.status == Status::Applied {
+        history.entries.insert(0, HistoryEntry { at: now, commit: report.commit.clone(), status: report.status, gist });
+        history.entries.truncate(MAX_HISTORY);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Target;
+
+    /// Each run is its second and its findings' kind. Returns the transitions with their seconds.
+    /// A run whose kind ends in `!` is cut short before it stores the history.
+    fn told(runs: &[(i64, &str)]) -> Vec<(i64, TransitionKind)> {
+        let mut history = History::default();
+        let turn = |(second, kind): &(i64, &str)| {
+            let finding = match kind.trim_end_matches('!') {
+                "fine" => None,
+                "down" => Some(Code::UNREACHABLE.finding(format!("at {second}"))),
+                "waits" => Some(Code::OUTPUTS_PENDING.finding("")),
+                rejection => Some(Code::INVALID_DATA.finding(rejection)),
+            };
+            let report = Report::new(Target::new("r", "t"), None, false, Vec::new(), Vec::from_iter(finding));
+            let stored = history.clone();
+            let told = advance(&mut history, &report, Timestamp::from_second(*second).unwrap(), &Worker::default())?;
+            if kind.ends_with('!') {
+                history = stored;
+                catch_up(&mut history, told.clone());
+            }
+            Some((*second, told.transition))
+        };
+        runs.iter().filter_map(turn).collect()
+    }
+
+    #[test]
+    fn a_rejection_is_told_at_once_and_again_only_if_it_changes() {
+        let runs = [(0, "a"), (1, "a"), (2, "down"), (3, "a"), (4, "b"), (5, "fine"), (6, "fine")];
+        assert_eq!(
+            told(&runs),
+            [(0, TransitionKind::Started), (4, TransitionKind::Changed), (5, TransitionKind::Ended)]
+        );
+    }
+
+    #[test]
+    fn what_was_told_and_not_stored_is_neither_told_again_nor_left_open() {
+        let runs = [(0, "a!"), (1, "a"), (2, "fine!"), (3, "a!"), (4, "b!"), (5, "a"), (6, "fine")];
+        let turns = [
+            (0, TransitionKind::Started),
+            (2, TransitionKind::Ended),
+            (3, TransitionKind::Started),
+            (4, TransitionKind::Changed),
+            (5, TransitionKind::Changed),
+        ];
+        assert_eq!(told(&runs), [&turns[..], &[(6, TransitionKind::Ended)]].concat());
+        for kind in ["down", "waits"] {
+            let runs = [(0, kind), (1800, &format!("{kind}!")), (1801, kind), (1802, "fine")];
+            assert_eq!(told(&runs), [(1800, TransitionKind::Started), (1802, TransitionKind::Ended)]);
+        }
+    }
+
+    #[test]
+    fn a_failure_or_a_wait_counts_only_once_it_has_lasted() {
+        assert_eq!(
+            told(&[(0, "down"), (19, "down"), (20, "fine"), (21, "down"), (40, "down"), (50, "waits"), (60, "fine")]),
+            []
+        );
+        assert_eq!(
+            told(&[(0, "down"), (20, "down"), (50, "down"), (60, "fine")]),
+            [(20, TransitionKind::Started), (60, TransitionKind::Ended)]
+        );
+        assert_eq!(
+            told(&[(0, "waits"), (900, "down"), (1799, "waits"), (1800, "waits"), (9999, "waits")]),
+            [(1800, TransitionKind::Started)]
+        );
+    }
+}

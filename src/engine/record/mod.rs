@@ -1,0 +1,183 @@
+//! Stores what came of a run, and tells the bots.
+
+mod incident;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tracing::{debug, info, instrument, warn};
+
+use super::{Bus, Settings, next::Next};
+use crate::{
+    bus::{Head, LastRun, Lease, TargetState, Trigger},
+    framework::{DesiredState, Registry},
+    model::{Code, Commit, Report, Status, Target, Transition, TransitionKind},
+    retry::{Schedule, jittered},
+    telemetry::trace,
+};
+
+#[derive(Clone)]
+pub struct Recorder {
+    pub bus: Bus,
+    pub settings: Arc<Settings>,
+    pub registry: Arc<Registry>,
+}
+
+impl Recorder {
+    /// A run that did not end well may have published more than it stored, and the next must go on from there.
+    pub async fn last_state(&self, target: &Target, lease: &Lease) -> Result<TargetState> {
+        let mut state = self.bus.target_state_to_replace(target).await?;
+        if lease.failures() == 0 {
+            return Ok(state);
+        }
+        if let Some(transition) = self.bus.last_transition(target).await? {
+            incident::catch_up(&mut state.history, transition);
+        }
+        // These report only what differs from their last word, so in doubt they must say it again.
+        if self.registry.is_monitor(&target.reconciler) {
+            let said = self.bus.last_result(target).await?;
+            state.report.take_if(|stored| said.is_some_and(|said| !says_the_same(stored, &said)));
+        } else if target.is_catalog() || target.reconciler == Target::GIT {
+            let said = self.bus.last_result(target).await?;
+            state.report = said.filter(|said| said.status.is_error()).or(state.report);
+        }
+        Ok(state)
+    }
+
+    /// `stored state` has the history and the report so far. Bots get the report first, so that no summary comes before a report that it counts.
+    pub async fn record(&self, report: Report, state: TargetState) -> Result<()> {
+        let report = report.shortened(self.bus.max_report_bytes());
+        if !self.is_old_news(&report, &state) {
+            log(&report);
+            self.bus.publish_report(&report).await?;
+        }
+        let (target, state) = (report.target.clone(), self.continue_history(&report, state).await?);
+        self.bus.replace_target_state(&target, &TargetState { report: Some(report), ..state }).await
+    }
+
+    /// For a target that no readable file defines. Its charges stay, so that breaking a file releases no deletion.
+    pub async fn record_absent(
+        &self,
+        target: &Target,
+        trigger: Trigger,
+        head: &Head,
+        desired_state: &DesiredState,
+        last: TargetState,
+    ) -> Result<()> {
+        let report = |findings| {
+            Report::new(target.clone(), Some(head.commit.clone()), head.policy.dry_run, Vec::new(), findings)
+        };
+        let (generation, was_broken) = (Some(head.generation.clone()), last.outcome().is_some_and(Status::is_error));
+        let run = LastRun { trigger, trace_id: trace::current_id(), ..LastRun::default() };
+        let state = TargetState { counted: generation.clone(), generation, run, ..last };
+        let faults = state
+            .file
+            .as_ref()
+            .map(|file| desired_state.faults_hiding_targets(file, &target.reconciler))
+            .unwrap_or_default();
+        if let Some(known) = state.report.as_ref().filter(|_| !faults.is_empty()) {
+            return self
+                .record(Report { owner: known.owner.clone(), cluster: known.cluster.clone(), ..report(faults) }, state)
+                .await;
+        }
+        let state = TargetState { report: None, file: None, ..state };
+        if target.is_catalog() && was_broken {
+            return self.record(report(Vec::new()), state).await;
+        }
+        let removed = Report {
+            status: Status::Skipped,
+            ..report(vec![Code::REMOVED.finding("no file defines this target any more")])
+        };
+        self.bus.replace_target_state(target, &self.continue_history(&removed, state).await?).await
+    }
+
+    /// A push gets its report all the same, since its summary counts one.
+    fn is_old_news(&self, report: &Report, state: &TargetState) -> bool {
+        let is_same = |last: &Report| {
+            says_the_same(last, report) && (last.commit == report.commit || state.run.trigger != Trigger::Push)
+        };
+        self.registry.is_monitor(&report.target.reconciler) && state.report.as_ref().is_some_and(is_same)
+    }
+
+    async fn continue_history(&self, report: &Report, mut state: TargetState) -> Result<TargetState> {
+        state.at = Timestamp::now();
+        if let Some(transition) = incident::advance(&mut state.history, report, state.at, &self.settings.config.worker)
+        {
+            self.bus.publish_transition(uuid::Uuid::new_v4().to_string(), &transition).await?;
+        }
+        Ok(state)
+    }
+
+    #[instrument(name = "state lost", skip_all)]
+    pub async fn report_lost_state(&self, head: &Head) -> Result<()> {
+        let finding = Code::STATE_LOST.finding(
+            "the broker has lost its data: approvals and history are gone, and deletions that are found now are held",
+        );
+        warn!("{}", finding.message);
+        let findings = vec![
+            finding.help("running workers have put back the pauses that they knew; check them with `trueup status`"),
+        ];
+        let report = Report::new(
+            Target::new(Target::BROKER, "state"),
+            Some(head.commit.clone()),
+            head.policy.dry_run,
+            Vec::new(),
+            findings,
+        );
+        let notice = Transition { report, transition: TransitionKind::Notice, since: Timestamp::now() };
+        self.bus.publish_transition(format!("{}-state-lost", head.generation.epoch), &notice).await
+    }
+
+    pub fn next_after(&self, report: &Report, lease: &Lease) -> Next {
+        match report.status {
+            Status::Failed => Next::RetryIn(Schedule::FAILURE.delay(lease.failures().saturating_add(1))),
+            _ if report.has(Code::DELETIONS_COUNTING) => Next::Again(Duration::from_millis(500)),
+            status
+                if report.waits()
+                    || status == Status::Rejected && self.registry.is_monitor(&report.target.reconciler) =>
+            {
+                Next::Again(jittered(self.settings.config.worker.recheck_interval.0))
+            }
+            _ => Next::Done,
+        }
+    }
+}
+
+pub fn last_run(trigger: Trigger, next: &Next, lease: &Lease) -> LastRun {
+    let (delay, failures) = match *next {
+        Next::RetryIn(delay) => (Some(delay), lease.failures().saturating_add(1)),
+        Next::Again(delay) => (Some(delay), 0),
+        _ => (None, 0),
+    };
+    LastRun {
+        trigger,
+        failures,
+        next: delay.and_then(|delay| Timestamp::now().checked_add(delay).ok()),
+        trace_id: trace::current_id(),
+    }
+}
+
+fn says_the_same(one: &Report, other: &Report) -> bool {
+    let [ones, others] = [one, other].map(|report| report.findings.iter().map(|finding| &finding.message));
+    one.status == other.status && ones.eq(others)
+}
+
+fn log(report: &Report) {
+    let (commit, status) = (report.commit.as_ref().map(Commit::short), report.status);
+    for action in report.actions.iter().filter(|action| action.done) {
+        info!(commit, "{}", action.to_string().escape_debug());
+    }
+    match report.causes().next().filter(|_| report.needs_attention()) {
+        Some(cause) => warn!(
+            commit,
+            code = &*cause.code,
+            file = cause.file.as_deref(),
+            line = cause.line,
+            cause = cause.message,
+            "{status}"
+        ),
+        None if status == Status::InSync => debug!(commit, "{status}"),
+        None => info!(commit, "{status}"),
+    }
+}

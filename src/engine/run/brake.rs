@@ -1,0 +1,280 @@
+//! The deletion brake of `serve`.
+//!
+//! A deletion is charged, when it is first planned, to each push that has affected its target since the target last
+//! counted. So a quick second push cannot split one commit's deletions into two sums that both pass. It goes ahead once
+//! each of those pushes is approved, or has been counted in full and is within the limit.
+
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use futures::{FutureExt, future::BoxFuture};
+use jiff::Timestamp;
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
+
+use crate::{
+    bus::{Basis, Generation, Head, PendingDeletions, TargetState, since},
+    config::Config,
+    engine::{Bus, DesiredStateCache},
+    framework::Brake,
+    model::{Code, Finding, Report, Status, Target, digest},
+};
+
+/// How far back a target that has not counted for long looks for the pushes that affected it.
+const MAX_HEADS: u64 = 100;
+/// How long a run waits in its slot for other targets to count. After that it comes again.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(PartialEq)]
+enum Ruling {
+    Passes,
+    Counting,
+    Held(PendingDeletions),
+}
+
+/// The brake of one run.
+pub struct PushBrake<'a> {
+    bus: &'a Bus,
+    cache: &'a DesiredStateCache,
+    config: &'a Config,
+    target: &'a Target,
+    head: &'a Head,
+    /// Its stored state was lost, and with it any deletions that were held.
+    is_damaged: bool,
+    judged: Option<Generation>,
+    /// A run since then has not shown what it would delete.
+    has_missed: bool,
+    has_judged: AtomicBool,
+    charges: Mutex<Vec<PendingDeletions>>,
+}
+
+impl Brake for PushBrake<'_> {
+    fn judge(&self, deletions: BTreeSet<String>, is_imminent: bool) -> BoxFuture<'_, Option<Finding>> {
+        let judged = async move {
+            let mut charges = self.charges.lock().await;
+            self.charge(&mut charges, deletions.iter().map(digest).collect()).await?;
+            self.has_judged.store(true, Ordering::Relaxed);
+            if is_imminent && !charges.is_empty() {
+                return self.obstacle(&mut charges).await;
+            }
+            // A pause or a shadowing can outlast the tallies.
+            for charge in charges.iter_mut() {
+                self.weigh(charge).await?;
+            }
+            Ok(None)
+        };
+        judged.map(|outcome| outcome.unwrap_or_else(uncounted)).boxed()
+    }
+
+    fn reconsider(&self) -> BoxFuture<'_, Option<Finding>> {
+        self.overtaking().map(|outcome| outcome.unwrap_or_else(uncounted)).boxed()
+    }
+}
+
+fn uncounted(error: anyhow::Error) -> Option<Finding> {
+    Some(Code::UNREACHABLE.finding(format!("cannot count the deletions: {error:#}")))
+}
+
+impl<'a> PushBrake<'a> {
+    pub fn new(
+        bus: &'a Bus,
+        cache: &'a DesiredStateCache,
+        config: &'a Config,
+        target: &'a Target,
+        head: &'a Head,
+        last: &TargetState,
+    ) -> Self {
+        let judged = last.judged.clone().filter(|judged| judged.epoch == head.generation.epoch);
+        let has_missed = last.generation != judged;
+        Self {
+            bus,
+            cache,
+            config,
+            is_damaged: last.is_damaged,
+            target,
+            head,
+            judged,
+            has_missed,
+            has_judged: false.into(),
+            charges: Mutex::new(last.pending.clone()),
+        }
+    }
+
+    /// `last` with the charges that still stand after the run.
+    pub fn settle(self, report: &Report, last: TargetState) -> TargetState {
+        TargetState {
+            judged: if self.has_judged.into_inner() { Some(self.head.generation.clone()) } else { self.judged },
+            pending: if report.status == Status::Applied { Vec::new() } else { self.charges.into_inner() },
+            ..last
+        }
+    }
+
+    /// Saves a run that would only say so again.
+    pub async fn is_still_counting(&self) -> Result<bool> {
+        Ok(self.ruling(&mut self.charges.lock().await).await? == Ruling::Counting)
+    }
+
+    async fn charge(&self, charges: &mut Vec<PendingDeletions>, mut planned: BTreeSet<String>) -> Result<()> {
+        charges.iter_mut().for_each(|charge| charge.objects.retain(|object| planned.contains(object)));
+        charges.retain(|charge| !charge.objects.is_empty());
+        planned.retain(|object| charges.iter().all(|charge| !charge.objects.contains(object)));
+        if planned.is_empty() {
+            return Ok(());
+        }
+        let (bus, limit, new) = (self.bus, self.limit(), self.culprits(&planned).await?);
+        for charge in new.iter().filter(|charge| charge.basis != Basis::Unproven) {
+            if bus.tally(&charge.generation).await?.deletions <= limit {
+                bus.count_deletions(&charge.generation, self.target, planned.iter().take(limit.saturating_add(1)))
+                    .await?;
+            }
+        }
+        charges.extend(new);
+        Ok(())
+    }
+
+    async fn culprits(&self, objects: &BTreeSet<String>) -> Result<Vec<PendingDeletions>> {
+        let (bus, Head { commit, generation: newest, .. }) = (self.bus, self.head);
+        let charge = |commit, generation, basis| PendingDeletions {
+            commit,
+            generation,
+            basis,
+            found: Timestamp::now(),
+            objects: objects.clone(),
+            is_held: false,
+        };
+        let (known, horizon) =
+            (self.judged.as_ref().map_or(0, |judged| judged.number), newest.number.saturating_sub(MAX_HEADS));
+        let (mut charges, mut has_gap) = (Vec::new(), known < horizon);
+        for generation in (known.max(horizon) + 1..=newest.number).map(|number| Generation { number, ..newest.clone() })
+        {
+            match bus.ledger_of(&generation).await? {
+                Some(ledger) if bus.all_ledger_targets(&ledger).await?.contains(self.target) => {
+                    let basis = if generation.number == 1 { Basis::Unproven } else { Basis::Push };
+                    charges.push(charge(ledger.summary.commit, generation, basis));
+                }
+                Some(_) => {}
+                None => has_gap = true,
+            }
+        }
+        // A push that is out of reach may have asked for them, and may have been over the limit.
+        if self.is_damaged || has_gap && self.has_missed || charges.is_empty() && (has_gap || self.judged.is_none()) {
+            charges.push(charge(commit.clone(), newest.clone(), Basis::Unproven));
+        } else if charges.is_empty() {
+            charges.push(charge(commit.clone(), newest.clone(), Basis::Drift));
+        }
+        Ok(charges)
+    }
+
+    async fn obstacle(&self, charges: &mut [PendingDeletions]) -> Result<Option<Finding>> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            match self.ruling(charges).await? {
+                Ruling::Passes => return self.overtaking().await,
+                Ruling::Counting if Instant::now() < deadline => sleep(Duration::from_millis(50)).await,
+                Ruling::Counting => {
+                    return Ok(Some(
+                        Code::DELETIONS_COUNTING
+                            .finding("the deletions wait until the other targets of this push have counted theirs"),
+                    ));
+                }
+                Ruling::Held(charge) => return Ok(Some(self.held(&charge))),
+            }
+        }
+    }
+
+    /// A run can wait for hours, as for a Terraform slot, and a pause or a revert must still stop its deletions.
+    async fn overtaking(&self) -> Result<Option<Finding>> {
+        let Self { bus, cache, .. } = self;
+        let (head, pause) = tokio::try_join!(bus.head(), bus.pause_of(self.target))?;
+        let newest = head.value.context("the broker has lost the head")?.commit;
+        let (then, now) = (cache.at(&self.head.commit).await?, cache.at(&newest).await?);
+        let is_overtaken = pause.is_some() || then.desired(self.target) != now.desired(self.target);
+        Ok(is_overtaken.then(|| {
+            Code::DELETIONS_COUNTING
+                .finding("the target was paused or changed during the run, so its deletions are counted again")
+        }))
+    }
+
+    async fn ruling(&self, charges: &mut [PendingDeletions]) -> Result<Ruling> {
+        let (bus, mut worst) = (self.bus, Ruling::Passes);
+        for charge in charges {
+            // An approval is of what the commit asks for, and not of whatever may turn up later.
+            let approval = bus.approval(&charge.commit).await?;
+            if approval.is_some_and(|approval| charge.basis != Basis::Drift || charge.found <= approval.at) {
+                continue;
+            }
+            // In this order, so that the tally holds whatever the last target to count has added.
+            let is_complete =
+                !charge.is_held && charge.basis != Basis::Unproven && self.all_have_counted(charge).await?;
+            self.weigh(charge).await?;
+            if charge.is_held {
+                return Ok(Ruling::Held(charge.clone()));
+            } else if !is_complete {
+                worst = Ruling::Counting;
+            }
+        }
+        Ok(worst)
+    }
+
+    /// Marks a charge that only an approval can release.
+    async fn weigh(&self, charge: &mut PendingDeletions) -> Result<()> {
+        if !charge.is_held && charge.basis != Basis::Unproven {
+            let tally = self.bus.tally(&charge.generation).await?;
+            charge.is_held = charge.objects.len().max(tally.deletions) > self.limit();
+            // The tally has expired, so it may have been over the limit.
+            if !charge.is_held && !tally.has(self.target) {
+                charge.basis = Basis::Unproven;
+            }
+        }
+        charge.is_held |= charge.basis == Basis::Unproven;
+        Ok(())
+    }
+
+    async fn all_have_counted(&self, charge: &PendingDeletions) -> Result<bool> {
+        let (bus, deadline) = (self.bus, self.config.worker.summary_deadline.0);
+        let ledger = bus
+            .ledger_of(&charge.generation)
+            .await?
+            .filter(|ledger| charge.basis == Basis::Push && since(ledger.opened) < deadline);
+        let Some(ledger) = ledger else { return Ok(true) };
+        let tally = bus.tally(&charge.generation).await?;
+        // Tasks are taken in order, so the last target is the likeliest to be missing.
+        for target in bus
+            .all_ledger_targets(&ledger)
+            .await?
+            .iter()
+            .rev()
+            .filter(|target| !tally.has(target) && *target != self.target)
+        {
+            let counted = bus.target_state(target).await?.and_then(|state| state.counted);
+            if !counted.is_some_and(|counted| counted.has_reached(&charge.generation)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn held(&self, PendingDeletions { commit, basis, .. }: &PendingDeletions) -> Finding {
+        let why = match basis {
+            Basis::Unproven => {
+                format!(
+                    "there is no record of what came before commit {commit}, so nothing shows that the deletions are meant"
+                )
+            }
+            _ => {
+                format!("more than {} live things would be deleted at commit {commit}, so these are not", self.limit())
+            }
+        };
+        Code::DELETIONS_HELD.finding(why).help(format!("revert the change, or run: trueup approve {commit}"))
+    }
+
+    fn limit(&self) -> usize {
+        self.config.brake.max_deletions
+    }
+}

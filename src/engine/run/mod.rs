@@ -1,0 +1,202 @@
+//! Runs one target at the newest commit: admit, run, record.
+
+mod brake;
+mod bulkhead;
+mod pause;
+mod repair_loop;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use brake::PushBrake;
+use bulkhead::{Admission, Bulkheads};
+use jiff::Timestamp;
+use pause::Unpaused;
+
+use super::{
+    cache::DesiredStateCache,
+    confirmation::Confirmation,
+    next::Next,
+    record::{Recorder, last_run},
+    settings::Settings,
+};
+use crate::{
+    bus::{Bus, Head, Job, Lane, Lease, Pause, TargetState, Trigger, since},
+    framework::{DesiredState, Event, Mode, Run},
+    model::{Code, Report, Status, Target},
+    retry::jittered,
+    telemetry::Metrics,
+};
+
+const NOT_NOW: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub struct Task<'a> {
+    pub target: &'a Target,
+    pub lane: Lane,
+    pub trigger: Trigger,
+    /// It was put off before, and nothing has woken the target since.
+    pub is_repeated: bool,
+}
+
+pub struct TargetRunner {
+    bus: Bus,
+    settings: Arc<Settings>,
+    cache: Arc<DesiredStateCache>,
+    recorder: Recorder,
+    confirmation: Arc<Confirmation>,
+    metrics: Arc<Metrics>,
+    bulkheads: Bulkheads,
+}
+
+/// One attempt at a task, with what was read for it under its lease.
+struct Attempt<'a> {
+    task: Task<'a>,
+    lease: &'a Lease,
+    head: Head,
+    desired_state: DesiredState,
+    /// Whether the target is applied, pauses aside.
+    writes: bool,
+    pause: Option<Pause>,
+    is_first_at_head: bool,
+}
+
+impl TargetRunner {
+    pub fn new(
+        cache: Arc<DesiredStateCache>,
+        recorder: Recorder,
+        confirmation: Arc<Confirmation>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let (bus, settings) = (recorder.bus.clone(), recorder.settings.clone());
+        let bulkheads = Bulkheads::new(settings.config.worker.cluster_slots.get().into());
+        Self { bus, settings, cache, recorder, confirmation, metrics, bulkheads }
+    }
+
+    pub async fn run(&self, task: Task<'_>, lease: &Lease) -> Result<Next> {
+        if !self.confirmation.wait().await? {
+            return Ok(Next::NotNow(NOT_NOW));
+        }
+        let Some((attempt, mut last)) = self.begin(task, lease).await? else { return Ok(Next::for_another_worker()) };
+        let Attempt { head, desired_state, .. } = &attempt;
+        let wakes_summary = task.lane == Lane::Changes && attempt.is_first_at_head || last.is_counting();
+
+        let next = if desired_state.desired(task.target).is_none() {
+            self.recorder.record_absent(task.target, task.trigger, head, desired_state, last).await?;
+            Next::Done
+        } else {
+            last.file = desired_state.file_of(task.target).filter(|file| **file != task.target.name).cloned();
+            let brake = PushBrake::new(&self.bus, &self.cache, &self.settings.config, task.target, head, &last);
+            let _admission = match self.admit(&attempt, &last, &brake).await? {
+                Ok(admission) => admission,
+                Err(wait) => return Ok(Next::NotNow(wait)),
+            };
+            let report = self.reconcile(&attempt, &brake).await;
+            self.wake_readers(&report, &attempt).await?;
+            let last = brake.settle(&report, last);
+            self.record(report, &attempt, last).await?
+        };
+        if wakes_summary {
+            self.bus.wake(&Job::Summary { commit: attempt.head.commit }).await?;
+        }
+        Ok(next)
+    }
+
+    /// Reads under the lease, so that no run can follow a newer one with an older commit. `None` if the head belongs
+    /// to workers with another policy.
+    async fn begin<'a>(&self, task: Task<'a>, lease: &'a Lease) -> Result<Option<(Attempt<'a>, TargetState)>> {
+        let (head, mut last, pause) = tokio::try_join!(
+            self.bus.head(),
+            self.recorder.last_state(task.target, lease),
+            self.bus.pause_of(task.target)
+        )?;
+        let head = head.value.context("there is no head to reconcile to yet")?;
+        if !head.policy.agrees_with(&self.settings.policy) {
+            return Ok(None);
+        }
+        let desired_state = self.cache.at(&head.commit).await?;
+        let is_first_at_head = last.generation.as_ref() != Some(&head.generation);
+        if is_first_at_head {
+            (last.was_applied, last.repairs) = (false, None);
+        } else {
+            last.was_applied = last.outcome() == Some(Status::Applied);
+        }
+        let writes =
+            desired_state.desired(task.target).is_some_and(|desired| desired.is_applied) && !head.policy.dry_run;
+        let pause = pause.filter(|_| writes);
+        Ok(Some((Attempt { task, lease, head, desired_state, writes, pause, is_first_at_head }, last)))
+    }
+
+    /// The inner error says how long the task has to wait.
+    async fn admit(
+        &self,
+        attempt: &Attempt<'_>,
+        last: &TargetState,
+        brake: &PushBrake<'_>,
+    ) -> Result<Result<Option<Admission>, Duration>> {
+        let task = attempt.task;
+        if let Some(wait) = last.repairs.as_ref().and_then(|repairs| repair_loop::backoff(repairs, Timestamp::now())) {
+            return Ok(Err(wait));
+        } else if task.is_repeated
+            && !attempt.is_first_at_head
+            && last.is_counting()
+            && brake.is_still_counting().await?
+        {
+            return Ok(Err(NOT_NOW));
+        }
+        let Some(cluster) = self.cache.registry.cluster_of(task.target) else { return Ok(Ok(None)) };
+        Ok(self.bulkheads.enter(task.lane, cluster).await.map(Some).ok_or_else(|| jittered(NOT_NOW)))
+    }
+
+    async fn reconcile(&self, attempt: &Attempt<'_>, brake: &PushBrake<'_>) -> Report {
+        let Attempt { task, lease, head, desired_state, pause, .. } = attempt;
+        let fence = Unpaused { bus: &self.bus, target: task.target, lease };
+        let run = Run {
+            desired_state,
+            commit: Some(&head.commit),
+            mode: if attempt.writes && pause.is_none() { Mode::Apply(Some(&fence)) } else { Mode::Plan },
+            brake: Some(brake),
+            timeout: self.settings.config.worker.run_timeout.0,
+        };
+        let started = Instant::now();
+        let report = pause::explained(run.report(task.target).await, pause.as_ref());
+        self.metrics.ran(&report, started.elapsed());
+        let answers_push = attempt.is_first_at_head && task.lane == Lane::Changes && task.trigger == Trigger::Push;
+        if let Some(announced) = head.announced.filter(|_| answers_push) {
+            self.metrics.answered_push(since(announced));
+        }
+        report
+    }
+
+    async fn wake_readers(&self, report: &Report, Attempt { desired_state, head, .. }: &Attempt<'_>) -> Result<()> {
+        let done = report.actions.iter().filter(|action| action.done);
+        let readers = done.flat_map(|action| desired_state.woken_by(Event::Done(action), &head.reconcilers)).collect();
+        self.bus.wake_all(Lane::Changes, Trigger::Input, readers).await
+    }
+
+    async fn record(&self, mut report: Report, attempt: &Attempt<'_>, last: TargetState) -> Result<Next> {
+        let Attempt { task, lease, head, pause, .. } = attempt;
+        let repairs = repair_loop::count(last.repairs.clone(), &report, Timestamp::now());
+        let warning = repairs.as_ref().and_then(repair_loop::warning);
+        let expiry = pause.as_ref().and_then(|pause| pause.until).filter(|_| report.has(Code::PAUSED));
+        let next = match (self.recorder.next_after(&report, lease), expiry) {
+            (Next::Done, Some(until)) => {
+                Next::Again(Timestamp::now().duration_until(until).try_into().unwrap_or(NOT_NOW))
+            }
+            // It was paused during the run. The next one knows until when.
+            (Next::Done, None) if pause.is_none() && report.has(Code::PAUSED) => Next::Again(NOT_NOW),
+            // To take the warning back once the repairs have stopped.
+            (Next::Done, None) if warning.is_some() => Next::Again(repair_loop::WINDOW),
+            (next, _) => next,
+        };
+        report.findings.extend(warning);
+        let generation = Some(head.generation.clone());
+        let counted = if report.status == Status::Failed { last.counted.clone() } else { generation.clone() };
+        let run = last_run(task.trigger, &next, lease);
+        self.recorder.record(report, TargetState { generation, counted, repairs, run, ..last }).await?;
+        Ok(next)
+    }
+}

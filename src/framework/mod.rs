@@ -1,0 +1,29 @@
+//! What a reconciler is, and everything that is the same for all of them.
+//!
+//! ```text
+//! reconciler, plan ─▶ target (one desired target) ─▶ registry ─▶ desired_state (all of them) ─▶ run ─▶ steps
+//! ```
+
+mod adoption;
+mod desired_state;
+mod endpoint;
+mod owner;
+mod plan;
+mod reconciler;
+mod registry;
+mod run;
+mod steps;
+mod target;
+mod trust;
+mod watch;
+
+pub use desired_state::DesiredState;
+pub use endpoint::Endpoint;
+pub use plan::{Plan, Step};
+pub use reconciler::{Context, Event, Halt, Info, Mandate, Origin, Reconciler, RunLimits, TargetInfo};
+pub use registry::Registry;
+pub use run::{Mode, Run};
+pub use steps::{Brake, Fence};
+pub use target::DesiredTarget;
+pub use trust::Trust;
+pub use watch::{Objects, Watch};

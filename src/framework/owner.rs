@@ -1,0 +1,42 @@
+//! Whose a target is, and where. It is looked up for each report, so a change to it runs nothing.
+
+use super::DesiredState;
+use crate::{
+    catalog::{Entry, Field, Schema, View},
+    model::{Owner, Target, clipped},
+};
+
+const MAX_NAME_BYTES: usize = 200;
+
+impl DesiredState {
+    pub(super) fn owner(&self, target: &Target) -> Option<Owner> {
+        let (view, file) = (View::new(self.catalog()), self.defining_files(target).first().copied());
+        let app = file.map_or_else(|| self.app_mentioned_in(&target.name), |file| reach(&view, file, &["app"]))?;
+        let channel = file
+            .and_then(|file| reach(&view, file, &["slack", "channel"]))
+            .or_else(|| reach(&view, app, &["escalationPolicy", "channels", "slackUserGroup", "channels"]));
+        Some(Owner { app: text(reach(&view, app, &["name"])?)?, slack_channel: channel.and_then(text) })
+    }
+
+    /// The first app whose path stands in a file that cannot be read.
+    fn app_mentioned_in(&self, path: &str) -> Option<Field<'_>> {
+        let Entry::Unreadable(file) = self.catalog().get(path)? else { return None };
+        file.mentions.iter().flatten().find_map(|reference| match self.catalog().get(&format!("data{reference}"))? {
+            Entry::Document(app) if app.schema == Schema::APP.0 => Some(app.root()),
+            _ => None,
+        })
+    }
+}
+
+/// Follows references on the way, and takes the first item of each list.
+fn reach<'a>(view: &View<'a>, from: Field<'a>, keys: &[&str]) -> Option<Field<'a>> {
+    keys.iter().try_fold(from, |above, key| {
+        let field: Field<'a> = above.get(key)?;
+        let field = field.read::<Vec<Field<'a>>>().map_or(Some(field), |items| items.first().copied())?;
+        if field.reference().is_some() { view.follow_any(field).ok() } else { Some(field) }
+    })
+}
+
+fn text(field: Field<'_>) -> Option<String> {
+    field.read::<&str>().ok().map(|text| clipped(text.into(), MAX_NAME_BYTES))
+}

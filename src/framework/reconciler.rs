@@ -1,0 +1,186 @@
+//! What a reconciler must say.
+
+use std::{fmt::Debug, time::Duration};
+
+use super::{endpoint::Endpoint, plan::Plan, watch::Watch};
+use crate::{
+    catalog::{Field, Schema, Snapshot, View},
+    k8s::write::Permit,
+    model::{Action, Code, Finding, Push},
+};
+
+/// Keeps one kind of target equal to its desired state. Only `observe` and `apply` do I/O, and only `apply` writes.
+pub trait Reconciler: Send + Sync + 'static {
+    /// A commit wakes a target only if this differs.
+    type Desired: PartialEq + Debug + Send + Sync + 'static;
+    type Observed: Send + Sync;
+    type Change: Send + Sync;
+
+    fn info(&self) -> Info;
+
+    /// The names of the targets that `file` defines. An error becomes a `catalog` report on the file.
+    fn targets<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding>;
+
+    /// What `file` wants of the target `name`.
+    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, name: &str) -> Result<Self::Desired, Halt>;
+
+    fn describe(want: &Self::Desired) -> TargetInfo;
+
+    /// Whether `event` changes an input of this target that cannot be watched.
+    fn is_woken_by(_want: &Self::Desired, _event: Event<'_>) -> bool {
+        false
+    }
+
+    /// Reads the world. A finding ends the run with no actions: a failed read, or an input to wait for.
+    fn observe(
+        &self,
+        want: &Self::Desired,
+        context: Context<'_, Self::Desired>,
+    ) -> impl Future<Output = Result<Self::Observed, Finding>> + Send;
+
+    fn plan(want: &Self::Desired, have: &Self::Observed) -> Plan<Self::Change>;
+
+    /// Makes one change, and returns what it has to say about it. Must be safe to repeat after a crash.
+    fn apply(
+        &self,
+        want: &Self::Desired,
+        have: &Self::Observed,
+        change: &Self::Change,
+        permit: Permit,
+    ) -> impl Future<Output = Result<Vec<Finding>, Finding>> + Send;
+}
+
+/// The facts about a reconciler.
+#[derive(Clone, Copy)]
+pub struct Info {
+    /// The name in reports, subjects and `--only`.
+    pub name: &'static str,
+    /// The schema of the files that define its targets.
+    pub defined_by: Schema,
+    pub mandate: Mandate,
+    /// Its targets' names start with that of their cluster.
+    pub is_on_cluster: bool,
+    /// Whether it reads files under `resources/`, which are otherwise not kept in memory.
+    pub reads_resources: bool,
+    /// For one whose runs are heavy: what to use in place of the worker's settings.
+    pub limits: Option<RunLimits>,
+    /// Whether an event may concern any of its targets, so that most events need not ask each of them.
+    pub hears: fn(Event<'_>) -> bool,
+    /// The endpoints that a trusted revision offers to any target, whether or not one uses them yet.
+    pub offered_endpoints: fn(&View<'_>) -> Vec<Endpoint>,
+}
+
+impl Info {
+    pub fn new(name: &'static str, defined_by: Schema) -> Self {
+        Self {
+            name,
+            defined_by,
+            mandate: Mandate::Writer { prunes_at_once: false },
+            is_on_cluster: false,
+            reads_resources: false,
+            limits: None,
+            hears: |_| false,
+            offered_endpoints: |_| Vec::new(),
+        }
+    }
+
+    pub fn writes(&self) -> bool {
+        matches!(self.mandate, Mandate::Writer { .. })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mandate {
+    Writer {
+        /// The first step under `prune` does the work of all, so nothing can stop the others.
+        prunes_at_once: bool,
+    },
+    /// It tells what some other tool would do. Its runs are always dry runs.
+    Validator,
+    /// It follows something that changes by itself. So a report that says nothing new is not published, and one that
+    /// is rejected is looked at again.
+    Monitor,
+}
+
+#[derive(Clone, Copy)]
+pub struct RunLimits {
+    pub slots: usize,
+    pub run_timeout: Duration,
+}
+
+/// The facts about one target that need no look at the world.
+pub struct TargetInfo {
+    /// `trueup check` reports these.
+    pub findings: Vec<Finding>,
+    /// Every address that a run would dial, with the credentials that it would bring.
+    pub endpoints: Vec<Endpoint>,
+    /// The objects whose changes wake the target. The engine does the watching.
+    pub watches: Vec<Watch>,
+    /// False if the reconciler's own settings let it only plan this target.
+    pub may_apply: bool,
+}
+
+impl TargetInfo {
+    /// There is no `Default`, since a forgotten endpoint would be dialled unchecked.
+    pub fn dialling(endpoints: Vec<Endpoint>) -> Self {
+        Self { findings: Vec::new(), endpoints, watches: Vec::new(), may_apply: true }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Event<'a> {
+    /// Some run has carried this out.
+    Done(&'a Action),
+    /// To any repository.
+    Pushed(&'a Push),
+}
+
+/// What a run knows beside its desired state.
+pub struct Context<'a, D> {
+    /// For look-ups that depend on what is live. A change to what they read wakes nobody.
+    pub catalog: &'a Snapshot,
+    pub origin: Origin<'a, D>,
+    pub is_dry_run: bool,
+}
+
+pub enum Origin<'a, D> {
+    Merged,
+    /// Anyone may have written the desired state. With it comes what the trusted revision wants of the same target.
+    Unmerged(Option<&'a D>),
+}
+
+impl<D> Origin<'_, D> {
+    /// Whether the desired state is merged, or the trusted one `agrees` with it.
+    pub fn vouches(&self, agrees: impl FnOnce(&D) -> bool) -> bool {
+        match self {
+            Self::Merged => true,
+            Self::Unmerged(trusted) => trusted.is_some_and(agrees),
+        }
+    }
+}
+
+/// Why a target is not run at all.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Halt {
+    /// With the reason.
+    Disabled(Finding),
+    Faulty(Vec<Finding>),
+}
+
+impl Halt {
+    /// For a target that `field` switches off.
+    pub fn disabled_by(field: Field<'_>, reason: &str) -> Self {
+        Self::Disabled(Code::DISABLED.finding(reason).at(&field.place()))
+    }
+
+    /// Stops for the reason that [`View::disables`] gives, if it gives one.
+    pub fn if_disabled(reason: Option<Finding>) -> Result<(), Self> {
+        reason.map_or(Ok(()), |reason| Err(Self::Disabled(reason)))
+    }
+}
+
+impl From<Finding> for Halt {
+    fn from(finding: Finding) -> Self {
+        Self::Faulty(vec![finding])
+    }
+}

@@ -1,0 +1,128 @@
+//! One run of one target, from its desired state to its report.
+
+use std::{panic::AssertUnwindSafe, time::Duration};
+
+use futures::FutureExt;
+
+use super::{
+    desired_state::DesiredState,
+    reconciler::{Halt, Origin},
+    registry::panicked,
+    steps::{Access, Brake, Fence, Progress, Terms},
+    target::{Runnable, State},
+    trust::Trust,
+};
+use crate::model::{Code, Commit, Report, Status, Target};
+
+#[derive(Clone, Copy)]
+pub enum Mode<'a> {
+    /// Judge the data alone.
+    Check,
+    /// Read the world, and say what would change.
+    Plan,
+    /// The same for unmerged data, which may reach only what is trusted.
+    Preview(&'a Trust),
+    /// Change it. A run with no broker has no fence.
+    Apply(Option<&'a dyn Fence>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Run<'a> {
+    pub desired_state: &'a DesiredState,
+    pub commit: Option<&'a Commit>,
+    pub mode: Mode<'a>,
+    pub brake: Option<&'a dyn Brake>,
+    pub timeout: Duration,
+}
+
+impl Run<'_> {
+    /// Always ends in a report: a panic or a time-out fails this run alone. A target that is gone is in sync.
+    pub async fn report(&self, target: &Target) -> Report {
+        let desired = self.desired_state.desired(target);
+        let mode = match self.mode {
+            Mode::Apply(_) if desired.is_some_and(|desired| !desired.is_applied) => Mode::Plan,
+            mode => mode,
+        };
+        let finished = |Progress { actions, findings }| {
+            let report =
+                Report::new(target.clone(), self.commit.cloned(), !matches!(mode, Mode::Apply(_)), actions, findings);
+            Report {
+                owner: self.desired_state.owner(target),
+                cluster: self.desired_state.registry.cluster_of(target).map(String::from),
+                ..report
+            }
+        };
+        let Some(desired) = desired else { return finished(Progress::default()) };
+        let runnable = match &desired.state {
+            Ok(runnable) => &**runnable,
+            Err(Halt::Disabled(reason)) => {
+                let progress = Progress { findings: vec![reason.clone()], ..Progress::default() };
+                return Report { status: Status::Skipped, ..finished(progress) };
+            }
+            Err(Halt::Faulty(findings)) => {
+                return finished(Progress { findings: findings.clone(), ..Progress::default() });
+            }
+        };
+        let (refusals, origin) = match mode {
+            Mode::Preview(trust) => {
+                (trust.refusals(target, desired), Origin::Unmerged(trust.desired(target).map(|trusted| &trusted.state)))
+            }
+            _ => (Vec::new(), Origin::Merged),
+        };
+        let access = match mode {
+            Mode::Apply(fence) => Access::Write(fence),
+            Mode::Plan | Mode::Preview(_) if refusals.is_empty() => Access::Read,
+            _ => Access::None,
+        };
+        let timeout =
+            self.desired_state.registry.limits(&target.reconciler).map_or(self.timeout, |limits| limits.run_timeout);
+        let mut progress = Run { timeout, ..*self }.contained(runnable, origin, access).await;
+        progress.findings.extend(refusals);
+        progress.findings.extend(desired.still_on.iter().map(|integration| {
+            Code::HALF_ADOPTED
+                .finding(
+                    "qontract-reconcile is switched off for only a part of this target, so neither tool does that part",
+                )
+                .help(format!("add `{integration}` to `disable.integrations`"))
+        }));
+        finished(progress)
+    }
+
+    /// Like [`Self::report`], and marks the findings that the same run gives on `base`.
+    pub async fn report_against(&self, base: &DesiredState, target: &Target) -> Report {
+        let mut report = self.report(target).await;
+        if !report.findings.is_empty() {
+            let known = Run { desired_state: base, ..*self }.report(target).await.findings;
+            for finding in &mut report.findings {
+                finding.in_base = known.iter().any(|old| {
+                    (&old.code, &old.message, &old.file) == (&finding.code, &finding.message, &finding.file)
+                });
+            }
+        }
+        report
+    }
+
+    async fn contained(self, runnable: &dyn Runnable, origin: Origin<'_, State>, access: Access<'_>) -> Progress {
+        let mut progress = Progress::default();
+        let run = AssertUnwindSafe(runnable.run(
+            self.desired_state.catalog(),
+            origin,
+            Terms { access, brake: self.brake },
+            &mut progress,
+        ))
+        .catch_unwind();
+        match tokio::time::timeout(self.timeout, run).await {
+            Ok(Ok(())) => {}
+            Ok(Err(_)) => progress.findings.push(panicked()),
+            Err(_) => {
+                let limit = humantime::format_duration(self.timeout);
+                let finding = Code::TIMED_OUT.finding(format!("the run was stopped after {limit}"));
+                progress.findings.push(finding.help("if it needs longer, raise run_timeout in the settings"));
+            }
+        }
+        progress
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,134 @@
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicI32, Ordering},
+};
+
+use futures::future::BoxFuture;
+
+use super::*;
+use crate::{
+    catalog::{Field, Schema, View},
+    framework::{Context, Info, Plan, Reconciler, Registry, Step, TargetInfo},
+    k8s::write::Permit,
+    model::{Action, Finding, Verb},
+    testing::edit,
+};
+
+/// Does what the names of its steps say, and logs the ones that succeed.
+struct Scripted(Arc<Mutex<Vec<String>>>);
+
+impl Reconciler for Scripted {
+    type Desired = Vec<Vec<String>>;
+    type Observed = ();
+    type Change = String;
+
+    fn info(&self) -> Info {
+        Info::new("scripted", Schema("/script.yml"))
+    }
+
+    fn targets<'a>(&self, _: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding> {
+        Ok(vec![file.name("name")?.into()])
+    }
+
+    fn desired<'a>(&self, _: &View<'a>, file: Field<'a>, name: &str) -> Result<Self::Desired, Halt> {
+        assert_ne!(name, "cursed");
+        let groups: Vec<Vec<&str>> = file.required("groups")?;
+        Ok(groups.iter().map(|group| group.iter().map(ToString::to_string).collect()).collect())
+    }
+
+    fn describe(want: &Self::Desired) -> TargetInfo {
+        let findings =
+            want.iter().filter(|group| group.is_empty()).map(|_| Code::INVALID_DATA.finding("refused")).collect();
+        TargetInfo { findings, ..TargetInfo::dialling(Vec::new()) }
+    }
+
+    async fn observe(&self, _: &Self::Desired, _: Context<'_, Self::Desired>) -> Result<(), Finding> {
+        Ok(())
+    }
+
+    fn plan(want: &Self::Desired, (): &()) -> Plan<String> {
+        let step = |name: &String| Step::new(Action::new(Verb::Update, "Thing", name, Vec::new()), name.clone());
+        let groups = want.iter().map(|group| group.iter().map(step).collect()).collect();
+        Plan { groups, prune: vec![step(&"prune".into())], ..Plan::default() }
+    }
+
+    async fn apply(&self, _: &Self::Desired, (): &(), change: &String, _: Permit) -> Result<Vec<Finding>, Finding> {
+        match change.as_str() {
+            "fail" => return Err(Code::UNREACHABLE.finding("failed")),
+            "panic" => panic!("tulip-9"),
+            "hang" => std::future::pending().await,
+            _ => self.0.lock().unwrap().push(change.clone()),
+        }
+        Ok(Vec::new())
+    }
+}
+
+/// The report, and the writes that were really made.
+async fn run(name: &str, groups: &str, mode: Mode<'_>) -> (Report, Vec<String>) {
+    let (mut registry, writes) = (Registry::new(&Default::default()), Arc::new(Mutex::default()));
+    registry.add(Scripted(Arc::clone(&writes)));
+    let file = edit("script.yml", &format!("{{$schema: /script.yml, name: {name}, groups: {groups}}}"));
+    let (desired_state, target) =
+        (DesiredState::empty(Arc::new(registry)).edited(vec![file]), Target::new("scripted", name));
+    let report =
+        Run { desired_state: &desired_state, commit: None, mode, brake: None, timeout: Duration::from_millis(50) }
+            .report(&target)
+            .await;
+
+    let writes = writes.lock().unwrap().clone();
+    let done: Vec<_> = report.actions.iter().filter(|action| action.done).map(|action| action.name.clone()).collect();
+    assert_eq!(done, writes, "the report must say exactly what was done");
+    (report, writes)
+}
+
+#[tokio::test]
+async fn a_plan_writes_nothing_and_an_apply_prunes_last() {
+    let (report, writes) = run("t", "[[a, b], [c]]", Mode::Plan).await;
+    assert_eq!((report.status, report.actions.len(), writes.len()), (Status::Planned, 4, 0));
+
+    let (report, writes) = run("t", "[[a, b], [c]]", Mode::Apply(None)).await;
+    assert_eq!((report.status, writes.join(" ")), (Status::Applied, "a b c prune".into()));
+}
+
+#[tokio::test]
+async fn a_failure_ends_its_own_group_and_the_pruning() {
+    let (report, writes) = run("t", "[[a, fail, b], [c]]", Mode::Apply(None)).await;
+    assert_eq!((report.status, writes.join(" ")), (Status::Failed, "a c".into()));
+}
+
+#[tokio::test]
+async fn after_a_refusal_pruning_is_not_even_planned() {
+    let (report, writes) = run("t", "[[], [a]]", Mode::Apply(None)).await;
+    assert_eq!((report.status, report.actions.len(), writes.join(" ")), (Status::Rejected, 1, "a".into()));
+}
+
+#[tokio::test]
+async fn a_panic_or_a_time_out_fails_the_run_and_tells_what_was_done() {
+    for (name, groups, code, done) in [
+        ("t", "[[a, panic]]", "internal-error", "a"),
+        ("t", "[[a, hang]]", "timed-out", "a"),
+        ("cursed", "[]", "internal-error", ""),
+    ] {
+        let (report, writes) = run(name, groups, Mode::Apply(None)).await;
+        assert_eq!((report.status, &*report.findings[0].code, &*writes.join(" ")), (Status::Failed, code, done));
+        assert!(!format!("{report:?}").contains("tulip-9"));
+    }
+}
+
+#[tokio::test]
+async fn nothing_is_written_once_the_fence_gives_way() {
+    struct Countdown(AtomicI32);
+
+    impl Fence for Countdown {
+        fn objection(&self) -> BoxFuture<'_, Option<Finding>> {
+            async { None }.boxed()
+        }
+
+        fn holds(&self) -> bool {
+            self.0.fetch_sub(1, Ordering::Relaxed) > 0
+        }
+    }
+
+    let (report, writes) = run("t", "[[a, b], [c]]", Mode::Apply(Some(&Countdown(1.into())))).await;
+    assert_eq!((report.status, writes.join(" ")), (Status::Failed, "a".into()));
+}

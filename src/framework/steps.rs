@@ -1,0 +1,155 @@
+//! The order of one run: check, observe, plan, apply, prune. The only place that decides whether to write.
+
+use tracing::{Instrument, info_span};
+
+use super::{
+    plan::Step,
+    reconciler::{Context, Mandate, Reconciler},
+};
+use crate::{
+    k8s::write::Permit,
+    model::{Action, Code, Finding},
+};
+use futures::{FutureExt, future::BoxFuture};
+use std::collections::BTreeSet;
+
+/// Told what a run would delete, once its other work is done, unless it has met an error.
+pub trait Brake: Sync {
+    /// A finding keeps all of the deletions back. In a dry run, `is_imminent` is false.
+    fn judge(&self, deletions: BTreeSet<String>, is_imminent: bool) -> BoxFuture<'_, Option<Finding>>;
+
+    /// Asked between the deletions that it has let through. A finding keeps the rest back.
+    fn reconsider(&self) -> BoxFuture<'_, Option<Finding>> {
+        async { None }.boxed()
+    }
+}
+
+/// What can take away a run's right to write.
+pub trait Fence: Sync {
+    /// Asked once there is something to write, since a run can wait for hours. A finding keeps the whole plan back.
+    fn objection(&self) -> BoxFuture<'_, Option<Finding>>;
+
+    /// Asked before each write whether this run still has the target to itself.
+    fn holds(&self) -> bool;
+}
+
+/// What a run may do to the world.
+#[derive(Clone, Copy)]
+pub(super) enum Access<'a> {
+    None,
+    Read,
+    Write(Option<&'a dyn Fence>),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Terms<'a> {
+    pub access: Access<'a>,
+    pub brake: Option<&'a dyn Brake>,
+}
+
+/// Kept outside the run's future, so that a run that is cut short still tells what it did.
+#[derive(Default)]
+pub(super) struct Progress {
+    pub actions: Vec<Action>,
+    pub findings: Vec<Finding>,
+}
+
+impl Progress {
+    fn has_error(&self) -> bool {
+        self.findings.iter().any(Finding::is_error)
+    }
+}
+
+pub(super) async fn reconcile<R: Reconciler>(
+    reconciler: &R,
+    want: &R::Desired,
+    context: Context<'_, R::Desired>,
+    Terms { access, brake }: Terms<'_>,
+    progress: &mut Progress,
+) {
+    progress.findings = R::describe(want).findings;
+    if matches!(access, Access::None) {
+        return;
+    }
+    let have = match reconciler.observe(want, context).instrument(info_span!("observe")).await {
+        Ok(have) => have,
+        Err(finding) => return progress.findings.push(finding),
+    };
+    let mut plan = R::plan(want, &have);
+    progress.findings.append(&mut plan.findings);
+    if progress.has_error() {
+        // What was refused may have been meant to take over from what would be deleted.
+        plan.prune.clear();
+    }
+    progress.actions = plan.steps().map(|step| step.action.clone()).collect();
+
+    let has_writes = !progress.actions.is_empty() || !plan.follow_ups.is_empty();
+    let mut applier = match access {
+        Access::Write(Some(fence)) if has_writes && let Some(objection) = fence.objection().await => {
+            progress.findings.push(objection);
+            None
+        }
+        Access::Write(fence) => Some(Applier { reconciler, want, have: &have, fence, next_action: 0 }),
+        _ => None,
+    };
+    if let Some(applier) = &mut applier {
+        for group in &plan.groups {
+            applier.apply(group, None, progress).await;
+        }
+        for change in &plan.follow_ups {
+            applier.make(change, progress).instrument(info_span!("follow up")).await;
+        }
+    }
+    if progress.has_error() {
+        return;
+    }
+    let deletions = plan.prune.iter().filter(|step| step.is_destructive).map(|step| &step.action);
+    let Mandate::Writer { prunes_at_once } = reconciler.info().mandate else { return };
+    let obstacle = match brake {
+        Some(brake) => brake.judge(deletions.map(Action::object).collect(), applier.is_some()).await,
+        None => None,
+    };
+    match (obstacle, applier) {
+        (Some(obstacle), _) => progress.findings.push(obstacle),
+        (None, Some(mut applier)) => applier.apply(&plan.prune, brake.filter(|_| !prunes_at_once), progress).await,
+        (None, None) => {}
+    }
+}
+
+struct Applier<'a, R: Reconciler> {
+    reconciler: &'a R,
+    want: &'a R::Desired,
+    have: &'a R::Observed,
+    fence: Option<&'a dyn Fence>,
+    next_action: usize,
+}
+
+impl<R: Reconciler> Applier<'_, R> {
+    /// Takes the steps in order, until one fails or `brake` stops them.
+    async fn apply(&mut self, steps: &[Step<R::Change>], brake: Option<&dyn Brake>, progress: &mut Progress) {
+        let first = self.next_action;
+        self.next_action += steps.len();
+        for (index, step) in (first..).zip(steps) {
+            if let Some(brake) = brake.filter(|_| index > first)
+                && let Some(obstacle) = brake.reconsider().await
+            {
+                return progress.findings.push(obstacle);
+            }
+            if !self.make(&step.change, progress).instrument(info_span!("apply", action = %step.action)).await {
+                return;
+            }
+            progress.actions[index].done = true;
+        }
+    }
+
+    /// Returns whether the change was made.
+    async fn make(&self, change: &R::Change, progress: &mut Progress) -> bool {
+        let outcome = match self.fence {
+            Some(fence) if !fence.holds() => Err(Code::TIMED_OUT.finding("the lease on this target ran out")),
+            _ => self.reconciler.apply(self.want, self.have, change, Permit::for_apply()).await,
+        };
+        let is_made = outcome.is_ok();
+        progress.findings.extend(outcome.unwrap_or_else(Vec::from));
+        is_made
+    }
+}

@@ -1,0 +1,148 @@
+//! What a commit wants of one target, with its reconciler's types hidden.
+
+use std::{
+    any::Any,
+    fmt::{self, Debug},
+    sync::Arc,
+};
+
+use futures::{FutureExt, future::BoxFuture};
+
+use super::{
+    reconciler::{Context, Event, Halt, Origin, Reconciler, TargetInfo},
+    steps::{self, Access, Progress, Terms},
+};
+use crate::{catalog::Snapshot, model::Finding};
+
+#[derive(Clone, Debug)]
+pub struct DesiredTarget {
+    pub(super) state: State,
+    pub(super) switched_off: Option<Arc<SwitchedOff>>,
+    /// False if its runs are always dry: it is shadowed, or its reconciler only validates.
+    pub is_applied: bool,
+    /// The integrations of qontract-reconcile that keep it shadowed, though others are switched off.
+    pub(super) still_on: Vec<&'static str>,
+}
+
+pub(super) type State = Result<Arc<dyn Runnable>, Halt>;
+
+/// The data switches a target off, wholly or in part.
+#[derive(Debug)]
+pub(super) struct SwitchedOff {
+    /// The name of qontract-reconcile's that does so, if its reconciler could have taken over from that integration.
+    pub peer_integration: Option<&'static str>,
+    /// What it would want otherwise. A change to that must not pass unseen.
+    pub if_on: State,
+}
+
+impl DesiredTarget {
+    pub fn faulty(findings: Vec<Finding>) -> Self {
+        Self { state: Err(Halt::Faulty(findings)), switched_off: None, is_applied: true, still_on: Vec::new() }
+    }
+
+    /// The integration of qontract-reconcile whose name switches this target off, wholly or in part.
+    pub fn disabled_as(&self) -> Option<&'static str> {
+        self.switched_off.as_ref()?.peer_integration
+    }
+
+    /// Why it cannot be run at all.
+    pub fn faults(&self) -> &[Finding] {
+        match &self.state {
+            Err(Halt::Faulty(faults)) => faults,
+            _ => &[],
+        }
+    }
+
+    pub fn describe(&self) -> TargetInfo {
+        self.state.as_ref().map_or_else(|_| TargetInfo::dialling(Vec::new()), |runnable| runnable.describe())
+    }
+
+    pub fn is_woken_by(&self, event: Event<'_>) -> bool {
+        self.state.as_ref().is_ok_and(|runnable| runnable.is_woken_by(event))
+    }
+}
+
+impl PartialEq for DesiredTarget {
+    fn eq(&self, other: &Self) -> bool {
+        (self.is_applied, &self.still_on) == (other.is_applied, &other.still_on)
+            && self.switched_off == other.switched_off
+            && is_same(&self.state, &other.state)
+    }
+}
+
+impl PartialEq for SwitchedOff {
+    fn eq(&self, other: &Self) -> bool {
+        self.peer_integration == other.peer_integration && is_same(&self.if_on, &other.if_on)
+    }
+}
+
+fn is_same(one: &State, other: &State) -> bool {
+    match (one, other) {
+        (Ok(one), Ok(other)) => Arc::ptr_eq(one, other) || one.wants_the_same_as(&**other),
+        (Err(Halt::Disabled(one)), Err(Halt::Disabled(other))) => one.message == other.message,
+        (Err(one), Err(other)) => one == other,
+        _ => false,
+    }
+}
+
+/// A desired state together with the reconciler that can bring it about.
+pub(super) trait Runnable: Any + Debug + Send + Sync {
+    fn wants_the_same_as(&self, other: &dyn Runnable) -> bool;
+    fn describe(&self) -> TargetInfo;
+    fn is_woken_by(&self, event: Event<'_>) -> bool;
+    fn run<'a>(
+        &'a self,
+        catalog: &'a Snapshot,
+        origin: Origin<'a, State>,
+        terms: Terms<'a>,
+        progress: &'a mut Progress,
+    ) -> BoxFuture<'a, ()>;
+}
+
+pub(super) struct Bound<R: Reconciler> {
+    pub reconciler: Arc<R>,
+    pub want: R::Desired,
+}
+
+impl<R: Reconciler> Bound<R> {
+    fn want_of(other: &dyn Runnable) -> Option<&R::Desired> {
+        (other as &dyn Any).downcast_ref::<Self>().map(|other| &other.want)
+    }
+}
+
+impl<R: Reconciler> Runnable for Bound<R> {
+    fn wants_the_same_as(&self, other: &dyn Runnable) -> bool {
+        Self::want_of(other) == Some(&self.want)
+    }
+
+    fn describe(&self) -> TargetInfo {
+        R::describe(&self.want)
+    }
+
+    fn is_woken_by(&self, event: Event<'_>) -> bool {
+        R::is_woken_by(&self.want, event)
+    }
+
+    fn run<'a>(
+        &'a self,
+        catalog: &'a Snapshot,
+        origin: Origin<'a, State>,
+        terms: Terms<'a>,
+        progress: &'a mut Progress,
+    ) -> BoxFuture<'a, ()> {
+        let origin = match origin {
+            Origin::Merged => Origin::Merged,
+            Origin::Unmerged(trusted) => {
+                Origin::Unmerged(trusted.and_then(|state| Self::want_of(state.as_deref().ok()?)))
+            }
+        };
+        let context = Context { catalog, origin, is_dry_run: !matches!(terms.access, Access::Write(_)) };
+        steps::reconcile(&*self.reconciler, &self.want, context, terms, progress).boxed()
+    }
+}
+
+impl<R: Reconciler> Debug for Bound<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.want.fmt(f)
+    }
+}

@@ -1,0 +1,54 @@
+//! Which addresses and credentials unmerged data may use: those that a trusted revision has already. Pure.
+
+use std::{collections::HashSet, sync::OnceLock};
+
+use super::{DesiredState, DesiredTarget, Endpoint};
+use crate::{
+    appdata,
+    catalog::{Schema, View},
+    model::{Code, Finding, Target},
+};
+
+pub struct Trust {
+    desired_state: DesiredState,
+    offered: OnceLock<HashSet<Endpoint>>,
+}
+
+impl Trust {
+    pub fn new(desired_state: DesiredState) -> Self {
+        Self { desired_state, offered: OnceLock::new() }
+    }
+
+    pub(super) fn desired(&self, target: &Target) -> Option<&DesiredTarget> {
+        self.desired_state.desired(target)
+    }
+
+    /// One finding for each endpoint that the trusted revision neither gives this target nor offers to all.
+    pub(super) fn refusals(&self, target: &Target, wanted: &DesiredTarget) -> Vec<Finding> {
+        let own = self.desired(target).map(|own| own.describe().endpoints).unwrap_or_default();
+        let refusal = |endpoint| {
+            Code::ENDPOINT_CHANGED
+                .finding(format!("the address or credentials of {endpoint} are not those of the trusted revision, so nothing is dialled"))
+                .help("have a reviewer merge that change by itself; or rebase, if the branch is behind")
+        };
+        let mut refusals: Vec<_> = wanted
+            .describe()
+            .endpoints
+            .into_iter()
+            .filter(|endpoint| !own.contains(endpoint) && !self.offered().contains(endpoint))
+            .map(refusal)
+            .collect();
+        refusals.dedup();
+        refusals
+    }
+
+    /// A cluster's ordinary token is offered to all. Its cluster-admin token is not.
+    fn offered(&self) -> &HashSet<Endpoint> {
+        self.offered.get_or_init(|| {
+            let view = View::new(self.desired_state.catalog());
+            let clusters =
+                view.all(Schema::CLUSTER).into_iter().flatten().filter_map(|file| appdata::access(file, false).ok());
+            clusters.map(Endpoint::Cluster).chain(self.desired_state.registry.offered_endpoints(&view)).collect()
+        })
+    }
+}

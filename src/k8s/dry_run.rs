@@ -1,0 +1,271 @@
+//! Asks the cluster what applying one object would do. Each gets dry runs of its own, and so its own verdict.
+
+use kube::{api::ObjectMeta, core::Status};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    diff,
+    object::Object,
+    patch,
+    pod::items,
+    refusal::{self, Refusal},
+    write::{Write, Writer},
+};
+use crate::{
+    clients::kube::{Discovery, Kind, Kube, Namespace, Resource},
+    model::{Action, Code, Difference, Finding, Verb},
+    redact::{Mask, PLACEHOLDER},
+};
+
+/// Which objects a target may write.
+pub trait Claim: Sync {
+    fn allow_cluster_scoped(&self, object: &Object) -> Result<(), Finding>;
+    /// False for one that would be adopted, and an error for one that is another's.
+    fn is_ours(&self, object: &Object, live: &ObjectMeta) -> Result<bool, Finding>;
+    /// Whether an object of this kind is deleted and created again when an immutable field changes.
+    fn may_replace(&self, kind: &str) -> bool;
+}
+
+#[derive(Default)]
+pub struct DryRunResult {
+    pub action: Option<Action>,
+    pub findings: Vec<Finding>,
+    pub live: Option<Value>,
+    /// What the server would store, if it was asked.
+    pub stored: Option<Value>,
+}
+
+/// All that the dry runs of one target share.
+pub struct DryRunContext<'a> {
+    pub kube: &'a Kube,
+    pub namespace: &'a Namespace,
+    pub claim: &'a dyn Claim,
+    pub discovery: &'a Discovery,
+    /// Every managed object of the target.
+    pub objects: Vec<&'a Object>,
+    pub lacks_namespace: bool,
+    pub mask: &'a Mask,
+}
+
+impl DryRunContext<'_> {
+    pub async fn result(&self, object: &Object) -> DryRunResult {
+        let mut dry_run = DryRun::new(self, object);
+        let outcome = dry_run.run().await;
+        dry_run.result(outcome)
+    }
+
+    /// For an object that Crossplane would apply, on the server's side, as `manager`.
+    pub async fn of_composed(&self, object: &Object, manager: &str) -> DryRunResult {
+        let mut dry_run = DryRun::new(self, object);
+        dry_run.namespace = object.body["metadata"]["namespace"].as_str().unwrap_or(dry_run.namespace);
+        let outcome = dry_run.run_composed(manager).await;
+        dry_run.result(outcome)
+    }
+
+    pub fn is_namespaced(&self, object: &Object) -> bool {
+        let served = self.discovery.find(&object.api_version, &object.id.kind).map(|resource| resource.is_namespaced);
+        served.unwrap_or_else(|| self.own_definition(object).is_none_or(defines_namespaced))
+    }
+
+    /// The definition, among the target's own objects, of the object's kind and version.
+    fn own_definition(&self, object: &Object) -> Option<&Value> {
+        let mut specs = self
+            .objects
+            .iter()
+            .filter(|other| [Kind::DEFINITION.name, "CompositeResourceDefinition"].contains(&&*other.id.kind))
+            .map(|definition| &definition.body["spec"]);
+        specs.find(|spec| {
+            let has_version = items(&spec["versions"])
+                .any(|version| version["name"].as_str() == object.api_version.rsplit('/').next());
+            spec["group"] == *object.id.group && spec["names"]["kind"] == *object.id.kind && has_version
+        })
+    }
+}
+
+fn defines_namespaced(definition: &Value) -> bool {
+    !matches!(definition["scope"].as_str(), Some("Cluster" | "LegacyCluster"))
+}
+
+type Outcome = Result<Option<(Verb, Vec<Difference>)>, Finding>;
+
+struct DryRun<'a> {
+    cluster: &'a DryRunContext<'a>,
+    object: &'a Object,
+    namespace: &'a str,
+    warnings: Vec<Finding>,
+    live: Option<Value>,
+    stored: Option<Value>,
+}
+
+impl<'a> DryRun<'a> {
+    fn new(cluster: &'a DryRunContext<'a>, object: &'a Object) -> Self {
+        Self { cluster, object, namespace: &cluster.namespace.name, warnings: Vec::new(), live: None, stored: None }
+    }
+
+    fn result(self, outcome: Outcome) -> DryRunResult {
+        let Self { warnings: mut findings, live, stored, object: Object { id, .. }, .. } = self;
+        findings.extend(outcome.as_ref().err().cloned());
+        DryRunResult {
+            action: outcome.ok().flatten().map(|(verb, diff)| Action::new(verb, &id.kind, &id.name, diff)),
+            findings,
+            live,
+            stored,
+        }
+    }
+
+    async fn run(&mut self) -> Outcome {
+        let object = self.object;
+        let Some(resource) = self.cluster.discovery.find(&object.api_version, &object.id.kind) else {
+            return self.unserved();
+        };
+        self.require_scope(resource.is_namespaced)?;
+        let Some(live) = self.read(resource).await? else {
+            return self.create(resource, Write::Create(object.body.clone())).await;
+        };
+        let is_ours =
+            self.cluster.claim.is_ours(object, &ObjectMeta::deserialize(&live["metadata"]).unwrap_or_default())?;
+        match self
+            .send(resource, &Write::Patch { name: object.id.name.to_string(), patch: patch::for_apply(object, &live) })
+            .await?
+        {
+            Ok(next) => Ok(Some((Verb::Update, diff::between(&live, &next, &object.body, self.cluster.mask)))
+                .filter(|(_, diff)| !diff.is_empty() || !is_ours)),
+            Err(status)
+                if Refusal::of(&status) == Refusal::Immutable && self.cluster.claim.may_replace(&object.id.kind) =>
+            {
+                self.replace(resource, &status).await
+            }
+            Err(status) => self.refused(Verb::Update, &status),
+        }
+    }
+
+    async fn run_composed(&mut self, manager: &str) -> Outcome {
+        let object = self.object;
+        let Some(resource) = self.cluster.discovery.find(&object.api_version, &object.id.kind) else {
+            return self.unserved();
+        };
+        let apply = Write::Apply { manager: manager.into(), object: object.body.clone() };
+        let Some(live) = self.read(resource).await? else { return self.create(resource, apply).await };
+        match self.send(resource, &apply).await? {
+            Ok(next) => Ok(Some((Verb::Update, diff::between(&live, &next, &object.body, self.cluster.mask)))
+                .filter(|(_, diff)| !diff.is_empty())),
+            Err(status) => self.refused(Verb::Update, &status),
+        }
+    }
+
+    fn lacks_namespace(&self, resource: &Resource) -> bool {
+        self.cluster.lacks_namespace && resource.is_namespaced && self.namespace == self.cluster.namespace.name
+    }
+
+    async fn read(&mut self, resource: &Resource) -> Result<Option<Value>, Finding> {
+        let (access, Object { id, place, .. }) = (&self.cluster.namespace.access, self.object);
+        if !self.lacks_namespace(resource) {
+            let live = self.cluster.kube.object(access, resource, self.namespace, &id.name).await;
+            self.live = live.map_err(|error| error.finding(&format!("read {id}"), access).at(place))?;
+        }
+        Ok(self.live.clone())
+    }
+
+    async fn create(&mut self, resource: &Resource, write: Write) -> Outcome {
+        if self.lacks_namespace(resource) {
+            return self.untried(Verb::Create, &format!("the namespace `{}` does not exist yet", self.namespace));
+        }
+        match self.send(resource, &write).await? {
+            Ok(_) => Ok(Some((Verb::Create, Vec::new()))),
+            Err(status) => self.refused(Verb::Create, &status),
+        }
+    }
+
+    /// The server validates and admits a new object before it finds that the name is taken.
+    async fn replace(&mut self, resource: &Resource, immutable: &Status) -> Outcome {
+        if let Err(status) = self.send(resource, &Write::Create(self.object.body.clone())).await?
+            && Refusal::of(&status) != Refusal::AlreadyExists
+            && !self.live.as_ref().is_some_and(|live| refusal::is_for_own_ports(&status, live))
+        {
+            return self.refused(Verb::Replace, &status);
+        }
+        let why = refusal::told(immutable, &self.object.id, self.cluster.mask);
+        self.warnings
+            .push(self.object.finding(Code::RECREATED, format_args!("would be deleted and created again: {why}")));
+        Ok(Some((Verb::Replace, Vec::new())))
+    }
+
+    fn unserved(&mut self) -> Outcome {
+        let (DryRunContext { namespace, discovery, .. }, Object { id, api_version, .. }) = (self.cluster, self.object);
+        let cluster = &namespace.access.cluster;
+        if discovery.broken.contains(api_version) {
+            return Err(self.object.finding(
+                Code::UNREACHABLE,
+                format_args!("cannot be judged, since `{api_version}` does not answer on cluster `{cluster}`"),
+            ));
+        } else if let Some(definition) = self.cluster.own_definition(self.object) {
+            self.require_scope(defines_namespaced(definition))?;
+            return self.untried(Verb::Create, "its definition comes with this deploy");
+        }
+        let served: Vec<&str> = discovery.of_kind(&id.kind).map(|resource| &*resource.api_version).collect();
+        let instead =
+            if served.is_empty() { String::new() } else { format!("; it has the kind in {}", served.join(", ")) };
+        let finding = self.object.finding(
+            Code::UNKNOWN_KIND,
+            format_args!("is of `{api_version}`, in which cluster `{cluster}` has no such kind{instead}"),
+        );
+        Err(finding.missing(Kind::DEFINITION.name, &format!("*.{}", id.group)))
+    }
+
+    fn require_scope(&self, is_namespaced: bool) -> Result<(), Finding> {
+        if is_namespaced { Ok(()) } else { self.cluster.claim.allow_cluster_scoped(self.object) }
+    }
+
+    async fn send(&mut self, resource: &Resource, write: &Write) -> Result<Result<Value, Box<Status>>, Finding> {
+        let (DryRunContext { kube, namespace: Namespace { access, .. }, mask, .. }, object) =
+            (self.cluster, self.object);
+        let answer = Writer::dry(kube, access, self.namespace).send(resource, write).await;
+        let answer =
+            answer.map_err(|error| error.finding(&format!("dry-run {}", object.id), access).at(&object.place))?;
+        for text in answer.warnings {
+            let text = if object.id.is_core("Secret") {
+                "(hidden, since it may quote the Secret)".into()
+            } else {
+                refusal::without_objects(&text, mask)
+            };
+            let warning = object.finding(Code::SERVER_WARNING, format_args!("gets a warning: {text}"));
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+        self.stored = answer.outcome.as_ref().ok().cloned();
+        Ok(answer.outcome)
+    }
+
+    fn refused(&mut self, verb: Verb, status: &Status) -> Outcome {
+        let (refusal, told) = (Refusal::of(status), refusal::told(status, &self.object.id, self.cluster.mask));
+        let needs_sibling = || {
+            self.cluster.objects.iter().any(|other| {
+                other.id != self.object.id && status.message.ends_with(&format!("\"{}\" not found", other.id.name))
+            })
+        };
+        let blames_placeholder = || {
+            status.message.contains(&format!("\"{PLACEHOLDER}\""))
+                && status.code == 422
+                && !status.message.contains("unknown field")
+                || (self.object.id.is_core("Secret") || status.message.contains("cannot unmarshal string"))
+                    && self.object.body.to_string().contains(PLACEHOLDER)
+        };
+        match refusal {
+            Refusal::NotDryRun => self.untried(verb, &told),
+            _ if matches!(status.code, 403 | 404) && needs_sibling() => {
+                self.untried(verb, &format!("it needs another object of this deploy: {told}"))
+            }
+            Refusal::Invalid if self.cluster.mask.has_placeholders && blames_placeholder() => {
+                self.untried(verb, &format!("it needs the real value of a secret parameter: {told}"))
+            }
+            _ => Err(self.object.finding(refusal.code(), format_args!("is refused: {told}"))),
+        }
+    }
+
+    fn untried(&mut self, verb: Verb, why: &str) -> Outcome {
+        self.warnings.push(self.object.finding(Code::NOT_DRY_RUN, format_args!("cannot be tried: {why}")));
+        Ok(Some((verb, Vec::new())))
+    }
+}

@@ -1,0 +1,41 @@
+//! The health of one object. Pure.
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Pod;
+
+use super::{live::Live, pods};
+
+pub enum Health {
+    Healthy,
+    Failed(String),
+    /// Its own controller says so.
+    TimedOut(String),
+    UnderWay(Progress),
+}
+
+pub struct Progress {
+    /// What it waits for, should it run out of time.
+    pub obstacle: String,
+    pub since: Timestamp,
+    /// None if its own controller keeps the time.
+    pub limit: Option<SignedDuration>,
+}
+
+impl Progress {
+    pub fn of(live: &Live, minutes: i64, obstacle: impl Into<String>) -> Self {
+        Self { obstacle: obstacle.into(), since: live.changed(), limit: Some(SignedDuration::from_mins(minutes)) }
+    }
+
+    /// A workload that has long been healthy gets its whole time for a pod that has just been replaced.
+    pub fn with_pods(self, pods: &[&Pod]) -> Self {
+        let unready =
+            pods.iter().filter_map(|pod| Some((pods::unready_since(pod)?, pod))).min_by_key(|(since, _)| *since);
+        let Some((since, pod)) = unready else { return self };
+        Self { obstacle: pods::obstacle(pod).unwrap_or(self.obstacle), since: self.since.max(since), ..self }
+    }
+}
+/// Such as `90s`, `PT5M`, or a number of seconds.
+pub fn duration(text: &str) -> Option<SignedDuration> {
+    let text = text.trim();
+    text.parse().ok().or_else(|| text.parse().ok().map(SignedDuration::from_secs)).filter(SignedDuration::is_positive)
+}

@@ -1,0 +1,81 @@
+//! Reads all that health depends on.
+
+use std::collections::BTreeMap;
+
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use kube::api::ObjectMeta;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::live::{Live, World};
+use crate::clients::kube::{Discovery, Kind, Kube, KubeError, Namespace, Resource};
+
+/// Any other kind is left to rechecks and the resync.
+pub const WATCHED: [Kind; 9] = [
+    Kind::DEPLOYMENT,
+    Kind::STATEFUL_SET,
+    Kind::DAEMON_SET,
+    Kind::DEPLOYMENT_CONFIG,
+    Kind::JOB,
+    Kind::v1("", "PersistentVolumeClaim", "persistentvolumeclaims"),
+    Kind::v1("", "Service", "services"),
+    Kind { version: "v2", ..Kind::v1("autoscaling", "HorizontalPodAutoscaler", "horizontalpodautoscalers") },
+    Kind::DEFINITION,
+];
+/// They are healthy by existing, so they are not even read.
+const INERT: [&str; 9] =
+    ["ConfigMap", "Secret", "ServiceAccount", "Role", "RoleBinding", "NetworkPolicy", "CronJob", "Ingress", "Route"];
+
+/// The objects of `kinds` that `is_judged` picks, with their pods and whatever else they wait for.
+pub async fn read(
+    kube: &Kube,
+    namespace: &Namespace,
+    discovery: &Discovery,
+    mut kinds: Vec<&Resource>,
+    is_judged: impl Fn(&Resource, &ObjectMeta) -> bool,
+) -> Result<World, KubeError> {
+    kinds.retain(|resource| !INERT.contains(&&*resource.kind));
+    let lists = try_join_all(kinds.iter().map(|resource| list::<Value>(kube, namespace, Some(resource)))).await?;
+    let (mut deployed, mut definitions) = (Vec::new(), std::collections::HashMap::new());
+    for (resource, objects) in kinds.iter().zip(lists) {
+        let all = objects.into_iter().map(|object| Live::new(resource, object));
+        let before = deployed.len();
+        deployed.extend(all.filter(|live| is_judged(resource, &live.metadata)));
+        if deployed.len() > before && resource.group.contains('.') {
+            let definition = match kube
+                .object(&namespace.access, &Kind::DEFINITION.into(), &namespace.name, &resource.definition())
+                .await
+            {
+                Err(error) if error.code() == Some(403) => None,
+                found => found?.and_then(|mut found| serde_json::from_value(found["metadata"].take()).ok()),
+            };
+            definitions.extend(definition.map(|metadata| ((resource.group.clone(), resource.kind.clone()), metadata)));
+        }
+    }
+
+    let if_any = |kinds: &[&str], api_version, kind| {
+        discovery.find(api_version, kind).filter(|_| deployed.iter().any(|live| kinds.contains(&live.builtin_kind())))
+    };
+    let with_pods = ["Deployment", "DeploymentConfig", "StatefulSet", "DaemonSet", "Job", "Pod", "Service"];
+    // After their owners, so that a new generation never meets an older list of its children.
+    let (replica_sets, pods) = tokio::try_join!(
+        list(kube, namespace, if_any(&["Deployment"], "apps/v1", "ReplicaSet")),
+        list(kube, namespace, if_any(&with_pods, "v1", "Pod"))
+    )?;
+    let storage_classes =
+        match list(kube, namespace, if_any(&["PersistentVolumeClaim"], "storage.k8s.io/v1", "StorageClass")).await {
+            Err(error) if error.code() == Some(403) => None,
+            listed => Some(listed?),
+        };
+    Ok(World { now: Timestamp::now(), deployed, replica_sets, pods, definitions, storage_classes })
+}
+
+async fn list<T: DeserializeOwned>(
+    kube: &Kube,
+    namespace: &Namespace,
+    resource: Option<&Resource>,
+) -> Result<Vec<T>, KubeError> {
+    let Some(resource) = resource else { return Ok(Vec::new()) };
+    kube.objects(&namespace.access, resource, &namespace.name, &BTreeMap::new()).await
+}

@@ -1,0 +1,141 @@
+//! The health of the kinds that run pods. Only the pods of the newest revision count. Pure.
+
+use k8s_openapi::api::core::v1::Pod;
+
+use super::{
+    live::{Live, World, is_owned_by},
+    pods,
+    progress::{Health, Progress},
+};
+use crate::k8s::marks::{annotation, label};
+
+const REVISION: &str = "deployment.kubernetes.io/revision";
+pub const REQUIRED_ROLLOUT: &str = "required-rollout";
+
+pub fn deployment(live: &Live, world: &World) -> Health {
+    let revision = live.annotation(REVISION);
+    let newest = world
+        .replica_sets
+        .iter()
+        .find(|set| is_owned_by(&set.metadata, &live.metadata) && annotation(&set.metadata, REVISION) == revision);
+    let pods = pods_where(world, |pod| newest.is_some_and(|set| is_owned_by(&pod.metadata, &set.metadata)));
+    let status = newest.and_then(|set| set.status.as_ref());
+    let usable = i64::from(status.and_then(|status| status.ready_replicas.min(status.available_replicas)).unwrap_or(0));
+    let is_done = match required_replicas(live).flatten() {
+        None if newest.is_some() && live.setting(REQUIRED_ROLLOUT) == Some("none") => return Health::Healthy,
+        Some(required) => newest.is_some() && usable >= required,
+        None => usable >= live.replicas() && is_updated(live),
+    };
+    replicated(live, world, &pods, is_done)
+}
+
+pub fn deployment_config(live: &Live, world: &World) -> Health {
+    let newest = format!("{}-{}", live.id.name, live.count("latestVersion"));
+    let pods = pods_where(world, |pod| label(&pod.metadata, "deployment") == Some(&newest));
+    replicated(live, world, &pods, is_updated(live))
+}
+
+/// Fails only if all pods are doomed, since one bad node is no bad rollout.
+fn replicated(live: &Live, world: &World, pods: &[&Pod], is_done: bool) -> Health {
+    let dooms: Option<Vec<String>> = pods.iter().map(|pod| pods::doom(pod, world.now)).collect();
+    let progressing = live.condition("Progressing");
+    let refusal =
+        live.condition("ReplicaFailure").filter(|failure| failure.is(true)).map(|failure| failure.message.as_str());
+    let progress =
+        Progress::of(live, 7, refusal.unwrap_or("not all of its replicas are updated and available")).with_pods(pods);
+    match (dooms.and_then(|dooms| dooms.into_iter().min()), progressing) {
+        (Some(cause), _) => Health::Failed(cause),
+        _ if is_done => Health::Healthy,
+        (_, Some(stalled)) if stalled.is(false) && live.setting("timeout-override").is_none() => {
+            Health::TimedOut(format!("{}, {}", stalled.reason, progress.obstacle))
+        }
+        _ => Health::UnderWay(Progress { limit: progress.limit.filter(|_| progressing.is_none()), ..progress }),
+    }
+}
+
+/// How many replicas `required-rollout` asks for, if it gives a number. `None` if it cannot be read.
+pub fn required_replicas(live: &Live) -> Option<Option<i64>> {
+    let percent =
+        |text: &str| text.strip_suffix('%')?.parse::<i64>().ok().filter(|percent| (0..=100).contains(percent));
+    let unavailable = &live.spec["strategy"]["rollingUpdate"]["maxUnavailable"];
+    Some(match live.setting(REQUIRED_ROLLOUT) {
+        None | Some("full" | "none") => None,
+        Some("maxUnavailable") => Some(
+            live.replicas()
+                - unavailable.as_i64().or_else(|| Some(live.replicas() * percent(unavailable.as_str()?)? / 100))?,
+        ),
+        Some(share) => Some((live.replicas() * percent(share)? + 99) / 100),
+    })
+}
+
+pub fn stateful_set(live: &Live, world: &World) -> Health {
+    let strategy = &live.spec["updateStrategy"];
+    if strategy["type"] == "OnDelete" && live.setting(REQUIRED_ROLLOUT) != Some("full") {
+        return Health::Healthy;
+    }
+    let pods = pods_where(world, |pod| {
+        is_owned_by(&pod.metadata, &live.metadata)
+            && label(&pod.metadata, "controller-revision-hash") == live.status["updateRevision"].as_str()
+    });
+    let held_back = strategy["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
+    let is_done =
+        live.count("readyReplicas") == live.replicas() && live.count("updatedReplicas") >= live.replicas() - held_back;
+    one_by_one(live, world, &pods, is_done, 10)
+}
+
+pub fn daemon_set(live: &Live, world: &World) -> Health {
+    let generation = live.annotation("deprecated.daemonset.template.generation");
+    let pods = pods_where(world, |pod| {
+        is_owned_by(&pod.metadata, &live.metadata) && label(&pod.metadata, "pod-template-generation") == generation
+    });
+    let desired = live.count("desiredNumberScheduled");
+    one_by_one(
+        live,
+        world,
+        &pods,
+        live.count("updatedNumberScheduled") >= desired && live.count("numberReady") >= desired,
+        5,
+    )
+}
+
+/// Any doomed pod stops such a rollout for good.
+fn one_by_one(live: &Live, world: &World, pods: &[&Pod], is_done: bool, minutes: i64) -> Health {
+    match pods.iter().filter_map(|pod| pods::doom(pod, world.now)).min() {
+        Some(cause) => Health::Failed(cause),
+        None if is_done => Health::Healthy,
+        None => {
+            Health::UnderWay(Progress::of(live, minutes, "not all of its pods are updated and ready").with_pods(pods))
+        }
+    }
+}
+
+pub fn job(live: &Live, world: &World) -> Health {
+    let holds = |name| live.condition(name).filter(|condition| condition.is(true));
+    let pods = pods_where(world, |pod| is_owned_by(&pod.metadata, &live.metadata));
+    let cause = pods.iter().filter_map(|pod| pods::doom(pod, world.now)).min();
+    match holds("Failed") {
+        Some(failed) if failed.reason == "DeadlineExceeded" => Health::TimedOut(failed.reason.clone()),
+        Some(failed) => Health::Failed([failed.reason.clone()].into_iter().chain(cause).collect::<Vec<_>>().join(", ")),
+        None if holds("Complete").is_some() || live.spec["suspend"] == true => Health::Healthy,
+        None => {
+            let obstacle = cause.or_else(|| pods.iter().find_map(|pod| pods::obstacle(pod)));
+            Health::UnderWay(Progress::of(live, 10, obstacle.unwrap_or_else(|| "it has not completed".into())))
+        }
+    }
+}
+
+pub fn bare_pod(live: &Live, world: &World) -> Health {
+    let pods = pods_where(world, |pod| pod.metadata.uid == live.metadata.uid);
+    let is_serving =
+        live.spec["restartPolicy"] == "Always" && live.condition("Ready").is_some_and(|ready| ready.is(true));
+    if live.status["phase"] == "Succeeded" { Health::Healthy } else { one_by_one(live, world, &pods, is_serving, 10) }
+}
+
+fn pods_where(world: &World, is_wanted: impl Fn(&Pod) -> bool) -> Vec<&Pod> {
+    world.pods.iter().filter(|pod| is_wanted(pod) && pods::counts(pod)).collect()
+}
+
+/// No replica of an older revision is left, and all are available.
+fn is_updated(live: &Live) -> bool {
+    ["replicas", "updatedReplicas", "availableReplicas"].iter().all(|field| live.count(field) == live.replicas())
+}

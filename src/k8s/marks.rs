@@ -1,0 +1,128 @@
+//! The annotations by which qontract-reconcile and trueup know their objects. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use kube::api::ObjectMeta;
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use smol_str::SmolStr;
+
+pub use crate::clients::kube::LAST_APPLIED;
+
+pub const INTEGRATION: &str = "qontract.integration";
+pub const VERSION: &str = "qontract.integration_version";
+pub const CALLER: &str = "qontract.caller_name";
+pub const UPDATED: &str = "qontract.update";
+pub const CHECKSUM: &str = "qontract.sha256sum";
+pub const RECYCLE: &str = "qontract.recycle";
+/// Holds a [`Written`].
+pub const MANAGED: &str = "trueup/managed";
+/// Set with new data and removed after the restarts, so that neither a failure nor a crash can lose one.
+pub const RESTART_PENDING: &str = "trueup/restart-pending";
+
+/// Whether an annotation is set by the writer, and is no part of what is wanted.
+pub fn is_bookkeeping(key: &str) -> bool {
+    [INTEGRATION, VERSION, CALLER, UPDATED, CHECKSUM, LAST_APPLIED, MANAGED, RESTART_PENDING].contains(&key)
+}
+
+/// One of qontract-reconcile's, in whose name trueup writes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Integration {
+    pub name: &'static str,
+    pub version: &'static str,
+}
+
+impl Integration {
+    /// Whether this major version of it wrote the object.
+    pub fn has_written(self, live: &ObjectMeta) -> bool {
+        let major = |version: &str| version.split('.').next().map(String::from);
+        annotation(live, INTEGRATION) == Some(self.name)
+            && annotation(live, VERSION).and_then(major) == major(self.version)
+            && annotation(live, CHECKSUM).is_some_and(|sum| !sum.is_empty())
+    }
+
+    pub fn marks(self, caller: Option<&str>, checksum: String, now: Timestamp) -> BTreeMap<String, String> {
+        let marks = [
+            (INTEGRATION, self.name.into()),
+            (VERSION, self.version.into()),
+            (UPDATED, stamp(now)),
+            (CHECKSUM, checksum),
+        ];
+        marks
+            .into_iter()
+            .chain(caller.map(|caller| (CALLER, caller.into())))
+            .map(|(key, value)| (key.into(), value))
+            .collect()
+    }
+}
+
+pub fn stamp(time: Timestamp) -> String {
+    format!("{time:.0}")
+}
+
+/// With milliseconds, so that two changes within a second are two restarts.
+pub fn restart_time(now: Timestamp) -> String {
+    format!("{now:.3}")
+}
+
+pub fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    meta.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+pub fn label<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    meta.labels.as_ref()?.get(key).map(String::as_str)
+}
+
+/// Controllers copy annotations to what they make, so on such an object the marks are no proof.
+pub fn has_owner(live: &ObjectMeta) -> bool {
+    live.owner_references.iter().flatten().next().is_some()
+}
+
+/// Argo CD copies annotations too, and sets no owner.
+pub fn is_argo_cds(live: &ObjectMeta) -> bool {
+    label(live, "app.kubernetes.io/part-of") == Some("argocd")
+}
+
+/// The names that the last write set. It stands in for last-applied where that would copy a Secret's values.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Written {
+    pub labels: BTreeSet<SmolStr>,
+    pub annotations: BTreeSet<SmolStr>,
+    /// The keys that a Secret had when it was adopted, and keeps.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub kept: BTreeSet<SmolStr>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub data: BTreeSet<SmolStr>,
+}
+
+impl Written {
+    /// What earlier writes set: ours by our record, and qontract-reconcile's by its copy of the whole object.
+    pub fn of(live: &ObjectMeta) -> Self {
+        #[derive(Deserialize)]
+        struct LastApplied {
+            metadata: Metadata,
+        }
+
+        #[derive(Deserialize)]
+        struct Metadata {
+            labels: Option<BTreeMap<SmolStr, IgnoredAny>>,
+            annotations: Option<BTreeMap<SmolStr, IgnoredAny>>,
+        }
+
+        let mut written: Self =
+            annotation(live, MANAGED).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+        if let Some(LastApplied { metadata }) =
+            annotation(live, LAST_APPLIED).and_then(|json| serde_json::from_str(json).ok())
+        {
+            written.labels.extend(metadata.labels.unwrap_or_default().into_keys());
+            written.annotations.extend(metadata.annotations.unwrap_or_default().into_keys());
+        }
+        written
+    }
+
+    /// `None` if there is nothing to record.
+    pub fn to_annotation(&self) -> Option<String> {
+        serde_json::to_string(self).ok().filter(|_| *self != Self::default())
+    }
+}

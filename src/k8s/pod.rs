@@ -1,0 +1,111 @@
+//! What the pod spec of a workload refers to. It is read leniently, since the workload may be one that the server refuses.
+
+use serde_json::Value;
+
+use crate::clients::kube::{Kind, Resource};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Store {
+    ConfigMap,
+    Secret,
+}
+
+impl Store {
+    pub fn resource(self) -> Resource {
+        match self {
+            Self::ConfigMap => Kind::CONFIG_MAP.into(),
+            Self::Secret => Kind::SECRET.into(),
+        }
+    }
+
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::ConfigMap => "ConfigMap",
+            Self::Secret => "Secret",
+        }
+    }
+}
+
+/// One use of a Secret or ConfigMap.
+#[derive(Debug, PartialEq)]
+pub struct Use<'a> {
+    pub store: Store,
+    pub name: &'a str,
+    pub keys: Vec<&'a str>,
+    /// It also gets the keys that it does not name.
+    pub takes_all: bool,
+    pub is_volume: bool,
+    pub is_optional: bool,
+}
+
+pub struct PodSpec<'a>(&'a Value);
+
+impl<'a> PodSpec<'a> {
+    pub fn of(kind: &str, workload: &'a Value) -> Option<Self> {
+        let pointer = match kind {
+            "Pod" => "/spec",
+            "CronJob" => "/spec/jobTemplate/spec/template/spec",
+            "Deployment"
+            | "DeploymentConfig"
+            | "StatefulSet"
+            | "DaemonSet"
+            | "ReplicaSet"
+            | "ReplicationController"
+            | "Job" => "/spec/template/spec",
+            _ => return None,
+        };
+        workload.pointer(pointer).map(Self)
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.containers().filter_map(|container| container["image"].as_str())
+    }
+
+    pub fn uses(&self) -> Vec<Use<'a>> {
+        let mut uses = Vec::new();
+        for (store, prefix) in [(Store::Secret, "secret"), (Store::ConfigMap, "configMap")] {
+            let mut add = |source: &'a Value, volume: Option<&Value>| {
+                let mut keys: Vec<_> =
+                    items(&source["items"]).chain([source]).filter_map(|item| item["key"].as_str()).collect();
+                let (takes_all, is_volume) = (keys.is_empty(), volume.is_some());
+                // A projected volume's file may come from any of its sources.
+                if let Some(volume) = volume.filter(|volume| takes_all && volume["projected"].is_null()) {
+                    let mounts = self.containers().flat_map(|container| items(&container["volumeMounts"]));
+                    let own = mounts.filter(|mount| mount["name"] == volume["name"]);
+                    keys.extend(
+                        own.filter_map(|mount| mount["subPath"].as_str()).filter(|path| !matches!(*path, "" | ".")),
+                    );
+                }
+                let name = source["secretName"].as_str().or(source["name"].as_str()).filter(|name| !name.is_empty());
+                uses.extend(name.map(|name| Use {
+                    store,
+                    name,
+                    keys,
+                    takes_all,
+                    is_volume,
+                    is_optional: source["optional"] == true,
+                }));
+            };
+            for container in self.containers() {
+                items(&container["env"])
+                    .for_each(|variable| add(&variable["valueFrom"][format!("{prefix}KeyRef")], None));
+                items(&container["envFrom"]).for_each(|source| add(&source[format!("{prefix}Ref")], None));
+            }
+            for volume in items(&self.0["volumes"]) {
+                items(&volume["projected"]["sources"])
+                    .chain([volume])
+                    .for_each(|source| add(&source[prefix], Some(volume)));
+            }
+        }
+        uses
+    }
+
+    fn containers(&self) -> impl Iterator<Item = &'a Value> + use<'a> {
+        items(&self.0["initContainers"]).chain(items(&self.0["containers"]))
+    }
+}
+
+/// The items of a list, and nothing for any other value.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}

@@ -1,0 +1,57 @@
+//! Restarts the workloads that use a Secret or ConfigMap whose data have changed.
+
+use serde_json::json;
+
+use super::{
+    marks::RESTART_PENDING,
+    pod::Store,
+    workloads::{self, RESTARTABLE, Workload},
+    write::{Write, Writer},
+};
+use crate::{
+    clients::kube::{KubeError, unless_absent},
+    model::{Code, Finding},
+};
+
+pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+
+/// The object is read anew, since only its mark proves that the write happened. The mark goes last, and its time is
+/// the restart's, so a repeat restarts nothing twice. One workload that fails does not keep the others waiting.
+pub async fn users_of(writer: Writer<'_>, store: Store, name: &str) -> Result<Vec<Finding>, Finding> {
+    let (Writer { kube, access, namespace, .. }, resource) = (writer, store.resource());
+    let used = format!("{} `{name}`", store.kind());
+    let read = kube.object(access, &resource, namespace, name).await;
+    let mut object = read.map_err(|error| error.finding(&format!("read {used}"), access))?.unwrap_or_default();
+    let marks = object.pointer_mut("/metadata/annotations").and_then(|marks| marks.as_object_mut());
+    let Some(time) = marks.and_then(|marks| marks.remove(RESTART_PENDING)) else { return Ok(Vec::new()) };
+
+    let failure = |what: &str, error: KubeError| error.finding(&format!("restart {what} for {used}"), access);
+    let awaits_restart = |workload: &&Workload| {
+        workload.body["spec"]["template"]["metadata"]["annotations"][RESTARTED_AT] != time
+            && workload.uses().iter().any(|used| used.store == store && used.name == name)
+    };
+    let mut findings = Vec::new();
+    for kind in RESTARTABLE {
+        let listed = workloads::of_kind(kube, access, namespace, kind).await.unwrap_or_else(|error| {
+            findings.push(failure(kind.plural, error));
+            Vec::new()
+        });
+        for workload in listed.iter().filter(awaits_restart) {
+            let (id, patch) = (
+                format!("{}/{}", kind.name, workload.name),
+                json!({"spec": {"template": {"metadata": {"annotations": {RESTARTED_AT: time}}}}}),
+            );
+            let restart = Write::Patch { name: workload.name.clone(), patch };
+            findings.push(match unless_absent(writer.make(&kind.into(), &restart).await) {
+                Ok(_) => Code::RESTARTED.finding(format!("restarted {id}, which uses {used}")),
+                Err(error) => failure(&id, error),
+            });
+        }
+    }
+    if !findings.iter().any(Finding::is_error)
+        && let Err(error) = writer.make(&resource, &Write::Put(object)).await
+    {
+        findings.push(error.finding(&format!("update {used}"), access));
+    }
+    Ok(findings)
+}

@@ -1,0 +1,61 @@
+//! The live objects of a namespace that run pods, or will.
+
+use serde_json::Value;
+
+use super::pod::{PodSpec, Use, items};
+use crate::{
+    clients::kube::{Access, Kind, Kube, KubeError, Namespace},
+    model::Finding,
+};
+
+/// The kinds that a change to their pod template restarts.
+pub const RESTARTABLE: [Kind; 4] = [Kind::DEPLOYMENT, Kind::STATEFUL_SET, Kind::DAEMON_SET, Kind::DEPLOYMENT_CONFIG];
+const DERIVED_FROM: [&str; 6] = ["ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job", "CronJob"];
+
+pub struct Workload {
+    pub kind: &'static str,
+    pub name: String,
+    pub body: Value,
+}
+
+impl Workload {
+    pub fn uses(&self) -> Vec<Use<'_>> {
+        PodSpec::of(self.kind, &self.body).map(|pod| pod.uses()).unwrap_or_default()
+    }
+
+    fn is_live(&self) -> bool {
+        let (metadata, status) = (&self.body["metadata"], &self.body["status"]);
+        let is_true = |name| items(&status["conditions"]).any(|one| one["type"] == name && one["status"] == "True");
+        let has_ended = is_true("Complete")
+            || is_true("Failed")
+            || matches!(status["phase"].as_str(), Some("Succeeded" | "Failed"));
+        let is_derived =
+            items(&metadata["ownerReferences"]).any(|owner| DERIVED_FROM.iter().any(|kind| owner["kind"] == *kind));
+        metadata["deletionTimestamp"].is_null() && !has_ended && !is_derived
+    }
+}
+
+/// All of them, except what has ended, and what is made by another of them.
+pub async fn live(kube: &Kube, namespace: &Namespace) -> Result<Vec<Workload>, Finding> {
+    let mut found = Vec::new();
+    for kind in RESTARTABLE.into_iter().chain([Kind::CRON_JOB, Kind::JOB, Kind::POD]) {
+        let listed = of_kind(kube, &namespace.access, &namespace.name, kind).await.map_err(|error| {
+            error.finding(&format!("list the {}, to see which keys they need,", kind.plural), &namespace.access)
+        })?;
+        found.extend(listed.into_iter().filter(Workload::is_live));
+    }
+    Ok(found)
+}
+
+pub async fn of_kind(kube: &Kube, access: &Access, namespace: &str, kind: Kind) -> Result<Vec<Workload>, KubeError> {
+    // Asked first, because a narrow role gets 403, not 404, for a kind that the cluster does not have.
+    if kind == Kind::DEPLOYMENT_CONFIG && !kube.serves_group(access, kind.group).await? {
+        return Ok(Vec::new());
+    }
+    let workload = |body: Value| Workload {
+        kind: kind.name,
+        name: body["metadata"]["name"].as_str().unwrap_or_default().into(),
+        body,
+    };
+    Ok(kube.objects(access, &kind.into(), namespace, &Default::default()).await?.into_iter().map(workload).collect())
+}

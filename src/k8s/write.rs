@@ -1,0 +1,119 @@
+//! The only code that sends a write to a cluster. A dry run and the real write send the same body.
+
+use http::Method;
+use kube::api::ObjectMeta;
+use serde_json::{Value, json};
+
+use crate::clients::kube::{Access, Answer, Kube, KubeError, Namespace, Resource, encoded, unless_absent};
+
+/// The right to write for real. The framework hands one to `apply`, and a test sees that nothing else makes one.
+#[derive(Clone, Copy)]
+pub struct Permit(());
+
+impl Permit {
+    pub fn for_apply() -> Self {
+        Self(())
+    }
+}
+
+/// It has no `Debug`, since it can hold secrets.
+#[derive(Clone)]
+pub enum Write {
+    Create(Value),
+    /// The whole object, with the resource version that was read.
+    Put(Value),
+    /// A JSON merge patch.
+    Patch {
+        name: String,
+        patch: Value,
+    },
+    /// A forced server-side apply.
+    Apply {
+        manager: String,
+        object: Value,
+    },
+    Delete {
+        name: String,
+        options: Value,
+    },
+}
+
+impl Write {
+    /// Only if the object is still exactly as it was read.
+    pub fn delete_unchanged(live: &ObjectMeta) -> Self {
+        let options = json!({"preconditions": {"uid": live.uid, "resourceVersion": live.resource_version}});
+        Self::Delete { name: live.name.clone().unwrap_or_default(), options }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Writer<'a> {
+    pub kube: &'a Kube,
+    pub access: &'a Access,
+    pub namespace: &'a str,
+    is_dry: bool,
+}
+
+impl<'a> Writer<'a> {
+    pub fn dry(kube: &'a Kube, access: &'a Access, namespace: &'a str) -> Self {
+        Self { kube, access, namespace, is_dry: true }
+    }
+
+    pub fn real(kube: &'a Kube, namespace: &'a Namespace, _: Permit) -> Self {
+        Self { kube, access: &namespace.access, namespace: &namespace.name, is_dry: false }
+    }
+
+    pub async fn send(self, resource: &Resource, write: &Write) -> Result<Answer, KubeError> {
+        const JSON: &str = "application/json";
+        let (method, name, content_type, body) = match write {
+            Write::Create(object) => (Method::POST, None, JSON, object),
+            Write::Put(object) => (Method::PUT, Some(name_of(object)), JSON, object),
+            Write::Patch { name, patch } => (Method::PATCH, Some(&**name), "application/merge-patch+json", patch),
+            Write::Apply { object, .. } => {
+                (Method::PATCH, Some(name_of(object)), "application/apply-patch+yaml", object)
+            }
+            Write::Delete { name, options } => (Method::DELETE, Some(&**name), JSON, options),
+        };
+        let mut query = match write {
+            // The server reads a deletion's options from the body alone, and so would overlook `dryRun`.
+            Write::Delete { .. } if self.is_dry => {
+                return Ok(Answer { outcome: Ok(Value::Null), warnings: Vec::new() });
+            }
+            Write::Delete { .. } => String::new(),
+            Write::Apply { manager, .. } => {
+                format!("fieldValidation=Strict&fieldManager={}&force=true&", encoded(manager))
+            }
+            _ => "fieldValidation=Strict&fieldManager=trueup&".into(),
+        };
+        if self.is_dry {
+            query += "dryRun=All&";
+        }
+        let path = resource.path(Some(self.namespace), name);
+        self.kube.send(self.access, method, &format!("{path}?{query}"), content_type, body).await
+    }
+
+    /// For a caller that must not pass on the server's words.
+    pub async fn make(self, resource: &Resource, write: &Write) -> Result<Value, KubeError> {
+        self.send(resource, write).await?.outcome.map_err(|status| kube::Error::Api(status).into())
+    }
+
+    /// One that has gone already counts as deleted.
+    pub async fn delete(self, resource: &Resource, deletion: &Write) -> Result<(), KubeError> {
+        unless_absent(self.make(resource, deletion).await).map(drop)
+    }
+
+    /// Deletes only once the successor has passed a dry run.
+    pub async fn replace(self, resource: &Resource, deletion: &Write, successor: Value) -> Result<(), KubeError> {
+        let create = Write::Create(successor);
+        // The server validates and admits before it finds that the name is taken.
+        match (Self { is_dry: true, ..self }).make(resource, &create).await {
+            Err(error) if error.code() != Some(409) => return Err(error),
+            _ => self.delete(resource, deletion).await?,
+        }
+        self.make(resource, &create).await.map(drop)
+    }
+}
+
+fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}

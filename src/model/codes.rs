@@ -1,0 +1,367 @@
+//! Every finding code, with what it means and how to mend it. `docs/findings.md` is made from this table.
+
+use super::finding::Code;
+
+pub struct Explained {
+    pub code: Code,
+    pub meaning: &'static str,
+    pub cure: &'static str,
+}
+
+macro_rules! codes {
+    ($($topic:literal { $($constant:ident = $class:ident($name:literal) $meaning:literal $cure:literal;)* })*) => {
+        impl Code {
+            $($(#[doc = $meaning] pub const $constant: Self = Self::$class($name);)*)*
+
+            pub const BY_TOPIC: &[(&str, &[Explained])] =
+                &[$(($topic, &[$(Explained { code: Self::$constant, meaning: $meaning, cure: $cure }),*])),*];
+        }
+    };
+}
+
+codes! {
+    "Any reconciler" {
+        INVALID_YAML = rejection("invalid-yaml")
+            "A file is not valid YAML or JSON."
+            "Mend the syntax at the line that is given.";
+        INVALID_DATA = rejection("invalid-data")
+            "A field that is needed is missing or wrong, a value is a near miss of a known one, or a file breaks its schema."
+            "Change the field as the message says.";
+        UNKNOWN_KEY = rejection("unknown-key")
+            "A key is a near miss of one that trueup reads there."
+            "Use the spelling that the message gives.";
+        BROKEN_REF = rejection("broken-ref")
+            "A reference leads to a file that is absent, unreadable or of another schema."
+            "Mend the path, or the file that it names.";
+        NOT_ALLOWED = rejection("not-allowed")
+            "The data names a host or a Vault path outside `[restrict]`."
+            "Use an allowed one, or widen the setting.";
+        ENDPOINT_CHANGED = rejection("endpoint-changed")
+            "Unmerged data changes an address or a credential, so nothing is dialled."
+            "Have a reviewer merge that change by itself, or rebase.";
+        UNREACHABLE = failure("unreachable")
+            "A service or a program gave a bad answer, or none."
+            "Bring it back. trueup keeps trying.";
+        UNAUTHORIZED = failure("unauthorized")
+            "A service refused the credentials."
+            "Renew them, or grant the right that the message names.";
+        TIMED_OUT = failure("timed-out")
+            "The run outlasted its time limit or its lease."
+            "Find the slow service, or raise `worker.run_timeout`.";
+        INTERNAL_ERROR = failure("internal-error")
+            "trueup hit a bug."
+            "Report it, with the place that the log names.";
+        PAUSED = hold("paused")
+            "A pause keeps the actions back."
+            "Run the `resume` command that the finding gives.";
+        DELETIONS_HELD = hold("deletions-held")
+            "The deletion brake keeps deletions back."
+            "Revert the commit, or run `trueup approve`.";
+        DELETIONS_COUNTING = hold("deletions-counting")
+            "Deletions wait until the other targets of the push have counted theirs."
+            "Wait, or mend the target that is failing.";
+        NOT_READ = warning("not-read")
+            "A secret is not read for unmerged data, so what it fills is not compared."
+            "None. It is read after the merge.";
+        HALF_ADOPTED = warning("half-adopted")
+            "qontract-reconcile is switched off for only a part of the target."
+            "Add the other integration to `disable.integrations`.";
+        FIGHT = warning("fight")
+            "Something keeps undoing a repair, so repairs are slowed down."
+            "Find the other writer, and let only one manage the object.";
+        STATE_LOST = warning("state-lost")
+            "The broker has lost its data."
+            "Check the pauses, and approve the deletions that are now held.";
+        DISABLED = info("disabled")
+            "The data switches the target off."
+            "Remove the switch at the line that is given, if it is not meant.";
+        REMOVED = info("removed")
+            "The target has left the repository. What is live stays."
+            "None.";
+    }
+    "Any Kubernetes cluster" {
+        NO_CREDENTIALS = rejection("no-credentials")
+            "The cluster's file has no `serverUrl`, or no token."
+            "Add them.";
+        SERVER_MISMATCH = rejection("server-mismatch")
+            "The token's entry in Vault names another `server`, so the token is not sent."
+            "Make the entry and `serverUrl` agree.";
+        VAULT_NOT_FOUND = rejection("vault-not-found")
+            "A Vault path, version or field is absent or deleted."
+            "Write it to Vault, or mend the reference.";
+        INVALID_OBJECT = rejection("invalid-object")
+            "The cluster, or a check before it, refuses the object."
+            "Change the field that the message names.";
+        IMMUTABLE_FIELD = rejection("immutable-field")
+            "A field that cannot change differs from the live one."
+            "Put the old value back, or give the object or pool a new name.";
+        ADMISSION_DENIED = rejection("admission-denied")
+            "An admission webhook, a policy or a quota refuses the object."
+            "Meet the policy, or raise the quota.";
+        UNKNOWN_KIND = rejection("unknown-kind")
+            "The cluster does not serve the kind in that version."
+            "Use a version that it serves, or install the definition.";
+        AMBIGUOUS_KIND = rejection("ambiguous-kind")
+            "Several API groups have a managed kind."
+            "Write it as `Kind.group`.";
+        CLUSTER_SCOPED = rejection("cluster-scoped")
+            "An object belongs to no namespace, and the data does not allow that."
+            "List its name in `managedResourceNames`.";
+        OWNED_BY_OTHER = rejection("owned-by-other")
+            "Another saas file, integration or controller manages the live object."
+            "Remove it from one of the two.";
+        DUPLICATE_OBJECT = rejection("duplicate-object")
+            "Two entries give the same object."
+            "Remove or rename one.";
+        WRONG_NAMESPACE = rejection("wrong-namespace")
+            "An object names another namespace than its target's."
+            "Remove `metadata.namespace`.";
+        UNMANAGED_NAME = rejection("unmanaged-name")
+            "A name is outside `managedResourceNames`."
+            "Add it there.";
+        DUPLICATE_NAME = rejection("duplicate-name")
+            "Two entries want the same name."
+            "Rename one.";
+        TEMPLATE_ERROR = rejection("template-error")
+            "A Jinja template fails."
+            "Mend it at the line that is given.";
+        CONFLICT = failure("conflict")
+            "The object changed between the read and the write."
+            "None. The next run reads it again.";
+        NAMESPACE_MISSING = wait("namespace-missing")
+            "The namespace does not exist yet, or is being deleted."
+            "Create it.";
+        ADOPTED = warning("adopted")
+            "Something that nobody managed is taken over."
+            "None, if that is meant.";
+        NOT_DRY_RUN = warning("not-dry-run")
+            "An object could not be tried, usually because it needs something that does not exist yet."
+            "None. It is checked when it is written.";
+        RECREATED = warning("recreated")
+            "An immutable field changes, so the object is deleted and created again."
+            "Plan for the interruption.";
+        DISCOVERY_INCOMPLETE = warning("discovery-incomplete")
+            "An API group of the cluster does not answer."
+            "Mend or remove its APIService.";
+        SERVER_WARNING = warning("server-warning")
+            "The cluster has a remark, such as a deprecation."
+            "Do as it says.";
+        RESTARTED = info("restarted")
+            "A workload was restarted, because something that it uses has changed."
+            "None.";
+    }
+    "secret-sync" {
+        INVALID_SECRET = rejection("invalid-secret")
+            "Kubernetes forbids the name or a key, base64 is bad, the data exceed 1 MiB, or the type lacks a key."
+            "Mend the entry, or the values in Vault.";
+        FOREIGN_SECRET = rejection("foreign-secret")
+            "The live Secret is another integration's, or has an owner."
+            "Remove that mark to hand it over, or choose another name.";
+        EMPTY_SOURCE = rejection("empty-source")
+            "The Vault version has no keys, and the live Secret has some."
+            "Write a new version, or pin `version` to an earlier one.";
+        KEY_IN_USE = rejection("key-in-use")
+            "A write would drop a key, or delete a Secret, that a live workload needs."
+            "Put it back until no workload uses it.";
+        INVALID_OUTPUT = rejection("invalid-output")
+            "A module's output is not text, or two outputs have the same name."
+            "Mend the module.";
+        FORBIDDEN_REFERENCE = rejection("forbidden-reference")
+            "An output refers to a Vault path that its resource does not declare."
+            "Declare it, or allow it in `secret_sync.reference_prefixes`.";
+        OUTPUTS_PENDING = wait("outputs-pending")
+            "The resource has no outputs yet."
+            "Wait for its module to run.";
+        OUTPUTS_STALE = wait("outputs-stale")
+            "Vault's outputs are older than the live Secret."
+            "Run the module again.";
+        ORPHAN = warning("orphan")
+            "No entry names a Secret, and it stays because no entry is left at all."
+            "Delete it by hand if it is not needed.";
+        EXTRA_KEYS = warning("extra-keys")
+            "A Secret has keys that the next write will drop."
+            "Add them to Vault if they are needed.";
+        OUTPUT_LEFT_OUT = warning("output-left-out")
+            "A module's output has no prefix, and is left out."
+            "Name it `PREFIX__NAME` in the module.";
+    }
+    "Saas files" {
+        SOURCE_NOT_FOUND = rejection("source-not-found")
+            "The service's repository has no such ref or path."
+            "Mend `ref` or `path`.";
+        RENDER_ERROR = rejection("render-error")
+            "A manifest, template or chart cannot be rendered, or exceeds a limit."
+            "Mend it as the message says.";
+        MISSING_PARAMETER = rejection("missing-parameter")
+            "A required parameter is empty, or Vault lacks a secret one."
+            "Give it a value.";
+        SECRET_PATH_NOT_ALLOWED = rejection("secret-path-not-allowed")
+            "A secret parameter lies outside `allowedSecretParameterPaths`."
+            "Add its folder there.";
+        TARGET_OUTSIDE_APP = rejection("target-outside-app")
+            "The namespace belongs to another app."
+            "Deploy to one of the app's own namespaces.";
+        NOTHING_RENDERED = rejection("nothing-rendered")
+            "The result is empty, which would prune everything."
+            "Mend `path`. To remove everything, set `delete: true`.";
+        IMAGE_NOT_ALLOWED = rejection("image-not-allowed")
+            "An image starts with none of `imagePatterns`."
+            "Add a pattern, or use another image.";
+        IMAGE_BLOCKED = rejection("image-blocked")
+            "The settings block the image in this environment."
+            "Use another image.";
+        MISSING_REFERENCE = rejection("missing-reference")
+            "A pod uses a Secret or ConfigMap that would not exist."
+            "Provide it, or mark the use `optional`.";
+        MISSING_KEY = rejection("missing-key")
+            "A pod uses a key that its Secret or ConfigMap lacks."
+            "Provide it, or mark the use `optional`.";
+        NOT_MANAGED = warning("not-managed")
+            "A rendered object is dropped, because its type or name is not managed."
+            "Add it to `managedResourceTypes`.";
+        NOT_PRUNED = warning("not-pruned")
+            "An object is no longer rendered, and should stay."
+            "Delete it by hand if it is not needed.";
+        SUSPECT_PARAMETER = warning("suspect-parameter")
+            "A parameter probably does not get the value that is meant."
+            "Change it as the message says.";
+        ROLLOUT_FAILED = rejection("rollout-failed")
+            "What was deployed has failed."
+            "Mend the cause that the message gives, or go back to an earlier commit.";
+        ROLLOUT_TIMED_OUT = rejection("rollout-timed-out")
+            "A rollout has run out of time."
+            "Remove the obstacle that the message names.";
+        ROLLOUT_UNDER_WAY = wait("rollout-under-way")
+            "A rollout is going on."
+            "Wait.";
+        INVALID_ANNOTATION = warning("invalid-annotation")
+            "An annotation that tunes the rollout cannot be read."
+            "Mend its value.";
+    }
+    "Crossplane compositions" {
+        FUNCTION_FATAL = rejection("function-fatal")
+            "A function returned a fatal result."
+            "Mend the composite or the Composition.";
+        REQUIREMENTS_UNSETTLED = rejection("requirements-unsettled")
+            "A function still asks for more at its sixth call."
+            "Make what it asks for stable.";
+        COMPOSITION_NOT_FOUND = rejection("composition-not-found")
+            "No Composition fits the composite."
+            "Deploy one, or mend the reference or selector.";
+        COMPOSITION_AMBIGUOUS = rejection("composition-ambiguous")
+            "Several Compositions fit."
+            "Set `compositionRef`.";
+        COMPOSITION_NOT_CHECKED = warning("composition-not-checked")
+            "The pipeline was not run, for the reason that the message gives."
+            "Name the function's server under `[functions]`, if that is the reason.";
+        COMPOSED_VALUE_UNKNOWN = warning("composed-value-unknown")
+            "A live value is kept, because its source has become unknown."
+            "Check that the source still exists.";
+        COMPOSED_NAMESPACE_OVERRIDDEN = warning("composed-namespace-overridden")
+            "A composed object gets its composite's namespace, and not the one that it asks for."
+            "Stop setting the namespace.";
+        FUNCTION_WARNING = warning("function-warning")
+            "A function has a warning."
+            "Do as it says.";
+        COMPOSED_HELD_BACK = info("composed-held-back")
+            "An object is left out until a value is known."
+            "None.";
+        COMPOSED_USAGE = info("composed-usage")
+            "A Usage says what uses what."
+            "None.";
+        FUNCTION_RESULT = info("function-result")
+            "A function has a remark."
+            "None.";
+    }
+    "machine-pools" {
+        DUPLICATE_POOL = rejection("duplicate-pool")
+            "Two pools share an `id`."
+            "Rename one.";
+        NO_POOLS = rejection("no-pools")
+            "`machinePools` is empty."
+            "List the pools, or remove the key to leave them unmanaged.";
+        CLUSTER_MISMATCH = rejection("cluster-mismatch")
+            "OCM and the data disagree on `product` or `hypershift`."
+            "Mend the cluster's `spec`.";
+        PROTECTED_POOL = rejection("protected-pool")
+            "An OSD cluster would lose its pool `worker`."
+            "Put it back.";
+        OCM_REFUSED = rejection("ocm-refused")
+            "OCM refused a write, for the reason that the message passes on."
+            "Change the pool.";
+        CLUSTER_NOT_FOUND = wait("cluster-not-found")
+            "The organization has no such cluster yet."
+            "Create it, or mend its `name`.";
+        CLUSTER_NOT_READY = wait("cluster-not-ready")
+            "The cluster is not `ready`."
+            "Wait.";
+        NEW_NODES_ONLY = warning("new-nodes-only")
+            "Labels or taints change, which existing nodes may not get."
+            "Replace the nodes if they need them.";
+        SUBNET_IGNORED = warning("subnet-ignored")
+            "A machine pool has a `subnet`, which only node pools use."
+            "Remove it.";
+    }
+    "Terraform" {
+        PROVIDER_EXCLUDED = rejection("provider-excluded")
+            "The settings exclude the provider for this account."
+            "Set `managed_by_erv2: true`.";
+        DUPLICATE_OUTPUT_NAME = rejection("duplicate-output-name")
+            "Two resources of a namespace would write the same Secret."
+            "Give one its own `output_resource_name`.";
+        DUPLICATE_IDENTIFIER = rejection("duplicate-identifier")
+            "Two resources have the same account, provider and identifier."
+            "Rename one.";
+        INVALID_PLAN = rejection("invalid-plan")
+            "The file is not a plan, is an errored one, or is too large."
+            "Pass what `terraform show -json PLANFILE` prints.";
+        UNSUPPORTED_PLAN_FORMAT = rejection("unsupported-plan-format")
+            "The plan's format is not 1.x."
+            "Use a Terraform that writes that format.";
+        UNKNOWN_ACTION = rejection("unknown-action")
+            "The plan has an action that cannot be judged."
+            "Review and apply it by hand.";
+        DELETION_NOT_APPROVED = rejection("deletion-not-approved")
+            "The plan deletes or replaces something with no approval."
+            "Add the `deletionApprovals` entry that the finding gives.";
+        DELETION_PROTECTED = rejection("deletion-protected")
+            "The live database has deletion protection."
+            "Turn that off in a change of its own first.";
+        DELETION_UNSAFE = rejection("deletion-unsafe")
+            "The plan deletes something while an unreadable file or a broken reference may hide its spec."
+            "Mend that file.";
+        INVALID_UPGRADE = rejection("invalid-upgrade")
+            "AWS offers no such engine upgrade."
+            "Choose a version that it offers.";
+        MAJOR_UPGRADE_NOT_ALLOWED = rejection("major-upgrade-not-allowed")
+            "The upgrade is a major one."
+            "Set `allow_major_version_upgrade`.";
+        BLUE_GREEN_UNSUPPORTED = rejection("blue-green-unsupported")
+            "The update cannot be made blue/green."
+            "Meet the condition that the message names.";
+        NO_MODULE = rejection("no-module")
+            "The settings have no module for the provider."
+            "Add one under `[terraform.modules]`.";
+        NO_STATE = rejection("no-state")
+            "Nothing says where the account's state is."
+            "Add `terraformState` to the account.";
+        FOREIGN_STATE = rejection("foreign-state")
+            "The state has resources outside modules, as qontract-reconcile writes it."
+            "Give trueup a state of its own. Never run both on one account.";
+        TERRAFORM_FAILED = failure("terraform-failed")
+            "A Terraform command failed."
+            "Mend what its errors name.";
+        STATE_LOCKED = failure("state-locked")
+            "The state is locked."
+            "If no run holds it, use `force-unlock` with the id that is given.";
+        NOT_PLANNED = wait("not-planned")
+            "Terraform is not run for unmerged data."
+            "None. It is planned after the merge.";
+        INVALID_APPROVAL = warning("invalid-approval")
+            "An entry of `deletionApprovals` cannot be read."
+            "Mend it.";
+        RESOURCE_FORGOTTEN = warning("resource-forgotten")
+            "A resource leaves the state, and lives on."
+            "None, if that is meant.";
+    }
+}

@@ -1,0 +1,106 @@
+//! Whether a live Secret is in sync, and what a write makes of it. Pure.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ObjectMeta;
+use serde_json::json;
+use smol_str::SmolStr;
+
+use super::{
+    entry::{Source, Texts},
+    marks::{OPAQUE, Ownership, STAMP, integration, is_reserved, ownership},
+    wanted::{Data, Wanted},
+};
+use crate::k8s::{
+    checksum,
+    marks::{CHECKSUM, INTEGRATION, MANAGED, RECYCLE, RESTART_PENDING, Written, annotation, restart_time},
+};
+
+impl Wanted<'_> {
+    /// What others have added does not count.
+    pub fn is_met_by(&self, live: &Secret) -> bool {
+        let holds = |found: &Option<BTreeMap<String, String>>, wanted: &Texts| {
+            wanted.iter().all(|(key, value)| {
+                found.as_ref().and_then(|found| found.get(key.as_str())).is_some_and(|found| found == value)
+            })
+        };
+        annotation(&live.metadata, INTEGRATION) == Some(integration(self.entry).name)
+            && annotation(&live.metadata, CHECKSUM) == Some(&self.checksum())
+            && self.has_type_of(live)
+            && self.data.iter().all(|(key, value)| live.data.as_ref().and_then(|data| data.get(key)) == Some(value))
+            && holds(&live.metadata.labels, &self.entry.labels)
+            && holds(&live.metadata.annotations, &self.annotations)
+    }
+
+    /// The keys that `live` had when it was adopted, and that its source has never given.
+    pub fn kept_from(&self, live: &Secret) -> Data {
+        let is_adopted_now = matches!(ownership(self.entry, &live.metadata), Ownership::Nobodys);
+        let (earlier, mut kept) = (Written::of(&live.metadata).kept, live.data.clone().unwrap_or_default());
+        kept.retain(|key, _| !self.data.contains_key(key) && (is_adopted_now || earlier.contains(key.as_str())));
+        kept
+    }
+
+    pub fn has_type_of(&self, live: &Secret) -> bool {
+        live.type_.as_deref().unwrap_or(OPAQUE) == self.entry.kind
+    }
+
+    /// The Secret to write. It keeps what others have added to `live`, and its resource version.
+    pub fn written_over(&self, live: Option<&Secret>, now: Timestamp) -> Secret {
+        let old = live.map(|live| live.metadata.clone()).unwrap_or_default();
+        let earlier = Written::of(&old);
+        let (mut labels, mut annotations) =
+            (old.labels.clone().unwrap_or_default(), old.annotations.clone().unwrap_or_default());
+        labels.retain(|key, _| !earlier.labels.contains(key.as_str()));
+        annotations.retain(|key, _| {
+            key == RESTART_PENDING || !is_reserved(key) && !earlier.annotations.contains(key.as_str())
+        });
+        let owned = |(key, value): (&SmolStr, &SmolStr)| (key.to_string(), value.to_string());
+        labels.extend(self.entry.labels.iter().map(owned));
+        annotations.extend(self.annotations.iter().map(owned));
+
+        let kept = live.map(|live| self.kept_from(live)).unwrap_or_default();
+        let written = Written {
+            labels: self.entry.labels.keys().cloned().collect(),
+            annotations: self.annotations.keys().cloned().collect(),
+            kept: kept.keys().map(SmolStr::new).collect(),
+            ..Written::default()
+        };
+        let data: Data = kept.into_iter().chain(self.data.clone()).collect();
+        let has_new_data = live.is_none_or(|live| !live.data.iter().flatten().eq(&data));
+        let recycles = self.annotations.get(RECYCLE).is_some_and(|value| value == "true");
+        let caller = match &self.entry.source {
+            Source::External(resource) => Some(&*resource.provisioner),
+            Source::Vault(_) => None,
+        };
+        annotations.extend(integration(self.entry).marks(caller, self.checksum(), now));
+        let notes = [
+            (STAMP, self.stamp.clone()),
+            (MANAGED, written.to_annotation()),
+            (RESTART_PENDING, (has_new_data && recycles).then(|| restart_time(now))),
+        ];
+        annotations.extend(notes.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
+
+        let metadata = ObjectMeta {
+            name: Some(self.entry.name.to_string()),
+            labels: Some(labels),
+            annotations: Some(annotations),
+            managed_fields: None,
+            ..old
+        };
+        Secret { metadata, type_: Some(self.entry.kind.to_string()), data: Some(data), ..Secret::default() }
+    }
+
+    pub fn checksum(&self) -> String {
+        let metadata = json!({"name": self.entry.name, "annotations": self.annotations});
+        let mut secret = json!({"apiVersion": "v1", "kind": "Secret", "type": self.entry.kind, "metadata": metadata});
+        if !self.data.is_empty() {
+            secret["data"] = json!(self.data);
+        }
+        if !self.entry.labels.is_empty() {
+            secret["metadata"]["labels"] = json!(self.entry.labels);
+        }
+        checksum::of(&secret)
+    }
+}
