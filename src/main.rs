@@ -9,6 +9,7 @@ mod config;
 mod engine;
 mod framework;
 mod k8s;
+mod listener;
 mod model;
 mod notifier;
 mod program;

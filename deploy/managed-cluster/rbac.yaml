@@ -38,6 +38,10 @@ rules:
 - apiGroups: [route.openshift.io]
   resources: [routes]
   verbs: [get, list, create, patch]
+# For a Route that sets a host or a certificate. Add `update` only if your deployer may change a live Route's host.
+- apiGroups: [route.openshift.io]
+  resources: [routes/custom-host]
+  verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -67,7 +71,7 @@ rules:
   verbs: [get, list, watch]
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 - apiGroups: [apiextensions.crossplane.io]
   resources: [compositeresourcedefinitions, compositions, compositionrevisions]
   verbs: [list]

@@ -105,7 +105,9 @@ impl Bucket<'_> {
             // On a 2.9 cluster the revision check alone lets several writers win. The duplicate check does not.
             message = message.message_id(format!("{key}@{revision}"));
         }
-        match async { self.bus.jetstream.send_publish(self.subject(key), message).await?.await }.await {
+        let outcome = async { self.bus.jetstream.send_publish(self.subject(key), message).await?.await }.await;
+        self.bus.note_write(&self.subject(key), outcome.as_ref().err().filter(|error| !lost_the_race(error)));
+        match outcome {
             Ok(ack) => Ok((!ack.duplicate).then_some(ack.sequence)),
             Err(error) if lost_the_race(&error) => Ok(None),
             Err(error) => Err(error).with_context(|| format!("cannot write {}", self.subject(key))),

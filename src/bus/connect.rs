@@ -1,6 +1,6 @@
 //! Reaching the broker: its URL, credentials and TLS.
 
-use std::{fmt, io, str::FromStr, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, fmt, io, str::FromStr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr, jetstream};
@@ -80,11 +80,14 @@ impl Bus {
             created: Arc::default(),
             seen_pauses: Arc::default(),
             undecodable: Arc::default(),
+            health: Arc::default(),
         })
     }
 }
 
 async fn options(url: &BrokerUrl, settings: &config::Nats, doubt: Arc<Notify>) -> Result<ConnectOptions> {
+    // The client tries again for ever, so each cause is said once.
+    let said = std::sync::Mutex::new(BTreeSet::new());
     let mut options = ConnectOptions::new()
         .name("trueup")
         .ping_interval(Duration::from_secs(10))
@@ -93,13 +96,18 @@ async fn options(url: &BrokerUrl, settings: &config::Nats, doubt: Arc<Notify>) -
             _ => Schedule::REQUEST.delay(attempt as u32 - 1),
         })
         .event_callback(move |event| {
+            let mut said = said.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
             match event {
                 Event::Connected => {
                     info!("connected to the broker");
+                    said.clear();
                     doubt.notify_one();
                 }
                 Event::Disconnected => warn!("lost the connection to the broker"),
                 Event::ServerError(error) => warn!("the broker says: {error}"),
+                Event::ClientError(error) if said.insert(error.to_string()) => {
+                    warn!("cannot connect to the broker: {error}")
+                }
                 other => debug!("broker: {other}"),
             }
             async {}

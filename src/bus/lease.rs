@@ -1,7 +1,7 @@
 //! One run of a job at a time, across all processes.
 //!
 //! A holder stops writing [`VALIDITY`] after it last sent a renewal that succeeded. Others wait [`LIFETIME`] from the
-//! moment the broker stored that renewal. The difference is the margin for the clocks of worker and broker.
+//! moment the broker stored that renewal. The difference is the margin for what is left of the clocks' skew.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, warn};
 use uuid::Uuid;
 
-use super::{Bus, Delivery, Job, bucket::Bucket, names, since};
+use super::{Bus, Delivery, Job, bucket::Bucket, names};
 use crate::model::Target;
 
 pub const LIFETIME: Duration = Duration::from_secs(12);
@@ -68,7 +68,7 @@ impl Bus {
     async fn acquire(&self, bucket: Bucket<'_>, key: String) -> Result<Option<Lease>> {
         let stored = bucket.get::<Record>(&key).await?;
         let found = stored.value.unwrap_or_default();
-        if found.holder.is_some() && since(stored.written) < LIFETIME {
+        if found.holder.is_some() && self.age(stored.written) < LIFETIME {
             return Ok(None);
         }
         // A run that never gave the lease back has failed too.

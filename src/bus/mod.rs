@@ -4,11 +4,13 @@ mod bucket;
 mod connect;
 mod deletions;
 mod gauges;
+mod health;
 mod last_message;
 mod lease;
 mod names;
 mod notifier;
 mod outbox;
+mod parking;
 mod pauses;
 mod queue;
 mod state;
@@ -58,6 +60,7 @@ pub struct Bus {
     seen_pauses: Arc<tokio::sync::Mutex<Vec<Pause>>>,
     /// How many stored values this process has passed over, because they could not be decoded.
     undecodable: Arc<AtomicU64>,
+    health: Arc<std::sync::Mutex<health::Health>>,
 }
 
 impl Bus {
@@ -84,7 +87,9 @@ impl Bus {
             message = message.header(trace::HEADER, parent);
         }
         let stored = async { self.jetstream.send_publish(subject.clone(), message).await?.await };
-        stored.await.map(drop).with_context(|| format!("the broker did not store a message on {subject}"))
+        let stored = stored.await;
+        self.note_write(&subject, stored.as_ref().err());
+        stored.map(drop).with_context(|| format!("the broker did not store a message on {subject}"))
     }
 }
 

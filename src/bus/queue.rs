@@ -53,6 +53,8 @@ pub enum Trigger {
     Input,
     /// `retry`, `resume` or `approve`.
     Command,
+    /// It was parked during an outage of a service.
+    Probe,
     /// A later release may know more.
     #[default]
     #[serde(other)]
@@ -71,6 +73,8 @@ pub enum Job {
     Summary { commit: Commit },
     /// Plan what an unmerged branch or merge request changes.
     Plan { reference: String },
+    /// Find out whether a service is back, for the targets that are parked.
+    Probe { service: String },
     /// Run one target at the newest commit.
     Reconcile {
         lane: Lane,
@@ -89,6 +93,7 @@ impl Job {
             Self::Resync => "resync".into(),
             Self::Summary { commit } => format!("summary.{commit}"),
             Self::Plan { reference } => names::tokens(&Target::new("plan", reference)),
+            Self::Probe { service } => format!("probe.{}", crate::model::digest(service)),
             Self::Reconcile { target, .. } => names::tokens(target),
         }
     }
@@ -110,6 +115,7 @@ pub enum Queue {
     Resync,
     Summaries,
     Plans,
+    Probes,
     Targets(Lane, SmolStr),
     /// The notifier's.
     Transitions,
@@ -133,6 +139,7 @@ impl Queue {
             Self::Resync => "engine-resync".into(),
             Self::Summaries => "engine-summary".into(),
             Self::Plans => "engine-plan".into(),
+            Self::Probes => "engine-probe".into(),
             Self::Transitions => "notify-transitions".into(),
             Self::FinishedSummaries => "notify-summaries".into(),
             Self::Targets(lane, reconciler) => format!("{}-{reconciler}", lane.name()),
@@ -146,6 +153,7 @@ impl Queue {
             Self::Resync => Job::Resync.subject(),
             Self::Summaries => "tasks.engine.summary.*".into(),
             Self::Plans => "tasks.engine.plan.>".into(),
+            Self::Probes => "tasks.engine.probe.*".into(),
             Self::Transitions => "transitions.>".into(),
             Self::FinishedSummaries => "summaries.*".into(),
             Self::Targets(lane, reconciler) => format!("tasks.{}.{reconciler}.>", lane.name()),
@@ -162,6 +170,17 @@ impl Bus {
     pub async fn wake_all(&self, lane: Lane, trigger: Trigger, targets: Vec<Target>) -> Result<()> {
         let wake = async |target| self.wake(&Job::Reconcile { lane, trigger, target }).await;
         stream::iter(targets).map(wake).buffer_unordered(64).try_collect().await
+    }
+
+    /// Leaves out the targets that have a task in the lane already, since a new one would go to the back of the queue.
+    pub async fn wake_unqueued(&self, lane: Lane, trigger: Trigger, mut targets: Vec<Target>) -> Result<()> {
+        let tasks = self.jetstream.get_stream_no_info(self.names.store(names::TASKS)).await?;
+        let listed = tasks.info_with_subjects(self.names.subject(format!("tasks.{}.>", lane.name()))).await?;
+        let queued: std::collections::HashSet<String> = listed.map_ok(|(subject, _)| subject).try_collect().await?;
+        targets.retain(|target| {
+            !queued.contains(&self.names.subject(Job::Reconcile { lane, trigger, target: target.clone() }.subject()))
+        });
+        self.wake_all(lane, trigger, targets).await
     }
 
     /// Whether the job has a task that waits or runs.

@@ -62,6 +62,9 @@ pub struct Policy {
     /// A digest of the repository and the branch. Format 1 has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
+    /// A digest of the other settings that decide what a run does. Format 1 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings: Option<String>,
 }
 
 impl Policy {
@@ -71,6 +74,7 @@ impl Policy {
             (!self.has_source_of(other), "--repo or --branch"),
             (self.dry_run != other.dry_run, "--dry-run"),
             (self.adoption != other.adoption, "the adoption rules"),
+            (!may_be_equal(&self.settings, &other.settings), "the settings, or the reconcilers that are turned on"),
         ];
         parts.into_iter().find(|(differs, _)| *differs).map(|(_, part)| part)
     }

@@ -21,6 +21,9 @@ pub struct TargetState {
     /// The file that defined it when it last ran.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<smol_str::SmolStr>,
+    /// When a report was last published. One that only repeats it is not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub published: Option<Timestamp>,
     /// Whether an earlier run at this head was `applied`.
     pub was_applied: bool,
     pub repairs: Option<Repairs>,
@@ -67,6 +70,9 @@ pub struct Repairs {
 #[serde(default)]
 pub struct LastRun {
     pub trigger: Trigger,
+    /// A resync, a retry or a recheck, which nothing new has caused.
+    #[serde(skip)]
+    pub is_routine: bool,
     /// How many runs in a row have failed, this one included.
     pub failures: u32,
     /// When it runs again, if nothing wakes it sooner.

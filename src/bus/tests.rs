@@ -77,3 +77,12 @@ async fn work_that_blocks_its_thread_keeps_its_lease() {
     });
     assert!(rival.await.is_some_and(|rival| rival.is_none()));
 }
+
+#[tokio::test]
+async fn a_clock_that_runs_ahead_takes_no_live_lease() {
+    let (_server, bus) = crate::testing::broker().await;
+    bus.measure_clock().await.unwrap();
+    assert!(bus.clock_skew().is_zero());
+    bus.note_clock_skew(jiff::SignedDuration::from_mins(5));
+    assert!(bus.age(jiff::Timestamp::now() - jiff::SignedDuration::from_mins(5)) < lease::LIFETIME);
+}

@@ -69,14 +69,20 @@ impl Bus {
         Ok(known.map(SmolStr::new).filter(is_served).collect())
     }
 
-    /// Replicas and retention are only ever raised, so that one worker with default settings cannot cost data.
+    /// Replicas, retention and sizes are only ever raised, so that one worker with default settings cannot cost data.
     async fn prepare_stream(&self, wanted: Config) -> Result<()> {
-        let found = self.jetstream.get_or_create_stream(wanted.clone()).await?.cached_info().config.clone();
+        let stream = self.jetstream.get_or_create_stream(wanted.clone()).await?;
+        let (found, used) = (stream.cached_info().config.clone(), stream.cached_info().state.bytes.cast_signed());
+        // The server would cut a stream that has had no size down to its new one.
+        let kept =
+            if found.max_bytes <= 0 && wanted.discard == DiscardPolicy::New { 2 * used } else { found.max_bytes };
         let missing = wanted.subjects.iter().filter(|subject| !found.subjects.contains(subject));
         let raised = Config {
             num_replicas: found.num_replicas.max(wanted.num_replicas),
             max_age: if found.max_age.is_zero() { found.max_age } else { found.max_age.max(wanted.max_age) },
             subjects: found.subjects.iter().chain(missing).cloned().collect(),
+            max_bytes: wanted.max_bytes.max(kept),
+            discard: wanted.discard,
             ..found.clone()
         };
         if raised != found {
@@ -87,14 +93,17 @@ impl Bus {
 
     fn streams(&self) -> Vec<Config> {
         let retention = self.settings.retention.0;
-        let stream = |name: &str, families: &[&str]| Config {
+        let share = |percent: i64| self.settings.max_bytes / 100 * percent;
+        let stream = |name: &str, percent, families: &[&str]| Config {
+            max_bytes: share(percent),
             name: self.names.store(name),
             subjects: families.iter().map(|family| self.names.subject(format_args!("{family}.>"))).collect(),
             num_replicas: self.settings.replicas,
             ..Config::default()
         };
         // Made by hand, since the client cannot create a bucket on server 2.9. Direct gets stay off: they can be stale.
-        let bucket = |bucket: Bucket<'_>| Config {
+        let bucket = |bucket: Bucket<'_>, percent| Config {
+            max_bytes: share(percent),
             name: bucket.stream_name(),
             subjects: vec![bucket.subject(">")],
             num_replicas: self.settings.replicas,
@@ -106,27 +115,32 @@ impl Bus {
             ..Config::default()
         };
         vec![
-            Config { retention: RetentionPolicy::WorkQueue, max_age: retention, ..stream(EVENTS, &["events"]) },
-            // A new task replaces its target's old one, so bursts merge. Refusing the new one would lose a wake-up.
+            Config {
+                retention: RetentionPolicy::WorkQueue,
+                max_age: retention,
+                discard: DiscardPolicy::New,
+                ..stream(EVENTS, 3, &["events"])
+            },
+            // A new task replaces its target's old one, so bursts merge. A full stream drops no other target's.
             Config {
                 retention: RetentionPolicy::WorkQueue,
                 max_messages_per_subject: 1,
-                discard: DiscardPolicy::Old,
-                ..stream(TASKS, &["tasks"])
+                discard: DiscardPolicy::New,
+                ..stream(TASKS, 6, &["tasks"])
             },
             Config {
                 max_age: retention,
-                ..stream(RESULTS, &["results", "errors", "summaries", "plans", "transitions"])
+                ..stream(RESULTS, 50, &["results", "errors", "summaries", "plans", "transitions"])
             },
-            Config { max_age: retention, max_messages: 1000, ..stream(DEAD_LETTERS, &["dead-letters"]) },
+            Config { max_age: retention, max_messages: 1000, ..stream(DEAD_LETTERS, 1, &["dead-letters"]) },
             // Leases have no age limit, because expiry that races a write has let replicas diverge.
-            bucket(self.leases()),
-            bucket(self.state()),
-            bucket(self.target_states()),
+            bucket(self.leases(), 3),
+            bucket(self.state(), 2),
+            bucket(self.target_states(), 20),
             // Made here, so that the notifier needs no right to create streams.
-            bucket(self.notes()),
-            Config { max_age: retention, ..bucket(self.ledgers()) },
-            Config { max_age: Duration::from_secs(60), ..bucket(self.heartbeats()) },
+            bucket(self.notes(), 2),
+            Config { max_age: retention, ..bucket(self.ledgers(), 12) },
+            Config { max_age: Duration::from_secs(60), ..bucket(self.heartbeats(), 1) },
         ]
     }
 }

@@ -1,9 +1,12 @@
 //! Which workers are alive, so that they can share out the clusters to watch.
 
+use std::sync::LazyLock;
+
 use anyhow::Result;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Bus, lease::LIFETIME, since};
+use super::{Bus, lease::LIFETIME};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Heartbeat {
@@ -20,6 +23,19 @@ impl Bus {
         self.heartbeats().put(worker, &Heartbeat { worker: worker.into(), has_left: true }).await
     }
 
+    /// Compares our clock with the time that the broker gives a write.
+    pub async fn measure_clock(&self) -> Result<()> {
+        static KEY: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().simple().to_string());
+        let before = Timestamp::now();
+        self.leave(&KEY).await?;
+        let (after, stored) = (Timestamp::now(), self.heartbeats().get::<Heartbeat>(&KEY).await?);
+        if stored.value.is_some() {
+            // Whatever the round trip can account for is no skew.
+            self.note_clock_skew(stored.written.clamp(before.min(after), after).duration_since(stored.written));
+        }
+        Ok(())
+    }
+
     /// A worker counts as dead at about the time that its leases run out.
     pub async fn workers(&self) -> Result<Vec<String>> {
         let recent = self
@@ -27,7 +43,7 @@ impl Bus {
             .entries::<Heartbeat>(">")
             .await?
             .into_iter()
-            .filter(|stored| since(stored.written) < LIFETIME);
+            .filter(|stored| self.age(stored.written) < LIFETIME);
         Ok(recent.filter_map(|stored| stored.value).filter(|beat| !beat.has_left).map(|beat| beat.worker).collect())
     }
 }

@@ -44,10 +44,10 @@ pub async fn run(broker: args::Broker, listen: Option<String>, config: &Config) 
                 (StatusCode::SERVICE_UNAVAILABLE, "not connected to the broker\n")
             }
         };
-        tokio::spawn(
-            axum::serve(listener, Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)))
-                .into_future(),
-        );
+        tokio::spawn(crate::listener::serve(
+            listener,
+            Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)),
+        ));
     }
     let notifier = Notifier::new(bus, settings.clone(), default_hook, draining.clone());
     tokio::select! {

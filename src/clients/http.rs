@@ -37,9 +37,7 @@ impl Http {
                 return Err(NoAnswer(format!("the reply is larger than the limit of {} MiB", MAX_REPLY_BYTES >> 20)));
             }
         }
-        let retry_after =
-            response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.trim().parse().ok());
-        Ok(Reply { status: response.status(), retry_after: retry_after.map(Duration::from_secs), body })
+        Ok(Reply { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
     }
 
     /// Sends a request that is safe to repeat, and repeats it after 429, 5xx or no answer.
@@ -64,11 +62,19 @@ impl Http {
 
 pub struct Reply {
     pub status: StatusCode,
-    pub retry_after: Option<Duration>,
+    headers: reqwest::header::HeaderMap,
     body: Vec<u8>,
 }
 
 impl Reply {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        Some(self.headers.get(name)?.to_str().ok()?.trim())
+    }
+
+    pub fn says(&self, words: &str) -> bool {
+        String::from_utf8_lossy(&self.body).contains(words)
+    }
+
     pub fn is_transient(&self) -> bool {
         self.status.is_server_error() || self.status == StatusCode::TOO_MANY_REQUESTS
     }

@@ -19,6 +19,9 @@ pub struct Nats {
     pub replicas: usize,
     /// How long results, summaries and dead letters are kept.
     pub retention: Span,
+    /// How much all streams and buckets together may hold on each server. The server reserves it.
+    #[schemars(range(min = 1048576))]
+    pub max_bytes: i64,
     /// A `.creds` file with a user's JWT and seed.
     pub credentials_file: Option<PathBuf>,
     /// A file with an NKey seed.
@@ -37,6 +40,7 @@ impl Default for Nats {
             prefix: "trueup".into(),
             replicas: 1,
             retention: Span::seconds(7 * 24 * 3600),
+            max_bytes: 2 << 30,
             credentials_file: None,
             nkey_file: None,
             ca_file: None,

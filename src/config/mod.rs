@@ -74,12 +74,31 @@ impl Config {
         Ok(config)
     }
 
+    /// The settings that decide what a run does, as text that is equal where they are.
+    pub fn behaviour(&self) -> String {
+        let Terraform { accounts, apply, outputs_path, modules, .. } = &self.terraform;
+        let functions: Vec<_> = self.functions.iter().map(|(name, function)| (name, function.secrets)).collect();
+        let terraform = (accounts, apply, outputs_path, modules.keys());
+        format!(
+            "{:?}",
+            (
+                &self.restrict.hosts,
+                &self.restrict.vault_prefixes,
+                self.brake.max_deletions,
+                &self.secret_sync.reference_prefixes,
+                terraform,
+                functions
+            )
+        )
+    }
+
     fn read(file: &Path) -> Result<Self> {
         let config: Self = toml_file::parse(&fs::read_to_string(file)?)?;
         let Nats { prefix, replicas, cert_file, key_file, .. } = &config.nats;
         let is_plain = prefix.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
         ensure!(is_plain && (1..=32).contains(&prefix.len()), "nats.prefix must be 1 to 32 of a-z, 0-9 and -");
         ensure!((1..=5).contains(replicas), "nats.replicas must be from 1 to 5");
+        ensure!(config.nats.max_bytes >= 1 << 20, "nats.max_bytes must be at least 1048576");
         ensure!(cert_file.is_some() == key_file.is_some(), "nats.cert_file and nats.key_file go together");
         config.terraform.check()?;
         for (name, function) in &config.functions {

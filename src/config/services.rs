@@ -52,11 +52,14 @@ pub struct Kubernetes {
     pub ca_file: Option<PathBuf>,
     /// How long one request may take.
     pub request_timeout: Span,
+    /// How many watches of single namespaces a worker keeps open, for tokens that may not watch a whole cluster. The
+    /// other namespaces are polled.
+    pub max_watches: u16,
 }
 
 impl Default for Kubernetes {
     fn default() -> Self {
-        Self { ca_file: None, request_timeout: Span::seconds(10) }
+        Self { ca_file: None, request_timeout: Span::seconds(10), max_watches: 256 }
     }
 }
 

@@ -33,7 +33,7 @@ impl TryFrom<String> for Span {
 }
 
 /// A glob, in which `*` also matches `/` and `.`.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Pattern(#[schemars(with = "String")] GlobMatcher);
 
@@ -55,6 +55,12 @@ impl Pattern {
 
     pub fn as_str(&self) -> &str {
         self.0.glob().glob()
+    }
+}
+
+impl std::fmt::Debug for Pattern {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.as_str().fmt(f)
     }
 }
 

@@ -74,6 +74,10 @@ impl DesiredStateCache {
         Ok(if is_held { Some(self.at(commit).await?) } else { None })
     }
 
+    pub(super) fn is_last_fetched(&self, commit: &Commit) -> bool {
+        self.mirror.holds(&self.branch, commit)
+    }
+
     /// False also if the mirror cannot tell.
     pub(super) async fn is_ancestor(&self, commit: &Commit, of: &Commit) -> bool {
         let (history, commit, of) = (self.mirror.history(), commit.clone(), of.clone());

@@ -1,15 +1,22 @@
 //! A broker may come back with older data, and so with an older head, whose plan would undo newer commits.
-//! So after each connection no target runs until some dispatch has compared the stored head with git.
+//! So after each connection no target runs until some dispatch has compared the stored head with git. If git does not
+//! answer, it is enough that the stored head is the newest commit that this worker has fetched.
 
-use std::time::Duration;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 
-use super::Bus;
+use super::{Bus, DesiredStateCache};
 use crate::bus::Job;
 
+const PATIENCE_WITH_GIT: Duration = Duration::from_secs(5);
+
 pub struct Confirmation {
+    cache: Arc<DesiredStateCache>,
     bus: Bus,
     draining: CancellationToken,
     progress: tokio::sync::Mutex<Progress>,
@@ -19,26 +26,31 @@ pub struct Confirmation {
 struct Progress {
     connection: Option<u64>,
     /// The mark of the last fetch before that connection, until another has followed it.
-    awaited_after: Option<u64>,
+    awaited_after: Option<(u64, Instant)>,
 }
 
 impl Confirmation {
-    pub fn new(bus: Bus, draining: CancellationToken) -> Self {
-        Self { bus, draining, progress: Default::default() }
+    pub fn new(bus: Bus, cache: Arc<DesiredStateCache>, draining: CancellationToken) -> Self {
+        Self { bus, cache, draining, progress: Default::default() }
     }
 
     pub async fn is_given(&self) -> Result<bool> {
         let (mut confirmation, connection) = (self.progress.lock().await, Some(self.bus.connections_made()));
         if confirmation.connection != connection {
-            let awaited_after = Some(self.bus.fetch_mark().await?.revision);
+            let awaited_after = Some((self.bus.fetch_mark().await?.revision, Instant::now()));
             self.bus.wake(&Job::Dispatch).await?;
             *confirmation = Progress { connection, awaited_after };
-        } else if let Some(mark) = confirmation.awaited_after
-            && self.bus.fetch_mark().await?.revision != mark
+        } else if let Some((mark, since)) = confirmation.awaited_after
+            && (self.bus.fetch_mark().await?.revision != mark
+                || since.elapsed() > PATIENCE_WITH_GIT && self.head_is_last_fetched().await?)
         {
             confirmation.awaited_after = None;
         }
         Ok(confirmation.awaited_after.is_none())
+    }
+
+    async fn head_is_last_fetched(&self) -> Result<bool> {
+        Ok(self.bus.head().await?.value.is_some_and(|head| self.cache.is_last_fetched(&head.commit)))
     }
 
     /// Gives up after some seconds. Waiting in the slot keeps a long queue from spinning while git is down.

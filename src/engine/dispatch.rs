@@ -70,6 +70,10 @@ impl Dispatcher {
         let (tip, served) = tokio::try_join!(self.tip_after(head.as_ref()), self.bus.served(self.cache.reconcilers()))?;
         let policy = self.settings.policy.clone();
 
+        if let Some(head) = head.as_ref().filter(|head| !head.reconcilers.is_subset(&served)) {
+            self.recorder.retire_all_but(&served, head, &self.bus.last_reports().await?).await?;
+        }
+
         // The reconcilers whose targets have not been kept up with the head: newly served, or so far only dry-run.
         let behind = match &head {
             Some(head) if head.policy.agrees_with(&policy) => &served - &head.reconcilers,
@@ -158,7 +162,9 @@ impl Dispatcher {
             }
             bail!(reason);
         }
-        let Some(base) = base else { return Ok((Lane::Resync, everything(&self.bus, &desired_state, served).await?)) };
+        let Some(base) = base else {
+            return Ok((Lane::Resync, everything(&self.bus.last_reports().await?, &desired_state, served)));
+        };
         let changed = desired_state.changed_since(&base).filter(|target| served.contains(&target.reconciler)).cloned();
         let mut all: BTreeSet<Target> = changed.chain(targets_of(&desired_state, behind)).collect();
         // Neither commit has the targets that a broken file hides, but their reports have to follow that file.

@@ -47,6 +47,10 @@ impl Gauges {
                     self.metrics.failing(reconciler, status, troubled.count());
                 }
             }
+            let checked = reports
+                .iter()
+                .filter(|(report, _)| report.target.reconciler != Target::GIT && !report.target.is_catalog());
+            self.metrics.oldest_check(checked.map(|(_, state)| since(state.at)).max().unwrap_or_default());
             self.metrics.undecodable(self.bus.undecodable_values());
             *census = Some(Instant::now());
         }

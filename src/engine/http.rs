@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use axum::{
     Router,
-    body::Body,
+    body::{Body, HttpBody},
     extract::State,
     http::{HeaderMap, StatusCode},
     routing::{get, post},
@@ -13,7 +13,11 @@ use axum::{
 use futures::TryStreamExt;
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
-use tokio::{net::TcpListener, time::timeout};
+use tokio::{
+    net::TcpListener,
+    sync::{Semaphore, SemaphorePermit},
+    time::timeout,
+};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info, info_span, warn};
 
@@ -24,6 +28,11 @@ use crate::{config::Forge, telemetry::trace};
 const MAX_BODY_BYTES: usize = 25 << 20;
 /// Forges give up after ten seconds.
 const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(9);
+
+/// Nearly every real webhook is smaller, and so never waits for room.
+const SMALL_BODY_BYTES: usize = 128 << 10;
+/// In bytes, for all larger bodies together.
+static ROOM: Semaphore = Semaphore::const_new(4 * MAX_BODY_BYTES);
 
 const BROKER_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -43,7 +52,7 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub async fn serve(self, listener: TcpListener) -> Result<()> {
+    pub async fn serve(self, listener: TcpListener) {
         let hook = |forge| post(move |State(routes), headers, body| webhook(routes, forge, headers, body));
         let router = Router::new()
             .route("/webhooks/github", hook(Forge::GitHub))
@@ -51,7 +60,7 @@ impl Routes {
             .route("/healthz", get(async || answer(StatusCode::OK, "ok")))
             .route("/readyz", get(readiness))
             .route("/metrics", get(metrics));
-        axum::serve(listener, router.with_state(Arc::new(self))).await.context("the HTTP server stopped")
+        crate::listener::serve(listener, router.with_state(Arc::new(self))).await;
     }
 }
 
@@ -59,9 +68,11 @@ async fn readiness(State(routes): State<Arc<Routes>>) -> Answer {
     let is_connected = routes.ingest.bus.is_connected();
     let is_confirmed =
         is_connected && matches!(timeout(BROKER_TIMEOUT, routes.confirmation.is_given()).await, Ok(Ok(true)));
+    let refusal = routes.ingest.bus.refusal().map(|why| format!("the broker refuses to store: {why}"));
     let obstacles = [
         (routes.draining.is_cancelled(), "draining"),
         (!is_connected, "not connected to the broker"),
+        (refusal.is_some(), refusal.as_deref().unwrap_or_default()),
         (!routes.maintenance.is_prepared(), "the broker's streams are not set up"),
         (!routes.cache.is_loaded(), "the repository is not loaded"),
         (!is_confirmed, "the broker does not answer, or git has not been reached since connecting to it"),
@@ -73,6 +84,12 @@ async fn readiness(State(routes): State<Arc<Routes>>) -> Answer {
 }
 
 async fn metrics(State(routes): State<Arc<Routes>>) -> Result<String, Answer> {
+    let bus = &routes.ingest.bus;
+    routes.gauges.metrics.worker(
+        bus.refusal().is_some(),
+        routes.maintenance.disagrees(),
+        bus.clock_skew().as_secs_f64(),
+    );
     // It goes on after the time is up, for the next scrape. The worker's own metrics need no broker.
     if let Ok(Ok(Err(error))) = timeout(BROKER_TIMEOUT, tokio::spawn(routes.gauges.clone().measure())).await {
         warn!("cannot measure the installation: {error:#}");
@@ -99,7 +116,7 @@ async fn webhook(routes: Arc<Routes>, forge: Forge, headers: HeaderMap, body: Bo
 /// An authentic event that is of no use still gets a 2xx, since GitLab switches off a hook that keeps failing.
 async fn receive(ingest: &Ingest, forge: Forge, headers: &HeaderMap, body: Body) -> Result<Answer, Answer> {
     let secrets = &ingest.settings.webhook_secrets;
-    let body = read(body, !secrets.is_empty() && forge.offers_proof(headers)).await?;
+    let (body, _room) = read(body, !secrets.is_empty() && forge.offers_proof(headers)).await?;
     if secrets.is_empty() {
         return Err(answer(StatusCode::FORBIDDEN, "webhooks are off, because TRUEUP_WEBHOOK_SECRET is not set"));
     }
@@ -124,13 +141,19 @@ async fn receive(ingest: &Ingest, forge: Forge, headers: &HeaderMap, body: Body)
 }
 
 /// Reads to the end even what it does not keep, since a client that is cut off never sees why.
-async fn read(body: Body, is_wanted: bool) -> Result<Vec<u8>, Answer> {
+async fn read(body: Body, is_wanted: bool) -> Result<(Vec<u8>, Option<SemaphorePermit<'static>>), Answer> {
+    let (announced, mut room) = (body.size_hint().upper().map_or(MAX_BODY_BYTES, |bytes| bytes as usize), None);
+    let is_wanted = is_wanted && announced <= MAX_BODY_BYTES;
     let (mut chunks, mut kept, mut size) = (body.into_data_stream(), Vec::new(), 0);
     while let Some(chunk) =
         chunks.try_next().await.map_err(|_| answer(StatusCode::BAD_REQUEST, "the body is cut short"))?
     {
         size += chunk.len();
         if is_wanted && size <= MAX_BODY_BYTES {
+            if size > SMALL_BODY_BYTES && room.is_none() {
+                room = ROOM.acquire_many(announced as u32).await.ok();
+                kept.reserve_exact(announced.saturating_sub(kept.len()));
+            }
             kept.extend_from_slice(&chunk);
         } else if size > 4 * MAX_BODY_BYTES {
             break;
@@ -142,5 +165,5 @@ async fn read(body: Body, is_wanted: bool) -> Result<Vec<u8>, Answer> {
             format!("the body is larger than the limit of {} MiB", MAX_BODY_BYTES >> 20),
         ));
     }
-    Ok(kept)
+    Ok((kept, room))
 }

@@ -15,7 +15,7 @@ use tracing::warn;
 
 use super::{confirmation::Confirmation, settings::Settings};
 use crate::{
-    bus::{AgreedPolicy, Bus, Job, since},
+    bus::{AgreedPolicy, Bus, Job},
     repo::Mirror,
     retry::{Schedule, jittered},
 };
@@ -23,22 +23,36 @@ use crate::{
 /// Many queues doubt at once after a restart, and one look answers them all.
 const LEAST_PAUSE: Duration = Duration::from_millis(500);
 
+const TOLERATED_SKEW: Duration = Duration::from_secs(2);
+
 pub struct Maintenance {
     bus: Bus,
     settings: Arc<Settings>,
     confirmation: Arc<Confirmation>,
     started: Timestamp,
     is_prepared: AtomicBool,
+    disagrees: AtomicBool,
 }
 
 impl Maintenance {
     pub fn new(bus: Bus, settings: Arc<Settings>, confirmation: Arc<Confirmation>) -> Self {
-        Self { bus, settings, confirmation, started: Timestamp::now(), is_prepared: false.into() }
+        Self {
+            bus,
+            settings,
+            confirmation,
+            started: Timestamp::now(),
+            is_prepared: false.into(),
+            disagrees: false.into(),
+        }
     }
 
     /// Whether the broker had all streams and consumers when it was last looked at.
     pub fn is_prepared(&self) -> bool {
         self.is_prepared.load(Ordering::Relaxed)
+    }
+
+    pub fn disagrees(&self) -> bool {
+        self.disagrees.load(Ordering::Relaxed)
     }
 
     /// At the start, on doubt and every poll interval: puts back what the broker lacks, and has the remote head compared.
@@ -67,12 +81,18 @@ impl Maintenance {
             if let Err(error) = mirror.tidy().await {
                 warn!("cannot pack the mirror: {error:#}");
             }
+            let cache = self.settings.config.git.cache_dir();
+            tokio::task::spawn_blocking(move || crate::repo::remove_unused_mirrors(&cache)).await.ok();
         }
     }
 
     async fn prepare_broker(&self) -> Result<()> {
         self.bus.prepare(&self.settings.queues()).await?;
         self.bus.pauses().await?;
+        self.bus.measure_clock().await?;
+        if self.bus.clock_skew().unsigned_abs() > TOLERATED_SKEW {
+            warn!(seconds_ahead = self.bus.clock_skew().as_secs(), "this machine's clock differs from the broker's");
+        }
         self.renew_policy().await?;
         self.confirmation.is_given().await?;
         self.bus.wake(&Job::Dispatch).await?;
@@ -83,18 +103,20 @@ impl Maintenance {
     /// policy renews it.
     async fn renew_policy(&self) -> Result<()> {
         let stored = self.bus.agreed_policy().await?;
-        let is_current = since(stored.written) < 3 * self.settings.config.git.poll_interval.0;
+        let is_current = self.bus.age(stored.written) < 3 * self.settings.config.git.poll_interval.0;
         let mut mine = AgreedPolicy { policy: self.settings.policy.clone(), since: self.started };
         if let Some(other) = stored.value {
             match other.policy.difference(&mine.policy) {
                 None => mine.since = mine.since.max(other.since),
                 Some(part) if is_current && other.since > mine.since => {
                     warn!("a newer worker differs in {part}, so this one runs no targets");
+                    self.disagrees.store(true, Ordering::Relaxed);
                     return Ok(());
                 }
                 Some(_) => {}
             }
         }
+        self.disagrees.store(false, Ordering::Relaxed);
         self.bus.set_agreed_policy(&mine).await
     }
 }

@@ -15,6 +15,7 @@ mod ingest;
 mod maintenance;
 mod next;
 mod preview;
+mod probe;
 mod pull;
 mod record;
 mod resync;
@@ -59,22 +60,23 @@ pub async fn serve(
 ) -> Result<()> {
     let (settings, cache, metrics) = (Arc::new(settings), Arc::new(cache), Arc::new(Metrics::new()?));
     let recorder = Recorder { bus: bus.clone(), settings: settings.clone(), registry: cache.registry.clone() };
-    let confirmation = Arc::new(Confirmation::new(bus.clone(), draining.clone()));
+    let confirmation = Arc::new(Confirmation::new(bus.clone(), cache.clone(), draining.clone()));
     let follower = HeadFollower::new(cache.clone(), recorder.clone());
     let maintenance = Arc::new(Maintenance::new(bus.clone(), settings.clone(), confirmation.clone()));
     let ingest = Ingest { bus: bus.clone(), settings: settings.clone(), followed: follower.subscribe() };
     let worker = Arc::new(Worker {
         ingest: ingest.clone(),
         dispatcher: Dispatcher::new(cache.clone(), recorder.clone()),
-        runner: TargetRunner::new(cache.clone(), recorder, confirmation.clone(), metrics.clone()),
+        runner: TargetRunner::new(cache.clone(), recorder.clone(), confirmation.clone(), metrics.clone()),
         summariser: Summariser { bus: bus.clone(), settings: settings.clone(), cache: cache.clone() },
         previewer: Previewer::new(bus.clone(), settings.clone(), cache.clone()),
-        resyncer: Resyncer { bus: bus.clone(), settings: settings.clone(), cache: cache.clone() },
+        resyncer: Resyncer { bus: bus.clone(), recorder, cache: cache.clone() },
+        prober: probe::Prober { bus: bus.clone(), draining: draining.clone() },
         bus: bus.clone(),
         metrics: metrics.clone(),
         draining: draining.clone(),
     });
-    let watcher = Watcher { bus: bus.clone(), settings: settings.clone(), kube, draining: draining.clone() };
+    let watcher = Watcher::new(bus.clone(), settings.clone(), kube, draining.clone());
     let routes = http::Routes {
         gauges: Arc::new(Gauges::new(bus, cache.clone(), metrics)),
         maintenance: maintenance.clone(),
@@ -105,6 +107,6 @@ pub async fn serve(
         () = maintenance.keep_broker_prepared() => Ok(()),
         () = maintenance.keep_mirror_tidy(&cache.mirror) => Ok(()),
         () = follower.run() => Ok(()),
-        served = routes.serve(listener) => served,
+        () = routes.serve(listener) => Ok(()),
     }
 }

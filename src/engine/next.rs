@@ -11,6 +11,8 @@ pub enum Next {
     Retry,
     /// The same, with the delay already chosen.
     RetryIn(Duration),
+    /// It has failed, and a probe will wake it.
+    Parked,
 }
 
 impl Next {

@@ -65,7 +65,9 @@ impl Previewer {
             newer = self.newer_tip(mirror, &reference, &tip, task) => Summary { superseded_by: Some(newer?), ..Summary::new(tip.clone(), 0) },
         };
         info!(commit = tip.short(), counts = ?summary.counts, "planned {}", name.escape_debug());
-        self.bus.publish_plan_summary(&Summary { plan_of: Some(name.into()), ..summary }).await
+        self.bus.publish_plan_summary(&Summary { plan_of: Some(name.into()), ..summary }).await?;
+        mirror.tidy().await.unwrap_or_else(|error| warn!("cannot pack the mirror of unmerged branches: {error:#}"));
+        Ok(())
     }
 
     /// Ends only if the ref is announced again, and has moved.

@@ -19,7 +19,7 @@ use crate::{
 pub fn slots(queue: &Queue, config: &Config, registry: &Registry) -> usize {
     match queue {
         Queue::Targets(_, name) if let Some(limits) = registry.limits(name) => limits.slots,
-        Queue::Targets(Lane::Changes, _) | Queue::Events => config.worker.slots.get().into(),
+        Queue::Targets(Lane::Changes, _) | Queue::Events | Queue::Probes => config.worker.slots.get().into(),
         Queue::Targets(Lane::Resync, _) => config.worker.resync_slots.get().into(),
         Queue::Plans => config.plans.slots.get().into(),
         // With one slot, the wake-ups that come during a run merge into one.

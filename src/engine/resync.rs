@@ -1,29 +1,32 @@
 //! The periodic look at every target, for drift that no event tells of. Its task never ends; it is put off until it is due.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::Result;
 use jiff::Timestamp;
 use smol_str::SmolStr;
 use tracing::info;
 
-use super::{Bus, DesiredStateCache, Settings, next::Next};
+use super::{Bus, DesiredStateCache, Recorder, next::Next};
 use crate::{
-    bus::{Lane, Trigger},
+    bus::{Lane, TargetState, Trigger},
     framework::DesiredState,
-    model::Target,
+    model::{Report, Target},
     retry::jittered,
 };
 
 pub struct Resyncer {
     pub bus: Bus,
-    pub settings: Arc<Settings>,
+    pub recorder: Recorder,
     pub cache: Arc<DesiredStateCache>,
 }
 
 impl Resyncer {
     pub async fn run(&self) -> Result<Next> {
-        let interval = self.settings.config.worker.resync_interval.0;
+        let interval = self.recorder.settings.config.worker.resync_interval.0;
         let due = self.bus.next_resync().await?;
         match due.map(|due| Timestamp::now().duration_until(due).try_into()) {
             // A longer wait stems from an interval that has since been shortened.
@@ -39,19 +42,29 @@ impl Resyncer {
 
     async fn wake_everything(&self) -> Result<()> {
         let Some(head) = self.bus.head().await?.value else { return Ok(()) };
-        let targets = everything(&self.bus, &self.cache.at(&head.commit).await?, &head.reconcilers).await?;
+        if !head.policy.agrees_with(&self.recorder.settings.policy) {
+            anyhow::bail!("the resync is left to the workers whose settings are in force");
+        }
+        let reports = self.bus.last_reports().await?;
+        let targets = everything(&reports, &self.cache.at(&head.commit).await?, &head.reconcilers);
         info!(targets = targets.len(), "resync");
-        self.bus.wake_all(Lane::Resync, Trigger::Resync, targets).await
+        self.bus.wake_unqueued(Lane::Resync, Trigger::Resync, targets).await?;
+        self.recorder.retire_all_but(&self.bus.served(self.cache.reconcilers()).await?, &head, &reports).await
     }
 }
 
-/// Every target of `reconcilers`, including those that are gone from `desired_state` but still have a last report.
-pub async fn everything(
-    bus: &Bus,
+/// Every target of `reconcilers`, with those that are gone from `desired_state` and still have a last report. The one
+/// that has not run for the longest time comes first.
+pub fn everything(
+    reports: &[(Report, TargetState)],
     desired_state: &DesiredState,
     reconcilers: &BTreeSet<SmolStr>,
-) -> Result<Vec<Target>> {
-    let reported = bus.last_reports().await?.into_iter().map(|(report, _)| report.target);
-    let gone = reported.filter(|target| desired_state.desired(target).is_none());
-    Ok(desired_state.targets().cloned().chain(gone).filter(|target| reconcilers.contains(&target.reconciler)).collect())
+) -> Vec<Target> {
+    let mut last_runs: BTreeMap<&Target, Option<Timestamp>> =
+        desired_state.targets().map(|target| (target, None)).collect();
+    last_runs.extend(reports.iter().map(|(report, state)| (&report.target, Some(state.at))));
+    let mut all: Vec<_> =
+        last_runs.into_iter().filter(|(target, _)| reconcilers.contains(&target.reconciler)).collect();
+    all.sort_by_key(|(_, at)| *at);
+    all.into_iter().map(|(target, _)| target.clone()).collect()
 }

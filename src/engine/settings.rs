@@ -33,6 +33,9 @@ impl Settings {
         let targets =
             reconcilers.flat_map(|name| [Lane::Resync, Lane::Changes].map(|lane| Queue::Targets(lane, name.clone())));
         let plans = self.config.plans.enabled.then_some(Queue::Plans);
-        targets.chain(plans).chain([Queue::Events, Queue::Summaries, Queue::Resync, Queue::Dispatch]).collect()
+        targets
+            .chain(plans)
+            .chain([Queue::Events, Queue::Probes, Queue::Summaries, Queue::Resync, Queue::Dispatch])
+            .collect()
     }
 }

@@ -62,6 +62,7 @@ impl Summariser {
 
         let tallied_before = ledger.summary.tallied();
         if self.tally(&mut ledger).await? {
+            ledger.summary.branch = Some(self.settings.branch.name().into());
             self.bus.publish_summary(&ledger.generation, &ledger.summary).await?;
             info!(commit = commit.short(), counts = ?ledger.summary.counts, pending = ledger.summary.pending_count, "summary");
             ledger.published = true;

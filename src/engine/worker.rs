@@ -10,6 +10,7 @@ use super::{
     Bus, Dispatcher, Previewer, Resyncer, Summariser, TargetRunner,
     ingest::{self, Hint, Ingest},
     next::Next,
+    probe::Prober,
     run::Task,
 };
 use crate::{
@@ -29,6 +30,7 @@ pub struct Worker {
     pub summariser: Summariser,
     pub previewer: Previewer,
     pub resyncer: Resyncer,
+    pub prober: Prober,
 }
 
 impl Worker {
@@ -76,6 +78,7 @@ impl Worker {
                     .await
             }
             Job::Resync => self.with_lease(&job, delivery, async |_| self.resyncer.run().await).await,
+            Job::Probe { service } => self.with_lease(&job, delivery, async |_| self.prober.run(service).await).await,
             Job::Plan { reference } => {
                 self.with_lease(&job, delivery, async |lease| self.previewer.run(reference, delivery, lease).await)
                     .await
@@ -113,7 +116,7 @@ impl Worker {
         let failures = match next {
             Next::Done | Next::Again(_) => 0,
             Next::NotNow(_) => lease.failures(),
-            Next::Retry | Next::RetryIn(_) => lease.failures().saturating_add(1),
+            Next::Retry | Next::RetryIn(_) | Next::Parked => lease.failures().saturating_add(1),
         };
         if lease.release(failures).await? { settle(delivery, next, failures).await } else { Ok(()) }
     }
@@ -121,7 +124,7 @@ impl Worker {
 
 async fn settle(delivery: &Delivery, next: Next, failures: u32) -> Result<()> {
     match next {
-        Next::Done => delivery.done().await,
+        Next::Done | Next::Parked => delivery.done().await,
         Next::Again(delay) | Next::NotNow(delay) | Next::RetryIn(delay) => delivery.again_in(delay).await,
         Next::Retry => delivery.again_in(Schedule::FAILURE.delay(failures)).await,
     }

@@ -51,7 +51,13 @@ pub struct DryRunContext<'a> {
 impl DryRunContext<'_> {
     pub async fn result(&self, object: &Object) -> DryRunResult {
         let mut dry_run = DryRun::new(self, object);
-        let outcome = dry_run.run().await;
+        let outcome = match dry_run.run().await {
+            Err(refusal) if let Some(sibling) = dry_run.sibling_that_would_mend(&refusal).await => {
+                let verb = if dry_run.live.is_some() { Verb::Update } else { Verb::Create };
+                dry_run.untried(verb, &format!("{} changes too, and is written first", sibling.id))
+            }
+            outcome => outcome,
+        };
         dry_run.result(outcome)
     }
 
@@ -69,13 +75,14 @@ impl DryRunContext<'_> {
     }
 
     /// The definition, among the target's own objects, of the object's kind and version.
-    fn own_definition(&self, object: &Object) -> Option<&Value> {
-        let mut specs = self
+    fn own_definition(&self, object: &Object) -> Option<&Object> {
+        let mut definitions = self
             .objects
             .iter()
-            .filter(|other| [Kind::DEFINITION.name, "CompositeResourceDefinition"].contains(&&*other.id.kind))
-            .map(|definition| &definition.body["spec"]);
-        specs.find(|spec| {
+            .copied()
+            .filter(|other| [Kind::DEFINITION.name, "CompositeResourceDefinition"].contains(&&*other.id.kind));
+        definitions.find(|definition| {
+            let spec = &definition.body["spec"];
             let has_version = items(&spec["versions"])
                 .any(|version| version["name"].as_str() == object.api_version.rsplit('/').next());
             spec["group"] == *object.id.group && spec["names"]["kind"] == *object.id.kind && has_version
@@ -83,8 +90,20 @@ impl DryRunContext<'_> {
     }
 }
 
-fn defines_namespaced(definition: &Value) -> bool {
-    !matches!(definition["scope"].as_str(), Some("Cluster" | "LegacyCluster"))
+/// Whether `live` has all that `wanted` says.
+fn is_part_of(wanted: &Value, live: &Value) -> bool {
+    match wanted {
+        Value::Object(fields) => fields.iter().all(|(key, value)| is_part_of(value, &live[key])),
+        Value::Array(list) => {
+            list.len() == items(live).count() && list.iter().zip(items(live)).all(|(one, other)| is_part_of(one, other))
+        }
+        Value::Number(number) if let Some(text) = live.as_str() => number.to_string() == text,
+        scalar => scalar.is_null() || scalar == live,
+    }
+}
+
+fn defines_namespaced(definition: &Object) -> bool {
+    !matches!(definition.body["spec"]["scope"].as_str(), Some("Cluster" | "LegacyCluster"))
 }
 
 type Outcome = Result<Option<(Verb, Vec<Difference>)>, Finding>;
@@ -152,6 +171,34 @@ impl<'a> DryRun<'a> {
                 .filter(|(_, diff)| !diff.is_empty())),
             Err(status) => self.refused(Verb::Update, &status),
         }
+    }
+
+    /// Another object of the target that stands in the way as it is live, and not as it is wanted.
+    async fn sibling_that_would_mend(&self, refusal: &Finding) -> Option<&'a Object> {
+        let (DryRunContext { kube, namespace, discovery, objects, .. }, says) =
+            (self.cluster, |words: &str| refusal.message.contains(words));
+        let definition = self.cluster.own_definition(self.object).filter(|_| Code::INVALID_OBJECT.is_of(refusal));
+        let is_blamed = |other: &&Object| {
+            other.id.is_core("ResourceQuota") && says(&format!("exceeded quota: {},", other.id.name))
+                || other.id.is_core("Service")
+                    && other.id != self.object.id
+                    && says("provided port is already allocated")
+        };
+        for other in definition.into_iter().chain(objects.iter().copied().filter(is_blamed)) {
+            let resource = discovery.find(&other.api_version, &other.id.kind)?;
+            let Some(live) = kube.object(&namespace.access, resource, &namespace.name, &other.id.name).await.ok()?
+            else {
+                continue;
+            };
+            let would_mend = match other.id.is_core("Service") {
+                false => !is_part_of(&other.body["spec"], &live["spec"]),
+                true => refusal::gives_up_port(&other.body, &live, |port| says(&format!(" {port}: provided port"))),
+            };
+            if would_mend {
+                return Some(other);
+            }
+        }
+        None
     }
 
     fn lacks_namespace(&self, resource: &Resource) -> bool {
@@ -242,7 +289,11 @@ impl<'a> DryRun<'a> {
         let (refusal, told) = (Refusal::of(status), refusal::told(status, &self.object.id, self.cluster.mask));
         let needs_sibling = || {
             self.cluster.objects.iter().any(|other| {
-                other.id != self.object.id && status.message.ends_with(&format!("\"{}\" not found", other.id.name))
+                let endings = [
+                    format!("\"{}\" not found", other.id.name),
+                    format!("no {} with name {} was found", other.id.kind, other.id.name),
+                ];
+                other.id != self.object.id && endings.iter().any(|ending| status.message.ends_with(ending))
             })
         };
         let blames_placeholder = || {
@@ -260,6 +311,10 @@ impl<'a> DryRun<'a> {
             Refusal::Invalid if self.cluster.mask.has_placeholders && blames_placeholder() => {
                 self.untried(verb, &format!("it needs the real value of a secret parameter: {told}"))
             }
+            Refusal::Invalid if told.contains("unknown field") => Err(self
+                .object
+                .finding(refusal.code(), format_args!("is refused: {told}"))
+                .help("mend or remove the field, which `oc` would drop in silence")),
             _ => Err(self.object.finding(refusal.code(), format_args!("is refused: {told}"))),
         }
     }

@@ -10,7 +10,7 @@ pub mod dry_run;
 pub mod health;
 pub mod marks;
 pub mod object;
-mod patch;
+pub mod patch;
 pub mod pod;
 pub mod prune;
 mod refusal;

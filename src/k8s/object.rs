@@ -14,6 +14,8 @@ pub enum Unfit {
     Lacks(&'static str),
     #[error("has a name that is `.` or `..`, or holds `/` or `%`")]
     Name(Identity),
+    #[error("has no text as `metadata.name`")]
+    Unnamed(Identity),
 }
 
 /// The version is no part of it.
@@ -57,10 +59,12 @@ impl Object {
             value.as_str().filter(|text| !text.is_empty()).map(SmolStr::new).ok_or(Unfit::Lacks(field))
         };
         let (kind, api_version) = (text("kind")?, text("apiVersion")?);
-        let name =
-            text("metadata.name").or_else(|lack| if kind == "List" { Ok("(unnamed)".into()) } else { Err(lack) })?;
+        let name = text("metadata.name")
+            .unwrap_or_else(|_| if kind == "List" { "(unnamed)".into() } else { SmolStr::default() });
         let id = Identity { group: api_version.split_once('/').map_or("", |(group, _)| group).into(), kind, name };
-        if matches!(&*id.name, "." | "..") || id.name.contains(['/', '%']) {
+        if id.name.is_empty() {
+            return Err(Unfit::Unnamed(id));
+        } else if matches!(&*id.name, "." | "..") || id.name.contains(['/', '%']) {
             return Err(Unfit::Name(id));
         }
         Ok(Self { id, api_version, body, place: place.clone() })

@@ -7,11 +7,8 @@ use super::{object::Object, pod::items};
 use crate::clients::kube::LAST_APPLIED;
 
 pub fn for_apply(object: &Object, live: &Value) -> Value {
-    let last = live["metadata"]["annotations"][LAST_APPLIED]
-        .as_str()
-        .and_then(|json| json.parse().ok())
-        .filter(Value::is_object);
-    let [wanted, last] = [object.body.clone(), last.unwrap_or_default()].map(|side| comparable(side, object));
+    let [wanted, last] =
+        [object.body.clone(), last_applied(live).unwrap_or_default()].map(|side| comparable(side, object));
     // The server knows how to merge the lists of its own kinds. Those of a custom resource are replaced.
     let group = &object.id.group;
     let merges_lists =
@@ -28,6 +25,10 @@ pub fn for_apply(object: &Object, live: &Value) -> Value {
         keep_injected_secrets(&mut patch, live);
     }
     patch
+}
+
+pub fn last_applied(live: &Value) -> Option<Value> {
+    live["metadata"]["annotations"][LAST_APPLIED].as_str()?.parse().ok().filter(Value::is_object)
 }
 
 /// Without what an apply cannot change, and with a Secret's `stringData` as the `data` that it becomes.
@@ -82,10 +83,12 @@ impl ThreeWay {
                     |(key, last)| {
                         // Others write to these too, so only our own keys go.
                         let is_shared =
-                            matches!(&**key, "metadata" | "annotations" | "labels") && live[key].is_object();
+                            matches!(&**key, "metadata" | "annotations" | "labels" | "data") && live[key].is_object();
+                        let nothing =
+                            if is_shared { Some(json!({})) } else { (key == "finalizers").then(|| json!([])) };
                         (
                             key.clone(),
-                            if is_shared { self.patch(key, &json!({}), last, &live[key]) } else { Value::Null },
+                            nothing.map_or(Value::Null, |nothing| self.patch(key, &nothing, last, &live[key])),
                         )
                     },
                 );
@@ -94,6 +97,11 @@ impl ThreeWay {
                     .map(|(key, value)| (key.clone(), self.patch(key, value, &last[key], &live[key])))
                     .chain(removed)
                     .collect()
+            }
+            // Controllers add theirs, whatever the kind.
+            Value::Array(list) if field == "finalizers" => {
+                let kept = items(live).filter(|name| list.contains(name) || !items(last).any(|ours| ours == *name));
+                kept.chain(list.iter().filter(|name| !items(live).any(|known| known == *name))).cloned().collect()
             }
             // Without a record of the last apply, there is no telling what others have added.
             Value::Array(list) if self.merges_lists && last.is_array() => {
@@ -112,6 +120,10 @@ impl ThreeWay {
             "containers" | "initContainers" | "env" | "volumes" | "imagePullSecrets" | "webhooks" => "name",
             "volumeMounts" => "mountPath",
             "hostAliases" => "ip",
+            "volumeDevices" => "devicePath",
+            "ownerReferences" => "uid",
+            "topologySpreadConstraints" => "topologyKey",
+            "resourceClaims" | "schedulingGates" | "matchConditions" => "name",
             "ports" if wanted.iter().any(|port| port.get("containerPort").is_some()) => "containerPort",
             "ports" => "port",
             _ => return None,

@@ -95,13 +95,23 @@ impl<'a> PodSpec<'a> {
                 items(&volume["projected"]["sources"])
                     .chain([volume])
                     .for_each(|source| add(&source[prefix], Some(volume)));
+                if store == Store::Secret {
+                    // The credentials of a volume's driver.
+                    let sources = volume.as_object().into_iter().flat_map(|sources| sources.values());
+                    sources
+                        .flat_map(|source| [&source["secretRef"], &source["nodePublishSecretRef"]])
+                        .chain([&volume["azureFile"]])
+                        .for_each(|login| add(login, None));
+                }
             }
         }
         uses
     }
 
     fn containers(&self) -> impl Iterator<Item = &'a Value> + use<'a> {
-        items(&self.0["initContainers"]).chain(items(&self.0["containers"]))
+        items(&self.0["initContainers"])
+            .chain(items(&self.0["containers"]))
+            .chain(items(&self.0["ephemeralContainers"]))
     }
 }
 

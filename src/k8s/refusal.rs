@@ -39,6 +39,8 @@ impl Refusal {
             _ if says("admission webhook \"") && says("denied the request") || says("ValidatingAdmissionPolicy '") => {
                 Self::Denied
             }
+            // OpenShift words a missing right on `routes/custom-host` as a fault of the object.
+            422 if says("you do not have permission to") => Self::Unauthorized,
             403 if says("is forbidden: User \"") || says("attempting to grant RBAC permissions") => Self::Unauthorized,
             403 => Self::Denied,
             404 if status.details.as_ref().is_some_and(|details| details.kind == "namespaces") => Self::NotDryRun,
@@ -73,6 +75,17 @@ pub fn is_for_own_ports(status: &Status, live: &Value) -> bool {
         .details
         .as_ref()
         .is_some_and(|details| !details.causes.is_empty() && details.causes.iter().all(|cause| is_own(&cause.message)))
+}
+
+/// Whether a Service no longer wants a node port that it holds, and that `is_needed` picks.
+pub fn gives_up_port(wanted: &Value, live: &Value, is_needed: impl Fn(&Value) -> bool) -> bool {
+    let ports =
+        |service| items(Value::pointer(service, "/spec/ports").unwrap_or(&Value::Null)).map(|port| &port["nodePort"]);
+    // A port with no number keeps the one that it has.
+    let keeps = |held| {
+        wanted["spec"]["type"] == live["spec"]["type"] && ports(wanted).any(|port| port.is_null() || port == held)
+    };
+    ports(live).any(|held| is_needed(held) && !keeps(held))
 }
 
 /// The server quotes what it was sent, and after a patch the whole live object.

@@ -43,6 +43,8 @@ pub async fn users_of(writer: Writer<'_>, store: Store, name: &str) -> Result<Ve
             );
             let restart = Write::Patch { name: workload.name.clone(), patch };
             findings.push(match unless_absent(writer.make(&kind.into(), &restart).await) {
+                Ok(_) if let Some(why) = workload.keeps_its_pods() => Code::NOT_RESTARTED
+                    .finding(format!("{id} uses {used}, and its pods keep the old values, since {why}")),
                 Ok(_) => Code::RESTARTED.finding(format!("restarted {id}, which uses {used}")),
                 Err(error) => failure(&id, error),
             });

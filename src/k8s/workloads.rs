@@ -23,6 +23,21 @@ impl Workload {
         PodSpec::of(self.kind, &self.body).map(|pod| pod.uses()).unwrap_or_default()
     }
 
+    /// Why a change to its pod template replaces no pod.
+    pub fn keeps_its_pods(&self) -> Option<&'static str> {
+        let spec = &self.body["spec"];
+        let rolls_on_change =
+            !spec["triggers"].is_array() || items(&spec["triggers"]).any(|trigger| trigger["type"] == "ConfigChange");
+        [
+            (spec["paused"] == true, "it is paused"),
+            (spec["updateStrategy"]["type"] == "OnDelete", "its update strategy is `OnDelete`"),
+            (spec["updateStrategy"]["rollingUpdate"]["partition"].as_u64() > Some(0), "a `partition` holds some back"),
+            (!rolls_on_change, "it has no `ConfigChange` trigger"),
+        ]
+        .into_iter()
+        .find_map(|(holds, why)| holds.then_some(why))
+    }
+
     fn is_live(&self) -> bool {
         let (metadata, status) = (&self.body["metadata"], &self.body["status"]);
         let is_true = |name| items(&status["conditions"]).any(|one| one["type"] == name && one["status"] == "True");

@@ -74,6 +74,13 @@ impl<'a> Writer<'a> {
             }
             Write::Delete { name, options } => (Method::DELETE, Some(&**name), JSON, options),
         };
+        if self.is_dry && ignores_dry_run(resource) {
+            let message = "OpenShift does not support dry run for this kind, and would really write it".into();
+            return Ok(Answer {
+                outcome: Err(Box::new(kube::core::Status { code: 400, message, ..Default::default() })),
+                warnings: Vec::new(),
+            });
+        }
         let mut query = match write {
             // The server reads a deletion's options from the body alone, and so would overlook `dryRun`.
             Write::Delete { .. } if self.is_dry => {
@@ -112,6 +119,19 @@ impl<'a> Writer<'a> {
         }
         self.make(resource, &create).await.map(drop)
     }
+}
+
+fn ignores_dry_run(resource: &Resource) -> bool {
+    const KINDS: [&str; 7] = [
+        "ProjectRequest",
+        "ImageStreamImport",
+        "ImageStreamMapping",
+        "ImageStreamTag",
+        "ImageTag",
+        "ImageSignature",
+        "UserIdentityMapping",
+    ];
+    resource.group.ends_with(".openshift.io") && KINDS.contains(&&*resource.kind)
 }
 
 fn name_of(object: &Value) -> &str {

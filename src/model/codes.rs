@@ -146,6 +146,9 @@ codes! {
         SERVER_WARNING = warning("server-warning")
             "The cluster has a remark, such as a deprecation."
             "Do as it says.";
+        NOT_RESTARTED = warning("not-restarted")
+            "A workload uses something that has changed, and does not replace its pods by itself."
+            "Delete its pods, or resume it.";
         RESTARTED = info("restarted")
             "A workload was restarted, because something that it uses has changed."
             "None.";
@@ -219,6 +222,12 @@ codes! {
         NOT_MANAGED = warning("not-managed")
             "A rendered object is dropped, because its type or name is not managed."
             "Add it to `managedResourceTypes`.";
+        APPLY_DIFFERS = warning("apply-differs")
+            "`oc apply` would not leave the object as it is declared."
+            "Make that change by hand, or delete the object before the deploy.";
+        ROLLOUT_PAUSED = warning("rollout-paused")
+            "A paused Deployment does not run what was deployed."
+            "Resume it.";
         NOT_PRUNED = warning("not-pruned")
             "An object is no longer rendered, and should stay."
             "Delete it by hand if it is not needed.";

@@ -175,6 +175,11 @@ impl Report {
         self.status.is_error() || self.has(Code::DELETIONS_HELD)
     }
 
+    /// The service that its first failure is blamed on.
+    pub fn failed_service(&self) -> Option<&str> {
+        self.findings.iter().filter(|_| self.status == Status::Failed).find_map(|finding| finding.service.as_deref())
+    }
+
     pub fn has(&self, code: Code) -> bool {
         self.findings.iter().any(|finding| code.is_of(finding))
     }

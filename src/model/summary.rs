@@ -27,6 +27,9 @@ pub struct Summary {
     /// Set for the dry run of an unmerged branch or merge request: its ref, such as `refs/heads/topic`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan_of: Option<String>,
+    /// Set for a push to the tracked branch: that branch's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
 }
 
 impl Summary {
@@ -43,6 +46,7 @@ impl Summary {
             pending: Vec::new(),
             superseded_by: None,
             plan_of: None,
+            branch: None,
         }
     }
 

@@ -3,15 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use secrecy::ExposeSecret;
 use serde_json::json;
-use tracing::warn;
 
-use super::{Notifier, gather, post};
+use super::{Notifier, forge::ForgeApi, gather};
 use crate::{
     bus::Queue,
-    clients::http::below,
-    config::{self, CommitStatus, Forge},
+    config::{CommitStatus, Forge},
     model::{Status, Summary},
 };
 
@@ -30,17 +27,13 @@ impl Notifier {
         Ok(())
     }
 
-    async fn set_commit_status(
-        &self,
-        CommitStatus { forge, api_url, repository, token_file }: &CommitStatus,
-        summary: &Summary,
-    ) -> Result<(), Duration> {
+    async fn set_commit_status(&self, settings: &CommitStatus, summary: &Summary) -> Result<(), Duration> {
         // Nothing is known of such a commit by itself.
         if summary.superseded_by.is_some() {
             return Ok(());
         }
         let has = |status| summary.counts.contains_key(&status);
-        let state = match forge {
+        let state = match settings.forge {
             Forge::GitHub if has(Status::Rejected) => "failure",
             Forge::GitHub if has(Status::Failed) || summary.pending_count > 0 || has(Status::Held) => "error",
             Forge::GitLab
@@ -50,21 +43,27 @@ impl Notifier {
             }
             _ => "success",
         };
-        let path: Vec<&str> = match forge {
-            Forge::GitHub => ["repos"].into_iter().chain(repository.split('/')).collect(),
-            Forge::GitLab => vec!["projects", repository],
-        };
-        let url = below(api_url, path.into_iter().chain(["statuses", summary.commit.as_str()]))
-            .ok_or_else(|| anyhow::anyhow!("notify.commit_status.repository cannot stand in a URL"));
-        let (url, token) = url.and_then(|url| Ok((url, config::secret_file(token_file)?))).map_err(|error| {
-            warn!("{error:#}");
-            post::LATER
-        })?;
+        let (api, commit) = (ForgeApi { http: &self.http, settings }, summary.commit.as_str());
         let context = if summary.plan_of.is_some() { "trueup/plan" } else { "trueup" };
-        let body = json!({"state": state, "context": context, "description": summary.to_string()});
-        post::send(&self.http, "the forge", |client| {
-            client.post(url.clone()).bearer_auth(token.expose_secret()).json(&body)
-        })
-        .await
+        let mut body = json!({"state": state, "context": context, "description": summary.to_string()});
+        if matches!(settings.forge, Forge::GitLab) {
+            let Some(pipeline) = pipeline_to_join(&api, summary).await? else { return Ok(()) };
+            json_patch::merge(&mut body, &pipeline);
+        }
+        api.call(reqwest::Method::POST, &["statuses", commit], &[], Some(&body)).await.map(drop)
     }
+}
+
+/// Beside a merge request's own pipeline, a `ref` would make a second one, whose success could let the request be merged.
+/// `None` for a fork's commit with no such pipeline, which is on no branch here.
+async fn pipeline_to_join(api: &ForgeApi<'_>, summary: &Summary) -> Result<Option<serde_json::Value>, Duration> {
+    let Some(reference) = &summary.plan_of else { return Ok(Some(json!({"ref": summary.branch}))) };
+    let own = api.merge_requests(reference).await?.into_iter().find_map(|request| {
+        request.head_pipeline.filter(|pipeline| {
+            pipeline.sha == summary.commit.as_str() && pipeline.project_id == request.target_project_id
+        })
+    });
+    Ok(own
+        .map(|pipeline| json!({"pipeline_id": pipeline.id}))
+        .or_else(|| Some(json!({"ref": reference.strip_prefix("refs/heads/")?}))))
 }

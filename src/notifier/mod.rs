@@ -7,6 +7,7 @@
 
 mod commit_status;
 mod digest;
+mod forge;
 mod post;
 mod slack;
 mod text;

@@ -6,7 +6,10 @@ use reqwest::{Client, RequestBuilder};
 use tokio::time::sleep;
 use tracing::warn;
 
-use crate::{clients::http::Http, retry::Schedule};
+use crate::{
+    clients::http::{Http, Reply},
+    retry::Schedule,
+};
 
 const TRIES: u32 = 4;
 /// A longer wait would hold up the other messages.
@@ -14,16 +17,16 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 pub const LATER: Duration = Duration::from_secs(15);
 
 /// The error says when to try again. A refusal that is final is logged, and counts as sent.
-pub async fn send(http: &Http, whom: &str, request: impl Fn(&Client) -> RequestBuilder) -> Result<(), Duration> {
+pub async fn send(http: &Http, whom: &str, request: impl Fn(&Client) -> RequestBuilder) -> Result<Reply, Duration> {
     let mut wait = Duration::ZERO;
     for attempt in 1..=TRIES {
         sleep(wait).await;
         let (trouble, asked) = match http.send(&request).await {
-            Ok(reply) if reply.status.is_success() => return Ok(()),
-            Ok(reply) if reply.is_transient() => (reply.status.to_string(), reply.retry_after),
+            Ok(reply) if reply.status.is_success() => return Ok(reply),
+            Ok(reply) if may_pass_later(&reply) => (reply.status.to_string(), asked_wait(&reply)),
             Ok(reply) => {
-                warn!("{whom} has refused a message for good: {}", reply.status);
-                return Ok(());
+                warn!("{whom} has refused a request for good: {}", reply.status);
+                return Ok(reply);
             }
             Err(cause) => (cause.to_string(), None),
         };
@@ -34,4 +37,25 @@ pub async fn send(http: &Http, whom: &str, request: impl Fn(&Client) -> RequestB
         }
     }
     Err(wait.clamp(LATER, Duration::from_secs(3600)))
+}
+
+/// GitHub's rate limits also come as 403, GitLab gives 409 while another status is written, and a token may be renewed.
+fn may_pass_later(reply: &Reply) -> bool {
+    reply.is_transient()
+        || matches!(reply.status.as_u16(), 401 | 409)
+        || reply.status == 403 && asked_wait(reply).is_some()
+}
+
+fn asked_wait(reply: &Reply) -> Option<Duration> {
+    let number = |name| reply.header(name)?.parse::<u64>().ok();
+    let now = jiff::Timestamp::now().as_second().unsigned_abs();
+    let until_reset = || {
+        number("x-ratelimit-reset")
+            .filter(|_| number("x-ratelimit-remaining") == Some(0))
+            .map(|reset| reset.saturating_sub(now) + 1)
+    };
+    number("retry-after")
+        .or_else(until_reset)
+        .or_else(|| reply.says("rate limit").then_some(60))
+        .map(Duration::from_secs)
 }

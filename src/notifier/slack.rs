@@ -75,6 +75,6 @@ impl Notifier {
         let whom =
             file.map_or_else(|| "Slack's default hook".into(), |file| format!("Slack's hook in {}", file.display()));
         let body = serde_json::json!({"text": text, "unfurl_links": false, "unfurl_media": false});
-        post::send(&self.http, &whom, |client| client.post(hook.expose_secret()).json(&body)).await
+        post::send(&self.http, &whom, |client| client.post(hook.expose_secret()).json(&body)).await.map(drop)
     }
 }

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use tokio::{process::Command, sync::Mutex};
 use tracing::{instrument, warn};
 
-use super::{History, Reference, Remote};
+use super::{History, Reference, Remote, cache};
 use crate::{
     config,
     model::{Commit, clipped, digest},
@@ -56,6 +56,7 @@ impl Mirror {
         let copies = cache.join(shelf).join(digest(remote.to_string()));
         let unusable = || format!("cannot use the cache folder {}; set TRUEUP_CACHE_DIR", cache.display());
         let (folder, claim) = claim_copy(&copies).with_context(unusable)?;
+        cache::remove_partial_packs(&folder);
         let history = History::of_bare(&folder).or_else(|_| create(&folder)).with_context(unusable)?;
         Ok(Self { remote, purpose, folder, timeout, fetching: Mutex::new(()), history: history.into(), _claim: claim })
     }
@@ -78,6 +79,10 @@ impl Mirror {
         let depth = if self.purpose == Purpose::Service { "--depth=1" } else { "--update-shallow" };
         let refspec = format!("+{}:{local}", reference.full_name());
         let fetched = self.git(&[&options[..], &[depth, "--", self.remote.location(), &refspec]].concat()).await;
+        match fetched {
+            Ok(()) => cache::touch(&self.folder.join(&local)),
+            Err(_) => cache::remove_partial_packs(&self.folder),
+        }
         let tip = match fetched {
             Err(error) if error.downcast_ref().is_some_and(GitFailed::lacks_ref) => {
                 Err(NoSuchRef(reference.name().into()).into())
@@ -95,6 +100,7 @@ impl Mirror {
 
     /// Whether a fetch of `reference` has ended at `commit`, which proves that all its files are here.
     pub fn holds(&self, reference: &Reference, commit: &Commit) -> bool {
+        cache::touch(&self.folder.join(local_name(reference)));
         self.history().resolve(&local_name(reference)).is_ok_and(|tip| tip == *commit)
     }
 
@@ -106,7 +112,10 @@ impl Mirror {
 
     /// Packs loose objects once there are many. Kept out of `fetch`, where it would delay a push.
     pub async fn tidy(&self) -> Result<()> {
-        self.git(&["-c", "gc.autoDetach=false", "-c", "gc.packRefs=false", "gc", "--auto", "--quiet"]).await
+        cache::forget_old_refs(&self.folder);
+        let settings =
+            ["gc.autoDetach=false", "gc.packRefs=false", "gc.pruneExpire=1.hour.ago"].map(|setting| ["-c", setting]);
+        self.git(&[settings.as_flattened(), &["gc", "--auto", "--quiet"]].concat()).await
     }
 
     fn start_again(&self, damage: &anyhow::Error) {

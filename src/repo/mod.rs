@@ -1,5 +1,6 @@
 //! Where desired state comes from: a work tree, a git repository, or a mirror of a remote one.
 
+mod cache;
 pub mod files;
 mod history;
 mod mirror;
@@ -8,6 +9,7 @@ mod remote;
 mod services;
 pub mod work_tree;
 
+pub use cache::remove_unused_mirrors;
 pub use history::History;
 pub use mirror::{Mirror, NoSuchRef, Purpose};
 pub use reference::Reference;

@@ -12,6 +12,8 @@ use crate::{config, model::Commit};
 /// An open mirror holds files open. One that is closed stays on disk.
 const MAX_IDLE_MIRRORS: usize = 64;
 
+const MAX_REMEMBERED_REFS: usize = 1000;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum FetchError {
     #[error("{0}")]
@@ -35,7 +37,16 @@ struct Service {
 pub struct Checkout {
     pub commit: Commit,
     pub history: History,
-    _service: Arc<Service>,
+    service: Arc<Service>,
+}
+
+impl Checkout {
+    /// For when its files cannot be read. The next checkout fetches anew.
+    pub async fn discard(&self, damage: &anyhow::Error) {
+        let mut last = self.service.last.lock().await;
+        last.clear();
+        self.service.mirror.rebuild(damage).await;
+    }
 }
 
 pub struct Services {
@@ -68,7 +79,10 @@ impl Services {
                     reference.clone(),
                     Fetched { outcome: outcome.clone(), serves_until: if is_down { Instant::now() } else { started } },
                 );
-                if before.is_some_and(|before| outcome.as_ref().is_ok_and(|tip| *tip != before))
+                if last.len() > MAX_REMEMBERED_REFS {
+                    last.retain(|known, _| known == reference);
+                }
+                if outcome.as_ref().is_ok_and(|tip| before.map_or(last.len() > 1, |before| *tip != before))
                     && let Err(error) = service.mirror.tidy().await
                 {
                     warn!("cannot pack the mirror of {remote}: {error:#}");
@@ -76,7 +90,7 @@ impl Services {
                 outcome?
             }
         };
-        Ok(Checkout { commit, history: service.mirror.history(), _service: service.clone() })
+        Ok(Checkout { commit, history: service.mirror.history(), service: service.clone() })
     }
 
     async fn service(&self, remote: &Remote) -> Result<Arc<Service>> {

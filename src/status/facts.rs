@@ -9,7 +9,7 @@ use crate::{
 };
 
 pub fn of(report: &Report, TargetState { at, history, run, .. }: &TargetState) -> String {
-    let LastRun { trigger, failures, next, trace_id } = run;
+    let LastRun { trigger, failures, next, trace_id, .. } = run;
     let when = |time: Timestamp| format!("{time:.0}, {} ago", age(since(time)));
     let trigger = match trigger {
         Trigger::Push => "a push",
@@ -18,10 +18,12 @@ pub fn of(report: &Report, TargetState { at, history, run, .. }: &TargetState) -
         Trigger::Resync => "a resync",
         Trigger::Input => "another run, which changed an input",
         Trigger::Command => "retry, resume or approve",
+        Trigger::Probe => "the probe of a service that was down",
         Trigger::Unknown => "something unknown",
     };
     let next = match next {
         Some(next) => format!("in {}", age(Timestamp::now().duration_until(*next).try_into().unwrap_or_default())),
+        None if let Some(service) = report.failed_service() => format!("when {service} answers again"),
         None => "when something changes, or at the next resync".into(),
     };
     let owner = report.owner.as_ref().map(|owner| {

@@ -27,6 +27,10 @@ pub struct Metrics {
     failing_targets: Gauge<f64>,
     pauses: Gauge<f64>,
     undecodable: Gauge<f64>,
+    oldest_check: Gauge<f64>,
+    broker_refusing: Gauge<f64>,
+    disagrees: Gauge<f64>,
+    clock_skew: Gauge<f64>,
 }
 
 impl Metrics {
@@ -63,6 +67,18 @@ impl Metrics {
             ),
             pauses: gauge("trueup.pauses", "", "Pauses in force."),
             undecodable: gauge("trueup.undecodable_values", "", "Stored values that this worker has passed over."),
+            oldest_check: gauge("trueup.oldest_check.age", "s", "How long ago the least recently run target was run."),
+            broker_refusing: gauge(
+                "trueup.broker.refusing",
+                "",
+                "1 while the broker refuses to store what this worker sends.",
+            ),
+            disagrees: gauge(
+                "trueup.worker.disagrees",
+                "",
+                "1 while this worker's settings differ from the newest worker's.",
+            ),
+            clock_skew: gauge("trueup.clock.skew", "s", "How far this worker's clock is ahead of the broker's."),
             registry,
             _provider: provider,
         };
@@ -93,6 +109,16 @@ impl Metrics {
             targets as f64,
             &[KeyValue::new("reconciler", reconciler), KeyValue::new("status", status.to_string())],
         );
+    }
+
+    pub fn worker(&self, is_refused: bool, disagrees: bool, clock_skew_seconds: f64) {
+        self.broker_refusing.record(is_refused.into(), &[]);
+        self.disagrees.record(disagrees.into(), &[]);
+        self.clock_skew.record(clock_skew_seconds, &[]);
+    }
+
+    pub fn oldest_check(&self, age: Duration) {
+        self.oldest_check.record(age.as_secs_f64(), &[]);
     }
 
     pub fn undecodable(&self, values: u64) {

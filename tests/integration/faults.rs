@@ -19,8 +19,8 @@ async fn a_failing_target_holds_up_no_other_and_recovers_by_itself() {
     let commit = site.repo.replace("clusters/stage.yml", "max_replicas: 4", "max_replicas: 5").resize(6);
     workers[0].announce(&commit).await;
     assert_eq!(bot.summary(&commit).await["counts"], json!({"applied": 1, "failed": 1}));
-    until("a retry", async || bot.matching("errors.machine-pools.prod", json!({"status": "failed"})).await.len() > 1)
-        .await;
+    let asked = site.ocm.count("GET /clusters/prod/machine_pools");
+    until("a retry", async || site.ocm.count("GET /clusters/prod/machine_pools") > asked).await;
 
     site.ocm.world().faults.clear();
     bot.hears("results.machine-pools.prod", json!({"commit": commit, "status": "applied"})).await;

@@ -59,3 +59,28 @@ async fn a_damaged_stored_state_stops_nothing_and_releases_no_deletion() {
     assert_eq!(served.push().await.1, json!({"held": 1}));
     assert_eq!((served.site.ocm.replicas(), served.site.ocm.count("DELETE")), (4, 0));
 }
+
+#[tokio::test]
+async fn a_worker_with_other_settings_says_so_and_a_reconciler_that_is_off_leaves_status() {
+    let site = Site { only: Vec::new(), ..Site::new().await };
+    site.configure("git.poll_interval = '1s'\nterraform.modules.rds = '/'\n");
+    let served = site.served(1).await;
+    let has_terraform = async || served.command("status").await.stdout.contains("terraform-resources");
+    assert!(has_terraform().await);
+
+    served.site.configure("git.poll_interval = '1s'\n");
+    let _newer = served.site.worker(&served.broker).await;
+    until("its removal", async || !has_terraform().await).await;
+    let metrics = async || {
+        crate::support::http()
+            .get(format!("{}/metrics", served.workers[0].url))
+            .send()
+            .await
+            .unwrap()
+            .text()
+            .await
+            .unwrap()
+    };
+    until("the metric", async || metrics().await.contains("trueup_worker_disagrees 1\n")).await;
+    assert!(served.workers[0].process.log().contains("differs in the settings"));
+}

@@ -1,6 +1,7 @@
 //! trueup from outside, against real servers. `make tools` provides them, and a missing one fails the test.
 
 mod adoption;
+mod bounds;
 mod brake;
 mod brokers;
 mod chaos;
@@ -18,6 +19,7 @@ mod notify;
 mod plans;
 mod pushes;
 mod secret_sync;
+mod services;
 #[path = "../support/mod.rs"]
 mod support;
 mod terraform;

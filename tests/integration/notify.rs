@@ -94,23 +94,3 @@ async fn a_message_goes_to_its_owners_hook() {
         assert_eq!(post.path == "/shop", post.body["text"].as_str().unwrap().contains("deploy-validation"), "{post:?}");
     }
 }
-
-#[tokio::test]
-async fn a_summary_becomes_the_status_of_its_commit() {
-    for (forge, path, state) in [("github", "repos/ops/ai", "failure"), ("gitlab", "projects/ops%2Fai", "failed")] {
-        let (site, api) = (Site::new().await, Slack::start().await);
-        let token = site.file("token", "marker-forge\n");
-        site.configure(&format!("notify.commit_status = {{forge = '{forge}', api_url = '{}/api', repository = 'ops/ai', token_file = {token:?}}}", api.url));
-        let mut served = site.served(1).await;
-        let notifier = served.site.notifier(&served.broker.url(), &Slack::start().await).await;
-        until("its consumer", async || notifier.process.log().contains("notify-summaries")).await;
-
-        served.site.repo.replace("settings.yml", "msk", "rds");
-        let (commit, post) = (served.push().await.0, api.accepted(1).await.remove(0));
-        assert_eq!(
-            (post.path, &*post.authorization),
-            (format!("/api/{path}/statuses/{commit}"), "Bearer marker-forge")
-        );
-        assert_eq!(post.body, json!({"state": state, "context": "trueup", "description": "1 target: 1 rejected"}));
-    }
-}

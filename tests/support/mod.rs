@@ -1,6 +1,7 @@
 //! Real servers on loopback, a stand-in for OCM, and trueup itself, for the integration tests and the demo.
 
 pub mod bot;
+pub mod forge;
 pub mod kube;
 pub mod listener;
 pub mod nats;

@@ -86,6 +86,12 @@ impl Broker {
         self.restart().await;
     }
 
+    pub async fn reconfigure(&mut self, old: &str, new: &str) {
+        let file = self.folder.path().join("server.conf");
+        fs::write(&file, fs::read_to_string(&file).unwrap().replace(old, new)).unwrap();
+        self.restart().await;
+    }
+
     pub async fn restore(&mut self) {
         self.lose_data();
         fs::rename(self.folder.path().join("backup"), self.folder.path().join("store")).unwrap();

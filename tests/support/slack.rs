@@ -1,4 +1,4 @@
-//! A stand-in for Slack's incoming webhooks, and for a forge's commit statuses.
+//! A stand-in for Slack's incoming webhooks.
 
 use std::{
     collections::VecDeque,
@@ -17,7 +17,6 @@ use super::{eventually, listen};
 #[derive(Clone, Debug)]
 pub struct Posted {
     pub path: String,
-    pub authorization: String,
     pub body: Value,
     pub status: u16,
     pub at: Instant,
@@ -37,10 +36,8 @@ impl Slack {
         let Self { refusals, posted, .. } = slack.clone();
         let answer = async move |uri: Uri, headers: HeaderMap, body: String| {
             let status = refusals.lock().unwrap().pop_front().unwrap_or(200);
-            let authorization = headers.get("authorization").map_or("", |value| value.to_str().unwrap()).into();
             posted.lock().unwrap().push(Posted {
                 path: uri.path().into(),
-                authorization,
                 body: body.parse().unwrap(),
                 status,
                 at: Instant::now(),

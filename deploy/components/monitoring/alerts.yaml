@@ -48,3 +48,27 @@ spec:
       labels: {severity: info}
       annotations:
         summary: "Something publishes messages that cannot be decoded."
+    - alert: TrueupBrokerRefusing
+      expr: max(trueup_broker_refusing) > 0
+      for: 2m
+      labels: {severity: critical}
+      annotations:
+        summary: "The broker refuses to store, so nothing is reported. A worker's /readyz gives the reason."
+    - alert: TrueupChecksOverdue
+      expr: max(trueup_oldest_check_age_seconds) > 3600
+      for: 15m
+      labels: {severity: warning}
+      annotations:
+        summary: "Some target has not been run for an hour, so its drift goes unseen."
+    - alert: TrueupWorkersDisagree
+      expr: max(trueup_worker_disagrees) > 0
+      for: 30m
+      labels: {severity: warning}
+      annotations:
+        summary: "Some workers are idle because their settings differ. Their log says in what."
+    - alert: TrueupClockSkew
+      expr: max(abs(trueup_clock_skew_seconds)) > 2
+      for: 15m
+      labels: {severity: warning}
+      annotations:
+        summary: "A worker's clock differs from the broker's."

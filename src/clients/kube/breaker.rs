@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::{
     sync::{Mutex, watch},
-    time::timeout,
+    time::{Instant, timeout_at},
 };
 
 use super::KubeError;
@@ -16,6 +16,8 @@ const PATIENCE: Duration = Duration::from_millis(250);
 pub struct Breaker {
     outage: watch::Sender<Option<KubeError>>,
     probe: Mutex<()>,
+    /// When others stop waiting for the probe that is under way.
+    patience_ends: watch::Sender<Option<Instant>>,
 }
 
 impl Breaker {
@@ -23,9 +25,13 @@ impl Breaker {
         let outage = || self.outage.borrow().clone();
         let mut _probing = None;
         if outage().is_some() {
-            match (timeout(PATIENCE, self.probe.lock()).await, outage()) {
+            let deadline = self.patience_ends.borrow().unwrap_or_else(Instant::now);
+            match (timeout_at(deadline, self.probe.lock()).await, outage()) {
                 (_, None) => {}
-                (Ok(probe), Some(_)) => _probing = Some(probe),
+                (Ok(probe), Some(_)) => {
+                    self.patience_ends.send_replace(Some(Instant::now() + PATIENCE));
+                    _probing = Some(probe);
+                }
                 (Err(_), Some(cause)) => return Err(cause),
             }
         }

@@ -31,6 +31,7 @@ use super::{
 use crate::{
     config,
     model::{Code, Finding},
+    retry::Schedule,
 };
 
 /// So that a rotated token is picked up before the old one is refused.
@@ -45,6 +46,12 @@ pub enum KubeError {
     /// The server's message is dropped, since it can quote a Secret whole.
     #[error("it answered {code} {reason}{}", .fields.iter().map(|field| format!(", for {field}")).collect::<String>())]
     Refused { code: u16, reason: String, fields: Vec<String> },
+    /// A quota or an admission controller, where the credentials are good.
+    #[error("{0} refuses it")]
+    NotAdmitted(&'static str),
+    /// With how long the server asks us to wait.
+    #[error("it is too busy (429)")]
+    Busy(Duration),
     #[error("{0}")]
     Unreachable(String),
 }
@@ -65,7 +72,8 @@ impl KubeError {
             Self::ServerMismatch(_) => Code::SERVER_MISMATCH,
             Self::Refused { code: 401 | 403, .. } => Code::UNAUTHORIZED,
             Self::Refused { code: 409, .. } => Code::CONFLICT,
-            Self::Refused { .. } | Self::Unreachable(_) => Code::UNREACHABLE,
+            Self::NotAdmitted(_) => Code::ADMISSION_DENIED,
+            Self::Refused { .. } | Self::Busy(_) | Self::Unreachable(_) => Code::UNREACHABLE,
         };
         code.finding(format!("{context}: {self}")).of_service(format!("cluster {}", access.cluster))
     }
@@ -74,6 +82,17 @@ impl KubeError {
 impl From<kube::Error> for KubeError {
     fn from(error: kube::Error) -> Self {
         match error {
+            kube::Error::Api(status) if status.code == 429 => {
+                Self::Busy(Duration::from_secs(status.details.map_or(0, |details| details.retry_after_seconds).into()))
+            }
+            kube::Error::Api(status) if status.code == 403 && status.message.contains("exceeded quota") => {
+                Self::NotAdmitted("a full ResourceQuota")
+            }
+            kube::Error::Api(status)
+                if status.message.contains("denied the request") || status.message.contains("denied request") =>
+            {
+                Self::NotAdmitted("an admission webhook or policy")
+            }
             kube::Error::Api(status) => {
                 let causes = status.details.into_iter().flat_map(|details| details.causes);
                 let fields = causes.map(|cause| cause.field).filter(|field| !field.is_empty()).collect();
@@ -118,13 +137,13 @@ impl Kube {
         Ok(Self { vault, roots, timeout: settings.request_timeout.0, connections: Mutex::default() })
     }
 
-    /// Makes one request. After a 401, reads the token from Vault again and tries once more.
+    /// Makes one request, and repeats it briefly after a 429. After a 401, reads the token from Vault again and tries once more.
     pub async fn call<T, F>(&self, access: &Access, request: impl Fn(Client) -> F) -> Result<T, KubeError>
     where
         F: Future<Output = kube::Result<T>>,
     {
         let connection = self.connection(access).await;
-        let mut refused = None;
+        let (mut refused, mut busy_answers) = (None, 0);
         loop {
             let (token, client) = self.client(&connection, access, refused.as_ref()).await?;
             let bounded = async {
@@ -134,6 +153,10 @@ impl Kube {
             };
             match connection.breaker.pass(bounded).await {
                 Err(error) if error.code() == Some(401) && refused.is_none() => refused = Some(token),
+                Err(KubeError::Busy(wait)) if busy_answers < 5 => {
+                    busy_answers += 1;
+                    tokio::time::sleep(Schedule::REQUEST.delay(busy_answers).max(wait).min(self.timeout)).await;
+                }
                 outcome => return outcome,
             }
         }
@@ -159,7 +182,9 @@ impl Kube {
             .as_str()
             .parse()
             .map_err(|_| KubeError::Unreachable("`serverUrl` cannot be dialled".into()))?;
+        let proxy_url = proxy_for(&server);
         let mut settings = kube::Config::new(server);
+        settings.proxy_url = proxy_url;
         settings.auth_info.token = Some(token.clone());
         settings.accept_invalid_certs = access.skips_verification;
         // With no roots at all, kube does not load the system's, which takes longer than a repair should.
@@ -178,6 +203,15 @@ impl Kube {
         let token = access.token.pick(&entry).map_err(KubeError::Token)?;
         Ok(Grant { token: token.expose_secret().trim().into(), lifetime: Some(TOKEN_LIFETIME) })
     }
+}
+
+/// As for `oc`: `HTTPS_PROXY`, unless `NO_PROXY` names the server.
+fn proxy_for(server: &http::Uri) -> Option<http::Uri> {
+    let found = hyper_util::client::proxy::matcher::Matcher::from_env().intercept(server)?;
+    // The matcher takes a password out of the URL, and the client expects it there.
+    let written =
+        ["HTTPS_PROXY", "https_proxy"].into_iter().find_map(config::variable).filter(|_| found.basic_auth().is_some());
+    written.and_then(|url| url.parse().ok()).or_else(|| Some(found.uri().clone()))
 }
 
 /// Turns a 404, and nothing else, into `None`.

@@ -117,7 +117,7 @@ impl Kube {
             };
             let outcome = match head.status.as_u16() {
                 200..300 => Ok(serde_json::from_slice(&reply).map_err(kube::Error::SerdeError)?),
-                401 => return Err(kube::Error::Api(refusal())),
+                401 | 429 => return Err(kube::Error::Api(refusal())),
                 _ => Err(refusal()),
             };
             // Each is `299 - "TEXT"`.

@@ -57,6 +57,8 @@ pub struct Cluster {
     pub product: Product,
     #[serde(default)]
     pub hypershift: Hypershift,
+    #[serde(default)]
+    pub multi_az: bool,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -36,6 +36,8 @@ pub struct Pool {
     pub instance_type: SmolStr,
     pub subnet: Option<SmolStr>,
     pub size: Size,
+    /// How many availability zones a live machine pool spans, if OCM says.
+    pub zones: Option<u32>,
     pub labels: BTreeMap<SmolStr, SmolStr>,
     pub taints: BTreeSet<Taint>,
 }
@@ -98,6 +100,8 @@ pub(super) struct Wire {
     labels: Option<BTreeMap<SmolStr, SmolStr>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     taints: Option<BTreeSet<Taint>>,
+    #[serde(skip_serializing)]
+    availability_zones: Option<Vec<SmolStr>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -173,6 +177,7 @@ impl From<Wire> for Pool {
             id: wire.id,
             instance_type: wire.aws_node_pool.map(|aws| aws.instance_type).or(wire.instance_type).unwrap_or_default(),
             subnet: wire.subnet,
+            zones: wire.availability_zones.map(|zones| zones.len() as u32),
             size,
             labels: wire.labels.unwrap_or_default(),
             taints: wire.taints.unwrap_or_default(),

@@ -1,6 +1,9 @@
 //! The ways to a Vault token.
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use reqwest::Method;
 use secrecy::{ExposeSecret, SecretString};
@@ -26,7 +29,37 @@ struct Lease {
     lease_duration: u64,
 }
 
+/// Vault locks an AppRole for 15 minutes, and for all its users, after five refused logins.
+const APPROLE_LOCKOUT: Duration = Duration::from_secs(16 * 60);
+const PAUSE: Duration = Duration::from_secs(30);
+
+/// Each login may spend a use of the secret id, so none is repeated in vain.
+#[derive(Default)]
+pub(super) struct Logins {
+    /// A digest of the credentials that were last refused, and until when they are not sent again.
+    refused: Option<(String, Instant, VaultError)>,
+    /// When a new token could not look itself up either, since its policies forbid that.
+    futile: Option<Instant>,
+}
+
 impl Vault {
+    /// A policy's denial is a 403 too. `is_new` says that the token has only just been fetched for this request.
+    pub(super) async fn may_have_expired(&self, token: &SecretString, is_new: bool) -> Result<bool, VaultError> {
+        if matches!(self.settings.auth, None | Some(VaultAuth::Token { .. })) {
+            return Ok(!is_new);
+        } else if self.logins.lock().await.futile.is_some_and(|at| at.elapsed() < PAUSE) {
+            return Ok(false);
+        }
+        let url = self.url(["auth", "token", "lookup-self"], "auth/token/lookup-self")?;
+        let reply =
+            self.http.read(|client| self.request(client, Method::GET, &url).bearer_auth(token.expose_secret())).await?;
+        let is_unknown = reply.status == reqwest::StatusCode::FORBIDDEN;
+        if is_unknown && is_new {
+            self.logins.lock().await.futile = Some(Instant::now());
+        }
+        Ok(is_unknown && !is_new)
+    }
+
     pub(super) async fn log_in(&self) -> Result<Grant, VaultError> {
         let from_file = |path: &Path| {
             config::secret_file(path).map_err(|cause| VaultError::Denied(format!("no Vault login: {cause:#}")))
@@ -54,6 +87,13 @@ impl Vault {
         };
         let path = format!("auth/{}/login", mount.trim_matches('/'));
         let url = self.url(path.split('/'), &path)?;
+        let digest = crate::model::digest(credentials.to_string());
+        if let Some((known, until, refusal)) = &self.logins.lock().await.refused
+            && *known == digest
+            && Instant::now() < *until
+        {
+            return Err(refusal.clone());
+        }
         let reply = self.http.read(|client| self.request(client, Method::POST, &url).json(&credentials)).await?;
         match reply.status.as_u16() {
             200 => {
@@ -64,7 +104,11 @@ impl Vault {
                 })
             }
             400 | 401 | 403 => {
-                Err(VaultError::Denied(format!("Vault refused the login at `{path}` ({})", reply.status)))
+                let refusal = VaultError::Denied(format!("Vault refused the login at `{path}` ({})", reply.status));
+                let pause =
+                    if matches!(self.settings.auth, Some(VaultAuth::AppRole { .. })) { APPROLE_LOCKOUT } else { PAUSE };
+                self.logins.lock().await.refused = Some((digest, Instant::now() + pause, refusal.clone()));
+                Err(refusal)
             }
             _ => Err(refusal(&reply, &path)),
         }

@@ -74,7 +74,9 @@ pub struct Vault {
     allowed_prefixes: Option<Vec<String>>,
     http: Http,
     token: TokenCache<VaultError>,
+    /// By the mount's path, without slashes at its ends.
     engines: RwLock<HashMap<SmolStr, Engine>>,
+    logins: tokio::sync::Mutex<login::Logins>,
 }
 
 #[derive(Deserialize)]
@@ -91,6 +93,7 @@ impl Vault {
             http,
             token: TokenCache::default(),
             engines: RwLock::default(),
+            logins: Default::default(),
         })
     }
 
@@ -141,7 +144,14 @@ impl Vault {
     /// Replaces the entry whole.
     pub async fn write(&self, path: &str, values: &Values) -> Result<(), VaultError> {
         let (url, engine) = self.locate(path).await?;
-        let body = if engine == Engine::V2 { json!({"data": values.0}) } else { json!(values.0) };
+        let body = match engine {
+            Engine::V1 => json!(values.0),
+            // A mount may insist on the version that is replaced. A deleted one still has its number.
+            Engine::V2 => {
+                let current: serde_json::Value = self.call(Method::GET, &url, None).await?.json()?;
+                json!({"data": values.0, "options": {"cas": current["data"]["metadata"]["version"].as_u64().unwrap_or(0)}})
+            }
+        };
         let reply = self.call(Method::POST, &url, Some(&body)).await?;
         if reply.status.is_success() { Ok(()) } else { Err(refusal(&reply, path)) }
     }
@@ -150,40 +160,48 @@ impl Vault {
         if self.allowed_prefixes.as_ref().is_some_and(|allowed| !allowed.iter().any(|folder| is_within(path, folder))) {
             return Err(VaultError::NotAllowed(path.into()));
         }
-        let mut segments = path.trim_start_matches('/').split('/');
-        let mount = segments.next().unwrap_or_default();
-        let engine = self.engine(mount, path).await?;
-        let prefix = if engine == Engine::V2 { &[mount, "data"][..] } else { &[mount] };
-        Ok((self.url(prefix.iter().copied().chain(segments), path)?, engine))
+        let whole = path.trim_start_matches('/');
+        let (mount, engine) = self.mount_of(whole).await?;
+        let (mut segments, data) = (whole.split('/'), (engine == Engine::V2).then_some("data"));
+        let mount: Vec<_> = segments.by_ref().take(mount.split('/').count()).collect();
+        Ok((self.url(mount.into_iter().chain(data).chain(segments), path)?, engine))
     }
 
-    async fn engine(&self, mount: &str, path: &str) -> Result<Engine, VaultError> {
+    async fn mount_of(&self, path: &str) -> Result<(SmolStr, Engine), VaultError> {
         #[derive(Deserialize)]
         struct Mount {
+            path: String,
             #[serde(rename = "type")]
             kind: String,
             options: Option<HashMap<String, String>>,
         }
 
-        if let Some(engine) = self.engines.read().await.get(mount) {
-            return Ok(*engine);
+        // No mount lies within another.
+        if let Some((mount, engine)) = self.engines.read().await.iter().find(|(mount, _)| is_within(path, mount)) {
+            return Ok((mount.clone(), *engine));
         }
-        let reply = self.call(Method::GET, &self.url(["sys", "internal", "ui", "mounts", mount], path)?, None).await?;
-        if reply.status != StatusCode::OK {
-            return Err(refusal(&reply, path));
+        let url = self.url(["sys", "internal", "ui", "mounts"].into_iter().chain(path.split('/')), path)?;
+        let reply = self.call(Method::GET, &url, None).await?;
+        match reply.status {
+            StatusCode::OK => {}
+            StatusCode::FORBIDDEN => {
+                return Err(VaultError::Denied(format!("Vault denies access to `{path}`, or has no mount there")));
+            }
+            _ => return Err(refusal(&reply, path)),
         }
-        let Mount { kind, options } = reply.json::<Data<Mount>>()?.data;
+        let Mount { path: mount, kind, options } = reply.json::<Data<Mount>>()?.data;
+        let mount = SmolStr::new(mount.trim_matches('/'));
         // Other engines answer a read by minting credentials, or by showing our own token.
         if !matches!(kind.as_str(), "kv" | "generic") {
             return Err(VaultError::Absent(format!("KV engine at `{mount}`, for `{path}`")));
         }
         let is_v2 = options.unwrap_or_default().get("version").is_some_and(|version| version == "2");
         let engine = if is_v2 { Engine::V2 } else { Engine::V1 };
-        self.engines.write().await.insert(mount.into(), engine);
-        Ok(engine)
+        self.engines.write().await.insert(mount.clone(), engine);
+        Ok((mount, engine))
     }
 
-    /// After a 403, logs in again and tries once more.
+    /// After a 403 for a token that Vault no longer knows, logs in again and tries once more.
     async fn call(&self, method: Method, url: &Url, body: Option<&serde_json::Value>) -> Result<Reply, VaultError> {
         let mut refused = None;
         loop {
@@ -194,7 +212,7 @@ impl Vault {
             };
             let reply =
                 if method == Method::GET { self.http.read(request).await? } else { self.http.send(request).await? };
-            if reply.status != StatusCode::FORBIDDEN || refused.is_some() {
+            if reply.status != StatusCode::FORBIDDEN || !self.may_have_expired(&token, refused.is_some()).await? {
                 return Ok(reply);
             }
             refused = Some(token);

@@ -13,6 +13,11 @@ use crate::{config::Forge, model::Push};
 
 const MAX_SIGNATURE_AGE_SECONDS: u64 = 300;
 
+#[derive(serde::Deserialize)]
+struct Outline {
+    object_kind: Option<String>,
+}
+
 impl Forge {
     /// Whether there is any proof to check, so that a body without one need not be kept.
     pub fn offers_proof(self, headers: &HeaderMap) -> bool {
@@ -44,6 +49,12 @@ impl Forge {
             (Self::GitHub, Some("push"), _) | (Self::GitLab, _, Some("Push Hook")) => payload(headers, body).map(Some),
             (Self::GitHub, Some("pull_request"), _) => payload(headers, body).map(PullRequestEvent::push),
             (Self::GitLab, _, Some("Merge Request Hook")) => payload(headers, body).map(MergeRequestEvent::push),
+            // One hook for a whole GitLab sends every kind of event under this name.
+            (Self::GitLab, _, Some("System Hook")) => match payload::<Outline>(headers, body)?.object_kind.as_deref() {
+                Some("push") => payload(headers, body).map(Some),
+                Some("merge_request") => payload(headers, body).map(MergeRequestEvent::push),
+                _ => Ok(None),
+            },
             _ => Ok(None),
         }
     }

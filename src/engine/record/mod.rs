@@ -2,10 +2,11 @@
 
 mod incident;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use jiff::Timestamp;
+use smol_str::SmolStr;
 use tracing::{debug, info, instrument, warn};
 
 use super::{Bus, Settings, next::Next};
@@ -16,6 +17,8 @@ use crate::{
     retry::{Schedule, jittered},
     telemetry::trace,
 };
+
+const REPEAT_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone)]
 pub struct Recorder {
@@ -46,11 +49,12 @@ impl Recorder {
     }
 
     /// `stored state` has the history and the report so far. Bots get the report first, so that no summary comes before a report that it counts.
-    pub async fn record(&self, report: Report, state: TargetState) -> Result<()> {
+    pub async fn record(&self, report: Report, mut state: TargetState) -> Result<()> {
         let report = report.shortened(self.bus.max_report_bytes());
         if !self.is_old_news(&report, &state) {
             log(&report);
             self.bus.publish_report(&report).await?;
+            state.published = Some(Timestamp::now());
         }
         let (target, state) = (report.target.clone(), self.continue_history(&report, state).await?);
         self.bus.replace_target_state(&target, &TargetState { report: Some(report), ..state }).await
@@ -87,7 +91,7 @@ impl Recorder {
         }
         let removed = Report {
             status: Status::Skipped,
-            ..report(vec![Code::REMOVED.finding("no file defines this target any more")])
+            ..report(vec![Code::REMOVED.finding("no file defines this target any more, or its reconciler is off")])
         };
         self.bus.replace_target_state(target, &self.continue_history(&removed, state).await?).await
     }
@@ -97,7 +101,28 @@ impl Recorder {
         let is_same = |last: &Report| {
             says_the_same(last, report) && (last.commit == report.commit || state.run.trigger != Trigger::Push)
         };
-        self.registry.is_monitor(&report.target.reconciler) && state.report.as_ref().is_some_and(is_same)
+        let is_recent = state.published.is_some_and(|at| crate::bus::since(at) < REPEAT_AFTER);
+        state.report.as_ref().is_some_and(|last| {
+            self.registry.is_monitor(&report.target.reconciler) && is_same(last)
+                || state.run.is_routine && is_recent && repeats(last, report)
+        })
+    }
+
+    /// Takes the targets of reconcilers that are no longer served out of `status`, and ends their incidents.
+    pub async fn retire_all_but(
+        &self,
+        served: &BTreeSet<SmolStr>,
+        head: &Head,
+        reports: &[(Report, TargetState)],
+    ) -> Result<()> {
+        let nothing = DesiredState::empty(self.registry.clone());
+        for target in reports.iter().map(|(report, _)| &report.target) {
+            if !served.contains(&target.reconciler) && target.reconciler != Target::GIT {
+                let last = self.bus.target_state_to_replace(target).await?;
+                self.record_absent(target, Trigger::Resync, head, &nothing, last).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn continue_history(&self, report: &Report, mut state: TargetState) -> Result<TargetState> {
@@ -147,15 +172,27 @@ impl Recorder {
 pub fn last_run(trigger: Trigger, next: &Next, lease: &Lease) -> LastRun {
     let (delay, failures) = match *next {
         Next::RetryIn(delay) => (Some(delay), lease.failures().saturating_add(1)),
+        Next::Parked => (None, lease.failures().saturating_add(1)),
         Next::Again(delay) => (Some(delay), 0),
         _ => (None, 0),
     };
     LastRun {
+        is_routine: false,
         trigger,
         failures,
         next: delay.and_then(|delay| Timestamp::now().checked_add(delay).ok()),
         trace_id: trace::current_id(),
     }
+}
+
+/// A service words one failure in many ways, so those words do not count.
+fn repeats(last: &Report, report: &Report) -> bool {
+    let [old, new] = [last, report].map(|report| {
+        report.findings.iter().map(|finding| (&finding.code, finding.service.as_deref().unwrap_or(&finding.message)))
+    });
+    (last.status, last.dry_run, &last.actions) == (report.status, report.dry_run, &report.actions)
+        && !report.actions.iter().any(|action| action.done)
+        && old.eq(new)
 }
 
 fn says_the_same(one: &Report, other: &Report) -> bool {

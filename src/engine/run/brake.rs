@@ -18,6 +18,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
+use super::pushes::LargePushes;
 use crate::{
     bus::{Basis, Generation, Head, PendingDeletions, TargetState, since},
     config::Config,
@@ -42,6 +43,7 @@ enum Ruling {
 pub struct PushBrake<'a> {
     bus: &'a Bus,
     cache: &'a DesiredStateCache,
+    pushes: &'a LargePushes,
     config: &'a Config,
     target: &'a Target,
     head: &'a Head,
@@ -85,6 +87,7 @@ impl<'a> PushBrake<'a> {
     pub fn new(
         bus: &'a Bus,
         cache: &'a DesiredStateCache,
+        pushes: &'a LargePushes,
         config: &'a Config,
         target: &'a Target,
         head: &'a Head,
@@ -95,6 +98,7 @@ impl<'a> PushBrake<'a> {
         Self {
             bus,
             cache,
+            pushes,
             config,
             is_damaged: last.is_damaged,
             target,
@@ -154,7 +158,9 @@ impl<'a> PushBrake<'a> {
         for generation in (known.max(horizon) + 1..=newest.number).map(|number| Generation { number, ..newest.clone() })
         {
             match bus.ledger_of(&generation).await? {
-                Some(ledger) if bus.all_ledger_targets(&ledger).await?.contains(self.target) => {
+                Some(ledger)
+                    if self.pushes.affected_by(bus, &ledger).await?.targets.binary_search(self.target).is_ok() =>
+                {
                     let basis = if generation.number == 1 { Basis::Unproven } else { Basis::Push };
                     charges.push(charge(ledger.summary.commit, generation, basis));
                 }
@@ -209,9 +215,9 @@ impl<'a> PushBrake<'a> {
             if approval.is_some_and(|approval| charge.basis != Basis::Drift || charge.found <= approval.at) {
                 continue;
             }
-            // In this order, so that the tally holds whatever the last target to count has added.
-            let is_complete =
-                !charge.is_held && charge.basis != Basis::Unproven && self.all_have_counted(charge).await?;
+            self.weigh(charge).await?;
+            let is_complete = !charge.is_held && self.all_have_counted(charge).await?;
+            // Again, so that the tally holds whatever the last target to count has added.
             self.weigh(charge).await?;
             if charge.is_held {
                 return Ok(Ruling::Held(charge.clone()));
@@ -244,18 +250,19 @@ impl<'a> PushBrake<'a> {
             .filter(|ledger| charge.basis == Basis::Push && since(ledger.opened) < deadline);
         let Some(ledger) = ledger else { return Ok(true) };
         let tally = bus.tally(&charge.generation).await?;
+        let affected = self.pushes.affected_by(bus, &ledger).await?;
         // Tasks are taken in order, so the last target is the likeliest to be missing.
-        for target in bus
-            .all_ledger_targets(&ledger)
-            .await?
-            .iter()
-            .rev()
-            .filter(|target| !tally.has(target) && *target != self.target)
+        for (position, target) in
+            affected.targets.iter().rev().enumerate().skip(affected.counted.load(Ordering::Relaxed))
         {
-            let counted = bus.target_state(target).await?.and_then(|state| state.counted);
-            if !counted.is_some_and(|counted| counted.has_reached(&charge.generation)) {
-                return Ok(false);
+            // This target is in the tally, or it would have been held.
+            if !tally.has(target) {
+                let counted = bus.target_state(target).await?.and_then(|state| state.counted);
+                if !counted.is_some_and(|counted| counted.has_reached(&charge.generation)) {
+                    return Ok(false);
+                }
             }
+            affected.counted.fetch_max(position + 1, Ordering::Relaxed);
         }
         Ok(true)
     }

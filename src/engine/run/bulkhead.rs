@@ -28,7 +28,7 @@ struct Compartment {
 
 pub struct Bulkheads {
     slots: usize,
-    compartments: Mutex<HashMap<(Lane, SmolStr), Arc<Compartment>>>,
+    compartments: Mutex<HashMap<(Lane, SmolStr, SmolStr), Arc<Compartment>>>,
 }
 
 pub struct Admission {
@@ -41,10 +41,12 @@ impl Bulkheads {
         Self { slots, compartments: Mutex::default() }
     }
 
-    /// `None` means that the task should give up its slot, and come again.
-    pub async fn enter(&self, lane: Lane, cluster: &str) -> Option<Admission> {
+    /// `None` means that the task should give up its slot, and come again. Each reconciler has its own room, since one may
+    /// hang on another service than the cluster.
+    pub async fn enter(&self, lane: Lane, reconciler: &str, cluster: &str) -> Option<Admission> {
         let new = || Arc::new(Compartment { room: Arc::new(Semaphore::new(self.slots)), is_stalled: false.into() });
-        let compartment = self.compartments.lock().await.entry((lane, cluster.into())).or_insert_with(new).clone();
+        let compartment =
+            self.compartments.lock().await.entry((lane, reconciler.into(), cluster.into())).or_insert_with(new).clone();
         let patience = if compartment.is_stalled.load(Ordering::Relaxed) { Duration::ZERO } else { PATIENCE };
         let permit = timeout(patience, compartment.room.clone().acquire_owned()).await.ok().and_then(Result::ok);
         compartment.is_stalled.store(permit.is_none(), Ordering::Relaxed);

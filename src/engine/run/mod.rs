@@ -2,7 +2,9 @@
 
 mod brake;
 mod bulkhead;
+mod outages;
 mod pause;
+mod pushes;
 mod repair_loop;
 
 use std::{
@@ -24,7 +26,7 @@ use super::{
     settings::Settings,
 };
 use crate::{
-    bus::{Bus, Head, Job, Lane, Lease, Pause, TargetState, Trigger, since},
+    bus::{Bus, Head, Job, Lane, LastRun, Lease, Pause, TargetState, Trigger, since},
     framework::{DesiredState, Event, Mode, Run},
     model::{Code, Report, Status, Target},
     retry::jittered,
@@ -50,6 +52,8 @@ pub struct TargetRunner {
     confirmation: Arc<Confirmation>,
     metrics: Arc<Metrics>,
     bulkheads: Bulkheads,
+    outages: outages::Outages,
+    pushes: pushes::LargePushes,
 }
 
 /// One attempt at a task, with what was read for it under its lease.
@@ -73,7 +77,17 @@ impl TargetRunner {
     ) -> Self {
         let (bus, settings) = (recorder.bus.clone(), recorder.settings.clone());
         let bulkheads = Bulkheads::new(settings.config.worker.cluster_slots.get().into());
-        Self { bus, settings, cache, recorder, confirmation, metrics, bulkheads }
+        Self {
+            bus,
+            settings,
+            cache,
+            recorder,
+            confirmation,
+            metrics,
+            bulkheads,
+            outages: Default::default(),
+            pushes: Default::default(),
+        }
     }
 
     pub async fn run(&self, task: Task<'_>, lease: &Lease) -> Result<Next> {
@@ -89,7 +103,8 @@ impl TargetRunner {
             Next::Done
         } else {
             last.file = desired_state.file_of(task.target).filter(|file| **file != task.target.name).cloned();
-            let brake = PushBrake::new(&self.bus, &self.cache, &self.settings.config, task.target, head, &last);
+            let brake =
+                PushBrake::new(&self.bus, &self.cache, &self.pushes, &self.settings.config, task.target, head, &last);
             let _admission = match self.admit(&attempt, &last, &brake).await? {
                 Ok(admission) => admission,
                 Err(wait) => return Ok(Next::NotNow(wait)),
@@ -148,7 +163,12 @@ impl TargetRunner {
             return Ok(Err(NOT_NOW));
         }
         let Some(cluster) = self.cache.registry.cluster_of(task.target) else { return Ok(Ok(None)) };
-        Ok(self.bulkheads.enter(task.lane, cluster).await.map(Some).ok_or_else(|| jittered(NOT_NOW)))
+        Ok(self
+            .bulkheads
+            .enter(task.lane, &task.target.reconciler, cluster)
+            .await
+            .map(Some)
+            .ok_or_else(|| jittered(NOT_NOW)))
     }
 
     async fn reconcile(&self, attempt: &Attempt<'_>, brake: &PushBrake<'_>) -> Report {
@@ -177,6 +197,29 @@ impl TargetRunner {
         self.bus.wake_all(Lane::Changes, Trigger::Input, readers).await
     }
 
+    /// Parks the target, if the service is down for many.
+    async fn park(&self, service: &str, task: &Task<'_>) -> Result<bool> {
+        let is_outage = self.outages.is_widespread(service, task.target)
+            || self.bus.is_queued(&Job::Probe { service: service.into() }).await?;
+        if is_outage {
+            self.bus.park(service, task.lane, task.target).await?;
+        }
+        Ok(is_outage)
+    }
+
+    /// One more run when the grace is over, since only a run can announce an incident.
+    fn next_when_parked(&self, last: &TargetState) -> Next {
+        let failing = last.history.incident.as_ref().filter(|incident| incident.status == Status::Failed);
+        let lasted = failing.map_or(Duration::ZERO, |incident| since(incident.status_since));
+        self.settings
+            .config
+            .worker
+            .failure_grace
+            .0
+            .checked_sub(lasted)
+            .map_or(Next::Parked, |rest| Next::RetryIn(rest + NOT_NOW))
+    }
+
     async fn record(&self, mut report: Report, attempt: &Attempt<'_>, last: TargetState) -> Result<Next> {
         let Attempt { task, lease, head, pause, .. } = attempt;
         let repairs = repair_loop::count(last.repairs.clone(), &report, Timestamp::now());
@@ -192,10 +235,16 @@ impl TargetRunner {
             (Next::Done, None) if warning.is_some() => Next::Again(repair_loop::WINDOW),
             (next, _) => next,
         };
+        let next = match report.failed_service() {
+            Some(service) if self.park(service, task).await? => self.next_when_parked(&last),
+            _ => next,
+        };
         report.findings.extend(warning);
         let generation = Some(head.generation.clone());
         let counted = if report.status == Status::Failed { last.counted.clone() } else { generation.clone() };
-        let run = last_run(task.trigger, &next, lease);
+        let is_routine =
+            matches!(task.trigger, Trigger::Resync | Trigger::Probe) || task.is_repeated && !attempt.is_first_at_head;
+        let run = LastRun { is_routine, ..last_run(task.trigger, &next, lease) };
         self.recorder.record(report, TargetState { generation, counted, repairs, run, ..last }).await?;
         Ok(next)
     }

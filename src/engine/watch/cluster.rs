@@ -4,7 +4,6 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
-    time::Duration,
 };
 
 use anyhow::Result;
@@ -16,31 +15,18 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info, info_span, warn};
 
-use super::{interests::Watchers, wake_limiter::WakeLimiter};
+use super::{
+    connection::{Connector, News, Scope},
+    interests::Watchers,
+    wake_limiter::WakeLimiter,
+};
 use crate::{
     bus::{Bus, Job, Lane, Trigger},
-    clients::kube::{Access, Kind, Kube, WatchEvent},
+    clients::kube::{Kind, WatchEvent},
     framework::{Objects, Watch},
     model::{Finding, Target},
     retry::Schedule,
 };
-
-/// A watch that has lasted this long has not failed again, but anew.
-const SETTLED: Duration = Duration::from_secs(60);
-
-/// What one connection watches. Without a namespace, that is the whole cluster.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Scope {
-    access: Access,
-    kind: Kind,
-    namespace: Option<SmolStr>,
-}
-
-enum News {
-    Seen(WatchEvent),
-    /// The token may not watch the whole cluster.
-    Forbidden,
-}
 
 /// The watches of targets, by the namespace that they are about.
 type Routes = HashMap<Option<SmolStr>, Vec<(Target, Watch)>>;
@@ -52,7 +38,7 @@ struct Connection {
 
 struct ClusterWatch<'a> {
     bus: &'a Bus,
-    kube: &'a Arc<Kube>,
+    connector: &'a Connector,
     cluster: &'a str,
     connections: HashMap<Arc<Scope>, Connection>,
     /// These are watched one namespace at a time.
@@ -62,11 +48,11 @@ struct ClusterWatch<'a> {
 }
 
 /// Runs until the sender of `watchers` is dropped.
-pub async fn watch(bus: &Bus, kube: &Arc<Kube>, cluster: &str, watchers: &mut watch::Receiver<Watchers>) {
+pub async fn watch(bus: &Bus, connector: &Connector, cluster: &str, watchers: &mut watch::Receiver<Watchers>) {
     let (news, mut inbox) = mpsc::unbounded_channel();
     let mut state = ClusterWatch {
         bus,
-        kube,
+        connector,
         cluster,
         connections: HashMap::new(),
         forbidden: HashSet::new(),
@@ -117,7 +103,11 @@ impl ClusterWatch<'_> {
         self.connections.retain(|scope, _| wanted.contains_key(scope));
         for (scope, routes) in wanted {
             let Some(connection) = self.connections.get_mut(&scope) else {
-                let task = keep_watching(self.kube.clone(), scope.clone(), self.news.clone());
+                let (news, about) = (self.news.clone(), scope.clone());
+                let task = self
+                    .connector
+                    .clone()
+                    .keep_watching(scope.clone(), move |what| drop(news.send((about.clone(), what))));
                 self.connections.insert(
                     scope,
                     Connection { routes, _task: AbortOnDropHandle::new(tokio::spawn(task.in_current_span())) },
@@ -180,25 +170,4 @@ async fn may_miss(bus: &Bus, target: &Target, kind: Kind, name: Option<&str>) ->
             .await?
             .and_then(|state| state.report)
             .is_some_and(|report| report.findings.iter().any(is_missed)))
-}
-
-async fn keep_watching(kube: Arc<Kube>, scope: Arc<Scope>, news: mpsc::UnboundedSender<(Arc<Scope>, News)>) {
-    let tell = |what| drop(news.send((scope.clone(), what)));
-    let mut failures = 0;
-    loop {
-        let started = Instant::now();
-        let error =
-            kube.watch(&scope.access, scope.kind, scope.namespace.as_deref(), |event| tell(News::Seen(event))).await;
-        if error.code() == Some(403) && scope.namespace.is_none() {
-            return tell(News::Forbidden);
-        }
-        failures = if started.elapsed() > SETTLED { 1 } else { failures + 1 };
-        if failures == 2 {
-            warn!(
-                namespace = scope.namespace.as_deref(),
-                "cannot watch {}: {error}; trying until it works", scope.kind.plural
-            );
-        }
-        sleep(Schedule::WATCH.delay(failures)).await;
-    }
 }

@@ -5,12 +5,14 @@
 
 mod assignment;
 mod cluster;
+mod connection;
 mod interests;
 mod wake_limiter;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
+use connection::Connector;
 use interests::{Interests, Watchers};
 use smol_str::SmolStr;
 use tokio::{sync::watch, time::sleep};
@@ -24,13 +26,17 @@ const LEASE_RETRY: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Watcher {
-    pub bus: Bus,
-    pub settings: Arc<Settings>,
-    pub kube: Arc<Kube>,
-    pub draining: CancellationToken,
+    bus: Bus,
+    settings: Arc<Settings>,
+    connector: Connector,
+    draining: CancellationToken,
 }
 
 impl Watcher {
+    pub fn new(bus: Bus, settings: Arc<Settings>, kube: Arc<Kube>, draining: CancellationToken) -> Self {
+        Self { connector: Connector::new(kube, &settings.config), bus, settings, draining }
+    }
+
     /// Until the drain starts, when it hands its clusters over.
     pub async fn run(self, mut heads: watch::Receiver<Option<Followed>>, tasks: TaskTracker) {
         let id = uuid::Uuid::new_v4().simple().to_string();
@@ -88,7 +94,7 @@ impl Watcher {
                 continue;
             };
             info!("watching");
-            lease.guard(None, cluster::watch(&self.bus, &self.kube, &cluster, &mut watchers)).await;
+            lease.guard(None, cluster::watch(&self.bus, &self.connector, &cluster, &mut watchers)).await;
             info!("no longer watching");
             lease.release(0).await.ok();
         }

@@ -55,6 +55,33 @@ type Outcome = Result<Health, String>;
 
 fn by_kind(live: &Live) -> Outcome {
     let holds = |name: &str| live.condition(name).filter(|condition| condition.is(true));
+    let (status, settled) = (
+        &live.status,
+        |is_done: bool, obstacle: &str| if is_done { Ok(Health::Healthy) } else { Err(obstacle.to_owned()) },
+    );
+    match (&*live.id.group, &*live.id.kind) {
+        ("operators.coreos.com", "Subscription") => {
+            let failure = ["InstallPlanFailed", "ResolutionFailed"].into_iter().find(|name| holds(name).is_some());
+            return match failure.or((status["state"] == "UpgradeFailed").then_some("UpgradeFailed")) {
+                Some(cause) if status["state"] != "AtLatestKnown" => Ok(Health::Failed(cause.into())),
+                _ => settled(status["state"] == "AtLatestKnown", "it is not AtLatestKnown"),
+            };
+        }
+        ("cloud.redhat.com", "ClowdJobInvocation") => {
+            return match status["jobMap"].as_object().into_iter().flatten().find(|(_, outcome)| *outcome == "Failed") {
+                Some((job, _)) => Ok(Health::Failed(format!("its job `{job}` has failed"))),
+                None => settled(status["completed"] == true, "it has not completed"),
+            };
+        }
+        ("cloud.redhat.com", "ClowdApp") => {
+            let counts = &status["deployments"];
+            return settled(
+                counts.is_object() && counts["readyDeployments"] == counts["managedDeployments"],
+                "not all of its deployments are ready",
+            );
+        }
+        _ => {}
+    }
     match live.condition("Ready") {
         _ if let Some(stalled) = holds("Stalled") => Ok(Health::Failed(format!("it is Stalled: {}", stalled.reason))),
         Some(ready) if !ready.is(true) => Err(format!("it is not Ready: {}", ready.reason)),

@@ -11,12 +11,15 @@ use crate::k8s::marks;
 const RESTARTS_OF_A_LOOP: i32 = 3;
 const STEADY: SignedDuration = SignedDuration::from_secs(60);
 
-/// One that is on its way out says nothing about the rollout.
+/// One that is on its way out, or that its workload has replaced, says nothing about the rollout.
 pub fn counts(pod: &Pod) -> bool {
     let reason = pod.status.as_ref().and_then(|status| status.reason.as_deref());
     let was_moved = marks::has_owner(&pod.metadata)
         && matches!(reason, Some("Evicted" | "Preempting" | "Terminated" | "NodeShutdown"));
-    pod.metadata.deletion_timestamp.is_none() && !was_moved
+    let has_ended =
+        matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"));
+    let is_leftover = has_ended && pod.metadata.owner_references.iter().flatten().any(|owner| owner.kind != "Job");
+    pod.metadata.deletion_timestamp.is_none() && !was_moved && !is_leftover
 }
 
 pub fn doom(pod: &Pod, now: Timestamp) -> Option<String> {
@@ -59,6 +62,9 @@ fn container_doom(container: &ContainerStatus, now: Timestamp) -> Option<String>
     let cause = match (reason, ended) {
         (Some("ErrImagePull" | "ImagePullBackOff"), _) if says("not found") || says("manifest unknown") => {
             format!("the image `{}` is not found", container.image)
+        }
+        (Some(reason @ ("InvalidImageName" | "ErrImageNeverPull")), _) => {
+            format!("the image `{}` can never be pulled ({reason})", container.image)
         }
         (Some("CreateContainerConfigError"), _) if !says("failed to sync") => {
             format!("CreateContainerConfigError, {}", message.unwrap_or_default())

@@ -7,6 +7,8 @@ use super::{live::Live, pods};
 
 pub enum Health {
     Healthy,
+    /// Somebody has stopped its rollout, and what runs is sound.
+    Paused,
     Failed(String),
     /// Its own controller says so.
     TimedOut(String),

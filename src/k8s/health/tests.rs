@@ -204,3 +204,45 @@ fn each_kind_has_its_rule_and_its_limit() {
         assert_eq!(said(kind, patch.clone(), pods, minute), expected, "{kind} {patch}");
     }
 }
+
+#[test]
+fn nothing_is_healthy_while_broken_or_waited_for_without_end() {
+    let mut leftover = pod(json!({"terminated": {"exitCode": 0}}));
+    leftover["status"]["phase"] = json!("Succeeded");
+    assert!(said("Deployment", json!({}), &[leftover, waiting("CrashLoopBackOff", "")], 1).starts_with("has failed"));
+    assert!(said("Deployment", json!({}), &[waiting("InvalidImageName", "")], 1).contains("can never be pulled"));
+    assert_eq!(said("DaemonSet", json!({"spec": {"updateStrategy": {"type": "OnDelete"}}}), &[], 60), "");
+
+    let scaled_up = merged(
+        condition("Progressing", "True", "NewReplicaSetAvailable"),
+        &json!({"spec": {"progressDeadlineSeconds": 90}}),
+    );
+    assert_eq!(said("Deployment", scaled_up.clone(), &[], 1), UNDER_WAY);
+    assert!(said("Deployment", scaled_up, &[], 2).starts_with("has run out of time"));
+
+    let code = |group, kind, object| {
+        let world = World { deployed: vec![Live::of(group, kind, object)], ..World::default() };
+        verdict::findings(&world).into_iter().map(|finding| finding.code).collect::<String>()
+    };
+    for (group, kind, spec, status, expected) in [
+        ("apps", "Deployment", json!({"paused": true}), json!({"availableReplicas": 1}), "rollout-paused"),
+        ("operators.coreos.com", "Subscription", json!({}), json!({"state": "UpgradeFailed"}), "rollout-failed"),
+        ("operators.coreos.com", "Subscription", json!({}), json!({"state": "AtLatestKnown"}), ""),
+        (
+            "cloud.redhat.com",
+            "ClowdJobInvocation",
+            json!({}),
+            json!({"completed": true, "jobMap": {"a": "Failed"}}),
+            "rollout-failed",
+        ),
+        (
+            "cloud.redhat.com",
+            "ClowdApp",
+            json!({}),
+            json!({"deployments": {"managedDeployments": 2, "readyDeployments": 1}}),
+            "rollout-under-way",
+        ),
+    ] {
+        assert_eq!(code(group, kind, json!({"metadata": {}, "spec": spec, "status": status})), expected, "{kind}");
+    }
+}

@@ -25,6 +25,10 @@ fn verdict(live: &Live, world: &World) -> Option<Finding> {
     let timed_out = |why: &str| Code::ROLLOUT_TIMED_OUT.finding(format!("{rollout} has run out of time: {why}"));
     match kinds::of(live, world) {
         Health::Healthy => None,
+        Health::Paused => Some(
+            Code::ROLLOUT_PAUSED
+                .finding(format!("{rollout} is paused, so its pods are not the ones that were deployed")),
+        ),
         Health::Failed(cause) => Some(Code::ROLLOUT_FAILED.finding(format!("{rollout} has failed: {cause}"))),
         Health::TimedOut(why) => Some(timed_out(&why)),
         Health::UnderWay(Progress { obstacle, since, limit }) => Some(match own_limit(live).or(limit) {

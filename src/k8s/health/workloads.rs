@@ -46,6 +46,15 @@ fn replicated(live: &Live, world: &World, pods: &[&Pod], is_done: bool) -> Healt
     match (dooms.and_then(|dooms| dooms.into_iter().min()), progressing) {
         (Some(cause), _) => Health::Failed(cause),
         _ if is_done => Health::Healthy,
+        _ if live.spec["paused"] == true && live.count("availableReplicas") >= live.replicas() => Health::Paused,
+        // The controller keeps its deadline only during a rollout: not for a scale-up after one, nor while it is paused.
+        (_, Some(over)) if over.is(true) && over.reason.ends_with("Available") || live.spec["paused"] == true => {
+            let deadline = live.spec["progressDeadlineSeconds"].as_i64().filter(|seconds| *seconds < i32::MAX.into());
+            Health::UnderWay(Progress {
+                limit: deadline.map(jiff::SignedDuration::from_secs).or(progress.limit),
+                ..progress
+            })
+        }
         (_, Some(stalled)) if stalled.is(false) && live.setting("timeout-override").is_none() => {
             Health::TimedOut(format!("{}, {}", stalled.reason, progress.obstacle))
         }
@@ -70,7 +79,7 @@ pub fn required_replicas(live: &Live) -> Option<Option<i64>> {
 
 pub fn stateful_set(live: &Live, world: &World) -> Health {
     let strategy = &live.spec["updateStrategy"];
-    if strategy["type"] == "OnDelete" && live.setting(REQUIRED_ROLLOUT) != Some("full") {
+    if leaves_its_pods(live) {
         return Health::Healthy;
     }
     let pods = pods_where(world, |pod| {
@@ -84,6 +93,9 @@ pub fn stateful_set(live: &Live, world: &World) -> Health {
 }
 
 pub fn daemon_set(live: &Live, world: &World) -> Health {
+    if leaves_its_pods(live) {
+        return Health::Healthy;
+    }
     let generation = live.annotation("deprecated.daemonset.template.generation");
     let pods = pods_where(world, |pod| {
         is_owned_by(&pod.metadata, &live.metadata) && label(&pod.metadata, "pod-template-generation") == generation
@@ -96,6 +108,10 @@ pub fn daemon_set(live: &Live, world: &World) -> Health {
         live.count("updatedNumberScheduled") >= desired && live.count("numberReady") >= desired,
         5,
     )
+}
+
+fn leaves_its_pods(live: &Live) -> bool {
+    live.spec["updateStrategy"]["type"] == "OnDelete" && live.setting(REQUIRED_ROLLOUT) != Some("full")
 }
 
 /// Any doomed pod stops such a rollout for good.

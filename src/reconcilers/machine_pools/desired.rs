@@ -6,7 +6,10 @@ use smol_str::SmolStr;
 
 use crate::{
     catalog::{Field, FromField, Schema, View},
-    clients::ocm::{self, Access, Effect, Flavor, Pool, Size, Taint},
+    clients::{
+        kube::names,
+        ocm::{self, Access, Effect, Flavor, Pool, Size, Taint},
+    },
     framework::{Endpoint, Halt},
     model::{Code, Finding, Place},
 };
@@ -167,12 +170,21 @@ impl FromField<'_> for Pool {
             (None, Some(bounds)) => autoscale(bounds)?,
             _ => return Err(pool.invalid("must have exactly one of `replicas` and `autoscale`")),
         };
+        let labels: std::collections::BTreeMap<SmolStr, SmolStr> = pool.or_default("labels")?;
+        if let Some((key, _)) =
+            labels.iter().find(|(key, value)| !names::is_label_key(key) || !names::is_label_value(value))
+        {
+            return Err(pool
+                .required::<Field<'_>>("labels")?
+                .invalid(&format!("has `{key}`, whose key or value Kubernetes does not allow")));
+        }
         Ok(Self {
+            zones: None,
             id: pool.name("id")?,
             instance_type: pool.name("instance_type")?,
             subnet: pool.optional::<SmolStr>("subnet")?.filter(|subnet| !subnet.is_empty()),
             size,
-            labels: pool.or_default("labels")?,
+            labels,
             taints: pool.or_default::<Vec<Taint>>("taints")?.into_iter().collect(),
         })
     }
@@ -194,11 +206,11 @@ impl FromField<'_> for Taint {
             ("PreferNoSchedule", Effect::PreferNoSchedule),
             ("NoExecute", Effect::NoExecute),
         ];
-        Ok(Self {
-            key: taint.name("key")?,
-            value: taint.or_default("value")?,
-            effect: taint.required::<Field<'_>>("effect")?.one_of(&effects)?,
-        })
+        let (key, value): (_, SmolStr) = (taint.name("key")?, taint.or_default("value")?);
+        if !names::is_label_key(&key) || !names::is_label_value(&value) {
+            return Err(taint.invalid(&format!("has the key `{key}`, or a value, that Kubernetes does not allow")));
+        }
+        Ok(Self { key, value, effect: taint.required::<Field<'_>>("effect")?.one_of(&effects)? })
     }
 }
 

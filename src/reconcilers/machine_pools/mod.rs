@@ -66,11 +66,11 @@ impl Reconciler for MachinePools {
             .pools(access, &cluster.id, want.flavor())
             .await
             .map_err(|error| finding("list the pools", error))?;
-        Ok(Observed { cluster_id: cluster.id, pools })
+        Ok(Observed { cluster_id: cluster.id, is_multi_az: cluster.multi_az, pools })
     }
 
     fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
-        plan::plan(want, &have.pools)
+        plan::plan(want, &have.pools, have.is_multi_az)
     }
 
     async fn apply(

@@ -13,6 +13,7 @@ use crate::{
 
 pub struct Observed {
     pub cluster_id: String,
+    pub is_multi_az: bool,
     pub pools: Vec<Pool>,
 }
 
@@ -57,7 +58,7 @@ pub fn usable(want: &Desired, found: Option<Cluster>) -> Result<Cluster, Finding
     }
 }
 
-pub fn plan(want: &Desired, live: &[Pool]) -> Plan<Change> {
+pub fn plan(want: &Desired, live: &[Pool], is_multi_az: bool) -> Plan<Change> {
     let flavor = want.flavor();
     let step = |verb, id: &str, old: Option<&Pool>, new: Option<&Pool>, change| {
         Step::new(Action::new(verb, flavor.kind(), id, differences(old, new, flavor)), change)
@@ -66,7 +67,13 @@ pub fn plan(want: &Desired, live: &[Pool]) -> Plan<Change> {
     let (mut plan, mut updates) = (Plan::default(), Vec::new());
 
     for Wanted { pool, place } in &want.pools {
-        let Some(live) = unclaimed.remove(&pool.id) else {
+        let live = unclaimed.remove(&pool.id);
+        let zones = live.map_or(is_multi_az.then_some(3), |live| live.zones.filter(|_| live.size != pool.size));
+        if let Some(refusal) = zones.filter(|_| flavor == Flavor::Classic).and_then(|zones| uneven(pool, zones)) {
+            plan.findings.push(refusal.at(place));
+            continue;
+        }
+        let Some(live) = live else {
             plan.groups.push(vec![step(Verb::Create, &pool.id, None, Some(pool), Change::Create(pool.clone()))]);
             continue;
         };
@@ -100,6 +107,20 @@ pub fn plan(want: &Desired, live: &[Pool]) -> Plan<Change> {
         }
     }
     plan
+}
+
+/// OCM gives each zone of a machine pool the same number of nodes.
+fn uneven(pool: &Pool, zones: u32) -> Option<Finding> {
+    let counts = match pool.size {
+        Size::Fixed(replicas) => [replicas; 2],
+        Size::Autoscale { min, max } => [min, max],
+    };
+    let count = counts.into_iter().find(|count| zones > 1 && count % zones != 0)?;
+    Some(
+        Code::INVALID_DATA
+            .finding(format!("pool `{}` spans {zones} zones, which cannot share {count} nodes", pool.id))
+            .help(format!("use a multiple of {zones}")),
+    )
 }
 
 fn immutable_changes(live: &Pool, wanted: &Pool, flavor: Flavor) -> Vec<Finding> {

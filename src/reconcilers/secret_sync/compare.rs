@@ -89,7 +89,13 @@ impl Wanted<'_> {
             managed_fields: None,
             ..old
         };
-        Secret { metadata, type_: Some(self.entry.kind.to_string()), data: Some(data), ..Secret::default() }
+        Secret {
+            metadata,
+            type_: Some(self.entry.kind.to_string()),
+            data: Some(data),
+            immutable: live.and_then(|live| live.immutable),
+            string_data: None,
+        }
     }
 
     pub fn checksum(&self) -> String {

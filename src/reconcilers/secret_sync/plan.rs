@@ -232,7 +232,10 @@ fn write(wanted: &Wanted<'_>, live: Option<&Secret>, secret: Secret) -> Step<Cha
     }
     let (verb, change) = match live {
         None => (Verb::Create, Change::Create(secret)),
-        Some(live) if !wanted.has_type_of(live) || live.immutable == Some(true) => {
+        Some(live)
+            if !wanted.has_type_of(live)
+                || live.immutable == Some(true) && !live.data.iter().flatten().eq(secret.data.iter().flatten()) =>
+        {
             (Verb::Replace, Change::Replace(secret))
         }
         Some(_) => (Verb::Update, Change::Update(secret)),

@@ -71,3 +71,73 @@ async fn a_rollout_with_an_unreadable_annotation_says_so() {
     let site = Site { only: vec!["rollout-status"], ..site };
     assert_eq!(gist(&plan(&site, &[]).await), "waiting: ; rollout-under-way, invalid-annotation");
 }
+
+fn service(name: &str, ports: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"type": "NodePort", "ports": ports}})
+}
+
+fn web(pod: Value) -> Value {
+    let mut spec = json!({"containers": [{"name": "web", "image": "images.example.com/acme/web"}]});
+    json_patch::merge(&mut spec, &pod);
+    let spec = json!({"selector": {"matchLabels": {"a": "b"}}, "template": {"metadata": {"labels": {"a": "b"}}, "spec": spec}});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec})
+}
+
+#[tokio::test]
+async fn objects_are_judged_as_the_cluster_will_be_and_as_oc_will_really_apply_them() {
+    let (site, namespace) = shop().await;
+    site.repo.replace(SAAS, "Secret]", "Secret, Service]");
+    let (map, port) =
+        (config_map("a", json!({})), |number: u32| json!([{"name": "a", "port": 80, "nodePort": number}]));
+    let unnamed = [
+        json!({"approvers": []}),
+        json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"generateName": "hook-"}}),
+    ];
+    let driver = json!({"volumes": [{"name": "v", "csi": {"driver": "d", "nodePublishSecretRef": {"name": "login"}}}]});
+    let trust = with_metadata(
+        config_map("trust", json!({})),
+        json!({"labels": {"config.openshift.io/inject-trusted-cabundle": "true"}}),
+    );
+    let trusting = json!({"volumes": [{"name": "v", "configMap": {"name": "trust", "items": [{"key": "ca-bundle.crt", "path": "p"}]}}]});
+    for (objects, expected) in [
+        (json!([map, unnamed[0], unnamed[1]]), "planned: create a; not-managed"),
+        (json!([service("one", port(31_411)), service("two", port(31_411))]), "rejected: create one; invalid-object"),
+        (json!([web(driver)]), "rejected: ; missing-reference"),
+        (json!([trust, web(trusting)]), "planned: create trust, create web; "),
+    ] {
+        publish(&site, objects);
+        assert_eq!(gist(&plan(&site, &[]).await), expected);
+    }
+
+    let held = with_metadata(service("one", port(31_412)), json!({"finalizers": ["example.com/ours"]}));
+    namespace.create("services", deployed(held.clone())).await;
+    namespace
+        .patch("services/one", json!({"metadata": {"finalizers": ["example.com/theirs", "example.com/ours"]}}))
+        .await;
+    let two_protocols = json!([port(31_412)[0], {"name": "b", "port": 80, "protocol": "UDP"}]);
+    for (objects, expected) in [
+        (json!([held]), "in-sync: ; "),
+        (
+            json!([service("one", port(31_413)), service("two", port(31_412))]),
+            "planned: update one, create two; not-dry-run",
+        ),
+        (json!([service("one", two_protocols)]), "planned: update one; apply-differs"),
+    ] {
+        publish(&site, objects);
+        assert_eq!(gist(&plan(&site, &[]).await), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_charts_metadata_keeps_the_types_that_helm_gives_it() {
+    let (site, _namespace) = shop().await;
+    super::use_helm(&site, json!({}));
+    site.service.write("chart/Chart.yaml", "apiVersion: v2\nname: web\nversion: 1.0.0\nappVersion: 1:30\n");
+    site.service
+        .write(
+            "chart/templates/map.yaml",
+            "{apiVersion: v1, kind: ConfigMap, metadata: {name: 'v{{ .Chart.AppVersion | replace \":\" \"-\" }}'}}",
+        )
+        .commit();
+    assert_eq!(gist(&plan(&site, &[]).await), "planned: create v1-30; ");
+}

@@ -35,7 +35,7 @@ fn extend_entries(site: &Site, lines: &str) {
 }
 
 /// Hands the example's database to External Resources v2, whose workers run in the example's own namespace.
-fn use_erv2(site: &Site) {
+pub fn use_erv2(site: &Site) {
     let settings = "$schema: /external-resources/settings-1.yml\nvault_secrets_path: secret/outputs\n\
                     workers_cluster: {$ref: /clusters/prod.yml}\nworkers_namespace: {$ref: /services/shop/prod.yml}";
     let module = "{$schema: /external-resources/module-1.yml, provision_provider: aws, provider: rds}";
@@ -44,7 +44,7 @@ fn use_erv2(site: &Site) {
 }
 
 /// Plays a module run, and returns what the Secret `database` should then hold.
-async fn leave_outputs(namespace: &Namespace, password: &str) -> Value {
+pub async fn leave_outputs(namespace: &Namespace, password: &str) -> Value {
     namespace
         .create(
             "secrets",
@@ -59,7 +59,7 @@ fn mounting(secret: &str) -> Value {
 }
 
 /// The rules that the manual asks for.
-fn least_rules() -> Value {
+pub fn least_rules() -> Value {
     json!([
         {"apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "list", "watch", "create", "update", "delete"]},
         {"apiGroups": ["apps"], "resources": ["deployments", "statefulsets", "daemonsets"], "verbs": ["list", "patch"]},

@@ -137,3 +137,31 @@ async fn a_later_format_a_major_upgrade_and_a_bad_approval_each_have_their_code(
     site.repo.write(ACCOUNT, site.repo.read(ACCOUNT) + "deletionApprovals: [{type: a, name: b, expiration: soon}]\n");
     assert_eq!(verdict(&site, &aws, &plan_of(json!({"actions": ["no-op"]}))).await, "in-sync invalid-approval");
 }
+
+#[tokio::test]
+async fn the_rules_hold_for_a_resources_whole_family() {
+    let (site, aws) = (with_keys(Site::new().await).await, rds(Arc::default()).await);
+    site.repo.write(ACCOUNT, site.repo.read(ACCOUNT) + "enableDeletion: true\n");
+    let database = |version| json!({"identifier": "gone", "engine": "postgres", "engine_version": version, "engine_version_actual": "15.12"});
+    for (kind, change, expected) in [
+        (
+            "aws_docdb_cluster",
+            json!({"actions": ["delete"], "before": {"deletion_protection": true}}),
+            "rejected deletion-protected",
+        ),
+        (
+            "aws_dynamodb_table",
+            json!({"actions": ["delete"], "before": {"deletion_protection_enabled": true}}),
+            "rejected deletion-protected",
+        ),
+        ("aws_rds_cluster", json!({"actions": ["delete"], "before": {"deletion_protection": false}}), "planned"),
+        ("aws_sqs_queue", json!({"actions": ["forget", "create"]}), "planned resource-forgotten"),
+        (
+            "aws_db_instance",
+            json!({"actions": ["update"], "before": database("15"), "after": database("15.12")}),
+            "planned",
+        ),
+    ] {
+        assert_eq!(verdict(&site, &aws, &plan_of(change).replace("aws_db_instance", kind)).await, expected, "{kind}");
+    }
+}

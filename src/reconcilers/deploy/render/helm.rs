@@ -60,10 +60,11 @@ impl Chart<'_> {
                 None => repositories.push(self.allowed(origin)?),
             }
         }
-        // Helm reads YAML by other rules, so it is given what was checked.
+        let as_written: Vec<File> = files.extract_if(.., |file| metadata.contains_key(&file.path)).collect();
+        // Helm reads YAML by other rules, so it fetches by what was checked.
         files.extend(metadata.into_iter().map(|(path, document)| File { path, content: document.to_string().into() }));
-        let home = write(&files, values)
-            .map_err(|error| Code::UNREACHABLE.finding(format!("cannot copy the chart: {error}")))?;
+        let uncopied = |error| Code::UNREACHABLE.finding(format!("cannot copy the chart: {error}"));
+        let home = write(&files, values).map_err(uncopied)?;
         let helm = async |code: Code, arguments: &[&str]| run(home.path(), arguments, code, mask).await;
         let chart = format!("./repository/{}", self.source.path);
 
@@ -76,6 +77,10 @@ impl Chart<'_> {
                 &["dependency", "build", &chart],
             )
             .await?;
+        }
+        // Its templates see the metadata with the types that Helm gives it.
+        for File { path, content } in as_written {
+            fs::write(home.path().join("repository").join(path), content).map_err(uncopied)?;
         }
         let skips_schema = !(repositories.is_empty() && files.iter().all(has_no_outside_schema));
         let skip = format!("--skip-schema-validation={skips_schema}");

@@ -2,6 +2,7 @@
 
 mod generator;
 mod helm;
+mod legacy;
 mod template;
 mod values;
 
@@ -165,11 +166,20 @@ impl Renderer {
         };
         let mut objects = Vec::new();
         for (number, mut body) in (1..).zip(documents) {
+            // The deploy passes over whatever is no manifest.
+            if body.get("kind").is_none() || body.get("apiVersion").is_none() {
+                continue;
+            }
             link_rules(&mut body, &entry.source);
             match Object::new(body, &entry.place) {
                 Ok(object) => objects.push(object),
                 Err(ref fault @ Unfit::Name(ref id)) => {
                     notes.findings.push(Code::INVALID_OBJECT.finding(format!("{id} {fault}")))
+                }
+                Err(Unfit::Unnamed(id)) if !deploy.managed.has_type(&id.group, &id.kind) => {
+                    let message =
+                        format!("a {} with no name is not among the managed types, so the deploy drops it", id.kind);
+                    notes.findings.push(Code::NOT_MANAGED.finding(message));
                 }
                 Err(fault) => return Err(Code::RENDER_ERROR.finding(format!("object {number} of /{path} {fault}"))),
             }
@@ -223,9 +233,15 @@ fn blocking<T>(work: impl FnOnce() -> T) -> T {
 }
 
 async fn files(checkout: &Arc<Checkout>, source: &Source, path: &str) -> Result<Vec<File>, Finding> {
-    let (checkout, owned) = (checkout.clone(), path.to_owned());
-    let read = spawn_blocking(move || checkout.history.files(&checkout.commit, &owned)).await;
-    read.map_err(anyhow::Error::from).flatten().map_err(|error| {
+    let (shared, owned) = (checkout.clone(), path.to_owned());
+    let read = spawn_blocking(move || shared.history.files(&shared.commit, &owned))
+        .await
+        .map_err(anyhow::Error::from)
+        .flatten();
+    if let Some(damage) = read.as_ref().err().filter(|error| !error.is::<Unusable>()) {
+        checkout.discard(damage).await;
+    }
+    read.map_err(|error| {
         let code = match error.downcast_ref() {
             Some(Unusable::Absent) => Code::SOURCE_NOT_FOUND,
             Some(_) => Code::RENDER_ERROR,

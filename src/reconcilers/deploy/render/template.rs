@@ -68,6 +68,7 @@ pub fn process(template: Value, mut given: Texts, notes: &mut Notes) -> Result<V
             });
         }
         let mut object = filled(object, &values, notes)?;
+        super::legacy::add_group(&mut object);
         if let Some(Value::Object(metadata)) = object.get_mut("metadata")
             && !labels.is_empty()
         {

@@ -3,6 +3,7 @@
 mod claim;
 mod composition;
 mod observe;
+mod oc_apply;
 mod plan;
 mod pool;
 mod prune;

@@ -44,6 +44,8 @@ pub struct Answers {
     pub live: Vec<Candidate>,
     /// The live Secrets and ConfigMaps that workloads need, and the deploy does not bring.
     pub stores: Stores,
+    /// The members that belong to no namespace, whichever they name.
+    pub cluster_scoped: BTreeSet<Identity>,
 }
 
 impl DeployValidation {
@@ -111,7 +113,13 @@ impl DeployValidation {
             sound.map(|(member, result)| (&member.object, result)).collect(),
         )
         .await;
-        Ok(Answers { results, composed, live, stores })
+        let cluster_scoped = cluster
+            .objects
+            .iter()
+            .filter(|object| !cluster.is_namespaced(object))
+            .map(|object| object.id.clone())
+            .collect();
+        Ok(Answers { results, composed, live, stores, cluster_scoped })
     }
 }
 
@@ -131,7 +139,7 @@ async fn live_of(deploy: &Deploy, cluster: &DryRunContext<'_>, resource: &Resour
 }
 
 fn needed(deploy: &Deploy, cluster: &DryRunContext<'_>) -> BTreeSet<Identity> {
-    let planned = uses::planned(cluster.objects.iter().copied());
+    let planned = uses::planned(cluster.objects.iter().map(|object| (*object, None)));
     let used = cluster.objects.iter().filter(|_| deploy.validates_planned_data).flat_map(|object| uses::needs(object));
     used.map(|(id, _)| id).filter(|id| !planned.contains_key(id) && !cluster.mask.is_unknown(&id.name)).collect()
 }

@@ -32,14 +32,22 @@ pub fn plan(deploy: &Deploy, Observed { members, findings, mask, cluster }: &Obs
         }
     }
 
-    stores.extend(uses::planned(members.iter().map(|member| &member.object)));
+    let with_results =
+        members.iter().enumerate().map(|(position, member)| (&member.object, cluster.results.get(position)));
+    stores.extend(uses::planned(with_results));
     for (position, member) in members.iter().enumerate() {
         let (result, mut own) = (cluster.results.get(position), member.faults.clone());
+        own.retain(|fault| !(Code::WRONG_NAMESPACE.is_of(fault) && cluster.cluster_scoped.contains(&member.object.id)));
+        if let Some(result) =
+            result.filter(|result| result.action.as_ref().is_some_and(|action| action.verb != Verb::Replace))
+        {
+            own.extend(super::oc_apply::surprises(&member.object, result.live.as_ref()));
+        }
         if deploy.validates_planned_data {
             own.extend(uses::faults(&member.object, &stores));
         }
         // The server would only say again that the namespace is wrong.
-        let is_misplaced = member.faults.iter().any(|fault| Code::WRONG_NAMESPACE.is_of(fault));
+        let is_misplaced = own.iter().any(|fault| Code::WRONG_NAMESPACE.is_of(fault));
         own.extend(result.filter(|_| !is_misplaced).iter().flat_map(|result| result.findings.clone()));
         if !own.iter().any(Finding::is_error) {
             plan.groups.extend(result.and_then(|result| result.action.clone()).map(|action| vec![step(action)]));

@@ -40,7 +40,28 @@ pub fn members(deploy: &Deploy, rendered: Vec<Object>, mask: &Mask) -> (Vec<Memb
             None => members.push(Member { faults: faults(deploy, &object, mask), object }),
         }
     }
+    refuse_shared_node_ports(&mut members);
     (members, dropped)
+}
+
+/// Each of two such Services passes its own dry run.
+fn refuse_shared_node_ports(members: &mut [Member]) {
+    let mut holders = HashMap::new();
+    for Member { object, faults } in members.iter_mut().filter(|member| member.object.id.is_core("Service")) {
+        for port in
+            items(&object.body["spec"]["ports"]).filter_map(|port| port["nodePort"].as_u64()).filter(|port| *port > 0)
+        {
+            let holder = holders.entry(port).or_insert(object.id.clone());
+            if *holder != object.id {
+                faults.push(
+                    object.finding(
+                        Code::INVALID_OBJECT,
+                        format_args!("wants the node port {port}, and so does {holder}"),
+                    ),
+                );
+            }
+        }
+    }
 }
 
 fn faults(deploy: &Deploy, object: &Object, mask: &Mask) -> Vec<Finding> {

@@ -6,8 +6,10 @@ use serde_json::Value;
 
 use crate::{
     k8s::{
+        dry_run::DryRunResult,
+        marks::{LAST_APPLIED, MANAGED},
         object::{Identity, Object},
-        pod::{PodSpec, Use},
+        pod::{PodSpec, Use, items},
     },
     model::{Code, Finding},
 };
@@ -21,12 +23,18 @@ pub struct Keys {
     text: BTreeSet<String>,
     /// They serve volumes, and not variables.
     binary: BTreeSet<String>,
+    /// A controller will write it, with keys that cannot be told.
+    is_open: bool,
 }
 
 impl Keys {
     pub fn of(object: &Value) -> Self {
         let keys = |field| object[field].as_object().into_iter().flat_map(|entries| entries.keys().cloned());
-        Self { text: keys("data").chain(keys("stringData")).collect(), binary: keys("binaryData").collect() }
+        Self {
+            text: keys("data").chain(keys("stringData")).collect(),
+            binary: keys("binaryData").collect(),
+            is_open: false,
+        }
     }
 }
 
@@ -34,22 +42,72 @@ impl Keys {
 pub type Stores = HashMap<Identity, Option<Keys>>;
 
 /// What the deploy itself provides, which goes before anything live.
-pub fn planned<'a>(objects: impl Iterator<Item = &'a Object>) -> Stores {
-    let mut stores = Stores::new();
-    for Object { id, body, .. } in objects {
+pub fn planned<'a>(objects: impl Iterator<Item = (&'a Object, Option<&'a DryRunResult>)>) -> Stores {
+    let known = |keys: &[&str]| Some(Keys { text: keys.iter().map(|key| (*key).into()).collect(), ..Keys::default() });
+    // Every namespace gets this one.
+    let mut stores = Stores::from([(Identity::core("ConfigMap", "kube-root-ca.crt"), known(&["ca.crt"]))]);
+    for (Object { id, body, .. }, result) in objects {
         if id.is_core("Secret") || id.is_core("ConfigMap") {
-            stores.insert(id.clone(), Some(Keys::of(body)));
+            let mut keys = Keys::of(body);
+            // Only the record of the last apply shows that a live key is somebody else's, and so will stay.
+            let has_record = |live: &Value| {
+                [LAST_APPLIED, MANAGED].iter().any(|key| live["metadata"]["annotations"][key].is_string())
+            };
+            let stored = result
+                .filter(|result| result.live.as_ref().is_some_and(has_record))
+                .and_then(|result| result.stored.as_ref());
+            keys.text.extend(stored.map(Keys::of).unwrap_or_default().text);
+            keys.text.extend(
+                injected_keys(body)
+                    .iter()
+                    .map(|key| (*key).into())
+                    .filter(|_| result.is_none_or(|result| result.live.is_none())),
+            );
+            stores.insert(id.clone(), Some(keys));
         }
-        for name in SERVING_CERT
-            .iter()
-            .filter(|_| id.is_core("Service"))
-            .filter_map(|key| body["metadata"]["annotations"][key].as_str())
-        {
-            let promised = Keys { text: ["tls.crt", "tls.key"].map(String::from).into(), ..Keys::default() };
-            stores.entry(Identity::core("Secret", name)).or_insert(Some(promised));
+        for (name, keys) in secrets_made_for(id, body) {
+            let keys = keys.map_or(Some(Keys { is_open: true, ..Keys::default() }), known);
+            stores.entry(Identity::core("Secret", name)).or_insert(keys);
         }
     }
     stores
+}
+
+/// What the cluster adds to a new Secret or ConfigMap that asks for it.
+fn injected_keys(store: &Value) -> &'static [&'static str] {
+    let Some(metadata) = store.get("metadata") else { return &[] };
+    if metadata["labels"]["config.openshift.io/inject-trusted-cabundle"] == "true" {
+        &["ca-bundle.crt"]
+    } else if metadata["annotations"]["service.beta.openshift.io/inject-cabundle"] == "true" {
+        &["service-ca.crt"]
+    } else if store["type"] == "kubernetes.io/service-account-token" {
+        &["token", "ca.crt", "namespace"]
+    } else {
+        &[]
+    }
+}
+
+/// The Secrets that a controller makes for an object, each with its keys if they are known.
+fn secrets_made_for<'a>(id: &'a Identity, body: &'a Value) -> Vec<(&'a str, Option<&'static [&'static str]>)> {
+    const TLS: Option<&[&str]> = Some(&["tls.crt", "tls.key"]);
+    let (spec, annotations, own) = (&body["spec"], &body["metadata"]["annotations"], &body["metadata"]["name"]);
+    let is_issued =
+        ["cert-manager.io/issuer", "cert-manager.io/cluster-issuer"].iter().any(|key| annotations[key].is_string());
+    let (names, keys): (Vec<&Value>, _) = match (&*id.group, &*id.kind) {
+        ("", "Service") => (SERVING_CERT.iter().map(|key| &annotations[key]).collect(), TLS),
+        ("networking.k8s.io", "Ingress") if is_issued => {
+            (items(&spec["tls"]).map(|tls| &tls["secretName"]).collect(), None)
+        }
+        ("cert-manager.io", "Certificate") => (vec![&spec["secretName"]], None),
+        ("external-secrets.io", "ExternalSecret") => (vec![spec["target"].get("name").unwrap_or(own)], None),
+        ("bitnami.com", "SealedSecret") => (vec![own], None),
+        ("secrets.hashicorp.com", _) => (vec![&spec["destination"]["name"]], None),
+        ("secrets-store.csi.x-k8s.io", "SecretProviderClass") => {
+            (items(&spec["secretObjects"]).map(|synced| &synced["secretName"]).collect(), None)
+        }
+        _ => (Vec::new(), None),
+    };
+    names.into_iter().filter_map(Value::as_str).map(|name| (name, keys)).collect()
 }
 
 /// The uses that are not optional.
@@ -63,10 +121,9 @@ pub fn faults(workload: &Object, stores: &Stores) -> Vec<Finding> {
     for (id, used) in needs(workload) {
         match stores.get(&id) {
             Some(Some(keys)) => {
-                let absent = used
-                    .keys
-                    .into_iter()
-                    .filter(|key| !(keys.text.contains(*key) || used.is_volume && keys.binary.contains(*key)));
+                let absent = used.keys.into_iter().filter(|key| {
+                    !(keys.is_open || keys.text.contains(*key) || used.is_volume && keys.binary.contains(*key))
+                });
                 lacking.extend(absent.map(|key| (id.clone(), Some(key))));
             }
             Some(None) => drop(lacking.insert((id, None))),

@@ -14,7 +14,7 @@ const HOSTED: &str = "{product: rosa, hypershift: yes}";
 /// The actions and finding codes that lead from the `live` pools to the `wanted` ones, both in the data's words.
 fn planned(spec: &str, live: &str, wanted: &str) -> Vec<String> {
     let live: Vec<Pool> = wanting(spec, live).unwrap().pools.into_iter().map(|wanted| wanted.pool).collect();
-    let plan = plan(&wanting(spec, wanted).unwrap(), &live);
+    let plan = plan(&wanting(spec, wanted).unwrap(), &live, false);
     plan.steps()
         .map(|step| step.action.to_string())
         .chain(plan.findings.iter().map(|finding| finding.code.to_string()))
@@ -86,6 +86,7 @@ fn any_pools() -> impl Strategy<Value = Vec<Pool>> {
     prop::collection::btree_map("worker|a|b|c", parts, 1..4).prop_map(|pools| {
         let pool =
             |(id, (instance_type, subnet, size, labels, taints)): (String, (String, Option<String>, _, _, _))| Pool {
+                zones: None,
                 id: id.into(),
                 instance_type: instance_type.into(),
                 subnet: subnet.map(SmolStr::from),
@@ -106,7 +107,7 @@ proptest! {
     ) {
         let mut want = wanting(spec, "[{id: a, instance_type: m, replicas: 1}]").unwrap();
         want.pools = wanted.iter().map(|pool| Wanted { pool: pool.clone(), place: want.place.clone() }).collect();
-        for step in plan(&want, &live).steps() {
+        for step in plan(&want, &live, false).steps() {
             prop_assert!(!step.action.diff.is_empty());
             match &step.change {
                 Change::Create(pool) => {
@@ -125,6 +126,22 @@ proptest! {
                 }
             }
         }
-        prop_assert_eq!(plan(&want, &live).steps().count(), 0);
+        prop_assert_eq!(plan(&want, &live, false).steps().count(), 0);
+    }
+}
+
+#[test]
+fn a_pool_that_ocm_would_refuse_is_rejected_in_the_plan() {
+    let pools = |size: &str| wanting(ROSA, &format!("[{{id: a, instance_type: m, {size}}}]"));
+    let is_refused = |size, live: &[Pool]| !plan(&pools(size).unwrap(), live, true).findings.is_empty();
+    let live = |zones| [Pool { zones, ..pools("replicas: 3").unwrap().pools.remove(0).pool }];
+    assert!(is_refused("replicas: 1", &[]) && is_refused("autoscale: {min_replicas: 3, max_replicas: 4}", &[]));
+    assert!(
+        !is_refused("replicas: 6", &[])
+            && !is_refused("replicas: 1", &live(Some(1)))
+            && is_refused("replicas: 1", &live(Some(3)))
+    );
+    for bad in ["labels: {'a b': c}", "labels: {a: 'b c'}", "taints: [{key: '-a', effect: NoSchedule}]"] {
+        assert!(pools(&format!("replicas: 3, {bad}")).is_err(), "{bad}");
     }
 }

@@ -37,12 +37,17 @@ pub async fn needs_update(
     let update = Update { before, after, changed, default_region, aws };
     let is_blue_green = after.get(BLUE_GREEN).is_some_and(|blocks| blocks[0]["enabled"] == true);
 
-    if update.changed.contains("engine_version") {
+    // Writing down the version that runs, or its first part, asks for no upgrade.
+    if update.changed.contains("engine_version")
+        && !is_named_by(update.from(), text(after, "engine_version").unwrap_or(update.from()))
+    {
         let target = update.upgrade_target().await?;
         if is_blue_green {
             update.require_blue_green(&target).await?;
         }
-    } else if let Some(field) = update.changed.iter().find(|field| is_blue_green && **field != BLUE_GREEN) {
+    } else if let Some(field) =
+        update.changed.iter().find(|field| is_blue_green && ![BLUE_GREEN, "engine_version"].contains(field))
+    {
         return Err(no_blue_green(format!("`{field}` changes, and it is only for major upgrades"))
             .help("switch `blue_green_update` off"));
     }
@@ -53,9 +58,7 @@ impl Update<'_> {
     async fn upgrade_target(&self) -> Result<UpgradeTarget, Finding> {
         let (from, to) = (self.from(), text(self.after, "engine_version").unwrap_or_default());
         let targets = self.aws.upgrade_targets(&self.region()?, self.engine(), from, true).await?;
-        let fits = |target: &UpgradeTarget| {
-            target.engine_version.strip_prefix(to).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-        };
+        let fits = |target: &UpgradeTarget| is_named_by(&target.engine_version, to);
         let target = targets
             .into_iter()
             .flatten()
@@ -146,6 +149,11 @@ impl Update<'_> {
 
 fn text<'a>(side: &'a Attributes, field: &str) -> Option<&'a str> {
     side.get(field)?.as_str().filter(|text| !text.is_empty())
+}
+
+/// `15` names `15.12`, and not `150`.
+fn is_named_by(version: &str, written: &str) -> bool {
+    version.strip_prefix(written).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
 fn no_blue_green(why: String) -> Finding {

@@ -74,16 +74,16 @@ pub fn faults(resource: &ResourceChange<'_>, verb: Verb, rules: &Rules, today: D
         );
     }
 
-    match resource.is_database().then(|| resource.change.attributes()) {
-        Some(Ok([before, _])) if before.get("deletion_protection").is_some_and(|is_on| *is_on == true) => {
+    match resource.change.protection() {
+        Ok(Some(protection)) => {
             faults.push(
                 Code::DELETION_PROTECTED
-                    .finding(format!("{address} would be {fate}, and has `deletion_protection`"))
+                    .finding(format!("{address} would be {fate}, and has `{protection}`"))
                     .help("switch that off, and apply, before it is deleted"),
             );
         }
-        Some(Err(fault)) => faults.push(fault),
-        _ => {}
+        Err(fault) => faults.push(fault),
+        Ok(None) => {}
     }
     faults
 }

@@ -109,7 +109,7 @@ async fn judge_resource(
         Step::Nothing => return resource.moves_in_state().then_some(Verb::Update),
         Step::Forgets => {
             findings.push(Code::RESOURCE_FORGOTTEN.finding(format!("{address} leaves the state, and lives on")));
-            return Some(Verb::Update);
+            return Some(if resource.change.actions().len() > 1 { Verb::Create } else { Verb::Update });
         }
         Step::Does(verb @ (Verb::Delete | Verb::Replace)) => {
             findings.extend(deletions::faults(

@@ -137,9 +137,25 @@ impl Change<'_> {
             ["update"] => Step::Does(Verb::Update),
             ["delete"] => Step::Does(Verb::Delete),
             ["delete", "create"] | ["create", "delete"] => Step::Does(Verb::Replace),
-            ["forget"] => Step::Forgets,
+            ["forget"] | ["forget", "create"] | ["create", "forget"] => Step::Forgets,
             _ => Step::Unknown,
         }
+    }
+
+    /// The attribute by which the live resource refuses to be deleted, if one is on.
+    pub fn protection(&self) -> Result<Option<&'static str>, Finding> {
+        const NAMES: [&str; 5] = [
+            "deletion_protection",
+            "deletion_protection_enabled",
+            "enable_deletion_protection",
+            "disable_api_termination",
+            "termination_protection",
+        ];
+        let before: BTreeMap<SmolStr, &RawValue> = serde_json::from_str(self.before.map_or("{}", RawValue::get))
+            .map_err(|_| invalid("a resource's attributes are malformed"))?;
+        Ok(NAMES
+            .into_iter()
+            .find(|name| before.get(*name).is_some_and(|value| matches!(value.get(), "true" | "\"ACTIVE\""))))
     }
 
     /// Before and after, without those that are null.

@@ -1,0 +1,54 @@
+//! While a service is down, its targets are parked. One probe at a time runs one of them, in turn, and wakes all the
+//! others once that gets past the service.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use super::next::Next;
+use crate::{bus::Bus, model::Target};
+
+const INTERVAL: Duration = Duration::from_secs(2);
+/// A run that takes longer counts as one that has failed.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Prober {
+    pub bus: Bus,
+    pub draining: CancellationToken,
+}
+
+impl Prober {
+    pub async fn run(&self, service: &str) -> Result<Next> {
+        let Some(first) = self.bus.first_parked(service, 0).await? else { return Ok(Next::Done) };
+        let before = self.bus.target_state(&first.target).await?.map(|state| state.at);
+        self.bus.unpark(&first).await?;
+        let outcome = self.draining.run_until_cancelled(self.gets_past(service, &first.target, before)).await;
+        if !outcome.transpose()?.unwrap_or(false) {
+            // Here, and not as a delay of the task, which each newly parked target replaces.
+            self.draining.run_until_cancelled(sleep(INTERVAL)).await;
+            return Ok(Next::Again(Duration::from_millis(1)));
+        }
+        info!(service, "it answers again, so the targets that wait for it are woken");
+        let (mut last, end) = (first.sequence, self.bus.last_task_sequence().await?);
+        while let Some(parked) = self.bus.first_parked(service, last).await?.filter(|parked| parked.sequence <= end) {
+            self.bus.unpark(&parked).await?;
+            last = parked.sequence;
+        }
+        // Some may have been parked again meanwhile.
+        Ok(Next::Again(INTERVAL))
+    }
+
+    async fn gets_past(&self, service: &str, target: &Target, before: Option<jiff::Timestamp>) -> Result<bool> {
+        let deadline = Instant::now() + PATIENCE;
+        while Instant::now() < deadline {
+            sleep(Duration::from_millis(500)).await;
+            if let Some(state) = self.bus.target_state(target).await?.filter(|state| Some(state.at) != before) {
+                return Ok(state.report.is_none_or(|report| report.failed_service() != Some(service)));
+            }
+        }
+        Ok(false)
+    }
+}

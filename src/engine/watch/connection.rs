@@ -1,0 +1,78 @@
+//! Keeps one watch open, or polls in its place.
+
+use std::{sync::Arc, time::Duration};
+
+use smol_str::SmolStr;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, timeout},
+};
+use tracing::warn;
+
+use crate::{
+    clients::kube::{Access, Kind, Kube, WatchEvent},
+    config::Config,
+    retry::{Schedule, jittered},
+};
+
+/// A watch that has lasted this long has not failed again, but anew.
+const SETTLED: Duration = Duration::from_secs(60);
+
+/// What one connection watches. Without a namespace, that is the whole cluster.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Scope {
+    pub access: Access,
+    pub kind: Kind,
+    pub namespace: Option<SmolStr>,
+}
+
+pub enum News {
+    Seen(WatchEvent),
+    /// The token may not watch the whole cluster.
+    Forbidden,
+}
+
+#[derive(Clone)]
+pub struct Connector {
+    kube: Arc<Kube>,
+    /// For watches of single namespaces, each of which holds a connection.
+    room: Arc<Semaphore>,
+    poll_interval: Duration,
+}
+
+impl Connector {
+    pub fn new(kube: Arc<Kube>, config: &Config) -> Self {
+        let room = Arc::new(Semaphore::new(config.kubernetes.max_watches.into()));
+        Self { kube, room, poll_interval: 4 * config.worker.recheck_interval.0 }
+    }
+
+    pub async fn keep_watching(self, scope: Arc<Scope>, tell: impl Fn(News)) {
+        let mut _permit = None;
+        while scope.namespace.is_some() && _permit.is_none() {
+            _permit = timeout(jittered(self.poll_interval), self.room.acquire()).await.ok();
+            if _permit.is_none() {
+                // Anything may have changed, as before a watch starts.
+                tell(News::Seen(WatchEvent::Started));
+            }
+        }
+        let mut failures = 0;
+        loop {
+            let started = Instant::now();
+            let error = self
+                .kube
+                .watch(&scope.access, scope.kind, scope.namespace.as_deref(), |event| tell(News::Seen(event)))
+                .await;
+            if error.code() == Some(403) && scope.namespace.is_none() {
+                return tell(News::Forbidden);
+            }
+            failures = if started.elapsed() > SETTLED { 1 } else { failures + 1 };
+            if failures == 2 {
+                warn!(
+                    namespace = scope.namespace.as_deref(),
+                    "cannot watch {}: {error}; trying until it works", scope.kind.plural
+                );
+            }
+            sleep(Schedule::WATCH.delay(failures)).await;
+        }
+    }
+}
