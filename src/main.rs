@@ -8,6 +8,7 @@ mod clients;
 mod config;
 mod engine;
 mod framework;
+mod jsonpath;
 mod k8s;
 mod listener;
 mod model;

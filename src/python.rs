@@ -24,9 +24,30 @@ pub fn json(value: &impl Serialize) -> String {
     String::from_utf8_lossy(&json).into_owned()
 }
 
+/// `repr` of a float.
+pub fn float(number: f64) -> String {
+    let text = format!("{number:?}").to_lowercase();
+    match text.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
+        Some((digits, Ok(exponent))) => format!("{digits}e{exponent:+03}"),
+        _ => text,
+    }
+}
+
+/// `urllib.parse.quote`.
+pub fn quote(text: &str, safe: &str) -> String {
+    let is_kept = |byte: u8| {
+        byte.is_ascii_alphanumeric() || b"_.-~".contains(&byte) || byte.is_ascii() && safe.contains(char::from(byte))
+    };
+    text.bytes().map(|byte| if is_kept(byte) { char::from(byte).into() } else { format!("%{byte:02X}") }).collect()
+}
+
 struct Dumps;
 
 impl Formatter for Dumps {
+    fn write_f64<W: ?Sized + io::Write>(&mut self, writer: &mut W, number: f64) -> io::Result<()> {
+        writer.write_all(float(number).as_bytes())
+    }
+
     fn begin_array_value<W: ?Sized + io::Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
         self.begin_object_key(writer, first)
     }

@@ -1,49 +1,38 @@
-//! The types and names that a saas file deploys and prunes.
+//! The types and names that a saas file or a namespace writes and prunes.
 
 use smol_str::SmolStr;
 
 use crate::{
     catalog::{Field, is_near_miss, likely_word},
-    clients::kube::{Discovery, Resource},
+    clients::kube::{Discovery, KindName, Resource},
     k8s::object::Identity,
     model::{Code, Finding, Place},
 };
 
 #[derive(Debug, PartialEq)]
 pub struct Managed {
-    types: Vec<Type>,
-    names: Vec<(Type, Vec<SmolStr>)>,
+    pub types: Vec<KindName>,
+    names: Vec<(KindName, Vec<SmolStr>)>,
     /// The list of types.
     place: Place,
 }
 
-/// `Kind`, or `Kind.group`.
-#[derive(Debug, PartialEq)]
-struct Type {
-    kind: SmolStr,
-    group: Option<SmolStr>,
-}
-
-impl Type {
-    fn parse(text: &str) -> Self {
-        let without_version = text.split('/').next().unwrap_or(text);
-        let (kind, group) =
-            without_version.split_once('.').map_or((without_version, None), |(kind, group)| (kind, Some(group.into())));
-        Self { kind: kind.into(), group }
-    }
-
-    fn covers(&self, group: &str, kind: &str) -> bool {
-        self.kind == kind && self.group.as_ref().is_none_or(|own| own == group)
-    }
-}
-
 impl Managed {
-    pub fn read(saas: Field<'_>) -> Result<Self, Finding> {
-        let types: Vec<Type> =
-            saas.or_default::<Vec<&str>>("managedResourceTypes")?.into_iter().map(Type::parse).collect();
+    pub fn read(file: Field<'_>) -> Result<Self, Finding> {
+        Self::with_types(file, &file.or_default::<Vec<&str>>("managedResourceTypes")?)
+    }
+
+    /// The file's overrides and names, for types that may not be the ones that it lists.
+    pub fn with_types(file: Field<'_>, listed: &[&str]) -> Result<Self, Finding> {
+        let mut overrides = std::collections::HashMap::<&str, &str>::new();
+        for item in file.or_default::<Vec<Field<'_>>>("managedResourceTypeOverrides")? {
+            overrides.insert(item.required("resource")?, item.required("override")?);
+        }
+        let overridden = |written: &str| KindName::parse(overrides.get(written).unwrap_or(&written));
+        let types: Vec<KindName> = listed.iter().copied().map(overridden).collect();
         let names = |item: Field<'_>| {
             let field: Field<'_> = item.required("resource")?;
-            let named = Type::parse(field.read()?);
+            let named = overridden(field.read()?);
             // Names that limit no type would leave all its objects to be pruned.
             match likely_word(&named.kind, &types.iter().map(|listed| &*listed.kind).collect::<Vec<_>>()) {
                 Some(meant) => Err(field.misspelt(meant)),
@@ -51,8 +40,8 @@ impl Managed {
             }
         };
         Ok(Self {
-            place: saas.get("managedResourceTypes").unwrap_or(saas).key_place(),
-            names: saas
+            place: file.get("managedResourceTypes").unwrap_or(file).key_place(),
+            names: file
                 .or_default::<Vec<Field<'_>>>("managedResourceNames")?
                 .into_iter()
                 .map(names)

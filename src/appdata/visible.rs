@@ -38,6 +38,44 @@ pub fn whole<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<Value, Finding
     only(view, namespace, VISIBLE.into_iter())
 }
 
+/// What a template under `resources/` sees. It is shaped as qontract-server answers: an absent field is null, and a
+/// free-form one is JSON text.
+pub fn for_resource<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<Value, Finding> {
+    const FIELDS: [&str; 16] = [
+        "name",
+        "path",
+        "labels",
+        "clusterAdmin",
+        "managedResourceTypes",
+        "environment.name",
+        "environment.parameters",
+        "cluster.name",
+        "cluster.labels",
+        "cluster.serverUrl",
+        "cluster.internal",
+        "cluster.auth",
+        "cluster.network.pod",
+        "cluster.spec.version",
+        "cluster.spec.region",
+        "cluster.spec.hypershift",
+    ];
+    let paths = || FIELDS.into_iter().chain(["cluster.spec.account.uid"]);
+    let mut seen = only(view, namespace, paths())?;
+    for path in paths() {
+        let (above, key) = path.rsplit_once('.').unwrap_or(("", path));
+        let value = above.split_terminator('.').try_fold(&mut seen, |holder, key| {
+            holder.as_object_mut().map(|fields| fields.entry(key).or_insert(Value::Null))
+        });
+        let Some(Value::Object(fields)) = value else { continue };
+        let value = fields.entry(key).or_insert(Value::Null);
+        if matches!(key, "labels" | "parameters") && value.is_object() {
+            value.sort_all_objects();
+            *value = value.to_string().into();
+        }
+    }
+    Ok(seen)
+}
+
 fn only<'a>(
     view: &View<'a>,
     namespace: Field<'a>,

@@ -123,6 +123,9 @@ pub struct PendingDeletions {
     pub objects: BTreeSet<String>,
     /// The head was found to be over the limit, and now only an approval helps.
     pub is_held: bool,
+    /// One of them, as `Kind/name`, that can lose data. Only an approval helps then, too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub with_data: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

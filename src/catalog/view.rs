@@ -93,17 +93,20 @@ impl<'a> View<'a> {
 
     /// The mapping in the file under `resources/` whose path `field` gives.
     pub fn resource(&self, field: Field<'_>) -> Result<serde_json::Map<String, serde_json::Value>, Finding> {
-        let path = format_smolstr!("resources/{}", field.read::<&str>()?.trim_start_matches('/'));
-        let broken = |why: &str| Code::BROKEN_REF.finding(format!("`{path}` {why}")).at(&field.place());
-        let bytes = match (self.entry(path.clone()), self.barrier_above(&path)) {
-            (Some(Entry::Resource(bytes)), _) => bytes,
-            (Some(&Entry::Barrier(kind)), _) | (_, Some(kind)) => {
-                return Err(broken(&format!("is, or lies in, a {kind}")));
-            }
-            _ => return Err(broken("does not exist")),
-        };
+        let (path, bytes) = self.resource_file(field)?;
         let Some(root) = parse(&path, bytes)? else { return Ok(serde_json::Map::new()) };
         Field::root(&path, &root).read()
+    }
+
+    /// The path in the repository of that file, and its content.
+    pub fn resource_file(&self, field: Field<'_>) -> Result<(SmolStr, &'a std::sync::Arc<[u8]>), Finding> {
+        let path = format_smolstr!("resources/{}", field.read::<&str>()?.trim_start_matches('/'));
+        let broken = |why: &str| Code::BROKEN_REF.finding(format!("`{path}` {why}")).at(&field.place());
+        match (self.entry(path.clone()), self.barrier_above(&path)) {
+            (Some(Entry::Resource(bytes)), _) => Ok((path, bytes)),
+            (Some(&Entry::Barrier(kind)), _) | (_, Some(kind)) => Err(broken(&format!("is, or lies in, a {kind}"))),
+            _ => Err(broken("does not exist")),
+        }
     }
 
     /// Every file of `schema`, by path.

@@ -137,6 +137,23 @@ pub enum Command {
     Schema { name: SchemaName },
 }
 
+impl Command {
+    /// The reconcilers that `--only` names.
+    pub fn only(&self) -> &[String] {
+        match self {
+            Self::Check { selection, .. } | Self::Plan { selection, .. } | Self::Apply { selection, .. } => {
+                &selection.only
+            }
+            Self::Status(Status { control, .. })
+            | Self::Retry(control)
+            | Self::Pause(Pause { control, .. })
+            | Self::Resume(Resume { control, .. }) => &control.selection.only,
+            Self::Serve(serve) => &serve.only,
+            _ => &[],
+        }
+    }
+}
+
 #[derive(Args)]
 pub struct Source {
     /// The folder that holds data/

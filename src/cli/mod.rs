@@ -66,6 +66,7 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
     };
     let _telemetry = Telemetry::start(log_format, level)?;
     let mut config = Config::load(config.as_deref())?;
+    config.enable(command.only());
     // Whoever tries trueup out most likely has another tool managing the same clusters.
     if matches!(&command, Command::Serve(serve) if serve.nats.is_none()) && config.adoption.is_empty() {
         config.adoption.push(Adoption { reconciler: None, target: None, mode: Role::Repository });

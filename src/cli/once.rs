@@ -138,14 +138,14 @@ fn select<'a>(
 async fn apply_with_brake(run: Run<'_>, targets: Vec<&Target>, config: &Config, printer: &mut Printer) -> Result<()> {
     let mut deleting = Vec::new();
     let sort = |counted: Counted| {
-        if counted.deletions.is_empty() {
+        if counted.deletions.all.is_empty() {
             return printer.print(counted.report);
         }
         deleting.push(counted);
         Ok(())
     };
     in_order(targets, config, async |target| traced(target, Counted::of(run, target)).await, sort).await?;
-    let total = deleting.iter().map(|counted| counted.deletions.len()).sum();
+    let total = deleting.iter().map(|counted| counted.deletions.all.len()).sum();
     in_order(
         deleting,
         config,

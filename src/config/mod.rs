@@ -19,7 +19,7 @@ pub use adoption::{ADOPTION_FILE, Adoption, Role};
 use anyhow::{Context, Result, ensure};
 pub use engine::{Git, Nats, Plans, Worker};
 pub use notify::{CommitStatus, Forge, Notify};
-pub use policy::{Brake, Restrict};
+pub use policy::{Brake, Restrict, Switch};
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
@@ -45,6 +45,8 @@ pub struct Config {
     pub vault: Vault,
     pub kubernetes: Kubernetes,
     pub secret_sync: SecretSync,
+    pub namespaces: Switch,
+    pub resources: Switch,
     pub terraform: Terraform,
     /// The servers of Crossplane functions, by `functionRef.name`.
     pub functions: BTreeMap<String, Function>,
@@ -72,6 +74,15 @@ impl Config {
         config.vault.namespace = variable("VAULT_NAMESPACE").or(config.vault.namespace);
         config.vault.ca_file = variable("VAULT_CACERT").map(PathBuf::from).or(config.vault.ca_file);
         Ok(config)
+    }
+
+    /// Turns on those of the reconcilers that are off by default which `--only` names.
+    pub fn enable(&mut self, only: &[String]) {
+        for (name, enabled) in
+            [("namespaces", &mut self.namespaces.enabled), ("resources", &mut self.resources.enabled)]
+        {
+            *enabled |= only.iter().any(|named| named == name);
+        }
     }
 
     /// The settings that decide what a run does, as text that is equal where they are.

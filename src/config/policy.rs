@@ -19,6 +19,14 @@ impl Default for Brake {
     }
 }
 
+/// A reconciler that is off by default.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Switch {
+    /// `--only` turns it on too.
+    pub enabled: bool,
+}
+
 /// What the data may name. An absent list allows everything.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

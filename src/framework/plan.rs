@@ -6,33 +6,63 @@ use crate::model::{Action, Finding, Verb};
 pub struct Step<C> {
     pub action: Action,
     pub change: C,
-    /// Whether the brake counts it, if it stands under [`Plan::prune`].
-    pub is_destructive: bool,
+    /// What the brake makes of it, if it stands under [`Plan::prune`].
+    pub risk: Risk,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Risk {
+    None,
+    /// It counts against the limit.
+    Destructive,
+    /// It needs an approval, whatever the limit.
+    LosesData,
 }
 
 impl<C> Step<C> {
     pub fn new(action: Action, change: C) -> Self {
-        Self { is_destructive: matches!(action.verb, Verb::Delete | Verb::Replace), action, change }
+        let risk = if matches!(action.verb, Verb::Delete | Verb::Replace) { Risk::Destructive } else { Risk::None };
+        Self { risk, action, change }
     }
 }
 
+/// Its parts are carried out in the order in which they stand here. Only steps are actions.
 pub struct Plan<C> {
+    /// What must be stored before any step. A failure ends the run.
+    pub preparations: Vec<C>,
     /// Run in order. A failed step ends its own group only.
     pub groups: Vec<Vec<Step<C>>>,
     /// What finishes earlier steps, of this run or another, and is no action of its own. It comes after all groups.
     pub follow_ups: Vec<C>,
-    /// Deletions of what is no longer wanted. They come last, never follow an error, and pass the brake.
+    /// Made only if all groups are done.
+    pub once_written: Vec<C>,
+    /// Deletions of what is no longer wanted. They never follow an error or an undone step, and pass the brake.
     pub prune: Vec<Step<C>>,
+    /// Made only if every step is done.
+    pub once_pruned: Vec<C>,
     pub findings: Vec<Finding>,
 }
 
 impl<C> Default for Plan<C> {
     fn default() -> Self {
-        Self { groups: Vec::new(), follow_ups: Vec::new(), prune: Vec::new(), findings: Vec::new() }
+        Self {
+            preparations: Vec::new(),
+            once_written: Vec::new(),
+            once_pruned: Vec::new(),
+            groups: Vec::new(),
+            follow_ups: Vec::new(),
+            prune: Vec::new(),
+            findings: Vec::new(),
+        }
     }
 }
 
 impl<C> Plan<C> {
+    pub fn has_writes(&self) -> bool {
+        let others = [&self.preparations, &self.follow_ups, &self.once_written, &self.once_pruned];
+        self.steps().next().is_some() || others.iter().any(|changes| !changes.is_empty())
+    }
+
     pub fn steps(&self) -> impl Iterator<Item = &Step<C>> {
         self.groups.iter().flatten().chain(&self.prune)
     }

@@ -112,6 +112,8 @@ pub struct RunLimits {
 pub struct TargetInfo {
     /// `trueup check` reports these.
     pub findings: Vec<Finding>,
+    /// Reported only by a run that does not look at the world, since one that does finds out better.
+    pub offline_findings: Vec<Finding>,
     /// Every address that a run would dial, with the credentials that it would bring.
     pub endpoints: Vec<Endpoint>,
     /// The objects whose changes wake the target. The engine does the watching.
@@ -123,7 +125,7 @@ pub struct TargetInfo {
 impl TargetInfo {
     /// There is no `Default`, since a forgotten endpoint would be dialled unchecked.
     pub fn dialling(endpoints: Vec<Endpoint>) -> Self {
-        Self { findings: Vec::new(), endpoints, watches: Vec::new(), may_apply: true }
+        Self { findings: Vec::new(), offline_findings: Vec::new(), endpoints, watches: Vec::new(), may_apply: true }
     }
 }
 

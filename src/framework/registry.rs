@@ -41,9 +41,9 @@ impl Registry {
         self.reconcilers.push((reconciler.info(), Box::new(Arc::new(reconciler))));
     }
 
-    /// Notes a reconciler that is off, so that an adoption rule may still name it.
-    pub fn add_dormant(&mut self, name: &'static str) {
-        self.dormant.push(name);
+    /// One that is off is noted, so that an adoption rule may still name it.
+    pub fn add_if(&mut self, is_on: bool, reconciler: impl Reconciler) {
+        if is_on { self.add(reconciler) } else { self.dormant.push(reconciler.info().name) }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &'static str> {

@@ -1,8 +1,12 @@
 //! The order of one run: check, observe, plan, apply, prune. The only place that decides whether to write.
 
+use std::collections::BTreeSet;
+
+use futures::{FutureExt, future::BoxFuture};
 use tracing::{Instrument, info_span};
 
 use super::{
+    Plan, Risk, TargetInfo,
     plan::Step,
     reconciler::{Context, Mandate, Reconciler},
 };
@@ -10,13 +14,19 @@ use crate::{
     k8s::write::Permit,
     model::{Action, Code, Finding},
 };
-use futures::{FutureExt, future::BoxFuture};
-use std::collections::BTreeSet;
+
+/// The objects that one run would delete or replace, as `Kind/name`.
+#[derive(Clone, Default)]
+pub struct Deletions {
+    pub all: BTreeSet<String>,
+    /// Those of them that need an approval, whatever the limit.
+    pub with_data: BTreeSet<String>,
+}
 
 /// Told what a run would delete, once its other work is done, unless it has met an error.
 pub trait Brake: Sync {
     /// A finding keeps all of the deletions back. In a dry run, `is_imminent` is false.
-    fn judge(&self, deletions: BTreeSet<String>, is_imminent: bool) -> BoxFuture<'_, Option<Finding>>;
+    fn judge(&self, deletions: Deletions, is_imminent: bool) -> BoxFuture<'_, Option<Finding>>;
 
     /// Asked between the deletions that it has let through. A finding keeps the rest back.
     fn reconsider(&self) -> BoxFuture<'_, Option<Finding>> {
@@ -67,9 +77,10 @@ pub(super) async fn reconcile<R: Reconciler>(
     Terms { access, brake }: Terms<'_>,
     progress: &mut Progress,
 ) {
-    progress.findings = R::describe(want).findings;
+    let TargetInfo { findings, offline_findings, .. } = R::describe(want);
+    progress.findings = findings;
     if matches!(access, Access::None) {
-        return;
+        return progress.findings.extend(offline_findings);
     }
     let have = match reconciler.observe(want, context).instrument(info_span!("observe")).await {
         Ok(have) => have,
@@ -83,35 +94,42 @@ pub(super) async fn reconcile<R: Reconciler>(
     }
     progress.actions = plan.steps().map(|step| step.action.clone()).collect();
 
-    let has_writes = !progress.actions.is_empty() || !plan.follow_ups.is_empty();
     let mut applier = match access {
-        Access::Write(Some(fence)) if has_writes && let Some(objection) = fence.objection().await => {
+        Access::Write(Some(fence))
+            if plan.has_writes()
+                && let Some(objection) = fence.objection().await =>
+        {
             progress.findings.push(objection);
             None
         }
         Access::Write(fence) => Some(Applier { reconciler, want, have: &have, fence, next_action: 0 }),
         _ => None,
     };
-    if let Some(applier) = &mut applier {
-        for group in &plan.groups {
-            applier.apply(group, None, progress).await;
-        }
-        for change in &plan.follow_ups {
-            applier.make(change, progress).instrument(info_span!("follow up")).await;
-        }
+    if let Some(applier) = &mut applier
+        && !applier.write(&plan, progress).await
+    {
+        return;
     }
     if progress.has_error() {
         return;
     }
-    let deletions = plan.prune.iter().filter(|step| step.is_destructive).map(|step| &step.action);
+    let objects = |risks: &[Risk]| {
+        plan.prune.iter().filter(|step| risks.contains(&step.risk)).map(|step| step.action.object()).collect()
+    };
+    let deletions =
+        Deletions { all: objects(&[Risk::Destructive, Risk::LosesData]), with_data: objects(&[Risk::LosesData]) };
     let Mandate::Writer { prunes_at_once } = reconciler.info().mandate else { return };
     let obstacle = match brake {
-        Some(brake) => brake.judge(deletions.map(Action::object).collect(), applier.is_some()).await,
+        Some(brake) => brake.judge(deletions, applier.is_some()).await,
         None => None,
     };
     match (obstacle, applier) {
         (Some(obstacle), _) => progress.findings.push(obstacle),
-        (None, Some(mut applier)) => applier.apply(&plan.prune, brake.filter(|_| !prunes_at_once), progress).await,
+        (None, Some(mut applier)) => {
+            if applier.apply(&plan.prune, brake.filter(|_| !prunes_at_once), progress).await {
+                applier.make_all(&plan.once_pruned, progress).await;
+            }
+        }
         (None, None) => {}
     }
 }
@@ -125,21 +143,47 @@ struct Applier<'a, R: Reconciler> {
 }
 
 impl<R: Reconciler> Applier<'_, R> {
-    /// Takes the steps in order, until one fails or `brake` stops them.
-    async fn apply(&mut self, steps: &[Step<R::Change>], brake: Option<&dyn Brake>, progress: &mut Progress) {
+    /// All that comes before pruning. Returns whether all of it was done.
+    async fn write(&mut self, plan: &Plan<R::Change>, progress: &mut Progress) -> bool {
+        if !self.make_all(&plan.preparations, progress).await {
+            return false;
+        }
+        let mut is_done = true;
+        for group in &plan.groups {
+            is_done &= self.apply(group, None, progress).await;
+        }
+        for change in &plan.follow_ups {
+            self.make(change, progress).instrument(info_span!("follow up")).await;
+        }
+        is_done && !progress.has_error() && self.make_all(&plan.once_written, progress).await
+    }
+
+    /// Takes the steps in order, until one fails or `brake` stops them. Returns whether all were taken.
+    async fn apply(&mut self, steps: &[Step<R::Change>], brake: Option<&dyn Brake>, progress: &mut Progress) -> bool {
         let first = self.next_action;
         self.next_action += steps.len();
         for (index, step) in (first..).zip(steps) {
             if let Some(brake) = brake.filter(|_| index > first)
                 && let Some(obstacle) = brake.reconsider().await
             {
-                return progress.findings.push(obstacle);
+                progress.findings.push(obstacle);
+                return false;
             }
             if !self.make(&step.change, progress).instrument(info_span!("apply", action = %step.action)).await {
-                return;
+                return false;
             }
             progress.actions[index].done = true;
         }
+        true
+    }
+
+    async fn make_all(&self, changes: &[R::Change], progress: &mut Progress) -> bool {
+        for change in changes {
+            if !self.make(change, progress).instrument(info_span!("note")).await {
+                return false;
+            }
+        }
+        true
     }
 
     /// Returns whether the change was made.

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use smol_str::SmolStr;
 
-use crate::clients::kube::{Access, Kind};
+use crate::clients::kube::{Access, Kind, KindName, Namespace};
 
 #[derive(Debug, PartialEq)]
 pub struct Watch {
     pub access: Access,
-    pub kind: Kind,
-    /// None for a kind that has no namespace.
+    pub kind: KindName,
+    /// A kind that has no namespace ignores it.
     pub namespace: Option<SmolStr>,
     pub objects: Objects,
 }
@@ -27,7 +27,22 @@ pub enum Objects {
     Missing,
 }
 
+impl Watch {
+    pub fn within(namespace: &Namespace, kind: impl Into<KindName>, objects: Objects) -> Self {
+        Self { access: namespace.access.clone(), kind: kind.into(), namespace: Some(namespace.name.clone()), objects }
+    }
+
+    /// Of the Namespace itself.
+    pub fn of(namespace: &Namespace) -> Self {
+        Self { namespace: None, ..Self::within(namespace, Kind::NAMESPACE, Objects::named(&namespace.name)) }
+    }
+}
+
 impl Objects {
+    pub fn named(name: &str) -> Self {
+        Self::Chosen { names: vec![name.into()], integrations: Vec::new() }
+    }
+
     pub fn may_include(&self, name: &str, annotations: &BTreeMap<String, String>) -> bool {
         let Self::Chosen { names, integrations } = self else { return true };
         let is_marked =

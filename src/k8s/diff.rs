@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::marks;
+use super::{marks, object::retain};
 use crate::{
     model::Difference,
     redact::{HIDDEN, Mask, texts_in},
@@ -37,18 +37,20 @@ pub fn between(live: &Value, next: &Value, rendered: &Value, mask: &Mask) -> Vec
     changes
 }
 
+/// With no value at all, and no key that may be secret.
+pub fn without_secrets(object: &super::object::Object, diff: Vec<Difference>) -> Vec<Difference> {
+    let hidden = |value: Option<String>| value.map(|_| HIDDEN.into());
+    let vetted = |Difference { field, old, new }| Difference::new(object.shown_field(&field), hidden(old), hidden(new));
+    if object.is_secret() { diff.into_iter().map(vetted).collect() } else { diff }
+}
+
 fn significant(object: &Value) -> Value {
     let mut object = object.clone();
-    let mut remove = |pointer: &str, keys: &[&str]| {
-        if let Some(Value::Object(fields)) = object.pointer_mut(pointer) {
-            fields.retain(|key, _| !keys.contains(&key.as_str()));
-        }
-    };
-    remove("", &["status"]);
-    remove("/metadata", &["managedFields", "resourceVersion", "generation"]);
-    if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
-        annotations.retain(|key, _| !marks::is_bookkeeping(key));
-    }
+    retain(&mut object, "", |key, _| key != "status");
+    retain(&mut object, "/metadata", |key, _| !matches!(key, "managedFields" | "resourceVersion" | "generation"));
+    retain(&mut object, "/metadata/annotations", |key, _| {
+        !marks::is_bookkeeping(key) && key != super::checksum::REVISION
+    });
     // Where an absent map means the same as an empty one.
     if object.pointer("/metadata/annotations").and_then(Value::as_object).is_some_and(serde_json::Map::is_empty) {
         object["metadata"]["annotations"] = Value::Null;

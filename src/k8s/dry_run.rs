@@ -1,15 +1,21 @@
 //! Asks the cluster what applying one object would do. Each gets dry runs of its own, and so its own verdict.
 
+use std::sync::Arc;
+
+use jiff::Timestamp;
 use kube::{api::ObjectMeta, core::Status};
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
+    change::Change,
     diff,
+    marks::{Author, RECYCLE, RESTART_PENDING, restart_time},
     object::Object,
+    order::Stage,
     patch,
     pod::items,
     refusal::{self, Refusal},
+    wanted::{self, Wanted},
     write::{Write, Writer},
 };
 use crate::{
@@ -25,6 +31,8 @@ pub trait Claim: Sync {
     fn is_ours(&self, object: &Object, live: &ObjectMeta) -> Result<bool, Finding>;
     /// Whether an object of this kind is deleted and created again when an immutable field changes.
     fn may_replace(&self, kind: &str) -> bool;
+    /// Whose marks trueup gives the object. `None` predicts qontract-reconcile's `oc apply` instead.
+    fn author(&self, object: &Object) -> Option<Author<'_>>;
 }
 
 #[derive(Default)]
@@ -34,6 +42,11 @@ pub struct DryRunResult {
     pub live: Option<Value>,
     /// What the server would store, if it was asked.
     pub stored: Option<Value>,
+    /// What carries out the action, if trueup is the writer and knows all of the object.
+    pub change: Option<Change>,
+    pub stage: Stage,
+    /// Its data change, or have changed, and its users are still to be restarted.
+    pub restarts_users: bool,
 }
 
 /// All that the dry runs of one target share.
@@ -49,7 +62,7 @@ pub struct DryRunContext<'a> {
 }
 
 impl DryRunContext<'_> {
-    pub async fn result(&self, object: &Object) -> DryRunResult {
+    pub async fn result(&self, object: &Arc<Object>) -> DryRunResult {
         let mut dry_run = DryRun::new(self, object);
         let outcome = match dry_run.run().await {
             Err(refusal) if let Some(sibling) = dry_run.sibling_that_would_mend(&refusal).await => {
@@ -58,7 +71,65 @@ impl DryRunContext<'_> {
             }
             outcome => outcome,
         };
-        dry_run.result(outcome)
+        let (write, mut result) = (dry_run.write.take(), dry_run.result(outcome));
+        let is_pending = |live: &Value| live["metadata"]["annotations"][RESTART_PENDING].is_string();
+        result.restarts_users =
+            result.live.as_ref().is_some_and(is_pending) && !result.findings.iter().any(Finding::is_error);
+        let Some((action, mut write)) = result.action.as_ref().zip(write) else { return result };
+        if recycles(object, action, &result) {
+            wanted::annotate(write.body_mut(), [(RESTART_PENDING.into(), restart_time(Timestamp::now()).into())]);
+            result.restarts_users = true;
+        }
+        result.stage = self.stage(object).await;
+        let (object, live) = (object.clone(), result.live.clone().unwrap_or_default());
+        result.change = (!self.is_partly_unknown(&object)).then(|| match write {
+            Write::Create(body) if live.is_null() => Change::Create { object, body },
+            Write::Create(body) => Change::Replace { object, body, live },
+            write => Change::Update { object, write, live },
+        });
+        result
+    }
+
+    /// For an object that is made of placeholders, which no server could judge.
+    pub async fn without_dry_run(&self, object: &Object) -> DryRunResult {
+        let mut dry_run = DryRun::new(self, object);
+        let outcome = dry_run
+            .find()
+            .await
+            .map(|_| Some((if dry_run.live.is_some() { Verb::Update } else { Verb::Create }, Vec::new())));
+        DryRunResult { stage: Stage::of(&object.id), ..dry_run.result(outcome) }
+    }
+
+    fn is_partly_unknown(&self, object: &Object) -> bool {
+        self.mask.has_placeholders
+            && crate::redact::texts_in(&object.body).into_iter().any(|text| self.mask.is_unknown(text))
+    }
+
+    /// Only an annotation can move a custom resource, so one that cannot be read leaves it where it is.
+    async fn stage(&self, object: &Object) -> Stage {
+        let (Namespace { access, name }, served) =
+            (self.namespace, self.discovery.find(&object.api_version, &object.id.kind));
+        match (Stage::of(&object.id), self.own_definition(object), served) {
+            (Stage::CustomResource, Some(definition), _) => Stage::under(&definition.body),
+            (Stage::CustomResource, None, Some(resource)) => {
+                let definition = self.kube.object(access, &Kind::DEFINITION.into(), name, &resource.definition()).await;
+                Stage::under(&definition.ok().flatten().unwrap_or_default())
+            }
+            (stage, ..) => stage,
+        }
+    }
+
+    async fn is_autoscaled(&self, workload: &Object) -> Result<bool, Finding> {
+        let Namespace { access, name } = self.namespace;
+        let scales_it = |scaler: &Value| {
+            let aim = &scaler["spec"]["scaleTargetRef"];
+            aim["kind"] == *workload.id.kind && aim["name"] == *workload.id.name
+        };
+        if self.objects.iter().any(|other| other.id.kind == Kind::AUTOSCALER.name && scales_it(&other.body)) {
+            return Ok(true);
+        }
+        let live = self.kube.objects(access, &Kind::AUTOSCALER.into(), name, &Default::default()).await;
+        Ok(live.map_err(|error| error.finding("list the autoscalers", access))?.iter().any(scales_it))
     }
 
     /// For an object that Crossplane would apply, on the server's side, as `manager`.
@@ -90,6 +161,15 @@ impl DryRunContext<'_> {
     }
 }
 
+/// Whether the action gives new data to a Secret or ConfigMap that asks for its users to be restarted.
+fn recycles(object: &Object, action: &Action, result: &DryRunResult) -> bool {
+    let data =
+        |object: &Option<Value>| object.as_ref().map(|object| [object["data"].clone(), object["binaryData"].clone()]);
+    (object.id.is_core("Secret") || object.id.is_core("ConfigMap"))
+        && object.body["metadata"]["annotations"][RECYCLE] == "true"
+        && (action.verb != Verb::Update || data(&result.live) != data(&result.stored))
+}
+
 /// Whether `live` has all that `wanted` says.
 fn is_part_of(wanted: &Value, live: &Value) -> bool {
     match wanted {
@@ -115,11 +195,21 @@ struct DryRun<'a> {
     warnings: Vec<Finding>,
     live: Option<Value>,
     stored: Option<Value>,
+    /// What trueup would send, if it is the writer.
+    write: Option<Write>,
 }
 
 impl<'a> DryRun<'a> {
     fn new(cluster: &'a DryRunContext<'a>, object: &'a Object) -> Self {
-        Self { cluster, object, namespace: &cluster.namespace.name, warnings: Vec::new(), live: None, stored: None }
+        Self {
+            cluster,
+            object,
+            namespace: &cluster.namespace.name,
+            warnings: Vec::new(),
+            live: None,
+            stored: None,
+            write: None,
+        }
     }
 
     fn result(self, outcome: Outcome) -> DryRunResult {
@@ -130,30 +220,64 @@ impl<'a> DryRun<'a> {
             findings,
             live,
             stored,
+            ..DryRunResult::default()
         }
     }
 
-    async fn run(&mut self) -> Outcome {
-        let object = self.object;
-        let Some(resource) = self.cluster.discovery.find(&object.api_version, &object.id.kind) else {
-            return self.unserved();
-        };
+    /// Reads the object, if its kind is served, and says whether it is ours.
+    async fn find(&mut self) -> Result<Option<(&'a Resource, bool)>, Finding> {
+        let (DryRunContext { discovery, claim, .. }, object) = (self.cluster, self.object);
+        let Some(resource) = discovery.find(&object.api_version, &object.id.kind) else { return Ok(None) };
         self.require_scope(resource.is_namespaced)?;
-        let Some(live) = self.read(resource).await? else {
-            return self.create(resource, Write::Create(object.body.clone())).await;
+        let live = self.read(resource).await?;
+        Ok(Some((resource, live.map_or(Ok(true), |live| claim.is_ours(object, &wanted::metadata(&live)))?)))
+    }
+
+    async fn run(&mut self) -> Outcome {
+        let (object, now, found) = (self.object, Timestamp::now(), self.find().await?);
+        let live = self.live.clone().unwrap_or_default();
+        let mut wanted = self.cluster.claim.author(object).map(|author| Wanted::new(object, author, &live));
+        let whole = |wanted: &Option<Wanted<'_>>| {
+            Write::Create(wanted.as_ref().map_or_else(|| object.body.clone(), |wanted| wanted.whole(now)))
         };
-        let is_ours =
-            self.cluster.claim.is_ours(object, &ObjectMeta::deserialize(&live["metadata"]).unwrap_or_default())?;
-        match self
-            .send(resource, &Write::Patch { name: object.id.name.to_string(), patch: patch::for_apply(object, &live) })
-            .await?
-        {
-            Ok(next) => Ok(Some((Verb::Update, diff::between(&live, &next, &object.body, self.cluster.mask)))
-                .filter(|(_, diff)| !diff.is_empty() || !is_ours)),
+        let (resource, is_ours) = match found {
+            None => {
+                self.write = wanted.is_some().then(|| whole(&wanted));
+                return self.unserved();
+            }
+            Some((resource, _)) if live.is_null() => return self.create(resource, whole(&wanted)).await,
+            Some(found) => found,
+        };
+        let (update, is_marked) = match &mut wanted {
+            None => {
+                (Write::Patch { name: object.id.name.to_string(), patch: patch::for_apply(object, &live) }, is_ours)
+            }
+            Some(_) if !live["metadata"]["deletionTimestamp"].is_null() => {
+                return Err(
+                    object.finding(Code::ROLLOUT_UNDER_WAY, "is being deleted, and is created again once it has gone")
+                );
+            }
+            Some(wanted) => {
+                wanted.is_autoscaled = wanted.changes_replicas() && self.cluster.is_autoscaled(object).await?;
+                let is_marked = is_ours && (wanted.is_marked() || self.cluster.is_partly_unknown(object));
+                if is_marked && wanted.is_met() {
+                    self.stored = Some(live.clone());
+                    return Ok(None);
+                } else if !is_ours {
+                    self.warnings.push(object.finding(Code::ADOPTED, "exists without our marks, and is taken over"));
+                }
+                (wanted.update(now), is_marked)
+            }
+        };
+        match self.send(resource, &update).await? {
+            Ok(next) => {
+                let diff = diff::without_secrets(object, diff::between(&live, &next, &object.body, self.cluster.mask));
+                Ok((!diff.is_empty() || !is_marked).then_some((Verb::Update, diff)))
+            }
             Err(status)
                 if Refusal::of(&status) == Refusal::Immutable && self.cluster.claim.may_replace(&object.id.kind) =>
             {
-                self.replace(resource, &status).await
+                self.replace(resource, whole(&wanted), &status).await
             }
             Err(status) => self.refused(Verb::Update, &status),
         }
@@ -225,14 +349,14 @@ impl<'a> DryRun<'a> {
     }
 
     /// The server validates and admits a new object before it finds that the name is taken.
-    async fn replace(&mut self, resource: &Resource, immutable: &Status) -> Outcome {
-        if let Err(status) = self.send(resource, &Write::Create(self.object.body.clone())).await?
+    async fn replace(&mut self, resource: &Resource, successor: Write, immutable: &Status) -> Outcome {
+        if let Err(status) = self.send(resource, &successor).await?
             && Refusal::of(&status) != Refusal::AlreadyExists
             && !self.live.as_ref().is_some_and(|live| refusal::is_for_own_ports(&status, live))
         {
             return self.refused(Verb::Replace, &status);
         }
-        let why = refusal::told(immutable, &self.object.id, self.cluster.mask);
+        let why = refusal::told(immutable, self.object, self.cluster.mask);
         self.warnings
             .push(self.object.finding(Code::RECREATED, format_args!("would be deleted and created again: {why}")));
         Ok(Some((Verb::Replace, Vec::new())))
@@ -267,12 +391,13 @@ impl<'a> DryRun<'a> {
     async fn send(&mut self, resource: &Resource, write: &Write) -> Result<Result<Value, Box<Status>>, Finding> {
         let (DryRunContext { kube, namespace: Namespace { access, .. }, mask, .. }, object) =
             (self.cluster, self.object);
+        self.write = self.cluster.claim.author(object).map(|_| write.clone());
         let answer = Writer::dry(kube, access, self.namespace).send(resource, write).await;
         let answer =
             answer.map_err(|error| error.finding(&format!("dry-run {}", object.id), access).at(&object.place))?;
         for text in answer.warnings {
-            let text = if object.id.is_core("Secret") {
-                "(hidden, since it may quote the Secret)".into()
+            let text = if object.is_secret() {
+                "(hidden, since it may quote a secret)".into()
             } else {
                 refusal::without_objects(&text, mask)
             };
@@ -286,7 +411,7 @@ impl<'a> DryRun<'a> {
     }
 
     fn refused(&mut self, verb: Verb, status: &Status) -> Outcome {
-        let (refusal, told) = (Refusal::of(status), refusal::told(status, &self.object.id, self.cluster.mask));
+        let (refusal, told) = (Refusal::of(status), refusal::told(status, self.object, self.cluster.mask));
         let needs_sibling = || {
             self.cluster.objects.iter().any(|other| {
                 let endings = [

@@ -15,6 +15,8 @@ pub const CALLER: &str = "qontract.caller_name";
 pub const UPDATED: &str = "qontract.update";
 pub const CHECKSUM: &str = "qontract.sha256sum";
 pub const RECYCLE: &str = "qontract.recycle";
+/// When the outputs of an external resource were stored: a key of their Vault entry, and an annotation of its Secret.
+pub const STAMP: &str = "external-resources/updated_at";
 /// Holds a [`Written`].
 pub const MANAGED: &str = "trueup/managed";
 /// Set with new data and removed after the restarts, so that neither a failure nor a crash can lose one.
@@ -54,6 +56,13 @@ impl Integration {
             .map(|(key, value)| (key.into(), value))
             .collect()
     }
+}
+
+/// Whose marks an object gets.
+#[derive(Clone, Copy)]
+pub struct Author<'a> {
+    pub integration: Integration,
+    pub caller: Option<&'a str>,
 }
 
 pub fn stamp(time: Timestamp) -> String {

@@ -48,8 +48,11 @@ pub struct Object {
     pub api_version: SmolStr,
     /// A mapping, whose `metadata` is one too unless this is a `List`.
     pub body: Value,
-    /// The entry of the saas file that rendered it.
+    /// The entry of the data that rendered it.
     pub place: Place,
+    /// Set if a template has made it with secrets, which filters may have disguised. It holds what the template and
+    /// its variables say in the open. No value of the object is shown, and no key that is not found there.
+    pub open_text: Option<std::sync::Arc<str>>,
 }
 
 impl Object {
@@ -67,11 +70,86 @@ impl Object {
         } else if matches!(&*id.name, "." | "..") || id.name.contains(['/', '%']) {
             return Err(Unfit::Name(id));
         }
-        Ok(Self { id, api_version, body, place: place.clone() })
+        Ok(Self { id, api_version, body, place: place.clone(), open_text: None })
+    }
+
+    /// Whether its values, and what a server says about it, must stay out of reports.
+    pub fn is_secret(&self) -> bool {
+        self.id.is_core("Secret") || self.open_text.is_some()
+    }
+
+    /// The path of one of its fields, without the words that may be secret.
+    pub fn shown_field(&self, field: &str) -> String {
+        let Some(open) = &self.open_text else { return field.into() };
+        let is_open = |word: &str| {
+            let is_position = word.len() <= 2 && word.bytes().all(|byte| byte.is_ascii_digit());
+            is_position || ["data", "spec", "tls", "key", "certificate"].contains(&word) || open.contains(word)
+        };
+        let part = |part: &str| {
+            let word = part.trim_end_matches(['.', '[', ']']);
+            if is_open(word) { part.into() } else { format!("{}{}", crate::redact::HIDDEN, &part[word.len()..]) }
+        };
+        field.split_inclusive(['.', '[', ']']).map(part).collect()
+    }
+
+    /// The error for naming another namespace than `own`.
+    pub fn misplacement(&self, own: &str) -> Option<Finding> {
+        let other = self.body["metadata"]["namespace"].as_str().filter(|other| !other.is_empty() && *other != own)?;
+        let other = self.shown_field(other);
+        Some(
+            self.finding(
+                Code::WRONG_NAMESPACE,
+                format_args!("names the namespace `{other}`, and is deployed to `{own}`"),
+            ),
+        )
     }
 
     /// `predicate` follows the object's `Kind/name`.
     pub fn finding(&self, code: Code, predicate: impl fmt::Display) -> Finding {
         code.finding(format!("{} {predicate}", self.id)).at(&self.place)
+    }
+}
+
+/// The metadata that no writer chooses.
+pub const SET_BY_SERVER: [&str; 6] =
+    ["uid", "resourceVersion", "generation", "creationTimestamp", "selfLink", "managedFields"];
+
+/// Keeps the chosen entries of the map at `pointer`, if there is one.
+pub fn retain(object: &mut Value, pointer: &str, keeps: impl Fn(&str, &Value) -> bool) {
+    if let Some(Value::Object(fields)) = object.pointer_mut(pointer) {
+        fields.retain(|key, value| keeps(key, value));
+    }
+}
+
+pub fn items_mut<'a>(holder: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    holder.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
+}
+
+/// Turns a Secret's `stringData` into the `data` that it becomes. What the server would refuse is left for it to.
+pub fn encode_string_data(secret: &mut Value) {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+    let encoded = |(key, text): (&String, &Value)| Some((key.clone(), BASE64_STANDARD.encode(text.as_str()?).into()));
+    let texts = secret["stringData"].as_object();
+    if let Some(mut data) = texts.and_then(|texts| texts.iter().map(encoded).collect::<Option<serde_json::Map<_, _>>>())
+    {
+        for (key, value) in secret["data"].as_object().into_iter().flatten() {
+            data.entry(key).or_insert_with(|| value.clone());
+        }
+        retain(secret, "", |key, _| key != "stringData");
+        secret["data"] = data.into();
+    }
+}
+
+/// Gives each annotated rule of a PrometheusRule a link to where it is written, as qontract-reconcile does.
+pub fn link_rules(object: &mut Value, url: &str) {
+    if object["kind"] != "PrometheusRule" {
+        return;
+    }
+    for rule in items_mut(object, "/spec/groups").flat_map(|group| items_mut(group, "/rules")) {
+        if let Some(Value::Object(annotations)) = rule.get_mut("annotations")
+            && !annotations.is_empty()
+        {
+            annotations.insert("html_url".into(), url.into());
+        }
     }
 }

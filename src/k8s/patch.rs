@@ -1,14 +1,17 @@
 //! The JSON merge patch that does to a live object what a client-side `oc apply` would. Pure.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{object::Object, pod::items};
 use crate::clients::kube::LAST_APPLIED;
 
 pub fn for_apply(object: &Object, live: &Value) -> Value {
-    let [wanted, last] =
-        [object.body.clone(), last_applied(live).unwrap_or_default()].map(|side| comparable(side, object));
+    three_way(object, object.body.clone(), last_applied(live).unwrap_or_default(), live)
+}
+
+/// Sets what is `wanted`, and removes what only the `last` write has set.
+pub fn three_way(object: &Object, wanted: Value, last: Value, live: &Value) -> Value {
+    let [wanted, last] = [wanted, last].map(|side| comparable(side, object));
     // The server knows how to merge the lists of its own kinds. Those of a custom resource are replaced.
     let group = &object.id.group;
     let merges_lists =
@@ -44,14 +47,8 @@ fn comparable(mut side: Value, object: &Object) -> Value {
             *annotations = json!({});
         }
     }
-    let encoded = |(key, text): (&String, &Value)| Some((key.clone(), BASE64_STANDARD.encode(text.as_str()?).into()));
-    let texts = fields.get("stringData").and_then(Value::as_object).filter(|_| object.id.is_core("Secret"));
-    if let Some(mut data) = texts.and_then(|texts| texts.iter().map(encoded).collect::<Option<Map<_, _>>>()) {
-        for (key, value) in fields.get("data").and_then(Value::as_object).into_iter().flatten() {
-            data.entry(key).or_insert_with(|| value.clone());
-        }
-        fields.remove("stringData");
-        fields.insert("data".into(), data.into());
+    if object.id.is_core("Secret") {
+        super::object::encode_string_data(&mut side);
     }
     side
 }
@@ -156,7 +153,7 @@ impl ThreeWay {
     }
 }
 
-fn applied(mut target: Value, patch: &Value) -> Value {
+pub fn applied(mut target: Value, patch: &Value) -> Value {
     json_patch::merge(&mut target, patch);
     target
 }

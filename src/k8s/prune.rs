@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 
 use super::{marks, object::Identity};
 use crate::{
-    clients::kube::{Kube, KubeError, Namespace, Resource, unless_absent},
+    clients::kube::{Kind, Kube, KubeError, Namespace, Resource, unless_absent},
     model::Finding,
 };
 
@@ -17,9 +17,17 @@ pub struct Candidate {
     pub id: Identity,
     pub resource: Resource,
     pub metadata: ObjectMeta,
+    /// A Job that has ended. Deleting one stops nothing.
+    pub is_finished: bool,
 }
 
 impl Candidate {
+    /// Whether deleting it can lose data for good.
+    pub fn holds_data(&self) -> bool {
+        ["CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim", "StatefulSet"]
+            .contains(&&*self.id.kind)
+    }
+
     /// Why it stays although nothing wants it. `is_named` says that the data lists names for its type.
     pub fn reason_to_stay(&self, is_named: bool) -> Option<&'static str> {
         if NEVER_PRUNED.contains(&&*self.id.kind) {
@@ -48,7 +56,20 @@ pub async fn candidates(
 ) -> Result<Vec<Candidate>, Finding> {
     let Namespace { access, name: namespace } = namespace;
     let failure = |error: KubeError| error.finding(&format!("list the objects of kind {}", resource.kind), access);
+    let mut finished = Vec::new();
     let found = match reach {
+        Reach::All if resource.group == Kind::JOB.group && resource.kind == Kind::JOB.name => {
+            let jobs = kube
+                .objects::<serde_json::Value>(access, resource, namespace, &Default::default())
+                .await
+                .map_err(failure)?;
+            finished.extend(
+                jobs.iter()
+                    .filter(|job| super::workloads::outcome(job).is_some())
+                    .map(|job| super::wanted::metadata(job).uid),
+            );
+            jobs.iter().map(super::wanted::metadata).collect()
+        }
         Reach::All => {
             unless_absent(kube.metadata(access, resource, namespace).await).map_err(failure)?.unwrap_or_default()
         }
@@ -65,7 +86,7 @@ pub async fn candidates(
     let candidate = |metadata: ObjectMeta| {
         let name = metadata.name.as_deref().unwrap_or_default().into();
         let id = Identity { group: resource.group.clone(), kind: resource.kind.clone(), name };
-        Candidate { id, resource: resource.clone(), metadata }
+        Candidate { id, resource: resource.clone(), is_finished: finished.contains(&metadata.uid), metadata }
     };
     Ok(found.into_iter().map(candidate).collect())
 }

@@ -6,7 +6,7 @@ use kube::core::Status;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{object::Identity, pod::items};
+use super::pod::items;
 use crate::{model::Code, redact::Mask};
 
 const IMMUTABLE: [&str; 6] = [
@@ -89,7 +89,7 @@ pub fn gives_up_port(wanted: &Value, live: &Value, is_needed: impl Fn(&Value) ->
 }
 
 /// The server quotes what it was sent, and after a patch the whole live object.
-pub fn told(status: &Status, id: &Identity, mask: &Mask) -> String {
+pub fn told(status: &Status, object: &super::object::Object, mask: &Mask) -> String {
     static NAMED: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(
             r#"(?:webhook|unknown field) "[\w.\[\]-]+"|ValidatingAdmissionPolicy '[\w.-]+'|Go struct field [\w.]+"#,
@@ -98,17 +98,16 @@ pub fn told(status: &Status, id: &Identity, mask: &Mask) -> String {
     });
     let causes: Vec<_> =
         status.details.iter().flat_map(|details| &details.causes).filter(|cause| !cause.field.is_empty()).collect();
-    if id.is_core("Secret") {
+    if object.is_secret() {
         let message = without_objects(&status.message, &Mask::default());
-        let named =
-            causes.iter().map(|cause| &*cause.field).chain(NAMED.find_iter(&message).map(|found| found.as_str()));
-        return mask.hide(
-            &[format!("{} {}", status.code, status.reason).trim_end()]
-                .into_iter()
-                .chain(named)
-                .collect::<Vec<_>>()
-                .join(", "),
-        );
+        let vetted = |named: &str| match named.strip_prefix("unknown field \"") {
+            Some(field) => format!("unknown field \"{}\"", object.shown_field(field.trim_end_matches('"'))),
+            None => named.into(),
+        };
+        let fields = causes.iter().map(|cause| object.shown_field(&cause.field));
+        let named = fields.chain(NAMED.find_iter(&message).map(|found| vetted(found.as_str())));
+        let verdict = format!("{} {}", status.code, status.reason).trim_end().to_owned();
+        return mask.hide(&[verdict].into_iter().chain(named).collect::<Vec<_>>().join(", "));
     }
     let each: Vec<_> =
         causes.iter().map(|cause| format!("{}: {}", cause.field, without_objects(&cause.message, mask))).collect();

@@ -17,7 +17,12 @@ pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 
 /// The object is read anew, since only its mark proves that the write happened. The mark goes last, and its time is
 /// the restart's, so a repeat restarts nothing twice. One workload that fails does not keep the others waiting.
-pub async fn users_of(writer: Writer<'_>, store: Store, name: &str) -> Result<Vec<Finding>, Finding> {
+pub async fn users_of(
+    writer: Writer<'_>,
+    store: Store,
+    name: &str,
+    spared: &[super::object::Identity],
+) -> Result<Vec<Finding>, Finding> {
     let (Writer { kube, access, namespace, .. }, resource) = (writer, store.resource());
     let used = format!("{} `{name}`", store.kind());
     let read = kube.object(access, &resource, namespace, name).await;
@@ -28,6 +33,7 @@ pub async fn users_of(writer: Writer<'_>, store: Store, name: &str) -> Result<Ve
     let failure = |what: &str, error: KubeError| error.finding(&format!("restart {what} for {used}"), access);
     let awaits_restart = |workload: &&Workload| {
         workload.body["spec"]["template"]["metadata"]["annotations"][RESTARTED_AT] != time
+            && !spared.iter().any(|id| id.kind == workload.kind && id.name == workload.name)
             && workload.uses().iter().any(|used| used.store == store && used.name == name)
     };
     let mut findings = Vec::new();

@@ -39,15 +39,19 @@ impl Workload {
     }
 
     fn is_live(&self) -> bool {
-        let (metadata, status) = (&self.body["metadata"], &self.body["status"]);
-        let is_true = |name| items(&status["conditions"]).any(|one| one["type"] == name && one["status"] == "True");
-        let has_ended = is_true("Complete")
-            || is_true("Failed")
-            || matches!(status["phase"].as_str(), Some("Succeeded" | "Failed"));
+        let metadata = &self.body["metadata"];
         let is_derived =
             items(&metadata["ownerReferences"]).any(|owner| DERIVED_FROM.iter().any(|kind| owner["kind"] == *kind));
-        metadata["deletionTimestamp"].is_null() && !has_ended && !is_derived
+        metadata["deletionTimestamp"].is_null() && outcome(&self.body).is_none() && !is_derived
     }
+}
+
+/// Whether a Job or Pod has succeeded, once it has ended.
+pub fn outcome(live: &Value) -> Option<bool> {
+    let status = &live["status"];
+    let is_true = |name| items(&status["conditions"]).any(|one| one["type"] == name && one["status"] == "True");
+    let has_succeeded = is_true("Complete") || status["phase"] == "Succeeded";
+    (has_succeeded || is_true("Failed") || status["phase"] == "Failed").then_some(has_succeeded)
 }
 
 /// All of them, except what has ended, and what is made by another of them.

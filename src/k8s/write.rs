@@ -39,6 +39,31 @@ pub enum Write {
 }
 
 impl Write {
+    /// Only if it is still the object with this `uid`.
+    pub fn delete(name: &str, uid: Option<&str>, propagation: &str) -> Self {
+        Self::Delete {
+            name: name.into(),
+            options: json!({"preconditions": {"uid": uid}, "propagationPolicy": propagation}),
+        }
+    }
+
+    pub fn body_mut(&mut self) -> &mut Value {
+        match self {
+            Self::Create(body)
+            | Self::Put(body)
+            | Self::Patch { patch: body, .. }
+            | Self::Apply { object: body, .. }
+            | Self::Delete { options: body, .. } => body,
+        }
+    }
+
+    /// A patch or PUT that the server refuses unless the object is still at the version of `live`.
+    pub fn at_version_of(&self, live: &Value) -> Self {
+        let mut write = self.clone();
+        write.body_mut()["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+        write
+    }
+
     /// Only if the object is still exactly as it was read.
     pub fn delete_unchanged(live: &ObjectMeta) -> Self {
         let options = json!({"preconditions": {"uid": live.uid, "resourceVersion": live.resource_version}});

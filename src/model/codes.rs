@@ -122,6 +122,12 @@ codes! {
         DUPLICATE_NAME = rejection("duplicate-name")
             "Two entries want the same name."
             "Rename one.";
+        UNMANAGED_KIND = rejection("unmanaged-kind")
+            "An entry of `openshiftResources` gives an object of a type that the namespace does not manage."
+            "Add the type to `managedResourceTypes`, or use the provider that is meant for it.";
+        UNSUPPORTED_LOOKUP = rejection("unsupported-lookup")
+            "A template calls `query`, `github`, `s3`, `s3_ls`, `url` or `sloth_alerts`."
+            "Pass the value in `variables`, or leave the namespace to qontract-reconcile.";
         TEMPLATE_ERROR = rejection("template-error")
             "A Jinja template fails."
             "Mend it at the line that is given.";

@@ -2,6 +2,9 @@
 
 mod deploy;
 mod machine_pools;
+mod namespaces;
+mod objects;
+mod resources;
 mod secret_sync;
 mod terraform;
 
@@ -16,10 +19,8 @@ pub fn registry(clients: &Clients, config: &Config) -> Registry {
     registry.add(deploy::RolloutStatus::new(clients));
     registry.add(secret_sync::SecretSync::new(clients, config));
     registry.add(terraform::Exclusions);
-    if config.terraform.modules.is_empty() {
-        registry.add_dormant(TERRAFORM_RESOURCES);
-    } else {
-        registry.add(terraform::Resources::new(clients, config));
-    }
+    registry.add_if(config.namespaces.enabled, namespaces::Namespaces::new(clients));
+    registry.add_if(config.resources.enabled, resources::Resources::new(clients, config));
+    registry.add_if(!config.terraform.modules.is_empty(), terraform::Resources::new(clients, config));
     registry
 }

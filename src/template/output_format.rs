@@ -7,26 +7,26 @@ use std::{
 };
 
 use minijinja::{
-    AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value,
-    syntax::SyntaxConfig,
+    Environment, ErrorKind, Value,
     value::{Object, ObjectRepr},
 };
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::tags;
-use crate::model::{Code, Finding};
+use super::{
+    jinja2,
+    tags::{self, Dialect},
+};
+use crate::{
+    model::{Code, Finding},
+    python,
+};
 
-const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'.').remove(b'-').remove(b'~').remove(b'/');
 const MAX_STEPS: u64 = 50_000;
 
 static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
-    let mut jinja = Environment::new();
-    jinja.set_undefined_behavior(UndefinedBehavior::Strict);
-    jinja.set_auto_escape_callback(|_| AutoEscape::None);
-    jinja.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().unwrap_or_default());
+    let mut jinja = jinja2::environment();
+    jinja.set_syntax(Dialect::Jinja2.syntax(true));
     jinja.set_fuel(Some(MAX_STEPS));
-    jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    jinja.add_filter("urlescape", |text: &str| utf8_percent_encode(text, URL_ESCAPED).to_string());
+    jinja.add_filter("urlescape", |text: &str| python::quote(text, "/"));
     jinja.add_filter("b64encode", tags::b64encode);
     jinja
 });
@@ -49,13 +49,13 @@ impl From<minijinja::Error> for Fault {
 }
 
 pub fn check(source: &str) -> Result<(), Fault> {
-    Ok(JINJA.template_from_str(&tags::rewritten(source)).map(drop)?)
+    Ok(JINJA.template_from_str(&Dialect::Jinja2.rewritten(source)).map(drop)?)
 }
 
 pub fn render(source: &str, outputs: &BTreeMap<String, String>) -> Result<String, Fault> {
     let misprint = Arc::new(OnceLock::new());
     let variables = Outputs { all: Arc::new(outputs.clone()), name: None, misprint: misprint.clone() };
-    let text = JINJA.render_str(&tags::rewritten(source), Value::from_object(variables))?;
+    let text = JINJA.render_str(&Dialect::Jinja2.rewritten(source), Value::from_object(variables))?;
     if misprint.get().is_some() { Err(Fault(ErrorKind::UndefinedError, None)) } else { Ok(text) }
 }
 
@@ -136,7 +136,7 @@ mod tests {
             "{{ nothing | urlescape }}",
             "{{ vault('a', 'b') }}",
         ];
-        for source in undefined.into_iter().chain(["{{ db.password | int }}", "{{ open", endless]) {
+        for source in undefined.into_iter().chain(["{{ db.password | abs }}", "{{ open", endless]) {
             assert!(!rendered(source).expect_err(source).finding("s", "k").message.contains("b/c"));
         }
     }

@@ -5,22 +5,14 @@
 
 use std::sync::LazyLock;
 
-use minijinja::{
-    AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value, filters, syntax::SyntaxConfig, tests,
-};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value, filters, tests};
 use regex::Regex;
 
 const MAX_BYTES: usize = 64 << 10;
 
 static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
-    let mut syntax = SyntaxConfig::builder();
-    syntax
-        .variable_delimiters("{{{", "}}}")
-        .block_delimiters("{{%", "%}}")
-        .comment_delimiters("{{#", "#}}")
-        .keep_trailing_newline(true);
     let mut jinja = Environment::empty();
-    jinja.set_syntax(syntax.build().expect("the delimiters are constants"));
+    jinja.set_syntax(super::tags::Dialect::ExtraCurly.syntax(true));
     jinja.set_undefined_behavior(UndefinedBehavior::Strict);
     jinja.set_auto_escape_callback(|_| AutoEscape::None);
     // One unit pays for a step, or for 64 bytes that are made.

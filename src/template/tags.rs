@@ -1,23 +1,75 @@
-//! qontract-reconcile's own tags. The library has no custom tags, so they are rewritten to what it has.
+//! The two sets of delimiters, and qontract-reconcile's own tags. The library has no custom tags, so they are
+//! rewritten to what it has.
 
 use std::{borrow::Cow, sync::LazyLock};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use minijinja::syntax::SyntaxConfig;
 use regex::{Captures, Regex};
 
 use crate::python;
 
-/// `{% b64encode %}` is a filter block by another name.
-pub fn rewritten(source: &str) -> Cow<'_, str> {
-    static TAG: LazyLock<Regex> = LazyLock::new(|| {
-        let raw_block = r"\{%[-+]?\s*raw\s*[-+]?%\}(?s:.*?)\{%[-+]?\s*endraw\s*[-+]?%\}";
-        Regex::new(&format!(r"{raw_block}|(\{{%[-+]?\s*)(end)?b64encode\b")).expect("the pattern is a constant")
+const QUOTED: &str = r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"#;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dialect {
+    Jinja2,
+    /// With one more brace on each side, so that ordinary braces pass through.
+    ExtraCurly,
+}
+
+impl Dialect {
+    pub fn syntax(self, keeps_last_newline: bool) -> SyntaxConfig {
+        let mut syntax = SyntaxConfig::builder();
+        if self == Self::ExtraCurly {
+            syntax.variable_delimiters("{{{", "}}}").block_delimiters("{{%", "%}}").comment_delimiters("{{#", "#}}");
+        }
+        syntax.keep_trailing_newline(keeps_last_newline).build().expect("the delimiters are constants")
+    }
+
+    /// Every line keeps its number.
+    pub fn rewritten(self, source: &str) -> Cow<'_, str> {
+        static TAGS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+            [(r"\{", r"\}"), (r"\{\{", r"\}\}")].map(|(open, close)| {
+                let tag = |name| format!(r"{open}%[-+]?\s*{name}\s*[-+]?%{close}");
+                let untouched = format!(r"{}.*?{}|{open}#.*?#{close}", tag("raw"), tag("endraw"));
+                let statement = format!(r"({open}%[-+]?\s*)(\w+)((?:{QUOTED}|.)*?)([-+]?%{close})");
+                Regex::new(&format!(r"(?s){untouched}|{statement}|{open}\{{(?:{QUOTED}|.)*?\}}{close}"))
+                    .expect("the pattern is a constant")
+            })
+        });
+        TAGS[self as usize].replace_all(source, |found: &Captures<'_>| {
+            let statement = match found.get(2).map(|name| name.as_str()) {
+                Some("b64encode") => format!("filter b64encode{}", &found[3]),
+                Some("endb64encode") => format!("endfilter{}", &found[3]),
+                Some("raise_error") => format!("set _ = raise_error({})", &found[3]),
+                Some("for") if let Some(checked) = with_checked_items(&found[3]) => format!("for{checked}"),
+                Some("set") if let Some((names, value)) = found[3].split_once('=').filter(|(names, _)| !names.contains('|')) => {
+                    format!("set{names}= ({value})|bounded ")
+                }
+                _ => return found[0].to_owned(),
+            };
+            format!("{}{statement}{}", &found[1], &found[4])
+        })
+    }
+}
+
+/// The library loops over `None` as over nothing, where Jinja2 fails. `head` follows the word `for`.
+fn with_checked_items(head: &str) -> Option<String> {
+    static TOKEN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(&format!(r"(?s){QUOTED}|\.?\w+|\S")).expect("the pattern is a constant"));
+    let mut depth = 0;
+    let mut outermost = TOKEN.find_iter(head).filter(|token| {
+        depth +=
+            i32::from(matches!(token.as_str(), "(" | "[" | "{")) - i32::from(matches!(token.as_str(), ")" | "]" | "}"));
+        depth == 0
     });
-    TAG.replace_all(source, |found: &Captures<'_>| match (found.get(1), found.get(2)) {
-        (Some(open), None) => format!("{}filter b64encode", open.as_str()),
-        (Some(open), Some(_)) => format!("{}endfilter", open.as_str()),
-        (None, _) => found[0].to_owned(),
-    })
+    let start = outermost.find(|token| token.as_str() == "in")?.end();
+    let end = outermost
+        .skip(1)
+        .find(|token| matches!(token.as_str(), "if" | "recursive"))
+        .map_or(head.len(), |token| token.start());
+    Some(format!("{} ({})|not_none|bounded {}", &head[..start], &head[start..end], &head[end..]))
 }
 
 pub fn b64encode(body: &str) -> String {

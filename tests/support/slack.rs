@@ -8,7 +8,7 @@ use std::{
 
 use axum::{
     Router,
-    http::{HeaderMap, StatusCode, Uri},
+    http::{StatusCode, Uri},
 };
 use serde_json::Value;
 
@@ -34,7 +34,7 @@ impl Slack {
     pub async fn start() -> Self {
         let slack = Self::default();
         let Self { refusals, posted, .. } = slack.clone();
-        let answer = async move |uri: Uri, headers: HeaderMap, body: String| {
+        let answer = async move |uri: Uri, body: String| {
             let status = refusals.lock().unwrap().pop_front().unwrap_or(200);
             posted.lock().unwrap().push(Posted {
                 path: uri.path().into(),

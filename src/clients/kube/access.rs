@@ -3,7 +3,10 @@
 use smol_str::SmolStr;
 use url::Url;
 
-use crate::clients::vault::SecretRef;
+use crate::{
+    clients::vault::SecretRef,
+    model::{Code, Finding},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Access {
@@ -17,4 +20,12 @@ pub struct Access {
 pub struct Namespace {
     pub access: Access,
     pub name: SmolStr,
+}
+
+impl Namespace {
+    /// The finding for one that is absent, or is being deleted.
+    pub fn missing(&self) -> Finding {
+        Code::NAMESPACE_MISSING
+            .finding(format!("cluster `{}` has no namespace `{}` yet", self.access.cluster, self.name))
+    }
 }

@@ -20,7 +20,7 @@ pub struct Resource {
     pub is_namespaced: bool,
     /// It can be listed and deleted.
     pub is_prunable: bool,
-    plural: SmolStr,
+    pub(super) plural: SmolStr,
 }
 
 impl Resource {
@@ -65,6 +65,11 @@ pub struct Discovery {
 impl Discovery {
     pub fn find(&self, api_version: &str, kind: &str) -> Option<&Resource> {
         self.of_kind(kind).find(|resource| resource.api_version == api_version)
+    }
+
+    /// Whether it is whole, and has each `apiVersion` and kind.
+    pub fn serves_all<'a>(&self, mut kinds: impl Iterator<Item = (&'a str, &'a str)>) -> bool {
+        self.broken.is_empty() && kinds.all(|(api_version, kind)| self.find(api_version, kind).is_some())
     }
 
     /// In every group and version.

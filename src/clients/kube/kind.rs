@@ -1,6 +1,6 @@
 //! The kinds that trueup knows without discovery.
 
-use kube::api::ApiResource;
+use smol_str::SmolStr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Kind {
@@ -11,6 +11,9 @@ pub struct Kind {
 }
 
 impl Kind {
+    pub const AUTOSCALER: Self =
+        Self { version: "v2", ..Self::v1("autoscaling", "HorizontalPodAutoscaler", "horizontalpodautoscalers") };
+    pub const CLAIM: Self = Self::v1("", "PersistentVolumeClaim", "persistentvolumeclaims");
     pub const CONFIG_MAP: Self = Self::v1("", "ConfigMap", "configmaps");
     pub const DEFINITION: Self =
         Self::v1("apiextensions.k8s.io", "CustomResourceDefinition", "customresourcedefinitions");
@@ -27,11 +30,37 @@ impl Kind {
     pub const fn v1(group: &'static str, name: &'static str, plural: &'static str) -> Self {
         Self { group, version: "v1", name, plural }
     }
+}
 
-    pub fn resource(self) -> ApiResource {
-        ApiResource::from_gvk_with_plural(
-            &kube::api::GroupVersionKind::gvk(self.group, self.version, self.name),
-            self.plural,
-        )
+/// A kind as the data names it: `Kind`, or `Kind.group`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct KindName {
+    pub kind: SmolStr,
+    group: Option<SmolStr>,
+}
+
+impl KindName {
+    pub fn parse(text: &str) -> Self {
+        let without_version = text.split('/').next().unwrap_or(text);
+        let (kind, group) =
+            without_version.split_once('.').map_or((without_version, None), |(kind, group)| (kind, Some(group.into())));
+        Self { kind: kind.into(), group }
+    }
+
+    pub fn covers(&self, group: &str, kind: &str) -> bool {
+        self.kind == kind && self.group.as_ref().is_none_or(|own| own == group)
+    }
+
+    /// For the kinds that every cluster has and most targets watch.
+    pub(super) fn known(&self) -> Option<Kind> {
+        let common = [Kind::SECRET, Kind::CONFIG_MAP, Kind::NAMESPACE, Kind::POD, Kind::DEPLOYMENT, Kind::DEFINITION];
+        common.into_iter().find(|kind| self.covers(kind.group, kind.name))
+    }
+}
+
+/// Without its group, as the data usually has it, so that both share a watch.
+impl From<Kind> for KindName {
+    fn from(kind: Kind) -> Self {
+        Self { kind: SmolStr::new_static(kind.name), group: None }
     }
 }

@@ -15,7 +15,7 @@ pub use access::{Access, Namespace};
 use anyhow::ensure;
 use breaker::Breaker;
 pub use discovery::{Discovery, Resource};
-pub use kind::Kind;
+pub use kind::{Kind, KindName};
 use kube::Client;
 pub use raw::{Answer, encoded};
 use secrecy::{ExposeSecret, SecretString};

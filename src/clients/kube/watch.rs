@@ -9,7 +9,7 @@ use kube::{
     runtime::watcher::{self, Error, Event},
 };
 
-use super::{Access, Kind, Kube, KubeError};
+use super::{Access, Kube, KubeError};
 
 /// A copy of a Secret's values, which comes even with a watch of metadata alone.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -23,20 +23,47 @@ pub enum WatchEvent {
 }
 
 impl Kube {
+    /// A kind that is not served, or not within a namespace, is a 404.
+    async fn watchable(
+        &self,
+        access: &Access,
+        name: &super::KindName,
+        in_namespace: bool,
+    ) -> Result<kube::api::ApiResource, KubeError> {
+        let found: Option<super::Resource> = match name.known() {
+            Some(kind) => Some(kind.into()),
+            None => self
+                .discovery(access, |_| true)
+                .await?
+                .of_kind(&name.kind)
+                .find(|found| name.covers(&found.group, &found.kind))
+                .cloned(),
+        };
+        let absent = KubeError::Refused { code: 404, reason: "NotFound".into(), fields: Vec::new() };
+        let found = found.filter(|found| found.is_namespaced || !in_namespace).ok_or(absent)?;
+        let version = found.api_version.rsplit('/').next().unwrap_or_default();
+        let kind = kube::api::GroupVersionKind::gvk(&found.group, version, &found.kind);
+        Ok(kube::api::ApiResource::from_gvk_with_plural(&kind, &found.plural))
+    }
+
     /// Watches one namespace, or the whole cluster, until something goes wrong, and returns what that was.
     ///
     /// The watcher could resume after most errors. Starting again is one cure for all, a rotated token included.
     pub async fn watch(
         &self,
         access: &Access,
-        kind: Kind,
+        kind: &super::KindName,
         namespace: Option<&str>,
         mut tell: impl FnMut(WatchEvent),
     ) -> KubeError {
+        let kind = match self.watchable(access, kind, namespace.is_some()).await {
+            Ok(kind) => kind,
+            Err(error) => return error,
+        };
         let api = |client| -> Api<PartialObjectMeta<DynamicObject>> {
             match namespace {
-                Some(namespace) => Api::namespaced_with(client, namespace, &kind.resource()),
-                None => Api::all_with(client, &kind.resource()),
+                Some(namespace) => Api::namespaced_with(client, namespace, &kind),
+                None => Api::all_with(client, &kind),
             }
         };
         let proven = |client| async move {

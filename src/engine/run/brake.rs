@@ -23,7 +23,7 @@ use crate::{
     bus::{Basis, Generation, Head, PendingDeletions, TargetState, since},
     config::Config,
     engine::{Bus, DesiredStateCache},
-    framework::Brake,
+    framework::{Brake, Deletions},
     model::{Code, Finding, Report, Status, Target, digest},
 };
 
@@ -57,10 +57,14 @@ pub struct PushBrake<'a> {
 }
 
 impl Brake for PushBrake<'_> {
-    fn judge(&self, deletions: BTreeSet<String>, is_imminent: bool) -> BoxFuture<'_, Option<Finding>> {
+    fn judge(&self, deletions: Deletions, is_imminent: bool) -> BoxFuture<'_, Option<Finding>> {
         let judged = async move {
             let mut charges = self.charges.lock().await;
-            self.charge(&mut charges, deletions.iter().map(digest).collect()).await?;
+            self.charge(&mut charges, deletions.all.iter().map(digest).collect()).await?;
+            for charge in charges.iter_mut() {
+                charge.with_data =
+                    deletions.with_data.iter().find(|object| charge.objects.contains(&digest(object))).cloned();
+            }
             self.has_judged.store(true, Ordering::Relaxed);
             if is_imminent && !charges.is_empty() {
                 return self.obstacle(&mut charges).await;
@@ -151,6 +155,7 @@ impl<'a> PushBrake<'a> {
             found: Timestamp::now(),
             objects: objects.clone(),
             is_held: false,
+            with_data: None,
         };
         let (known, horizon) =
             (self.judged.as_ref().map_or(0, |judged| judged.number), newest.number.saturating_sub(MAX_HEADS));
@@ -214,6 +219,8 @@ impl<'a> PushBrake<'a> {
             let approval = bus.approval(&charge.commit).await?;
             if approval.is_some_and(|approval| charge.basis != Basis::Drift || charge.found <= approval.at) {
                 continue;
+            } else if charge.with_data.is_some() {
+                return Ok(Ruling::Held(charge.clone()));
             }
             self.weigh(charge).await?;
             let is_complete = !charge.is_held && self.all_have_counted(charge).await?;
@@ -267,8 +274,13 @@ impl<'a> PushBrake<'a> {
         Ok(true)
     }
 
-    fn held(&self, PendingDeletions { commit, basis, .. }: &PendingDeletions) -> Finding {
+    fn held(&self, PendingDeletions { commit, basis, with_data, .. }: &PendingDeletions) -> Finding {
         let why = match basis {
+            _ if let Some(object) = with_data => {
+                format!(
+                    "deleting {object} can lose data for good, so nothing of this target is deleted at commit {commit}"
+                )
+            }
             Basis::Unproven => {
                 format!(
                     "there is no record of what came before commit {commit}, so nothing shows that the deletions are meant"

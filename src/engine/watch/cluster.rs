@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     bus::{Bus, Job, Lane, Trigger},
-    clients::kube::{Kind, WatchEvent},
+    clients::kube::WatchEvent,
     framework::{Objects, Watch},
     model::{Finding, Target},
     retry::Schedule,
@@ -70,7 +70,7 @@ pub async fn watch(bus: &Bus, connector: &Connector, cluster: &str, watchers: &m
             Some((scope, news)) = inbox.recv() => match news {
                 News::Seen(event) => state.notice(&scope, &event).await,
                 News::Forbidden => {
-                    info!("the token may not watch {} in the whole cluster, so each namespace is watched by itself", scope.kind.plural);
+                    info!("the token may not watch {} in the whole cluster, so each namespace is watched by itself", scope.kind.kind);
                     state.forbidden.insert(scope);
                     state.reroute(&watchers.borrow_and_update());
                 }
@@ -86,7 +86,7 @@ impl ClusterWatch<'_> {
         let mut wanted: HashMap<Arc<Scope>, Routes> = HashMap::new();
         for (target, desired) in watchers {
             for watch in desired.describe().watches.into_iter().filter(|watch| watch.access.cluster == self.cluster) {
-                let mut scope = Scope { access: watch.access.clone(), kind: watch.kind, namespace: None };
+                let mut scope = Scope { access: watch.access.clone(), kind: watch.kind.clone(), namespace: None };
                 if self.forbidden.contains(&scope) {
                     // A kind with no namespace is left to rechecks and the resync.
                     let Some(namespace) = &watch.namespace else { continue };
@@ -129,7 +129,11 @@ impl ClusterWatch<'_> {
         let (lane, name, routes): (_, _, Vec<_>) = match event {
             WatchEvent::Started => (Lane::Resync, None, routes.values().flatten().collect()),
             WatchEvent::Object { namespace, name, annotations } => {
-                let routes = routes.get(&namespace.as_deref().map(SmolStr::new)).into_iter().flatten();
+                let routes: Vec<_> = match namespace {
+                    Some(namespace) => Vec::from_iter(routes.get(&Some(namespace.into()))),
+                    None => routes.values().collect(),
+                };
+                let routes = routes.into_iter().flatten();
                 (
                     Lane::Changes,
                     Some(&**name),
@@ -139,7 +143,9 @@ impl ClusterWatch<'_> {
         };
         for (target, watch) in routes {
             // If the broker cannot tell, a needless run is the lesser harm.
-            if watch.objects != Objects::Missing || may_miss(self.bus, target, scope.kind, name).await.unwrap_or(true) {
+            if watch.objects != Objects::Missing
+                || may_miss(self.bus, target, &scope.kind.kind, name).await.unwrap_or(true)
+            {
                 self.wake_limiter.wake(target, lane, Instant::now());
             }
         }
@@ -160,9 +166,8 @@ impl ClusterWatch<'_> {
 }
 
 /// Whether the target misses that object, or with no name any object. A run under way may be about to say so.
-async fn may_miss(bus: &Bus, target: &Target, kind: Kind, name: Option<&str>) -> Result<bool> {
-    let is_missed =
-        |finding: &Finding| name.map_or(finding.missing.is_some(), |name| finding.is_mended_by(kind.name, name));
+async fn may_miss(bus: &Bus, target: &Target, kind: &str, name: Option<&str>) -> Result<bool> {
+    let is_missed = |finding: &Finding| name.map_or(finding.missing.is_some(), |name| finding.is_mended_by(kind, name));
     // In this order, since a run stores its report before it gives up its lease.
     Ok(bus.is_running(target).await?
         || bus

@@ -10,7 +10,7 @@ use tokio::{
 use tracing::warn;
 
 use crate::{
-    clients::kube::{Access, Kind, Kube, WatchEvent},
+    clients::kube::{Access, KindName, Kube, WatchEvent},
     config::Config,
     retry::{Schedule, jittered},
 };
@@ -22,7 +22,7 @@ const SETTLED: Duration = Duration::from_secs(60);
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Scope {
     pub access: Access,
-    pub kind: Kind,
+    pub kind: KindName,
     pub namespace: Option<SmolStr>,
 }
 
@@ -60,16 +60,17 @@ impl Connector {
             let started = Instant::now();
             let error = self
                 .kube
-                .watch(&scope.access, scope.kind, scope.namespace.as_deref(), |event| tell(News::Seen(event)))
+                .watch(&scope.access, &scope.kind, scope.namespace.as_deref(), |event| tell(News::Seen(event)))
                 .await;
             if error.code() == Some(403) && scope.namespace.is_none() {
                 return tell(News::Forbidden);
             }
             failures = if started.elapsed() > SETTLED { 1 } else { failures + 1 };
-            if failures == 2 {
+            // The data may list a kind that this cluster does not have.
+            if failures == 2 && error.code() != Some(404) {
                 warn!(
                     namespace = scope.namespace.as_deref(),
-                    "cannot watch {}: {error}; trying until it works", scope.kind.plural
+                    "cannot watch {}: {error}; trying until it works", scope.kind.kind
                 );
             }
             sleep(Schedule::WATCH.delay(failures)).await;

@@ -18,9 +18,9 @@ pub const WATCHED: [Kind; 9] = [
     Kind::DAEMON_SET,
     Kind::DEPLOYMENT_CONFIG,
     Kind::JOB,
-    Kind::v1("", "PersistentVolumeClaim", "persistentvolumeclaims"),
+    Kind::CLAIM,
     Kind::v1("", "Service", "services"),
-    Kind { version: "v2", ..Kind::v1("autoscaling", "HorizontalPodAutoscaler", "horizontalpodautoscalers") },
+    Kind::AUTOSCALER,
     Kind::DEFINITION,
 ];
 /// They are healthy by existing, so they are not even read.

@@ -24,7 +24,7 @@ pub fn deployment(live: &Live, world: &World) -> Health {
     let is_done = match required_replicas(live).flatten() {
         None if newest.is_some() && live.setting(REQUIRED_ROLLOUT) == Some("none") => return Health::Healthy,
         Some(required) => newest.is_some() && usable >= required,
-        None => usable >= live.replicas() && is_updated(live),
+        None => newest.map_or(live.count("availableReplicas"), |_| usable) >= live.replicas() && is_updated(live),
     };
     replicated(live, world, &pods, is_done)
 }

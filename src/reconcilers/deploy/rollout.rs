@@ -62,7 +62,7 @@ impl Reconciler for RolloutStatus {
     fn describe(want: &Destination) -> TargetInfo {
         let watch = |kind: Kind, objects| {
             let namespace = Some(want.namespace.name.clone()).filter(|_| kind != Kind::DEFINITION);
-            Watch { access: want.namespace.access.clone(), kind, namespace, objects }
+            Watch { access: want.namespace.access.clone(), kind: kind.into(), namespace, objects }
         };
         let deployed = || Objects::Chosen { names: Vec::new(), integrations: vec![ownership::INTEGRATION.name] };
         let managed = health::WATCHED.into_iter().filter(|kind| want.managed.has_type(kind.group, kind.name));

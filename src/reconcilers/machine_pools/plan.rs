@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 use super::desired::{Desired, Product, Wanted};
 use crate::{
     clients::ocm::{Cluster, Flavor, Pool, PoolPatch, Size},
-    framework::{Plan, Step},
+    framework::{Plan, Risk, Step},
     model::{Action, Code, Difference, Finding, Verb},
 };
 
@@ -89,7 +89,7 @@ pub fn plan(want: &Desired, live: &[Pool], is_multi_az: bool) -> Plan<Change> {
             let removes_all_nodes = patch.size == Some(Size::Fixed(0));
             let update = step(Verb::Update, &pool.id, Some(live), Some(&updated), Change::Update(patch));
             if removes_all_nodes {
-                plan.prune.push(Step { is_destructive: true, ..update });
+                plan.prune.push(Step { risk: Risk::Destructive, ..update });
             } else {
                 updates.push(vec![update]);
             }

@@ -25,7 +25,7 @@ impl SecretSync {
                 return Ok(Vec::new());
             }
             Change::Unread => return Ok(Vec::new()),
-            Change::Restart(name) => return restart::users_of(writer, Store::Secret, name).await,
+            Change::Restart(name) => return restart::users_of(writer, Store::Secret, name, &[]).await,
             Change::Create(secret) => {
                 (Verb::Create, &secret.metadata, writer.make(secrets, &Write::Create(json!(secret))).await.map(drop))
             }

@@ -50,6 +50,12 @@ pub fn target_name<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) 
     namespace::target_name(view, file).map(Some)
 }
 
+/// The Secrets that a namespace's entries name, whether or not they are synced.
+pub fn secret_names<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) -> Result<BTreeSet<SmolStr>, Finding> {
+    let from_vault = vault_items(view, file)?.into_iter().filter_map(|item| vault_name(item).ok());
+    Ok(from_vault.chain(external::items(view, file, terraform)?.iter().filter_map(|item| item.name().ok())).collect())
+}
+
 impl Desired {
     pub fn read<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) -> Result<Self, Halt> {
         if file.or_default("delete")? {
@@ -74,8 +80,7 @@ impl Desired {
         }
         let namespace = namespace::read(file, cluster, file.or_default("clusterAdmin")?)?;
         let managed_names = managed_names(file)?;
-        let vault_names = vault_items.iter().filter_map(|item| vault_name(*item).ok());
-        let claimed = vault_names.chain(external_items.iter().filter_map(|item| item.name().ok())).collect();
+        let claimed = secret_names(view, file, terraform)?;
 
         let mut read = Vec::new();
         if !vault_is_off {

@@ -6,8 +6,7 @@ use super::entry::{Entry, Source};
 use crate::k8s::marks::{self, INTEGRATION, Integration, annotation};
 
 pub const OPAQUE: &str = "Opaque";
-/// A key of a stored entry, and an annotation of its Secret.
-pub const STAMP: &str = "external-resources/updated_at";
+pub use crate::k8s::marks::STAMP;
 
 pub const VAULT_SECRETS: Integration = Integration { name: "openshift-vault-secrets", version: "1.9.3" };
 const EXTERNAL_RESOURCES: Integration = Integration { name: "external_resources", version: "0.1.0" };

@@ -38,6 +38,8 @@ use crate::{
     model::{Code, Finding},
 };
 
+pub use desired::secret_names;
+
 pub struct SecretSync {
     kube: Arc<Kube>,
     vault: Arc<Vault>,
@@ -76,29 +78,22 @@ impl Reconciler for SecretSync {
     }
 
     fn describe(want: &Desired) -> TargetInfo {
-        let secrets = |namespace: &Namespace, names, integration: Option<&'static str>| Watch {
-            access: namespace.access.clone(),
-            kind: Kind::SECRET,
-            namespace: Some(namespace.name.clone()),
-            objects: Objects::Chosen { names, integrations: Vec::from_iter(integration) },
+        let secrets = |namespace: &Namespace, names, integration: Option<&'static str>| {
+            Watch::within(namespace, Kind::SECRET, Objects::Chosen { names, integrations: Vec::from_iter(integration) })
         };
         let own = secrets(
             &want.namespace,
             want.entries.iter().map(|entry| entry.name.clone()).collect(),
             Some(marks::VAULT_SECRETS.name),
         );
-        let namespace = Watch {
-            kind: Kind::NAMESPACE,
-            namespace: None,
-            ..secrets(&want.namespace, vec![want.namespace.name.clone()], None)
-        };
+
         let outputs = want.entries.iter().filter_map(|entry| match &entry.source {
             Source::External(resource) => {
                 resource.module_run.as_ref().map(|run| secrets(&run.workers, vec![run.output_secret.clone()], None))
             }
             Source::Vault(_) => None,
         });
-        let watches: Vec<Watch> = [own, namespace].into_iter().chain(outputs).collect();
+        let watches: Vec<Watch> = [own, Watch::of(&want.namespace)].into_iter().chain(outputs).collect();
         let endpoints = watches.iter().map(|watch| Endpoint::Cluster(watch.access.clone())).collect();
         TargetInfo { findings: want.faults.clone(), watches, ..TargetInfo::dialling(endpoints) }
     }

@@ -38,8 +38,7 @@ impl SecretSync {
         let may_be_missing = listed.as_ref().map_or_else(|error| error.code() == Some(403), Vec::is_empty);
         let unread = |error: KubeError| error.finding("read the namespace", &namespace.access);
         if may_be_missing && self.kube.lacks_namespace(&namespace.access, &namespace.name).await.map_err(unread)? {
-            return Err(Code::NAMESPACE_MISSING
-                .finding(format!("cluster `{}` has no namespace `{}` yet", namespace.access.cluster, namespace.name)));
+            return Err(namespace.missing());
         }
         let listed = listed.map_err(|error| error.finding("list the Secrets", &namespace.access))?;
 

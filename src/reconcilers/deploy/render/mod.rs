@@ -170,7 +170,8 @@ impl Renderer {
             if body.get("kind").is_none() || body.get("apiVersion").is_none() {
                 continue;
             }
-            link_rules(&mut body, &entry.source);
+            let view = if *provider == Provider::Template { "blob" } else { "tree" };
+            crate::k8s::object::link_rules(&mut body, &format!("{remote}/{view}/{}/{path}", reference.name()));
             match Object::new(body, &entry.place) {
                 Ok(object) => objects.push(object),
                 Err(ref fault @ Unfit::Name(ref id)) => {
@@ -256,24 +257,4 @@ fn documents(path: &str, content: &[u8], notes: &mut Notes) -> Result<Vec<Value>
         .map_err(|error| Code::RENDER_ERROR.finding(format!("{path}, line {}: {}", error.line, error.cause)))?;
     let values = nodes.iter().map(|node| node.to_json(&mut notes.room).ok_or_else(too_large));
     values.filter(|value| !matches!(value, Ok(Value::Null))).collect()
-}
-
-/// The deploy gives each annotated rule of a PrometheusRule a link to where it is written.
-fn link_rules(object: &mut Value, source: &Source) {
-    fn list<'a>(holder: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
-        holder.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
-    }
-
-    if object["kind"] != "PrometheusRule" {
-        return;
-    }
-    let view = if source.provider == Provider::Template { "blob" } else { "tree" };
-    let url = format!("{}/{view}/{}/{}", source.remote, source.reference.name(), source.path);
-    for rule in list(object, "/spec/groups").flat_map(|group| list(group, "/rules")) {
-        if let Some(Value::Object(annotations)) = rule.get_mut("annotations")
-            && !annotations.is_empty()
-        {
-            annotations.insert("html_url".into(), url.clone().into());
-        }
-    }
 }

@@ -38,6 +38,10 @@ impl Claim for SaasClaim<'_> {
         }
     }
 
+    fn author(&self, _: &Object) -> Option<crate::k8s::marks::Author<'_>> {
+        None
+    }
+
     fn may_replace(&self, kind: &str) -> bool {
         ["Job", "Secret", "Service", "Route", "Deployment", "StatefulSet"].contains(&kind)
     }

@@ -75,7 +75,7 @@ impl Reconciler for DeployValidation {
         let kinds = [(Kind::SECRET, here), (Kind::CONFIG_MAP, here), (Kind::DEFINITION, None)];
         let watch = |(kind, namespace): (Kind, Option<&SmolStr>)| Watch {
             access: access.clone(),
-            kind,
+            kind: kind.into(),
             namespace: namespace.cloned(),
             objects: Objects::Missing,
         };

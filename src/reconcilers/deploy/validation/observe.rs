@@ -69,7 +69,7 @@ impl DeployValidation {
         findings: &mut Vec<Finding>,
     ) -> Result<Answers, KubeError> {
         let (access, objects) =
-            (&deploy.namespace.access, members.iter().map(|member| &member.object).collect::<Vec<_>>());
+            (&deploy.namespace.access, members.iter().map(|member| &*member.object).collect::<Vec<_>>());
         let knows_all = |known: &Discovery| {
             known.broken.is_empty()
                 && objects.iter().all(|object| known.find(&object.api_version, &object.id.kind).is_some())
@@ -94,7 +94,7 @@ impl DeployValidation {
             mask,
         };
         let (results, listed, read) = tokio::join!(
-            all(cluster.objects.iter().map(|object| cluster.result(object).boxed()).collect()),
+            all(members.iter().map(|member| cluster.result(&member.object).boxed()).collect()),
             all(kinds.iter().map(|resource| live_of(deploy, &cluster, resource).boxed()).collect()),
             all(needed(deploy, &cluster).into_iter().map(|id| store(&cluster, id).boxed()).collect()),
         );
@@ -110,7 +110,7 @@ impl DeployValidation {
             &cluster,
             &self.functions,
             is_merged,
-            sound.map(|(member, result)| (&member.object, result)).collect(),
+            sound.map(|(member, result)| (&*member.object, result)).collect(),
         )
         .await;
         let cluster_scoped = cluster

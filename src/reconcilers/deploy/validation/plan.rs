@@ -33,7 +33,7 @@ pub fn plan(deploy: &Deploy, Observed { members, findings, mask, cluster }: &Obs
     }
 
     let with_results =
-        members.iter().enumerate().map(|(position, member)| (&member.object, cluster.results.get(position)));
+        members.iter().enumerate().map(|(position, member)| (&*member.object, cluster.results.get(position)));
     stores.extend(uses::planned(with_results));
     for (position, member) in members.iter().enumerate() {
         let (result, mut own) = (cluster.results.get(position), member.faults.clone());

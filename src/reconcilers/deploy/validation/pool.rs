@@ -14,7 +14,7 @@ use crate::{
 
 /// A managed object, and what is wrong with it so far.
 pub struct Member {
-    pub object: Object,
+    pub object: std::sync::Arc<Object>,
     pub faults: Vec<Finding>,
 }
 
@@ -37,7 +37,7 @@ pub fn members(deploy: &Deploy, rendered: Vec<Object>, mask: &Mask) -> (Vec<Memb
                 Code::DUPLICATE_OBJECT,
                 format_args!("is also rendered by the target at {}", first.object.place),
             )),
-            None => members.push(Member { faults: faults(deploy, &object, mask), object }),
+            None => members.push(Member { faults: faults(deploy, &object, mask), object: object.into() }),
         }
     }
     refuse_shared_node_ports(&mut members);
@@ -65,16 +65,7 @@ fn refuse_shared_node_ports(members: &mut [Member]) {
 }
 
 fn faults(deploy: &Deploy, object: &Object, mask: &Mask) -> Vec<Finding> {
-    let mut faults = Vec::new();
-    if let Some(other) = object.body["metadata"]["namespace"]
-        .as_str()
-        .filter(|other| !other.is_empty() && *other != deploy.namespace.name)
-    {
-        faults.push(object.finding(
-            Code::WRONG_NAMESPACE,
-            format_args!("names the namespace `{other}`, and is deployed to `{}`", deploy.namespace.name),
-        ));
-    }
+    let mut faults = Vec::from_iter(object.misplacement(&deploy.namespace.name));
     for image in images(object) {
         let may_match = |pattern: &str| {
             mask.has_placeholders && image.split_once(PLACEHOLDER).is_some_and(|(known, _)| pattern.starts_with(known))

@@ -8,7 +8,7 @@ use crate::{
 
 /// For an object that is not rendered: whether it goes, or a warning if qontract-reconcile would delete it wrongly.
 pub fn is_pruned(deploy: &Deploy, live: &Candidate) -> Result<bool, Finding> {
-    let Candidate { id, resource, metadata } = live;
+    let Candidate { id, resource, metadata, .. } = live;
     let is_taken_over =
         deploy.takes_over && !ownership::INTEGRATION.has_written(metadata) && !marks::has_owner(metadata);
     let is_named = deploy.managed.names_of(&id.group, &id.kind).is_some();

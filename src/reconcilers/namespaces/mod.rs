@@ -1,0 +1,123 @@
+//! Creates namespaces, keeps their labels, and deletes those that the data says to.
+
+mod desired;
+mod plan;
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use self::{
+    desired::Desired,
+    plan::{Change, Observed},
+};
+use crate::{
+    appdata::namespace,
+    catalog::{Field, Schema, View},
+    clients::{
+        Clients,
+        kube::{Kind, Kube, KubeError, Resource},
+    },
+    framework::{Context, Endpoint, Halt, Info, Plan, Reconciler, TargetInfo, Watch},
+    k8s::{
+        wanted::metadata,
+        write::{Permit, Write, Writer},
+    },
+    model::Finding,
+};
+
+const PROJECTS: &str = "project.openshift.io/v1";
+
+pub struct Namespaces {
+    kube: Arc<Kube>,
+}
+
+impl Namespaces {
+    pub fn new(clients: &Clients) -> Self {
+        Self { kube: clients.kube.clone() }
+    }
+
+    async fn read_world(&self, want: &Desired) -> Result<Observed, KubeError> {
+        let (access, name) = (&want.namespace.access, &want.namespace.name);
+        let discovery = self.kube.discovery(access, |known| known.broken.is_empty()).await?;
+        // A plain Namespace would lack what the project template gives.
+        if discovery.broken.iter().any(|version| version == PROJECTS) {
+            return Err(KubeError::Unreachable(format!("`{PROJECTS}` does not answer")));
+        }
+        let served = |kind| discovery.find(PROJECTS, kind).filter(|_| !name.starts_with("openshift-")).cloned();
+        let (resource, request) = (served("Project").unwrap_or(Kind::NAMESPACE.into()), served("ProjectRequest"));
+        let live = self.kube.object(access, &resource, name, name).await?;
+        Ok(Observed { live: live.as_ref().map(metadata), resource, request })
+    }
+
+    async fn make(&self, want: &Desired, have: &Observed, change: &Change, permit: Permit) -> Result<(), KubeError> {
+        let (writer, name) = (Writer::real(&self.kube, &want.namespace, permit), want.namespace.name.as_str());
+        let namespaces: &Resource = &Kind::NAMESPACE.into();
+        let patch = |metadata: &Value| Write::Patch { name: name.into(), patch: json!({"metadata": metadata}) };
+        match (change, &have.request) {
+            (Change::Create(labelled), Some(requests)) => {
+                let request = json!({"apiVersion": PROJECTS, "kind": "ProjectRequest", "metadata": {"name": name}});
+                writer.make(requests, &Write::Create(request)).await?;
+                if let Some(metadata) = labelled {
+                    writer.make(namespaces, &patch(metadata)).await?;
+                }
+            }
+            (Change::Create(labelled), None) => {
+                let mut namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": labelled});
+                namespace["metadata"]["name"] = name.into();
+                writer.make(namespaces, &Write::Create(namespace)).await?;
+            }
+            (Change::Label(metadata), _) => drop(writer.make(namespaces, &patch(metadata)).await?),
+            (Change::Delete { uid }, _) => {
+                writer.delete(&have.resource, &Write::delete(name, uid.as_deref(), "Background")).await?
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Reconciler for Namespaces {
+    type Desired = Desired;
+    type Observed = Observed;
+    type Change = Change;
+
+    fn info(&self) -> Info {
+        Info { is_on_cluster: true, ..Info::new("namespaces", Schema::NAMESPACE) }
+    }
+
+    fn targets<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding> {
+        Ok(vec![namespace::target_name(view, file)?])
+    }
+
+    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, _: &str) -> Result<Desired, Halt> {
+        Desired::read(view, file)
+    }
+
+    fn describe(want: &Desired) -> TargetInfo {
+        TargetInfo {
+            findings: want.faults.clone(),
+            watches: vec![Watch::of(&want.namespace)],
+            ..TargetInfo::dialling(vec![Endpoint::Cluster(want.namespace.access.clone())])
+        }
+    }
+
+    async fn observe(&self, want: &Desired, _: Context<'_, Desired>) -> Result<Observed, Finding> {
+        self.read_world(want).await.map_err(|error| error.finding("read the namespace", &want.namespace.access))
+    }
+
+    fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
+        plan::plan(want, have.live.as_ref())
+    }
+
+    async fn apply(
+        &self,
+        want: &Desired,
+        have: &Observed,
+        change: &Change,
+        permit: Permit,
+    ) -> Result<Vec<Finding>, Finding> {
+        let attempt = format!("write Namespace/{}", want.namespace.name);
+        self.make(want, have, change, permit).await.map_err(|error| error.finding(&attempt, &want.namespace.access))?;
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,145 @@
+//! One item of `openshiftResources` that names a file.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+use smol_str::SmolStr;
+
+use crate::{
+    appdata::{namespace, visible},
+    catalog::{Field, Schema, View},
+    k8s::marks::Integration,
+    model::{Finding, Place},
+    template::Dialect,
+};
+
+/// Each is an integration of its own in qontract-reconcile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Provider {
+    Resource,
+    Route,
+    PrometheusRule,
+}
+
+impl Provider {
+    pub const ALL: [Self; 3] = [Self::Resource, Self::Route, Self::PrometheusRule];
+
+    pub fn integration(self) -> Integration {
+        match self {
+            Self::Resource => Integration { name: "openshift_resources", version: "1.9.3" },
+            Self::Route => Integration { name: "openshift-routes", version: "1.9.3" },
+            Self::PrometheusRule => Integration { name: "openshift-prometheus-rules", version: "1.0.0" },
+        }
+    }
+
+    /// Its name in `disable.integrations`.
+    pub fn switch(self) -> &'static str {
+        if self == Self::Resource { "openshift-resources" } else { self.integration().name }
+    }
+
+    /// `None` stands for the namespace's `managedResourceTypes`.
+    pub fn types(self) -> Option<&'static [&'static str]> {
+        match self {
+            Self::Resource => None,
+            Self::Route => Some(&["Route.route.openshift.io"]),
+            Self::PrometheusRule => Some(&["PrometheusRule.monitoring.coreos.com", "PrometheusRule.monitoring.rhobs"]),
+        }
+    }
+}
+
+/// Equal entries render the same object.
+#[derive(Debug, PartialEq)]
+pub struct Entry {
+    pub provider: Provider,
+    /// Its path in the repository.
+    pub file: SmolStr,
+    pub content: Arc<[u8]>,
+    /// With all that it sees.
+    pub template: Option<(Dialect, Value)>,
+    /// The Vault path and version of a route's certificate.
+    pub tls: Option<(SmolStr, u32)>,
+    pub validates_json: bool,
+    pub alertmanager_key: Option<SmolStr>,
+    /// Where the file can be read in a browser.
+    pub url: Option<String>,
+    pub place: Place,
+}
+
+type Item<'a> = Result<(Provider, Field<'a>), Finding>;
+
+/// An item whose provider cannot be read may be one of ours, so it is kept as an error, and stops the pruning.
+pub fn items<'a>(view: &View<'a>, file: Field<'a>) -> Result<Vec<Item<'a>>, Finding> {
+    let provider = |item: Field<'a>| {
+        Ok(
+            match item.required::<Field<'_>>("provider")?.among(&[
+                "resource",
+                "resource-template",
+                "route",
+                "prometheus-rule",
+            ])? {
+                Some("route") => Some((Provider::Route, item)),
+                Some("prometheus-rule") => Some((Provider::PrometheusRule, item)),
+                other => other.map(|_| (Provider::Resource, item)),
+            },
+        )
+    };
+    Ok(namespace::resources(view, file)?.into_iter().filter_map(|item| provider(item).transpose()).collect())
+}
+
+impl Entry {
+    pub fn read<'a>(
+        view: &View<'a>,
+        namespace: Field<'a>,
+        provider: Provider,
+        item: Field<'a>,
+    ) -> Result<Self, Finding> {
+        let (written, kind): (&str, Option<Field<'_>>) = (item.required("provider")?, item.optional("type")?);
+        let (path, (file, content)): (&str, _) = (item.required("path")?, view.resource_file(item.required("path")?)?);
+        let (plain, curly) = (Some(Dialect::Jinja2), Some(Dialect::ExtraCurly));
+        let dialect = match (written, kind) {
+            ("resource-template", None) => plain,
+            ("resource-template", Some(kind)) => kind.one_of(&[("jinja2", plain), ("extracurlyjinja2", curly)])?,
+            ("prometheus-rule", Some(kind)) => kind.one_of(&[
+                ("resource", None),
+                ("resource-template-jinja2", plain),
+                ("resource-template-extracurlyjinja2", curly),
+            ])?,
+            _ => None,
+        };
+        let variables = |dialect| {
+            let mut seen = Value::from(item.or_default::<Map<_, _>>("variables")?);
+            seen.sort_all_objects();
+            seen["resource"] = json!({
+                "provider": written,
+                "type": item.optional::<&str>("type")?,
+                "variables": item.optional::<Field<'_>>("variables")?.map(|_| seen.to_string()),
+                "resource": {"path": path},
+                "namespace": visible::for_resource(view, namespace)?,
+            });
+            Ok::<_, Finding>((dialect, seen))
+        };
+        let tls = match provider {
+            Provider::Route => item.optional("vault_tls_secret_path")?.zip(item.optional("vault_tls_secret_version")?),
+            _ => None,
+        };
+        let alertmanager_key = match item.or_default("validate_alertmanager_config")? {
+            true => Some(item.optional("alertmanager_config_key")?.unwrap_or("alertmanager.yaml".into())),
+            false => None,
+        };
+        // Asked only where it may matter, so that a change to the settings wakes few.
+        let may_hold_rules = dialect.is_some() || content.windows(14).any(|word| word == b"PrometheusRule");
+        let settings = if may_hold_rules { view.all(Schema::SETTINGS)?.first().copied() } else { None };
+        let repository: Option<&str> = settings.map_or(Ok(None), |settings| settings.optional("repoUrl"))?;
+        Ok(Self {
+            provider,
+            file,
+            content: content.clone(),
+            template: dialect.map(variables).transpose()?,
+            tls,
+            validates_json: item.or_default("validate_json")?,
+            alertmanager_key,
+            url: repository.map(|url| format!("{url}/blob/master/resources{path}")),
+            place: item.place(),
+        })
+    }
+}

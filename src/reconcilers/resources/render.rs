@@ -1,0 +1,156 @@
+//! From an entry to its object. It blocks while it reads Vault.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use serde_json::Value;
+
+use super::{certificate, entry::Entry, secrets::Secrets};
+use crate::{
+    k8s::object::{Object, Unfit, link_rules, retain},
+    model::{Code, Finding, Place},
+    redact::{Mask, PLACEHOLDER, texts_in},
+    template::resource::{self, Cause, Fault},
+    yaml::{self, Syntax},
+};
+
+const MAX_OBJECT_BYTES: usize = 64 << 20;
+/// A shorter value may stand in any text by chance.
+const MIN_SECRET_BYTES: usize = 8;
+const TLS_KEYS: [&str; 6] =
+    ["termination", "insecureEdgeTerminationPolicy", "certificate", "key", "caCertificate", "destinationCACertificate"];
+
+pub struct Rendered {
+    pub entry: Arc<Entry>,
+    pub outcome: Result<Arc<Object>, Finding>,
+    /// It needs Vault, and got placeholders.
+    pub is_unread: bool,
+    pub mask: Mask,
+    /// The Vault paths and fields that it asked for.
+    pub asked: BTreeSet<String>,
+}
+
+impl Rendered {
+    pub fn with_placeholders(entry: &Arc<Entry>) -> Self {
+        let rendered = Self::with(entry, &Secrets::placeholders(), false);
+        Self { is_unread: !rendered.asked.is_empty(), mask: Mask::default(), ..rendered }
+    }
+
+    /// Renders it again. Its name is reported, and so must not be made of a secret.
+    pub fn with_secrets(self, secrets: impl FnOnce(BTreeSet<String>) -> Secrets) -> Self {
+        let mut real = Self::with(&self.entry, &secrets(self.asked), true);
+        let is_named_by_secret = |object: &Object| match &self.outcome {
+            Ok(outline) => (&outline.id, &outline.api_version) != (&object.id, &object.api_version),
+            Err(_) => real.mask.is_found_in(&object.id.to_string()),
+        };
+        if real.outcome.as_deref().is_ok_and(is_named_by_secret) {
+            real.outcome =
+                Err(fault(&self.entry, Code::RENDER_ERROR, 1, "its kind or name depends on a value from Vault"));
+        }
+        real
+    }
+
+    fn with(entry: &Arc<Entry>, secrets: &Secrets, is_real: bool) -> Self {
+        let outcome = object(entry, secrets, is_real).map(Arc::new);
+        let used = secrets.used();
+        let long = used.values.iter().map(String::as_str).filter(|value| value.len() >= MIN_SECRET_BYTES);
+        Self { entry: entry.clone(), outcome, is_unread: false, mask: Mask::of(long), asked: used.names.clone() }
+    }
+}
+
+fn fault(entry: &Entry, code: Code, line: u32, why: &str) -> Finding {
+    code.finding(format!("`{}`: {why}", entry.file)).at(&Place { file: entry.file.clone(), line })
+}
+
+fn object(entry: &Entry, secrets: &Secrets, is_real: bool) -> Result<Object, Finding> {
+    // Filters can disguise a secret, so once one was read, nothing that the template or the parser says is passed on.
+    let may_quote = || !is_real || secrets.used().values.is_empty();
+    let text = filled(entry, secrets, may_quote)?;
+    let unfit = |line, why: &str| fault(entry, Code::RENDER_ERROR, line, why);
+    let documents = yaml::parse_all(text.as_ref().map_or(&entry.content, String::as_bytes), Syntax::of(&entry.file));
+    let mut documents = documents.map_err(|error| match text {
+        None => unfit(error.line, &error.cause),
+        Some(_) if may_quote() => unfit(1, &format!("line {} of what it renders: {}", error.line, error.cause)),
+        Some(_) => unfit(1, &format!("what it renders does not parse, from line {}", error.line)),
+    })?;
+    documents.retain(|document| document.value != yaml::Value::Null);
+    let [document] = &documents[..] else {
+        return Err(unfit(1, &format!("it gives {} documents, where one object is needed", documents.len())));
+    };
+    let mut body = document
+        .to_json(&mut { MAX_OBJECT_BYTES })
+        .ok_or_else(|| unfit(1, "it unfolds into more than the limit of 64 MiB"))?;
+    retain(&mut body, "", |key, _| key != "$schema");
+    entry.url.iter().for_each(|url| link_rules(&mut body, url));
+    let mut object = Object::new(body, &entry.place).map_err(|why: Unfit| unfit(1, &format!("its object {why}")))?;
+    if object.id.kind == "List" {
+        return Err(unfit(1, "it gives a List, where one object is needed"));
+    }
+    add_certificate(&mut object, entry, secrets)?;
+    if !secrets.used().names.is_empty() {
+        let variables = entry.template.as_ref().map(|(_, variables)| variables.to_string()).unwrap_or_default();
+        object.open_text = Some(format!("{}\n{variables}", String::from_utf8_lossy(&entry.content)).into());
+    }
+    validated(object, entry, secrets, is_real)
+}
+
+/// `None` for a file that is no template.
+fn filled(entry: &Entry, secrets: &Secrets, may_quote: impl Fn() -> bool) -> Result<Option<String>, Finding> {
+    let Some((dialect, variables)) = &entry.template else { return Ok(None) };
+    let source = str::from_utf8(&entry.content).map_err(|error| {
+        let line = entry.content[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
+        fault(entry, Code::RENDER_ERROR, line as u32, "the file is not UTF-8").help("save it as UTF-8")
+    })?;
+    let secrets = secrets.clone();
+    resource::render(source, *dialect, variables, move |lookup| secrets.field(lookup)).map(Some).map_err(
+        |Fault { line, cause }| match cause {
+            Cause::Lookup(finding) => {
+                finding.about(format_args!("`{}`", entry.file)).at(&Place { file: entry.file.clone(), line })
+            }
+            Cause::Jinja { kind, detail } => {
+                let detail = detail.filter(|_| may_quote()).map(|detail| format!(": {detail}")).unwrap_or_default();
+                fault(entry, Code::TEMPLATE_ERROR, line, &format!("{kind}{detail}"))
+            }
+        },
+    )
+}
+
+fn add_certificate(route: &mut Object, entry: &Entry, secrets: &Secrets) -> Result<(), Finding> {
+    let Some((path, version)) = &entry.tls else { return Ok(()) };
+    let read = secrets.entry(path, Some(*version), &[]).map_err(|error| error.finding(&route.id).at(&entry.place))?;
+    let Some(mut values) = read else { return Ok(()) };
+    if !route.body["spec"].is_object()
+        || !(route.body["spec"]["tls"].is_null() || route.body["spec"]["tls"].is_object())
+    {
+        return Err(route.finding(Code::INVALID_OBJECT, "has no mapping as `spec` or `spec.tls`"));
+    }
+    values.0.retain(|key, _| TLS_KEYS.contains(&key.as_str()));
+    if let Some((pem, host)) = values.0.get("certificate").zip(route.body["spec"]["host"].as_str()) {
+        certificate::require_host(pem, host).map_err(|why| {
+            route.finding(Code::INVALID_OBJECT, format_args!("has a certificate in `{path}` that {why}"))
+        })?;
+    }
+    secrets.used().values.extend(values.0.get("key").cloned());
+    values.0.into_iter().for_each(|(key, value)| route.body["spec"]["tls"][key] = value.into());
+    Ok(())
+}
+
+fn validated(object: Object, entry: &Entry, secrets: &Secrets, is_real: bool) -> Result<Object, Finding> {
+    let is_json = |value: &Value| {
+        value.as_str().is_some_and(|text| text.parse::<Value>().is_ok() || !is_real && text.contains(PLACEHOLDER))
+    };
+    let data = object.body["data"].as_object().filter(|_| entry.validates_json);
+    if let Some((key, _)) = data.into_iter().flatten().find(|(_, value)| !is_json(value)) {
+        return Err(
+            object.finding(Code::INVALID_OBJECT, format_args!("has no JSON as `data.{}`", object.shown_field(key)))
+        );
+    }
+    let annotations = texts_in(&object.body["metadata"]["annotations"]);
+    let is_exposed =
+        |value: &String| value.len() >= MIN_SECRET_BYTES && annotations.iter().any(|text| text.contains(value));
+    if is_real && object.id.is_core("Secret") && secrets.used().values.iter().any(is_exposed) {
+        return Err(
+            object.finding(Code::INVALID_OBJECT, "has a value from Vault in an annotation, which is not kept secret")
+        );
+    }
+    Ok(object)
+}
