@@ -43,7 +43,14 @@ pub fn with_file<T>(text: &str, others: &[(&str, &str)], read: impl for<'a> FnOn
 
 /// What `trueup check` reports.
 pub async fn check(desired_state: &DesiredState) -> Vec<Report> {
-    let run = Run { desired_state, commit: None, mode: Mode::Check, brake: None, timeout: Duration::from_secs(60) };
+    let run = Run {
+        desired_state,
+        commit: None,
+        mode: Mode::Check,
+        brake: None,
+        rollback: None,
+        timeout: Duration::from_secs(60),
+    };
     let mut reports = Vec::new();
     for target in desired_state.targets() {
         reports.push(run.report(target).await);

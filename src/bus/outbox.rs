@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
 use super::{Bus, Delivery, Generation, json, names};
-use crate::model::{CloudEvent, Commit, Report, Summary, Target, Transition, clipped};
+use crate::model::{CloudEvent, Commit, Promotion, Report, Summary, Target, Transition, clipped};
 
 const MAX_DEAD_LETTER_BYTES: usize = 16 << 10;
 
@@ -44,6 +44,13 @@ impl Bus {
         let event =
             self.event(id, "trueup.transition.v1", format!("{}/{}", target.reconciler, target.name), transition);
         self.publish("transitions", &names::tokens(target), &event).await
+    }
+
+    /// Repeats share an id.
+    pub async fn publish_promotion(&self, target: &Target, promotion: &Promotion) -> Result<()> {
+        let id = crate::model::digest(serde_json::to_vec(promotion)?);
+        let event = self.event(id, "trueup.promotion.v1", format!("{}/{}", target.reconciler, target.name), promotion);
+        self.publish("promotions", &names::tokens(target), &event).await
     }
 
     pub async fn last_summary(&self, commit: &Commit) -> Result<Option<Summary>> {

@@ -130,7 +130,7 @@ impl Bus {
             },
             Config {
                 max_age: retention,
-                ..stream(RESULTS, 50, &["results", "errors", "summaries", "plans", "transitions"])
+                ..stream(RESULTS, 50, &["results", "errors", "summaries", "plans", "transitions", "promotions"])
             },
             Config { max_age: retention, max_messages: 1000, ..stream(DEAD_LETTERS, 1, &["dead-letters"]) },
             // Leases have no age limit, because expiry that races a write has let replicas diverge.

@@ -1,6 +1,6 @@
 //! One file under `data/`: whether it counts, and what it holds.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use smol_str::{SmolStr, format_smolstr};
 
@@ -29,6 +29,8 @@ impl Schema {
     pub const ERV2_SETTINGS: Self = Self("/external-resources/settings-1.yml");
     pub const OCM_ENVIRONMENT: Self = Self("/openshift/openshift-cluster-manager-environment-1.yml");
     pub const OCM_ORGANIZATION: Self = Self("/openshift/openshift-cluster-manager-1.yml");
+    pub const QUAY_INSTANCE: Self = Self("/dependencies/quay-instance-1.yml");
+    pub const QUAY_ORGANIZATION: Self = Self("/dependencies/quay-org-1.yml");
     pub const SAAS_TARGET: Self = Self("/app-sre/saas-file-target-1.yml");
     pub const SHARED_RESOURCES: Self = Self("/openshift/shared-resources-1.yml");
 
@@ -50,6 +52,10 @@ impl Schema {
         Self::SHARED_RESOURCES.0,
         "/app-sre/saas-file-1.yml",
     ];
+}
+
+pub(super) fn channel_key(channel: &str) -> SmolStr {
+    format_smolstr!("channel {channel}")
 }
 
 /// Outside `data/`, a file may be anything.
@@ -150,10 +156,20 @@ impl Document {
         Field::root(&self.path, &self.root)
     }
 
-    /// Only for the schemas that are looked up by name, since an index of all would be large.
-    pub fn indexed_name(&self) -> Option<&SmolStr> {
-        let is_indexed = self.schema == Schema::NAMESPACE.0 || self.schema == Schema::SAAS_FILE.0;
-        self.root.get("name").filter(|_| is_indexed)?.as_text()
+    /// Only what is looked up, since an index of all names would be large: the `name` of a namespace or saas file, the
+    /// channels that a saas file or its entry publishes on, and the repositories of an app.
+    pub fn indexed_names(&self) -> BTreeSet<SmolStr> {
+        let is = |schema: Schema| self.schema == schema.0;
+        let own = self.root.get("name").filter(|_| is(Schema::NAMESPACE) || is(Schema::SAAS_FILE));
+        let promoting = Some(&self.root).filter(|_| is(Schema::SAAS_FILE) || is(Schema::SAAS_TARGET));
+        let promotions =
+            promoting.into_iter().flat_map(Node::descendants).filter_map(|node| node.get("promotion")?.get("publish"));
+        let channels =
+            promotions.flat_map(Node::descendants).filter_map(Node::as_text).map(|channel| channel_key(channel));
+        let components =
+            self.root.get("codeComponents").filter(|_| is(Schema::APP)).into_iter().flat_map(Node::descendants);
+        let plain = own.into_iter().chain(components.filter_map(|component| component.get("url")));
+        plain.filter_map(Node::as_text).cloned().chain(channels).collect()
     }
 
     /// Every `$ref` in the file, as written, whether or not anything follows it.

@@ -18,7 +18,7 @@ pub enum Key {
     Schema(SmolStr),
     /// The documents that hold a `$ref` to this path, as written.
     Referrers(SmolStr),
-    /// The documents that are indexed under this `name`.
+    /// The documents that are indexed under this name.
     Named(SmolStr),
     /// The files that cannot be read.
     Unreadable,
@@ -73,7 +73,7 @@ fn index_keys(entry: &Entry) -> Vec<Key> {
     match entry {
         Entry::Document(document) => {
             let referrers = document.references().into_iter().cloned().map(Key::Referrers);
-            let named = document.indexed_name().cloned().map(Key::Named);
+            let named = document.indexed_names().into_iter().map(Key::Named);
             referrers.chain(named).chain([Key::Schema(document.schema.clone())]).collect()
         }
         Entry::Unreadable(_) => vec![Key::Unreadable],

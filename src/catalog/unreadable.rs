@@ -15,6 +15,8 @@ pub struct Unreadable {
     pub apparent_schema: Option<SmolStr>,
     /// Whatever looks like the path in a `$ref`. `None` if the text could not be searched.
     pub mentions: Option<Vec<SmolStr>>,
+    /// Its text, if that may publish on a promotion channel.
+    publishing: Option<Box<str>>,
 }
 
 impl Unreadable {
@@ -26,12 +28,17 @@ impl Unreadable {
         Self {
             fault,
             apparent_schema: text.as_deref().and_then(apparent_schema),
+            publishing: text.as_deref().filter(|text| text.contains("publish")).map(Box::from),
             mentions: text.map(|text| PATH.find_iter(&text).map(|path| path.as_str().into()).collect()),
         }
     }
 
     pub fn may_be(&self, schema: &str) -> bool {
         self.apparent_schema.as_ref().is_none_or(|apparent| apparent == schema || is_near_miss(apparent, schema))
+    }
+
+    pub fn may_publish(&self, channel: &str) -> bool {
+        self.publishing.as_ref().is_some_and(|text| text.contains(channel))
     }
 
     pub fn may_refer_to(&self, reference: &str) -> bool {

@@ -139,7 +139,28 @@ impl<'a> View<'a> {
         })
     }
 
-    /// The namespaces or saas files that have this `name`, by path.
+    /// The saas files that publish on `channel`, themselves or through an entry that has a file of its own.
+    pub fn publishers(&self, channel: &str) -> Result<Vec<Field<'a>>, Finding> {
+        let mut suspects = self.unreadable(Schema::SAAS_FILE).chain(self.unreadable(Schema::SAAS_TARGET));
+        if let Some(Unreadable { fault, .. }) = suspects.find(|file| file.may_publish(channel)) {
+            let file = fault.file.as_deref().unwrap_or_default();
+            return Err(Code::BROKEN_REF
+                .finding(format!("{file} cannot be read, and may publish on `{channel}`"))
+                .help("mend that file"));
+        }
+        let key = super::document::channel_key(channel);
+        let mut files = self.named(Schema::SAAS_FILE, &key);
+        files.extend(
+            self.named(Schema::SAAS_TARGET, &key)
+                .into_iter()
+                .flat_map(|entry| self.referrers(entry, Schema::SAAS_FILE)),
+        );
+        files.sort_by_key(|file| file.place().file);
+        files.dedup_by_key(|file| file.place().file);
+        Ok(files)
+    }
+
+    /// The namespaces or saas files that have this `name`, or the apps that list this repository, by path.
     pub fn named(&self, schema: Schema, name: &str) -> Vec<Field<'a>> {
         self.documents(schema, Key::Named(name.into()))
     }

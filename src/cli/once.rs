@@ -65,6 +65,7 @@ pub async fn run(
         commit: commit.as_ref(),
         mode,
         brake: None,
+        rollback: None,
         timeout: config.worker.run_timeout.0,
     };
     let mut printer = Printer::new(source.output.format, targets.len())?;

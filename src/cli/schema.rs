@@ -7,7 +7,7 @@ use super::Exit;
 use crate::{
     bus::{DeadLetter, Job},
     config::Config,
-    model::{CloudEvent, Push, Report, Summary, Transition},
+    model::{CloudEvent, Promotion, Push, Report, Summary, Transition},
     status::text,
 };
 
@@ -25,6 +25,8 @@ pub enum SchemaName {
     TransitionEvent,
     /// A message on summaries.*
     SummaryEvent,
+    /// A message on promotions.*
+    PromotionEvent,
     /// A message on dead-letters.*
     DeadLetter,
     /// A message on tasks.*, which only workers read
@@ -39,6 +41,7 @@ pub fn print(name: SchemaName) -> Result<Exit> {
         SchemaName::ReportEvent => schema_for!(CloudEvent<Report>),
         SchemaName::TransitionEvent => schema_for!(CloudEvent<Transition>),
         SchemaName::SummaryEvent => schema_for!(CloudEvent<Summary>),
+        SchemaName::PromotionEvent => schema_for!(CloudEvent<Promotion>),
         SchemaName::DeadLetter => schema_for!(DeadLetter),
         SchemaName::Task => schema_for!(Job),
     };

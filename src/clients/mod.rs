@@ -6,6 +6,7 @@ pub mod http;
 pub mod kube;
 pub mod ocm;
 pub mod rds;
+pub mod registry;
 mod token;
 pub mod vault;
 

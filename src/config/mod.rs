@@ -19,7 +19,7 @@ pub use adoption::{ADOPTION_FILE, Adoption, Role};
 use anyhow::{Context, Result, ensure};
 pub use engine::{Git, Nats, Plans, Worker};
 pub use notify::{CommitStatus, Forge, Notify};
-pub use policy::{Brake, Restrict, Switch};
+pub use policy::{Brake, Deploy, Restrict, Switch};
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
@@ -47,6 +47,7 @@ pub struct Config {
     pub secret_sync: SecretSync,
     pub namespaces: Switch,
     pub resources: Switch,
+    pub deploy: Deploy,
     pub terraform: Terraform,
     /// The servers of Crossplane functions, by `functionRef.name`.
     pub functions: BTreeMap<String, Function>,
@@ -78,9 +79,11 @@ impl Config {
 
     /// Turns on those of the reconcilers that are off by default which `--only` names.
     pub fn enable(&mut self, only: &[String]) {
-        for (name, enabled) in
-            [("namespaces", &mut self.namespaces.enabled), ("resources", &mut self.resources.enabled)]
-        {
+        for (name, enabled) in [
+            ("namespaces", &mut self.namespaces.enabled),
+            ("resources", &mut self.resources.enabled),
+            ("deploy", &mut self.deploy.enabled),
+        ] {
             *enabled |= only.iter().any(|named| named == name);
         }
     }

@@ -42,3 +42,15 @@ impl Restrict {
         self.hosts.as_ref().is_none_or(|allowed| allowed.iter().any(|pattern| pattern.matches(&host.to_lowercase())))
     }
 }
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Deploy {
+    /// `--only deploy` turns it on too.
+    pub enabled: bool,
+    /// Whether deploy-validation asks the registries too.
+    pub validate_images: bool,
+    /// Where to ask in place of a registry's host. The images keep their names.
+    #[schemars(with = "std::collections::BTreeMap<String, String>")]
+    pub mirrors: std::collections::BTreeMap<String, url::Url>,
+}

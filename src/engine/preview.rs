@@ -106,6 +106,7 @@ impl Previewer {
             // Anyone can open a merge request from a fork, and a plan shows what is live.
             mode: if reference.is_branch() { Mode::Preview(&trust) } else { Mode::Check },
             brake: None,
+            rollback: None,
             timeout: worker.run_timeout.0,
         };
         let report =

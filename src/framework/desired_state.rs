@@ -210,7 +210,8 @@ impl DesiredState {
             let faults = self.definitions.get(&target.name).map(|definition| definition.faults.clone());
             return (faults.filter(|faults| !faults.is_empty()).map(DesiredTarget::faulty), Vec::new());
         }
-        let (role, view) = (self.rules.role(&self.registry.adoption, target), View::new(&self.snapshot));
+        let (role, view) =
+            (self.rules.role(&self.registry.adoption, &self.registry.ruling(target)), View::new(&self.snapshot));
         let desired = match *self.defining_files(target) {
             [] => None,
             [file] => self.registry.desired(&view, file, target, role),

@@ -17,6 +17,8 @@ pub enum Endpoint {
     Cluster(kube::Access),
     Ocm(Box<ocm::Access>),
     Repository(Remote),
+    /// The host of a container registry.
+    Registry(SmolStr),
     /// The Vault path of an AWS account's keys, and where its Terraform state is.
     Account {
         name: SmolStr,
@@ -26,11 +28,12 @@ pub enum Endpoint {
 }
 
 impl Endpoint {
-    pub(super) fn refusal(&self, restrict: &Restrict) -> Option<Finding> {
+    pub fn refusal(&self, restrict: &Restrict) -> Option<Finding> {
         let hosts = match self {
             Self::Cluster(access) => vec![access.server.host_str()],
             Self::Ocm(access) => vec![access.url.host_str(), access.token_url.host_str()],
             Self::Repository(remote) => vec![Some(remote.host())],
+            Self::Registry(host) => vec![host.split(':').next()],
             Self::Account { .. } => Vec::new(),
         };
         let host = hosts.into_iter().map(Option::unwrap_or_default).find(|host| !restrict.allows_host(host))?;
@@ -42,6 +45,7 @@ impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Cluster(access) => write!(f, "cluster `{}`", access.cluster),
+            Self::Registry(host) => write!(f, "the registry {host}"),
             Self::Ocm(access) => write!(f, "OCM at {}", access.url),
             Self::Account { name, .. } => write!(f, "the account `{name}`"),
             Self::Repository(remote) => write!(f, "the repository {remote}"),

@@ -1,6 +1,6 @@
 //! What a reconciler wants done to one target.
 
-use crate::model::{Action, Finding, Verb};
+use crate::model::{Action, Facts, Finding, Verb};
 
 /// One write: as the report shows it, and as the reconciler carries it out.
 pub struct Step<C> {
@@ -41,11 +41,13 @@ pub struct Plan<C> {
     /// Made only if every step is done.
     pub once_pruned: Vec<C>,
     pub findings: Vec<Finding>,
+    pub facts: Facts,
 }
 
 impl<C> Default for Plan<C> {
     fn default() -> Self {
         Self {
+            facts: Facts::default(),
             preparations: Vec::new(),
             once_written: Vec::new(),
             once_pruned: Vec::new(),

@@ -6,7 +6,7 @@ use super::{endpoint::Endpoint, plan::Plan, watch::Watch};
 use crate::{
     catalog::{Field, Schema, Snapshot, View},
     k8s::write::Permit,
-    model::{Action, Code, Finding, Push},
+    model::{Action, Code, Finding, Push, Rollback},
 };
 
 /// Keeps one kind of target equal to its desired state. Only `observe` and `apply` do I/O, and only `apply` writes.
@@ -64,6 +64,9 @@ pub struct Info {
     pub reads_resources: bool,
     /// For one whose runs are heavy: what to use in place of the worker's settings.
     pub limits: Option<RunLimits>,
+    /// For one that only looks: the reconciler that writes the same targets. Where that one takes over from
+    /// qontract-reconcile, this one is not switched off with qontract-reconcile either.
+    pub follows: Option<&'static str>,
     /// Whether an event may concern any of its targets, so that most events need not ask each of them.
     pub hears: fn(Event<'_>) -> bool,
     /// The endpoints that a trusted revision offers to any target, whether or not one uses them yet.
@@ -79,6 +82,7 @@ impl Info {
             is_on_cluster: false,
             reads_resources: false,
             limits: None,
+            follows: None,
             hears: |_| false,
             offered_endpoints: |_| Vec::new(),
         }
@@ -143,6 +147,9 @@ pub struct Context<'a, D> {
     pub catalog: &'a Snapshot,
     pub origin: Origin<'a, D>,
     pub is_dry_run: bool,
+    /// Whether the trusted revision offers an endpoint to all. Merged data trusts every one.
+    pub is_offered: &'a (dyn Fn(&Endpoint) -> bool + Sync),
+    pub rollback: Option<&'a Rollback>,
 }
 
 pub enum Origin<'a, D> {

@@ -70,6 +70,15 @@ impl Registry {
         target.name.split('/').next()
     }
 
+    /// The target whose adoption rule holds for `target`.
+    pub(super) fn ruling(&self, target: &Target) -> Target {
+        let leader = self.info(&target.reconciler).and_then(|info| self.info(info.follows?));
+        Target {
+            reconciler: leader.map_or_else(|| target.reconciler.clone(), |leader| leader.name.into()),
+            name: target.name.clone(),
+        }
+    }
+
     /// The targets that a file of `schema` defines, and the reasons why it could not name others.
     pub(super) fn targets<'a>(&self, view: &View<'a>, file: Field<'a>, schema: &str) -> (Vec<Target>, Vec<Finding>) {
         let (mut targets, mut faults) = (Vec::new(), Vec::new());
@@ -98,8 +107,8 @@ impl Registry {
     ) -> Option<DesiredTarget> {
         let (info, reconciler) = self.reconcilers.iter().find(|(info, _)| info.name == target.reconciler)?;
         let read = || contained(|| reconciler.desired(view, file, &target.name));
-        let role = if info.writes() { role } else { Role::Shadow };
-        let takes_over = role == Role::TakeOver;
+        let takes_over =
+            role == Role::TakeOver && (info.writes() || info.follows.is_some_and(|leader| self.info(leader).is_some()));
         view.replace_switches(Switches::new(
             info.name,
             if takes_over { PeerSwitches::Ignored } else { PeerSwitches::Obeyed },
@@ -111,10 +120,10 @@ impl Registry {
         let is_switched_off = matches!(state, Err(Halt::Disabled(_))) || !takes_over && !off.is_empty();
         let peer_integration = off.first().copied().filter(|_| info.writes());
         let switched_off = is_switched_off.then(|| Arc::new(SwitchedOff { peer_integration, if_on: read() }));
-        let is_taken = takes_over && !off.is_empty();
+        let is_taken = takes_over && info.writes() && !off.is_empty();
         let may_apply = || state.as_ref().ok().is_none_or(|runnable| runnable.describe().may_apply);
         Some(DesiredTarget {
-            is_applied: (role == Role::Apply || is_taken && on.is_empty()) && may_apply(),
+            is_applied: (role == Role::Apply && info.writes() || is_taken && on.is_empty()) && may_apply(),
             still_on: if is_taken { on } else { Vec::new() },
             switched_off,
             state,

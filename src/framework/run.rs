@@ -5,6 +5,7 @@ use std::{panic::AssertUnwindSafe, time::Duration};
 use futures::FutureExt;
 
 use super::{
+    Context,
     desired_state::DesiredState,
     reconciler::{Halt, Origin},
     registry::panicked,
@@ -12,7 +13,7 @@ use super::{
     target::{Runnable, State},
     trust::Trust,
 };
-use crate::model::{Code, Commit, Report, Status, Target};
+use crate::model::{Code, Commit, Report, Rollback, Status, Target};
 
 #[derive(Clone, Copy)]
 pub enum Mode<'a> {
@@ -32,6 +33,7 @@ pub struct Run<'a> {
     pub commit: Option<&'a Commit>,
     pub mode: Mode<'a>,
     pub brake: Option<&'a dyn Brake>,
+    pub rollback: Option<&'a Rollback>,
     pub timeout: Duration,
 }
 
@@ -43,10 +45,11 @@ impl Run<'_> {
             Mode::Apply(_) if desired.is_some_and(|desired| !desired.is_applied) => Mode::Plan,
             mode => mode,
         };
-        let finished = |Progress { actions, findings }| {
+        let finished = |Progress { actions, findings, facts }| {
             let report =
                 Report::new(target.clone(), self.commit.cloned(), !matches!(mode, Mode::Apply(_)), actions, findings);
             Report {
+                facts,
                 owner: self.desired_state.owner(target),
                 cluster: self.desired_state.registry.cluster_of(target).map(String::from),
                 ..report
@@ -104,13 +107,12 @@ impl Run<'_> {
 
     async fn contained(self, runnable: &dyn Runnable, origin: Origin<'_, State>, access: Access<'_>) -> Progress {
         let mut progress = Progress::default();
-        let run = AssertUnwindSafe(runnable.run(
-            self.desired_state.catalog(),
-            origin,
-            Terms { access, brake: self.brake },
-            &mut progress,
-        ))
-        .catch_unwind();
+        let is_offered =
+            &|endpoint: &_| if let Mode::Preview(trust) = self.mode { trust.offers(endpoint) } else { true };
+        let (catalog, is_dry_run) = (self.desired_state.catalog(), !matches!(access, Access::Write(_)));
+        let context = Context { catalog, origin, is_dry_run, is_offered, rollback: self.rollback };
+        let run =
+            AssertUnwindSafe(runnable.run(context, Terms { access, brake: self.brake }, &mut progress)).catch_unwind();
         match tokio::time::timeout(self.timeout, run).await {
             Ok(Ok(())) => {}
             Ok(Err(_)) => progress.findings.push(panicked()),

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     k8s::write::Permit,
-    model::{Action, Code, Finding},
+    model::{Action, Code, Facts, Finding},
 };
 
 /// The objects that one run would delete or replace, as `Kind/name`.
@@ -62,6 +62,7 @@ pub(super) struct Terms<'a> {
 pub(super) struct Progress {
     pub actions: Vec<Action>,
     pub findings: Vec<Finding>,
+    pub facts: Facts,
 }
 
 impl Progress {
@@ -88,6 +89,7 @@ pub(super) async fn reconcile<R: Reconciler>(
     };
     let mut plan = R::plan(want, &have);
     progress.findings.append(&mut plan.findings);
+    progress.facts = std::mem::take(&mut plan.facts);
     if progress.has_error() {
         // What was refused may have been meant to take over from what would be deleted.
         plan.prune.clear();

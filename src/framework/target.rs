@@ -10,9 +10,9 @@ use futures::{FutureExt, future::BoxFuture};
 
 use super::{
     reconciler::{Context, Event, Halt, Origin, Reconciler, TargetInfo},
-    steps::{self, Access, Progress, Terms},
+    steps::{self, Progress, Terms},
 };
-use crate::{catalog::Snapshot, model::Finding};
+use crate::model::Finding;
 
 #[derive(Clone, Debug)]
 pub struct DesiredTarget {
@@ -92,8 +92,7 @@ pub(super) trait Runnable: Any + Debug + Send + Sync {
     fn is_woken_by(&self, event: Event<'_>) -> bool;
     fn run<'a>(
         &'a self,
-        catalog: &'a Snapshot,
-        origin: Origin<'a, State>,
+        context: Context<'a, State>,
         terms: Terms<'a>,
         progress: &'a mut Progress,
     ) -> BoxFuture<'a, ()>;
@@ -125,8 +124,7 @@ impl<R: Reconciler> Runnable for Bound<R> {
 
     fn run<'a>(
         &'a self,
-        catalog: &'a Snapshot,
-        origin: Origin<'a, State>,
+        Context { catalog, origin, is_dry_run, is_offered, rollback }: Context<'a, State>,
         terms: Terms<'a>,
         progress: &'a mut Progress,
     ) -> BoxFuture<'a, ()> {
@@ -136,7 +134,7 @@ impl<R: Reconciler> Runnable for Bound<R> {
                 Origin::Unmerged(trusted.and_then(|state| Self::want_of(state.as_deref().ok()?)))
             }
         };
-        let context = Context { catalog, origin, is_dry_run: !matches!(terms.access, Access::Write(_)) };
+        let context = Context { catalog, origin, is_dry_run, is_offered, rollback };
         steps::reconcile(&*self.reconciler, &self.want, context, terms, progress).boxed()
     }
 }

@@ -35,11 +35,23 @@ impl Trust {
             .describe()
             .endpoints
             .into_iter()
-            .filter(|endpoint| !own.contains(endpoint) && !self.offered().contains(endpoint))
+            .filter(|endpoint| {
+                !own.contains(endpoint) && !self.offers(endpoint) && !self.may_read_anonymously(endpoint)
+            })
             .map(refusal)
             .collect();
         refusals.dedup();
         refusals
+    }
+
+    pub(super) fn offers(&self, endpoint: &Endpoint) -> bool {
+        self.offered().contains(endpoint)
+    }
+
+    /// A new repository on a known host. Whoever reads it must bring no credentials.
+    fn may_read_anonymously(&self, endpoint: &Endpoint) -> bool {
+        let Endpoint::Repository(new) = endpoint else { return false };
+        self.offered().iter().any(|known| matches!(known, Endpoint::Repository(known) if known.is_on_server_of(new)))
     }
 
     /// A cluster's ordinary token is offered to all. Its cluster-admin token is not.

@@ -23,8 +23,8 @@ pub enum Objects {
         names: Vec<SmolStr>,
         integrations: Vec<&'static str>,
     },
-    /// Those that the target's last report has as `missing`.
-    Missing,
+    /// Those that the target's last report has as `missing`, or as an action that is not done.
+    Reported,
 }
 
 impl Watch {

@@ -240,6 +240,39 @@ codes! {
         SUSPECT_PARAMETER = warning("suspect-parameter")
             "A parameter probably does not get the value that is meant."
             "Change it as the message says.";
+        UNLISTED_SOURCE = warning("unlisted-source")
+            "A repository is in no app's `codeComponents`, or an image pattern names a Quay organization that has no file."
+            "Add it to the app, or give the organization a file.";
+        IMAGE_NOT_FOUND = rejection("image-not-found")
+            "The registry has no such image. An entry that follows a branch waits for it instead."
+            "Build the image, or mend its name.";
+        VERSION_BLOCKED = rejection("version-blocked")
+            "The commit is among the app's `blockedVersions`."
+            "Deploy another commit, or take it off the list.";
+        NOT_PROMOTED = wait("not-promoted")
+            "The commit has not been healthy in every stage that the entry subscribes to. Validation rejects it."
+            "Wait for those stages, or list the commit in `hotfixVersions`.";
+        SOAKING = wait("soaking")
+            "The commit has not yet been healthy for `soakDays`. Validation rejects it."
+            "Wait until the time that the message gives.";
+        GATE_UNKNOWN = wait("gate-unknown")
+            "A stage that the entry subscribes to has no deploy record. Validation only warns."
+            "Let trueup deploy that stage too.";
+        INVALID_RECORD = rejection("invalid-record")
+            "A deploy record or its Secret cannot be parsed, or is of a later release of trueup."
+            "Restore it, or upgrade trueup. Deleting it forgets the history.";
+        PROMOTION_READY = info("promotion-ready")
+            "A newer commit has passed the entry's gate."
+            "Move the entry's `ref` to it, or let a bot do so.";
+        ROLLED_BACK = warning("rolled-back")
+            "`trueup rollback` holds the target at an earlier commit."
+            "Change the `ref` in the data, or run `trueup rollback --release`.";
+        ROLLBACK_ENDED = info("rollback-ended")
+            "The data's `ref` has changed, which ends a rollback."
+            "Nothing.";
+        NO_ROLLBACK = rejection("no-rollback")
+            "The deploy record has no commit to roll back to, so nothing is written."
+            "Name one of the record's commits with `--to`, or release the rollback.";
         ROLLOUT_FAILED = rejection("rollout-failed")
             "What was deployed has failed."
             "Mend the cause that the message gives, or go back to an earlier commit.";

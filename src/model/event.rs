@@ -13,7 +13,7 @@ pub struct CloudEvent<T> {
     pub id: String,
     /// `/` and the installation's subject prefix.
     source: String,
-    /// `trueup.report.v1`, `trueup.transition.v1` or `trueup.summary.v1`.
+    /// `trueup.report.v1`, `trueup.summary.v1` and so on, by what `data` is.
     #[serde(rename = "type")]
     kind: &'static str,
     /// `RECONCILER/TARGET` for a report, the commit for a summary.

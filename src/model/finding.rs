@@ -171,6 +171,13 @@ impl Finding {
         Self { effect: Effect::Waits, waits: true, ..self }
     }
 
+    /// The same words, as an error if `effect` is one and else as a warning.
+    pub fn with_effect(self, effect: Effect) -> Self {
+        let severity =
+            if matches!(effect, Effect::Rejects | Effect::Fails) { Severity::Error } else { Severity::Warning };
+        Self { severity, effect, waits: effect == Effect::Waits, ..self }
+    }
+
     pub fn is_mended_by(&self, kind: &str, name: &str) -> bool {
         let wanted = self.missing.as_deref().and_then(|missing| missing.strip_prefix(kind)?.strip_prefix('/'));
         wanted.is_some_and(|wanted| wanted.strip_prefix('*').map_or(wanted == name, |end| name.ends_with(end)))

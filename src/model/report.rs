@@ -134,6 +134,8 @@ pub struct Report {
     /// The cluster that the target is, or is on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
+    #[serde(flatten)]
+    pub facts: super::release::Facts,
     /// How many actions and findings were left out to fit the broker's size limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub omitted: Option<usize>,
@@ -162,7 +164,18 @@ impl Report {
         } else {
             Status::InSync
         };
-        Self { target, commit, dry_run, status, actions, findings, owner: None, cluster: None, omitted: None }
+        Self {
+            target,
+            commit,
+            dry_run,
+            status,
+            actions,
+            findings,
+            owner: None,
+            cluster: None,
+            facts: Default::default(),
+            omitted: None,
+        }
     }
 
     /// Whether some part of the target waits for an input, whatever the status.
@@ -206,6 +219,9 @@ impl Report {
                 self.findings.truncate(self.findings.len() / 2);
             }
             self.omitted = Some(whole - entries(&self));
+        }
+        if size(&self) > limit {
+            self.facts = Default::default();
         }
         self
     }

@@ -14,7 +14,9 @@ use crate::{clients::Clients, config::Config, framework::Registry};
 
 pub fn registry(clients: &Clients, config: &Config) -> Registry {
     let mut registry = Registry::new(config);
-    registry.add(deploy::DeployValidation::new(clients, config));
+    let checker = std::sync::Arc::new(deploy::Checker::new(clients, config));
+    registry.add_if(config.deploy.enabled, deploy::Deployer(checker.clone()));
+    registry.add(deploy::DeployValidation(checker));
     registry.add(machine_pools::MachinePools::new(clients));
     registry.add(deploy::RolloutStatus::new(clients));
     registry.add(secret_sync::SecretSync::new(clients, config));

@@ -10,6 +10,7 @@ const MAX_FILES: usize = 10_000;
 const MAX_BYTES: u64 = 16 << 20;
 const MAX_PATH_BYTES: usize = 1024;
 
+#[derive(Clone)]
 pub struct File {
     /// From the top of the repository, with no first slash.
     pub path: String,

@@ -26,6 +26,8 @@ pub enum Purpose {
     Unmerged,
     /// A service's repository, of which no history is needed.
     Service,
+    /// The same, but fetched with no credentials, since only unmerged data names it.
+    Stranger,
 }
 
 /// The remote answers, and has no such ref or commit.
@@ -52,6 +54,7 @@ impl Mirror {
             Purpose::Tracked => "mirrors",
             Purpose::Unmerged => "unmerged",
             Purpose::Service => "services",
+            Purpose::Stranger => "strangers",
         };
         let copies = cache.join(shelf).join(digest(remote.to_string()));
         let unusable = || format!("cannot use the cache folder {}; set TRUEUP_CACHE_DIR", cache.display());
@@ -76,9 +79,10 @@ impl Mirror {
         }
         let options =
             ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"];
-        let depth = if self.purpose == Purpose::Service { "--depth=1" } else { "--update-shallow" };
+        let depth =
+            if matches!(self.purpose, Purpose::Service | Purpose::Stranger) { "--depth=1" } else { "--update-shallow" };
         let refspec = format!("+{}:{local}", reference.full_name());
-        let fetched = self.git(&[&options[..], &[depth, "--", self.remote.location(), &refspec]].concat()).await;
+        let fetched = self.git(&[&options[..], &[depth, "--", &self.location().await?, &refspec]].concat()).await;
         match fetched {
             Ok(()) => cache::touch(&self.folder.join(&local)),
             Err(_) => cache::remove_partial_packs(&self.folder),
@@ -126,8 +130,38 @@ impl Mirror {
         }
     }
 
+    /// A stranger is fetched without the user's git settings, so their `insteadOf` is applied here, less any password.
+    async fn location(&self) -> Result<String> {
+        if self.purpose != Purpose::Stranger {
+            return Ok(self.remote.location().into());
+        }
+        let rewritten =
+            self.run(Command::new("git"), &["ls-remote", "--get-url", "--", self.remote.location()]).await?;
+        let rewritten = rewritten.trim();
+        match url::Url::parse(rewritten) {
+            Ok(mut url) if matches!(url.scheme(), "https" | "http" | "file") => {
+                url.set_username("").and(url.set_password(None)).ok();
+                Ok(url.into())
+            }
+            _ if rewritten.starts_with('/') => Ok(rewritten.into()),
+            _ => Ok(self.remote.location().into()),
+        }
+    }
+
     async fn git(&self, arguments: &[&str]) -> Result<()> {
         let mut command = Command::new("git");
+        if self.purpose == Purpose::Stranger {
+            let is_kept = |name: &str| program::is_plumbing(name) || name == "GIT_SSL_CAINFO";
+            command
+                .env_clear()
+                .envs(program::variables(is_kept))
+                .env("HOME", &self.folder)
+                .env("GIT_CONFIG_NOSYSTEM", "1");
+        }
+        self.run(command, arguments).await.map(drop)
+    }
+
+    async fn run(&self, mut command: Command, arguments: &[&str]) -> Result<String> {
         command.arg("--git-dir").arg(&self.folder).args(arguments);
         command
             .env("GIT_TERMINAL_PROMPT", "0")
@@ -139,7 +173,7 @@ impl Mirror {
         let ended = program::run(&mut command, limits, ()).await.map_err(|stopped| anyhow!("git {stopped}"))?;
         let said = self.remote.redacted(&ended.stderr);
         ensure!(ended.status.success(), GitFailed(clipped(said.split_whitespace().collect::<Vec<_>>().join(" "), 500)));
-        Ok(())
+        Ok(String::from_utf8_lossy(&ended.stdout).into_owned())
     }
 }
 

@@ -33,6 +33,13 @@ impl Remote {
         self.identity.iter().flat_map(|identity| identity.split('/')).next().unwrap_or_default()
     }
 
+    /// Whether both are reached at the same scheme, host and port.
+    pub fn is_on_server_of(&self, other: &Self) -> bool {
+        let [own, theirs] =
+            [self, other].map(|remote| url::Url::parse(&remote.shown).ok().filter(|url| url.scheme() == "https"));
+        own.zip(theirs).is_some_and(|(own, theirs)| own.origin() == theirs.origin())
+    }
+
     /// Whether it is a plain folder, which no forge can name.
     pub fn is_folder(&self) -> bool {
         self.identity.is_none()

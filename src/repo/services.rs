@@ -51,12 +51,18 @@ impl Checkout {
 
 pub struct Services {
     settings: config::Git,
+    purpose: Purpose,
     open: Mutex<HashMap<Remote, Arc<Service>>>,
 }
 
 impl Services {
     pub fn new(settings: &config::Git) -> Self {
-        Self { settings: settings.clone(), open: Mutex::default() }
+        Self { settings: settings.clone(), purpose: Purpose::Service, open: Mutex::default() }
+    }
+
+    /// For repositories that only unmerged data names. They share no copy with the others.
+    pub fn without_credentials(settings: &config::Git) -> Self {
+        Self { purpose: Purpose::Stranger, ..Self::new(settings) }
     }
 
     /// A branch is as it was at some moment after this call. Callers that wait together share one fetch.
@@ -100,7 +106,7 @@ impl Services {
         } else if open.len() >= MAX_IDLE_MIRRORS {
             open.retain(|_, service| Arc::strong_count(service) > 1);
         }
-        let mirror = Mirror::open(&self.settings, remote.clone(), Purpose::Service)?;
+        let mirror = Mirror::open(&self.settings, remote.clone(), self.purpose)?;
         Ok(open.entry(remote.clone()).or_insert(Arc::new(Service { mirror, last: Mutex::default() })).clone())
     }
 }

@@ -83,7 +83,10 @@ fn bounded(state: &State<'_, '_>, value: Value) -> Result<Value, Error> {
 
 /// Python's `str`.
 pub fn text(state: &State<'_, '_>, value: &Value) -> Result<String, Error> {
-    as_float(value).map_or_else(|| Ok(filters::string(state, &bounded(state, value.clone())?)?.to_string()), |number| Ok(python::float(number)))
+    as_float(value).map_or_else(
+        || Ok(filters::string(state, &bounded(state, value.clone())?)?.to_string()),
+        |number| Ok(python::float(number)),
+    )
 }
 
 /// Each value costs fuel, since a small template can share one list many times over.

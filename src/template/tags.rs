@@ -44,7 +44,10 @@ impl Dialect {
                 Some("endb64encode") => format!("endfilter{}", &found[3]),
                 Some("raise_error") => format!("set _ = raise_error({})", &found[3]),
                 Some("for") if let Some(checked) = with_checked_items(&found[3]) => format!("for{checked}"),
-                Some("set") if let Some((names, value)) = found[3].split_once('=').filter(|(names, _)| !names.contains('|')) => {
+                Some("set")
+                    if let Some((names, value)) =
+                        found[3].split_once('=').filter(|(names, _)| !names.contains('|')) =>
+                {
                     format!("set{names}= ({value})|bounded ")
                 }
                 _ => return found[0].to_owned(),

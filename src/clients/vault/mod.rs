@@ -129,6 +129,22 @@ impl Vault {
         }
     }
 
+    /// The newest version of a KV v2 entry, from its metadata, which hold no value. `None` in KV v1, which has none.
+    pub async fn newest_version(&self, path: &str) -> Result<Option<u32>, VaultError> {
+        #[derive(Deserialize)]
+        struct Metadata {
+            current_version: u32,
+        }
+
+        let (url, Engine::V2) = self.locate_in("metadata", path).await? else { return Ok(None) };
+        let reply = self.call(Method::GET, &url, None).await?;
+        match reply.status {
+            StatusCode::OK => Ok(Some(reply.json::<Data<Metadata>>()?.data.current_version)),
+            StatusCode::NOT_FOUND => Err(VaultError::Absent(format!("entry `{path}`"))),
+            _ => Err(refusal(&reply, path)),
+        }
+    }
+
     /// The newest version. `None` only if Vault itself says that there is none.
     pub async fn read_if_present(&self, path: &str) -> Result<Option<Values>, VaultError> {
         match self.read(path, None).await {
@@ -157,12 +173,17 @@ impl Vault {
     }
 
     async fn locate(&self, path: &str) -> Result<(Url, Engine), VaultError> {
+        self.locate_in("data", path).await
+    }
+
+    /// `part` is the folder that KV v2 puts after the mount.
+    async fn locate_in(&self, part: &str, path: &str) -> Result<(Url, Engine), VaultError> {
         if self.allowed_prefixes.as_ref().is_some_and(|allowed| !allowed.iter().any(|folder| is_within(path, folder))) {
             return Err(VaultError::NotAllowed(path.into()));
         }
         let whole = path.trim_start_matches('/');
         let (mount, engine) = self.mount_of(whole).await?;
-        let (mut segments, data) = (whole.split('/'), (engine == Engine::V2).then_some("data"));
+        let (mut segments, data) = (whole.split('/'), (engine == Engine::V2).then_some(part));
         let mount: Vec<_> = segments.by_ref().take(mount.split('/').count()).collect();
         Ok((self.url(mount.into_iter().chain(data).chain(segments), path)?, engine))
     }

@@ -56,6 +56,10 @@ impl Recorder {
             self.bus.publish_report(&report).await?;
             state.published = Some(Timestamp::now());
         }
+        let known = state.report.as_ref().map_or(&[][..], |last| &last.facts.promotions);
+        for promotion in report.facts.promotions.iter().filter(|promotion| !known.contains(promotion)) {
+            self.bus.publish_promotion(&report.target, promotion).await?;
+        }
         let (target, state) = (report.target.clone(), self.continue_history(&report, state).await?);
         self.bus.replace_target_state(&target, &TargetState { report: Some(report), ..state }).await
     }
@@ -193,11 +197,12 @@ fn repeats(last: &Report, report: &Report) -> bool {
     (last.status, last.dry_run, &last.actions) == (report.status, report.dry_run, &report.actions)
         && !report.actions.iter().any(|action| action.done)
         && old.eq(new)
+        && last.facts == report.facts
 }
 
 fn says_the_same(one: &Report, other: &Report) -> bool {
     let [ones, others] = [one, other].map(|report| report.findings.iter().map(|finding| &finding.message));
-    one.status == other.status && ones.eq(others)
+    one.status == other.status && ones.eq(others) && one.facts == other.facts
 }
 
 fn log(report: &Report) {

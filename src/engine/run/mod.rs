@@ -179,6 +179,7 @@ impl TargetRunner {
             commit: Some(&head.commit),
             mode: if attempt.writes && pause.is_none() { Mode::Apply(Some(&fence)) } else { Mode::Plan },
             brake: Some(brake),
+            rollback: None,
             timeout: self.settings.config.worker.run_timeout.0,
         };
         let started = Instant::now();

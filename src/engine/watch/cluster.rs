@@ -24,7 +24,7 @@ use crate::{
     bus::{Bus, Job, Lane, Trigger},
     clients::kube::WatchEvent,
     framework::{Objects, Watch},
-    model::{Finding, Target},
+    model::{Action, Finding, Target},
     retry::Schedule,
 };
 
@@ -143,7 +143,7 @@ impl ClusterWatch<'_> {
         };
         for (target, watch) in routes {
             // If the broker cannot tell, a needless run is the lesser harm.
-            if watch.objects != Objects::Missing
+            if watch.objects != Objects::Reported
                 || may_miss(self.bus, target, &scope.kind.kind, name).await.unwrap_or(true)
             {
                 self.wake_limiter.wake(target, lane, Instant::now());
@@ -165,14 +165,16 @@ impl ClusterWatch<'_> {
     }
 }
 
-/// Whether the target misses that object, or with no name any object. A run under way may be about to say so.
+/// Whether the target misses or would write that object, or with no name any object. A run under way may be about to say so.
 async fn may_miss(bus: &Bus, target: &Target, kind: &str, name: Option<&str>) -> Result<bool> {
     let is_missed = |finding: &Finding| name.map_or(finding.missing.is_some(), |name| finding.is_mended_by(kind, name));
+    let is_planned =
+        |action: &Action| !action.done && action.kind == kind && name.is_none_or(|name| action.name == name);
     // In this order, since a run stores its report before it gives up its lease.
     Ok(bus.is_running(target).await?
         || bus
             .target_state(target)
             .await?
             .and_then(|state| state.report)
-            .is_some_and(|report| report.findings.iter().any(is_missed)))
+            .is_some_and(|report| report.findings.iter().any(is_missed) || report.actions.iter().any(is_planned)))
 }

@@ -70,10 +70,16 @@ async fn run(name: &str, groups: &str, mode: Mode<'_>) -> (Report, Vec<String>) 
     let file = edit("script.yml", &format!("{{$schema: /script.yml, name: {name}, groups: {groups}}}"));
     let (desired_state, target) =
         (DesiredState::empty(Arc::new(registry)).edited(vec![file]), Target::new("scripted", name));
-    let report =
-        Run { desired_state: &desired_state, commit: None, mode, brake: None, timeout: Duration::from_millis(50) }
-            .report(&target)
-            .await;
+    let report = Run {
+        desired_state: &desired_state,
+        commit: None,
+        mode,
+        brake: None,
+        rollback: None,
+        timeout: Duration::from_millis(50),
+    }
+    .report(&target)
+    .await;
 
     let writes = writes.lock().unwrap().clone();
     let done: Vec<_> = report.actions.iter().filter(|action| action.done).map(|action| action.name.clone()).collect();

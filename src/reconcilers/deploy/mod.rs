@@ -1,18 +1,24 @@
-//! What deploying a saas file to a namespace would do, and how it went. Nothing here writes: the deploy stays with
-//! qontract-reconcile.
+//! What deploying a saas file to a namespace would do, doing it, and how it went.
 //!
 //! ```text
-//! saas (the data) ─┬▶ render (objects from service repositories) ─▶ validation (rules, dry runs, compositions)
+//! saas (the data) ─┬▶ render ─▶ checks (rules, dry runs, images, gates) ─┬▶ validation, which only tells
+//!                  │                                                     └▶ perform, which writes and keeps the record
 //!                  └▶ rollout (the health of what is live)
 //! ```
 
+mod checks;
+mod images;
 mod ownership;
+mod perform;
+mod record;
 mod render;
+mod rollback;
 mod rollout;
 mod saas;
+mod store;
 mod validation;
 
+pub use checks::Checker;
+pub use perform::Deployer;
 pub use rollout::RolloutStatus;
 pub use validation::DeployValidation;
-
-use crate::model::Code;

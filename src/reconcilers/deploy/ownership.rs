@@ -16,3 +16,6 @@ pub fn caller(live: &ObjectMeta) -> Option<&str> {
 pub fn deployer(live: &ObjectMeta) -> Option<&str> {
     caller(live).filter(|_| INTEGRATION.has_written(live))
 }
+
+/// The reconciler that writes.
+pub const DEPLOY: &str = "deploy";

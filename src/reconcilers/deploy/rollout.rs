@@ -47,7 +47,12 @@ impl Reconciler for RolloutStatus {
     type Change = Infallible;
 
     fn info(&self) -> Info {
-        Info { mandate: Mandate::Monitor, is_on_cluster: true, ..Info::new("rollout-status", Schema::SAAS_FILE) }
+        Info {
+            mandate: Mandate::Monitor,
+            follows: Some(ownership::DEPLOY),
+            is_on_cluster: true,
+            ..Info::new("rollout-status", Schema::SAAS_FILE)
+        }
     }
 
     /// The entries that land nowhere are deploy validation's to report.

@@ -38,7 +38,7 @@ impl SecretSync {
         let may_be_missing = listed.as_ref().map_or_else(|error| error.code() == Some(403), Vec::is_empty);
         let unread = |error: KubeError| error.finding("read the namespace", &namespace.access);
         if may_be_missing && self.kube.lacks_namespace(&namespace.access, &namespace.name).await.map_err(unread)? {
-            return Err(namespace.missing());
+            return Err(self.absent_source(want).await.unwrap_or_else(|| namespace.missing()));
         }
         let listed = listed.map_err(|error| error.finding("list the Secrets", &namespace.access))?;
 
@@ -50,6 +50,22 @@ impl SecretSync {
             have.workloads = workloads::live(&self.kube, namespace).await;
         }
         Ok(have)
+    }
+
+    /// So that a new namespace's misspelt path is found before the namespace exists. No value is read.
+    async fn absent_source(&self, want: &Desired) -> Option<Finding> {
+        for entry in &want.entries {
+            let Source::Vault(VaultEntry { path, version, .. }) = &entry.source else { continue };
+            let absent = match self.vault.newest_version(path).await {
+                Ok(Some(newest)) if let Some(version) = version.filter(|version| *version > newest) => {
+                    VaultError::Absent(format!("version {version} of `{path}`"))
+                }
+                Err(error @ VaultError::Absent(_)) => error,
+                _ => continue,
+            };
+            return Some(vault_finding(entry, &absent).at(&entry.place));
+        }
+        None
     }
 
     async fn read_entry(

@@ -2,11 +2,12 @@
 
 use std::sync::LazyLock;
 
+use rand::seq::IndexedRandom;
 use regex::Regex;
 
 const MAX_LENGTH: usize = 255;
 
-/// `None` if a class or a length is not valid. The value is never deployed, so it need not be hard to guess.
+/// `None` if a class or a length is not valid. The source is cryptographic, since the value may be a password.
 pub fn generate(expression: &str) -> Option<String> {
     static PART: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"\[([a-zA-Z0-9\-\\]+)\]\{(\d+)\}").expect("the pattern is a constant"));
@@ -15,7 +16,7 @@ pub fn generate(expression: &str) -> Option<String> {
         let (whole, class) = (part.get_match(), class(part[1].as_bytes())?);
         let length = part[2].parse().ok().filter(|length| (1..=MAX_LENGTH).contains(length))?;
         value += &expression[copied..whole.start()];
-        value.extend((0..length).filter_map(|_| fastrand::choice(&class)).map(|byte| char::from(*byte)));
+        value.extend((0..length).filter_map(|_| class.choose(&mut rand::rng())).map(|byte| char::from(*byte)));
         copied = whole.end();
     }
     Some(value + &expression[copied..])

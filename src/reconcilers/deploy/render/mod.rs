@@ -1,16 +1,26 @@
 //! From the entries of a saas file to objects, as qontract-reconcile renders them.
 
+mod generated;
 mod generator;
 mod helm;
 mod legacy;
+mod supplies;
 mod template;
 mod values;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use super::record::Kept;
+use crate::{
+    framework::Endpoint,
+    model::Commit,
+    repo::{Reference, Remote},
+};
 use futures::{FutureExt, StreamExt, stream};
 use secrecy::ExposeSecret;
 use serde_json::Value;
+use std::collections::HashMap;
+use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
 use super::saas::{Deploy, Entry, Parameter, Provider, Source};
@@ -31,15 +41,31 @@ use crate::{
     yaml::{self, Syntax},
 };
 
+pub use supplies::Supplies;
+
 /// What the objects of one entry may take in memory, and so may those of one target.
 const MAX_RENDERED_BYTES: usize = 64 << 20;
 const MAX_OBJECTS: usize = 5000;
 
 #[derive(Default)]
 pub struct Rendering {
-    pub objects: Vec<Object>,
+    /// Each with the position of its entry.
+    pub objects: Vec<(usize, Object)>,
+    /// One for each entry, in order.
+    pub entries: Vec<Rendered>,
     pub findings: Vec<Finding>,
     pub mask: Mask,
+}
+
+/// What one entry was rendered with.
+#[derive(Default)]
+pub struct Rendered {
+    /// Known once its `ref` is resolved.
+    pub commit: Option<Commit>,
+    /// Whether it gave all its objects.
+    pub is_whole: bool,
+    pub digests: BTreeMap<String, String>,
+    pub generated: BTreeMap<String, Kept>,
 }
 
 /// What rendering one entry has to say, and what it may still use.
@@ -47,11 +73,19 @@ struct Notes {
     findings: Vec<Finding>,
     mask: Mask,
     room: usize,
+    digests: BTreeMap<String, String>,
+    generated: BTreeMap<String, Kept>,
 }
 
 impl Default for Notes {
     fn default() -> Self {
-        Self { findings: Vec::new(), mask: Mask::default(), room: MAX_RENDERED_BYTES }
+        Self {
+            findings: Vec::new(),
+            mask: Mask::default(),
+            room: MAX_RENDERED_BYTES,
+            digests: BTreeMap::new(),
+            generated: BTreeMap::new(),
+        }
     }
 }
 
@@ -71,30 +105,51 @@ fn too_large() -> Finding {
 
 pub struct Renderer {
     services: Services,
+    strangers: Services,
     vault: Arc<Vault>,
     restrict: Restrict,
 }
 
 impl Renderer {
     pub fn new(clients: &Clients, config: &Config) -> Self {
-        Self { services: Services::new(&config.git), vault: clients.vault.clone(), restrict: config.restrict.clone() }
+        Self {
+            services: Services::new(&config.git),
+            strangers: Services::without_credentials(&config.git),
+            vault: clients.vault.clone(),
+            restrict: config.restrict.clone(),
+        }
     }
 
     /// An entry that cannot be rendered gives a finding and no objects.
-    pub async fn render(&self, deploy: &Deploy, origin: &Origin<'_, Deploy>) -> Rendering {
+    pub async fn render(&self, supplies: &Supplies<'_>) -> Rendering {
+        let deploy = supplies.deploy;
+        // Each ref is resolved once, so that two entries never get two commits of one branch.
+        let source = |entry: &Entry| (entry.source.remote.clone(), supplies.reference(entry));
+        let checkouts: HashMap<_, _> = deploy.entries.iter().map(|entry| (source(entry), OnceCell::new())).collect();
         let one = async |entry: &Entry| {
-            let mut notes = Notes::default();
-            let objects = self.entry(deploy, entry, origin, &mut notes).await;
-            (objects, notes, entry.place.clone())
+            let (mut notes, source) = (Notes::default(), source(entry));
+            let checkout = checkouts[&source].get_or_init(|| self.checkout(&source.0, &source.1, supplies)).await;
+            let objects = match checkout {
+                Ok(checkout) => self.entry(supplies, entry, checkout, &mut notes).await,
+                Err(fault) => Err(Finding::clone(fault)),
+            };
+            (objects, notes, entry.place.clone(), checkout.as_ref().ok().map(|checkout| checkout.commit.clone()))
         };
         let renders: Vec<_> = deploy.entries.iter().map(|entry| one(entry).boxed()).collect();
         let (mut rendered, mut all, mut used) = (stream::iter(renders).buffered(4), Rendering::default(), 0);
-        while let Some((objects, notes, place)) = rendered.next().await {
+        while let Some((objects, notes, place, commit)) = rendered.next().await {
+            let position = all.entries.len();
+            all.entries.push(Rendered {
+                commit,
+                is_whole: objects.is_ok(),
+                digests: notes.digests,
+                generated: notes.generated,
+            });
             all.mask.join(notes.mask);
             all.findings.extend(
                 notes.findings.into_iter().chain(objects.as_ref().err().cloned()).map(|finding| finding.at(&place)),
             );
-            all.objects.extend(objects.unwrap_or_default());
+            all.objects.extend(objects.into_iter().flatten().map(|object| (position, object)));
             used += MAX_RENDERED_BYTES - notes.room;
             if used > MAX_RENDERED_BYTES || all.objects.len() > MAX_OBJECTS {
                 all.objects.clear();
@@ -105,6 +160,7 @@ impl Renderer {
         if all.objects.is_empty()
             && !deploy.entries.is_empty()
             && deploy.faults.is_empty()
+            && all.entries.iter().all(|entry| entry.is_whole)
             && !all.findings.iter().any(Finding::is_error)
         {
             let finding = Code::NOTHING_RENDERED
@@ -115,21 +171,38 @@ impl Renderer {
         all
     }
 
+    /// A repository that only unmerged data names is read without credentials, or not at all.
+    async fn checkout(
+        &self,
+        remote: &Remote,
+        reference: &Reference,
+        supplies: &Supplies<'_>,
+    ) -> Result<Arc<Checkout>, Finding> {
+        let is_known = supplies
+            .context
+            .origin
+            .vouches(|trusted| trusted.entries.iter().any(|known| known.source.remote == *remote))
+            || (supplies.context.is_offered)(&Endpoint::Repository(remote.clone()));
+        let services = if is_known { &self.services } else { &self.strangers };
+        services.checkout(remote, reference).await.map(Arc::new).map_err(|error| match error {
+            FetchError::NotFound(what) => Code::SOURCE_NOT_FOUND.finding(what),
+            FetchError::Unreachable(_) if !is_known => Code::NOT_READ
+                .finding(format!("{remote} is new to the trusted revision and cannot be read without credentials, so it goes unchecked"))
+                .help("merge the app's `codeComponents` first, to have it checked"),
+            FetchError::Unreachable(why) => Code::UNREACHABLE.finding(why).of_service(format!("git at {}", remote.host())),
+        })
+    }
+
     async fn entry(
         &self,
-        deploy: &Deploy,
+        supplies: &Supplies<'_>,
         entry: &Entry,
-        origin: &Origin<'_, Deploy>,
+        checkout: &Arc<Checkout>,
         notes: &mut Notes,
     ) -> Result<Vec<Object>, Finding> {
-        let Source { remote, reference, path, provider } = &entry.source;
-        let checkout = Arc::new(self.services.checkout(remote, reference).await.map_err(|error| match error {
-            FetchError::NotFound(what) => Code::SOURCE_NOT_FOUND.finding(what),
-            FetchError::Unreachable(why) => {
-                Code::UNREACHABLE.finding(why).of_service(format!("git at {}", remote.host()))
-            }
-        })?);
-        let found = files(&checkout, &entry.source, path).await?;
+        let (Source { remote, reference, path, provider }, deploy, origin) =
+            (&entry.source, supplies.deploy, &supplies.context.origin);
+        let found = files(checkout, &entry.source, path).await?;
         let documents = match provider {
             Provider::Directory => {
                 let read = |notes: &mut Notes| {
@@ -145,8 +218,9 @@ impl Renderer {
                 let [template] = template.ok_or_else(|| {
                     Code::RENDER_ERROR.finding(format!("/{path} is not a file with one document, as a template is"))
                 })?;
-                let given =
+                let mut given =
                     values::for_template(self.parameters(entry, origin, notes).await?, entry, &checkout.commit, notes)?;
+                supplies.complete(&template, entry, &checkout.commit, &mut given, notes).await?;
                 blocking(|| template::process(template, given, notes))
                     .map_err(|fault| fault.about(format_args!("/{path}")))?
             }
@@ -155,13 +229,19 @@ impl Renderer {
                 notes.mask.hides_all_values = !notes.mask.is_empty();
                 let is_trusted =
                     origin.vouches(|trusted| trusted.entries.iter().any(|known| known.source == entry.source));
-                let chart =
-                    helm::Chart { source: &entry.source, checkout: &checkout, is_trusted, restrict: &self.restrict };
-                documents(
-                    "the output of helm",
-                    &chart.template(found, &deploy.namespace.name, &values, &notes.mask).await?,
-                    notes,
-                )?
+                let chart = helm::Chart { source: &entry.source, checkout, is_trusted, restrict: &self.restrict };
+                let mask = notes.mask.clone();
+                let run = || chart.template(found.clone(), &deploy.namespace.name, &values, &mask);
+                let first = documents("the output of helm", &run().await?, notes)?;
+                if supplies.record.is_some() {
+                    require_repeatable(
+                        deploy,
+                        entry,
+                        &first,
+                        documents("the output of helm", &run().await?, &mut Notes::default())?,
+                    )?;
+                }
+                first
             }
         };
         let mut objects = Vec::new();
@@ -225,6 +305,28 @@ impl Renderer {
             values.insert(name.clone(), value);
         }
         last_absent.map_or(Ok(values), Err)
+    }
+}
+
+/// Whether Helm would make it only for a test, a rollback or a deletion.
+pub fn is_for_other_event(object: &Object) -> bool {
+    let events = object.body["metadata"]["annotations"]["helm.sh/hook"].as_str();
+    events.is_some_and(|events| {
+        !events.split(',').any(|event| event.trim().ends_with("-install") || event.trim().ends_with("-upgrade"))
+    })
+}
+
+/// A chart that draws random values would be rewritten by every run.
+fn require_repeatable(deploy: &Deploy, entry: &Entry, first: &[Value], second: Vec<Value>) -> Result<(), Finding> {
+    let differing = first
+        .iter()
+        .filter(|body| !second.contains(body))
+        .filter_map(|body| Object::new(body.clone(), &entry.place).ok());
+    match differing.into_iter().find(|object| deploy.managed.includes(&object.id) && !is_for_other_event(object)) {
+        Some(object) => Err(object
+            .finding(Code::RENDER_ERROR, "differs between two renderings of the chart")
+            .help("pass what is random or timed as a parameter")),
+        None => Ok(()),
     }
 }
 

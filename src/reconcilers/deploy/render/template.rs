@@ -6,14 +6,14 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Notes, generator,
+    Code, Notes, generator,
     values::{add_digest, substituted},
 };
-use crate::{model::Finding, reconcilers::deploy::Code};
+use crate::model::Finding;
 
 const MAX_EXPRESSION_BYTES: usize = 1024;
 /// About what the search for all spellings of a value takes.
-const MASK_BYTES_PER_BYTE: usize = 200;
+pub const MASK_BYTES_PER_BYTE: usize = 200;
 
 #[derive(Deserialize)]
 struct Template {
@@ -81,6 +81,17 @@ pub fn process(template: Value, mut given: Texts, notes: &mut Notes) -> Result<V
         Ok(object)
     };
     template.objects.unwrap_or_default().into_iter().map(finished).collect()
+}
+
+/// The parameters that a template declares and is not given, each with its expression if it is to be generated.
+pub fn open_parameters(template: &Value, given: &Texts) -> Vec<(String, Option<String>)> {
+    let declared = Vec::<Declared>::deserialize(&template["parameters"]).unwrap_or_default();
+    let open = declared.into_iter().filter(|declared| !given.contains_key(&declared.name)).map(|declared| {
+        let is_generated =
+            declared.generate.as_deref() == Some("expression") && (declared.value.is_null() || declared.value == "");
+        (declared.name, declared.from.filter(|expression| is_generated && expression.len() <= MAX_EXPRESSION_BYTES))
+    });
+    open.collect()
 }
 
 impl Declared {

@@ -8,11 +8,11 @@ use std::{
 use regex::Regex;
 use serde_json::Value;
 
-use super::Notes;
+use super::{Code, Notes};
 use crate::{
     model::{Commit, Finding},
     python,
-    reconcilers::deploy::{Code, saas::Entry},
+    reconcilers::deploy::saas::Entry,
 };
 
 const MAX_CHAIN: usize = 64;
@@ -142,7 +142,7 @@ pub fn for_template(
     Ok(texts)
 }
 
-/// The deploy asks the registry for a digest that a template declares and is not given. We call no registry.
+/// Stands in for a digest that a template declares, where no registry is asked.
 pub fn add_digest(name: &str, given: &mut BTreeMap<String, String>, notes: &mut Notes) -> Result<(), Finding> {
     if !matches!(name, "IMAGE_DIGEST" | "REPO_DIGEST") || given.contains_key(name) {
         return Ok(());

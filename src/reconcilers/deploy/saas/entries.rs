@@ -16,6 +16,17 @@ pub struct Listed<'a> {
     pub entry: Field<'a>,
 }
 
+impl Listed<'_> {
+    /// Its name in the deploy record.
+    pub fn key(self) -> Result<String, Finding> {
+        Ok(format!(
+            "{}/{}",
+            self.template.or_default::<&str>("name")?,
+            self.entry.optional("name")?.unwrap_or("default")
+        ))
+    }
+}
+
 enum Aim<'a> {
     /// A reference to a namespace's file.
     One(Field<'a>),
@@ -104,6 +115,31 @@ pub fn landing_in<'a>(view: &View<'a>, saas: Field<'a>, name: &str) -> (Vec<(Lis
         files.iter().find(|file| noting(aim.takes(view, **file), &mut faults)).map(|file| (listed, *file))
     });
     (landing.collect(), faults)
+}
+
+/// The entries that publish on `channel`, each with the file of every namespace that it lands in.
+pub fn publishing<'a>(
+    view: &View<'a>,
+    saas: Field<'a>,
+    channel: &str,
+) -> Result<Vec<(Listed<'a>, Field<'a>)>, Finding> {
+    let ((entries, mut faults), mut found) = (listed(view, saas), Vec::new());
+    // An entry that cannot be read may be a publisher, and a gate must not open without it.
+    faults.pop().map_or(Ok(()), Err)?;
+    for (listed, aim) in entries {
+        let promotion = listed.entry.optional::<Field<'_>>("promotion")?;
+        let channels: Vec<&str> = promotion.map_or(Ok(Vec::new()), |promotion| promotion.or_default("publish"))?;
+        if !channels.contains(&channel) || listed.entry.or_default("delete")? {
+            continue;
+        }
+        let mut files = match aim {
+            Aim::One(reference) => vec![view.follow(reference, Schema::NAMESPACE)?],
+            _ => view.all(Schema::NAMESPACE)?.into_iter().filter(|file| aim.takes(view, *file) == Ok(true)).collect(),
+        };
+        files.retain(|file| file.or_default("delete") != Ok(true));
+        found.extend(files.into_iter().map(|file| (listed, file)));
+    }
+    Ok(found)
 }
 
 fn name_of<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<String, Finding> {

@@ -3,7 +3,9 @@
 mod destination;
 mod entries;
 
+mod lints;
 mod parameters;
+mod promotion;
 mod selector;
 #[cfg(test)]
 mod tests;
@@ -12,14 +14,15 @@ pub use destination::Destination;
 use entries::Listed;
 use parameters::Budget;
 pub use parameters::{Parameter, Parameters};
-use serde_json::Map;
+pub use promotion::{Gate, Publisher};
+use serde_json::{Map, Value, json};
 use smol_str::SmolStr;
 
 use crate::{
     appdata::{Managed, visible},
     catalog::{Field, Schema, View},
-    clients::kube::Namespace,
-    framework::{Endpoint, Halt},
+    clients::kube::{Kind, Namespace},
+    framework::{Endpoint, Halt, Objects, TargetInfo, Watch},
     model::{Code, Finding, Place, Push},
     repo::{Reference, Remote, files},
     template::parameter,
@@ -35,6 +38,15 @@ pub struct Deploy {
     /// Those that are to be rendered, and sound.
     pub entries: Vec<Entry>,
     pub faults: Vec<Finding>,
+    pub warnings: Vec<Finding>,
+    /// The keys of the entries that have `disable: true`.
+    pub disabled: Vec<String>,
+    /// The namespace's file.
+    pub namespace_file: SmolStr,
+    pub is_namespace_deleted: bool,
+    pub environment: Option<SmolStr>,
+    /// The path and version of `authentication.image`.
+    pub image_credentials: Option<(SmolStr, Option<u32>)>,
     pub managed: Managed,
     pub image_patterns: Vec<SmolStr>,
     /// The patterns of the block rules that apply in this environment.
@@ -47,6 +59,11 @@ pub struct Deploy {
 
 #[derive(Debug, PartialEq)]
 pub struct Entry {
+    /// Its name in the deploy record.
+    pub key: String,
+    /// Of all that decides its objects, but for the commit.
+    pub config_hash: String,
+    pub gate: Option<Gate>,
     pub source: Source,
     pub parameters: Parameters,
     pub hash_length: usize,
@@ -81,17 +98,22 @@ pub fn target_names<'a>(view: &View<'a>, saas: Field<'a>) -> Result<Vec<String>,
     Ok(namespaces.iter().map(|namespace| format!("{namespace}/{name}")).chain(homeless).collect())
 }
 
-/// The repositories that saas files deploy from, and that apps list as their code.
-pub fn repositories(view: &View<'_>) -> Vec<Endpoint> {
-    let lists = [(Schema::SAAS_FILE, "resourceTemplates"), (Schema::APP, "codeComponents")].into_iter().flat_map(
-        |(schema, key)| {
-            view.all(schema)
-                .into_iter()
-                .flatten()
-                .flat_map(move |file| file.or_default::<Vec<Field<'_>>>(key).unwrap_or_default())
-        },
-    );
-    lists.filter_map(|item| Remote::from_data(item.required("url").ok()?)).map(Endpoint::Repository).collect()
+/// The repositories that saas files deploy from and apps list as their code, and the registries of `imagePatterns`.
+pub fn sources(view: &View<'_>) -> Vec<Endpoint> {
+    let items = |schema, key| {
+        view.all(schema)
+            .into_iter()
+            .flatten()
+            .flat_map(move |file| file.or_default::<Vec<Field<'_>>>(key).unwrap_or_default())
+    };
+    let listed = items(Schema::SAAS_FILE, "resourceTemplates").chain(items(Schema::APP, "codeComponents"));
+    let repositories =
+        listed.filter_map(|item| Remote::from_data(item.required("url").ok()?)).map(Endpoint::Repository);
+    let host = |pattern: Field<'_>| {
+        let start = pattern.read::<&str>().ok()?.split('/').next()?;
+        Some(Endpoint::Registry(crate::clients::registry::Image::parse(&format!("{start}/any"))?.host.into()))
+    };
+    repositories.chain(items(Schema::SAAS_FILE, "imagePatterns").filter_map(host)).collect()
 }
 
 /// Whether a saas file of this name exists, and is not deprecated.
@@ -111,6 +133,7 @@ impl Deploy {
             require_same_app(view, saas, namespace)?;
         }
 
+        lints::require_own_name(view, saas)?;
         let settings = view.all(Schema::SETTINGS)?;
         let environment = namespace
             .optional("environment")?
@@ -118,10 +141,14 @@ impl Deploy {
             .transpose()?;
         let around = Surroundings { view, saas, environment, settings: &settings };
         let (mut entries, mut budget) = (Vec::new(), Budget::OF_TARGET);
+        let (mut warnings, mut disabled) = (lints::unlisted_organizations(view, saas), Vec::new());
         for (listed, namespace) in landing {
             match around.entry(listed, namespace) {
+                Ok(None) if listed.entry.or_default("disable")? => disabled.push(listed.key()?),
                 Ok(None) => {}
                 Ok(Some(entry)) => {
+                    warnings.extend(lints::of_entry(view, listed, environment)?);
+                    warnings.dedup();
                     budget.spend(parameters::plain(&entry.parameters), 1, saas)?;
                     entries.push(entry);
                 }
@@ -138,6 +165,12 @@ impl Deploy {
             namespace: home,
             managed,
             image_patterns: saas.or_default("imagePatterns")?,
+            image_credentials: image_credentials(view, saas)?,
+            namespace_file: namespace.place().file,
+            is_namespace_deleted: namespace.or_default("delete")?,
+            environment: environment.map_or(Ok(None), |environment| environment.optional("name"))?,
+            warnings,
+            disabled,
             blocked_images: around.blocked_images()?,
             takes_over: saas.or_default("takeover")?,
             validates_planned_data: saas.optional("validatePlannedData")?.unwrap_or(true),
@@ -149,9 +182,27 @@ impl Deploy {
         })
     }
 
-    pub fn endpoints(&self) -> Vec<Endpoint> {
+    /// What deploying and validating have in common. They wake when what their last report names changes.
+    pub fn describe(&self) -> TargetInfo {
         let repositories = self.entries.iter().map(|entry| Endpoint::Repository(entry.source.remote.clone()));
-        repositories.chain([Endpoint::Cluster(self.namespace.access.clone())]).collect()
+        let clusters = self.publishers().map(|publisher| &publisher.namespace).chain([&self.namespace]);
+        let endpoints = repositories.chain(clusters.map(|namespace| Endpoint::Cluster(namespace.access.clone())));
+        let needed =
+            [Kind::SECRET, Kind::CONFIG_MAP].map(|kind| Watch::within(&self.namespace, kind, Objects::Reported));
+        let definitions =
+            Watch { namespace: None, ..Watch::within(&self.namespace, Kind::DEFINITION, Objects::Reported) };
+        let record = |publisher: &Publisher| {
+            Watch::within(&publisher.namespace, Kind::CONFIG_MAP, Objects::named(&super::record::name(&publisher.saas)))
+        };
+        TargetInfo {
+            findings: [&self.faults[..], &self.warnings].concat(),
+            watches: needed.into_iter().chain([definitions]).chain(self.publishers().map(record)).collect(),
+            ..TargetInfo::dialling(endpoints.collect())
+        }
+    }
+
+    pub fn publishers(&self) -> impl Iterator<Item = &Publisher> {
+        self.entries.iter().flat_map(|entry| &entry.gate).flat_map(Gate::publishers)
     }
 
     pub fn follows(&self, push: &Push) -> bool {
@@ -200,13 +251,36 @@ impl<'a> Surroundings<'_, 'a> {
         let inherited = self.settings.first().map_or(Ok(None), |settings| settings.optional("hashLength"));
         let hash_length =
             template.optional("hash_length")?.map_or(inherited, |own| Ok(Some(own)))?.unwrap_or(DEFAULT_HASH_LENGTH);
+        let source = Source::read(template, entry)?;
+        lints::require_fitting_trigger(entry, &source.reference)?;
         Ok(Some(Entry {
-            source: Source::read(template, entry)?,
+            key: Listed { template, entry }.key()?,
+            config_hash: self.config_hash(&source, entry, &parameters)?,
+            gate: Gate::read(self.view, self.saas, Listed { template, entry }, &source.reference)?,
+            source,
             parameters,
             hash_length: hash_length as usize,
             tags_with_channel: self.saas.or_default("use_channel_in_image_tag")?,
             place: entry.place(),
         }))
+    }
+
+    /// It is stored, so what goes into it must never change.
+    fn config_hash(&self, source: &Source, entry: Field<'_>, parameters: &Parameters) -> Result<String, Finding> {
+        let value = |parameter: &Parameter| match parameter {
+            Parameter::Plain(value) => json!({"value": value}),
+            Parameter::Secret(secret) => json!({"path": secret.path, "field": secret.field, "version": secret.version}),
+        };
+        let promotion = entry.optional::<Field<'_>>("promotion")?;
+        let mut config = json!({
+            "url": source.remote.to_string(),
+            "path": source.path,
+            "promotion_data": promotion.map_or(Ok(None), |promotion| promotion.optional::<Value>("promotion_data"))?,
+            "types": self.saas.or_default::<Vec<&str>>("managedResourceTypes")?,
+            "parameters": Value::from_iter(parameters.iter().map(|(name, parameter)| (name.clone(), value(parameter)))),
+        });
+        config.sort_all_objects();
+        Ok(crate::model::digest(config.to_string()))
     }
 
     fn blocked_images(&self) -> Result<Vec<SmolStr>, Finding> {
@@ -244,6 +318,15 @@ impl Source {
                 .map_or(Ok(Provider::Template), |provider| provider.one_of(&providers))?,
         })
     }
+}
+
+fn image_credentials<'a>(view: &View<'a>, saas: Field<'a>) -> Result<Option<(SmolStr, Option<u32>)>, Finding> {
+    let Some(written) = saas.optional::<Field<'a>>("authentication")? else { return Ok(None) };
+    let authentication = if written.reference().is_some() { view.follow_any(written)? } else { written };
+    authentication
+        .optional::<Field<'_>>("image")?
+        .map(|secret| Ok((secret.name("path")?, secret.optional("version")?)))
+        .transpose()
 }
 
 fn require_same_app<'a>(view: &View<'a>, saas: Field<'a>, namespace: Field<'a>) -> Result<(), Finding> {

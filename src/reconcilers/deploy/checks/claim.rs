@@ -1,5 +1,6 @@
 //! Which objects a saas file may write. Pure.
 
+use crate::k8s::marks::Author;
 use kube::api::ObjectMeta;
 
 use crate::{
@@ -15,6 +16,8 @@ use crate::{
 pub struct SaasClaim<'a> {
     pub deploy: &'a Deploy,
     pub catalog: &'a Snapshot,
+    /// Whether trueup is the one that deploys.
+    pub is_writer: bool,
 }
 
 impl Claim for SaasClaim<'_> {
@@ -38,8 +41,8 @@ impl Claim for SaasClaim<'_> {
         }
     }
 
-    fn author(&self, _: &Object) -> Option<crate::k8s::marks::Author<'_>> {
-        None
+    fn author(&self, _: &Object) -> Option<Author<'_>> {
+        self.is_writer.then_some(Author { integration: ownership::INTEGRATION, caller: Some(&self.deploy.name) })
     }
 
     fn may_replace(&self, kind: &str) -> bool {

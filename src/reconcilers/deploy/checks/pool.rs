@@ -12,16 +12,20 @@ use crate::{
     redact::{Mask, PLACEHOLDER},
 };
 
+use crate::reconcilers::deploy::record;
+
 /// A managed object, and what is wrong with it so far.
 pub struct Member {
     pub object: std::sync::Arc<Object>,
     pub faults: Vec<Finding>,
+    /// The position of the entry that rendered it.
+    pub entry: usize,
 }
 
 /// One member for each identity, and a finding for each object that the deploy drops.
-pub fn members(deploy: &Deploy, rendered: Vec<Object>, mask: &Mask) -> (Vec<Member>, Vec<Finding>) {
+pub fn members(deploy: &Deploy, rendered: Vec<(usize, Object)>, mask: &Mask) -> (Vec<Member>, Vec<Finding>) {
     let (mut members, mut dropped, mut positions) = (Vec::<Member>::new(), Vec::new(), HashMap::new());
-    for object in rendered {
+    for (entry, object) in rendered {
         if let Some(slip) = deploy.managed.misspelling_of(&object.id) {
             dropped.push(slip);
             continue;
@@ -37,7 +41,7 @@ pub fn members(deploy: &Deploy, rendered: Vec<Object>, mask: &Mask) -> (Vec<Memb
                 Code::DUPLICATE_OBJECT,
                 format_args!("is also rendered by the target at {}", first.object.place),
             )),
-            None => members.push(Member { faults: faults(deploy, &object, mask), object: object.into() }),
+            None => members.push(Member { faults: faults(deploy, &object, mask), object: object.into(), entry }),
         }
     }
     refuse_shared_node_ports(&mut members);
@@ -47,7 +51,7 @@ pub fn members(deploy: &Deploy, rendered: Vec<Object>, mask: &Mask) -> (Vec<Memb
 /// Each of two such Services passes its own dry run.
 fn refuse_shared_node_ports(members: &mut [Member]) {
     let mut holders = HashMap::new();
-    for Member { object, faults } in members.iter_mut().filter(|member| member.object.id.is_core("Service")) {
+    for Member { object, faults, .. } in members.iter_mut().filter(|member| member.object.id.is_core("Service")) {
         for port in
             items(&object.body["spec"]["ports"]).filter_map(|port| port["nodePort"].as_u64()).filter(|port| *port > 0)
         {
@@ -66,6 +70,9 @@ fn refuse_shared_node_ports(members: &mut [Member]) {
 
 fn faults(deploy: &Deploy, object: &Object, mask: &Mask) -> Vec<Finding> {
     let mut faults = Vec::from_iter(object.misplacement(&deploy.namespace.name));
+    if (object.id.is_core("Secret") || object.id.is_core("ConfigMap")) && object.id.name.starts_with(record::PREFIX) {
+        faults.push(object.finding(Code::OWNED_BY_OTHER, "has a name that trueup keeps for its deploy records"));
+    }
     for image in images(object) {
         let may_match = |pattern: &str| {
             mask.has_placeholders && image.split_once(PLACEHOLDER).is_some_and(|(known, _)| pattern.starts_with(known))
@@ -86,7 +93,7 @@ fn faults(deploy: &Deploy, object: &Object, mask: &Mask) -> Vec<Finding> {
     faults
 }
 
-fn images(object: &Object) -> std::collections::BTreeSet<&str> {
+pub fn images(object: &Object) -> std::collections::BTreeSet<&str> {
     let spec = &object.body["spec"];
     let clowder = items(&spec["deployments"])
         .chain(items(&spec["jobs"]))

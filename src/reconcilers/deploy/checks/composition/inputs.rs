@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::composite::{self, Composite, KEY};
+use super::{
+    Code,
+    composite::{self, Composite, KEY},
+};
 use crate::{
     clients::{
         function::wire::Selector,
@@ -12,7 +15,6 @@ use crate::{
     },
     k8s::{dry_run::DryRunContext, pod::items},
     model::Finding,
-    reconcilers::deploy::Code,
 };
 
 /// A schema that refers to itself would have no end.

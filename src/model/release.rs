@@ -1,0 +1,84 @@
+//! What a report says about the commits of a service.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::commit::Commit;
+
+/// What one entry of a saas file runs, or is about to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Release {
+    /// `RESOURCE-TEMPLATE/NAME`, where the name is `default` unless the entry has one.
+    pub entry: String,
+    /// The service's repository.
+    pub url: String,
+    /// The `name` of the namespace's environment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<String>,
+    /// The commit that its `ref` stands for now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wanted: Option<Commit>,
+    /// The newest commit in the deploy record. Only `deploy` keeps one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deployed: Option<Commit>,
+    /// Whether that commit has come out healthy.
+    pub healthy: bool,
+    pub images: Vec<String>,
+    /// What keeps the wanted commit out, or the next one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gate: Option<String>,
+}
+
+/// A commit has passed every stage that an entry subscribes to, so its `ref` can be moved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Promotion {
+    /// The subscriber, as `CLUSTER/NAMESPACE/SAAS`.
+    pub target: String,
+    pub entry: String,
+    /// Where its `ref` is written.
+    pub file: String,
+    pub line: u32,
+    pub from: Commit,
+    pub to: Commit,
+    /// The entry's `promotion.auto`.
+    pub auto: bool,
+    /// What the entry's `promotion_data` should become.
+    pub promotion_data: Vec<ChannelData>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ChannelData {
+    pub channel: String,
+    pub data: Vec<ParentConfig>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "type", rename = "parent_saas_config")]
+pub struct ParentConfig {
+    pub parent_saas: String,
+    pub target_config_hash: String,
+}
+
+/// Somebody's order to hold a deploy at an earlier commit.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rollback {
+    /// It tells one order from the next.
+    pub since: Timestamp,
+    /// The start of a commit's id. Without it, the last healthy one is meant.
+    pub to: Option<String>,
+}
+
+/// What a run has learnt beside its actions and findings.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Facts {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub releases: Vec<Release>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub promotions: Vec<Promotion>,
+    /// The version that was read of each Vault entry that is followed at its newest, or 0 where the engine has none.
+    #[serde(skip_serializing_if = "std::collections::BTreeMap::is_empty")]
+    pub vault_versions: std::collections::BTreeMap<String, u32>,
+}

@@ -1,0 +1,346 @@
+//! Renders a target, and puts every question about it to its cluster. Whatever fails, the other checks go on.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use jiff::Timestamp;
+
+use super::{
+    claim::SaasClaim,
+    composition::{self, Forecast},
+    gates::Records,
+    jobs::{self, Runs},
+    pool::{self, Member},
+    uses::{self, Keys, Stores},
+};
+use crate::{
+    catalog::{Entry, Snapshot, View},
+    clients::{
+        Clients,
+        function::Functions,
+        kube::{Kube, KubeError, Resource},
+        registry::Registries,
+        vault::Vault,
+    },
+    config::Config,
+    framework::{Context, Origin},
+    k8s::{
+        dry_run::{DryRunContext, DryRunResult},
+        object::Identity,
+        prune::{Candidate, Reach, candidates},
+    },
+    model::{Code, Effect, Finding},
+    reconcilers::{
+        deploy::{
+            images::Images,
+            record::{Generated, Record},
+            render::{Rendered, Renderer, Rendering, Supplies, is_for_other_event},
+            rollback::Hold,
+            saas::Deploy,
+            store::Stored,
+        },
+        resources, secret_sync,
+    },
+    redact::Mask,
+};
+
+const REQUESTS_AT_ONCE: usize = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Validation,
+    Deploy,
+}
+
+/// Both reconcilers share one, and with it the mirrors of the services.
+pub struct Checker {
+    pub kube: Arc<Kube>,
+    vault: Arc<Vault>,
+    functions: Arc<Functions>,
+    renderer: Renderer,
+    registries: Registries,
+    config: Config,
+}
+
+pub struct Observed {
+    pub purpose: Purpose,
+    /// In whole seconds.
+    pub now: Timestamp,
+    pub record: Stored<Record>,
+    /// Set if some template generates a value.
+    pub generated: Option<Stored<Generated>>,
+    pub publishers: Records,
+    pub hold: Hold,
+    pub entries: Vec<Rendered>,
+    pub members: Vec<Member>,
+    /// Rendered, and neither written nor pruned.
+    pub left_alone: Vec<Identity>,
+    /// Those that are about no one member.
+    pub findings: Vec<Finding>,
+    pub mask: Mask,
+    pub cluster: Answers,
+    pub runs: Runs,
+    /// The absent Secrets and ConfigMaps that the namespace's own entries will bring.
+    pub promised: BTreeSet<Identity>,
+}
+
+impl Observed {
+    /// Whether trueup deploys the target. Otherwise, what qontract-reconcile would do is predicted.
+    pub fn is_writer(&self) -> bool {
+        self.purpose == Purpose::Deploy || self.record.content.is_some()
+    }
+}
+
+/// Empty if the cluster could not be asked.
+#[derive(Default)]
+pub struct Answers {
+    /// One for each member, in order.
+    pub results: Vec<DryRunResult>,
+    /// What Crossplane would make of the members that are composites.
+    pub composed: Forecast,
+    pub live: Vec<Candidate>,
+    /// The live Secrets and ConfigMaps that workloads need, and the deploy does not bring.
+    pub stores: Stores,
+    /// The members that belong to no namespace, whichever they name.
+    pub cluster_scoped: BTreeSet<Identity>,
+}
+
+impl Checker {
+    pub fn new(clients: &Clients, config: &Config) -> Self {
+        let Clients { kube, vault, functions, .. } = clients.clone();
+        Self {
+            kube,
+            vault,
+            functions,
+            renderer: Renderer::new(clients, config),
+            registries: Registries::new(config),
+            config: config.clone(),
+        }
+    }
+
+    pub async fn read_world(
+        &self,
+        deploy: &Deploy,
+        context: &Context<'_, Deploy>,
+        purpose: Purpose,
+    ) -> Result<Observed, Finding> {
+        let (kube, namespace, is_deploy) = (&*self.kube, &deploy.namespace, purpose == Purpose::Deploy);
+        let unseen = |error: KubeError| error.finding("look at the namespace", &namespace.access);
+        let (lacks_namespace, record) = tokio::join!(
+            kube.lacks_namespace(&namespace.access, &namespace.name),
+            Stored::read(kube, namespace, &deploy.name)
+        );
+        let record: Stored<Record> = match record {
+            _ if is_deploy && lacks_namespace.clone().map_err(unseen)? => return Err(namespace.missing()),
+            Err(fault) if is_deploy || Code::INVALID_RECORD.is_of(&fault) => return Err(fault),
+            read => read.unwrap_or_else(|_| Stored::absent(&deploy.name)),
+        };
+        let (hold, empty) = (Hold::of(context.rollback, deploy, record.content.as_ref())?, Record::default());
+        let images = Images {
+            registries: &self.registries,
+            vault: &self.vault,
+            restrict: &self.config.restrict,
+            deploy,
+            context,
+            credentials: Default::default(),
+        };
+        let images = Some(&images).filter(|_| is_deploy || self.config.deploy.validate_images);
+        let known = record.content.as_ref().or(is_deploy.then_some(&empty));
+        let supplies =
+            Supplies { kube, deploy, context, record: known, pins: hold.pins(), images, generated: Default::default() };
+        let (Rendering { mut objects, entries, mut findings, mask }, publishers) =
+            tokio::join!(self.renderer.render(&supplies), self.publishers(deploy));
+
+        let mut left_alone = Vec::new();
+        // A rollback runs no old Job again.
+        for (_, object) in objects.extract_if(.., |(_, object)| {
+            known.is_some() && is_for_other_event(object) || hold.pins().is_some() && jobs::runs_once(object)
+        }) {
+            findings.extend(is_for_other_event(&object).then(|| {
+                object
+                    .finding(Code::NOT_MANAGED, "is a hook for neither an install nor an upgrade, so it is left alone")
+            }));
+            left_alone.push(object.id);
+        }
+        let (members, dropped) = pool::members(deploy, objects, &mask);
+        findings.extend(dropped);
+        let publishers = publishers.map_err(|fault| findings.push(fault)).unwrap_or_default();
+        let (generated, now) = (
+            supplies.generated.into_inner().and_then(Result::ok),
+            Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
+        );
+        let mut have = Observed {
+            purpose,
+            now,
+            record,
+            generated,
+            publishers,
+            hold,
+            entries,
+            members,
+            left_alone,
+            findings: Vec::new(),
+            mask,
+            cluster: Answers::default(),
+            runs: Runs::default(),
+            promised: BTreeSet::new(),
+        };
+        let answers = async { self.ask(deploy, context, &have, lacks_namespace?, &mut findings).await }.await;
+        have.cluster = answers.map_err(|error| findings.push(unseen(error))).unwrap_or_default();
+        have.findings = findings;
+        if have.is_writer() {
+            let mut results: Vec<_> =
+                have.members.iter().map(|member| &*member.object).zip(&mut have.cluster.results).collect();
+            have.runs = jobs::settle(&mut results, have.record.content.as_ref(), now);
+        }
+        if let Some(images) = images {
+            require_images(deploy, images, &mut have).await;
+        }
+        if !is_deploy && have.cluster.stores.values().any(Option::is_none) {
+            have.promised = self.promised(deploy, context.catalog);
+            have.promised.retain(|id| matches!(have.cluster.stores.get(id), Some(None)));
+        }
+        Ok(have)
+    }
+
+    async fn publishers(&self, deploy: &Deploy) -> Result<Records, Finding> {
+        let distinct: std::collections::BTreeMap<_, _> =
+            deploy.publishers().map(|publisher| (publisher.to_string(), publisher)).collect();
+        let reads = distinct
+            .values()
+            .map(|publisher| Stored::<Record>::read(&self.kube, &publisher.namespace, &publisher.saas).boxed());
+        let stored = all(reads.collect()).await.into_iter().collect::<Result<Vec<_>, _>>()?;
+        Ok(distinct.into_keys().zip(stored).filter_map(|(target, stored)| Some((target, stored.content?))).collect())
+    }
+
+    fn promised(&self, deploy: &Deploy, catalog: &Snapshot) -> BTreeSet<Identity> {
+        let (view, Some(Entry::Document(file))) = (View::new(catalog), catalog.get(&deploy.namespace_file)) else {
+            return BTreeSet::new();
+        };
+        let synced = secret_sync::secret_names(&view, file.root(), &self.config.terraform).unwrap_or_default();
+        let rendered =
+            if self.config.resources.enabled { resources::object_names(&view, file.root()) } else { Vec::new() };
+        synced.iter().map(|name| Identity::core("Secret", name)).chain(rendered).collect()
+    }
+
+    async fn ask(
+        &self,
+        deploy: &Deploy,
+        context: &Context<'_, Deploy>,
+        have: &Observed,
+        lacks_namespace: bool,
+        findings: &mut Vec<Finding>,
+    ) -> Result<Answers, KubeError> {
+        let (Observed { members, mask, .. }, access) = (have, &deploy.namespace.access);
+        let objects: Vec<_> = members.iter().map(|member| &*member.object).collect();
+        let discovery = self
+            .kube
+            .discovery(access, |known| {
+                known.serves_all(objects.iter().map(|object| (&*object.api_version, &*object.id.kind)))
+            })
+            .await?;
+        findings.extend(discovery.broken.iter().map(|version| {
+            Code::DISCOVERY_INCOMPLETE.finding(format!("`{version}` does not answer on cluster `{}`", access.cluster))
+        }));
+        let (kinds, ambiguities) = deploy.managed.kinds(&discovery);
+        findings.extend(ambiguities.into_iter().map(|fault| fault.at(&deploy.place)));
+
+        let cluster = DryRunContext {
+            kube: &self.kube,
+            namespace: &deploy.namespace,
+            claim: &SaasClaim { deploy, catalog: context.catalog, is_writer: have.is_writer() },
+            discovery: &discovery,
+            objects,
+            lacks_namespace,
+            mask,
+        };
+        let (results, listed, read) = tokio::join!(
+            all(members.iter().map(|member| cluster.result(&member.object).boxed()).collect()),
+            all(kinds.iter().map(|resource| live_of(deploy, &cluster, resource).boxed()).collect()),
+            all(needed(deploy, &cluster).into_iter().map(|id| store(&cluster, id).boxed()).collect()),
+        );
+        let live =
+            listed.into_iter().filter_map(|list| list.map_err(|fault| findings.push(fault)).ok()).flatten().collect();
+        let stores = read.into_iter().filter_map(|store| store.map_err(|fault| findings.push(fault)).ok()).collect();
+        let sound = members
+            .iter()
+            .zip(&results)
+            .filter(|(member, result)| member.faults.is_empty() && !result.findings.iter().any(Finding::is_error));
+        // A function's verdict must not keep a settled deploy from mending something else.
+        let sound = sound.filter(|(_, result)| have.purpose == Purpose::Validation || result.action.is_some());
+        let is_merged = matches!(context.origin, Origin::Merged);
+        let composed = composition::forecast(
+            &cluster,
+            &self.functions,
+            is_merged,
+            sound.map(|(member, result)| (&*member.object, result)).collect(),
+        )
+        .await;
+        let cluster_scoped = cluster
+            .objects
+            .iter()
+            .filter(|object| !cluster.is_namespaced(object))
+            .map(|object| object.id.clone())
+            .collect();
+        Ok(Answers { results, composed, live, stores, cluster_scoped })
+    }
+}
+
+/// Each allowed image of an object that is to be written must exist.
+async fn require_images(deploy: &Deploy, images: &Images<'_>, have: &mut Observed) {
+    let mut needs = std::collections::BTreeMap::<&str, Vec<usize>>::new();
+    for (position, (member, result)) in have.members.iter().zip(&have.cluster.results).enumerate() {
+        let named = pool::images(&member.object).into_iter().filter(|image| !have.mask.is_unknown(image));
+        for image in named.filter(|_| member.faults.is_empty() && result.action.is_some()) {
+            needs.entry(image).or_default().push(position);
+        }
+    }
+    let answers = all(needs.keys().map(|image| images.digest(image, false).boxed()).collect()).await;
+    for (positions, fault) in
+        needs.into_values().zip(answers).filter_map(|(positions, answer)| Some((positions, answer.err()?)))
+    {
+        for position in positions {
+            let Member { object, entry, .. } = &have.members[position];
+            let may_come = Code::IMAGE_NOT_FOUND.is_of(&fault)
+                && have.hold.pins().is_none()
+                && deploy.entries[*entry].source.reference.is_branch();
+            let fault = fault.clone().about(&object.id).at(&object.place);
+            have.cluster.results[position].findings.push(if may_come {
+                fault.with_effect(Effect::Waits)
+            } else {
+                fault
+            });
+        }
+    }
+}
+
+async fn all<T>(requests: Vec<BoxFuture<'_, T>>) -> Vec<T> {
+    stream::iter(requests).buffered(REQUESTS_AT_ONCE).collect().await
+}
+
+async fn live_of(deploy: &Deploy, cluster: &DryRunContext<'_>, resource: &Resource) -> Result<Vec<Candidate>, Finding> {
+    let reach = match deploy.managed.names_of(&resource.group, &resource.kind) {
+        _ if resource.is_namespaced && cluster.lacks_namespace => return Ok(Vec::new()),
+        _ if resource.is_namespaced || deploy.is_cluster_admin => Reach::All,
+        // An ordinary token may read the named ones, and not list them all.
+        Some(names) => Reach::Named(names),
+        None => Reach::Unknown,
+    };
+    candidates(cluster.kube, cluster.namespace, resource, reach).await
+}
+
+fn needed(deploy: &Deploy, cluster: &DryRunContext<'_>) -> BTreeSet<Identity> {
+    let planned = uses::planned(cluster.objects.iter().map(|object| (*object, None)));
+    let used = cluster.objects.iter().filter(|_| deploy.validates_planned_data).flat_map(|object| uses::needs(object));
+    used.map(|(id, _)| id).filter(|id| !planned.contains_key(id) && !cluster.mask.is_unknown(&id.name)).collect()
+}
+
+async fn store(cluster: &DryRunContext<'_>, id: Identity) -> Result<(Identity, Option<Keys>), Finding> {
+    let namespace = &cluster.namespace;
+    let Some(resource) = cluster.discovery.find("v1", &id.kind).filter(|_| !cluster.lacks_namespace) else {
+        return Ok((id, None));
+    };
+    let found = cluster.kube.object(&namespace.access, resource, &namespace.name, &id.name).await;
+    let keys = found.map_err(|error| error.finding(&format!("read {id}"), &namespace.access))?.as_ref().map(Keys::of);
+    Ok((id, keys))
+}

@@ -1,0 +1,221 @@
+//! Puts the answers together as the steps of a deploy, and its faults. Pure.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+
+use super::{
+    gates::Passage,
+    observe::{Observed, Purpose},
+    oc_apply, pool, prune,
+    uses::{self, Stores},
+};
+use crate::{
+    k8s::{dry_run::DryRunResult, object::Object, prune::Candidate},
+    model::{Code, Effect, Facts, Finding, Release, Verb},
+    reconcilers::{deploy::saas::Deploy, objects::Steps},
+};
+
+pub struct Verdict {
+    /// Those of the members that have no error.
+    pub steps: Steps,
+    pub findings: Vec<Finding>,
+    pub facts: Facts,
+}
+
+impl Verdict {
+    pub fn of(deploy: &Deploy, have: &Observed) -> Self {
+        let mut findings = have.findings.clone();
+        let leftovers = leftovers(deploy, have, &mut findings);
+        let mut stores = have.cluster.stores.clone();
+        for live in &leftovers {
+            stores.entry(live.id.clone()).and_modify(|keys| *keys = None);
+        }
+        let results = || {
+            have.members
+                .iter()
+                .enumerate()
+                .map(|(position, member)| (&*member.object, have.cluster.results.get(position)))
+        };
+        stores.extend(uses::planned(results()));
+        // Another reconciler may be about to bring what the target itself neither renders nor prunes.
+        let own: HashSet<_> = results()
+            .map(|(object, _)| &object.id)
+            .chain(leftovers.iter().map(|live| &live.id))
+            .map(ToString::to_string)
+            .collect();
+        let mut sound = Vec::new();
+        for (position, (object, result)) in results().enumerate() {
+            let faults = member_faults(deploy, have, position, &stores, &own);
+            sound.extend(result.filter(|_| !faults.iter().any(Finding::is_error)).map(|result| (object, result)));
+            findings.extend(faults);
+        }
+        findings.extend(have.cluster.composed.findings.iter().cloned());
+        findings.extend(have.hold.finding());
+
+        let mut verdict = Self { steps: Steps::new(sound, &leftovers), findings, facts: Facts::default() };
+        verdict.judge_entries(deploy, have);
+        verdict.masked(deploy, have)
+    }
+
+    pub fn has_actions(&self) -> bool {
+        !self.steps.writes.is_empty() || !self.steps.braked.is_empty()
+    }
+
+    /// Whether anything is wrong, or is still to come.
+    pub fn is_blocked(&self, deploy: &Deploy) -> bool {
+        self.findings.iter().chain(&deploy.faults).any(|finding| finding.is_error() || finding.waits)
+    }
+
+    fn judge_entries(&mut self, deploy: &Deploy, have: &Observed) {
+        let (record, is_validation) = (have.record.content.as_ref(), have.purpose == Purpose::Validation);
+        let is_in_place = record.is_none() && !self.has_actions() && !self.is_blocked(deploy);
+        let target = format!("{}/{}/{}", deploy.namespace.access.cluster, deploy.namespace.name, deploy.name);
+        for (position, (entry, rendered)) in deploy.entries.iter().zip(&have.entries).enumerate() {
+            let history = record.map_or(&[][..], |record| record.rows(&entry.key));
+            let members = have.members.iter().filter(|member| member.entry == position);
+            let images: std::collections::BTreeSet<_> =
+                members.flat_map(|member| pool::images(&member.object)).collect();
+            let mut release = Release {
+                entry: entry.key.clone(),
+                url: entry.source.remote.to_string(),
+                environment: deploy.environment.as_deref().map(String::from),
+                wanted: rendered.commit.clone(),
+                deployed: history.first().map(|row| row.commit.clone()),
+                healthy: history.first().is_some_and(|row| row.healthy_at.is_some()),
+                images: images
+                    .into_iter()
+                    .filter(|_| !have.mask.hides_all_values)
+                    .map(|image| have.mask.hide(image))
+                    .collect(),
+                gate: None,
+            };
+            if let Some((gate, commit)) = entry.gate.as_ref().zip(rendered.commit.as_ref()) {
+                let passage = Passage { entry, gate, records: &have.publishers, history, now: have.now };
+                let obstacles = passage.obstacles(commit, is_in_place, is_validation);
+                let promotion = passage.promotion(&target);
+                release.gate =
+                    obstacles.last().map(|finding| finding.message.clone()).or(promotion.clone().err().flatten());
+                self.findings.extend(obstacles);
+                if let Some(promotion) = promotion.ok().filter(|_| !is_validation) {
+                    self.findings.push(
+                        Code::PROMOTION_READY
+                            .finding(format!("`{}` can move to {}", entry.key, promotion.to))
+                            .at(&gate.place),
+                    );
+                    self.facts.promotions.push(promotion);
+                }
+            }
+            self.facts.releases.push(release);
+        }
+    }
+
+    fn masked(mut self, deploy: &Deploy, have: &Observed) -> Self {
+        // The author can act on a rejection whatever else is down, so it decides the status. The rest is looked at again.
+        let is_rejected = self.findings.iter().chain(&deploy.faults).any(|finding| finding.effect == Effect::Rejects);
+        let put_off = |finding: Finding| {
+            if is_rejected && finding.effect == Effect::Fails { finding.into_wait() } else { finding }
+        };
+        self.findings = self.findings.into_iter().map(|finding| have.mask.finding(put_off(finding))).collect();
+        for step in self.steps.writes.iter_mut().chain(&mut self.steps.braked) {
+            step.action = have.mask.action(step.action.clone());
+        }
+        self
+    }
+}
+
+fn leftovers<'a>(deploy: &Deploy, have: &'a Observed, findings: &mut Vec<Finding>) -> Vec<&'a Candidate> {
+    // What an entry that failed would have rendered is not known, so nothing counts as a leftover.
+    if !deploy.faults.is_empty()
+        || findings.iter().any(Finding::is_error)
+        || have.entries.iter().any(|entry| !entry.is_whole)
+    {
+        return Vec::new();
+    }
+    let rendered: HashSet<_> = have.members.iter().map(|member| &member.object.id).chain(&have.left_alone).collect();
+    // Nor does an object that may be the one whose name comes from a secret that was not read.
+    let open_kinds: HashSet<_> =
+        rendered.iter().filter(|id| have.mask.is_unknown(&id.name)).map(|id| &id.kind).collect();
+    let is_spared = |live: &Candidate| {
+        rendered.contains(&live.id)
+            || open_kinds.contains(&live.id.kind)
+            || have.hold.pins().is_some() && matches!(&*live.id.kind, "Job" | "Pod")
+    };
+    let deployed_at = |(entry, rendered): (
+        &crate::reconcilers::deploy::saas::Entry,
+        &crate::reconcilers::deploy::render::Rendered,
+    )| {
+        let row = have
+            .record
+            .content
+            .as_ref()
+            .zip(rendered.commit.as_ref())
+            .and_then(|(record, commit)| record.current(&entry.key, commit, &entry.config_hash));
+        row.map_or(Timestamp::MAX, |row| row.deployed_at)
+    };
+    let adopts_until = have
+        .is_writer()
+        .then(|| deploy.entries.iter().zip(&have.entries).map(deployed_at).max().unwrap_or(Timestamp::MIN));
+    let mut is_pruned = |live: &&Candidate| {
+        prune::is_pruned(deploy, live, adopts_until).map_err(|warning| findings.push(warning)) == Ok(true)
+    };
+    let leftovers: Vec<_> =
+        have.cluster.live.iter().filter(|live| !is_spared(live)).filter(|live| is_pruned(live)).collect();
+
+    let is_empty = |position: &usize| !have.members.iter().any(|member| member.entry == *position);
+    match (0..deploy.entries.len())
+        .find(is_empty)
+        .filter(|_| have.is_writer() && have.hold.pins().is_none() && !leftovers.is_empty())
+    {
+        Some(position) => {
+            let finding =
+                Code::NOTHING_RENDERED.finding("this entry gives no managed object, and the deploy would delete some");
+            findings.push(
+                finding
+                    .at(&deploy.entries[position].place)
+                    .help("to remove what it deployed, set `delete: true` on it"),
+            );
+            Vec::new()
+        }
+        None => leftovers,
+    }
+}
+
+fn member_faults(
+    deploy: &Deploy,
+    have: &Observed,
+    position: usize,
+    stores: &Stores,
+    own: &HashSet<String>,
+) -> Vec<Finding> {
+    let (member, result) = (&have.members[position], have.cluster.results.get(position));
+    let (object, mut faults): (&Object, _) = (&member.object, member.faults.clone());
+    faults.retain(|fault| !(Code::WRONG_NAMESPACE.is_of(fault) && have.cluster.cluster_scoped.contains(&object.id)));
+    let is_applied_by_peer = |result: &&DryRunResult| {
+        !have.is_writer() && result.action.as_ref().is_some_and(|action| action.verb != Verb::Replace)
+    };
+    if let Some(result) = result.filter(is_applied_by_peer) {
+        faults.extend(oc_apply::surprises(object, result.live.as_ref()));
+    }
+    for fault in uses::faults(object, stores).into_iter().filter(|_| deploy.validates_planned_data) {
+        let missing = fault.missing.as_deref().unwrap_or_default();
+        faults.push(match have.purpose {
+            _ if own.contains(missing) => fault,
+            Purpose::Deploy => fault.with_effect(Effect::Waits),
+            Purpose::Validation if have.promised.iter().any(|id| id.to_string() == missing) => {
+                let untried = object.finding(
+                    Code::NOT_DRY_RUN,
+                    format_args!(
+                        "uses {missing}, which an entry of its namespace will bring, so its keys are not checked"
+                    ),
+                );
+                Finding { missing: fault.missing, ..untried }
+            }
+            Purpose::Validation => fault,
+        });
+    }
+    // The server would only say again that the namespace is wrong.
+    let is_misplaced = faults.iter().any(|fault| Code::WRONG_NAMESPACE.is_of(fault));
+    faults.extend(result.filter(|_| !is_misplaced).iter().flat_map(|result| result.findings.clone()));
+    faults
+}

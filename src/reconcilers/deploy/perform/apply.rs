@@ -1,0 +1,109 @@
+//! The writes of a deploy. Each leaves a state from which the next run can go on.
+
+use jiff::Timestamp;
+
+use super::plan::Change;
+use crate::{
+    k8s::{
+        change::{self, was_refused},
+        write::Writer,
+    },
+    model::{Code, Finding},
+    reconcilers::deploy::{
+        checks::jobs,
+        record::{Edit, Generated, Note, Outcome, Record},
+        saas::Deploy,
+        store::Stored,
+    },
+    redact::Mask,
+};
+
+/// As they were read or last written by this run.
+pub struct Books {
+    pub record: Stored<Record>,
+    /// `None` until it is needed.
+    pub generated: Option<Stored<Generated>>,
+}
+
+impl Books {
+    pub async fn make(
+        &mut self,
+        writer: Writer<'_>,
+        deploy: &Deploy,
+        change: &Change,
+        mask: &Mask,
+    ) -> Result<Vec<Finding>, Finding> {
+        match change {
+            Change::Object(Some(change)) => return self.write(writer, change, mask).await,
+            Change::Object(None) => {
+                return Err(Code::INTERNAL_ERROR.finding("an object with placeholders was about to be written"));
+            }
+            Change::Record(edits) => self.edit(writer, edits).await?,
+            Change::Generated(values) => self.generated(writer, deploy).await?.save(writer, values.clone()).await?,
+            Change::Forget(entries) => {
+                if let Some(stored) = &mut self.generated
+                    && let Some(mut values) = stored.content.clone()
+                {
+                    values.retain(|entry, _| !entries.contains(entry));
+                    stored.save(writer, values).await?;
+                }
+                self.edit(writer, &Vec::from_iter(entries.iter().cloned().map(Edit::Forget))).await?;
+            }
+            Change::Close => {
+                match self.generated(writer, deploy).await {
+                    Ok(stored) => stored.delete(writer).await?,
+                    // A token that may not read Secrets has written none.
+                    Err(refusal) if Code::UNAUTHORIZED.is_of(&refusal) => {}
+                    Err(fault) => return Err(fault),
+                }
+                self.record.delete(writer).await?;
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    async fn generated(&mut self, writer: Writer<'_>, deploy: &Deploy) -> Result<&mut Stored<Generated>, Finding> {
+        let stored = match self.generated.take() {
+            Some(stored) => stored,
+            None => Stored::read(writer.kube, &deploy.namespace, &deploy.name).await?,
+        };
+        Ok(self.generated.insert(stored))
+    }
+
+    async fn edit(&mut self, writer: Writer<'_>, edits: &[Edit]) -> Result<(), Finding> {
+        self.record.save(writer, self.record.content.clone().unwrap_or_default().edited(edits)).await
+    }
+
+    /// A Job is noted before it is created, so that no crash can make it run twice.
+    async fn write(
+        &mut self,
+        writer: Writer<'_>,
+        change: &change::Change,
+        mask: &Mask,
+    ) -> Result<Vec<Finding>, Finding> {
+        use change::Change::{Create, Replace, Update};
+        let (job, starts) = match change {
+            Create { object, .. } | Replace { object, .. } if jobs::runs_once(object) => (object, true),
+            Update { object, .. } if jobs::runs_once(object) => (object, false),
+            _ => return change.make(writer, mask).await,
+        };
+        let (key, started) = (job.id.to_string(), jobs::note(job, Outcome::Started));
+        let before = self.record.content.as_ref().and_then(|record| record.jobs.get(&key)).cloned();
+        let after = Note {
+            outcome: before.as_ref().filter(|_| !starts).map_or(Outcome::Started, |note| note.outcome),
+            ..started
+        };
+        self.edit(
+            writer,
+            &[Edit::Note(key.clone(), Some(Note { creating_since: starts.then(Timestamp::now), ..after.clone() }))],
+        )
+        .await?;
+        let outcome = change.make(writer, mask).await;
+        match &outcome {
+            Ok(_) => self.edit(writer, &[Edit::Note(key, Some(after))]).await?,
+            Err(finding) if was_refused(finding) => self.edit(writer, &[Edit::Note(key, before)]).await?,
+            Err(_) => {}
+        }
+        outcome
+    }
+}

@@ -1,0 +1,122 @@
+//! The reconciler `deploy`: writes what the checks have passed, and keeps the record.
+
+mod apply;
+mod plan;
+
+use std::{collections::HashSet, sync::Arc};
+
+use tokio::sync::Mutex;
+
+use self::{
+    apply::Books,
+    plan::{Change, Seen},
+};
+use super::{
+    checks::{Checker, Observed, Purpose, Verdict},
+    ownership, record,
+    saas::{self, Deploy},
+};
+use crate::{
+    catalog::{Field, Schema, View},
+    clients::kube::{Kind, KubeError},
+    framework::{Context, Event, Halt, Info, Objects, Plan, Reconciler, TargetInfo, Watch},
+    k8s::{
+        health::{self, World},
+        write::{Permit, Writer},
+    },
+    model::{Code, Finding},
+};
+
+pub struct Deployer(pub Arc<Checker>);
+
+impl Deployer {
+    async fn read_health(&self, want: &Deploy, checked: &Observed) -> Result<World, KubeError> {
+        let discovery = self.0.kube.discovery(&want.namespace.access, |_| true).await?;
+        let rendered: HashSet<_> =
+            checked.members.iter().map(|member| &member.object.id).map(|id| (&id.kind, id.name.as_str())).collect();
+        let mut kinds = want.managed.kinds(&discovery).0;
+        kinds.retain(|resource| {
+            (resource.is_namespaced || want.is_cluster_admin)
+                && rendered.iter().any(|(kind, _)| **kind == resource.kind)
+        });
+        health::read(&self.0.kube, &want.namespace, &discovery, kinds, |resource, live| {
+            rendered.contains(&(&resource.kind, live.name.as_deref().unwrap_or_default()))
+        })
+        .await
+    }
+}
+
+impl Reconciler for Deployer {
+    type Desired = Deploy;
+    type Observed = (Seen, Mutex<Books>);
+    type Change = Change;
+
+    fn info(&self) -> Info {
+        Info {
+            is_on_cluster: true,
+            hears: |event| matches!(event, Event::Pushed(_)),
+            ..Info::new(ownership::DEPLOY, Schema::SAAS_FILE)
+        }
+    }
+
+    fn targets<'a>(&self, view: &View<'a>, saas: Field<'a>) -> Result<Vec<String>, Finding> {
+        saas::target_names(view, saas)
+    }
+
+    fn desired<'a>(&self, view: &View<'a>, saas: Field<'a>, name: &str) -> Result<Deploy, Halt> {
+        let mut deploy = Deploy::read(view, saas, name)?;
+        if deploy.is_namespace_deleted {
+            return Err(Halt::disabled_by(saas, "the namespace has `delete: true`"));
+        }
+        let mut keys = HashSet::new();
+        for entry in deploy.entries.iter().filter(|entry| !keys.insert(&entry.key)) {
+            let finding =
+                Code::DUPLICATE_NAME.finding(format!("more than one entry of this target is `{}`", entry.key));
+            deploy.faults.push(finding.at(&entry.place).help("give each its own `name`"));
+        }
+        Ok(deploy)
+    }
+
+    fn describe(want: &Deploy) -> TargetInfo {
+        let (mut info, namespace) = (want.describe(), &want.namespace);
+        let marked = || Objects::Chosen { names: Vec::new(), integrations: vec![ownership::INTEGRATION.name] };
+        info.watches.extend(want.managed.types.iter().map(|kind| Watch::within(namespace, kind.clone(), marked())));
+        let record = Watch::within(namespace, Kind::CONFIG_MAP, Objects::named(&record::name(&want.name)));
+        info.watches.extend([Watch::of(namespace), record, Watch::within(namespace, Kind::POD, Objects::Reported)]);
+        info
+    }
+
+    fn is_woken_by(want: &Deploy, event: Event<'_>) -> bool {
+        matches!(event, Event::Pushed(push) if want.follows(push))
+    }
+
+    async fn observe(&self, want: &Deploy, context: Context<'_, Deploy>) -> Result<Self::Observed, Finding> {
+        let checked = self.0.read_world(want, &context, Purpose::Deploy).await?;
+        let verdict = Verdict::of(want, &checked);
+        // What is live is not a branch's doing, and must not fail its plan.
+        let is_judged = context.origin.vouches(|_| false)
+            && !verdict.has_actions()
+            && !verdict.is_blocked(want)
+            && plan::awaits_health(want, &checked);
+        let health = if is_judged { Some(self.read_health(want, &checked).await) } else { None };
+        let health =
+            health.transpose().map_err(|error| error.finding("read what is deployed", &want.namespace.access))?;
+        let books = Books { record: checked.record.clone(), generated: checked.generated.clone() };
+        Ok((Seen { checked, health }, books.into()))
+    }
+
+    fn plan(want: &Deploy, (seen, _): &Self::Observed) -> Plan<Change> {
+        plan::plan(want, seen)
+    }
+
+    async fn apply(
+        &self,
+        want: &Deploy,
+        (seen, books): &Self::Observed,
+        change: &Change,
+        permit: Permit,
+    ) -> Result<Vec<Finding>, Finding> {
+        let (writer, mask) = (Writer::real(&self.0.kube, &want.namespace, permit), &seen.checked.mask);
+        books.lock().await.make(writer, want, change, mask).await.map_err(|finding| mask.finding(finding))
+    }
+}

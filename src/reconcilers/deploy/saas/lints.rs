@@ -1,0 +1,86 @@
+//! The faults of a saas file that the data alone show.
+
+use serde_json::{Map, Value};
+use smol_str::SmolStr;
+
+use super::entries::Listed;
+use crate::{
+    catalog::{Field, Schema, View},
+    model::{Code, Finding},
+    repo::Reference,
+};
+
+pub fn require_own_name(view: &View<'_>, saas: Field<'_>) -> Result<(), Finding> {
+    match view.named(Schema::SAAS_FILE, &saas.name("name")?).iter().find(|other| other.place() != saas.place()) {
+        Some(other) => {
+            Err(saas.required::<Field<'_>>("name")?.invalid(&format!("is also that of {}", other.place().file)))
+        }
+        None => Ok(()),
+    }
+}
+
+/// `upstream` and `images` say which build a branch waits for.
+pub fn require_fitting_trigger(entry: Field<'_>, reference: &Reference) -> Result<(), Finding> {
+    match (
+        entry.optional::<Field<'_>>("upstream")?,
+        entry.get("images").filter(|images| images.items().is_some_and(|all| !all.is_empty())),
+    ) {
+        (Some(upstream), Some(_)) => Err(upstream.invalid("cannot stand beside `images`")),
+        (Some(trigger), _) | (_, Some(trigger)) if !reference.is_branch() => {
+            Err(trigger.invalid("needs a branch as `ref`, and this one is a commit"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn of_entry(
+    view: &View<'_>,
+    Listed { template, entry }: Listed<'_>,
+    environment: Option<Field<'_>>,
+) -> Result<Vec<Finding>, Finding> {
+    let (url, reference, mut found): (Field<'_>, &str, _) =
+        (template.required("url")?, entry.required("ref")?, Vec::new());
+    if view.named(Schema::APP, url.read()?).is_empty() {
+        found.push(
+            Code::UNLISTED_SOURCE
+                .finding(format!("{} is in no app's `codeComponents`", url.read::<&str>()?))
+                .at(&url.place()),
+        );
+    }
+    let shared: Map<_, _> = environment.map_or(Ok(Map::new()), |environment| environment.or_default("parameters"))?;
+    for (name, value) in entry.or_default::<Map<_, _>>("parameters")? {
+        let Value::String(text) = value else { continue };
+        let repeated = shared
+            .iter()
+            .find(|(_, value)| value.as_str().is_some_and(|value| value.contains('.') && text.contains(value)));
+        let why = match repeated {
+            _ if text.contains(&format!("${{{name}}}")) => "refers to itself".into(),
+            _ if name == "IMAGE_TAG" && !text.is_empty() && reference.starts_with(&text) => {
+                "only repeats the start of `ref`, and will not follow it".into()
+            }
+            Some((other, _)) => {
+                format!("repeats the value of the environment's `{other}`, where it could say `${{{other}}}`")
+            }
+            None => continue,
+        };
+        let place = entry.get("parameters").and_then(|all| all.get(&name)).unwrap_or(entry).place();
+        found.push(Code::SUSPECT_PARAMETER.finding(format!("the parameter `{name}` {why}")).at(&place));
+    }
+    Ok(found)
+}
+
+/// The patterns on a Quay instance of the data whose organization has no file.
+pub fn unlisted_organizations(view: &View<'_>, saas: Field<'_>) -> Vec<Finding> {
+    let instances = view.all(Schema::QUAY_INSTANCE).unwrap_or_default();
+    let unlisted = |field: Field<'_>| {
+        let mut parts = field.read::<&str>().ok()?.split('/');
+        let (host, name) = (parts.next()?, parts.next().filter(|name| !name.is_empty())?);
+        let instance = instances.iter().find(|instance| instance.required("url") == Ok(host))?;
+        let organizations = view.referrers(*instance, Schema::QUAY_ORGANIZATION);
+        let is_listed = organizations.iter().any(|file| file.name("name") == Ok(SmolStr::new(name)));
+        (!is_listed).then(|| {
+            Code::UNLISTED_SOURCE.finding(format!("the organization `{name}` of {host} has no file")).at(&field.place())
+        })
+    };
+    saas.or_default::<Vec<Field<'_>>>("imagePatterns").unwrap_or_default().into_iter().filter_map(unlisted).collect()
+}

@@ -1,0 +1,134 @@
+//! What an entry's commit must have passed, and who can tell.
+
+use smol_str::SmolStr;
+
+use super::entries::{self, Listed};
+use crate::{
+    appdata::namespace,
+    catalog::{Field, Schema, View},
+    clients::kube::Namespace,
+    model::{Finding, Place},
+    repo::Reference,
+};
+
+#[derive(Debug, PartialEq)]
+pub struct Gate {
+    pub channels: Vec<Channel>,
+    pub soak_days: u32,
+    pub is_automatic: bool,
+    pub follows_config: bool,
+    pub blocked: Vec<SmolStr>,
+    pub hotfixes: Vec<SmolStr>,
+    /// Of the entry's `ref`.
+    pub place: Place,
+    /// A bot is told it, so a change to it must count, unlike one to `place`.
+    pub line: u32,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Channel {
+    pub name: SmolStr,
+    /// There is at least one.
+    pub publishers: Vec<Publisher>,
+    /// From `promotion_data`.
+    pub config_hash: Option<SmolStr>,
+}
+
+/// One entry in one of its namespaces.
+#[derive(Debug, PartialEq)]
+pub struct Publisher {
+    pub namespace: Namespace,
+    pub saas: SmolStr,
+    pub entry: String,
+}
+
+impl std::fmt::Display for Publisher {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}/{}", self.namespace.access.cluster, self.namespace.name, self.saas)
+    }
+}
+
+impl Gate {
+    /// `None` for an entry that subscribes to nothing.
+    pub fn read<'a>(
+        view: &View<'a>,
+        saas: Field<'a>,
+        Listed { template, entry }: Listed<'a>,
+        reference: &Reference,
+    ) -> Result<Option<Self>, Finding> {
+        let Some(promotion) = entry.optional::<Field<'a>>("promotion")? else { return Ok(None) };
+        let (subscribed, is_automatic): (Vec<Field<'_>>, bool) =
+            (promotion.or_default("subscribe")?, promotion.or_default("auto")?);
+        if is_automatic && reference.is_branch() {
+            return Err(promotion
+                .required::<Field<'_>>("auto")?
+                .invalid("needs a commit as `ref`, and this one is a branch"));
+        }
+        let url: &str = template.required("url")?;
+        let mut channels =
+            subscribed.into_iter().map(|name| Channel::read(view, name, url)).collect::<Result<Vec<_>, _>>()?;
+        for item in promotion.or_default::<Vec<Field<'_>>>("promotion_data")? {
+            let name: Field<'_> = item.required("channel")?;
+            match channels.iter_mut().find(|channel| name.read() == Ok(&*channel.name)) {
+                Some(channel) => {
+                    for data in item.or_default::<Vec<Field<'_>>>("data")? {
+                        channel.config_hash = data.optional("target_config_hash")?.or(channel.config_hash.take());
+                    }
+                }
+                None if is_automatic => return Err(name.invalid("is not among those that the entry subscribes to")),
+                None => {}
+            }
+        }
+        if channels.is_empty() {
+            return Ok(None);
+        }
+        let (mut blocked, mut hotfixes) = (Vec::new(), Vec::new());
+        for component in
+            view.follow(saas.required("app")?, Schema::APP)?.or_default::<Vec<Field<'_>>>("codeComponents")?
+        {
+            if component.optional("url")? == Some(url) {
+                blocked.extend(component.or_default::<Vec<SmolStr>>("blockedVersions")?);
+                hotfixes.extend(component.or_default::<Vec<SmolStr>>("hotfixVersions")?);
+            }
+        }
+        let (place, follows_config) =
+            (entry.required::<Field<'_>>("ref")?.place(), promotion.or_default("redeployOnPublisherConfigChange")?);
+        Ok(Some(Self {
+            channels,
+            soak_days: promotion.or_default("soakDays")?,
+            is_automatic,
+            follows_config,
+            blocked,
+            hotfixes,
+            line: place.line,
+            place,
+        }))
+    }
+
+    pub fn publishers(&self) -> impl Iterator<Item = &Publisher> {
+        self.channels.iter().flat_map(|channel| &channel.publishers)
+    }
+}
+
+impl Channel {
+    fn read(view: &View<'_>, field: Field<'_>, url: &str) -> Result<Self, Finding> {
+        let (name, mut publishers): (SmolStr, _) = (field.read()?, Vec::new());
+        for saas in view.publishers(&name).map_err(|fault| fault.at(&field.place()))? {
+            for (listed, file) in entries::publishing(view, saas, &name)? {
+                if listed.template.required::<&str>("url")? != url {
+                    return Err(field.invalid(&format!(
+                        "is `{name}`, which {} publishes from another `url`",
+                        listed.entry.place()
+                    )));
+                }
+                let namespace =
+                    namespace::read(file, namespace::cluster_of(view, file)?, saas.or_default("clusterAdmin")?)?;
+                publishers.push(Publisher { namespace, saas: saas.name("name")?, entry: listed.key()? });
+            }
+        }
+        if publishers.is_empty() {
+            return Err(field.invalid(&format!("is `{name}`, on which nothing publishes")));
+        }
+        Ok(Self { name, publishers, config_hash: None })
+    }
+}

@@ -1,0 +1,104 @@
+//! Reads and writes a target's record, and the Secret with its generated values.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::Timestamp;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{
+    ownership::INTEGRATION,
+    record::{self, Generated, Record},
+};
+use crate::{
+    clients::kube::{Kind, Kube, Namespace},
+    k8s::{
+        checksum,
+        write::{Write, Writer},
+    },
+    model::{Code, Finding, decode_base64},
+};
+
+/// No saas file has this name, so neither tool's deploy prunes the two.
+const CALLER: &str = "trueup/record";
+
+pub trait Content: Serialize + DeserializeOwned + PartialEq + Clone {
+    const KIND: Kind;
+    const KEY: &str;
+
+    fn is_understood(&self) -> bool {
+        true
+    }
+}
+
+impl Content for Record {
+    const KIND: Kind = Kind::CONFIG_MAP;
+    const KEY: &str = "record";
+
+    fn is_understood(&self) -> bool {
+        self.version == record::VERSION
+    }
+}
+
+impl Content for Generated {
+    const KIND: Kind = Kind::SECRET;
+    const KEY: &str = "generated";
+}
+
+#[derive(Clone)]
+pub struct Stored<T> {
+    name: String,
+    /// `None` while the object is absent.
+    pub content: Option<T>,
+    live: Value,
+}
+
+impl<T: Content> Stored<T> {
+    pub fn absent(saas: &str) -> Self {
+        Self { name: record::name(saas), content: None, live: Value::Null }
+    }
+
+    pub async fn read(kube: &Kube, namespace: &Namespace, saas: &str) -> Result<Self, Finding> {
+        let (absent, access) = (Self::absent(saas), &namespace.access);
+        let id = format!("{}/{} in `{}`", T::KIND.name, absent.name, namespace.name);
+        let live = kube.object(access, &T::KIND.into(), &namespace.name, &absent.name).await;
+        let Some(live) = live.map_err(|error| error.finding(&format!("read {id}"), access))? else { return Ok(absent) };
+        let text = live["data"][T::KEY].as_str().unwrap_or_default();
+        let json = if T::KIND == Kind::SECRET { decode_base64(text).unwrap_or_default() } else { text.into() };
+        let content = serde_json::from_slice(&json).ok().filter(T::is_understood);
+        let invalid = || Code::INVALID_RECORD.finding(format!("{id} cannot be parsed, or is of a later release"));
+        Ok(Self { content: Some(content.ok_or_else(invalid)?), live: json!({"metadata": live["metadata"]}), ..absent })
+    }
+
+    /// Only if it is still as it was read or last saved.
+    pub async fn save(&mut self, writer: Writer<'_>, content: T) -> Result<(), Finding> {
+        if self.content.as_ref() == Some(&content) {
+            return Ok(());
+        }
+        let text = json!(content).to_string();
+        let text = if T::KIND == Kind::SECRET { BASE64_STANDARD.encode(text) } else { text };
+        let mut object = json!({"apiVersion": "v1", "kind": T::KIND.name, "metadata": {"name": self.name}});
+        // Without the data, since a short generated value could be found from its sum.
+        object["metadata"]["annotations"] =
+            json!(INTEGRATION.marks(Some(CALLER), checksum::of(&object), Timestamp::now()));
+        object["data"] = json!({T::KEY: text});
+        let write = match self.content {
+            None => Write::Create(object),
+            Some(_) => Write::Patch { name: self.name.clone(), patch: object }.at_version_of(&self.live),
+        };
+        let saved = writer.make(&T::KIND.into(), &write).await;
+        self.live =
+            saved.map_err(|error| error.finding(&format!("write {}/{}", T::KIND.name, self.name), writer.access))?;
+        self.content = Some(content);
+        Ok(())
+    }
+
+    pub async fn delete(&mut self, writer: Writer<'_>) -> Result<(), Finding> {
+        if self.content.take().is_none() {
+            return Ok(());
+        }
+        let deleted = writer
+            .delete(&T::KIND.into(), &Write::delete(&self.name, self.live["metadata"]["uid"].as_str(), "Background"))
+            .await;
+        deleted.map_err(|error| error.finding(&format!("delete {}/{}", T::KIND.name, self.name), writer.access))
+    }
+}
