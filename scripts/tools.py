@@ -1,6 +1,7 @@
 """Puts the programs that the tests and the demo need into FOLDER/bin, unless they are on PATH: tools.py FOLDER [aws]"""
 
 import asyncio
+import os
 import shutil
 import subprocess
 import sys
@@ -25,7 +26,12 @@ CONDA_PROGRAMS = {
 FUNCTION_PACKAGE = "crossplane-function-pythonic==0.6.3"
 
 # Program -> its package in Debian.
-DEBIAN_PROGRAMS = {"nats-server": "nats-server", "amtool": "prometheus-alertmanager"}
+DEBIAN_PROGRAMS = {
+    "nats-server": "nats-server",
+    "amtool": "prometheus-alertmanager",
+    "promtool": "prometheus",
+    "docker-registry": "docker-registry",
+}
 
 
 def install_debian(folder: Path, program: str, package: str) -> Path:
@@ -45,6 +51,15 @@ def install_debian(folder: Path, program: str, package: str) -> Path:
 async def install_conda(folder: Path, packages: list[str]) -> None:
     records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, target_prefix=folder, show_progress=False)
+
+
+def install_browser() -> None:
+    """It needs too many libraries to be unpacked by itself."""
+    install = ["apt-get", "-qq", "install", "--yes", "--no-install-recommends", "chromium", "chromium-driver"]
+    if os.geteuid() != 0 or not shutil.which("apt-get"):
+        sys.exit(f"chromedriver is not on PATH. Install it and Chromium, on Debian with: sudo {' '.join(install)}")
+    subprocess.run(["apt-get", "-qq", "update"], check=True)
+    subprocess.run([*install, "fonts-dejavu-core"], check=True, stdout=subprocess.DEVNULL)
 
 
 def install_function(prefix: Path) -> Path:
@@ -83,6 +98,9 @@ def main(folder: Path) -> None:
             prefix = folder / "conda" / package
             asyncio.run(install_conda(prefix, [package]))
             link(prefix / "bin" / program)
+    if is_missing("chromedriver"):
+        print("Installing Chromium from Debian", flush=True)
+        install_browser()
     if is_missing("function-pythonic"):
         print("Fetching function-pythonic from PyPI", flush=True)
         link(install_function(folder / "conda" / "python"))

@@ -25,6 +25,7 @@ mod telemetry;
 mod template;
 #[cfg(test)]
 mod testing;
+mod ui;
 mod yaml;
 
 /// With glibc's allocator, the heap grows by what each push leaves fragmented.

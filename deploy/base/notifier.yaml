@@ -63,3 +63,14 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {app.kubernetes.io/name: trueup-notifier}
+---
+# For its metrics.
+apiVersion: v1
+kind: Service
+metadata:
+  name: trueup-notifier
+  labels: {app.kubernetes.io/name: trueup-notifier}
+spec:
+  selector: {app.kubernetes.io/name: trueup-notifier}
+  ports:
+  - {name: http, port: 8080, targetPort: http}

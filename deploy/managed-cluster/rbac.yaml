@@ -15,6 +15,10 @@ rules:
 - apiGroups: ["", batch]
   resources: [pods, jobs, cronjobs]
   verbs: [list]
+# Optional. Each write then leaves an Event.
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -28,16 +32,20 @@ rules:
 # kinds that their Compositions compose or require.
 - apiGroups: [""]
   resources: [secrets, configmaps, services, serviceaccounts, persistentvolumeclaims]
-  verbs: [get, list, create, patch]
+  verbs: [get, list, watch, create, patch]
 - apiGroups: [apps]
   resources: [deployments, statefulsets, daemonsets]
-  verbs: [get, list, create, patch]
+  verbs: [get, list, watch, create, patch]
 - apiGroups: [batch]
   resources: [jobs, cronjobs]
-  verbs: [get, list, create, patch]
+  verbs: [get, list, watch, create, patch]
 - apiGroups: [route.openshift.io]
   resources: [routes]
-  verbs: [get, list, create, patch]
+  verbs: [get, list, watch, create, patch]
+# To see whose replicas an autoscaler sets, where trueup deploys.
+- apiGroups: [autoscaling]
+  resources: [horizontalpodautoscalers]
+  verbs: [list]
 # For a Route that sets a host or a certificate. Add `update` only if your deployer may change a live Route's host.
 - apiGroups: [route.openshift.io]
   resources: [routes/custom-host]

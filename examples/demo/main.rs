@@ -18,6 +18,8 @@ use support::{
     until,
 };
 
+use support::shop::{SAAS, Shop};
+
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
 
@@ -35,7 +37,7 @@ async fn main() {
         return;
     }
     tokio::select! {
-        () = play() => println!("\nAll servers are stopped, and their files removed."),
+        () = async { play().await; promote().await } => println!("\nAll servers are stopped, and their files removed."),
         _ = tokio::signal::ctrl_c() => {}
     }
 }
@@ -44,14 +46,41 @@ async fn play() {
     scene("Two workers start beside nats-server, Vault, kube-apiserver and a stand-in for OCM, and run every target.");
     let shop = Kube::start().await.namespace().await;
     let site = Site { only: Vec::new(), ..Site::on(&shop).await };
+    site.also_configure("namespaces.enabled = true\nresources.enabled = true\n");
     let mut demo = Demo { served: site.served(2).await, shown: 0 };
     demo.settle(0).await;
+
+    scene("One push adds an app, its namespace, a Secret and a ConfigMap.");
+    let (billing, repo) = (shop.kube.plan_namespace(), &demo.site().repo);
+    repo.write("services/billing/app.yml", "$schema: /app-sre/app-1.yml\nname: billing\n");
+    repo.write("../resources/billing.yml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}");
+    let file = json!({
+        "$schema": "/openshift/namespace-1.yml", "name": billing.name, "managedResourceTypes": ["ConfigMap"],
+        "app": {"$ref": "/services/billing/app.yml"}, "cluster": {"$ref": "/clusters/prod.yml"},
+        "openshiftResources": [{"provider": "vault-secret", "path": "secret/shop/api"}, {"provider": "resource", "path": "/billing.yml"}],
+    });
+    let (commit, started) = (repo.write("services/billing/prod.yml", file.to_string()).commit(), Instant::now());
+    demo.served.workers[0].announce(&commit).await;
+    billing.comes_to_hold("api", &api_values()).await;
+    until("the ConfigMap", async || billing.get("configmaps/settings").await.is_some()).await;
+    println!("  {DIM}$ git push    # all exist after {} ms{DIM:#}", started.elapsed().as_millis());
+    demo.settle(demo.shown).await;
 
     scene("Someone deletes a Secret in the cluster. A watch notices, and it comes back with no push.");
     let (heard, started) = (demo.shown, Instant::now());
     shop.delete("secrets/api").await;
     shop.comes_to_hold("api", &api_values()).await;
     println!("  {DIM}$ kubectl -n shop delete secret api    # back after {} ms{DIM:#}", started.elapsed().as_millis());
+    demo.settle(heard).await;
+
+    scene("Someone rotates that secret in Vault. Both namespaces get the new value, with no push and no set-up.");
+    let (heard, rotated, started) = (demo.shown, json!({"token": "marker-rotated"}), Instant::now());
+    demo.site().vault.write("shop/api", rotated.clone()).await;
+    tokio::join!(shop.comes_to_hold("api", &rotated), billing.comes_to_hold("api", &rotated));
+    println!(
+        "  {DIM}$ vault kv put secret/shop/api token=…    # live after {} ms{DIM:#}",
+        started.elapsed().as_millis()
+    );
     demo.settle(heard).await;
 
     scene("Someone scales a pool. Before the push, `trueup plan` shows what will happen.");
@@ -98,6 +127,46 @@ async fn play() {
     demo.push().await;
     demo.served.bot.hears("results.machine-pools.stage", json!({"status": "applied"})).await;
     demo.listen().await;
+}
+
+async fn promote() {
+    scene("On a second site, trueup deploys. A commit of the service goes to stage, turns healthy, and is promoted.");
+    let mut shop = Shop::start(&["deploy", "rollout-status", "secret-sync", "machine-pools"]).await;
+    let (stage, running) = (shop.add_stage().await, shop.served.site.service.head());
+    let mut shown = shop.served.bot.all().await.len();
+    let mut tell = async |shop: &mut Shop| {
+        let heard = shop.served.bot.all().await;
+        heard[shown..].iter().filter(|heard| heard.subject.contains(".deploy.")).for_each(show);
+        shown = heard.len();
+    };
+    let good = shop.push("2", &[]).await;
+    stage.comes_to_run(&good).await;
+    shop.served.bot.hears("promotions", json!({"to": good})).await;
+    tell(&mut shop).await;
+
+    scene("A bot moves production's ref, and the commit reaches production.");
+    shop.served.site.repo.replace(SAAS, &running, &good);
+    shop.served.push().await;
+    shop.prod.comes_to_run(&good).await;
+    tell(&mut shop).await;
+
+    scene("The next commit crashes in stage. Someone moves production's ref all the same, and the gate stops it.");
+    let bad = shop.push("bad", &[]).await;
+    until("the rollout to fail", async || {
+        stage.run_pods().await;
+        !shop.served.bot.matching("errors.deploy", json!({})).await.is_empty()
+    })
+    .await;
+    shop.served.site.repo.replace(SAAS, &good, &bad);
+    shop.served.push().await;
+    tell(&mut shop).await;
+
+    let page = shop.served.site.page(&shop.served.broker.url()).await;
+    scene(&format!("The status page is at {}", page.url));
+    if std::io::IsTerminal::is_terminal(&std::io::stdin()) {
+        println!("  It stays up until you press Ctrl-C.");
+        std::future::pending::<()>().await;
+    }
 }
 
 async fn chat(slack: &Slack, number: usize) {
@@ -152,6 +221,10 @@ fn show(heard: &Heard) {
     let is_error = matches!(data["status"].as_str(), Some("rejected" | "failed"));
     if subject.starts_with("trueup.summaries.") {
         println!("  {subject:.25}…  {}", data["counts"]);
+    } else if subject.starts_with("trueup.promotions.") {
+        println!("  {subject}  {:.8} → {:.8}", text(&data["from"]), text(&data["to"]));
+    } else if subject.starts_with("trueup.activity.") {
+        println!("  {subject}  {}", data["objects"]);
     } else if subject.starts_with("trueup.transitions.") {
         println!("  {subject}  {}", text(&data["transition"]));
     } else if !(is_error && subject.starts_with("trueup.results.")) {

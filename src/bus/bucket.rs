@@ -114,6 +114,23 @@ impl Bucket<'_> {
         }
     }
 
+    /// `change` is called again if someone else writes the key at the same time.
+    pub async fn change<V: Serialize + DeserializeOwned + Default, T>(
+        &self,
+        key: &str,
+        change: impl Fn(&mut V) -> T,
+    ) -> Result<T> {
+        for _ in 0..20 {
+            let stored = self.get::<V>(key).await?;
+            let mut value = stored.value.unwrap_or_default();
+            let outcome = change(&mut value);
+            if self.swap(key, stored.revision, &value).await?.is_some() {
+                return Ok(outcome);
+            }
+        }
+        anyhow::bail!("{} keeps changing; try again", self.subject(key))
+    }
+
     async fn read<T: DeserializeOwned>(&self, subject: String) -> Result<Stored<T>> {
         match self.decode(&subject).await? {
             (stored, None) => Ok(stored),
@@ -121,7 +138,7 @@ impl Bucket<'_> {
         }
     }
 
-    async fn read_or_skip<T: DeserializeOwned>(&self, subject: String) -> Result<Stored<T>> {
+    pub async fn read_or_skip<T: DeserializeOwned>(&self, subject: String) -> Result<Stored<T>> {
         let (stored, error) = self.decode(&subject).await?;
         if let Some(error) = error {
             self.bus.undecodable.fetch_add(1, Ordering::Relaxed);

@@ -56,6 +56,11 @@ impl Bus {
         self.acquire(self.leases(), names::tokens(&Target::new("watch", cluster))).await
     }
 
+    /// `None` while another worker that runs the same reconcilers polls Vault.
+    pub async fn poll_lease(&self, reconcilers: &str) -> Result<Option<Lease>> {
+        self.acquire(self.leases(), format!("poll.{}", crate::model::digest(reconcilers))).await
+    }
+
     pub async fn is_running(&self, target: &Target) -> Result<bool> {
         Ok(self.leases().get::<Record>(&names::tokens(target)).await?.value.is_some_and(|lease| lease.holder.is_some()))
     }

@@ -1,5 +1,6 @@
 //! The only code that speaks NATS: streams, the task queue, leases, stored state and outgoing events.
 
+mod activity;
 mod bucket;
 mod connect;
 mod deletions;
@@ -13,6 +14,7 @@ mod outbox;
 mod parking;
 mod pauses;
 mod queue;
+mod replica;
 mod state;
 mod target_state;
 #[cfg(test)]
@@ -41,13 +43,17 @@ pub use lease::Lease;
 use names::Names;
 pub use notifier::{Cause, Said, Told};
 pub use outbox::DeadLetter;
-pub use pauses::{Pause, Selection};
+pub use pauses::{Hold, Pause, Selection};
 pub use queue::{Delivery, Job, Lane, Queue, Subscription, Trigger};
-pub use state::{AgreedPolicy, Generation, Head, Ledger, Policy};
-pub use target_state::{Basis, History, HistoryEntry, Incident, LastRun, PendingDeletions, Repairs, TargetState};
+pub use state::{AgreedPolicy, Generation, Head, Ledger, Policy, StoredPlan, VaultReads};
+pub use target_state::{
+    Basis, History, HistoryEntry, Incident, LastRun, Leftovers, PendingDeletions, Repairs, TargetState,
+};
 use tokio::sync::Notify;
 
 use crate::{config, telemetry::trace};
+
+pub use workers::Presence;
 
 /// A connection to one installation's streams. Cheap to clone.
 #[derive(Clone)]

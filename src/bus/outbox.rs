@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
 use super::{Bus, Delivery, Generation, json, names};
-use crate::model::{CloudEvent, Commit, Promotion, Report, Summary, Target, Transition, clipped};
+use crate::model::{Activity, CloudEvent, Promotion, Report, Summary, Target, Transition, clipped};
 
 const MAX_DEAD_LETTER_BYTES: usize = 16 << 10;
 
@@ -46,15 +46,21 @@ impl Bus {
         self.publish("transitions", &names::tokens(target), &event).await
     }
 
+    pub(super) async fn publish_activity(&self, activity: &Activity) -> Result<()> {
+        let kind = activity.kind.to_string();
+        self.publish(
+            "activity",
+            &kind,
+            &self.event(Uuid::new_v4().to_string(), "trueup.activity.v1", kind.clone(), activity),
+        )
+        .await
+    }
+
     /// Repeats share an id.
     pub async fn publish_promotion(&self, target: &Target, promotion: &Promotion) -> Result<()> {
         let id = crate::model::digest(serde_json::to_vec(promotion)?);
         let event = self.event(id, "trueup.promotion.v1", format!("{}/{}", target.reconciler, target.name), promotion);
         self.publish("promotions", &names::tokens(target), &event).await
-    }
-
-    pub async fn last_summary(&self, commit: &Commit) -> Result<Option<Summary>> {
-        self.last_published("summaries", commit.as_str()).await
     }
 
     pub async fn last_result(&self, target: &Target) -> Result<Option<Report>> {

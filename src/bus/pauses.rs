@@ -1,15 +1,18 @@
-//! Pauses. A pause that has been ended stays in the stored list for a while, as an expired one. So a pause that a
+//! Pauses, exemptions from them, and rollbacks. One that has been ended stays in the stored list for a while, as an expired one. So a pause that a
 //! process has seen and that the list now lacks was lost with the broker's data, and that process puts it back.
 
 use std::{collections::BTreeSet, fmt};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::Bus;
-use crate::{config::Pattern, model::Target};
+use crate::{
+    config::Pattern,
+    model::{Activity, Deed, Target},
+};
 
 const KEY: &str = "pauses";
 const ENDED_ARE_KEPT: SignedDuration = SignedDuration::from_hours(24);
@@ -22,6 +25,23 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn exactly(target: &Target) -> Self {
+        Self { only: [target.reconciler.to_string()].into(), target: globset::escape(&target.name).parse().ok() }
+    }
+
+    /// What was done to these targets.
+    pub fn activity(&self, kind: Deed, by: &str) -> Activity {
+        let target = self.target.as_ref().map(|glob| glob.as_str().into());
+        Activity { only: self.only.iter().cloned().collect(), target, ..Activity::new(kind, by) }
+    }
+
+    pub fn of_activity(activity: &Activity) -> Self {
+        Self {
+            only: activity.only.iter().cloned().collect(),
+            target: activity.target.as_ref().and_then(|glob| glob.parse().ok()),
+        }
+    }
+
     pub fn is_everything(&self) -> bool {
         self.only.is_empty() && self.target.as_ref().is_none_or(|glob| glob.as_str().bytes().all(|byte| byte == b'*'))
     }
@@ -54,8 +74,25 @@ impl fmt::Display for Selection {
     }
 }
 
+/// A release that knows only pauses takes the others for pauses too, and so writes nothing.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Hold {
+    /// It lets its targets out of the pauses that are older than it.
+    Exemption,
+    Rollback,
+    #[default]
+    #[serde(other)]
+    Pause,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Pause {
+    #[serde(default)]
+    pub kind: Hold,
+    /// The start of the commit that a rollback names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<String>,
     #[serde(flatten)]
     pub selection: Selection,
     pub by: String,
@@ -69,11 +106,35 @@ pub struct Pause {
 
 impl Pause {
     pub fn resume_command(&self) -> String {
-        if self.selection.is_everything() {
-            "trueup resume --global".into()
-        } else {
-            format!("trueup resume{}", self.selection)
+        let target = Selection { only: BTreeSet::new(), ..self.selection.clone() }.to_string();
+        match self.kind {
+            Hold::Rollback => format!("trueup rollback --release{}", target.replacen(" --target", "", 1)),
+            Hold::Exemption => format!("trueup exempt --end{}", self.selection),
+            Hold::Pause if self.selection.is_everything() => "trueup resume --global".into(),
+            Hold::Pause => format!("trueup resume{}", self.selection),
         }
+    }
+
+    /// The one of `all` that keeps `target` from writing.
+    pub fn holding<'a>(all: &'a [Self], target: &Target) -> Option<&'a Self> {
+        let of_kind =
+            |kind| all.iter().enumerate().filter(move |(_, hold)| hold.kind == kind && hold.selection.includes(target));
+        // The list is in the order of their making, which no clock can upset.
+        let exempted = of_kind(Hold::Exemption).next_back().map(|(position, _)| position);
+        of_kind(Hold::Pause).find(|(position, _)| Some(*position) > exempted).map(|(_, pause)| pause)
+    }
+
+    pub fn rollback_of<'a>(all: &'a [Self], target: &Target) -> Option<&'a Self> {
+        all.iter().find(|hold| hold.kind == Hold::Rollback && hold.selection.includes(target))
+    }
+
+    pub fn activity(&self) -> Activity {
+        let deed = match self.kind {
+            Hold::Pause => Deed::Pause,
+            Hold::Exemption => Deed::Exemption,
+            Hold::Rollback => Deed::Rollback,
+        };
+        Activity { reason: Some(self.reason.clone()), until: self.until, ..self.selection.activity(deed, &self.by) }
     }
 
     fn is_in_force(&self) -> bool {
@@ -87,12 +148,22 @@ impl Pause {
 
 impl fmt::Display for Pause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let until = self.until.map_or_else(|| "it is resumed".into(), |until| format!("{until:.0}"));
-        write!(f, "paused by {} from {:.0} until {until}: {}", self.by, self.since, self.reason)
+        let (state, end) = match self.kind {
+            Hold::Pause => ("paused", "it is resumed"),
+            Hold::Exemption => ("let out of the pauses", "that is ended"),
+            Hold::Rollback => ("rolled back", "it is released or its `ref` changes"),
+        };
+        let until = self.until.map_or_else(|| end.into(), |until| format!("{until:.0}"));
+        write!(f, "{state} by {} from {:.0} until {until}: {}", self.by, self.since, self.reason)
     }
 }
 
 impl Bus {
+    /// Those in force, for a process that may not write.
+    pub async fn stored_pauses(&self) -> Result<Vec<Pause>> {
+        Ok(self.state().get::<Vec<Pause>>(KEY).await?.value.into_iter().flatten().filter(Pause::is_in_force).collect())
+    }
+
     /// Those in force, after putting back any that the broker has lost.
     pub async fn pauses(&self) -> Result<Vec<Pause>> {
         let mut stored: Vec<Pause> = self.state().get(KEY).await?.value.unwrap_or_default();
@@ -119,42 +190,37 @@ impl Bus {
     }
 
     pub async fn pause_of(&self, target: &Target) -> Result<Option<Pause>> {
-        Ok(self.pauses().await?.into_iter().find(|pause| pause.selection.includes(target)))
+        Ok(Pause::holding(&self.pauses().await?, target).cloned())
     }
 
-    /// It replaces a pause of the same selection.
+    /// It replaces one of the same kind and selection.
     pub async fn add_pause(&self, pause: &Pause) -> Result<()> {
         self.change_pauses(|pauses| {
-            end(pauses, |other| other.to_string() == pause.selection.to_string());
+            end(pauses, |other| other.kind == pause.kind && other.selection.to_string() == pause.selection.to_string());
             pauses.push(pause.clone());
         })
         .await
     }
 
     /// Returns them as they were.
-    pub async fn end_pauses(&self, is_chosen: impl Fn(&Selection) -> bool) -> Result<Vec<Pause>> {
+    pub async fn end_pauses(&self, is_chosen: impl Fn(&Pause) -> bool) -> Result<Vec<Pause>> {
         self.change_pauses(|pauses| end(pauses, &is_chosen)).await
     }
 
     /// `change` is called again if someone else changes the pauses at the same time.
     async fn change_pauses<T>(&self, change: impl Fn(&mut Vec<Pause>) -> T) -> Result<T> {
-        for _ in 0..20 {
-            let stored = self.state().get(KEY).await?;
-            let mut pauses: Vec<Pause> = stored.value.unwrap_or_default();
+        let tidied = |pauses: &mut Vec<Pause>| {
             pauses.retain(|pause| {
                 pause.until.is_none_or(|until| Timestamp::now().duration_since(until) < ENDED_ARE_KEPT)
             });
-            let outcome = change(&mut pauses);
-            if self.state().swap(KEY, stored.revision, &pauses).await?.is_some() {
-                return Ok(outcome);
-            }
-        }
-        bail!("the pauses keep changing; try again")
+            change(pauses)
+        };
+        self.state().change(KEY, tidied).await
     }
 }
 
-fn end(pauses: &mut [Pause], is_chosen: impl Fn(&Selection) -> bool) -> Vec<Pause> {
-    let chosen = pauses.iter_mut().filter(|pause| pause.is_in_force() && is_chosen(&pause.selection));
+fn end(pauses: &mut [Pause], is_chosen: impl Fn(&Pause) -> bool) -> Vec<Pause> {
+    let chosen = pauses.iter_mut().filter(|pause| pause.is_in_force() && is_chosen(pause));
     chosen
         .map(|pause| std::mem::replace(pause, Pause { until: Some(Timestamp::now()), is_ended: true, ..pause.clone() }))
         .collect()

@@ -55,6 +55,8 @@ pub enum Trigger {
     Command,
     /// It was parked during an outage of a service.
     Probe,
+    /// An entry of Vault has changed.
+    Vault,
     /// A later release may know more.
     #[default]
     #[serde(other)]
@@ -121,13 +123,15 @@ pub enum Queue {
     Transitions,
     /// The notifier's too.
     FinishedSummaries,
+    /// And so is this.
+    Activities,
 }
 
 impl Queue {
     pub(super) fn stream(&self) -> &'static str {
         match self {
             Self::Events => names::EVENTS,
-            Self::Transitions | Self::FinishedSummaries => names::RESULTS,
+            Self::Transitions | Self::FinishedSummaries | Self::Activities => names::RESULTS,
             _ => names::TASKS,
         }
     }
@@ -142,6 +146,7 @@ impl Queue {
             Self::Probes => "engine-probe".into(),
             Self::Transitions => "notify-transitions".into(),
             Self::FinishedSummaries => "notify-summaries".into(),
+            Self::Activities => "notify-activity".into(),
             Self::Targets(lane, reconciler) => format!("{}-{reconciler}", lane.name()),
         }
     }
@@ -156,6 +161,7 @@ impl Queue {
             Self::Probes => "tasks.engine.probe.*".into(),
             Self::Transitions => "transitions.>".into(),
             Self::FinishedSummaries => "summaries.*".into(),
+            Self::Activities => "activity.*".into(),
             Self::Targets(lane, reconciler) => format!("tasks.{}.{reconciler}.>", lane.name()),
         }
     }

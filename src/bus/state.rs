@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::{Bus, Lane, Stored};
-use crate::model::{Commit, Summary, Target};
+use crate::model::{Commit, Review, Summary, Target};
 
 /// A ledger's targets are stored in pages, since all of them may not fit in one message.
 const PAGE: usize = 100;
@@ -108,6 +108,20 @@ pub struct Ledger {
     pub published: bool,
 }
 
+/// What a branch would change.
+#[derive(Serialize, Deserialize)]
+pub struct StoredPlan {
+    pub summary: Summary,
+    pub review: Review,
+}
+
+/// The versions at which a target's last run read the Vault entries that it follows.
+#[derive(Serialize, Deserialize)]
+pub struct VaultReads {
+    pub target: Target,
+    pub versions: std::collections::BTreeMap<String, u32>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct NextResync {
     due: Timestamp,
@@ -151,6 +165,48 @@ impl Bus {
 
     pub async fn ledger(&self, commit: &Commit) -> Result<Stored<Ledger>> {
         self.ledgers().get(commit.as_str()).await
+    }
+
+    pub async fn store_plan(&self, plan: &StoredPlan) -> Result<()> {
+        self.ledgers().put(&format!("plans.{}", plan.summary.commit), plan).await
+    }
+
+    pub async fn plan(&self, commit: &Commit) -> Result<Option<StoredPlan>> {
+        Ok(self.ledgers().get(&format!("plans.{commit}")).await?.value)
+    }
+
+    pub async fn store_vault_reads(&self, reads: &VaultReads) -> Result<()> {
+        self.state().put(&format!("vault.{}", super::names::tokens(&reads.target)), reads).await
+    }
+
+    /// Says that `head` has brought these commits, none of which was the head itself.
+    pub async fn note_merged(&self, commits: &[Commit], head: &Commit) -> Result<()> {
+        let put = async |commit| self.ledgers().put(&format!("merged.{commit}"), head).await;
+        try_join_all(commits.iter().map(put)).await.map(drop)
+    }
+
+    /// The ledger that accounts for `commit`: its own, or that of the push that overtook it or merged it.
+    pub async fn ledger_with(&self, commit: &Commit) -> Result<Option<Ledger>> {
+        let own = self.ledger(commit).await?.value;
+        let successor = match &own {
+            Some(ledger) if ledger.summary.superseded_by.is_none() => return Ok(own),
+            _ => self
+                .ledgers()
+                .get(&format!("merged.{commit}"))
+                .await?
+                .value
+                .or(own.and_then(|ledger| ledger.summary.superseded_by)),
+        };
+        let Some(successor) = successor else { return Ok(None) };
+        Ok(self.ledger(&successor).await?.value)
+    }
+
+    /// The commits of the data that start so, and that were pushed, merged or planned.
+    pub async fn commits_starting(&self, start: &str) -> Result<BTreeSet<Commit>> {
+        let ledgers = self.ledgers();
+        let subjects = try_join_all(["*", "merged.*", "plans.*"].map(|pattern| ledgers.subjects(pattern))).await?;
+        let ids = subjects.iter().flatten().filter_map(|subject| subject.rsplit('.').next());
+        Ok(ids.filter(|id| id.starts_with(start)).filter_map(|id| id.parse().ok()).collect())
     }
 
     /// Replaces any earlier ledger of the commit.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Bus, Generation, Trigger, names};
-use crate::model::{Code, Commit, Report, Status, Target};
+use crate::model::{Action, Authored, Code, Commit, Report, Status, Target};
 
 /// The last word on a target.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,6 +37,9 @@ pub struct TargetState {
     /// The deletions that are planned and not done.
     #[serde(rename = "charges")]
     pub pending: Vec<PendingDeletions>,
+    /// Set once the target has left the data, while what it had made lives on. Its report then says so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leftovers: Option<Leftovers>,
     /// Of the stored one that this follows.
     #[serde(skip)]
     pub revision: u64,
@@ -48,7 +51,7 @@ pub struct TargetState {
 impl TargetState {
     /// What the head has done to the target. A second look that finds the changes in place does not hide them.
     pub fn outcome(&self) -> Option<Status> {
-        let status = self.report.as_ref()?.status;
+        let status = self.report.as_ref().filter(|_| self.leftovers.is_none())?.status;
         Some(if status == Status::InSync && self.was_applied { Status::Applied } else { status })
     }
 
@@ -56,6 +59,13 @@ impl TargetState {
     pub fn is_counting(&self) -> bool {
         self.report.as_ref().is_some_and(|report| report.has(Code::DELETIONS_COUNTING))
     }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Leftovers {
+    pub since: Timestamp,
+    /// Each as `Kind/name`, or else in words.
+    pub objects: Vec<String>,
 }
 
 /// Writes to one object in quick succession, at one head.
@@ -73,6 +83,12 @@ pub struct LastRun {
     /// A resync, a retry or a recheck, which nothing new has caused.
     #[serde(skip)]
     pub is_routine: bool,
+    /// The push that has changed the target since the run before, if one has.
+    #[serde(skip)]
+    pub pushed: Option<Authored>,
+    /// It has put back what something else had changed.
+    #[serde(skip)]
+    pub is_repair: bool,
     /// How many runs in a row have failed, this one included.
     pub failures: u32,
     /// When it runs again, if nothing wakes it sooner.
@@ -110,6 +126,18 @@ pub struct HistoryEntry {
     pub status: Status,
     /// The first error's code, or the first action.
     pub gist: String,
+    /// The commit of the data that has changed the target, if one has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pushed: Option<Authored>,
+    /// The commits of services that it has come to want.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub released: Vec<Authored>,
+    /// The first of the actions that were carried out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub actions: Vec<Action>,
+    /// What else there is to tell: Vault versions, restarts, hand edits and causes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 /// Deletions that count against one head.
@@ -156,6 +184,23 @@ impl Bus {
     pub async fn replace_target_state(&self, target: &Target, state: &TargetState) -> Result<()> {
         let swapped = self.target_states().swap(&names::tokens(target), state.revision, state).await?;
         swapped.map(drop).context("another run has stored its report meanwhile")
+    }
+
+    /// The states of the targets that share a namespace with `target`, its own among them.
+    pub async fn neighbours(&self, target: &Target) -> Result<Vec<TargetState>> {
+        let home = names::tokens(&Target::new("any", target.home())).replacen("any", "*", 1);
+        let mut stored = self.target_states().entries::<TargetState>(&home).await?;
+        if target.home().contains('/') {
+            stored.extend(self.target_states().entries(&format!("{home}.>")).await?);
+        }
+        Ok(stored.into_iter().filter_map(|stored| stored.value).collect())
+    }
+
+    /// In the order of `targets`.
+    pub async fn states_of(&self, targets: &[Target]) -> Result<Vec<Option<TargetState>>> {
+        use futures::{StreamExt, TryStreamExt};
+        let reads: Vec<_> = targets.iter().map(|target| self.target_state(target)).collect();
+        futures::stream::iter(reads).buffered(32).try_collect().await
     }
 
     /// The last report of every target with the rest of its stored state, by target.

@@ -35,7 +35,7 @@ impl Bus {
             let (deliver_policy, inactive_threshold) = match queue {
                 // A first start tells what is wrong now, and not all that has been.
                 Queue::Transitions => (DeliverPolicy::LastPerSubject, Duration::ZERO),
-                Queue::FinishedSummaries => (DeliverPolicy::New, Duration::ZERO),
+                Queue::FinishedSummaries | Queue::Activities => (DeliverPolicy::New, Duration::ZERO),
                 _ => (DeliverPolicy::All, UNSERVED_AFTER),
             };
             let config = pull::Config {
@@ -130,7 +130,11 @@ impl Bus {
             },
             Config {
                 max_age: retention,
-                ..stream(RESULTS, 50, &["results", "errors", "summaries", "plans", "transitions", "promotions"])
+                ..stream(
+                    RESULTS,
+                    50,
+                    &["results", "errors", "summaries", "plans", "transitions", "promotions", "activity"],
+                )
             },
             Config { max_age: retention, max_messages: 1000, ..stream(DEAD_LETTERS, 1, &["dead-letters"]) },
             // Leases have no age limit, because expiry that races a write has let replicas diverge.

@@ -12,15 +12,47 @@ use super::{Bus, lease::LIFETIME};
 pub(super) struct Heartbeat {
     worker: String,
     has_left: bool,
+    /// Set on a key of its own, which never counts as a watcher.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    presence: Option<Presence>,
+}
+
+/// What a worker says about itself.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Presence {
+    pub name: String,
+    pub version: String,
+    pub reconcilers: Vec<smol_str::SmolStr>,
+    pub started: Timestamp,
 }
 
 impl Bus {
     pub async fn heartbeat(&self, worker: &str) -> Result<()> {
-        self.heartbeats().put(worker, &Heartbeat { worker: worker.into(), has_left: false }).await
+        self.heartbeats().put(worker, &Heartbeat { worker: worker.into(), has_left: false, presence: None }).await
     }
 
     pub async fn leave(&self, worker: &str) -> Result<()> {
-        self.heartbeats().put(worker, &Heartbeat { worker: worker.into(), has_left: true }).await
+        self.heartbeats().put(worker, &Heartbeat { worker: worker.into(), has_left: true, presence: None }).await
+    }
+
+    pub async fn show_presence(&self, presence: &Presence) -> Result<()> {
+        let worker = crate::model::digest(format!("{} {}", presence.name, presence.started));
+        self.heartbeats()
+            .put(&format!("presence.{worker}"), &Heartbeat { worker, has_left: true, presence: Some(presence.clone()) })
+            .await
+    }
+
+    /// Those that have shown themselves of late, by name.
+    pub async fn presences(&self) -> Result<Vec<Presence>> {
+        let recent = self
+            .heartbeats()
+            .entries::<Heartbeat>("presence.*")
+            .await?
+            .into_iter()
+            .filter(|stored| self.age(stored.written) < 2 * LIFETIME);
+        let mut all: Vec<_> = recent.filter_map(|stored| stored.value?.presence).collect();
+        all.sort_by_key(|worker| (worker.name.clone(), worker.started));
+        Ok(all)
     }
 
     /// Compares our clock with the time that the broker gives a write.
@@ -40,7 +72,7 @@ impl Bus {
     pub async fn workers(&self) -> Result<Vec<String>> {
         let recent = self
             .heartbeats()
-            .entries::<Heartbeat>(">")
+            .entries::<Heartbeat>("*")
             .await?
             .into_iter()
             .filter(|stored| self.age(stored.written) < LIFETIME);

@@ -21,6 +21,7 @@ Examples:
   trueup status --failing                     what is wrong right now
   trueup explain machine-pools prod           why, since when, and what comes next
   trueup pause --target prod --reason TEXT    stop changing it
+  trueup rollback prod/shop/web --reason TEXT undo a bad deploy
 
 Exit status:
   0  no report is rejected or failed
@@ -32,6 +33,7 @@ Exit status:
 const SERVE_HELP: &str = "\
 Routes:
   POST /webhooks/github, /webhooks/gitlab     pushes
+  POST /webhooks/vault                        a hint that an entry of Vault has changed
   GET  /healthz, /readyz, /metrics            probes and Prometheus metrics
 
 Environment:
@@ -111,15 +113,23 @@ pub enum Command {
     Notify {
         #[command(flatten)]
         broker: Broker,
-        /// Where to answer /healthz and /readyz
+        /// Where to answer /healthz, /readyz and /metrics
         #[arg(long, value_name = "ADDR")]
         listen: Option<String>,
+    },
+    /// Serve a read-only status page, from the broker alone
+    Ui {
+        #[command(flatten)]
+        broker: Broker,
+        /// Where to serve it. It has no login, so put a proxy before any address but loopback
+        #[arg(long, default_value = "127.0.0.1:8081", value_name = "ADDR")]
+        listen: String,
     },
     /// Show the last report of every target
     Status(Status),
     /// Show why a target is as it is, since when, and what comes next
     Explain(Explain),
-    /// Wait until a push has its summary, and exit as its reports say
+    /// Wait until a commit of the data or of a service has gone out, and name what is not done
     Wait(Wait),
     /// Run targets now; by default, those that are rejected or failed
     Retry(Control),
@@ -127,6 +137,12 @@ pub enum Command {
     Pause(Pause),
     /// End the pauses that the selection covers; with no selection, list them
     Resume(Resume),
+    /// Let some targets out of the pauses that are in force, for a while
+    Exempt(Exempt),
+    /// Hold a deploy at the last healthy commit before the one that it runs
+    Rollback(Rollback),
+    /// Stop listing what removed targets have left behind
+    Dismiss(Dismiss),
     /// Let the deletions that the brake holds for a commit go ahead
     Approve(Approve),
     /// Say what a finding code means and how to mend it; with no code, list them all
@@ -146,6 +162,8 @@ impl Command {
             }
             Self::Status(Status { control, .. })
             | Self::Retry(control)
+            | Self::Exempt(Exempt { control, .. })
+            | Self::Dismiss(Dismiss { control, .. })
             | Self::Pause(Pause { control, .. })
             | Self::Resume(Resume { control, .. }) => &control.selection.only,
             Self::Serve(serve) => &serve.only,
@@ -277,6 +295,12 @@ pub struct Status {
     #[arg(long)]
     pub failing: bool,
 
+    /// Only the targets of the apps whose name matches
+    #[arg(long, value_name = "GLOB")]
+    pub app: Option<Pattern>,
+    /// Show for each cluster how long trueup has agreed with qontract-reconcile, and where it does not
+    #[arg(long, conflicts_with = "failing")]
+    pub adoption: bool,
     /// Print one report a line, as JSON
     #[arg(long)]
     pub json: bool,
@@ -297,7 +321,7 @@ pub struct Explain {
 
 #[derive(Args)]
 pub struct Wait {
-    /// A full id, or a revision of the repository in this folder
+    /// Seven or more digits of its id, or a revision of the repository in this folder
     pub commit: String,
 
     #[command(flatten)]
@@ -326,18 +350,67 @@ pub struct Control {
 }
 
 #[derive(Args)]
-pub struct Pause {
-    /// Why; it stands in every report that the pause holds
+pub struct Why {
+    /// Why; it stands in reports, the history and Slack
     #[arg(long, value_name = "TEXT")]
-    pub reason: String,
+    pub reason: Option<String>,
+    /// Who
+    #[arg(long, env = "USER", default_value = "someone", value_name = "NAME")]
+    pub by: String,
+}
+
+impl Why {
+    pub fn of(&self, activity: crate::model::Activity) -> crate::model::Activity {
+        crate::model::Activity { reason: self.reason.clone(), ..activity }
+    }
+}
+
+#[derive(Args)]
+pub struct Exempt {
+    #[command(flatten)]
+    pub why: Why,
+    /// How long
+    #[arg(long = "for", default_value = "1h", value_name = "TIME", value_parser = span)]
+    pub length: Span,
+    /// End the exemptions that the selection covers
+    #[arg(long)]
+    pub end: bool,
+    #[command(flatten)]
+    pub control: Control,
+}
+
+#[derive(Args)]
+pub struct Rollback {
+    /// CLUSTER/NAMESPACE/SAAS
+    pub target: String,
+    /// Another commit of its deploy record
+    #[arg(long, value_name = "COMMIT")]
+    pub to: Option<String>,
+    /// End the rollback
+    #[arg(long, conflicts_with = "to")]
+    pub release: bool,
+    #[command(flatten)]
+    pub why: Why,
+    #[command(flatten)]
+    pub broker: Broker,
+}
+
+#[derive(Args)]
+pub struct Dismiss {
+    #[command(flatten)]
+    pub why: Why,
+    #[command(flatten)]
+    pub control: Control,
+}
+
+#[derive(Args)]
+pub struct Pause {
+    #[command(flatten)]
+    pub why: Why,
 
     /// How long, such as 2h; by default, until it is resumed
     #[arg(long = "for", value_name = "TIME", value_parser = span)]
     pub length: Option<Span>,
-
-    /// Who
-    #[arg(long, env = "USER", default_value = "someone", value_name = "NAME")]
-    pub by: String,
 
     #[command(flatten)]
     pub control: Control,
@@ -352,6 +425,8 @@ pub struct Resume {
     /// End the pause that was made with no selection, and leave the others
     #[arg(long, conflicts_with_all = ["only", "target"])]
     pub global: bool,
+    #[command(flatten)]
+    pub why: Why,
 
     #[command(flatten)]
     pub control: Control,
@@ -361,10 +436,8 @@ pub struct Resume {
 pub struct Approve {
     /// As a held report names it; its first seven digits are enough
     pub commit: String,
-
-    /// Who
-    #[arg(long, env = "USER", default_value = "someone", value_name = "NAME")]
-    pub by: String,
+    #[command(flatten)]
+    pub why: Why,
 
     #[command(flatten)]
     pub broker: Broker,

@@ -61,6 +61,6 @@ impl Counted {
         let actions = first.actions.into_iter().filter(|action| action.done).chain(second.actions).collect();
         first.findings.retain(|finding| !second.findings.contains(finding));
         let both = Report::new(first.target, first.commit, false, actions, [first.findings, second.findings].concat());
-        Report { owner: first.owner, cluster: first.cluster, facts: second.facts, ..both }
+        Report { owner: first.owner, cluster: first.cluster, facts: second.facts, shadowed: first.shadowed, ..both }
     }
 }

@@ -1,4 +1,5 @@
-//! `retry`, `pause`, `resume` and `approve`: each stores a decision, and wakes the targets that it concerns.
+//! `retry`, `approve` and `dismiss`, and what they share with the commands that hold targets. Each stores a decision,
+//! says who made it, and wakes the targets that it concerns.
 
 use std::collections::BTreeSet;
 
@@ -7,14 +8,14 @@ use jiff::Timestamp;
 
 use super::{Exit, args, chosen, connect};
 use crate::{
-    bus::{Approval, Bus, Job, Lane, Pause, Selection, TargetState, Trigger},
+    bus::{Approval, Bus, Job, Lane, Selection, TargetState, Trigger},
     config::Config,
     framework::Registry,
-    model::{Commit, Report, Status, Target, clipped},
-    status::text::{self, Inert, targets},
+    model::{Action, Activity, Code, Commit, Deed, Report, Status, Target, clipped},
+    status::text::{self, targets},
 };
 
-const MAX_TEXT_BYTES: usize = 500;
+pub const MAX_TEXT_BYTES: usize = 500;
 
 pub fn selection(given: &args::Selection, registry: &Registry) -> Result<Selection> {
     chosen(registry, &given.only)?;
@@ -32,12 +33,41 @@ pub async fn selected(bus: &Bus, selection: &Selection) -> Result<Vec<(Report, T
     Ok(reports)
 }
 
-async fn reports(bus: &Bus, keep: impl Fn(&Report) -> bool) -> Result<Vec<Report>> {
+/// Tells the bots. If all that it concerns has one owner or cluster, their routes can take it.
+pub async fn announce(bus: &Bus, activity: Activity, concerned: &[Report]) -> Result<()> {
+    let first = concerned.first();
+    let owner = first
+        .and_then(|first| first.owner.clone())
+        .filter(|owner| concerned.iter().all(|other| other.owner.as_ref().is_some_and(|other| other.app == owner.app)));
+    let cluster = first
+        .and_then(|first| first.cluster.clone())
+        .filter(|cluster| concerned.iter().all(|other| other.cluster.as_ref() == Some(cluster)));
+    let (by, reason) = (
+        clipped(activity.by.clone(), MAX_TEXT_BYTES),
+        activity.reason.clone().map(|reason| clipped(reason, MAX_TEXT_BYTES)),
+    );
+    bus.record_activity(&Activity { owner, cluster, by, reason, ..activity }).await
+}
+
+pub async fn dismiss(
+    args::Dismiss { why, control }: args::Dismiss,
+    registry: &Registry,
+    config: &Config,
+) -> Result<Exit> {
+    let (selection, bus) = (selection(&control.selection, registry)?, connect(&control.broker, config).await?);
+    let listed = reports(&bus, |report| report.has(Code::LEFT_BEHIND) && selection.includes(&report.target)).await?;
+    ensure!(!listed.is_empty(), "no leftovers match{selection}; `trueup status` lists them");
+    announce(&bus, why.of(selection.activity(Deed::Dismissal, &why.by)), &listed).await?;
+    text::print(&format!("Dismissed the leftovers of {}. Nothing is deleted.\n", targets(listed.len())));
+    wake(&bus, listed).await.map(|()| Exit::Fine)
+}
+
+pub async fn reports(bus: &Bus, keep: impl Fn(&Report) -> bool) -> Result<Vec<Report>> {
     Ok(bus.last_reports().await?.into_iter().map(|(report, _)| report).filter(keep).collect())
 }
 
 /// Those that are simply in sync may be thousands, and go where they delay no push.
-async fn wake(bus: &Bus, reports: Vec<Report>) -> Result<()> {
+pub async fn wake(bus: &Bus, reports: Vec<Report>) -> Result<()> {
     let (git, others): (Vec<_>, Vec<_>) =
         reports.into_iter().partition(|report| report.target.reconciler == Target::GIT);
     if !git.is_empty() {
@@ -63,76 +93,15 @@ pub async fn retry(arguments: args::Control, registry: &Registry, config: &Confi
     Ok(Exit::Fine)
 }
 
-pub async fn pause(
-    args::Pause { reason, length, by, control }: args::Pause,
-    registry: &Registry,
-    config: &Config,
-) -> Result<Exit> {
-    ensure!(!reason.trim().is_empty(), "--reason is empty");
-    let (selection, bus) = (selection(&control.selection, registry)?, connect(&control.broker, config).await?);
-    let since = Timestamp::now();
-    let until = length.map(|length| since.checked_add(length.0)).transpose()?;
-    let pause = Pause {
-        selection,
-        by: clipped(by, MAX_TEXT_BYTES),
-        reason: clipped(reason, MAX_TEXT_BYTES),
-        since,
-        until,
-        is_ended: false,
-    };
-    let matched = selected(&bus, &pause.selection).await?;
-    bus.add_pause(&pause).await?;
-    text::print(&format!(
-        "{} {}\nRuns that have begun to write still finish their creates and updates.\n",
-        targets(matched.len()),
-        Inert(&pause.to_string())
-    ));
-    let matched = matched.into_iter().map(|(report, _)| report);
-    // Those that an earlier pause holds have to learn of the new expiry.
-    wake(&bus, matched.filter(|report| report.status == Status::Held).collect()).await.map(|()| Exit::Fine)
-}
-
-pub async fn resume(
-    args::Resume { all, global, control }: args::Resume,
-    registry: &Registry,
-    config: &Config,
-) -> Result<Exit> {
-    let (selection, bus) = (selection(&control.selection, registry)?, connect(&control.broker, config).await?);
-    if selection.is_everything() && !all && !global {
-        let pauses = bus.pauses().await?;
-        text::print(&text::pauses(&pauses));
-        ensure!(pauses.is_empty(), "nothing was resumed; name a pause as shown above, or end everyone's with --all");
-        text::print("Nothing is paused.\n");
-        return Ok(Exit::Fine);
-    }
-    let ended = bus.end_pauses(|other| if global { other.is_everything() } else { selection.covers(other) }).await?;
-    let left = bus.pauses().await?;
-    if ended.is_empty() {
-        selected(&bus, &selection).await?;
-    }
-    // Also those that are not held yet, since a run under way may have seen the pause.
-    wake(&bus, reports(&bus, |report| ended.iter().any(|pause| pause.selection.includes(&report.target))).await?)
-        .await?;
-    ensure!(
-        !ended.is_empty() || left.is_empty(),
-        "the selection covers no whole pause; `trueup status` shows how to end each"
-    );
-    let named: String = ended
-        .iter()
-        .map(|pause| format!("  {}\n", Inert(&format!("{} {pause}", pause.selection.described()))))
-        .collect();
-    text::print(&format!("Pauses ended: {}.\n{named}{}", ended.len(), text::pauses(&left)));
-    Ok(Exit::Fine)
-}
-
-pub async fn approve(args::Approve { commit, by, broker }: args::Approve, config: &Config) -> Result<Exit> {
+pub async fn approve(args::Approve { commit, why, broker }: args::Approve, config: &Config) -> Result<Exit> {
     ensure!(commit.len() >= 7, "give at least seven digits of the commit");
     let (start, bus) = (commit.to_ascii_lowercase(), connect(&broker, config).await?);
     let (mut commits, mut charged) = (BTreeSet::from_iter(start.parse::<Commit>().ok()), BTreeSet::new());
+    let mut held = Vec::new();
     for (report, state) in bus.last_reports().await? {
         for charge in state.pending.into_iter().filter(|charge| charge.commit.as_str().starts_with(&start)) {
             commits.insert(charge.commit);
-            charged.insert(report.target.clone());
+            held.extend(charged.insert(report.target.clone()).then(|| report.clone()));
         }
     }
     let [commit] = &Vec::from_iter(commits)[..] else {
@@ -143,7 +112,19 @@ pub async fn approve(args::Approve { commit, by, broker }: args::Approve, config
         ledger.is_some() || !charged.is_empty(),
         "commit {commit} has not been the head, so it has nothing to approve"
     );
-    bus.approve(commit, &Approval { by: clipped(by, MAX_TEXT_BYTES), at: Timestamp::now() }).await?;
+    bus.approve(commit, &Approval { by: clipped(why.by.clone(), MAX_TEXT_BYTES), at: Timestamp::now() }).await?;
+    let approval = Activity {
+        commit: Some(commit.clone()),
+        objects: held
+            .iter()
+            .flat_map(Report::pending_deletions)
+            .take(Activity::MAX_NAMED)
+            .map(Action::object)
+            .collect(),
+        targets: charged.iter().take(Activity::MAX_NAMED).map(Target::to_string).collect(),
+        ..why.of(Activity::new(Deed::Approval, &why.by))
+    };
+    announce(&bus, approval, &held).await?;
 
     text::print(&format!("Approved {}, which has deletions waiting in {}.\n", commit.short(), targets(charged.len())));
     // A run under way may be about to report a hold.

@@ -1,13 +1,24 @@
-//! `explain`: one target's state and recent history, for whoever has just been paged.
+//! `explain`: one target's state, and the recent history of its namespace, for whoever has just been paged.
 
 use anyhow::{Context, Result};
 
-use super::{Exit, args, connect};
+use super::{args, connect, exit::Exit};
 use crate::{
+    bus::TargetState,
     config::Config,
     model::Target,
-    status::{facts, text},
+    status::{
+        facts, text,
+        timeline::{self, Moment},
+    },
 };
+
+#[derive(serde::Serialize)]
+struct Explanation<'a> {
+    #[serde(flatten)]
+    state: &'a TargetState,
+    timeline: &'a [Moment<'a>],
+}
 
 pub async fn run(arguments: args::Explain, config: &Config) -> Result<Exit> {
     let (bus, target) =
@@ -15,17 +26,23 @@ pub async fn run(arguments: args::Explain, config: &Config) -> Result<Exit> {
     let unknown = || format!("`{target}` has no report; `trueup status` lists the targets");
     let state = bus.target_state(&target).await?.with_context(unknown)?;
     let report = state.report.as_ref().with_context(unknown)?;
+    let (neighbours, activities, mut holds) =
+        tokio::try_join!(bus.neighbours(&target), bus.activities(), bus.pauses())?;
+    let neighbours: Vec<_> =
+        neighbours.iter().filter_map(|state| Some((&state.report.as_ref()?.target, state))).collect();
+    let timeline = timeline::of(&neighbours, &activities);
     if arguments.json {
-        text::print(&text::json_line(&state)?);
+        text::print(&text::json_line(&Explanation { state: &state, timeline: &timeline })?);
     } else {
-        let mut pauses = bus.pauses().await?;
-        pauses.retain(|pause| pause.selection.includes(&target));
-        let history: String = state.history.entries.iter().map(facts::history_line).collect();
+        holds.retain(|hold| hold.selection.includes(&target));
         text::print(&format!(
-            "{}{}\nhistory:\n{history}{}",
+            "{}{}{}\nhistory of {}:\n{}{}",
             text::report(report),
-            facts::of(report, &state),
-            text::pauses(&pauses)
+            text::running(report),
+            facts::table(&facts::of(report, &state, &holds)),
+            text::Inert(target.home()),
+            timeline.iter().map(facts::moment).collect::<String>(),
+            text::pauses(&holds)
         ));
     }
     Ok(Exit::of_report(report))

@@ -8,6 +8,7 @@ mod explain;
 mod findings;
 mod guard;
 
+mod holds;
 mod notify;
 mod once;
 mod printer;
@@ -59,7 +60,7 @@ fn without_empty_variables(command: clap::Command) -> clap::Command {
 }
 
 fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
-    let level = if matches!(command, Command::Serve(_) | Command::Notify { .. }) {
+    let level = if matches!(command, Command::Serve(_) | Command::Notify { .. } | Command::Ui { .. }) {
         LevelFilter::INFO
     } else {
         LevelFilter::WARN
@@ -105,8 +106,12 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
             Command::Explain(arguments) => explain::run(arguments, &config).await,
             Command::Wait(arguments) => wait::run(arguments, &config).await,
             Command::Retry(arguments) => control::retry(arguments, &registry, &config).await,
-            Command::Pause(arguments) => control::pause(arguments, &registry, &config).await,
-            Command::Resume(arguments) => control::resume(arguments, &registry, &config).await,
+            Command::Ui { broker, listen } => ui(broker, listen, &config).await,
+            Command::Exempt(arguments) => holds::exempt(arguments, &registry, &config).await,
+            Command::Rollback(arguments) => holds::rollback(arguments, &config).await,
+            Command::Dismiss(arguments) => control::dismiss(arguments, &registry, &config).await,
+            Command::Pause(arguments) => holds::pause(arguments, &registry, &config).await,
+            Command::Resume(arguments) => holds::resume(arguments, &registry, &config).await,
             Command::Approve(arguments) => control::approve(arguments, &config).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
@@ -122,6 +127,19 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
     // Drops the runs that are left, and with them their working folders.
     runtime.shutdown_timeout(Duration::from_secs(1));
     exit
+}
+
+async fn ui(broker: args::Broker, listen: String, config: &Config) -> Result<Exit> {
+    let stopped = tokio_util::sync::CancellationToken::new();
+    tokio::spawn(signals::stop_signals(stopped.clone(), false)?);
+    let listener = tokio::net::TcpListener::bind(&listen)
+        .await
+        .with_context(|| format!("cannot listen on {listen}; choose another --listen"))?;
+    let bus =
+        Bus::connect(&private_broker::with_password(broker.nats.parse()?), &config.nats, Patience::Endless).await?;
+    tracing::info!("the page is at http://{}", listener.local_addr()?);
+    stopped.run_until_cancelled(crate::ui::serve(bus, config.ui.clone(), listener)).await.transpose()?;
+    Ok(Exit::Fine)
 }
 
 /// For a command that reads or changes what the workers have stored.

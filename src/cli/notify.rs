@@ -34,9 +34,19 @@ pub async fn run(broker: args::Broker, listen: Option<String>, config: &Config) 
 
     let bus =
         Bus::connect(&private_broker::with_password(broker.nats.parse()?), &config.nats, Patience::Endless).await?;
+    let notifier = std::sync::Arc::new(Notifier::new(bus.clone(), config, default_hook, draining.clone()));
     if let Some(address) = listen {
         let listener = TcpListener::bind(&address).await.with_context(|| format!("cannot listen on {address}"))?;
-        let bus = bus.clone();
+        let (connected, counted) = (bus.clone(), notifier.clone());
+        let metrics = async move || {
+            let (up, put_off) =
+                (u8::from(connected.is_connected()), counted.put_off.load(std::sync::atomic::Ordering::Relaxed));
+            format!(
+                "# HELP trueup_notifier_up 1 while this notifier is connected to the broker.\n# TYPE trueup_notifier_up gauge\ntrueup_notifier_up {up}\n\
+                 # HELP trueup_notifier_put_off_total Messages that Slack or the forge did not take.\n\
+                 # TYPE trueup_notifier_put_off_total counter\ntrueup_notifier_put_off_total {put_off}\n"
+            )
+        };
         let readiness = async move || {
             if bus.is_connected() {
                 (StatusCode::OK, "ready\n")
@@ -46,10 +56,13 @@ pub async fn run(broker: args::Broker, listen: Option<String>, config: &Config) 
         };
         tokio::spawn(crate::listener::serve(
             listener,
-            Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)),
+            Router::new()
+                .route("/healthz", get("ok\n"))
+                .route("/readyz", get(readiness))
+                .route("/metrics", get(metrics)),
         ));
     }
-    let notifier = Notifier::new(bus, settings.clone(), default_hook, draining.clone());
+
     tokio::select! {
         () = notifier.run() => {}
         () = impatient => {}

@@ -102,7 +102,12 @@ pub async fn run(
         return Ok(Exit::Failed);
     };
     outcome?;
-    let exit = printer.finish(matches!(mode, Mode::Check));
+    let is_chosen = |target: &Target| {
+        reconcilers.contains(&target.reconciler)
+            && selection.target.as_ref().is_none_or(|glob| glob.covers(&target.name))
+    };
+    let left_behind = base.as_ref().map(|base| desired_state.left_behind_since(base, is_chosen)).unwrap_or_default();
+    let exit = printer.finish(matches!(mode, Mode::Check), left_behind, commit.as_ref(), &config.ui);
     if let Some((target, integration)) = unclaimed {
         bail!(
             "`{target}` has changed, but `disable.integrations` switches `{integration}` off for it and no adoption rules \

@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use crate::{
+    config::Ui,
+    model::{Commit, Finding, Review},
+};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -36,7 +40,7 @@ impl Printer {
         self.exit = self.exit.max(Exit::of_report(&report));
         match self.format {
             Format::Json => text::json_line(&report).map(|line| self.bar.suspend(|| text::print(&line)))?,
-            _ if !text::is_of_note(&report) => {}
+            _ if !report.is_of_note() => {}
             Format::Text => self.bar.suspend(|| text::print(&text::report(&report))),
             Format::Markdown => self.kept.push(report),
         }
@@ -44,12 +48,24 @@ impl Printer {
     }
 
     /// `is_check` says that nothing live was read.
-    pub fn finish(self, is_check: bool) -> Exit {
+    pub fn finish(self, is_check: bool, left_behind: Vec<Finding>, commit: Option<&Commit>, ui: &Ui) -> Exit {
         self.bar.finish_and_clear();
         match self.format {
-            Format::Json => {}
-            Format::Text => text::print(&text::tally(&self.statuses, is_check)),
-            Format::Markdown => text::print(&markdown::comment(&text::tally(&self.statuses, is_check), self.kept)),
+            // Standard output has one report a line, and a target that has gone has none.
+            Format::Json => anstream::eprint!("{}", text::findings(&left_behind)),
+            Format::Text if self.statuses.is_empty() && !left_behind.is_empty() => {
+                text::print(&text::findings(&left_behind))
+            }
+            Format::Text => text::print(&(text::findings(&left_behind) + &text::tally(&self.statuses, is_check))),
+            Format::Markdown => {
+                let verdict = match (self.statuses.len(), left_behind.len()) {
+                    (0, 1..) => "it removes targets, and leaves their objects behind".into(),
+                    _ => anstream::adapter::strip_str(text::tally(&self.statuses, is_check).trim_end()).to_string(),
+                };
+                text::print(
+                    &markdown::Comment { verdict, commit, review: &Review::of(self.kept, left_behind), ui }.text(None),
+                );
+            }
         }
         self.exit
     }

@@ -7,7 +7,7 @@ use super::Exit;
 use crate::{
     bus::{DeadLetter, Job},
     config::Config,
-    model::{CloudEvent, Promotion, Push, Report, Summary, Transition},
+    model::{Activity, CloudEvent, Promotion, Push, Report, Summary, Transition, VaultChange},
     status::text,
 };
 
@@ -27,6 +27,10 @@ pub enum SchemaName {
     SummaryEvent,
     /// A message on promotions.*
     PromotionEvent,
+    /// A message on activity.*
+    ActivityEvent,
+    /// A hint on events.vault.changed
+    VaultChange,
     /// A message on dead-letters.*
     DeadLetter,
     /// A message on tasks.*, which only workers read
@@ -42,6 +46,8 @@ pub fn print(name: SchemaName) -> Result<Exit> {
         SchemaName::TransitionEvent => schema_for!(CloudEvent<Transition>),
         SchemaName::SummaryEvent => schema_for!(CloudEvent<Summary>),
         SchemaName::PromotionEvent => schema_for!(CloudEvent<Promotion>),
+        SchemaName::ActivityEvent => schema_for!(CloudEvent<Activity>),
+        SchemaName::VaultChange => schema_for!(VaultChange),
         SchemaName::DeadLetter => schema_for!(DeadLetter),
         SchemaName::Task => schema_for!(Job),
     };

@@ -1,5 +1,6 @@
 //! `status`: the last report of every target.
 
+use crate::status::adoption::{self, Agreement};
 use anyhow::Result;
 
 use super::{Exit, args, connect, control};
@@ -15,6 +16,16 @@ pub async fn run(arguments: args::Status, registry: &Registry, config: &Config) 
     let selection = control::selection(&arguments.control.selection, registry)?;
     let bus = connect(&arguments.control.broker, config).await?;
     let mut reports = control::selected(&bus, &selection).await?;
+    if let Some(app) = &arguments.app {
+        reports.retain(|(report, _)| report.owner.as_ref().is_some_and(|owner| app.matches(&owner.app)));
+        anyhow::ensure!(!reports.is_empty(), "no target belongs to an app that matches `{}`", app.as_str());
+    }
+    if arguments.adoption {
+        for agreement in adoption::by_cluster(reports.iter().map(|(report, state)| (report, state))) {
+            text::print(&if arguments.json { text::json_line(&agreement)? } else { cluster(&agreement) });
+        }
+        return Ok(Exit::Fine);
+    }
     let exit = reports.iter().map(|(report, _)| Exit::of_report(report)).max().unwrap_or_default();
     let statuses: Vec<_> = reports.iter().map(|(report, _)| report.status).collect();
     reports.retain(|(report, _)| !arguments.failing || report.needs_attention());
@@ -32,6 +43,19 @@ pub async fn run(arguments: args::Status, registry: &Registry, config: &Config) 
     Ok(exit)
 }
 
+fn cluster(Agreement { cluster, applied, shadowed, since: agreed, differing }: &Agreement<'_>) -> String {
+    let verdict = match (differing.len(), agreed) {
+        (0, Some(agreed)) => format!("; both tools have agreed for {}", age(since(*agreed))),
+        (0, None) => String::new(),
+        (count, _) => format!("; they differ on {}", text::targets(count)),
+    };
+    format!(
+        "{}: {applied} applied, {shadowed} shadowed{verdict}\n{}",
+        Inert(cluster),
+        differing.iter().map(|report| text::report(report)).collect::<String>()
+    )
+}
+
 fn table(reports: &[(Report, TargetState)]) -> String {
     const WIDEST: usize = 70;
     let width =
@@ -41,7 +65,12 @@ fn table(reports: &[(Report, TargetState)]) -> String {
         let when =
             paint(DIM, format!("{:8}  {} ago", report.commit.as_ref().map_or("", Commit::short), age(since(*at))));
         let details = if report.findings.is_empty() { String::new() } else { text::details(report) };
-        format!("{:width$}  {status}  {when}\n{details}", Inert(&report.target.to_string()))
+        let shadow = if report.shadowed { "  shadowed" } else { "" };
+        format!(
+            "{:width$}  {status}  {when}{shadow}\n{}{details}",
+            Inert(&report.target.to_string()),
+            text::running(report)
+        )
     };
     reports.iter().map(row).collect()
 }

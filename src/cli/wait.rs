@@ -1,56 +1,134 @@
-//! `wait`: until a push has its summary.
+//! `wait`: until a commit of the data or of a service has gone out, or has failed to.
 
-use std::{path::Path, time::Duration};
+use std::{collections::BTreeSet, path::Path, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
-use tokio::time::{sleep, timeout};
+use anyhow::{Result, anyhow, bail, ensure};
+use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Exit, args, connect};
+use super::{args, connect, exit::Exit};
 use crate::{
     bus::Bus,
     config::Config,
-    model::{Commit, Status, Summary},
+    model::{Commit, Report, Status},
     repo::History,
-    status::text,
+    status::{
+        progress::{Progress, releases_starting},
+        text::{self, Inert},
+    },
 };
+
+const POLL: Duration = Duration::from_millis(100);
+/// A look for a service's commit reads every target's state.
+const POLLS_PER_SEARCH: u32 = 10;
+
+/// What is printed, and how it ends.
+struct Word {
+    text: String,
+    exit: Exit,
+    is_final: bool,
+}
 
 pub async fn run(arguments: args::Wait, config: &Config) -> Result<Exit> {
     let given = &arguments.commit;
-    let resolved = || History::around(Path::new("."))?.resolve(given);
-    let commit = given.parse().or_else(|_| resolved()).with_context(|| format!("`{given}` is not a full commit id"))?;
-    let bus = connect(&arguments.broker, config).await?;
-    let Ok(summary) = timeout(arguments.timeout.0, last_word(&bus, commit, arguments.plan)).await else {
-        text::error(&anyhow!(
-            "`{given}` has no summary after {}; was it pushed, and announced?",
-            humantime::format_duration(arguments.timeout.0)
-        ));
-        return Ok(Exit::Failed);
-    };
-    text::print(&if arguments.json {
-        text::json_line(&summary)?
-    } else {
-        format!("{}: {summary}\n", summary.commit.short())
-    });
-    let unreported = (summary.pending_count > 0).then_some(Status::Failed);
-    Ok(summary.counts.into_keys().chain(unreported).map(Exit::of_status).max().unwrap_or_default())
+    let is_id = (7..=40).contains(&given.len()) && given.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let local = History::around(Path::new(".")).and_then(|history| history.resolve(given)).ok();
+    ensure!(
+        is_id || local.is_some(),
+        "`{given}` is neither seven or more digits of a commit, nor a revision of the repository here"
+    );
+    let start = local.map_or_else(|| given.to_ascii_lowercase(), |commit| commit.to_string());
+    let (bus, deadline, mut last) =
+        (connect(&arguments.broker, config).await?, Instant::now() + arguments.timeout.0, None);
+    for round in 0.. {
+        match timeout_at(deadline, look(&bus, &start, &arguments, round % POLLS_PER_SEARCH == 0)).await {
+            Ok(Ok(Some(Word { text, exit, is_final: true }))) => {
+                text::print(&text);
+                return Ok(exit);
+            }
+            Ok(Err(error)) if error.is::<Ambiguous>() => return Err(error),
+            // It outlasts a restart of the broker.
+            Ok(word) if Instant::now() < deadline => last = word.ok().flatten().or(last),
+            _ => break,
+        }
+        sleep(POLL).await;
+    }
+    let (waited, hint) = (
+        humantime::format_duration(arguments.timeout.0),
+        if last.is_some() { "" } else { "; was it pushed, and announced?" },
+    );
+    last.iter().for_each(|word| text::print(&word.text));
+    text::error(&anyhow!("`{given}` has no summary after {waited}{hint}"));
+    Ok(Exit::Failed)
 }
 
-/// Follows a commit that was overtaken to the one that took its place, and outlasts a restart of the broker.
-async fn last_word(bus: &Bus, mut commit: Commit, is_plan: bool) -> Summary {
-    loop {
-        // A commit may be planned on a branch and then merged, so the last summary on its subject may be of either.
-        let found = match is_plan {
-            true => bus.last_summary(&commit).await.map(|summary| summary.filter(|summary| summary.plan_of.is_some())),
-            false => bus
-                .ledger(&commit)
-                .await
-                .map(|stored| stored.value.filter(|ledger| ledger.published).map(|ledger| ledger.summary)),
-        };
-        match found {
-            Ok(Some(Summary { superseded_by: Some(successor), .. })) => commit = successor,
-            Ok(Some(summary)) => return summary,
-            Ok(None) | Err(_) => {}
-        }
-        sleep(Duration::from_millis(100)).await;
+#[derive(Debug, thiserror::Error)]
+#[error("more than one commit starts with `{0}`")]
+struct Ambiguous(String);
+
+fn only(start: &str, mut found: BTreeSet<Commit>) -> Result<Option<Commit>> {
+    if found.len() > 1 {
+        bail!(Ambiguous(start.into()));
     }
+    Ok(found.pop_first())
+}
+
+async fn look(bus: &Bus, start: &str, arguments: &args::Wait, may_search: bool) -> Result<Option<Word>> {
+    let mut commit = match start.parse() {
+        Ok(commit) => Some(commit),
+        Err(_) => only(start, bus.commits_starting(start).await?)?,
+    };
+    while let Some(planned) = commit.take_if(|_| arguments.plan) {
+        let Some(plan) = bus.plan(&planned).await? else { return Ok(None) };
+        commit = plan.summary.superseded_by.clone().filter(|newer| *newer != planned);
+        if commit.is_none() {
+            let unfinished = plan
+                .review
+                .groups
+                .iter()
+                .map(|group| &group.report)
+                .filter(|report| report.status.is_error())
+                .collect();
+            return word(
+                &Progress { summary: plan.summary.clone(), reports: Vec::new(), unfinished },
+                arguments.json,
+                true,
+            );
+        }
+    }
+    if let Some(commit) = commit
+        && let Some(ledger) = bus.ledger_with(&commit).await?
+    {
+        if !ledger.published && !may_search {
+            return Ok(None);
+        }
+        let targets = bus.all_ledger_targets(&ledger).await?;
+        let states = bus.states_of(&targets).await?;
+        return word(
+            &Progress::of_push(&ledger, targets.iter().zip(states.iter().map(Option::as_ref))),
+            arguments.json,
+            ledger.published,
+        );
+    } else if !may_search || arguments.plan {
+        return Ok(None);
+    }
+    let all = bus.last_reports().await?;
+    let all = all.iter().map(|(report, state)| (report, state));
+    let Some(progress) =
+        only(start, releases_starting(start, all.clone()))?.and_then(|commit| Progress::of_release(&commit, all))
+    else {
+        return Ok(None);
+    };
+    let waits = |report: &&Report| report.status == Status::Waiting;
+    word(&progress, arguments.json, progress.summary.pending_count == 0 && !progress.unfinished.iter().any(waits))
+}
+
+fn word(progress: &Progress<'_>, as_json: bool, is_final: bool) -> Result<Option<Word>> {
+    let summary = &progress.summary;
+    let pending = summary.pending.iter().map(|target| format!("{}: not there yet\n", Inert(&target.to_string())));
+    let named: String = progress.unfinished.iter().map(|report| text::report(report)).chain(pending).collect();
+    let text =
+        if as_json { text::json_line(progress)? } else { format!("{named}{}: {summary}\n", summary.commit.short()) };
+    let unreported = (summary.pending_count > 0).then_some(Status::Failed);
+    let exit = summary.counts.keys().copied().chain(unreported).map(Exit::of_status).max().unwrap_or_default();
+    Ok(Some(Word { text, exit, is_final }))
 }

@@ -18,7 +18,7 @@ use std::{
 pub use adoption::{ADOPTION_FILE, Adoption, Role};
 use anyhow::{Context, Result, ensure};
 pub use engine::{Git, Nats, Plans, Worker};
-pub use notify::{CommitStatus, Forge, Notify};
+pub use notify::{CommitStatus, Forge, Notify, Ui};
 pub use policy::{Brake, Deploy, Restrict, Switch};
 use schemars::JsonSchema;
 use secrecy::SecretString;
@@ -41,6 +41,7 @@ pub struct Config {
     /// Once there is any rule, a target that matches none is shadowed.
     pub adoption: Vec<Adoption>,
     pub notify: Notify,
+    pub ui: Ui,
     pub restrict: Restrict,
     pub vault: Vault,
     pub kubernetes: Kubernetes,

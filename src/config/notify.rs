@@ -1,4 +1,4 @@
-//! Where `trueup notify` posts.
+//! Where `trueup notify` posts, and what it links to.
 
 use std::path::PathBuf;
 
@@ -14,6 +14,17 @@ pub struct Notify {
     /// The first that matches a report gets its message. Without one, `TRUEUP_SLACK_WEBHOOK_URL` does.
     pub routes: Vec<Route>,
     pub commit_status: Option<CommitStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ui {
+    /// Where people reach `trueup ui`. Messages and commit statuses link to it, and the page accepts its host.
+    #[schemars(with = "Option<String>")]
+    pub url: Option<Url>,
+    /// The forge's page of the repository, such as `https://github.com/ops/app-interface`, for links to files.
+    #[schemars(with = "Option<String>")]
+    pub repository_url: Option<Url>,
 }
 
 /// An absent key matches everything.
@@ -39,6 +50,9 @@ pub struct CommitStatus {
     /// Such as `ops/app-interface`.
     pub repository: String,
     pub token_file: PathBuf,
+    /// Whether each merge request also gets one comment with its plan, which all its readers can see.
+    #[serde(default)]
+    pub comment: bool,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]

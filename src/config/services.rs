@@ -8,7 +8,7 @@ use url::Url;
 
 use super::Span;
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Vault {
     /// `VAULT_ADDR` overrides it.
@@ -20,6 +20,14 @@ pub struct Vault {
     pub ca_file: Option<PathBuf>,
     /// How to log in. Without it, `VAULT_TOKEN` is used.
     pub auth: Option<VaultAuth>,
+    /// How many entries a second are asked for their newest version, to notice a rotation. 0 turns that off.
+    pub polls_per_second: u16,
+}
+
+impl Default for Vault {
+    fn default() -> Self {
+        Self { address: None, namespace: None, ca_file: None, auth: None, polls_per_second: 20 }
+    }
 }
 
 /// Files are read anew at each login, so that they can be rotated.

@@ -17,6 +17,8 @@ use crate::{
 /// A replica of the repository may lag, and then looks like a force push. This is how long it gets to catch up.
 const REPLICA_LAG: Duration = Duration::from_secs(3);
 
+const MAX_MERGED: usize = 200;
+
 pub struct Dispatcher {
     bus: Bus,
     settings: Arc<Settings>,
@@ -93,6 +95,7 @@ impl Dispatcher {
             old => {
                 let (lane, targets) = self.affected(old.as_ref(), &tip, &served, &behind).await?;
                 info!(commit = tip.short(), targets = targets.len(), "new head");
+                let base = old.as_ref().map(|old| old.commit.clone());
                 let generation = old.map_or_else(Generation::first, |old| old.generation.next());
                 let summary = Summary::new(tip.clone(), targets.len());
                 let ledger = Ledger {
@@ -117,6 +120,9 @@ impl Dispatcher {
                 revision = self.bus.swap_head(revision, &head).await?;
                 self.bus.wake_all(lane, Trigger::Push, targets).await?;
                 self.mark_dispatched(&mut head, revision).await?;
+                // So that `wait` and the page can follow a commit of a merged branch.
+                let merged = base.and_then(|base| self.cache.mirror.history().brought_by(&tip, &base, MAX_MERGED).ok());
+                self.bus.note_merged(&merged.unwrap_or_default(), &tip).await?;
             }
         }
         self.bus.mark_fetched(&tip).await?;

@@ -34,7 +34,12 @@ impl Gauges {
         let Some(head) = head.value else { return Ok(()) };
         let backlog = self.bus.backlog(head.reconcilers.iter()).await?;
         let lag = since(if fetched.value.is_some() { fetched.written } else { self.started });
-        self.metrics.installation(backlog.tasks, backlog.longest_wait, lag, pauses.len());
+        self.metrics.installation(
+            backlog.tasks,
+            backlog.longest_wait,
+            lag,
+            pauses.iter().filter(|hold| hold.kind != crate::bus::Hold::Exemption).count(),
+        );
 
         let Ok(mut census) = self.census.try_lock() else { return Ok(()) };
         if census.is_none_or(|taken| taken.elapsed() > CENSUS_INTERVAL) {
@@ -47,6 +52,9 @@ impl Gauges {
                     self.metrics.failing(reconciler, status, troubled.count());
                 }
             }
+            self.metrics.troubled(
+                reports.iter().map(|(report, _)| report).filter(|report| report.needs_attention() && !report.shadowed),
+            );
             let checked = reports
                 .iter()
                 .filter(|(report, _)| report.target.reconciler != Target::GIT && !report.target.is_catalog());

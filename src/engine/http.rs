@@ -57,6 +57,7 @@ impl Routes {
         let router = Router::new()
             .route("/webhooks/github", hook(Forge::GitHub))
             .route("/webhooks/gitlab", hook(Forge::GitLab))
+            .route("/webhooks/vault", post(rotation))
             .route("/healthz", get(async || answer(StatusCode::OK, "ok")))
             .route("/readyz", get(readiness))
             .route("/metrics", get(metrics));
@@ -111,6 +112,33 @@ async fn webhook(routes: Arc<Routes>, forge: Forge, headers: HeaderMap, body: Bo
         outcome.unwrap_or_else(|refusal| refusal)
     };
     answered.instrument(span).await
+}
+
+/// Any webhook secret is accepted, as a bearer token.
+async fn rotation(State(routes): State<Arc<Routes>>, headers: HeaderMap, body: Body) -> Result<Answer, Answer> {
+    use sha2::{Digest, Sha256};
+    use subtle::ConstantTimeEq;
+    let offered =
+        headers.get("authorization").and_then(|value| value.as_bytes().strip_prefix(b"Bearer ")).map(Sha256::digest);
+    let is_offered = |secret: &secrecy::SecretString| {
+        offered.is_some_and(|token| token[..].ct_eq(&Sha256::digest(secret.expose_secret())[..]).into())
+    };
+    if !routes.ingest.settings.webhook_secrets.iter().any(is_offered) {
+        return Err(answer(StatusCode::UNAUTHORIZED, "the bearer token is missing or wrong"));
+    }
+    let accepted = async {
+        let change =
+            axum::body::to_bytes(body, SMALL_BODY_BYTES).await.ok().and_then(|body| serde_json::from_slice(&body).ok());
+        let change = change
+            .ok_or_else(|| answer(StatusCode::BAD_REQUEST, r#"the body is not like {"path": "secret/team/db"}"#))?;
+        match routes.ingest.accept_rotation(&change).await {
+            Ok(Hint::Stored) => Ok(answer(StatusCode::ACCEPTED, "hint stored")),
+            Ok(Hint::Ignored(why)) => Ok(answer(StatusCode::OK, format!("ignored: {why}"))),
+            Err(error) => Err(answer(StatusCode::SERVICE_UNAVAILABLE, error)),
+        }
+    };
+    let late = |_| answer(StatusCode::SERVICE_UNAVAILABLE, "the hint could not be read and stored in time");
+    timeout(WEBHOOK_TIMEOUT, accepted.instrument(info_span!("webhook"))).await.map_err(late)?
 }
 
 /// An authentic event that is of no use still gets a 2xx, since GitLab switches off a hook that keeps failing.

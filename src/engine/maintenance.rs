@@ -75,6 +75,19 @@ impl Maintenance {
         }
     }
 
+    pub async fn keep_showing_presence(&self) {
+        let presence = crate::bus::Presence {
+            name: crate::config::variable("HOSTNAME").unwrap_or_else(|| format!("process {}", std::process::id())),
+            version: env!("CARGO_PKG_VERSION").into(),
+            reconcilers: self.settings.reconcilers.clone(),
+            started: self.started,
+        };
+        loop {
+            let is_shown = self.is_prepared() && self.bus.show_presence(&presence).await.is_ok();
+            sleep(if is_shown { Duration::from_secs(10) } else { LEAST_PAUSE }).await;
+        }
+    }
+
     pub async fn keep_mirror_tidy(&self, mirror: &Mirror) {
         loop {
             sleep(jittered(self.settings.config.worker.resync_interval.0)).await;

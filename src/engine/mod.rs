@@ -19,6 +19,7 @@ mod probe;
 mod pull;
 mod record;
 mod resync;
+mod rotation;
 mod run;
 mod settings;
 mod summary;
@@ -27,6 +28,7 @@ mod worker;
 
 use std::sync::Arc;
 
+use crate::clients::Clients;
 use anyhow::{Result, anyhow};
 pub use cache::DesiredStateCache;
 use confirmation::Confirmation;
@@ -54,7 +56,7 @@ pub async fn serve(
     settings: Settings,
     bus: Bus,
     cache: DesiredStateCache,
-    kube: Arc<Kube>,
+    Clients { kube, vault, .. }: Clients,
     listener: TcpListener,
     draining: CancellationToken,
 ) -> Result<()> {
@@ -67,7 +69,7 @@ pub async fn serve(
     let worker = Arc::new(Worker {
         ingest: ingest.clone(),
         dispatcher: Dispatcher::new(cache.clone(), recorder.clone()),
-        runner: TargetRunner::new(cache.clone(), recorder.clone(), confirmation.clone(), metrics.clone()),
+        runner: TargetRunner::new(cache.clone(), recorder.clone(), confirmation.clone(), metrics.clone(), kube.clone()),
         summariser: Summariser { bus: bus.clone(), settings: settings.clone(), cache: cache.clone() },
         previewer: Previewer::new(bus.clone(), settings.clone(), cache.clone()),
         resyncer: Resyncer { bus: bus.clone(), recorder, cache: cache.clone() },
@@ -77,6 +79,9 @@ pub async fn serve(
         draining: draining.clone(),
     });
     let watcher = Watcher::new(bus.clone(), settings.clone(), kube, draining.clone());
+    let poller = rotation::Poller { bus: bus.clone(), vault, settings: settings.clone() };
+    let reads_vault =
+        settings.reconcilers.iter().any(|name| cache.registry.hears(name, crate::framework::Event::Rotated("")));
     let routes = http::Routes {
         gauges: Arc::new(Gauges::new(bus, cache.clone(), metrics)),
         maintenance: maintenance.clone(),
@@ -107,6 +112,8 @@ pub async fn serve(
         () = maintenance.keep_broker_prepared() => Ok(()),
         () = maintenance.keep_mirror_tidy(&cache.mirror) => Ok(()),
         () = follower.run() => Ok(()),
+        () = maintenance.keep_showing_presence() => Ok(()),
+        () = poller.run(), if reads_vault && settings.config.vault.polls_per_second > 0 => Ok(()),
         () = routes.serve(listener) => Ok(()),
     }
 }

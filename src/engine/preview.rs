@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use crate::{bus::StoredPlan, model::Review};
 use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 use tokio::{task::spawn_blocking, time::sleep};
@@ -60,12 +61,17 @@ impl Previewer {
             mirror.fetch(&self.settings.branch).await?;
         }
         let tip = mirror.fetch(&reference).await?;
-        let summary = tokio::select! {
-            summary = self.preview(mirror, &head, &reference, &tip) => summary?,
-            newer = self.newer_tip(mirror, &reference, &tip, task) => Summary { superseded_by: Some(newer?), ..Summary::new(tip.clone(), 0) },
+        let (summary, review) = tokio::select! {
+            planned = self.preview(mirror, &head, &reference, &tip) => planned?,
+            newer = self.newer_tip(mirror, &reference, &tip, task) => (Summary { superseded_by: Some(newer?), ..Summary::new(tip.clone(), 0) }, Review::default()),
         };
         info!(commit = tip.short(), counts = ?summary.counts, "planned {}", name.escape_debug());
-        self.bus.publish_plan_summary(&Summary { plan_of: Some(name.into()), ..summary }).await?;
+        let plan = StoredPlan {
+            summary: Summary { plan_of: Some(name.into()), ..summary },
+            review: review.shortened(self.bus.max_report_bytes()),
+        };
+        self.bus.store_plan(&plan).await?;
+        self.bus.publish_plan_summary(&plan.summary).await?;
         mirror.tidy().await.unwrap_or_else(|error| warn!("cannot pack the mirror of unmerged branches: {error:#}"));
         Ok(())
     }
@@ -83,7 +89,13 @@ impl Previewer {
         }
     }
 
-    async fn preview(&self, mirror: &Mirror, head: &Head, reference: &Reference, tip: &Commit) -> Result<Summary> {
+    async fn preview(
+        &self,
+        mirror: &Mirror,
+        head: &Head,
+        reference: &Reference,
+        tip: &Commit,
+    ) -> Result<(Summary, Review)> {
         let trusted = self.cache.at(&head.commit).await?;
         let (base, desired_state) =
             branch_states(mirror, &head.commit, &trusted, tip, self.settings.schemas.clone()).await?;
@@ -112,11 +124,18 @@ impl Previewer {
         let report =
             async |target: Target| run.report_against(&base, &target).instrument(info_span!("plan", %target)).await;
         let mut reports = stream::iter(ours).map(report).buffer_unordered(worker.cluster_slots.get().into());
+        let mut all = Vec::new();
         while let Some(report) = reports.next().await {
             *summary.counts.entry(report.status).or_default() += 1;
-            self.bus.publish_plan(&report.shortened(self.bus.max_report_bytes())).await?;
+            let report = report.shortened(self.bus.max_report_bytes());
+            self.bus.publish_plan(&report).await?;
+            all.push(report);
         }
-        Ok(summary)
+        summary.left_behind =
+            desired_state.left_behind_since(&base, |target| head.reconcilers.contains(&target.reconciler));
+        summary.left_behind.truncate(50);
+        let review = Review::of(all, summary.left_behind.clone());
+        Ok((summary, review))
     }
 }
 

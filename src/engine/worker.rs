@@ -51,12 +51,13 @@ impl Worker {
     }
 
     async fn accept(&self, event: &Delivery) -> Result<()> {
-        let push = match ingest::decode(event) {
-            Ok(push) => push,
+        let hint = match ingest::decode(event) {
+            Ok(ingest::Incoming::Push(push)) => self.ingest.accept_push(&push).await?,
+            Ok(ingest::Incoming::Rotation(change)) => self.ingest.accept_rotation(&change).await?,
             Err(reason) => return self.set_aside(event, reason).await,
         };
-        if let Hint::Ignored(why) = self.ingest.accept_push(&push).await? {
-            debug!("ignoring a push: {why}");
+        if let Hint::Ignored(why) = hint {
+            debug!("ignoring a hint: {why}");
         }
         event.done().await
     }

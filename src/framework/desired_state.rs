@@ -149,6 +149,11 @@ impl DesiredState {
         self.desired.get(target)
     }
 
+    /// Whether its reconciler could write, and is kept from it.
+    pub fn is_shadowed(&self, target: &Target) -> bool {
+        self.registry.writes(&target.reconciler) && self.desired(target).is_some_and(|desired| !desired.is_applied)
+    }
+
     pub fn targets(&self) -> impl Iterator<Item = &Target> {
         self.desired.keys()
     }

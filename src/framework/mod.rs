@@ -7,6 +7,8 @@
 mod adoption;
 mod desired_state;
 mod endpoint;
+mod leftovers;
+pub mod objects;
 mod owner;
 mod plan;
 mod reconciler;

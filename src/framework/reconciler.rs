@@ -64,6 +64,8 @@ pub struct Info {
     pub reads_resources: bool,
     /// For one whose runs are heavy: what to use in place of the worker's settings.
     pub limits: Option<RunLimits>,
+    /// How to have what a target owns deleted, since removing the target leaves it. It completes "put it back and …".
+    pub to_delete: &'static str,
     /// For one that only looks: the reconciler that writes the same targets. Where that one takes over from
     /// qontract-reconcile, this one is not switched off with qontract-reconcile either.
     pub follows: Option<&'static str>,
@@ -83,6 +85,7 @@ impl Info {
             reads_resources: false,
             limits: None,
             follows: None,
+            to_delete: "",
             hears: |_| false,
             offered_endpoints: |_| Vec::new(),
         }
@@ -122,6 +125,8 @@ pub struct TargetInfo {
     pub endpoints: Vec<Endpoint>,
     /// The objects whose changes wake the target. The engine does the watching.
     pub watches: Vec<Watch>,
+    /// What would live on if the target left the data: each object as `Kind/name`, or else in words.
+    pub owns: Vec<String>,
     /// False if the reconciler's own settings let it only plan this target.
     pub may_apply: bool,
 }
@@ -129,7 +134,14 @@ pub struct TargetInfo {
 impl TargetInfo {
     /// There is no `Default`, since a forgotten endpoint would be dialled unchecked.
     pub fn dialling(endpoints: Vec<Endpoint>) -> Self {
-        Self { findings: Vec::new(), offline_findings: Vec::new(), endpoints, watches: Vec::new(), may_apply: true }
+        Self {
+            findings: Vec::new(),
+            offline_findings: Vec::new(),
+            owns: Vec::new(),
+            endpoints,
+            watches: Vec::new(),
+            may_apply: true,
+        }
     }
 }
 
@@ -139,6 +151,19 @@ pub enum Event<'a> {
     Done(&'a Action),
     /// To any repository.
     Pushed(&'a Push),
+    /// Somebody says that the Vault entry at this path has changed.
+    Rotated(&'a str),
+}
+
+impl<'a> Event<'a> {
+    /// The Vault entry that it is about, without slashes at its ends.
+    pub fn vault_path(self) -> Option<&'a str> {
+        match self {
+            Self::Done(action) if action.kind == crate::clients::vault::ENTRY => Some(action.name.trim_matches('/')),
+            Self::Rotated(path) => Some(path.trim_matches('/')),
+            _ => None,
+        }
+    }
 }
 
 /// What a run knows beside its desired state.

@@ -59,6 +59,10 @@ impl Registry {
         self.info(name)?.limits
     }
 
+    pub fn writes(&self, name: &str) -> bool {
+        self.info(name).is_some_and(Info::writes)
+    }
+
     pub fn is_monitor(&self, name: &str) -> bool {
         self.info(name).is_some_and(|info| info.mandate == Mandate::Monitor)
     }
@@ -136,7 +140,7 @@ impl Registry {
         ["data", ".trueup"].into_iter().chain(reads_resources.then_some("resources"))
     }
 
-    pub(super) fn hears(&self, name: &str, event: Event<'_>) -> bool {
+    pub fn hears(&self, name: &str, event: Event<'_>) -> bool {
         self.info(name).is_some_and(|info| (info.hears)(event))
     }
 
@@ -154,7 +158,7 @@ impl Registry {
         self.reconcilers.iter().map(|(info, _)| info)
     }
 
-    fn info(&self, name: &str) -> Option<&Info> {
+    pub(super) fn info(&self, name: &str) -> Option<&Info> {
         self.infos().find(|info| info.name == name)
     }
 }

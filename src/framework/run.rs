@@ -49,6 +49,7 @@ impl Run<'_> {
             let report =
                 Report::new(target.clone(), self.commit.cloned(), !matches!(mode, Mode::Apply(_)), actions, findings);
             Report {
+                shadowed: self.desired_state.is_shadowed(target),
                 facts,
                 owner: self.desired_state.owner(target),
                 cluster: self.desired_state.registry.cluster_of(target).map(String::from),
@@ -94,6 +95,8 @@ impl Run<'_> {
     /// Like [`Self::report`], and marks the findings that the same run gives on `base`.
     pub async fn report_against(&self, base: &DesiredState, target: &Target) -> Report {
         let mut report = self.report(target).await;
+        let begins =
+            base.is_shadowed(target) && self.desired_state.desired(target).is_some_and(|desired| desired.is_applied);
         if !report.findings.is_empty() {
             let known = Run { desired_state: base, ..*self }.report(target).await.findings;
             for finding in &mut report.findings {
@@ -102,6 +105,9 @@ impl Run<'_> {
                 });
             }
         }
+        report.findings.extend(begins.then(|| {
+            Code::WRITING_BEGINS.finding("this change ends the shadowing, so trueup begins to write to this target")
+        }));
         report
     }
 

@@ -75,6 +75,9 @@ impl DryRunContext<'_> {
         let is_pending = |live: &Value| live["metadata"]["annotations"][RESTART_PENDING].is_string();
         result.restarts_users =
             result.live.as_ref().is_some_and(is_pending) && !result.findings.iter().any(Finding::is_error);
+        if let Some((action, live)) = result.action.as_mut().zip(result.live.as_ref()).filter(|_| write.is_some()) {
+            action.edited_by = super::marks::last_editor(&wanted::metadata(live));
+        }
         let Some((action, mut write)) = result.action.as_ref().zip(write) else { return result };
         if recycles(object, action, &result) {
             wanted::annotate(write.body_mut(), [(RESTART_PENDING.into(), restart_time(Timestamp::now()).into())]);

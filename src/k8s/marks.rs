@@ -82,6 +82,14 @@ pub fn label<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     meta.labels.as_ref()?.get(key).map(String::as_str)
 }
 
+/// The field manager that wrote last, status aside, unless that is trueup.
+pub fn last_editor(live: &ObjectMeta) -> Option<String> {
+    let edits = live.managed_fields.iter().flatten().filter(|edit| edit.subresource.as_deref() != Some("status"));
+    let is_ours = |manager: &Option<String>| manager.as_deref() == Some("trueup");
+    let last = edits.max_by_key(|edit| (edit.time.clone(), !is_ours(&edit.manager)))?;
+    last.manager.clone().filter(|_| !is_ours(&last.manager))
+}
+
 /// Controllers copy annotations to what they make, so on such an object the marks are no proof.
 pub fn has_owner(live: &ObjectMeta) -> bool {
     live.owner_references.iter().flatten().next().is_some()

@@ -77,15 +77,21 @@ pub struct Writer<'a> {
     pub access: &'a Access,
     pub namespace: &'a str,
     is_dry: bool,
+    /// The reconciler in whose name each write leaves an Event.
+    reporter: Option<&'static str>,
 }
 
 impl<'a> Writer<'a> {
     pub fn dry(kube: &'a Kube, access: &'a Access, namespace: &'a str) -> Self {
-        Self { kube, access, namespace, is_dry: true }
+        Self { kube, access, namespace, is_dry: true, reporter: None }
     }
 
     pub fn real(kube: &'a Kube, namespace: &'a Namespace, _: Permit) -> Self {
-        Self { kube, access: &namespace.access, namespace: &namespace.name, is_dry: false }
+        Self { kube, access: &namespace.access, namespace: &namespace.name, is_dry: false, reporter: None }
+    }
+
+    pub fn reporting_as(self, reconciler: &'static str) -> Self {
+        Self { reporter: Some(reconciler), ..self }
     }
 
     pub async fn send(self, resource: &Resource, write: &Write) -> Result<Answer, KubeError> {
@@ -121,7 +127,32 @@ impl<'a> Writer<'a> {
             query += "dryRun=All&";
         }
         let path = resource.path(Some(self.namespace), name);
-        self.kube.send(self.access, method, &format!("{path}?{query}"), content_type, body).await
+        let answer = self.kube.send(self.access, method, &format!("{path}?{query}"), content_type, body).await?;
+        if let (Ok(object), Some(reporter), false, true) =
+            (&answer.outcome, self.reporter, self.is_dry, resource.is_namespaced)
+        {
+            self.leave_event(resource, write, name.unwrap_or_else(|| name_of(body)), object, reporter).await;
+        }
+        Ok(answer)
+    }
+
+    /// The token need not have the right, and the write stands either way.
+    async fn leave_event(self, resource: &Resource, write: &Write, name: &str, object: &Value, reporter: &str) {
+        let reason = match write {
+            Write::Create(_) => "Created",
+            Write::Delete { .. } => "Deleted",
+            _ => "Updated",
+        };
+        let now = super::marks::stamp(jiff::Timestamp::now());
+        let event = json!({
+            "metadata": {"generateName": "trueup-"},
+            "involvedObject": {"apiVersion": resource.api_version, "kind": resource.kind, "name": name, "namespace": self.namespace, "uid": object["metadata"]["uid"]},
+            "type": "Normal", "reason": reason, "message": format!("{reason} by trueup's reconciler {reporter}"),
+            "source": {"component": "trueup"}, "firstTimestamp": now, "lastTimestamp": now, "count": 1,
+        });
+        let path =
+            Resource::from(crate::clients::kube::Kind::v1("", "Event", "events")).path(Some(self.namespace), None);
+        self.kube.send(self.access, Method::POST, &format!("{path}?"), "application/json", &event).await.ok();
     }
 
     /// For a caller that must not pass on the server's words.

@@ -72,6 +72,12 @@ codes! {
         STATE_LOST = warning("state-lost")
             "The broker has lost its data."
             "Check the pauses, and approve the deletions that are now held.";
+        LEFT_BEHIND = warning("left-behind")
+            "A target has left the data, and what it had made lives on with nothing to manage it."
+            "Put the target back and delete it as the message says, or remove the objects by hand, or run `trueup dismiss`.";
+        WRITING_BEGINS = info("writing-begins")
+            "The change ends a target's shadowing, so trueup will write to it."
+            "Check that the plan's actions are what you expect.";
         DISABLED = info("disabled")
             "The data switches the target off."
             "Remove the switch at the line that is given, if it is not meant.";

@@ -51,3 +51,17 @@ impl fmt::Display for Commit {
         f.write_str(&self.0)
     }
 }
+
+/// A commit as people know it.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+pub struct Authored {
+    pub commit: Commit,
+    pub author: String,
+    pub subject: String,
+}
+
+impl std::fmt::Display for Authored {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} by {}: {}", self.commit.short(), self.author, self.subject)
+    }
+}

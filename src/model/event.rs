@@ -55,6 +55,13 @@ pub struct Push {
     pub repository: Option<Repository>,
 }
 
+/// A hint that an entry of Vault has changed. What it holds is always read from Vault.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct VaultChange {
+    /// As the data names it, such as `secret/team/db`.
+    pub path: String,
+}
+
 /// A URL, or the `repository` object of a GitHub or GitLab payload.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(untagged)]

@@ -1,21 +1,25 @@
 //! The words that every other module speaks. No I/O.
 
+mod activity;
 mod codes;
 mod commit;
 mod event;
 mod finding;
 mod release;
 mod report;
+mod review;
 mod summary;
 mod target;
 mod transition;
 
+pub use activity::{Activity, Deed};
 pub use codes::Explained;
-pub use commit::Commit;
-pub use event::{CloudEvent, Push, Repository};
+pub use commit::{Authored, Commit};
+pub use event::{CloudEvent, Push, Repository, VaultChange};
 pub use finding::{Code, Effect, Finding, Place, Severity};
 pub use release::{ChannelData, Facts, ParentConfig, Promotion, Release, Rollback};
 pub use report::{Action, Difference, Owner, Report, Status, Verb};
+pub use review::{Group, Review};
 pub use summary::Summary;
 pub use target::Target;
 pub use transition::{Transition, TransitionKind};

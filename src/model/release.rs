@@ -17,9 +17,12 @@ pub struct Release {
     /// The `name` of the namespace's environment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub environment: Option<String>,
-    /// The commit that its `ref` stands for now.
+    /// A branch or a commit.
+    #[serde(rename = "ref")]
+    pub reference: String,
+    /// The commit that its `ref`, or a rollback, stands for now.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub wanted: Option<Commit>,
+    pub wanted: Option<super::commit::Authored>,
     /// The newest commit in the deploy record. Only `deploy` keeps one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deployed: Option<Commit>,
@@ -78,7 +81,11 @@ pub struct Facts {
     pub releases: Vec<Release>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub promotions: Vec<Promotion>,
-    /// The version that was read of each Vault entry that is followed at its newest, or 0 where the engine has none.
+    /// The images of the live workloads, from `rollout-status`.
+    #[serde(skip_serializing_if = "std::collections::BTreeSet::is_empty")]
+    pub images: std::collections::BTreeSet<String>,
+    /// The version that was read of each Vault entry that is followed at its newest. It is 0 for one that is absent,
+    /// and in KV version 1.
     #[serde(skip_serializing_if = "std::collections::BTreeMap::is_empty")]
     pub vault_versions: std::collections::BTreeMap<String, u32>,
 }

@@ -89,11 +89,14 @@ pub struct Action {
     pub done: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub diff: Vec<Difference>,
+    /// The field manager that has changed the live object since trueup last did, such as `kubectl-edit`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edited_by: Option<String>,
 }
 
 impl Action {
     pub fn new(verb: Verb, kind: &str, name: &str, diff: Vec<Difference>) -> Self {
-        Self { verb, kind: kind.into(), name: name.into(), address: None, done: false, diff }
+        Self { verb, kind: kind.into(), name: name.into(), address: None, done: false, diff, edited_by: None }
     }
 
     /// What it acts on.
@@ -126,6 +129,9 @@ pub struct Report {
     /// Where the desired state came from; null for a work tree.
     pub commit: Option<Commit>,
     pub dry_run: bool,
+    /// Its reconciler could write, and an adoption rule or `--dry-run` keeps it from doing so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shadowed: bool,
     pub status: Status,
     pub actions: Vec<Action>,
     pub findings: Vec<Finding>,
@@ -168,6 +174,7 @@ impl Report {
             target,
             commit,
             dry_run,
+            shadowed: false,
             status,
             actions,
             findings,
@@ -181,6 +188,16 @@ impl Report {
     /// Whether some part of the target waits for an input, whatever the status.
     pub fn waits(&self) -> bool {
         self.findings.iter().any(|finding| finding.waits)
+    }
+
+    /// False for a target that is simply in sync.
+    pub fn is_of_note(&self) -> bool {
+        self.status != Status::InSync || !self.findings.is_empty() || self.target.is_catalog()
+    }
+
+    /// The deletions and replacements that are not done.
+    pub fn pending_deletions(&self) -> impl Iterator<Item = &Action> {
+        self.actions.iter().filter(|action| !action.done && matches!(action.verb, Verb::Delete | Verb::Replace))
     }
 
     /// Whether someone has to act: it is an error, or has deletions that await approval.

@@ -30,6 +30,9 @@ pub struct Summary {
     /// Set for a push to the tracked branch: that branch's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub branch: Option<String>,
+    /// For a plan: what the first 50 targets that it removes would leave behind.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_behind: Vec<super::finding::Finding>,
 }
 
 impl Summary {
@@ -47,6 +50,7 @@ impl Summary {
             superseded_by: None,
             plan_of: None,
             branch: None,
+            left_behind: Vec::new(),
         }
     }
 
@@ -71,6 +75,7 @@ impl std::fmt::Display for Summary {
         let parts: Vec<String> =
             counts.filter(|(_, count)| *count > 0).map(|(word, count)| format!("{count} {word}")).collect();
         match self.targets {
+            0 if !self.left_behind.is_empty() => f.write_str("it removes targets, and leaves their objects behind"),
             0 => f.write_str("no target is affected"),
             1 => write!(f, "1 target: {}", parts.join(", ")),
             total => write!(f, "{total} targets: {}", parts.join(", ")),

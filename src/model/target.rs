@@ -31,6 +31,12 @@ impl Target {
         Self { reconciler: reconciler.into(), name: name.into() }
     }
 
+    /// `CLUSTER/NAMESPACE` for a target that is within one, and else its whole name.
+    pub fn home(&self) -> &str {
+        let end = self.name.match_indices('/').nth(1).filter(|_| !self.name.starts_with("data/"));
+        end.map_or(&self.name, |(end, _)| &self.name[..end])
+    }
+
     pub fn is_catalog(&self) -> bool {
         self.reconciler == Self::CATALOG
     }

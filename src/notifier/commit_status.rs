@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::status::links;
 use anyhow::Result;
 use serde_json::json;
 
@@ -18,9 +19,15 @@ impl Notifier {
         let mut subscription = self.subscribe(Queue::FinishedSummaries).await?;
         while !self.draining.is_cancelled() {
             for (delivery, summary) in gather(&mut subscription).await? {
-                match self.set_commit_status(settings, &summary).await {
+                let told = match self.set_commit_status(settings, &summary).await {
+                    Ok(()) if settings.comment => {
+                        self.comment(&ForgeApi { http: &self.http, settings }, &summary).await?
+                    }
+                    other => other,
+                };
+                match told {
                     Ok(()) => delivery.done().await?,
-                    Err(delay) => delivery.again_in(delay).await?,
+                    Err(delay) => self.put_off(&delivery, delay).await?,
                 }
             }
         }
@@ -46,6 +53,9 @@ impl Notifier {
         let (api, commit) = (ForgeApi { http: &self.http, settings }, summary.commit.as_str());
         let context = if summary.plan_of.is_some() { "trueup/plan" } else { "trueup" };
         let mut body = json!({"state": state, "context": context, "description": summary.to_string()});
+        if let Some(url) = links::page(&self.ui, &links::commit_path(&summary.commit, summary.plan_of.is_some())) {
+            body["target_url"] = url.into();
+        }
         if matches!(settings.forge, Forge::GitLab) {
             let Some(pipeline) = pipeline_to_join(&api, summary).await? else { return Ok(()) };
             json_patch::merge(&mut body, &pipeline);

@@ -42,6 +42,7 @@ pub fn posts<'a>(
     said: &BTreeMap<Target, Said>,
     batch: impl Iterator<Item = (u64, &'a Transition)>,
     settings: &Notify,
+    ui: &crate::config::Ui,
 ) -> Vec<Post> {
     let mut newest = BTreeMap::new();
     for (sequence, transition) in batch.collect::<BTreeMap<_, _>>() {
@@ -61,6 +62,8 @@ pub fn posts<'a>(
         let key = match (transition.transition, known) {
             (TransitionKind::Notice, _) => (route, Topic::Notice(sequence)),
             (TransitionKind::Ended, None) => (route, Topic::Nothing),
+            // Another tool manages it, so its trouble pages nobody.
+            (_, None) if transition.report.shadowed => (route, Topic::Nothing),
             (TransitionKind::Ended, Some(told)) => (told.route, Topic::Recovery(Some(told.cause).filter(is_outage))),
             (_, known) => {
                 let cause = cause_of(transition, &route, after.values().chain(&known));
@@ -87,7 +90,7 @@ pub fn posts<'a>(
         let transitions: Vec<&Transition> = members.iter().map(|(_, transition)| *transition).collect();
         let text = match &topic {
             Topic::Incident(cause) if is_outage(cause) && is_open(&before, &route, cause) => None,
-            Topic::Incident(cause) => Some(text::trouble(cause, &transitions)),
+            Topic::Incident(cause) => Some(text::trouble(cause, &transitions) + &text::link(ui, &transitions)),
             Topic::Recovery(Some(outage)) if is_open(&after, &route, outage) => None,
             Topic::Recovery(outage) => Some(text::recovery(outage.as_ref(), &transitions)),
             Topic::Notice(_) => Some(text::notice(&transitions[0].report)),
@@ -137,12 +140,20 @@ fn cause_of<'a>(
 }
 
 fn route_of(report: &Report, settings: &Notify) -> Route {
-    let owner = report.owner.as_ref();
+    route(settings, report.owner.as_ref(), Some(&report.target.reconciler), report.cluster.as_deref())
+}
+
+pub fn route(
+    settings: &Notify,
+    owner: Option<&crate::model::Owner>,
+    reconciler: Option<&str>,
+    cluster: Option<&str>,
+) -> Route {
     let route = settings.routes.iter().find(|route| {
         Pattern::admits(route.app.as_ref(), owner.map(|owner| &*owner.app))
             && Pattern::admits(route.slack_channel.as_ref(), owner.and_then(|owner| owner.slack_channel.as_deref()))
-            && Pattern::admits(route.reconciler.as_ref(), Some(&report.target.reconciler))
-            && Pattern::admits(route.cluster.as_ref(), report.cluster.as_deref())
+            && Pattern::admits(route.reconciler.as_ref(), reconciler)
+            && Pattern::admits(route.cluster.as_ref(), cluster)
     });
     route.map(|route| route.webhook_url_file.clone())
 }
@@ -183,7 +194,7 @@ mod tests {
             let batch: Vec<_> =
                 targets.map(|number| Transition { report: report(number), transition, since }).collect();
             self.sequence += 1000;
-            let posts = posts(&self.said, (self.sequence..).zip(&batch), &Notify::default());
+            let posts = posts(&self.said, (self.sequence..).zip(&batch), &Notify::default(), &Default::default());
             self.said.extend(posts.iter().flat_map(|post| &post.notes).map(|note| (note.target.clone(), note.clone())));
             posts
                 .iter()

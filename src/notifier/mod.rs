@@ -2,9 +2,11 @@
 //!
 //! ```text
 //! transitions ─▶ gathered for a few seconds ─▶ digest ─▶ Slack ─▶ what was said is stored ─▶ acknowledged
-//! summaries ───▶ commit statuses
+//! activity ────▶ Slack
+//! summaries ───▶ commit statuses, and one comment on each merge request
 //! ```
 
+mod comment;
 mod commit_status;
 mod digest;
 mod forge;
@@ -35,14 +37,34 @@ const MAX_BATCH: usize = 5000;
 pub struct Notifier {
     bus: Bus,
     settings: Notify,
+    ui: crate::config::Ui,
+    /// Starts each of our comments. Installations on one repository each keep their own.
+    marker: String,
+    /// How many messages were put off, since Slack or the forge did not take them.
+    pub put_off: std::sync::atomic::AtomicU64,
     default_hook: Option<SecretString>,
     http: Http,
     draining: CancellationToken,
 }
 
 impl Notifier {
-    pub fn new(bus: Bus, settings: Notify, default_hook: Option<SecretString>, draining: CancellationToken) -> Self {
-        Self { bus, settings, default_hook, http: Http::default(), draining }
+    pub fn new(
+        bus: Bus,
+        config: &crate::config::Config,
+        default_hook: Option<SecretString>,
+        draining: CancellationToken,
+    ) -> Self {
+        let marker = format!("<!-- trueup {} -->", config.nats.prefix.replace('-', "_"));
+        Self {
+            bus,
+            settings: config.notify.clone(),
+            ui: config.ui.clone(),
+            marker,
+            put_off: 0.into(),
+            default_hook,
+            http: Http::default(),
+            draining,
+        }
     }
 
     /// Until the drain starts. Whatever goes wrong, it starts again from what the broker has stored.
@@ -62,10 +84,18 @@ impl Notifier {
 
     async fn take_turn(&self) -> Result<()> {
         let Some(lease) = self.bus.notifier_lease().await? else { return Ok(()) };
-        let outcome =
-            lease.guard(None, async { tokio::try_join!(self.post_incidents(), self.set_commit_statuses()) }).await;
+        let outcome = lease
+            .guard(None, async {
+                tokio::try_join!(self.post_incidents(), self.post_activities(), self.set_commit_statuses())
+            })
+            .await;
         lease.release(0).await?;
         outcome.transpose().map(drop)
+    }
+
+    async fn put_off(&self, delivery: &Delivery, delay: Duration) -> Result<()> {
+        self.put_off.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        delivery.again_in(delay).await
     }
 
     async fn subscribe(&self, queue: Queue) -> Result<Subscription> {

@@ -11,15 +11,24 @@ use crate::{
     retry::Schedule,
 };
 
-const TRIES: u32 = 4;
+pub const TRIES: u32 = 4;
 /// A longer wait would hold up the other messages.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 pub const LATER: Duration = Duration::from_secs(15);
 
 /// The error says when to try again. A refusal that is final is logged, and counts as sent.
 pub async fn send(http: &Http, whom: &str, request: impl Fn(&Client) -> RequestBuilder) -> Result<Reply, Duration> {
+    try_times(TRIES, http, whom, request).await
+}
+
+pub async fn try_times(
+    tries: u32,
+    http: &Http,
+    whom: &str,
+    request: impl Fn(&Client) -> RequestBuilder,
+) -> Result<Reply, Duration> {
     let mut wait = Duration::ZERO;
-    for attempt in 1..=TRIES {
+    for attempt in 1..=tries {
         sleep(wait).await;
         let (trouble, asked) = match http.send(&request).await {
             Ok(reply) if reply.status.is_success() => return Ok(reply),
@@ -36,7 +45,7 @@ pub async fn send(http: &Http, whom: &str, request: impl Fn(&Client) -> RequestB
             break;
         }
     }
-    Err(wait.clamp(LATER, Duration::from_secs(3600)))
+    Err(wait.clamp(if tries < TRIES { Duration::from_secs(1) } else { LATER }, Duration::from_secs(3600)))
 }
 
 /// GitHub's rate limits also come as 403, GitLab gives 409 while another status is written, and a token may be renewed.

@@ -12,7 +12,11 @@ use super::{
     digest::{self, Post},
     gather, post,
 };
-use crate::{bus::Queue, config, model::Transition};
+use crate::{
+    bus::Queue,
+    config,
+    model::{Activity, Transition},
+};
 
 impl Notifier {
     pub(super) async fn post_incidents(&self) -> Result<()> {
@@ -26,7 +30,7 @@ impl Notifier {
             let batch = gather::<Transition>(&mut subscription).await?;
             let transitions = batch.iter().map(|(delivery, transition)| (delivery.sequence(), transition));
             let mut by_route = BTreeMap::<_, Vec<Post>>::new();
-            for post in digest::posts(&said, transitions, &self.settings) {
+            for post in digest::posts(&said, transitions, &self.settings, &self.ui) {
                 by_route.entry(post.route.clone()).or_default().push(post);
             }
 
@@ -44,8 +48,39 @@ impl Notifier {
             }
             for (delivery, transition) in &batch {
                 match put_off.get(&transition.report.target) {
-                    Some(delay) => delivery.again_in(*delay).await?,
+                    Some(delay) => self.put_off(delivery, *delay).await?,
                     None => delivery.done().await?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn post_activities(&self) -> Result<()> {
+        if self.default_hook.is_none() && self.settings.routes.is_empty() {
+            return Ok(());
+        }
+        let mut subscription = self.subscribe(Queue::Activities).await?;
+        while !self.draining.is_cancelled() {
+            let mut by_route = BTreeMap::<_, Vec<_>>::new();
+            for (delivery, activity) in gather::<Activity>(&mut subscription).await? {
+                let reconciler = activity.only.first().filter(|_| activity.only.len() == 1).map(String::as_str);
+                let route =
+                    digest::route(&self.settings, activity.owner.as_ref(), reconciler, activity.cluster.as_deref());
+                by_route.entry(route).or_default().push((delivery, activity));
+            }
+            for (route, batch) in by_route {
+                let outcome = self
+                    .send(
+                        route.as_deref(),
+                        &super::text::activities(&Vec::from_iter(batch.iter().map(|(_, activity)| activity))),
+                    )
+                    .await;
+                for (delivery, _) in &batch {
+                    match outcome {
+                        Ok(()) => delivery.done().await?,
+                        Err(delay) => self.put_off(delivery, delay).await?,
+                    }
                 }
             }
         }

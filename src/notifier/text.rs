@@ -2,11 +2,12 @@
 
 use crate::{
     bus::{Cause, since},
-    model::{Report, Status, Transition},
+    model::{Activity, Report, Status, Transition},
+    status::links,
 };
 
 /// Slack asks for less than 4,000.
-const MAX_BYTES: usize = 3800;
+const MAX_BYTES: usize = 3300;
 const MAX_SPAN_BYTES: usize = 500;
 const MAX_CAUSES: usize = 3;
 
@@ -18,6 +19,17 @@ pub fn trouble(cause: &Cause, transitions: &[&Transition]) -> String {
         (Cause::Fault { .. }, 1) => format!("*{} is {}*", name(first), status(first)),
         (Cause::Fault { .. }, count) => format!("*{count} targets are {}*", status(first)),
     };
+    if first.status == Status::Held {
+        let doomed: Vec<_> = transitions
+            .iter()
+            .flat_map(|Transition { report, .. }| report.pending_deletions().map(move |action| (report, action)))
+            .collect();
+        if !doomed.is_empty() {
+            let lines =
+                doomed.iter().map(|(report, action)| format!("\n• {} in {}", code(&action.to_string()), name(report)));
+            return listing(format!(":red_circle: {title}{}\nThese would go:", details(first)), lines, doomed.len());
+        }
+    }
     let entry = |Transition { report, .. }: &&Transition| match transitions.len() {
         1 => details(report),
         _ => format!("\n• {}{}", name(report), details(report)),
@@ -55,14 +67,32 @@ pub fn recovery(outage: Option<&Cause>, transitions: &[&Transition]) -> String {
     }
 }
 
+/// Empty until the page's URL is set.
+pub fn link(ui: &crate::config::Ui, transitions: &[&Transition]) -> String {
+    let path = if let [only] = transitions { links::target_path(&only.report.target) } else { "/".into() };
+    let url = links::page(ui, &path).filter(|url| url.len() <= MAX_SPAN_BYTES);
+    url.map(|url| format!("\n<{}|Open the status page>", url.replace('&', "&amp;"))).unwrap_or_default()
+}
+
+pub fn activities(all: &[&Activity]) -> String {
+    match all {
+        [only] => format!(":memo: {}", code(&only.to_string())),
+        _ => listing(
+            ":memo:".into(),
+            all.iter().map(|activity| format!("\n• {}", code(&activity.to_string()))),
+            all.len(),
+        ),
+    }
+}
+
 pub fn notice(report: &Report) -> String {
     format!(":warning: *{}*{}", name(report), details(report))
 }
 
-/// As many whole entries as fit, up to ten, so that no cut falls inside a span.
+/// As many whole entries as fit, up to twenty, so that no cut falls inside a span.
 fn listing(mut text: String, entries: impl Iterator<Item = String>, total: usize) -> String {
     let mut shown = 0;
-    for entry in entries.take(10) {
+    for entry in entries.take(20) {
         if shown > 0 && text.len() + entry.len() > MAX_BYTES {
             break;
         }
@@ -76,9 +106,7 @@ fn details(report: &Report) -> String {
     if let Some(owner) = &report.owner {
         text += &format!(", app {}", code(&owner.app));
     }
-    if report.dry_run {
-        text += " (dry run)";
-    }
+
     let (mut shown, total) = (0, report.causes().count());
     for cause in report.causes().take(MAX_CAUSES) {
         let place = cause

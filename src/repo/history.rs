@@ -16,7 +16,7 @@ use smol_str::SmolStr;
 
 use crate::{
     catalog::{Edit, Entry, MAX_FILE_BYTES, is_read},
-    model::{Commit, Target, clipped},
+    model::{Authored, Commit, Target, clipped},
 };
 
 #[derive(Clone)]
@@ -53,6 +53,24 @@ impl History {
 
     pub fn contains(&self, commit: &Commit) -> bool {
         id_of(commit).is_ok_and(|id| self.git.to_thread_local().has_object(id))
+    }
+
+    /// With no author or subject if the commit cannot be read.
+    pub fn authored(&self, commit: &Commit) -> Authored {
+        let git = self.git.to_thread_local();
+        let found = id_of(commit).ok().and_then(|id| git.find_commit(id).ok());
+        let words = found.and_then(|found| {
+            Some((found.author().ok()?.name.to_string(), found.message().ok()?.summary().to_string()))
+        });
+        let (author, subject) = words.unwrap_or_default();
+        Authored { commit: commit.clone(), author: clipped(author, 100), subject: clipped(subject, 200) }
+    }
+
+    /// The newest `most` commits that `tip` has and `base` has not, but for `tip` itself.
+    pub fn brought_by(&self, tip: &Commit, base: &Commit, most: usize) -> Result<Vec<Commit>> {
+        let git = self.git.to_thread_local();
+        let walk = git.rev_walk([id_of(tip)?]).with_hidden([id_of(base)?]).all()?;
+        walk.skip(1).take(most).map(|step| Ok(step?.id.to_string().parse()?)).collect()
     }
 
     pub fn merge_base(&self, one: &Commit, other: &Commit) -> Result<Option<Commit>> {

@@ -1,5 +1,7 @@
 //! What is stored about one target beside its report.
 
+use super::timeline::Moment;
+use crate::bus::Pause;
 use jiff::Timestamp;
 
 use super::text::{DIM, Inert, age, paint, status_style};
@@ -8,7 +10,12 @@ use crate::{
     model::{Commit, Report},
 };
 
-pub fn of(report: &Report, TargetState { at, history, run, .. }: &TargetState) -> String {
+/// Each with its label.
+pub fn of(
+    report: &Report,
+    TargetState { at, history, run, .. }: &TargetState,
+    holds: &[Pause],
+) -> Vec<(&'static str, String)> {
     let LastRun { trigger, failures, next, trace_id, .. } = run;
     let when = |time: Timestamp| format!("{time:.0}, {} ago", age(since(time)));
     let trigger = match trigger {
@@ -17,7 +24,8 @@ pub fn of(report: &Report, TargetState { at, history, run, .. }: &TargetState) -
         Trigger::Watch => "a cluster watch",
         Trigger::Resync => "a resync",
         Trigger::Input => "another run, which changed an input",
-        Trigger::Command => "retry, resume or approve",
+        Trigger::Command => "a command",
+        Trigger::Vault => "a change in Vault",
         Trigger::Probe => "the probe of a service that was down",
         Trigger::Unknown => "something unknown",
     };
@@ -34,13 +42,22 @@ pub fn of(report: &Report, TargetState { at, history, run, .. }: &TargetState) -
         )
     });
     let incident = history.incident.as_ref();
+    let first_bad = incident.and_then(|incident| incident.first_bad.as_ref());
+    let writing = match Pause::holding(holds, &report.target).or(Pause::rollback_of(holds, &report.target)) {
+        _ if report.shadowed => "shadowed, so nothing is written".into(),
+        _ if report.dry_run => "never; this reconciler only looks".into(),
+        Some(hold) => hold.to_string(),
+        None => "applied".into(),
+    };
     let rows = [
         ("in trouble since", incident.map(|incident| when(incident.since))),
-        ("first bad commit", incident.and_then(|incident| incident.first_bad.as_ref()).map(Commit::to_string)),
         (
-            "last good commit",
-            Some(history.last_good.as_ref().map_or_else(|| "none on record".into(), Commit::to_string)),
+            "first bad commit",
+            incident
+                .map(|_| first_bad.map_or_else(|| "none; no push to the data began this".into(), Commit::to_string)),
         ),
+        ("last good commit", history.last_good.as_ref().filter(|_| first_bad.is_some()).map(Commit::to_string)),
+        ("writing", Some(writing)),
         ("last run", Some(format!("{}, at commit {}", when(*at), report.commit.as_ref().map_or("-", Commit::short)))),
         ("triggered by", Some(trigger.into())),
         ("failed attempts", (*failures > 0).then(|| failures.to_string())),
@@ -48,15 +65,28 @@ pub fn of(report: &Report, TargetState { at, history, run, .. }: &TargetState) -
         ("owner", owner),
         ("trace id", trace_id.clone()),
     ];
-    rows.into_iter()
-        .filter_map(|(label, value)| Some(format!("{}  {}\n", paint(DIM, format!("{label:16}")), Inert(&value?))))
-        .collect()
+    rows.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()
 }
 
-pub fn history_line(HistoryEntry { at, commit, status, gist }: &HistoryEntry) -> String {
+pub fn table(rows: &[(&str, String)]) -> String {
+    rows.iter().map(|(label, value)| format!("{}  {}\n", paint(DIM, format!("{label:16}")), Inert(value))).collect()
+}
+
+pub fn moment(moment: &Moment<'_>) -> String {
+    let (target, HistoryEntry { at, status, gist, pushed, released, actions, notes, .. }) = match moment {
+        Moment::Activity { activity, text } => return format!("  {:.0}  {}\n", activity.at, Inert(text)),
+        Moment::Run { target, entry } => (target, entry),
+    };
     let status = paint(status_style(*status), format!("{:8}", status.to_string()));
-    format!("  {at:.0}  {:8}  {status}  {}", commit.as_ref().map_or("", Commit::short), Inert(gist))
-        .trim_end()
-        .to_owned()
-        + "\n"
+    let commits = pushed
+        .iter()
+        .map(|commit| format!("commit {commit}"))
+        .chain(released.iter().map(|commit| format!("service commit {commit}")));
+    let others = actions.iter().skip(1).map(ToString::to_string);
+    let below: String = commits
+        .chain(others)
+        .chain(notes.iter().cloned())
+        .map(|line| format!("{:24}{}\n", "", paint(DIM, Inert(&line))))
+        .collect();
+    format!("{}\n{below}", format!("  {at:.0}  {:17}  {status}  {}", target.reconciler, Inert(gist)).trim_end())
 }

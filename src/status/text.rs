@@ -60,11 +60,6 @@ pub fn status_style(status: Status) -> Style {
     }
 }
 
-/// False for a target that is simply in sync.
-pub fn is_of_note(report: &Report) -> bool {
-    report.status != Status::InSync || !report.findings.is_empty() || report.target.is_catalog()
-}
-
 pub fn report(report: &Report) -> String {
     let title = paint(BOLD, Inert(&report.target.to_string()));
     format!("{title}: {}\n{}\n", paint(status_style(report.status), report.status), details(report))
@@ -75,6 +70,20 @@ pub fn details(report: &Report) -> String {
     let actions = report.actions.iter().flat_map(|one| action(one, report.dry_run));
     let omitted = report.omitted.map(|count| paint(DIM, format!("and {count} more")));
     actions.chain(report.findings.iter().flat_map(finding)).chain(omitted).map(|line| format!("  {line}\n")).collect()
+}
+
+/// What runs there, indented.
+pub fn running(report: &Report) -> String {
+    let releases = report.facts.releases.iter().filter_map(|release| {
+        let health = if release.healthy { "healthy" } else { "not known to be healthy" };
+        Some(format!("runs {} at {}, {health}", release.entry, release.deployed.as_ref()?.short()))
+    });
+    let images = report.facts.images.iter().map(|image| format!("runs the image {image}"));
+    releases.chain(images).map(|line| format!("  {}\n", paint(DIM, Inert(&line)))).collect()
+}
+
+pub fn findings(all: &[Finding]) -> String {
+    all.iter().flat_map(finding).map(|line| line + "\n").collect()
 }
 
 pub fn tally(statuses: &[Status], is_check: bool) -> String {
@@ -107,7 +116,7 @@ pub fn pauses(pauses: &[Pause]) -> String {
     let line = |pause: &Pause| {
         format!(
             "{}\n  {} {}\n",
-            paint(YELLOW, Inert(&pause.to_string())),
+            paint(YELLOW, Inert(&format!("{}: {pause}", pause.selection.described()))),
             paint(BLUE, "to end it:"),
             Inert(&pause.resume_command())
         )

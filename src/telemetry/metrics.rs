@@ -1,4 +1,4 @@
-//! What `/metrics` shows. No label takes its values from the data, so the number of series is bounded.
+//! What `/metrics` shows. The number of series is bounded, whatever the data says.
 
 use std::time::Duration;
 
@@ -14,7 +14,12 @@ use crate::model::{Report, Status};
 
 const SECONDS: [f64; 12] = [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0];
 
+/// Beyond this many, apps and clusters are counted together as `other`.
+const MAX_TROUBLED_SERIES: usize = 200;
+
 pub struct Metrics {
+    /// Not an instrument of OpenTelemetry, which cannot drop a series.
+    troubled: prometheus::IntGaugeVec,
     registry: Registry,
     _provider: SdkMeterProvider,
     runs: Counter<u64>,
@@ -45,7 +50,14 @@ impl Metrics {
         };
         let counter = |name, help| meter.u64_counter(name).with_description(help).build();
         let gauge = |name, unit, help| meter.f64_gauge(name).with_description(help).with_unit(unit).build();
+        let described = prometheus::Opts::new(
+            "trueup_troubled_targets",
+            "Like trueup_failing_targets without the shadowed ones, by app and cluster.",
+        );
+        let troubled = prometheus::IntGaugeVec::new(described, &["reconciler", "status", "app", "cluster"])?;
+        registry.register(Box::new(troubled.clone()))?;
         let metrics = Self {
+            troubled,
             runs: counter("trueup.runs", "Finished runs."),
             run_duration: seconds("trueup.run.duration", "How long a run took."),
             dead_letters: counter("trueup.dead_letters", "Messages that could not be decoded."),
@@ -109,6 +121,20 @@ impl Metrics {
             targets as f64,
             &[KeyValue::new("reconciler", reconciler), KeyValue::new("status", status.to_string())],
         );
+    }
+
+    pub fn troubled<'a>(&self, reports: impl Iterator<Item = &'a Report>) {
+        let mut counts = std::collections::BTreeMap::<[String; 4], i64>::new();
+        for Report { target, status, owner, cluster, .. } in reports {
+            let labels = |app: &str, cluster: &str| {
+                [target.reconciler.to_string(), status.to_string(), app.into(), cluster.into()]
+            };
+            let own = labels(owner.as_ref().map_or("", |owner| &owner.app), cluster.as_deref().unwrap_or_default());
+            let has_room = counts.len() < MAX_TROUBLED_SERIES || counts.contains_key(&own);
+            *counts.entry(if has_room { own } else { labels("other", "other") }).or_default() += 1;
+        }
+        self.troubled.reset();
+        counts.into_iter().for_each(|(labels, count)| self.troubled.with_label_values(&labels).set(count));
     }
 
     pub fn worker(&self, is_refused: bool, disagrees: bool, clock_skew_seconds: f64) {

@@ -6,6 +6,7 @@ use std::{
     process::Command,
 };
 
+use crate::support::bot::Heard;
 use regex::Regex;
 use serde_json::{Value, json};
 
@@ -24,7 +25,11 @@ use crate::{
     },
 };
 
-fn top(path: &str) -> PathBuf {
+/// Each is the first letter of its user.
+pub const PASSWORDS: &str =
+    "WORKER_PASSWORD: w\nNOTIFIER_PASSWORD: n\nBOT_PASSWORD: b\nREADER_PASSWORD: r\nOPERATOR_PASSWORD: o\n";
+
+pub fn top(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
@@ -32,7 +37,10 @@ fn top(path: &str) -> PathBuf {
 async fn apply(namespace: &Namespace, mut object: Value, query: &str) {
     let (version, kind) =
         (object["apiVersion"].as_str().unwrap().to_owned(), object["kind"].as_str().unwrap().to_lowercase());
-    let (root, plural) = (if version == "v1" { "api" } else { "apis" }, format!("{kind}s").replace("cys", "cies"));
+    let (root, plural) = (
+        if version == "v1" { "api" } else { "apis" },
+        format!("{kind}s").replace("cys", "cies").replace("sss", "sses"),
+    );
     let scope = if kind == "clusterrole" { String::new() } else { format!("namespaces/{}/", namespace.name) };
     object["metadata"].as_object_mut().unwrap().remove("namespace");
     let url = format!(
@@ -48,10 +56,9 @@ async fn apply(namespace: &Namespace, mut object: Value, query: &str) {
 
 /// The token of a service account that has just these of the shipped roles, in this namespace alone.
 pub async fn token_with(namespace: &Namespace, roles: &[&str]) -> String {
-    for role in
-        serde_saphyr::from_multiple::<Value>(&fs::read_to_string(top("deploy/managed-cluster/rbac.yaml")).unwrap())
-            .unwrap()
-    {
+    let files = ["rbac.yaml", "writers/rbac.yaml"]
+        .map(|file| fs::read_to_string(top(&format!("deploy/managed-cluster/{file}"))).unwrap());
+    for role in serde_saphyr::from_multiple::<Value>(&files.join("---\n")).unwrap() {
         apply(namespace, role, "").await;
     }
     for role in roles {
@@ -79,7 +86,7 @@ async fn the_api_server_takes_every_overlay_under_restricted_pod_security() {
             }
         }
     }
-    assert_eq!(pods, 5);
+    assert_eq!(pods, 6);
 }
 
 #[tokio::test]
@@ -112,9 +119,10 @@ async fn secret_sync_and_deploy_validation_work_with_just_their_roles() {
         namespace.create("configmaps", deployed(map(name, "old"))).await;
     }
     let mut served = site.served(1).await;
-    served.bot.hears("errors", json!({"status": "rejected"})).await;
+    let warnings = |heard: &Heard| heard.data()["findings"].as_array().unwrap().len();
+    assert_eq!(warnings(&served.bot.hears("results", json!({"status": "planned"})).await), 1);
     namespace.create("secrets", json!({"metadata": {"name": "api"}, "stringData": api_values()})).await;
-    served.bot.hears("results", json!({"status": "planned"})).await;
+    served.bot.hears("results", json!({"status": "planned", "findings": []})).await;
     publish(&served.site, json!([map("changed", "new"), map("new", "new")]));
     assert_eq!(
         gist(&crate::deploy::plan(&served.site, &[]).await),
@@ -124,7 +132,7 @@ async fn secret_sync_and_deploy_validation_work_with_just_their_roles() {
 
 #[tokio::test]
 async fn the_bots_work_with_just_their_permissions_and_can_publish_nothing() {
-    let passwords = "WORKER_PASSWORD: w\nNOTIFIER_PASSWORD: n\nBOT_PASSWORD: b\n";
+    let passwords = PASSWORDS;
     let broker =
         Broker::start(&(passwords.to_owned() + &fs::read_to_string(top("deploy/components/nats/users.conf")).unwrap()))
             .await;
@@ -179,6 +187,9 @@ async fn every_metric_that_alerts_and_dashboard_name_exists_and_tells_the_truth(
     served.bot.idle().await;
     let metrics = http().get(format!("{}/metrics", served.workers[0].url)).send().await.unwrap().text().await.unwrap();
 
+    let notifier = served.site.notifier(&served.broker.url(), &Slack::start().await).await;
+    let metrics =
+        metrics + &http().get(format!("{}/metrics", notifier.url)).send().await.unwrap().text().await.unwrap();
     let files = walkdir::WalkDir::new(top("deploy/components")).into_iter().flatten();
     let text: String = files.filter_map(|file| fs::read_to_string(file.path()).ok()).collect();
     let names: Vec<&str> = Regex::new(r"trueup_\w+").unwrap().find_iter(&text).map(|name| name.as_str()).collect();
@@ -189,6 +200,7 @@ async fn every_metric_that_alerts_and_dashboard_name_exists_and_tells_the_truth(
     for line in [
         "trueup_failing_targets{reconciler=\"terraform-exclusions\",status=\"rejected\"} 1\n",
         "trueup_push_latency_seconds_count 1\n",
+        "trueup_troubled_targets{app=\"\",cluster=\"\",reconciler=\"terraform-exclusions\",status=\"rejected\"} 1\n",
         "trueup_oldest_task_age_seconds 0\n",
     ] {
         assert!(metrics.contains(line), "{line} is not in {metrics}");
@@ -229,7 +241,8 @@ async fn the_shipped_broker_settings_insist_on_tls() {
     }
     let mut check = Command::new("nats-server");
     check.arg("-t").arg("-c").arg(top("deploy/components/nats/server.conf")).current_dir(&site.folder);
-    let variables = ["POD_NAME", "WORKER_PASSWORD", "NOTIFIER_PASSWORD", "BOT_PASSWORD"];
+    let variables =
+        ["POD_NAME", "WORKER_PASSWORD", "NOTIFIER_PASSWORD", "BOT_PASSWORD", "READER_PASSWORD", "OPERATOR_PASSWORD"];
     let checked = check.envs(variables.map(|name| (name, "x"))).output().unwrap();
     assert!(checked.status.success(), "{}", String::from_utf8_lossy(&checked.stderr));
 
@@ -241,4 +254,84 @@ async fn the_shipped_broker_settings_insist_on_tls() {
     .await;
     site.spawn(|command| command.env("NATS_URL", broker.url()).env("NATS_CA", ca)).ready().await;
     assert!(async_nats::connect(broker.url()).await.is_err());
+}
+
+#[test]
+fn the_alerts_fire_when_they_should_and_each_has_a_section_in_the_runbook() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let rule: Value =
+        serde_saphyr::from_str(&fs::read_to_string(top("deploy/components/monitoring/alerts.yaml")).unwrap()).unwrap();
+    fs::write(folder.path().join("rules.yml"), rule["spec"].to_string()).unwrap();
+    fs::copy(top("tests/alerts.yml"), folder.path().join("alerts.yml")).unwrap();
+    let ran = Command::new("promtool").args(["test", "rules", "alerts.yml"]).current_dir(&folder).output().unwrap();
+    assert!(ran.status.success(), "{}{}", String::from_utf8_lossy(&ran.stdout), String::from_utf8_lossy(&ran.stderr));
+    for alert in rule["spec"]["groups"][0]["rules"].as_array().unwrap() {
+        assert!(
+            include_str!("../../docs/on-call.md").contains(&format!("\n### {}\n", alert["alert"].as_str().unwrap())),
+            "{alert}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_reader_only_reads_and_an_operator_cannot_move_the_head() {
+    let broker =
+        Broker::start(&(PASSWORDS.to_owned() + &fs::read_to_string(top("deploy/components/nats/users.conf")).unwrap()))
+            .await;
+    let (site, url) = (Site::new().await, |user: &str| broker.url().replace("//", &format!("//{user}:{user:.1}@")));
+    let _worker = site.spawn(|command| command.env("NATS_URL", url("worker"))).ready().await;
+    let run = async |user: &str, line: &str| {
+        site.run(&[&line.split(' ').collect::<Vec<_>>()[..], &["--nats", &url(user)]].concat()).await.code
+    };
+    let head = site.repo.head();
+    for line in [&format!("wait {head:.8}"), "status", "status --adoption", "explain machine-pools prod"] {
+        assert_eq!(run("reader", line).await, 0, "{line}");
+    }
+    for line in [
+        "pause --reason x",
+        "exempt --target prod --reason x",
+        "resume --all",
+        "retry --target prod",
+        &format!("approve {head}"),
+    ] {
+        assert_eq!(run("operator", line).await, 0, "{line}");
+    }
+    let page = site.page(&url("reader")).await;
+    until("the page", async || page.json("/").await["total"] == 3).await;
+    assert!(!broker.log().contains("Violation"), "{}", broker.log());
+
+    for (user, subject) in [
+        ("reader", "$KV.TRUEUP_STATE.pauses"),
+        ("operator", "$KV.TRUEUP_STATE.head"),
+        ("operator", "trueup.results.forged"),
+    ] {
+        let client = async_nats::ConnectOptions::with_user_and_password(user.into(), user[..1].into())
+            .connect(broker.url())
+            .await
+            .unwrap();
+        client.publish(subject, "".into()).await.unwrap();
+        client.flush().await.unwrap();
+    }
+    until("three refusals", async || broker.log().matches("Publish Violation").count() == 3).await;
+}
+
+#[tokio::test]
+async fn a_worker_does_its_job_under_the_shipped_vault_policy() {
+    let namespace = Kube::shared().await.namespace().await;
+    let site = Site { only: vec!["secret-sync", "machine-pools"], ..Site::on(&namespace).await };
+    site.vault
+        .post("sys/policies/acl/trueup", json!({"policy": fs::read_to_string(top("deploy/vault/policy.hcl")).unwrap()}))
+        .await;
+    let granted =
+        site.vault.post("auth/token/create", json!({"policies": ["trueup"], "no_default_policy": true})).await;
+    let broker = Broker::start("").await;
+    let _worker = site.spawn(|command| {
+        command.env("NATS_URL", broker.url()).env("VAULT_TOKEN", granted["auth"]["client_token"].as_str().unwrap())
+    });
+    assert_eq!(
+        Bot::connect(&broker.url()).await.summary(&site.repo.head()).await["counts"],
+        json!({"applied": 1, "in-sync": 2})
+    );
+    site.vault.write("shop/api", json!({"token": "marker-rotated"})).await;
+    namespace.comes_to_hold("api", &json!({"token": "marker-rotated"})).await;
 }

@@ -71,7 +71,7 @@ async fn the_engine_version_comes_from_the_mount_and_only_kv_is_read() {
     }
 
     site.vault.post("sys/seal", json!({})).await;
-    assert!(
-        site.run(&["plan"]).await.stdout.contains("no client secret: Vault cannot be reached: it is sealed or down")
-    );
+    site.repo.write("ocm/environment.yml", original);
+    let said = site.run(&["plan"]).await.stdout;
+    assert!(said.contains("Vault cannot be reached: it is sealed or down"), "{said}");
 }

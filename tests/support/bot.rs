@@ -45,7 +45,12 @@ impl Bot {
             let Ok(message) = stream.get_raw_message(sequence).await else { break };
             self.heard.push(Heard {
                 subject: message.subject.to_string(),
-                traceparent: message.headers.get("traceparent").expect("every message has a trace").to_string(),
+                traceparent: message
+                    .headers
+                    .get("traceparent")
+                    .map(ToString::to_string)
+                    .or(message.subject.contains(".activity.").then(String::new))
+                    .expect("every message of a worker has a trace"),
                 event: serde_json::from_slice(&message.payload).unwrap(),
             });
         }

@@ -110,7 +110,7 @@ impl Kube {
         let mut command = Command::new("kube-controller-manager");
         command.args([
             "--kubeconfig=kubeconfig",
-            "--controllers=deployment,replicaset",
+            "--controllers=deployment,replicaset,garbagecollector",
             "--leader-elect=false",
             "--secure-port=0",
         ]);
@@ -177,7 +177,8 @@ impl Namespace {
     /// `object` is `PLURAL` or `PLURAL/NAME`, here and in the other methods.
     fn path(&self, object: &str) -> String {
         let group = match object.split('/').next().unwrap() {
-            "deployments" | "statefulsets" | "daemonsets" => "apis/apps",
+            "deployments" | "statefulsets" | "daemonsets" | "replicasets" => "apis/apps",
+            "jobs" => "apis/batch",
             "roles" | "rolebindings" => "apis/rbac.authorization.k8s.io",
             _ => "api",
         };
@@ -235,6 +236,46 @@ impl Namespace {
         pod.as_object_mut().unwrap().entry("containers").or_insert(json!([{"name": "app", "image": "app"}]));
         let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": {"metadata": {"labels": {"app": name}}, "spec": pod}});
         self.create(plural, json!({"metadata": {"name": name}, "spec": spec})).await;
+    }
+
+    /// Does what a kubelet would for each pod: those whose image has the tag `bad` crash, and the others become ready.
+    pub async fn run_pods(&self) {
+        for pod in self.get("pods").await.unwrap()["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|pod| pod["status"]["phase"] == "Pending")
+        {
+            let container = &pod["spec"]["containers"][0];
+            let is_good = !container["image"].as_str().unwrap().ends_with(":bad");
+            let state =
+                if is_good { json!({"running": {}}) } else { json!({"waiting": {"reason": "CrashLoopBackOff"}}) };
+            let last = if is_good { json!({}) } else { json!({"terminated": {"exitCode": 1}}) };
+            let status = json!({
+                "phase": "Running",
+                "conditions": [{"type": "Ready", "status": if is_good { "True" } else { "False" }}],
+                "containerStatuses": [{"name": container["name"], "image": container["image"], "imageID": "", "ready": is_good,
+                    "restartCount": if is_good { 0 } else { 5 }, "state": state, "lastState": last}],
+            });
+            let path = self.path(&format!("pods/{}/status", pod["metadata"]["name"].as_str().unwrap()));
+            self.kube.call(Method::PATCH, &path, &json!({"status": status})).await;
+        }
+    }
+
+    /// The deploy record of the example's saas file, or null.
+    pub async fn record(&self) -> Value {
+        let map = self.get("configmaps/trueup-deploy-web").await.unwrap_or_default();
+        map["data"]["record"].as_str().map_or(Value::Null, |json| json.parse().unwrap())
+    }
+
+    /// Runs the pods until the record has `commit` as its newest, and as healthy.
+    pub async fn comes_to_run(&self, commit: &str) {
+        until(&format!("{commit} to be healthy"), async || {
+            self.run_pods().await;
+            let newest = &self.record().await["entries"]["web/default"][0];
+            newest["commit"] == commit && newest["healthy_at"].is_string()
+        })
+        .await;
     }
 
     /// How often a workload's spec has changed.

@@ -1,15 +1,18 @@
 //! Real servers on loopback, a stand-in for OCM, and trueup itself, for the integration tests and the demo.
 
 pub mod bot;
+pub mod browser;
 pub mod forge;
 pub mod kube;
 pub mod listener;
 pub mod nats;
 pub mod ocm;
 pub mod process;
+pub mod registry;
 pub mod relay;
 pub mod repo;
 pub mod sandbox;
+pub mod shop;
 pub mod site;
 pub mod slack;
 pub mod tls;

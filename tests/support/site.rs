@@ -170,6 +170,18 @@ impl Site {
         Worker { url: format!("http://{address}"), process }.ready().await
     }
 
+    /// Starts `ui`, with no credentials but the broker's.
+    pub async fn page(&self, broker_url: &str) -> Worker {
+        let (address, mut command) = (format!("127.0.0.1:{}", free_port()), trueup());
+        command
+            .args(["ui", "--nats", broker_url, "--listen", &address])
+            .env("TRUEUP_CONFIG", self.folder.path().join("trueup.toml"));
+        let process = Process::start(&mut command, &self.folder.path().join(format!("ui-{address}.log")));
+        let page = Worker { url: format!("http://{address}"), process };
+        until("the page", async || answers(&format!("{}/healthz", page.url)).await).await;
+        page
+    }
+
     /// Adds a broker, a bot, and workers that have reported on every target.
     pub async fn served(self, workers: usize) -> Served {
         let broker = Broker::start("").await;
@@ -210,6 +222,12 @@ pub struct Worker {
 }
 
 impl Worker {
+    /// The data of one of the page's views.
+    pub async fn json(&self, path: &str) -> Value {
+        let url = format!("{}{path}{}format=json", self.url, if path.contains('?') { '&' } else { '?' });
+        http().get(url).send().await.unwrap().json().await.unwrap()
+    }
+
     pub async fn is_ready(&self) -> bool {
         answers(&format!("{}/readyz", self.url)).await
     }

@@ -24,14 +24,32 @@ spec:
       labels: {severity: warning}
       annotations:
         summary: "Changes wait for a worker. Add workers, or check that each reconciler is served."
+    - alert: TrueupNotifierDown
+      expr: absent(trueup_notifier_up == 1)
+      for: 5m
+      labels: {severity: critical}
+      annotations:
+        summary: "No notifier is up and connected to the broker, so Slack hears nothing."
+    - alert: TrueupNotifierStuck
+      expr: sum(increase(trueup_notifier_put_off_total[10m])) > 0
+      for: 20m
+      labels: {severity: warning}
+      annotations:
+        summary: "Slack or the forge keeps putting the notifier's messages off."
+    - alert: TrueupTargetsRejected
+      expr: max by (reconciler, app, cluster) (trueup_troubled_targets{status="rejected"}) > 0
+      for: 5m
+      labels: {severity: warning}
+      annotations:
+        summary: "{{ $value }} targets of {{ $labels.reconciler }} are rejected. `trueup status --failing` says why."
     - alert: TrueupTargetsFail
-      expr: max by (reconciler) (trueup_failing_targets{status="failed"}) > 0
+      expr: max by (reconciler, app, cluster) (trueup_troubled_targets{status="failed"}) > 0
       for: 30m
       labels: {severity: warning}
       annotations:
         summary: "{{ $value }} targets of {{ $labels.reconciler }} keep failing."
     - alert: TrueupDeletionsHeld
-      expr: max by (reconciler) (trueup_failing_targets{status="held"}) > 0
+      expr: max by (reconciler, app, cluster) (trueup_troubled_targets{status="held"}) > 0
       for: 1h
       labels: {severity: warning}
       annotations:

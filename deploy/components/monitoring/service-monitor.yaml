@@ -4,6 +4,7 @@ metadata:
   name: trueup
 spec:
   selector:
-    matchLabels: {app.kubernetes.io/name: trueup-worker}
+    matchExpressions:
+    - {key: app.kubernetes.io/name, operator: In, values: [trueup-worker, trueup-notifier]}
   endpoints:
   - {port: http, interval: 30s}

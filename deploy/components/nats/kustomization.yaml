@@ -10,4 +10,4 @@ configMapGenerator:
 
 patches:
 - path: client-tls.yaml
-  target: {kind: Deployment, name: trueup-(worker|notifier)}
+  target: {kind: Deployment, name: trueup-(worker|notifier|ui)}

@@ -24,6 +24,9 @@ use crate::{
     model::{Code, Finding},
 };
 
+/// The versions that one run has read, by path.
+pub type Versions = std::sync::Mutex<std::collections::BTreeMap<String, u32>>;
+
 pub const SERVICE: &str = "Vault";
 /// The kind of an action that writes an entry. Its name is the path.
 pub const ENTRY: &str = "VaultSecret";
@@ -99,6 +102,33 @@ impl Vault {
 
     /// The entry at `path`. KV v1 has no versions, and ignores `version`.
     pub async fn read(&self, path: &str, version: Option<u32>) -> Result<Values, VaultError> {
+        Ok(self.read_versioned(path, version).await?.0)
+    }
+
+    /// Like [`Self::read`], and notes in `seen` which version an entry that is not pinned was found at.
+    pub async fn follow(&self, path: &str, version: Option<u32>, seen: &Versions) -> Result<Values, VaultError> {
+        let read = self.read_versioned(path, version).await;
+        if matches!(version, None | Some(0)) && matches!(read, Ok(_) | Err(VaultError::Absent(_))) {
+            seen.lock()
+                .unwrap_or_else(std::sync::PoisonError::into_inner)
+                .insert(path.trim_matches('/').into(), read.as_ref().map_or(0, |(_, found)| *found));
+        }
+        Ok(read?.0)
+    }
+
+    /// With its version, which is 0 in KV v1.
+    pub async fn read_versioned(&self, path: &str, version: Option<u32>) -> Result<(Values, u32), VaultError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            data: Values,
+            metadata: Option<Metadata>,
+        }
+
+        #[derive(Deserialize)]
+        struct Metadata {
+            version: u32,
+        }
+
         let (mut url, engine) = self.locate(path).await?;
         let version = version.filter(|version| *version > 0 && engine == Engine::V2);
         if let Some(version) = version {
@@ -106,8 +136,11 @@ impl Vault {
         }
         let reply = self.call(Method::GET, &url, None).await?;
         match (reply.status, engine) {
-            (StatusCode::OK, Engine::V1) => Ok(reply.json::<Data<Values>>()?.data),
-            (StatusCode::OK, Engine::V2) => Ok(reply.json::<Data<Data<Values>>>()?.data.data),
+            (StatusCode::OK, Engine::V1) => Ok((reply.json::<Data<Values>>()?.data, 0)),
+            (StatusCode::OK, Engine::V2) => {
+                let Versioned { data, metadata } = reply.json::<Data<Versioned>>()?.data;
+                Ok((data, metadata.map_or(0, |metadata| metadata.version)))
+            }
             (StatusCode::NOT_FOUND, _) => {
                 #[derive(Deserialize)]
                 struct NotFound {
@@ -129,17 +162,35 @@ impl Vault {
         }
     }
 
-    /// The newest version of a KV v2 entry, from its metadata, which hold no value. `None` in KV v1, which has none.
+    /// The newest version of a KV v2 entry, from its metadata, which hold no value. It is 0 if that one is deleted,
+    /// and `None` in KV v1.
     pub async fn newest_version(&self, path: &str) -> Result<Option<u32>, VaultError> {
         #[derive(Deserialize)]
         struct Metadata {
             current_version: u32,
+            versions: HashMap<u32, Version>,
+        }
+
+        #[derive(Deserialize)]
+        struct Version {
+            destroyed: bool,
+            deletion_time: String,
         }
 
         let (url, Engine::V2) = self.locate_in("metadata", path).await? else { return Ok(None) };
         let reply = self.call(Method::GET, &url, None).await?;
         match reply.status {
-            StatusCode::OK => Ok(Some(reply.json::<Data<Metadata>>()?.data.current_version)),
+            StatusCode::OK => {
+                let Metadata { current_version, versions } = reply.json::<Data<Metadata>>()?.data;
+                let is_gone = |version: &Version| {
+                    version.destroyed
+                        || version
+                            .deletion_time
+                            .parse()
+                            .is_ok_and(|time: jiff::Timestamp| time < jiff::Timestamp::now())
+                };
+                Ok(Some(if versions.get(&current_version).is_none_or(is_gone) { 0 } else { current_version }))
+            }
             StatusCode::NOT_FOUND => Err(VaultError::Absent(format!("entry `{path}`"))),
             _ => Err(refusal(&reply, path)),
         }

@@ -1,10 +1,11 @@
-//! Hints of a push. One is never trusted: all it can do is make us fetch a repository that the settings or the data name.
+//! Hints of a push or a rotation. One is never trusted: all it can do is make us read what the settings or the data name.
 
 mod forge;
 mod merge_request;
 
 use std::sync::Arc;
 
+use crate::model::VaultChange;
 use anyhow::{Result, bail};
 
 use super::{Bus, Settings, follow::Followed};
@@ -60,6 +61,17 @@ impl Ingest {
         self.bus.wake_all(Lane::Changes, Trigger::ServicePush, followers).await.map(|()| Hint::Stored)
     }
 
+    pub async fn accept_rotation(&self, change: &VaultChange) -> Result<Hint> {
+        let Some(Followed { desired_state, reconcilers }) = self.followed.borrow().clone() else {
+            bail!("the repository is not loaded yet")
+        };
+        let readers = desired_state.woken_by(Event::Rotated(&change.path), &reconcilers);
+        if readers.is_empty() {
+            return Ok(Hint::Ignored("no target reads this path"));
+        }
+        self.bus.wake_all(Lane::Changes, Trigger::Vault, readers).await.map(|()| Hint::Stored)
+    }
+
     /// The targets that deploy from the branch that was pushed to.
     fn followers(&self, push: &Push, is_tracked: bool) -> Result<Vec<Target>> {
         match self.followed.borrow().clone() {
@@ -72,11 +84,21 @@ impl Ingest {
     }
 }
 
-/// A push, bare or as the `data` of a CloudEvent. The error says why the message is none.
-pub fn decode(event: &Delivery) -> Result<Push, String> {
-    if event.topic() != "events.git.push" {
-        return Err("no event has this subject".into());
+pub enum Incoming {
+    Push(Push),
+    Rotation(VaultChange),
+}
+
+/// A hint, bare or as the `data` of a CloudEvent. The error says why the message is none.
+pub fn decode(event: &Delivery) -> Result<Incoming, String> {
+    fn read<T: serde::de::DeserializeOwned>(json: &[u8], what: &str) -> Result<T, String> {
+        serde_json::from_slice(json)
+            .or_else(|error| CloudEvent::data_of(json).map_err(|_| format!("not {what}: {error}")))
     }
-    serde_json::from_slice(event.payload())
-        .or_else(|error| CloudEvent::data_of(event.payload()).map_err(|_| format!("not a push: {error}")))
+
+    match event.topic() {
+        "events.git.push" => read(event.payload(), "a push").map(Incoming::Push),
+        "events.vault.changed" => read(event.payload(), "a change in Vault").map(Incoming::Rotation),
+        _ => Err("no event has this subject".into()),
+    }
 }

@@ -5,16 +5,19 @@ use std::{collections::BTreeSet, time::Duration};
 use jiff::Timestamp;
 
 use crate::{
-    bus::{History, HistoryEntry, Incident},
+    bus::{History, Incident},
     config::Worker,
-    model::{Code, Report, Status, Transition, TransitionKind, clipped, digest},
+    model::{Code, Commit, Report, Status, Transition, TransitionKind, digest},
 };
 
-const MAX_HISTORY: usize = 10;
-
-/// Adds a report to the history, and returns what there is to tell of it.
-pub fn advance(history: &mut History, report: &Report, now: Timestamp, settings: &Worker) -> Option<Transition> {
-    remember(history, report, now);
+/// Returns what there is to tell of a report. `pushed` has changed the target since its last run.
+pub fn advance(
+    history: &mut History,
+    report: &Report,
+    pushed: Option<&Commit>,
+    now: Timestamp,
+    settings: &Worker,
+) -> Option<Transition> {
     let told = |transition, since| Transition { report: report.clone(), transition, since };
     let (status, grace) = match report.status {
         Status::Failed => (Status::Failed, settings.failure_grace.0),
@@ -31,7 +34,7 @@ pub fn advance(history: &mut History, report: &Report, now: Timestamp, settings:
                 .map(|incident| told(TransitionKind::Ended, incident.since));
         }
     };
-    let new = || Incident { since: now, first_bad: report.commit.clone(), status, status_since: now, told: None };
+    let new = || Incident { since: now, first_bad: pushed.cloned(), status, status_since: now, told: None };
     let incident = history.incident.get_or_insert_with(new);
     if incident.status != status {
         (incident.status, incident.status_since) = (status, now);
@@ -58,7 +61,7 @@ pub fn catch_up(history: &mut History, Transition { report, transition, since }:
         return;
     }
     let status = if report.needs_attention() { report.status } else { Status::Waiting };
-    let new = || Incident { since, first_bad: report.commit.clone(), status, status_since: since, told: None };
+    let new = || Incident { since, first_bad: None, status, status_since: since, told: None };
     history.incident.get_or_insert_with(new).told = Some(signature(status, &report));
 }
 
@@ -74,17 +77,8 @@ fn signature(status: Status, report: &Report) -> String {
             )
         })
         .collect();
-    digest(format!("{status} {causes:?}"))
-}
-
-fn remember(history: &mut History, report: &Report, now: Timestamp) {
-    let cause = report.causes().next().filter(|_| report.status != Status::Applied).map(|cause| cause.code.to_string());
-    let gist = clipped(cause.or_else(|| report.actions.first().map(ToString::to_string)).unwrap_or_default(), 100);
-    let is_repeat = history.entries.first().is_some_and(|last| last.status == report.status && last.gist == gist);
-    if !is_repeat || report.status == Status::Applied {
-        history.entries.insert(0, HistoryEntry { at: now, commit: report.commit.clone(), status: report.status, gist });
-        history.entries.truncate(MAX_HISTORY);
-    }
+    // What nobody was told while the target was shadowed is news once it is applied.
+    digest(format!("{status} {causes:?}{}", if report.shadowed { " shadowed" } else { "" }))
 }
 
 #[cfg(test)]
@@ -105,7 +99,8 @@ mod tests {
             };
             let report = Report::new(Target::new("r", "t"), None, false, Vec::new(), Vec::from_iter(finding));
             let stored = history.clone();
-            let told = advance(&mut history, &report, Timestamp::from_second(*second).unwrap(), &Worker::default())?;
+            let told =
+                advance(&mut history, &report, None, Timestamp::from_second(*second).unwrap(), &Worker::default())?;
             if kind.ends_with('!') {
                 history = stored;
                 catch_up(&mut history, told.clone());

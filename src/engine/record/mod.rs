@@ -1,9 +1,14 @@
 //! Stores what came of a run, and tells the bots.
 
+mod history;
 mod incident;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use crate::{
+    bus::{Leftovers, Selection, VaultReads},
+    model::{Action, Activity, Deed, Finding},
+};
 use anyhow::Result;
 use jiff::Timestamp;
 use smol_str::SmolStr;
@@ -60,8 +65,23 @@ impl Recorder {
         for promotion in report.facts.promotions.iter().filter(|promotion| !known.contains(promotion)) {
             self.bus.publish_promotion(&report.target, promotion).await?;
         }
+        if state.report.as_ref().map_or(!report.facts.vault_versions.is_empty(), |last| {
+            last.facts.vault_versions != report.facts.vault_versions
+        }) {
+            self.bus
+                .store_vault_reads(&VaultReads {
+                    target: report.target.clone(),
+                    versions: report.facts.vault_versions.clone(),
+                })
+                .await?;
+        }
+        state.run.is_repair = history::is_repair(state.report.as_ref(), &report, &state.run);
+        // A fight has a finding of its own.
+        if state.run.is_repair && state.repairs.as_ref().is_none_or(|repairs| repairs.count <= 3) {
+            self.bus.record_activity(&repair(&report)).await?;
+        }
         let (target, state) = (report.target.clone(), self.continue_history(&report, state).await?);
-        self.bus.replace_target_state(&target, &TargetState { report: Some(report), ..state }).await
+        self.bus.replace_target_state(&target, &TargetState { report: Some(report), leftovers: None, ..state }).await
     }
 
     /// For a target that no readable file defines. Its charges stay, so that breaking a file releases no deletion.
@@ -72,6 +92,7 @@ impl Recorder {
         head: &Head,
         desired_state: &DesiredState,
         last: TargetState,
+        leftovers: Option<(Leftovers, Finding)>,
     ) -> Result<()> {
         let report = |findings| {
             Report::new(target.clone(), Some(head.commit.clone()), head.policy.dry_run, Vec::new(), findings)
@@ -89,7 +110,17 @@ impl Recorder {
                 .record(Report { owner: known.owner.clone(), cluster: known.cluster.clone(), ..report(faults) }, state)
                 .await;
         }
-        let state = TargetState { report: None, file: None, ..state };
+        if state.report.as_ref().is_some_and(|last| !last.facts.vault_versions.is_empty()) {
+            self.bus.store_vault_reads(&VaultReads { target: target.clone(), versions: Default::default() }).await?;
+        }
+        if let Some(((leftovers, finding), known)) = leftovers.zip(state.report.clone()) {
+            let listed =
+                Report { status: Status::Skipped, owner: known.owner, cluster: known.cluster, ..report(vec![finding]) };
+            let state = self.continue_history(&listed, state).await?;
+            let state = TargetState { report: Some(listed), leftovers: Some(leftovers), file: None, ..state };
+            return self.bus.replace_target_state(target, &state).await;
+        }
+        let state = TargetState { report: None, leftovers: None, file: None, ..state };
         if target.is_catalog() && was_broken {
             return self.record(report(Vec::new()), state).await;
         }
@@ -123,7 +154,7 @@ impl Recorder {
         for target in reports.iter().map(|(report, _)| &report.target) {
             if !served.contains(&target.reconciler) && target.reconciler != Target::GIT {
                 let last = self.bus.target_state_to_replace(target).await?;
-                self.record_absent(target, Trigger::Resync, head, &nothing, last).await?;
+                self.record_absent(target, Trigger::Resync, head, &nothing, last, None).await?;
             }
         }
         Ok(())
@@ -131,7 +162,10 @@ impl Recorder {
 
     async fn continue_history(&self, report: &Report, mut state: TargetState) -> Result<TargetState> {
         state.at = Timestamp::now();
-        if let Some(transition) = incident::advance(&mut state.history, report, state.at, &self.settings.config.worker)
+        history::remember(&mut state.history, state.report.as_ref(), report, &state.run, state.at);
+        let pushed = state.run.pushed.as_ref().map(|pushed| &pushed.commit);
+        if let Some(transition) =
+            incident::advance(&mut state.history, report, pushed, state.at, &self.settings.config.worker)
         {
             self.bus.publish_transition(uuid::Uuid::new_v4().to_string(), &transition).await?;
         }
@@ -182,10 +216,27 @@ pub fn last_run(trigger: Trigger, next: &Next, lease: &Lease) -> LastRun {
     };
     LastRun {
         is_routine: false,
+        pushed: None,
+        is_repair: false,
         trigger,
         failures,
         next: delay.and_then(|delay| Timestamp::now().checked_add(delay).ok()),
         trace_id: trace::current_id(),
+    }
+}
+
+fn repair(report: &Report) -> Activity {
+    Activity {
+        objects: report
+            .actions
+            .iter()
+            .filter(|action| action.done)
+            .take(Activity::MAX_NAMED)
+            .map(Action::object)
+            .collect(),
+        owner: report.owner.clone(),
+        cluster: report.cluster.clone(),
+        ..Selection::exactly(&report.target).activity(Deed::Repair, history::editor(report))
     }
 }
 

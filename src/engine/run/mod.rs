@@ -2,6 +2,7 @@
 
 mod brake;
 mod bulkhead;
+mod leftovers;
 mod outages;
 mod pause;
 mod pushes;
@@ -12,6 +13,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crate::{
+    bus::Generation,
+    model::{Activity, Authored, Deed, Rollback},
+};
 use anyhow::{Context, Result};
 use brake::PushBrake;
 use bulkhead::{Admission, Bulkheads};
@@ -45,6 +50,7 @@ pub struct Task<'a> {
 }
 
 pub struct TargetRunner {
+    kube: Arc<crate::clients::kube::Kube>,
     bus: Bus,
     settings: Arc<Settings>,
     cache: Arc<DesiredStateCache>,
@@ -65,6 +71,7 @@ struct Attempt<'a> {
     /// Whether the target is applied, pauses aside.
     writes: bool,
     pause: Option<Pause>,
+    rollback: Option<Pause>,
     is_first_at_head: bool,
 }
 
@@ -74,6 +81,7 @@ impl TargetRunner {
         recorder: Recorder,
         confirmation: Arc<Confirmation>,
         metrics: Arc<Metrics>,
+        kube: Arc<crate::clients::kube::Kube>,
     ) -> Self {
         let (bus, settings) = (recorder.bus.clone(), recorder.settings.clone());
         let bulkheads = Bulkheads::new(settings.config.worker.cluster_slots.get().into());
@@ -84,6 +92,7 @@ impl TargetRunner {
             recorder,
             confirmation,
             metrics,
+            kube,
             bulkheads,
             outages: Default::default(),
             pushes: Default::default(),
@@ -99,7 +108,9 @@ impl TargetRunner {
         let wakes_summary = task.lane == Lane::Changes && attempt.is_first_at_head || last.is_counting();
 
         let next = if desired_state.desired(task.target).is_none() {
-            self.recorder.record_absent(task.target, task.trigger, head, desired_state, last).await?;
+            let left =
+                leftovers::remaining(&self.bus, &self.kube, &self.cache, desired_state, task.target, &last).await?;
+            self.recorder.record_absent(task.target, task.trigger, head, desired_state, last, left).await?;
             Next::Done
         } else {
             last.file = desired_state.file_of(task.target).filter(|file| **file != task.target.name).cloned();
@@ -111,6 +122,7 @@ impl TargetRunner {
             };
             let report = self.reconcile(&attempt, &brake).await;
             self.wake_readers(&report, &attempt).await?;
+            self.end_outdated_rollback(&report, &attempt).await?;
             let last = brake.settle(&report, last);
             self.record(report, &attempt, last).await?
         };
@@ -123,11 +135,8 @@ impl TargetRunner {
     /// Reads under the lease, so that no run can follow a newer one with an older commit. `None` if the head belongs
     /// to workers with another policy.
     async fn begin<'a>(&self, task: Task<'a>, lease: &'a Lease) -> Result<Option<(Attempt<'a>, TargetState)>> {
-        let (head, mut last, pause) = tokio::try_join!(
-            self.bus.head(),
-            self.recorder.last_state(task.target, lease),
-            self.bus.pause_of(task.target)
-        )?;
+        let (head, mut last, holds) =
+            tokio::try_join!(self.bus.head(), self.recorder.last_state(task.target, lease), self.bus.pauses())?;
         let head = head.value.context("there is no head to reconcile to yet")?;
         if !head.policy.agrees_with(&self.settings.policy) {
             return Ok(None);
@@ -141,8 +150,11 @@ impl TargetRunner {
         }
         let writes =
             desired_state.desired(task.target).is_some_and(|desired| desired.is_applied) && !head.policy.dry_run;
-        let pause = pause.filter(|_| writes);
-        Ok(Some((Attempt { task, lease, head, desired_state, writes, pause, is_first_at_head }, last)))
+        let (pause, rollback) = (
+            Pause::holding(&holds, task.target).filter(|_| writes).cloned(),
+            Pause::rollback_of(&holds, task.target).cloned(),
+        );
+        Ok(Some((Attempt { task, lease, head, desired_state, writes, pause, rollback, is_first_at_head }, last)))
     }
 
     /// The inner error says how long the task has to wait.
@@ -173,17 +185,23 @@ impl TargetRunner {
 
     async fn reconcile(&self, attempt: &Attempt<'_>, brake: &PushBrake<'_>) -> Report {
         let Attempt { task, lease, head, desired_state, pause, .. } = attempt;
-        let fence = Unpaused { bus: &self.bus, target: task.target, lease };
+        let order = attempt.rollback.as_ref().map(|hold| Rollback { since: hold.since, to: hold.to.clone() });
+        let fence =
+            Unpaused { bus: &self.bus, target: task.target, lease, rollback: order.as_ref().map(|order| order.since) };
         let run = Run {
             desired_state,
             commit: Some(&head.commit),
             mode: if attempt.writes && pause.is_none() { Mode::Apply(Some(&fence)) } else { Mode::Plan },
             brake: Some(brake),
-            rollback: None,
+            rollback: order.as_ref(),
             timeout: self.settings.config.worker.run_timeout.0,
         };
         let started = Instant::now();
-        let report = pause::explained(run.report(task.target).await, pause.as_ref());
+        let mut report = pause::attributed(
+            pause::explained(run.report(task.target).await, pause.as_ref()),
+            attempt.rollback.as_ref(),
+        );
+        report.shadowed = !attempt.writes && self.cache.registry.writes(&task.target.reconciler);
         self.metrics.ran(&report, started.elapsed());
         let answers_push = attempt.is_first_at_head && task.lane == Lane::Changes && task.trigger == Trigger::Push;
         if let Some(announced) = head.announced.filter(|_| answers_push) {
@@ -196,6 +214,53 @@ impl TargetRunner {
         let done = report.actions.iter().filter(|action| action.done);
         let readers = done.flat_map(|action| desired_state.woken_by(Event::Done(action), &head.reconcilers)).collect();
         self.bus.wake_all(Lane::Changes, Trigger::Input, readers).await
+    }
+
+    async fn end_outdated_rollback(&self, report: &Report, Attempt { rollback, head, .. }: &Attempt<'_>) -> Result<()> {
+        let Some(outdated) = rollback.as_ref().filter(|_| report.has(Code::ROLLBACK_ENDED)) else { return Ok(()) };
+        for hold in self.bus.end_pauses(|hold| hold.kind == outdated.kind && hold.since == outdated.since).await? {
+            let pushed = self.cache.mirror.history().authored(&head.commit);
+            let reason = Some(format!("commit {} has another `ref`", head.commit.short()));
+            let release = hold.selection.activity(Deed::Release, &pushed.author);
+            self.bus
+                .record_activity(&Activity {
+                    reason,
+                    owner: report.owner.clone(),
+                    cluster: report.cluster.clone(),
+                    ..release
+                })
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// The push that has changed the target since its last run. It is looked up only if there is something to explain.
+    async fn pushed(
+        &self,
+        report: &Report,
+        Attempt { task, head, .. }: &Attempt<'_>,
+        last: &TargetState,
+    ) -> Result<Option<Authored>> {
+        let is_news =
+            last.report.as_ref().is_none_or(|last| last.status != report.status || last.findings != report.findings)
+                || !report.actions.is_empty();
+        let is_pushed = task.trigger == Trigger::Push && task.lane == Lane::Changes;
+        let commit = match &last.generation {
+            _ if !is_news => None,
+            Some(seen) if is_pushed && seen.next() == head.generation => Some(head.commit.clone()),
+            Some(seen) => self.pushes.last_affecting(&self.bus, task.target, seen, &head.generation).await?,
+            None => {
+                self.pushes
+                    .last_affecting(
+                        &self.bus,
+                        task.target,
+                        &Generation { number: 1, ..head.generation.clone() },
+                        &head.generation,
+                    )
+                    .await?
+            }
+        };
+        Ok(commit.map(|commit| self.cache.mirror.history().authored(&commit)))
     }
 
     /// Parks the target, if the service is down for many.
@@ -245,7 +310,11 @@ impl TargetRunner {
         let counted = if report.status == Status::Failed { last.counted.clone() } else { generation.clone() };
         let is_routine =
             matches!(task.trigger, Trigger::Resync | Trigger::Probe) || task.is_repeated && !attempt.is_first_at_head;
-        let run = LastRun { is_routine, ..last_run(task.trigger, &next, lease) };
+        let run = LastRun {
+            is_routine,
+            pushed: self.pushed(&report, attempt, &last).await?,
+            ..last_run(task.trigger, &next, lease)
+        };
         self.recorder.record(report, TargetState { generation, counted, repairs, run, ..last }).await?;
         Ok(next)
     }

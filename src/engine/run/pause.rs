@@ -13,15 +13,20 @@ pub struct Unpaused<'a> {
     pub bus: &'a Bus,
     pub target: &'a Target,
     pub lease: &'a Lease,
+    /// That of the rollback which the run goes by.
+    pub rollback: Option<jiff::Timestamp>,
 }
 
 impl Fence for Unpaused<'_> {
     fn objection(&self) -> BoxFuture<'_, Option<Finding>> {
-        let objection = |pause: anyhow::Result<Option<Pause>>| match pause {
-            Ok(pause) => pause.as_ref().map(finding),
+        let objection = |all: anyhow::Result<Vec<Pause>>| match all {
+            Ok(all) if Pause::rollback_of(&all, self.target).map(|hold| hold.since) != self.rollback => {
+                Some(Code::PAUSED.finding("a rollback has begun or ended during the run"))
+            }
+            Ok(all) => Pause::holding(&all, self.target).map(finding),
             Err(error) => Some(Code::UNREACHABLE.finding(format!("cannot read the pauses: {error:#}"))),
         };
-        self.bus.pause_of(self.target).map(objection).boxed()
+        self.bus.pauses().map(objection).boxed()
     }
 
     fn holds(&self) -> bool {
@@ -38,6 +43,14 @@ pub fn explained(mut report: Report, pause: Option<&Pause>) -> Report {
     }
     if report.status == Status::Planned {
         report.status = Status::Held;
+    }
+    report
+}
+
+/// Says who has rolled the target back, and why.
+pub fn attributed(mut report: Report, rollback: Option<&Pause>) -> Report {
+    for (finding, hold) in report.findings.iter_mut().filter(|finding| Code::ROLLED_BACK.is_of(finding)).zip(rollback) {
+        *finding = Code::ROLLED_BACK.finding(format!("{}; {hold}", finding.message)).help(hold.resume_command());
     }
     report
 }

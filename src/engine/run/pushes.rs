@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, atomic::AtomicUsize},
 };
 
+use crate::{bus::Lane, model::Commit};
 use anyhow::Result;
 use tokio::sync::Mutex;
 
@@ -28,6 +29,28 @@ pub struct Affected {
 pub struct LargePushes(Mutex<VecDeque<(Generation, Arc<Affected>)>>);
 
 impl LargePushes {
+    /// The newest push after `since` that has affected `target`. The first head had no push before it to differ from.
+    pub async fn last_affecting(
+        &self,
+        bus: &Bus,
+        target: &Target,
+        since: &Generation,
+        head: &Generation,
+    ) -> Result<Option<Commit>> {
+        const MAX_HEADS: usize = 20;
+        for number in (since.number + 1..=head.number).rev().take(MAX_HEADS).filter(|_| since.epoch == head.epoch) {
+            if let Some(ledger) = bus
+                .ledger_of(&Generation { number, ..head.clone() })
+                .await?
+                .filter(|ledger| ledger.lane == Lane::Changes)
+                && self.affected_by(bus, &ledger).await?.targets.binary_search(target).is_ok()
+            {
+                return Ok(Some(ledger.summary.commit));
+            }
+        }
+        Ok(None)
+    }
+
     pub async fn affected_by(&self, bus: &Bus, ledger: &Ledger) -> Result<Arc<Affected>> {
         let read = async || {
             let mut targets = bus.all_ledger_targets(ledger).await?;

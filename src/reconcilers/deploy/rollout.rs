@@ -1,5 +1,10 @@
 //! The reconciler `rollout-status`: whether what a saas file has deployed is healthy.
 
+use super::{record::Record, store::Stored};
+use crate::{
+    k8s::pod::PodSpec,
+    model::{Facts, Release},
+};
 use std::{convert::Infallible, sync::Arc};
 
 use super::{
@@ -23,11 +28,13 @@ use crate::{
 
 pub struct RolloutStatus {
     kube: Arc<Kube>,
+    /// Only `deploy` keeps the record that names the commit.
+    reads_record: bool,
 }
 
 impl RolloutStatus {
-    pub fn new(clients: &Clients) -> Self {
-        Self { kube: clients.kube.clone() }
+    pub fn new(clients: &Clients, config: &crate::config::Config) -> Self {
+        Self { kube: clients.kube.clone(), reads_record: config.deploy.enabled }
     }
 
     async fn read_world(&self, want: &Destination) -> Result<World, KubeError> {
@@ -43,7 +50,7 @@ impl RolloutStatus {
 
 impl Reconciler for RolloutStatus {
     type Desired = Destination;
-    type Observed = World;
+    type Observed = (World, Option<Record>);
     type Change = Infallible;
 
     fn info(&self) -> Info {
@@ -75,22 +82,48 @@ impl Reconciler for RolloutStatus {
         TargetInfo { watches, ..TargetInfo::dialling(vec![Endpoint::Cluster(want.namespace.access.clone())]) }
     }
 
-    async fn observe(&self, want: &Destination, context: Context<'_, Destination>) -> Result<World, Finding> {
+    async fn observe(&self, want: &Destination, context: Context<'_, Destination>) -> Result<Self::Observed, Finding> {
         // What is live is not a branch's doing, and must not fail its plan.
         if matches!(context.origin, Origin::Unmerged(_)) {
-            return Ok(World::default());
+            return Ok(Default::default());
         }
-        self.read_world(want).await.map_err(|error| error.finding("read what is deployed", &want.namespace.access))
+        let world = self
+            .read_world(want)
+            .await
+            .map_err(|error| error.finding("read what is deployed", &want.namespace.access))?;
+        // What is wrong with the record is for `deploy` to report.
+        let record =
+            if self.reads_record { Stored::read(&self.kube, &want.namespace, &want.name).await.ok() } else { None };
+        Ok((world, record.and_then(|stored| stored.content)))
     }
 
-    fn plan(want: &Destination, world: &World) -> Plan<Infallible> {
+    fn plan(want: &Destination, (world, record): &Self::Observed) -> Plan<Infallible> {
+        let newest =
+            record.iter().flat_map(|record| &record.entries).filter_map(|(entry, rows)| Some((entry, rows.first()?)));
+        let releases = newest.map(|(entry, row)| Release {
+            entry: entry.clone(),
+            deployed: Some(row.commit.clone()),
+            healthy: row.healthy_at.is_some(),
+            ..Release::default()
+        });
+        let images = world.deployed.iter().flat_map(|live| {
+            let workload = serde_json::json!({"spec": live.spec});
+            PodSpec::of(&live.id.kind, &workload).iter().flat_map(PodSpec::images).map(String::from).collect::<Vec<_>>()
+        });
         Plan {
+            facts: Facts { releases: releases.collect(), images: images.collect(), ..Facts::default() },
             findings: health::findings(world).into_iter().map(|finding| finding.at(&want.place)).collect(),
             ..Plan::default()
         }
     }
 
-    async fn apply(&self, _: &Destination, _: &World, change: &Infallible, _: Permit) -> Result<Vec<Finding>, Finding> {
+    async fn apply(
+        &self,
+        _: &Destination,
+        _: &Self::Observed,
+        change: &Infallible,
+        _: Permit,
+    ) -> Result<Vec<Finding>, Finding> {
         match *change {}
     }
 }

@@ -82,7 +82,11 @@ impl Reconciler for Namespaces {
     type Change = Change;
 
     fn info(&self) -> Info {
-        Info { is_on_cluster: true, ..Info::new("namespaces", Schema::NAMESPACE) }
+        Info {
+            is_on_cluster: true,
+            to_delete: "set `delete: true` in its file",
+            ..Info::new("namespaces", Schema::NAMESPACE)
+        }
     }
 
     fn targets<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding> {
@@ -96,6 +100,9 @@ impl Reconciler for Namespaces {
     fn describe(want: &Desired) -> TargetInfo {
         TargetInfo {
             findings: want.faults.clone(),
+            owns: Vec::from_iter(
+                (want.existence == desired::Existence::Present).then(|| format!("Namespace/{}", want.namespace.name)),
+            ),
             watches: vec![Watch::of(&want.namespace)],
             ..TargetInfo::dialling(vec![Endpoint::Cluster(want.namespace.access.clone())])
         }

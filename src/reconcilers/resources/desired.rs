@@ -14,11 +14,10 @@ use crate::{
     appdata::{Managed, namespace},
     catalog::{Field, View},
     clients::kube::Namespace,
-    config::Terraform,
     framework::Halt,
+    framework::objects::Named,
     k8s::{object::Identity, order::Stage},
     model::Finding,
-    reconcilers::secret_sync,
 };
 
 #[derive(Debug, PartialEq)]
@@ -34,10 +33,12 @@ pub struct Desired {
     /// The Secrets that secret-sync's entries name.
     pub synced: Vec<Identity>,
     pub offline_findings: Vec<Finding>,
+    /// The paths and keys that its entries ask Vault for.
+    pub vault_names: BTreeSet<String>,
 }
 
 impl Desired {
-    pub fn read<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) -> Result<Self, Halt> {
+    pub fn read<'a>(view: &View<'a>, file: Field<'a>, synced: &Named) -> Result<Self, Halt> {
         if file.or_default("delete")? {
             return Err(Halt::disabled_by(file.required("delete")?, "the namespace has `delete: true`"));
         }
@@ -65,10 +66,7 @@ impl Desired {
         }
         let named = rendered.iter().flat_map(|one| &one.outcome).map(|object| object.id.clone()).collect();
         rendered.retain(|one| managed.contains_key(&one.entry.provider));
-        let synced: Vec<_> = secret_sync::secret_names(view, file, terraform)?
-            .iter()
-            .map(|name| Identity::core("Secret", name))
-            .collect();
+        let synced = synced(view, file)?;
         let (sound, mut offline_findings) = Rules { managed: &managed, synced: &synced }.sound(&rendered);
         // Of most kinds, only the cluster can tell whether they have a namespace.
         let namespaced = sound
@@ -76,8 +74,10 @@ impl Desired {
             .flat_map(|one| &one.outcome)
             .filter(|object| matches!(Stage::of(&object.id), Stage::Foundation(_)));
         offline_findings.extend(namespaced.filter_map(|object| object.misplacement(&namespace.name)));
+        let vault_names =
+            rendered.iter().flat_map(|one| &one.asked).map(|name| name.trim_matches('/').into()).collect();
         let entries = rendered.into_iter().map(|one| one.entry).collect();
-        Ok(Self { namespace, entries, faults, managed, named, synced, offline_findings })
+        Ok(Self { namespace, entries, faults, managed, named, synced, offline_findings, vault_names })
     }
 }
 

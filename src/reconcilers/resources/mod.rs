@@ -13,20 +13,20 @@ mod render;
 mod rules;
 mod secrets;
 
-use std::sync::Arc;
-
 pub use self::desired::object_names;
 use self::{
     desired::Desired,
     observe::{Observed, Observer},
 };
-use super::objects::Steps;
+
 use crate::{
     appdata::namespace,
     catalog::{Field, Schema, View},
     clients::Clients,
-    config::{self, Config},
-    framework::{Context, Endpoint, Halt, Info, Objects, Plan, Reconciler, TargetInfo, Watch},
+    framework::{
+        Context, Endpoint, Halt, Info, Objects, Plan, Reconciler, TargetInfo, Watch,
+        objects::{Named, Steps},
+    },
     k8s::{
         change::Change,
         write::{Permit, Writer},
@@ -36,15 +36,13 @@ use crate::{
 
 pub struct Resources {
     observer: Observer,
-    terraform: Arc<config::Terraform>,
+    /// The Secrets of secret-sync.
+    synced: Named,
 }
 
 impl Resources {
-    pub fn new(clients: &Clients, config: &Config) -> Self {
-        Self {
-            observer: Observer { kube: clients.kube.clone(), vault: clients.vault.clone() },
-            terraform: config.terraform.clone().into(),
-        }
+    pub fn new(clients: &Clients, synced: Named) -> Self {
+        Self { observer: Observer { kube: clients.kube.clone(), vault: clients.vault.clone() }, synced }
     }
 }
 
@@ -54,7 +52,13 @@ impl Reconciler for Resources {
     type Change = Option<Change>;
 
     fn info(&self) -> Info {
-        Info { is_on_cluster: true, reads_resources: true, ..Info::new("resources", Schema::NAMESPACE) }
+        Info {
+            hears: |event| event.vault_path().is_some(),
+            to_delete: "remove its entries but one, or set `delete: true` on the namespace",
+            is_on_cluster: true,
+            reads_resources: true,
+            ..Info::new("resources", Schema::NAMESPACE)
+        }
     }
 
     fn targets<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding> {
@@ -65,7 +69,7 @@ impl Reconciler for Resources {
     }
 
     fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, _: &str) -> Result<Desired, Halt> {
-        Desired::read(view, file, &self.terraform)
+        Desired::read(view, file, &self.synced)
     }
 
     fn describe(want: &Desired) -> TargetInfo {
@@ -82,23 +86,32 @@ impl Reconciler for Resources {
         });
         TargetInfo {
             findings: want.faults.clone(),
+            owns: want.named.iter().map(ToString::to_string).collect(),
             offline_findings: want.offline_findings.clone(),
             watches: watches.chain([Watch::of(&want.namespace)]).collect(),
             ..TargetInfo::dialling(vec![Endpoint::Cluster(want.namespace.access.clone())])
         }
     }
 
+    fn is_woken_by(want: &Desired, event: crate::framework::Event<'_>) -> bool {
+        event.vault_path().is_some_and(|path| want.vault_names.contains(path))
+    }
+
     async fn observe(&self, want: &Desired, context: Context<'_, Desired>) -> Result<Observed, Finding> {
         self.observer.read_world(want, &context.origin).await
     }
 
-    fn plan(_: &Desired, Observed { results, leftovers, findings, mask }: &Observed) -> Plan<Option<Change>> {
+    fn plan(_: &Desired, Observed { results, leftovers, findings, mask, facts }: &Observed) -> Plan<Option<Change>> {
         let steps = Steps::new(
             results.iter().map(|(object, result)| (&**object, result)).collect(),
             &Vec::from_iter(leftovers),
         );
         let findings = findings.iter().chain(results.iter().flat_map(|(_, result)| &result.findings));
-        Plan { findings: findings.map(|finding| mask.finding(finding.clone())).collect(), ..steps.into_plan() }
+        Plan {
+            findings: findings.map(|finding| mask.finding(finding.clone())).collect(),
+            facts: facts.clone(),
+            ..steps.into_plan()
+        }
     }
 
     async fn apply(
@@ -109,6 +122,8 @@ impl Reconciler for Resources {
         permit: Permit,
     ) -> Result<Vec<Finding>, Finding> {
         let Some(change) = change else { return Ok(Vec::new()) };
-        change.make(Writer::real(&self.observer.kube, &want.namespace, permit), &have.mask).await
+        change
+            .make(Writer::real(&self.observer.kube, &want.namespace, permit).reporting_as("resources"), &have.mask)
+            .await
     }
 }

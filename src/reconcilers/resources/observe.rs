@@ -35,6 +35,7 @@ pub struct Observed {
     pub leftovers: Vec<Candidate>,
     pub findings: Vec<Finding>,
     pub mask: Mask,
+    pub facts: crate::model::Facts,
 }
 
 impl Observer {
@@ -43,6 +44,7 @@ impl Observer {
         let (sound, findings) = Rules { managed: &want.managed, synced: &want.synced }.sound(&rendered);
         let mut have = Observed { findings, ..Observed::default() };
         rendered.iter().for_each(|one| have.mask.join(one.mask.clone()));
+        have.facts.vault_versions = rendered.iter().flat_map(|one| one.versions.clone()).collect();
         let objects: Vec<&Object> = sound.iter().flat_map(|one| one.outcome.as_deref()).collect();
         let (discovery, lacks_namespace) = tokio::try_join!(
             self.kube.discovery(&namespace.access, |known| known

@@ -27,6 +27,7 @@ pub struct Rendered {
     pub mask: Mask,
     /// The Vault paths and fields that it asked for.
     pub asked: BTreeSet<String>,
+    pub versions: std::collections::BTreeMap<String, u32>,
 }
 
 impl Rendered {
@@ -51,9 +52,17 @@ impl Rendered {
 
     fn with(entry: &Arc<Entry>, secrets: &Secrets, is_real: bool) -> Self {
         let outcome = object(entry, secrets, is_real).map(Arc::new);
-        let used = secrets.used();
+        let mut used = secrets.used();
+        let versions = std::mem::take(&mut used.versions).into_inner().unwrap_or_default();
         let long = used.values.iter().map(String::as_str).filter(|value| value.len() >= MIN_SECRET_BYTES);
-        Self { entry: entry.clone(), outcome, is_unread: false, mask: Mask::of(long), asked: used.names.clone() }
+        Self {
+            entry: entry.clone(),
+            outcome,
+            is_unread: false,
+            mask: Mask::of(long),
+            asked: used.names.clone(),
+            versions,
+        }
     }
 }
 

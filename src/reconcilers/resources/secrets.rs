@@ -31,6 +31,7 @@ pub struct Used {
     /// Every path and field that was asked for.
     pub names: BTreeSet<String>,
     pub values: BTreeSet<String>,
+    pub versions: crate::clients::vault::Versions,
 }
 
 impl Secrets {
@@ -86,9 +87,13 @@ impl Secrets {
         let mut used = self.used();
         used.names.extend(fields.iter().chain([&path]).map(|name| (*name).to_owned()));
         let Some((vault, runtime)) = &self.vault else { return Ok(None) };
-        used.entries
+        let Used { entries, versions, .. } = &mut *used;
+        // Those are reported, so a path that may be made of a secret stays out.
+        let unreported = Default::default();
+        let seen = if self.nameable.contains(path) { versions } else { &unreported };
+        entries
             .entry((path.into(), version))
-            .or_insert_with(|| runtime.block_on(vault.read(path, version)))
+            .or_insert_with(|| runtime.block_on(vault.follow(path, version, seen)))
             .clone()
             .map(Some)
     }

@@ -18,7 +18,8 @@ use crate::{
 impl SecretSync {
     pub(super) async fn make(&self, own: &Namespace, change: &Change, permit: Permit) -> Result<Vec<Finding>, Finding> {
         let namespace = if let Change::Delete { namespace, .. } = change { namespace } else { own };
-        let (writer, secrets) = (Writer::real(&self.kube, namespace, permit), &Kind::SECRET.into());
+        let (writer, secrets) =
+            (Writer::real(&self.kube, namespace, permit).reporting_as("secret-sync"), &Kind::SECRET.into());
         let (verb, secret, outcome) = match change {
             Change::Store { path, values } => {
                 self.vault.write(path, values).await.map_err(|error| error.finding("cannot store the outputs"))?;

@@ -22,6 +22,7 @@ mod wanted;
 use std::sync::Arc;
 
 use desired::Desired;
+pub use desired::secret_names;
 use entry::Source;
 use plan::{Change, Observed};
 
@@ -30,15 +31,13 @@ use crate::{
     clients::{
         Clients,
         kube::{Kind, Kube, Namespace},
-        vault::{self, Vault},
+        vault::Vault,
     },
     config::{self, Config},
     framework::{Context, Endpoint, Event, Halt, Info, Objects, Plan, Reconciler, TargetInfo, Watch},
     k8s::write::Permit,
     model::{Code, Finding},
 };
-
-pub use desired::secret_names;
 
 pub struct SecretSync {
     kube: Arc<Kube>,
@@ -65,8 +64,9 @@ impl Reconciler for SecretSync {
     type Change = Change;
 
     fn info(&self) -> Info {
-        let hears = |event: Event<'_>| matches!(event, Event::Done(action) if action.kind == vault::ENTRY);
-        Info { hears, is_on_cluster: true, ..Info::new("secret-sync", Schema::NAMESPACE) }
+        let hears = |event: Event<'_>| event.vault_path().is_some();
+        let to_delete = "remove its entries but one, or set `delete: true` on the namespace";
+        Info { hears, to_delete, is_on_cluster: true, ..Info::new("secret-sync", Schema::NAMESPACE) }
     }
 
     fn targets<'a>(&self, view: &View<'a>, namespace: Field<'a>) -> Result<Vec<String>, Finding> {
@@ -95,12 +95,12 @@ impl Reconciler for SecretSync {
         });
         let watches: Vec<Watch> = [own, Watch::of(&want.namespace)].into_iter().chain(outputs).collect();
         let endpoints = watches.iter().map(|watch| Endpoint::Cluster(watch.access.clone())).collect();
-        TargetInfo { findings: want.faults.clone(), watches, ..TargetInfo::dialling(endpoints) }
+        let owns = want.entries.iter().map(|entry| format!("Secret/{}", entry.name)).collect();
+        TargetInfo { findings: want.faults.clone(), owns, watches, ..TargetInfo::dialling(endpoints) }
     }
 
     fn is_woken_by(want: &Desired, event: Event<'_>) -> bool {
-        let Event::Done(action) = event else { return false };
-        let reads = |path: &str| path.trim_start_matches('/') == action.name;
+        let reads = |path: &str| Some(path.trim_matches('/')) == event.vault_path();
         want.entries.iter().any(|entry| match &entry.source {
             Source::Vault(source) => reads(&source.path),
             Source::External(resource) => resource.module_run.is_none() && reads(&resource.stored_path),

@@ -1,5 +1,6 @@
 //! Reads the namespace, and each entry's Secret and source. An entry that cannot be read fails alone.
 
+use crate::clients::vault::Versions;
 use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -42,10 +43,15 @@ impl SecretSync {
         }
         let listed = listed.map_err(|error| error.finding("list the Secrets", &namespace.access))?;
 
-        let reads: Vec<_> =
-            want.entries.iter().map(|entry| self.read_entry(namespace, entry, &listed, origin).boxed()).collect();
+        let versions = Versions::default();
+        let reads: Vec<_> = want
+            .entries
+            .iter()
+            .map(|entry| self.read_entry(namespace, entry, &listed, origin, &versions).boxed())
+            .collect();
         let entries = stream::iter(reads).buffered(8).collect().await;
-        let mut have = Observed { now: Timestamp::now(), listed, entries, workloads: Ok(Vec::new()) };
+        let versions = versions.into_inner().unwrap_or_default();
+        let mut have = Observed { now: Timestamp::now(), versions, listed, entries, workloads: Ok(Vec::new()) };
         if plan::takes_keys_away(want, &have) {
             have.workloads = workloads::live(&self.kube, namespace).await;
         }
@@ -57,7 +63,7 @@ impl SecretSync {
         for entry in &want.entries {
             let Source::Vault(VaultEntry { path, version, .. }) = &entry.source else { continue };
             let absent = match self.vault.newest_version(path).await {
-                Ok(Some(newest)) if let Some(version) = version.filter(|version| *version > newest) => {
+                Ok(Some(newest)) if let Some(version) = version.filter(|version| newest > 0 && *version > newest) => {
                     VaultError::Absent(format!("version {version} of `{path}`"))
                 }
                 Err(error @ VaultError::Absent(_)) => error,
@@ -74,6 +80,7 @@ impl SecretSync {
         entry: &Entry,
         listed: &[ObjectMeta],
         origin: &Origin<'_, Desired>,
+        versions: &Versions,
     ) -> Result<Seen, Finding> {
         if !origin.vouches(|trusted| trusted.entries.iter().any(|known| known.source.vouches_for(&entry.source))) {
             let why = "the trusted revision does not give this namespace its source, so it is not read";
@@ -82,15 +89,23 @@ impl SecretSync {
         let exists = listed.iter().any(|meta| meta.name.as_deref() == Some(&entry.name));
         let live = if exists { self.secret(namespace, &entry.name).await? } else { None };
         let (stored, fresh) = match &entry.source {
-            Source::Vault(source) => (Some(self.read_vault_entry(entry, source).await?), None),
+            Source::Vault(source) => (Some(self.read_vault_entry(entry, source, versions).await?), None),
             Source::External(resource) => self.read_resource(entry, resource).await?,
         };
         Ok(Seen { live, stored, fresh })
     }
 
-    async fn read_vault_entry(&self, entry: &Entry, source: &VaultEntry) -> Result<Values, Finding> {
-        let values =
-            self.vault.read(&source.path, source.version).await.map_err(|error| vault_finding(entry, &error))?;
+    async fn read_vault_entry(
+        &self,
+        entry: &Entry,
+        source: &VaultEntry,
+        versions: &Versions,
+    ) -> Result<Values, Finding> {
+        let values = self
+            .vault
+            .follow(&source.path, source.version, versions)
+            .await
+            .map_err(|error| vault_finding(entry, &error))?;
         if let Some(key) = &source.alertmanager_key {
             let config = wanted::alertmanager_config(entry, key, &values)?;
             if !amtool::accepts(&config).await? {

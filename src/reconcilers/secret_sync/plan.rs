@@ -24,6 +24,8 @@ use crate::{
 
 pub struct Observed {
     pub now: Timestamp,
+    /// Of the Vault entries that are not pinned.
+    pub versions: std::collections::BTreeMap<String, u32>,
     /// Every Secret of the namespace.
     pub listed: Vec<ObjectMeta>,
     /// One for each entry, in order.
@@ -67,6 +69,7 @@ pub enum Change {
 
 pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
     let mut plan = Plan::default();
+    plan.facts.vault_versions.clone_from(&have.versions);
     for (entry, seen) in want.entries.iter().zip(&have.entries) {
         let mut own = Plan::default();
         if let Err(obstacle) =
@@ -74,6 +77,15 @@ pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
         {
             let groups = Code::NOT_READ.is_of(&obstacle).then(|| vec![unread(entry, &have.listed)]);
             own = Plan { groups: Vec::from_iter(groups), findings: vec![obstacle], ..Plan::default() };
+        }
+        let live = seen.iter().flat_map(|seen| &seen.live).next();
+        for step in own
+            .groups
+            .iter_mut()
+            .flatten()
+            .filter(|step| step.action.kind == "Secret" && step.action.verb != Verb::Delete)
+        {
+            step.action.edited_by = live.and_then(|live| crate::k8s::marks::last_editor(&live.metadata));
         }
         plan.groups.extend(own.groups);
         plan.follow_ups.extend(own.follow_ups);

@@ -1,12 +1,15 @@
-//! Deploy validation against a real kube-apiserver, git and helm.
+//! Deploys and their validation against a real kube-apiserver, git and helm.
 
 mod cluster;
 mod compositions;
+mod crashes;
+mod gates;
 mod rollouts;
 mod rules;
 mod sources;
 mod trust;
 mod wakes;
+mod writes;
 
 use serde_json::{Value, json};
 
@@ -34,7 +37,7 @@ pub fn publish(site: &Site, objects: Value) -> String {
         .commit()
 }
 
-fn config_map(name: &str, data: Value) -> Value {
+pub fn config_map(name: &str, data: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
 }
 
@@ -69,6 +72,21 @@ pub async fn plan(site: &Site, flags: &[&str]) -> Value {
     assert!(!format!("{}{}", ran.stdout, ran.stderr).contains("marker-"), "{}", ran.stdout);
     let [report] = &ran.reports()[..] else { panic!("{}{}", ran.stdout, ran.stderr) };
     report.clone()
+}
+
+/// The gist of the only report of an `apply`, which holds no secret.
+pub async fn apply(site: &Site, flags: &[&str]) -> String {
+    let ran = site.run(&[&["apply", "--json"], flags].concat()).await;
+    assert!(!format!("{}{}", ran.stdout, ran.stderr).to_lowercase().contains("marker-"), "{}", ran.stdout);
+    let [report] = &ran.reports()[..] else { panic!("{}{}", ran.stdout, ran.stderr) };
+    assert_eq!(ran.code == 4, report["status"] == "held");
+    gist(report)
+}
+
+pub fn job(name: &str) -> Value {
+    let pod =
+        json!({"restartPolicy": "Never", "containers": [{"name": "run", "image": "images.example.com/acme/shop:1"}]});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": {"template": {"spec": pod}}})
 }
 
 /// `STATUS: VERB NAME, …; CODE, …`

@@ -159,7 +159,7 @@ async fn no_value_reaches_a_log_a_span_a_report_or_a_stream() {
     site.repo.replace(
         SHOP,
         "identifier: orders\n",
-        "identifier: orders\n    output_format: {provider: generic-secret, data: {pin: '{{ db.password | int }}'}}\n",
+        "identifier: orders\n    output_format: {provider: generic-secret, data: {pin: '{{ db.password | abs }}'}}\n",
     );
     let refused = format!(
         "- {{provider: vault-secret, path: secret/shop/api, name: refused, annotations: {{a: {}}}}}\n",

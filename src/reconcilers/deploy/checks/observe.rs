@@ -30,16 +30,13 @@ use crate::{
         prune::{Candidate, Reach, candidates},
     },
     model::{Code, Effect, Finding},
-    reconcilers::{
-        deploy::{
-            images::Images,
-            record::{Generated, Record},
-            render::{Rendered, Renderer, Rendering, Supplies, is_for_other_event},
-            rollback::Hold,
-            saas::Deploy,
-            store::Stored,
-        },
-        resources, secret_sync,
+    reconcilers::deploy::{
+        images::Images,
+        record::{Generated, Record},
+        render::{Rendered, Renderer, Rendering, Supplies, is_for_other_event},
+        rollback::Hold,
+        saas::Deploy,
+        store::Stored,
     },
     redact::Mask,
 };
@@ -60,6 +57,8 @@ pub struct Checker {
     renderer: Renderer,
     registries: Registries,
     config: Config,
+    /// What the other reconcilers make for a namespace.
+    provided: crate::framework::objects::Named,
 }
 
 pub struct Observed {
@@ -80,6 +79,7 @@ pub struct Observed {
     pub mask: Mask,
     pub cluster: Answers,
     pub runs: Runs,
+    pub vault_versions: std::collections::BTreeMap<String, u32>,
     /// The absent Secrets and ConfigMaps that the namespace's own entries will bring.
     pub promised: BTreeSet<Identity>,
 }
@@ -106,7 +106,7 @@ pub struct Answers {
 }
 
 impl Checker {
-    pub fn new(clients: &Clients, config: &Config) -> Self {
+    pub fn new(clients: &Clients, config: &Config, provided: crate::framework::objects::Named) -> Self {
         let Clients { kube, vault, functions, .. } = clients.clone();
         Self {
             kube,
@@ -115,6 +115,7 @@ impl Checker {
             renderer: Renderer::new(clients, config),
             registries: Registries::new(config),
             config: config.clone(),
+            provided,
         }
     }
 
@@ -146,8 +147,16 @@ impl Checker {
         };
         let images = Some(&images).filter(|_| is_deploy || self.config.deploy.validate_images);
         let known = record.content.as_ref().or(is_deploy.then_some(&empty));
-        let supplies =
-            Supplies { kube, deploy, context, record: known, pins: hold.pins(), images, generated: Default::default() };
+        let supplies = Supplies {
+            kube,
+            deploy,
+            context,
+            record: known,
+            pins: hold.pins(),
+            images,
+            versions: Default::default(),
+            generated: Default::default(),
+        };
         let (Rendering { mut objects, entries, mut findings, mask }, publishers) =
             tokio::join!(self.renderer.render(&supplies), self.publishers(deploy));
 
@@ -165,6 +174,7 @@ impl Checker {
         let (members, dropped) = pool::members(deploy, objects, &mask);
         findings.extend(dropped);
         let publishers = publishers.map_err(|fault| findings.push(fault)).unwrap_or_default();
+        let vault_versions = supplies.versions.into_inner().unwrap_or_default();
         let (generated, now) = (
             supplies.generated.into_inner().and_then(Result::ok),
             Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
@@ -183,6 +193,7 @@ impl Checker {
             mask,
             cluster: Answers::default(),
             runs: Runs::default(),
+            vault_versions,
             promised: BTreeSet::new(),
         };
         let answers = async { self.ask(deploy, context, &have, lacks_namespace?, &mut findings).await }.await;
@@ -217,10 +228,7 @@ impl Checker {
         let (view, Some(Entry::Document(file))) = (View::new(catalog), catalog.get(&deploy.namespace_file)) else {
             return BTreeSet::new();
         };
-        let synced = secret_sync::secret_names(&view, file.root(), &self.config.terraform).unwrap_or_default();
-        let rendered =
-            if self.config.resources.enabled { resources::object_names(&view, file.root()) } else { Vec::new() };
-        synced.iter().map(|name| Identity::core("Secret", name)).chain(rendered).collect()
+        (self.provided)(&view, file.root()).into_iter().flatten().collect()
     }
 
     async fn ask(

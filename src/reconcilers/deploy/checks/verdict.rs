@@ -11,9 +11,13 @@ use super::{
     uses::{self, Stores},
 };
 use crate::{
+    framework::objects::Steps,
     k8s::{dry_run::DryRunResult, object::Object, prune::Candidate},
     model::{Code, Effect, Facts, Finding, Release, Verb},
-    reconcilers::{deploy::saas::Deploy, objects::Steps},
+    reconcilers::deploy::{
+        render::Rendered,
+        saas::{Deploy, Entry},
+    },
 };
 
 pub struct Verdict {
@@ -54,6 +58,9 @@ impl Verdict {
         findings.extend(have.hold.finding());
 
         let mut verdict = Self { steps: Steps::new(sound, &leftovers), findings, facts: Facts::default() };
+        if have.purpose == Purpose::Deploy {
+            verdict.facts.vault_versions.clone_from(&have.vault_versions);
+        }
         verdict.judge_entries(deploy, have);
         verdict.masked(deploy, have)
     }
@@ -80,7 +87,8 @@ impl Verdict {
                 entry: entry.key.clone(),
                 url: entry.source.remote.to_string(),
                 environment: deploy.environment.as_deref().map(String::from),
-                wanted: rendered.commit.clone(),
+                reference: entry.source.reference.name().into(),
+                wanted: rendered.authored.clone(),
                 deployed: history.first().map(|row| row.commit.clone()),
                 healthy: history.first().is_some_and(|row| row.healthy_at.is_some()),
                 images: images
@@ -141,10 +149,7 @@ fn leftovers<'a>(deploy: &Deploy, have: &'a Observed, findings: &mut Vec<Finding
             || open_kinds.contains(&live.id.kind)
             || have.hold.pins().is_some() && matches!(&*live.id.kind, "Job" | "Pod")
     };
-    let deployed_at = |(entry, rendered): (
-        &crate::reconcilers::deploy::saas::Entry,
-        &crate::reconcilers::deploy::render::Rendered,
-    )| {
+    let deployed_at = |(entry, rendered): (&Entry, &Rendered)| {
         let row = have
             .record
             .content

@@ -11,6 +11,7 @@ use crate::{
     model::{Code, Finding},
     reconcilers::deploy::{
         checks::jobs,
+        ownership::DEPLOY,
         record::{Edit, Generated, Note, Outcome, Record},
         saas::Deploy,
         store::Stored,
@@ -85,7 +86,7 @@ impl Books {
         let (job, starts) = match change {
             Create { object, .. } | Replace { object, .. } if jobs::runs_once(object) => (object, true),
             Update { object, .. } if jobs::runs_once(object) => (object, false),
-            _ => return change.make(writer, mask).await,
+            _ => return change.make(writer.reporting_as(DEPLOY), mask).await,
         };
         let (key, started) = (job.id.to_string(), jobs::note(job, Outcome::Started));
         let before = self.record.content.as_ref().and_then(|record| record.jobs.get(&key)).cloned();
@@ -98,7 +99,7 @@ impl Books {
             &[Edit::Note(key.clone(), Some(Note { creating_since: starts.then(Timestamp::now), ..after.clone() }))],
         )
         .await?;
-        let outcome = change.make(writer, mask).await;
+        let outcome = change.make(writer.reporting_as(DEPLOY), mask).await;
         match &outcome {
             Ok(_) => self.edit(writer, &[Edit::Note(key, Some(after))]).await?,
             Err(finding) if was_refused(finding) => self.edit(writer, &[Edit::Note(key, before)]).await?,

@@ -54,7 +54,8 @@ impl Reconciler for Deployer {
     fn info(&self) -> Info {
         Info {
             is_on_cluster: true,
-            hears: |event| matches!(event, Event::Pushed(_)),
+            hears: |event| !matches!(event, Event::Done(_)),
+            to_delete: "set `delete: true` on its entries in the saas file",
             ..Info::new(ownership::DEPLOY, Schema::SAAS_FILE)
         }
     }
@@ -81,13 +82,16 @@ impl Reconciler for Deployer {
         let (mut info, namespace) = (want.describe(), &want.namespace);
         let marked = || Objects::Chosen { names: Vec::new(), integrations: vec![ownership::INTEGRATION.name] };
         info.watches.extend(want.managed.types.iter().map(|kind| Watch::within(namespace, kind.clone(), marked())));
+        info.owns.extend((!want.entries.is_empty()).then(|| "what its saas file has deployed".into()));
         let record = Watch::within(namespace, Kind::CONFIG_MAP, Objects::named(&record::name(&want.name)));
         info.watches.extend([Watch::of(namespace), record, Watch::within(namespace, Kind::POD, Objects::Reported)]);
         info
     }
 
     fn is_woken_by(want: &Deploy, event: Event<'_>) -> bool {
+        let reads = |parameter: &saas::Parameter| matches!(parameter, saas::Parameter::Secret(secret) if Some(secret.path.trim_matches('/')) == event.vault_path());
         matches!(event, Event::Pushed(push) if want.follows(push))
+            || want.entries.iter().flat_map(|entry| entry.parameters.values()).any(reads)
     }
 
     async fn observe(&self, want: &Deploy, context: Context<'_, Deploy>) -> Result<Self::Observed, Finding> {

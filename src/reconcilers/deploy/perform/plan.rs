@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     clients::kube::Kind,
-    framework::{Plan, Step},
+    framework::{Plan, Step, objects::ObjectStep},
     k8s::{
         self,
         checksum::REVISION,
@@ -13,15 +13,12 @@ use crate::{
         object::Identity,
     },
     model::{Code, Finding, Verb},
-    reconcilers::{
-        deploy::{
-            checks::{Observed, Verdict, jobs},
-            ownership,
-            record::{Edit, Generated, Record, Row},
-            rollback::Hold,
-            saas::Deploy,
-        },
-        objects::ObjectStep,
+    reconcilers::deploy::{
+        checks::{Observed, Verdict, jobs},
+        ownership,
+        record::{Edit, Generated, Record, Row},
+        rollback::Hold,
+        saas::Deploy,
     },
 };
 

@@ -8,40 +8,37 @@ mod supplies;
 mod template;
 mod values;
 
-use std::{collections::BTreeMap, sync::Arc};
-
-use super::record::Kept;
-use crate::{
-    framework::Endpoint,
-    model::Commit,
-    repo::{Reference, Remote},
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
 };
+
 use futures::{FutureExt, StreamExt, stream};
 use secrecy::ExposeSecret;
 use serde_json::Value;
-use std::collections::HashMap;
-use tokio::sync::OnceCell;
-use tokio::task::spawn_blocking;
+pub use supplies::Supplies;
+use tokio::{sync::OnceCell, task::spawn_blocking};
 
-use super::saas::{Deploy, Entry, Parameter, Provider, Source};
+use super::{
+    record::Kept,
+    saas::{Deploy, Entry, Parameter, Provider, Source},
+};
 use crate::{
     clients::{
         Clients,
         vault::{Vault, VaultError},
     },
     config::{Config, Restrict},
-    framework::Origin,
+    framework::{Endpoint, Origin},
     k8s::object::{Object, Unfit},
-    model::{Code, Finding},
+    model::{Authored, Code, Commit, Finding},
     redact::{Mask, PLACEHOLDER},
     repo::{
-        Checkout, FetchError, Services,
+        Checkout, FetchError, Reference, Remote, Services,
         files::{File, Unusable},
     },
     yaml::{self, Syntax},
 };
-
-pub use supplies::Supplies;
 
 /// What the objects of one entry may take in memory, and so may those of one target.
 const MAX_RENDERED_BYTES: usize = 64 << 20;
@@ -62,6 +59,7 @@ pub struct Rendering {
 pub struct Rendered {
     /// Known once its `ref` is resolved.
     pub commit: Option<Commit>,
+    pub authored: Option<Authored>,
     /// Whether it gave all its objects.
     pub is_whole: bool,
     pub digests: BTreeMap<String, String>,
@@ -133,14 +131,20 @@ impl Renderer {
                 Ok(checkout) => self.entry(supplies, entry, checkout, &mut notes).await,
                 Err(fault) => Err(Finding::clone(fault)),
             };
-            (objects, notes, entry.place.clone(), checkout.as_ref().ok().map(|checkout| checkout.commit.clone()))
+            (
+                objects,
+                notes,
+                entry.place.clone(),
+                checkout.as_ref().ok().map(|checkout| checkout.history.authored(&checkout.commit)),
+            )
         };
         let renders: Vec<_> = deploy.entries.iter().map(|entry| one(entry).boxed()).collect();
         let (mut rendered, mut all, mut used) = (stream::iter(renders).buffered(4), Rendering::default(), 0);
-        while let Some((objects, notes, place, commit)) = rendered.next().await {
+        while let Some((objects, notes, place, authored)) = rendered.next().await {
             let position = all.entries.len();
             all.entries.push(Rendered {
-                commit,
+                commit: authored.as_ref().map(|authored: &Authored| authored.commit.clone()),
+                authored,
                 is_whole: objects.is_ok(),
                 digests: notes.digests,
                 generated: notes.generated,
@@ -218,14 +222,18 @@ impl Renderer {
                 let [template] = template.ok_or_else(|| {
                     Code::RENDER_ERROR.finding(format!("/{path} is not a file with one document, as a template is"))
                 })?;
-                let mut given =
-                    values::for_template(self.parameters(entry, origin, notes).await?, entry, &checkout.commit, notes)?;
+                let mut given = values::for_template(
+                    self.parameters(entry, supplies, notes).await?,
+                    entry,
+                    &checkout.commit,
+                    notes,
+                )?;
                 supplies.complete(&template, entry, &checkout.commit, &mut given, notes).await?;
                 blocking(|| template::process(template, given, notes))
                     .map_err(|fault| fault.about(format_args!("/{path}")))?
             }
             Provider::Helm => {
-                let values = values::expanded(self.parameters(entry, origin, notes).await?, notes)?;
+                let values = values::expanded(self.parameters(entry, supplies, notes).await?, notes)?;
                 notes.mask.hides_all_values = !notes.mask.is_empty();
                 let is_trusted =
                     origin.vouches(|trusted| trusted.entries.iter().any(|known| known.source == entry.source));
@@ -272,12 +280,12 @@ impl Renderer {
     async fn parameters(
         &self,
         entry: &Entry,
-        origin: &Origin<'_, Deploy>,
+        supplies: &Supplies<'_>,
         notes: &mut Notes,
     ) -> Result<BTreeMap<String, Value>, Finding> {
         let (mut values, mut last_absent) = (BTreeMap::new(), None);
         for (name, parameter) in &entry.parameters {
-            let value = match (parameter, origin) {
+            let value = match (parameter, &supplies.context.origin) {
                 (Parameter::Plain(value), _) => value.clone(),
                 (Parameter::Secret(_), Origin::Unmerged(_)) => {
                     notes.findings.push(Code::NOT_READ.finding(format!(
@@ -286,7 +294,12 @@ impl Renderer {
                     notes.mask.has_placeholders = true;
                     PLACEHOLDER.into()
                 }
-                (Parameter::Secret(secret), Origin::Merged) => match self.vault.field(secret).await {
+                (Parameter::Secret(secret), Origin::Merged) => match self
+                    .vault
+                    .follow(&secret.path, secret.version, &supplies.versions)
+                    .await
+                    .and_then(|entry| secret.pick(&entry))
+                {
                     Ok(value) => {
                         notes.mask.add(value.expose_secret());
                         value.expose_secret().into()

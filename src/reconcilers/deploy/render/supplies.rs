@@ -29,6 +29,7 @@ pub struct Supplies<'a> {
     pub pins: Option<&'a Pins>,
     /// Set where registries are asked.
     pub images: Option<&'a Images<'a>>,
+    pub versions: crate::clients::vault::Versions,
     /// Read only if a template generates something.
     pub generated: OnceCell<Result<Stored<Generated>, Finding>>,
 }
@@ -64,7 +65,8 @@ impl Supplies<'_> {
                         if name == "REPO_DIGEST" { format!("{repository}@{digest}") } else { digest.clone() },
                     );
                 }
-                notes.digests.insert(self.shown(&image, notes), digest);
+                // The record is no Secret.
+                notes.digests.insert(notes.mask.hide(&image), digest);
             }
         }
 
@@ -86,11 +88,6 @@ impl Supplies<'_> {
         Ok(())
     }
 
-    /// The record is no Secret.
-    fn shown(&self, image: &str, notes: &Notes) -> String {
-        notes.mask.hide(image)
-    }
-
     /// The record's, while it is of this deploy, so that a tag that has moved changes nothing.
     async fn digest(
         &self,
@@ -103,7 +100,7 @@ impl Supplies<'_> {
             Some(_) => record.rows(&entry.key).iter().find(|row| row.commit == *commit),
             None => record.current(&entry.key, commit, &entry.config_hash),
         });
-        if let Some(known) = row.and_then(|row| row.digests.get(&self.shown(image, notes))) {
+        if let Some(known) = row.and_then(|row| row.digests.get(&notes.mask.hide(image))) {
             return Ok(Some(known.clone()));
         }
         let Some(images) = self.images.filter(|_| !notes.mask.is_unknown(image)) else { return Ok(None) };

@@ -3,7 +3,7 @@ use serde_json::json;
 use super::*;
 use crate::testing::{verdicts, with_file};
 
-const WORLD: [(&str, &str); 5] = [
+const WORLD: [(&str, &str); 6] = [
     (
         "prod.yml",
         "{$schema: /openshift/cluster-1.yml, name: prod, serverUrl: 'https://127.0.0.1:1', automationToken: {path: a/b, field: c}}",
@@ -16,6 +16,7 @@ const WORLD: [(&str, &str); 5] = [
         "one.yml",
         "{$schema: /openshift/namespace-1.yml, name: one, cluster: {$ref: /prod.yml}, environment: {$ref: /env.yml}}",
     ),
+    ("app.yml", "{$schema: /app-sre/app-1.yml, name: shop, codeComponents: [{url: 'https://example.com/shop'}]}"),
     ("two.yml", "{$schema: /openshift/namespace-1.yml, name: two, cluster: {$ref: /prod.yml}}"),
     (
         "lost.yml",

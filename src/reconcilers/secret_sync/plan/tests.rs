@@ -38,7 +38,16 @@ fn secret(metadata: Value) -> Secret {
 
 fn planned(want: &Desired, seen: Seen, others: &[Secret]) -> Plan<Change> {
     let listed = others.iter().chain(&seen.live).map(|secret| secret.metadata.clone()).collect();
-    plan(want, &Observed { now: Timestamp::UNIX_EPOCH, listed, entries: vec![Ok(seen)], workloads: Ok(Vec::new()) })
+    plan(
+        want,
+        &Observed {
+            now: Timestamp::UNIX_EPOCH,
+            listed,
+            entries: vec![Ok(seen)],
+            versions: Default::default(),
+            workloads: Ok(Vec::new()),
+        },
+    )
 }
 
 fn said(plan: &Plan<Change>) -> Vec<String> {

@@ -53,6 +53,7 @@ impl Reconciler for Resources {
         Info {
             mandate: Mandate::Writer { prunes_at_once: true },
             reads_resources: true,
+            to_delete: "remove its resources from their namespaces",
             limits: Some(RunLimits {
                 slots: self.settings.slots.get().into(),
                 run_timeout: self.settings.run_timeout.0,
@@ -76,7 +77,11 @@ impl Reconciler for Resources {
             keys: want.keys_path.clone(),
             state: format!("{:?}", want.state),
         };
-        TargetInfo { may_apply: want.may_apply, ..TargetInfo::dialling(vec![account]) }
+        TargetInfo {
+            may_apply: want.may_apply,
+            owns: vec!["the resources in its Terraform state".into()],
+            ..TargetInfo::dialling(vec![account])
+        }
     }
 
     async fn observe(&self, want: &Account, context: Context<'_, Account>) -> Result<Observed, Finding> {

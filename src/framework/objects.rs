@@ -1,10 +1,16 @@
 //! From dry runs and leftovers to the steps of a plan, for the reconcilers that write objects of any kind. Pure.
 
+use super::plan::{Plan, Risk, Step};
 use crate::{
-    framework::{Plan, Risk, Step},
+    catalog::{Field, View},
+    k8s::object::Identity,
     k8s::{change::Change, dry_run::DryRunResult, object::Object, pod::Store, prune::Candidate},
+    model::Finding,
     model::{Action, Verb},
 };
+
+/// Tells one reconciler which objects another's entries in a namespace's file name.
+pub type Named = std::sync::Arc<dyn for<'a> Fn(&View<'a>, Field<'a>) -> Result<Vec<Identity>, Finding> + Send + Sync>;
 
 /// A step has no change if its object is not fully known, as in a plan for unmerged data.
 pub type ObjectStep = Step<Option<Change>>;
@@ -57,7 +63,7 @@ impl Steps {
     }
 }
 
-pub fn deletion(live: &Candidate) -> ObjectStep {
+fn deletion(live: &Candidate) -> ObjectStep {
     let change =
         Change::Delete { id: live.id.clone(), resource: live.resource.clone(), uid: live.metadata.uid.clone() };
     let risk = match live.holds_data() {

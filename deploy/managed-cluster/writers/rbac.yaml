@@ -1,0 +1,72 @@
+# What the token of a managed cluster needs for the reconcilers that are off by default. Apply and bind only the roles
+# of those that you turn on.
+
+# Bind it across the cluster.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trueup-namespaces
+rules:
+# On OpenShift, `create` and `delete` are needed here only for names that start with openshift-.
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [project.openshift.io]
+  resources: [projects]
+  verbs: [get, delete]
+- apiGroups: [project.openshift.io]
+  resources: [projectrequests]
+  verbs: [create]
+---
+# Bind it in each managed namespace. List here the managedResourceTypes of your namespaces.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trueup-resources
+rules:
+- apiGroups: ["", route.openshift.io, monitoring.coreos.com, monitoring.rhobs]
+  resources: [configmaps, secrets, services, serviceaccounts, routes, prometheusrules]
+  verbs: [get, list, watch, create, patch, update, delete]
+# For a Route that sets a host or a certificate.
+- apiGroups: [route.openshift.io]
+  resources: [routes/custom-host]
+  verbs: [create, update]
+# For restarts under qontract.recycle.
+- apiGroups: [apps, apps.openshift.io]
+  resources: [deployments, statefulsets, daemonsets, deploymentconfigs]
+  verbs: [list, patch]
+- apiGroups: [autoscaling]
+  resources: [horizontalpodautoscalers]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+---
+# Bind it in each namespace that is deployed to. List here the managedResourceTypes of your saas files. The deploy
+# record needs ConfigMaps, and generated parameters need Secrets.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trueup-deploy
+rules:
+- apiGroups: ["", apps, batch, autoscaling, route.openshift.io]
+  resources:
+    [configmaps, secrets, services, serviceaccounts, persistentvolumeclaims, deployments, statefulsets, daemonsets, jobs,
+     cronjobs, horizontalpodautoscalers, routes]
+  verbs: [get, list, watch, create, patch, update, delete]
+- apiGroups: [route.openshift.io]
+  resources: [routes/custom-host]
+  verbs: [create, update]
+# For health, and for what a replaced Deployment leaves behind.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+- apiGroups: [apps]
+  resources: [replicasets]
+  verbs: [list, delete]
+- apiGroups: [apps.openshift.io]
+  resources: [deploymentconfigs]
+  verbs: [list, patch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]

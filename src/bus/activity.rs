@@ -1,0 +1,32 @@
+//! What operators have decided. It is published for bots, and the newest are also kept for `explain` and the page.
+
+use anyhow::Result;
+
+use super::Bus;
+use crate::model::{Activity, Deed};
+
+const KEY: &str = "activity";
+const MAX_KEPT: usize = 200;
+const MAX_BYTES: usize = 256 << 10;
+
+impl Bus {
+    pub async fn record_activity(&self, activity: &Activity) -> Result<()> {
+        // A repair is in its target's history, and must not crowd out what people did.
+        if activity.kind != Deed::Repair {
+            let add = |kept: &mut Vec<Activity>| {
+                kept.insert(0, activity.clone());
+                kept.truncate(MAX_KEPT);
+                while serde_json::json!(kept).to_string().len() > MAX_BYTES {
+                    kept.pop();
+                }
+            };
+            self.state().change(KEY, add).await?;
+        }
+        self.publish_activity(activity).await
+    }
+
+    /// The newest first.
+    pub async fn activities(&self) -> Result<Vec<Activity>> {
+        Ok(self.state().get(KEY).await?.value.unwrap_or_default())
+    }
+}

@@ -1,0 +1,147 @@
+//! `pause`, `resume`, `exempt` and `rollback`.
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+
+use super::{
+    args, connect,
+    control::{MAX_TEXT_BYTES, announce, reports, selected, selection, wake},
+    exit::Exit,
+};
+use crate::{
+    bus::{Bus, Hold, Pause, Selection},
+    config::{Config, Span},
+    framework::Registry,
+    model::{Deed, Report, Status, Target, clipped},
+    status::text::{self, Inert, targets},
+};
+
+fn hold(kind: Hold, selection: Selection, why: args::Why, length: Option<Span>) -> Result<Pause> {
+    let (reason, since) =
+        (why.reason.filter(|reason| !reason.trim().is_empty()).context("say why, with --reason")?, Timestamp::now());
+    let until = length.map(|length| since.checked_add(length.0)).transpose()?;
+    let [by, reason] = [why.by, reason].map(|text| clipped(text, MAX_TEXT_BYTES));
+    Ok(Pause { kind, selection, by, reason, since, until, to: None, is_ended: false })
+}
+
+/// Returns the targets that it concerns.
+async fn begin(bus: &Bus, hold: &Pause) -> Result<Vec<Report>> {
+    let matched: Vec<_> = selected(bus, &hold.selection).await?.into_iter().map(|(report, _)| report).collect();
+    bus.add_pause(hold).await?;
+    announce(bus, hold.activity(), &matched).await?;
+    text::print(&format!("{} {}\n", targets(matched.len()), Inert(&hold.to_string())));
+    Ok(matched)
+}
+
+/// Also wakes those that are not held yet, since a run under way may have seen the hold.
+async fn end(bus: &Bus, deed: Deed, why: &args::Why, is_chosen: impl Fn(&Pause) -> bool) -> Result<Vec<Pause>> {
+    let ended = bus.end_pauses(is_chosen).await?;
+    let concerned = reports(bus, |report| ended.iter().any(|hold| hold.selection.includes(&report.target))).await?;
+    for hold in &ended {
+        announce(bus, why.of(hold.selection.activity(deed, &why.by)), &concerned).await?;
+    }
+    wake(bus, concerned).await.map(|()| ended)
+}
+
+pub async fn pause(
+    args::Pause { why, length, control }: args::Pause,
+    registry: &Registry,
+    config: &Config,
+) -> Result<Exit> {
+    let pause = hold(Hold::Pause, selection(&control.selection, registry)?, why, length)?;
+    let bus = connect(&control.broker, config).await?;
+    let mut matched = begin(&bus, &pause).await?;
+    text::print("Runs that have begun to write still finish their creates and updates.\n");
+    // Those that an earlier pause holds have to learn of the new expiry.
+    matched.retain(|report| report.status == Status::Held);
+    wake(&bus, matched).await.map(|()| Exit::Fine)
+}
+
+pub async fn resume(
+    args::Resume { all, global, why, control }: args::Resume,
+    registry: &Registry,
+    config: &Config,
+) -> Result<Exit> {
+    let (selection, bus) = (selection(&control.selection, registry)?, connect(&control.broker, config).await?);
+    let pauses =
+        async || anyhow::Ok(Vec::from_iter(bus.pauses().await?.into_iter().filter(|hold| hold.kind == Hold::Pause)));
+    if selection.is_everything() && !all && !global {
+        let pauses = pauses().await?;
+        text::print(&text::pauses(&pauses));
+        ensure!(pauses.is_empty(), "nothing was resumed; name a pause as shown above, or end everyone's with --all");
+        text::print("Nothing is paused.\n");
+        return Ok(Exit::Fine);
+    }
+    let is_chosen = |hold: &Pause| {
+        hold.kind == Hold::Pause
+            && if global { hold.selection.is_everything() } else { selection.covers(&hold.selection) }
+    };
+    let (ended, left) = (end(&bus, Deed::Resume, &why, is_chosen).await?, pauses().await?);
+    if ended.is_empty() {
+        selected(&bus, &selection).await?;
+    }
+    ensure!(
+        !ended.is_empty() || left.is_empty(),
+        "the selection covers no whole pause; `trueup status` shows how to end each, and `trueup exempt` lets a part out"
+    );
+    let named: String = ended
+        .iter()
+        .map(|pause| format!("  {}\n", Inert(&format!("{} {pause}", pause.selection.described()))))
+        .collect();
+    text::print(&format!("Pauses ended: {}.\n{named}{}", ended.len(), text::pauses(&left)));
+    Ok(Exit::Fine)
+}
+
+pub async fn exempt(
+    args::Exempt { why, length, end: is_end, control }: args::Exempt,
+    registry: &Registry,
+    config: &Config,
+) -> Result<Exit> {
+    let (selection, bus) = (selection(&control.selection, registry)?, connect(&control.broker, config).await?);
+    ensure!(selection.target.is_some(), "name what is let out, with --target");
+    if is_end {
+        let ended =
+            end(&bus, Deed::Pause, &why, |hold| hold.kind == Hold::Exemption && selection.covers(&hold.selection))
+                .await?;
+        ensure!(!ended.is_empty(), "no exemption matches{selection}");
+        text::print(&format!("Exemptions ended: {}.\n", ended.len()));
+        return Ok(Exit::Fine);
+    }
+    let matched = begin(&bus, &hold(Hold::Exemption, selection, why, Some(length))?).await?;
+    wake(&bus, matched).await.map(|()| Exit::Fine)
+}
+
+pub async fn rollback(
+    args::Rollback { target, to, release, why, broker }: args::Rollback,
+    config: &Config,
+) -> Result<Exit> {
+    let (bus, target) = (connect(&broker, config).await?, Target::new("deploy", &target));
+    if release {
+        let ended =
+            end(&bus, Deed::Release, &why, |hold| hold.kind == Hold::Rollback && hold.selection.includes(&target))
+                .await?;
+        ensure!(!ended.is_empty(), "`{}` is not rolled back", target.name);
+        text::print("Released. The target goes back to what the data says.\n");
+        return Ok(Exit::Fine);
+    }
+    let is_id = |start: &String| (7..=40).contains(&start.len()) && start.bytes().all(|byte| byte.is_ascii_hexdigit());
+    ensure!(to.as_ref().is_none_or(is_id), "--to needs seven or more digits of a commit");
+    let report = bus.target_state(&target).await?.and_then(|state| state.report).filter(|report| !report.dry_run);
+    report.with_context(|| {
+        format!("trueup does not deploy `{}`; `trueup status --only deploy` lists what it does", target.name)
+    })?;
+    let hold = Pause {
+        to: to.map(|start| start.to_ascii_lowercase()),
+        ..hold(Hold::Rollback, Selection::exactly(&target), why, None)?
+    };
+    wake(&bus, begin(&bus, &hold).await?).await?;
+    if let Some(pause) = bus.pause_of(&target).await? {
+        text::print(&format!(
+            "Nothing is written yet, since it is {}\nTo let it out: trueup exempt{} --reason TEXT\n",
+            Inert(&pause.to_string()),
+            hold.selection
+        ));
+        return Ok(Exit::Held);
+    }
+    Ok(Exit::Fine)
+}

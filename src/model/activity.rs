@@ -1,0 +1,108 @@
+//! What somebody did: a decision of an operator, or a hand edit that was put back.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{commit::Commit, report::Owner};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Deed {
+    Pause,
+    Resume,
+    /// Targets were let out of the pauses in force.
+    Exemption,
+    Approval,
+    Rollback,
+    /// A rollback has ended.
+    Release,
+    /// What a removed target left behind is no longer listed.
+    Dismissal,
+    /// Something had changed live objects, and trueup has put them back.
+    Repair,
+    /// A later release may know more.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// Who did what, and why.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Activity {
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub at: Timestamp,
+    pub kind: Deed,
+    /// The name that was given to the command. For a repair, the field manager of the edit, such as `kubectl-edit`.
+    pub by: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The reconcilers that it concerns; all, if there is none.
+    pub only: Vec<String>,
+    /// A glob of the targets that it concerns; all, if it is absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub until: Option<Timestamp>,
+    /// The one that was approved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<Commit>,
+    /// The first 50 objects that were put back, or that may now be deleted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub objects: Vec<String>,
+    /// For an approval, the first 50 targets whose deletions were waiting.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub targets: Vec<String>,
+    /// Set if all that it concerns has one owner.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<Owner>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+}
+
+impl Activity {
+    pub const MAX_NAMED: usize = 50;
+
+    pub fn new(kind: Deed, by: &str) -> Self {
+        Self { at: Timestamp::now(), kind, by: by.into(), ..Self::default() }
+    }
+}
+
+impl fmt::Display for Deed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Such as `ada paused secret-sync of prod until …: a migration`.
+impl fmt::Display for Activity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (by, objects) = (&self.by, self.objects.join(", "));
+        let scope = match (self.only.join(", "), &self.target) {
+            (only, None) if only.is_empty() => "everything".into(),
+            (only, None) => only,
+            (only, Some(target)) => format!("{only} {target}").trim_start().into(),
+        };
+        match self.kind {
+            Deed::Pause => write!(f, "{by} paused {scope}"),
+            Deed::Resume => write!(f, "{by} resumed {scope}"),
+            Deed::Exemption => write!(f, "{by} let {scope} out of the pauses"),
+            Deed::Approval => write!(
+                f,
+                "{by} approved the deletions of commit {} ({objects})",
+                self.commit.as_ref().map_or("", Commit::short)
+            ),
+            Deed::Rollback => write!(f, "{by} rolled back {scope}"),
+            Deed::Release => write!(f, "{by} released the rollback of {scope}"),
+            Deed::Dismissal => write!(f, "{by} dismissed the leftovers of {scope}"),
+            Deed::Repair => write!(f, "{by} changed {objects} of {scope}, and trueup put that back"),
+            Deed::Unknown => write!(f, "{by} did something to {scope}"),
+        }?;
+        self.until.iter().try_for_each(|until| write!(f, " until {until:.0}"))?;
+        self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
+    }
+}

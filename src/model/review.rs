@@ -1,0 +1,79 @@
+//! The reports of one change, with equal ones grouped. Pure.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    finding::Finding,
+    report::{Report, Status, Verb},
+    target::Target,
+};
+
+const MAX_NAMED: usize = 200;
+const MAX_REPORT_BYTES: usize = 20_000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Review {
+    /// Deletions first, then what the change breaks, then the rest.
+    pub groups: Vec<Group>,
+    /// What targets that the change removes would leave behind.
+    pub left_behind: Vec<Finding>,
+    /// How many groups were left out for their size.
+    pub omitted: usize,
+}
+
+/// The targets of one reconciler that have the same actions and findings.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Group {
+    /// That of the first.
+    pub report: Report,
+    pub count: usize,
+    /// The first 200.
+    pub targets: Vec<Target>,
+}
+
+impl Review {
+    /// Targets that are simply in sync are left out.
+    pub fn of(mut reports: Vec<Report>, left_behind: Vec<Finding>) -> Self {
+        reports.retain(Report::is_of_note);
+        reports.sort_by(|one, other| one.target.cmp(&other.target));
+        let (mut groups, mut positions) = (Vec::<Group>::new(), HashMap::new());
+        for report in reports {
+            let words: Vec<_> = report
+                .findings
+                .iter()
+                .map(|finding| (&finding.code, &finding.message, &finding.file, finding.in_base))
+                .collect();
+            let likeness = super::digest(
+                serde_json::json!([report.target.reconciler, report.status, report.actions, words]).to_string(),
+            );
+            let (position, target) = (*positions.entry(likeness).or_insert(groups.len()), report.target.clone());
+            if position == groups.len() {
+                groups.push(Group { report: report.shortened(MAX_REPORT_BYTES), count: 0, targets: Vec::new() });
+            }
+            let group = &mut groups[position];
+            group.count += 1;
+            group.targets.extend((group.count <= MAX_NAMED).then_some(target));
+        }
+        groups.sort_by_key(|Group { report, .. }| {
+            let deletes = report.actions.iter().any(|action| matches!(action.verb, Verb::Delete | Verb::Replace));
+            let breaks = report.findings.iter().any(|finding| finding.is_error() && !finding.in_base);
+            (!deletes, !breaks, !report.status.is_error(), report.status == Status::InSync)
+        });
+        Self { groups, left_behind, omitted: 0 }
+    }
+
+    /// Drops groups from the end until the JSON fits in `limit` bytes.
+    pub fn shortened(mut self, limit: usize) -> Self {
+        self.left_behind.truncate(50);
+        let (mut room, whole) =
+            (limit.saturating_sub(serde_json::json!(self.left_behind).to_string().len()), self.groups.len());
+        let mut fits = |group: &Group| {
+            room.checked_sub(serde_json::json!(group).to_string().len()).map(|left| room = left).is_some()
+        };
+        self.groups.retain(|group| fits(group));
+        Self { omitted: self.omitted + whole - self.groups.len(), ..self }
+    }
+}

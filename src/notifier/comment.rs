@@ -1,0 +1,162 @@
+//! One comment on each merge request, edited in place: its plan, and after the merge what was applied.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{
+    Notifier,
+    forge::{ForgeApi, Later},
+};
+use crate::{
+    config::Forge,
+    model::{Report, Review, Summary},
+    status::{links, markdown::Comment},
+};
+
+/// GitHub asks for this much between two writes.
+const PACE: Duration = Duration::from_secs(1);
+
+/// In the words of either forge.
+#[derive(Deserialize)]
+struct Request {
+    #[serde(alias = "iid")]
+    number: u64,
+    head: Option<Head>,
+    merged_at: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Head {
+    sha: String,
+}
+
+#[derive(Deserialize)]
+struct Posted {
+    id: u64,
+    body: Option<String>,
+    #[serde(alias = "author")]
+    user: Option<User>,
+}
+
+#[derive(Deserialize)]
+struct User {
+    id: u64,
+}
+
+impl Notifier {
+    /// The outer error is the broker's.
+    pub(super) async fn comment(&self, api: &ForgeApi<'_>, summary: &Summary) -> Result<Later<()>> {
+        let found = match &summary.plan_of {
+            _ if summary.superseded_by.is_some() => return Ok(Ok(())),
+            Some(reference) => open_at_tip(api, reference, summary.commit.as_str()).await,
+            None => merged_by(api, summary.commit.as_str()).await,
+        };
+        let numbers = match found {
+            Ok(numbers) if !numbers.is_empty() => numbers,
+            nothing => return Ok(nothing.map(drop)),
+        };
+        let is_plan = summary.plan_of.is_some();
+        let (verdict, review) = match is_plan {
+            true => {
+                (summary.to_string(), self.bus.plan(&summary.commit).await?.map(|plan| plan.review).unwrap_or_default())
+            }
+            false => (format!("merged, {summary}"), self.applied(summary).await?),
+        };
+        let comment = Comment { verdict, commit: Some(&summary.commit), review: &review, ui: &self.ui };
+        let body = format!("{}\n{}", self.marker, comment.text(Some(links::commit_path(&summary.commit, is_plan))));
+        let may_create = is_plan && (summary.targets > 0 || !summary.left_behind.is_empty());
+        for number in numbers {
+            if let Err(delay) = self.keep_comment(api, &number.to_string(), &body, may_create).await {
+                return Ok(Err(delay));
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// A later look may have found the changes in place, so the history says what the push did.
+    async fn applied(&self, summary: &Summary) -> Result<Review> {
+        let Some(ledger) = self.bus.ledger(&summary.commit).await?.value else { return Ok(Review::default()) };
+        let states = self.bus.states_of(&self.bus.all_ledger_targets(&ledger).await?).await?;
+        let reports = states.into_iter().flatten().filter_map(|state| {
+            let (status, report) = (state.outcome()?, state.report?);
+            let of_push =
+                state.history.entries.into_iter().filter(|entry| entry.commit.as_ref() == Some(&summary.commit));
+            let actions = if report.actions.is_empty() {
+                of_push.flat_map(|entry| entry.actions).collect()
+            } else {
+                report.actions.clone()
+            };
+            Some(Report { status, actions, ..report })
+        });
+        Ok(Review::of(reports.collect(), Vec::new()))
+    }
+
+    async fn keep_comment(&self, api: &ForgeApi<'_>, number: &str, body: &str, may_create: bool) -> Later<()> {
+        let is_github = matches!(api.settings.forge, Forge::GitHub);
+        let all = if is_github { ["issues", number, "comments"] } else { ["merge_requests", number, "notes"] };
+        let (Some(own), Some(mut posted)) = (api.own_id().await?, api.list::<Posted>(&all, &[]).await?) else {
+            return Ok(());
+        };
+        // Anyone can quote the marker.
+        posted.retain(|one| {
+            one.user.as_ref().is_some_and(|user| user.id == own)
+                && one.body.as_ref().is_some_and(|body| body.starts_with(&self.marker))
+        });
+        posted.sort_by_key(|one| one.id);
+        let write = async |method: Method, id: Option<u64>, text: Option<&str>| {
+            let id = id.map(|id| id.to_string());
+            let path = match id.as_deref() {
+                Some(id) if is_github => vec!["issues", "comments", id],
+                id => all.into_iter().chain(id).collect(),
+            };
+            let outcome = api.call(method, &path, &[], text.map(|text| json!({"body": text})).as_ref()).await;
+            tokio::time::sleep(PACE).await;
+            outcome.map(drop)
+        };
+        for twin in posted.iter().skip(1) {
+            write(Method::DELETE, Some(twin.id), None).await?;
+        }
+        match posted.first() {
+            Some(oldest) if oldest.body.as_deref().map(str::trim_end) != Some(body.trim_end()) => {
+                write(if is_github { Method::PATCH } else { Method::PUT }, Some(oldest.id), Some(body)).await
+            }
+            None if may_create => write(Method::POST, None, Some(body)).await,
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The open requests of a branch or of a fork's ref, if `commit` is still their tip.
+async fn open_at_tip(api: &ForgeApi<'_>, reference: &str, commit: &str) -> Later<Vec<u64>> {
+    if matches!(api.settings.forge, Forge::GitLab) {
+        let requests = api.merge_requests(reference).await?.into_iter();
+        return Ok(requests
+            .filter(|request| request.sha.as_deref() == Some(commit))
+            .map(|request| request.iid)
+            .collect());
+    }
+    let owner = api.settings.repository.split('/').next().unwrap_or_default();
+    let requests: Vec<Request> = match reference.strip_prefix("refs/heads/") {
+        Some(branch) => api
+            .list(&["pulls"], &[("head", &format!("{owner}:{branch}")), ("state", "open")])
+            .await?
+            .unwrap_or_default(),
+        None => Vec::from_iter(api.get(&["pulls", reference.split('/').nth(2).unwrap_or_default()], &[]).await?),
+    };
+    let is_current =
+        |request: &Request| request.merged_at.is_none() && request.head.as_ref().is_some_and(|head| head.sha == commit);
+    Ok(requests.into_iter().filter(is_current).map(|request| request.number).collect())
+}
+
+async fn merged_by(api: &ForgeApi<'_>, commit: &str) -> Later<Vec<u64>> {
+    let path = match api.settings.forge {
+        Forge::GitHub => vec!["commits", commit, "pulls"],
+        Forge::GitLab => vec!["repository", "commits", commit, "merge_requests"],
+    };
+    let requests = api.list::<Request>(&path, &[]).await?.into_iter().flatten();
+    Ok(requests.filter(|request| request.merged_at.is_some()).map(|request| request.number).collect())
+}

@@ -1,0 +1,56 @@
+//! One story for a namespace, across its reconcilers and the people who have stepped in. Pure.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{
+    bus::{HistoryEntry, Selection, TargetState},
+    model::{Activity, Deed, Target},
+};
+
+const MAX_MOMENTS: usize = 40;
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Moment<'a> {
+    Run {
+        #[serde(flatten)]
+        target: &'a Target,
+        #[serde(flatten)]
+        entry: &'a HistoryEntry,
+    },
+    Activity {
+        #[serde(flatten)]
+        activity: &'a Activity,
+        text: String,
+    },
+}
+
+impl Moment<'_> {
+    pub fn at(&self) -> Timestamp {
+        match self {
+            Self::Run { entry, .. } => entry.at,
+            Self::Activity { activity, .. } => activity.at,
+        }
+    }
+}
+
+/// The newest first. `neighbours` are the targets with one [`Target::home`].
+pub fn of<'a>(neighbours: &[(&'a Target, &'a TargetState)], activities: &'a [Activity]) -> Vec<Moment<'a>> {
+    let concerns = |activity: &&Activity| {
+        let selection = Selection::of_activity(activity);
+        neighbours.iter().any(|(target, _)| match activity.kind {
+            Deed::Approval => activity.targets.contains(&target.to_string()),
+            _ => selection.includes(target),
+        })
+    };
+    let runs = neighbours
+        .iter()
+        .flat_map(|(target, state)| state.history.entries.iter().map(move |entry| Moment::Run { target, entry }));
+    let decisions =
+        activities.iter().filter(concerns).map(|activity| Moment::Activity { activity, text: activity.to_string() });
+    let mut all: Vec<_> = runs.chain(decisions).collect();
+    all.sort_by_key(|moment| std::cmp::Reverse(moment.at()));
+    all.truncate(MAX_MOMENTS);
+    all
+}

@@ -1,0 +1,65 @@
+//! The templates, compiled into the binary. Everything that they print is escaped.
+
+use anyhow::Result;
+use axum::http::Uri;
+use minijinja::{AutoEscape, Environment, Value, context, value::Serde};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::board::Pulse;
+use crate::{
+    bus::since,
+    config::Ui,
+    model::{Activity, Code, Commit, Finding, Summary, Target},
+    status::{links, text},
+};
+
+macro_rules! views {
+    ($($name:literal),*) => {
+        [$(($name, concat!(include_str!("templates/parts.html"), include_str!(concat!("templates/", $name, ".html"))))),*]
+    };
+}
+
+pub struct Templates(Environment<'static>);
+
+/// A part of a view's data, as the type that it came from.
+fn typed<T: DeserializeOwned>(value: &Value) -> Option<T> {
+    serde_json::from_value(serde_json::to_value(value).ok()?).ok()
+}
+
+impl Templates {
+    pub fn new(settings: &Ui) -> Result<Self> {
+        let (mut jinja, settings) = (Environment::new(), settings.clone());
+        jinja.set_auto_escape_callback(|_| AutoEscape::Html);
+        for (name, source) in views!["absent", "adoption", "app", "commit", "overview", "plan", "target", "targets"] {
+            jinja.add_template(name, source)?;
+        }
+        jinja.add_filter("quoted", |text: &str| crate::python::quote(text, ""));
+        jinja.add_filter("ago", |time: &str| {
+            time.parse().map(|time| format!("{} ago", text::age(since(time)))).unwrap_or_default()
+        });
+        jinja.add_filter("told", |activity: &Value| typed::<Activity>(activity).map(|activity| activity.to_string()));
+        jinja.add_filter("tally", |summary: &Value| typed::<Summary>(summary).map(|summary| summary.to_string()));
+        jinja.add_filter("cure", |name: &str| {
+            Code::BY_TOPIC
+                .iter()
+                .flat_map(|(_, codes)| *codes)
+                .find(|known| known.code.name == name)
+                .map(|known| known.cure)
+        });
+        jinja.add_function("target_path", |reconciler: &str, name: &str| {
+            links::target_path(&Target::new(reconciler, name))
+        });
+        jinja.add_function("source", move |finding: &Value, commit: &Value| {
+            links::source(&settings, typed::<Commit>(commit).as_ref(), &typed::<Finding>(finding)?)
+        });
+        Ok(Self(jinja))
+    }
+
+    pub fn render(&self, view: &str, data: &impl Serialize, pulse: &Pulse, uri: &Uri) -> Result<String> {
+        let json = format!("?{}format=json", uri.query().map(|query| format!("{query}&")).unwrap_or_default());
+        Ok(self
+            .0
+            .get_template(view)?
+            .render(context! {view, json, data => Value::from(Serde(data)), pulse => Value::from(Serde(pulse))})?)
+    }
+}

@@ -1,0 +1,160 @@
+//! What is wrong now. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::board::Board;
+use crate::{
+    bus::{Pause, Presence},
+    model::{Activity, Code, Commit, Finding, Report, Status, Target},
+};
+
+const MAX_LINES: usize = 50;
+const MAX_NAMED: usize = 3;
+const MAX_CLUSTERS: usize = 200;
+
+/// The worst first.
+pub const SEVERITY: [Status; 8] = [
+    Status::Failed,
+    Status::Rejected,
+    Status::Held,
+    Status::Waiting,
+    Status::Planned,
+    Status::Applied,
+    Status::InSync,
+    Status::Skipped,
+];
+
+pub fn rank(status: Status) -> usize {
+    SEVERITY.iter().position(|other| *other == status).unwrap_or_default()
+}
+
+#[derive(Serialize)]
+pub struct Overview<'a> {
+    head: Option<&'a Commit>,
+    total: usize,
+    /// Those that need somebody, and are not shadowed.
+    troubled: usize,
+    /// Failures of one cause are one line.
+    troubles: Vec<Trouble<'a>>,
+    reconcilers: BTreeSet<&'a str>,
+    /// The worst first. The one with no name has the targets that are on no cluster.
+    clusters: Vec<Cluster<'a>>,
+    more_clusters: usize,
+    holds: Vec<Held<'a>>,
+    held_deletions: Vec<Deletions<'a>>,
+    left_behind: Vec<&'a Report>,
+    workers: &'a [Presence],
+    activities: &'a [Activity],
+}
+
+#[derive(Serialize)]
+struct Trouble<'a> {
+    status: Status,
+    cause: &'a Finding,
+    count: usize,
+    targets: Vec<&'a Target>,
+}
+
+#[derive(Serialize)]
+struct Cluster<'a> {
+    name: &'a str,
+    cells: BTreeMap<&'a str, Cell>,
+}
+
+#[derive(Serialize)]
+struct Cell {
+    worst: Status,
+    /// How many have that status.
+    count: usize,
+    total: usize,
+}
+
+#[derive(Serialize)]
+pub struct Held<'a> {
+    #[serde(flatten)]
+    hold: &'a Pause,
+    text: String,
+    command: String,
+}
+
+impl<'a> From<&'a Pause> for Held<'a> {
+    fn from(hold: &'a Pause) -> Self {
+        Self { hold, text: format!("{}: {hold}", hold.selection.described()), command: hold.resume_command() }
+    }
+}
+
+#[derive(Serialize)]
+struct Deletions<'a> {
+    commit: &'a Commit,
+    count: usize,
+    /// The first of them, each with its target.
+    objects: Vec<(String, &'a Target)>,
+}
+
+impl<'a> Overview<'a> {
+    pub fn of(board: &'a Board) -> Self {
+        let (mut clusters, mut troubles, mut deletions) =
+            (BTreeMap::<_, BTreeMap<_, Cell>>::new(), BTreeMap::new(), BTreeMap::new());
+        let (mut total, mut troubled, mut left_behind) = (0, 0, Vec::new());
+        for (report, state) in board.reports() {
+            let (status, row) =
+                (report.status, clusters.entry(report.cluster.as_deref().unwrap_or_default()).or_default());
+            let cell = row.entry(&*report.target.reconciler).or_insert(Cell { worst: status, count: 0, total: 0 });
+            if rank(status) < rank(cell.worst) {
+                (cell.worst, cell.count) = (status, 0);
+            }
+            cell.count += usize::from(status == cell.worst);
+            cell.total += 1;
+            total += 1;
+            left_behind.extend((state.leftovers.is_some() && left_behind.len() < MAX_LINES).then_some(report));
+            troubled += usize::from(report.needs_attention() && !report.shadowed);
+            if let Some(cause) = report.causes().next().filter(|_| status.is_error() && !report.shadowed) {
+                let key = (&cause.code, cause.service.as_deref().unwrap_or(&cause.message));
+                let trouble = troubles.entry(key).or_insert(Trouble { status, cause, count: 0, targets: Vec::new() });
+                trouble.count += 1;
+                trouble.targets.extend((trouble.count <= MAX_NAMED).then_some(&report.target));
+            }
+            if let Some(charge) = state.pending.last().filter(|_| report.has(Code::DELETIONS_HELD)) {
+                let held = deletions.entry(&charge.commit).or_insert(Deletions {
+                    commit: &charge.commit,
+                    count: 0,
+                    objects: Vec::new(),
+                });
+                held.count += report.pending_deletions().count();
+                let room = MAX_LINES.saturating_sub(held.objects.len());
+                held.objects
+                    .extend(report.pending_deletions().take(room).map(|action| (action.to_string(), &report.target)));
+            }
+        }
+        let mut troubles: Vec<_> = troubles.into_values().collect();
+        troubles.sort_by_key(|trouble| std::cmp::Reverse(trouble.count));
+        troubles.truncate(MAX_LINES);
+        let reconcilers = clusters.values().flat_map(|cells| cells.keys().copied()).collect();
+        let mut clusters: Vec<_> = clusters.into_iter().map(|(name, cells)| Cluster { name, cells }).collect();
+        clusters.sort_by_key(|cluster| {
+            (
+                cluster.cells.values().map(|cell| rank(cell.worst).min(rank(Status::Planned))).min(),
+                cluster.name.is_empty(),
+            )
+        });
+        let more_clusters = clusters.len().saturating_sub(MAX_CLUSTERS);
+        clusters.truncate(MAX_CLUSTERS);
+        let rest = &board.rest;
+        Self {
+            head: rest.head.as_ref(),
+            holds: rest.holds.iter().map(Held::from).collect(),
+            held_deletions: deletions.into_values().collect(),
+            workers: &rest.workers,
+            activities: &rest.activities[..rest.activities.len().min(8)],
+            total,
+            troubled,
+            troubles,
+            reconcilers,
+            clusters,
+            more_clusters,
+            left_behind,
+        }
+    }
+}
