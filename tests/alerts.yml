@@ -2,9 +2,10 @@
 rule_files: [rules.yml]
 tests:
 - name: a rejected target is routed by its app and cluster, once however many workers tell of it
+  interval: 1m
   input_series:
-  - {series: 'trueup_troubled_targets{pod="a",reconciler="deploy",status="rejected",app="shop",cluster="prod"}', values: 2x40}
-  - {series: 'trueup_troubled_targets{pod="b",reconciler="deploy",status="rejected",app="shop",cluster="prod"}', values: 2x40}
+  - {series: 'trueup_troubled_targets{pod="a",reconciler="deploy",status="rejected",app="shop",cluster="prod"}', values: 2+0x40}
+  - {series: 'trueup_troubled_targets{pod="b",reconciler="deploy",status="rejected",app="shop",cluster="prod"}', values: 2+0x40}
   alert_rule_test:
   - {alertname: TrueupTargetsRejected, eval_time: 4m, exp_alerts: []}
   - {alertname: TrueupTargetsFail, eval_time: 35m, exp_alerts: []}
@@ -14,9 +15,10 @@ tests:
     - exp_labels: {severity: warning, reconciler: deploy, app: shop, cluster: prod}
       exp_annotations: {summary: 2 targets of deploy are rejected. `trueup status --failing` says why.}
 - name: failing targets and held deletions
+  interval: 1m
   input_series:
-  - {series: 'trueup_troubled_targets{reconciler="resources",status="failed",app="shop",cluster="prod"}', values: 1x70}
-  - {series: 'trueup_troubled_targets{reconciler="namespaces",status="held",app="shop",cluster="prod"}', values: 1x70}
+  - {series: 'trueup_troubled_targets{reconciler="resources",status="failed",app="shop",cluster="prod"}', values: 1+0x70}
+  - {series: 'trueup_troubled_targets{reconciler="namespaces",status="held",app="shop",cluster="prod"}', values: 1+0x70}
   alert_rule_test:
   - alertname: TrueupTargetsFail
     eval_time: 31m
@@ -29,9 +31,10 @@ tests:
     - exp_labels: {severity: warning, reconciler: namespaces, app: shop, cluster: prod}
       exp_annotations: {summary: Deletions of namespaces await `trueup approve` or a revert.}
 - name: one live notifier is enough, and none is an alert
+  interval: 1m
   input_series:
-  - {series: 'trueup_notifier_up{pod="a"}', values: 1x10 0x20}
-  - {series: 'trueup_notifier_up{pod="b"}', values: 0x30}
+  - {series: 'trueup_notifier_up{pod="a"}', values: 1+0x10 0+0x20}
+  - {series: 'trueup_notifier_up{pod="b"}', values: 0+0x30}
   - {series: trueup_notifier_put_off_total, values: 0+2x40}
   alert_rule_test:
   - {alertname: TrueupNotifierDown, eval_time: 10m, exp_alerts: []}

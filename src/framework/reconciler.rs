@@ -102,6 +102,8 @@ pub enum Mandate {
         /// The first step under `prune` does the work of all, so nothing can stop the others.
         prunes_at_once: bool,
     },
+    /// It judges the repository alone. With nothing to write, it has nothing to take over from another tool.
+    Linter,
     /// It tells what some other tool would do. Its runs are always dry runs.
     Validator,
     /// It follows something that changes by itself. So a report that says nothing new is not published, and one that

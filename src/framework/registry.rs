@@ -126,8 +126,9 @@ impl Registry {
         let switched_off = is_switched_off.then(|| Arc::new(SwitchedOff { peer_integration, if_on: read() }));
         let is_taken = takes_over && info.writes() && !off.is_empty();
         let may_apply = || state.as_ref().ok().is_none_or(|runnable| runnable.describe().may_apply);
+        let is_dry_only = matches!(info.mandate, Mandate::Validator | Mandate::Monitor);
         Some(DesiredTarget {
-            is_applied: (role == Role::Apply && info.writes() || is_taken && on.is_empty()) && may_apply(),
+            is_applied: (role == Role::Apply && !is_dry_only || is_taken && on.is_empty()) && may_apply(),
             still_on: if is_taken { on } else { Vec::new() },
             switched_off,
             state,

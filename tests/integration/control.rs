@@ -93,7 +93,9 @@ async fn wait_exits_as_the_summary_says_and_follows_a_commit_that_was_overtaken(
         served.site.repo.at_once(|repo| (repo.resize(4), repo.replace("settings.yml", "msk", "rds").commit()));
     let line = format!("wait {overtaken}");
     let (ran, ()) = tokio::join!(served.command(&line), served.workers[0].announce(&overtaken));
-    assert_eq!((ran.code, ran.stdout), (1, format!("{head:.8}: 2 targets: 1 applied, 1 rejected\n")));
+    assert_eq!(ran.code, 1);
+    assert!(ran.stdout.contains("terraform-exclusions"), "{}", ran.stdout);
+    assert!(ran.stdout.ends_with(&format!("\n{head:.8}: 2 targets: 1 applied, 1 rejected\n")), "{}", ran.stdout);
 
     let topic = served.site.repo.branch("topic", |repo| repo.replace("settings.yml", "rds", "msk"));
     served.bot.say("events.git.push", r#"{"ref": "refs/heads/topic"}"#).await;

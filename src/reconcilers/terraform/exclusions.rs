@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     catalog::{Field, Schema, Unreadable, View, is_near_miss},
-    framework::{Context, Halt, Info, Plan, Reconciler, TargetInfo},
+    framework::{Context, Halt, Info, Mandate, Plan, Reconciler, TargetInfo},
     k8s::write::Permit,
     model::{Code, Finding},
 };
@@ -27,7 +27,7 @@ impl Reconciler for Exclusions {
     type Change = Infallible;
 
     fn info(&self) -> Info {
-        Info::new("terraform-exclusions", Schema::AWS_ACCOUNT)
+        Info { mandate: Mandate::Linter, ..Info::new("terraform-exclusions", Schema::AWS_ACCOUNT) }
     }
 
     fn targets<'a>(&self, _: &View<'a>, account: Field<'a>) -> Result<Vec<String>, Finding> {

@@ -100,7 +100,7 @@ async fn a_comment_marks_what_the_base_has_already() {
     site.repo.replace(SAAS, "TOKEN_KEY: token", "TOKEN_KEY: tokn");
     let ran = site.run(&[&["plan", "--format", "markdown"], &AS_MERGE_REQUEST[..]].concat()).await;
     assert!(ran.stdout.starts_with("### trueup: 1 target: 1 rejected\n\n#### Findings\n"), "{}", ran.stdout);
-    assert!(ran.stdout.contains("(already in the base) ` image-not-allowed: Deployment/web"), "{}", ran.stdout);
+    assert!(ran.stdout.contains("(already in the base) `` image-not-allowed: Deployment/web"), "{}", ran.stdout);
     assert!(
         ran.stdout
             .contains("**error** `` missing-key: Deployment/web uses the key `tokn`, which Secret/api does not have")

@@ -114,7 +114,7 @@ async fn a_merge_request_may_bring_a_namespace_its_secret_and_its_first_deploy_t
     );
 
     let other = Repo::service(site.folder.path().join("new"));
-    site.file(".gitconfig", &format!("[url {:?}]\ninsteadOf = https://git.example.com/acme/new\n", other.url()));
+    site.file(".gitconfig", &format!("[url {:?}]\ninsteadOf = https://127.0.0.1:1/acme/new\n", other.url()));
     site.repo.replace(SAAS, "acme/shop\n", "acme/new\n");
     let report = plan(&site, &["--since", "HEAD"]).await;
     assert!(gist(&report).starts_with("planned: create"), "{report}");
