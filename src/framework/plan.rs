@@ -40,6 +40,8 @@ pub struct Plan<C> {
     pub prune: Vec<Step<C>>,
     /// Made only if every step is done.
     pub once_pruned: Vec<C>,
+    /// The steps are withheld until something else has happened, so their absence tells the brake nothing.
+    pub is_put_off: bool,
     pub findings: Vec<Finding>,
     pub facts: Facts,
 }
@@ -54,6 +56,7 @@ impl<C> Default for Plan<C> {
             groups: Vec::new(),
             follow_ups: Vec::new(),
             prune: Vec::new(),
+            is_put_off: false,
             findings: Vec::new(),
         }
     }

@@ -112,7 +112,7 @@ pub(super) async fn reconcile<R: Reconciler>(
     {
         return;
     }
-    if progress.has_error() {
+    if progress.has_error() || plan.is_put_off {
         return;
     }
     let objects = |risks: &[Risk]| {
@@ -181,7 +181,9 @@ impl<R: Reconciler> Applier<'_, R> {
 
     async fn make_all(&self, changes: &[R::Change], progress: &mut Progress) -> bool {
         for change in changes {
-            if !self.make(change, progress).instrument(info_span!("note")).await {
+            let known = progress.findings.len();
+            let is_made = self.make(change, progress).instrument(info_span!("note")).await;
+            if !is_made || progress.findings[known..].iter().any(Finding::is_error) {
                 return false;
             }
         }

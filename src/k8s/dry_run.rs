@@ -66,7 +66,11 @@ impl DryRunContext<'_> {
         let mut dry_run = DryRun::new(self, object);
         let outcome = match dry_run.run().await {
             Err(refusal) if let Some(sibling) = dry_run.sibling_that_would_mend(&refusal).await => {
-                let verb = if dry_run.live.is_some() { Verb::Update } else { Verb::Create };
+                let verb = match (&dry_run.live, &dry_run.write) {
+                    (None, _) => Verb::Create,
+                    (Some(_), Some(Write::Create(_))) => Verb::Replace,
+                    (Some(_), _) => Verb::Update,
+                };
                 dry_run.untried(verb, &format!("{} changes too, and is written first", sibling.id))
             }
             outcome => outcome,
@@ -277,13 +281,22 @@ impl<'a> DryRun<'a> {
                 let diff = diff::without_secrets(object, diff::between(&live, &next, &object.body, self.cluster.mask));
                 Ok((!diff.is_empty() || !is_marked).then_some((Verb::Update, diff)))
             }
-            Err(status)
-                if Refusal::of(&status) == Refusal::Immutable && self.cluster.claim.may_replace(&object.id.kind) =>
-            {
+            Err(status) if Refusal::of(&status) == Refusal::Immutable && self.may_replace() => {
+                // The server or a webhook has added to it, and would do so to each successor.
+                if is_marked && wanted.is_some() && object.id.kind == "Job" {
+                    self.stored = Some(live.clone());
+                    return Ok(None);
+                }
                 self.replace(resource, whole(&wanted), &status).await
             }
             Err(status) => self.refused(Verb::Update, &status),
         }
+    }
+
+    /// A custom resource with a well-known kind may stand for something in a cloud, which would go with it.
+    fn may_replace(&self) -> bool {
+        let id = &self.object.id;
+        ["", "apps", "batch", "route.openshift.io"].contains(&&*id.group) && self.cluster.claim.may_replace(&id.kind)
     }
 
     async fn run_composed(&mut self, manager: &str) -> Outcome {

@@ -62,7 +62,8 @@ impl<'a> Wanted<'a> {
     pub fn whole(&self, now: Timestamp) -> Value {
         let mut whole = self.body.clone();
         annotate(&mut whole, self.bookkeeping(now).into_iter().filter(|(_, value)| !value.is_null()));
-        if self.is_autoscaled && whole["spec"].is_object() {
+        let is_left_to_others = self.is_autoscaled || whole["spec"]["replicas"].is_null();
+        if is_left_to_others && whole["spec"].is_object() && !self.live["spec"]["replicas"].is_null() {
             whole["spec"]["replicas"] = self.live["spec"]["replicas"].clone();
         }
         whole

@@ -129,7 +129,14 @@ async fn no_disguise_gets_a_vault_value_into_a_report() {
         (map("a", &format!("{{% raise_error {secret} %}}")), "rejected: ; template-error"),
         (map("a", &format!("{{{{ vault('secret/' ~ {secret}, 'k') }}}}")), "rejected: ; vault-not-found"),
         (map("a", &format!("1\"\n  b: *{{{{ {secret} }}}} \"")), "rejected: ; render-error"),
-        (map(&format!("{{{{ {secret} }}}}"), "1"), "rejected: ; render-error"),
+        (map(&format!("{{{{ {secret} }}}}"), "1"), "rejected: ; render-error"), // With placeholders this one does not render, so there is no name to compare with.
+        (
+            map(
+                &format!("{{{{ {secret} | reverse }}}}"),
+                &format!("{{{{ 1 if ({secret})[:3] == 'MAR' else absent }}}}"),
+            ),
+            "rejected: ; render-error",
+        ),
     ] {
         with_templates(&site, &namespace, &[&template], json!({}));
         assert_eq!(apply(&site, &[]).await, expected, "{template}");

@@ -216,8 +216,9 @@ impl<'a> PushBrake<'a> {
         let (bus, mut worst) = (self.bus, Ruling::Passes);
         for charge in charges {
             // An approval is of what the commit asks for, and not of whatever may turn up later.
+            let must_have_been_seen = charge.basis == Basis::Drift || charge.with_data.is_some();
             let approval = bus.approval(&charge.commit).await?;
-            if approval.is_some_and(|approval| charge.basis != Basis::Drift || charge.found <= approval.at) {
+            if approval.is_some_and(|approval| !must_have_been_seen || charge.found <= approval.at) {
                 continue;
             } else if charge.with_data.is_some() {
                 return Ok(Ruling::Held(charge.clone()));

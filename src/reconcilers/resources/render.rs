@@ -19,9 +19,11 @@ const MIN_SECRET_BYTES: usize = 8;
 const TLS_KEYS: [&str; 6] =
     ["termination", "insecureEdgeTerminationPolicy", "certificate", "key", "caCertificate", "destinationCACertificate"];
 
+type Outcome = Result<Arc<Object>, Finding>;
+
 pub struct Rendered {
     pub entry: Arc<Entry>,
-    pub outcome: Result<Arc<Object>, Finding>,
+    pub outcome: Outcome,
     /// It needs Vault, and got placeholders.
     pub is_unread: bool,
     pub mask: Mask,
@@ -32,26 +34,18 @@ pub struct Rendered {
 
 impl Rendered {
     pub fn with_placeholders(entry: &Arc<Entry>) -> Self {
-        let rendered = Self::with(entry, &Secrets::placeholders(), false);
+        let rendered = Self::with(entry, &Secrets::placeholders(), None);
         Self { is_unread: !rendered.asked.is_empty(), mask: Mask::default(), ..rendered }
     }
 
-    /// Renders it again. Its name is reported, and so must not be made of a secret.
+    /// Renders it again.
     pub fn with_secrets(self, secrets: impl FnOnce(BTreeSet<String>) -> Secrets) -> Self {
-        let mut real = Self::with(&self.entry, &secrets(self.asked), true);
-        let is_named_by_secret = |object: &Object| match &self.outcome {
-            Ok(outline) => (&outline.id, &outline.api_version) != (&object.id, &object.api_version),
-            Err(_) => real.mask.is_found_in(&object.id.to_string()),
-        };
-        if real.outcome.as_deref().is_ok_and(is_named_by_secret) {
-            real.outcome =
-                Err(fault(&self.entry, Code::RENDER_ERROR, 1, "its kind or name depends on a value from Vault"));
-        }
-        real
+        Self::with(&self.entry, &secrets(self.asked), Some(&self.outcome))
     }
 
-    fn with(entry: &Arc<Entry>, secrets: &Secrets, is_real: bool) -> Self {
-        let outcome = object(entry, secrets, is_real).map(Arc::new);
+    /// `outline` is what placeholders gave, when these are the real secrets.
+    fn with(entry: &Arc<Entry>, secrets: &Secrets, outline: Option<&Outcome>) -> Self {
+        let outcome = object(entry, secrets, outline).map(Arc::new);
         let mut used = secrets.used();
         let versions = std::mem::take(&mut used.versions).into_inner().unwrap_or_default();
         let long = used.values.iter().map(String::as_str).filter(|value| value.len() >= MIN_SECRET_BYTES);
@@ -70,7 +64,8 @@ fn fault(entry: &Entry, code: Code, line: u32, why: &str) -> Finding {
     code.finding(format!("`{}`: {why}", entry.file)).at(&Place { file: entry.file.clone(), line })
 }
 
-fn object(entry: &Entry, secrets: &Secrets, is_real: bool) -> Result<Object, Finding> {
+fn object(entry: &Entry, secrets: &Secrets, outline: Option<&Outcome>) -> Result<Object, Finding> {
+    let is_real = outline.is_some();
     // Filters can disguise a secret, so once one was read, nothing that the template or the parser says is passed on.
     let may_quote = || !is_real || secrets.used().values.is_empty();
     let text = filled(entry, secrets, may_quote)?;
@@ -94,12 +89,27 @@ fn object(entry: &Entry, secrets: &Secrets, is_real: bool) -> Result<Object, Fin
     if object.id.kind == "List" {
         return Err(unfit(1, "it gives a List, where one object is needed"));
     }
-    add_certificate(&mut object, entry, secrets)?;
-    if !secrets.used().names.is_empty() {
+    if !secrets.used().names.is_empty() || entry.tls.is_some() {
         let variables = entry.template.as_ref().map(|(_, variables)| variables.to_string()).unwrap_or_default();
         object.open_text = Some(format!("{}\n{variables}", String::from_utf8_lossy(&entry.content)).into());
     }
+    if outline.is_some_and(|outline| is_named_by_secret(&object, outline)) {
+        return Err(unfit(1, "its kind or name depends on a value from Vault"));
+    }
+    add_certificate(&mut object, entry, secrets)?;
     validated(object, entry, secrets, is_real)
+}
+
+/// Kind and name are reported, so each word of them must be known without the secrets.
+fn is_named_by_secret(object: &Object, outline: &Outcome) -> bool {
+    match (outline, &object.open_text) {
+        (Ok(outline), _) => (&outline.id, &outline.api_version) != (&object.id, &object.api_version),
+        (Err(_), Some(open)) => {
+            let shown = format!("{} {}", object.api_version, object.id);
+            !shown.split(|letter: char| !letter.is_alphanumeric()).all(|word| open.contains(word))
+        }
+        (Err(_), None) => false,
+    }
 }
 
 /// `None` for a file that is no template.

@@ -4,6 +4,7 @@ mod cluster;
 mod compositions;
 mod crashes;
 mod gates;
+mod replacing;
 mod rollouts;
 mod rules;
 mod sources;

@@ -74,6 +74,8 @@ pub struct Observed {
     pub members: Vec<Member>,
     /// Rendered, and neither written nor pruned.
     pub left_alone: Vec<Identity>,
+    /// The positions of the entries whose Jobs a rollback does not run.
+    pub with_skipped_jobs: BTreeSet<usize>,
     /// Those that are about no one member.
     pub findings: Vec<Finding>,
     pub mask: Mask,
@@ -160,15 +162,16 @@ impl Checker {
         let (Rendering { mut objects, entries, mut findings, mask }, publishers) =
             tokio::join!(self.renderer.render(&supplies), self.publishers(deploy));
 
-        let mut left_alone = Vec::new();
+        let (mut left_alone, mut with_skipped_jobs) = (Vec::new(), BTreeSet::new());
         // A rollback runs no old Job again.
-        for (_, object) in objects.extract_if(.., |(_, object)| {
+        for (entry, object) in objects.extract_if(.., |(_, object)| {
             known.is_some() && is_for_other_event(object) || hold.pins().is_some() && jobs::runs_once(object)
         }) {
             findings.extend(is_for_other_event(&object).then(|| {
                 object
                     .finding(Code::NOT_MANAGED, "is a hook for neither an install nor an upgrade, so it is left alone")
             }));
+            with_skipped_jobs.extend((!is_for_other_event(&object)).then_some(entry));
             left_alone.push(object.id);
         }
         let (members, dropped) = pool::members(deploy, objects, &mask);
@@ -189,6 +192,7 @@ impl Checker {
             entries,
             members,
             left_alone,
+            with_skipped_jobs,
             findings: Vec::new(),
             mask,
             cluster: Answers::default(),

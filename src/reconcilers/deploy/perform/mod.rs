@@ -100,6 +100,7 @@ impl Reconciler for Deployer {
         // What is live is not a branch's doing, and must not fail its plan.
         let is_judged = context.origin.vouches(|_| false)
             && !verdict.has_actions()
+            && verdict.steps.restarts.is_empty()
             && !verdict.is_blocked(want)
             && plan::awaits_health(want, &checked);
         let health = if is_judged { Some(self.read_health(want, &checked).await) } else { None };
@@ -121,6 +122,8 @@ impl Reconciler for Deployer {
         permit: Permit,
     ) -> Result<Vec<Finding>, Finding> {
         let (writer, mask) = (Writer::real(&self.0.kube, &want.namespace, permit), &seen.checked.mask);
-        books.lock().await.make(writer, want, change, mask).await.map_err(|finding| mask.finding(finding))
+        let found =
+            books.lock().await.make(writer, want, change, mask).await.map_err(|finding| mask.finding(finding))?;
+        Ok(found.into_iter().map(|finding| mask.finding(finding)).collect())
     }
 }

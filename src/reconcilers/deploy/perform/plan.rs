@@ -71,7 +71,7 @@ pub fn plan(deploy: &Deploy, Seen { checked: have, health }: &Seen) -> Plan<Chan
     let Verdict { steps, findings, facts } = verdict;
     let mut plan = Plan { findings, facts, ..Plan::default() };
     if is_blocked {
-        return plan;
+        return Plan { is_put_off: true, ..plan };
     }
     let record = have.record.content.clone().unwrap_or_default();
     let if_new = |edits: Vec<Edit>| (record.edited(&edits) != record).then_some(Change::Record(edits));
@@ -82,7 +82,7 @@ pub fn plan(deploy: &Deploy, Seen { checked: have, health }: &Seen) -> Plan<Chan
         let found: Vec<_> = health::findings(world).into_iter().chain(have.runs.findings.clone()).collect();
         if found.iter().all(|finding| Code::INVALID_ANNOTATION.is_of(finding)) {
             plan.preparations.extend(orphans(deploy, world).map(|deletion| Change::Object(Some(deletion))));
-            last.push(Edit::Healthy(deploy.entries.iter().map(|entry| entry.key.clone()).collect(), have.now));
+            last.push(Edit::Healthy(proven_entries(deploy, have, &record), have.now));
         }
         // Any change to a pod may change the verdict.
         let about_pods = |finding: Finding| have.mask.finding(finding.at(&deploy.place).missing(Kind::POD.name, "*"));
@@ -113,6 +113,16 @@ pub fn plan(deploy: &Deploy, Seen { checked: have, health }: &Seen) -> Plan<Chan
         _ => {}
     }
     plan
+}
+
+/// A rollback runs no Job, so it cannot prove a commit whose Jobs have never been seen to succeed.
+fn proven_entries(deploy: &Deploy, have: &Observed, record: &Record) -> Vec<String> {
+    let entries = deploy.entries.iter().zip(&have.entries).enumerate();
+    let proven = entries.filter(|(position, (entry, rendered))| {
+        let was_healthy = |row: &Row| row.healthy_at.is_some() && rendered.commit.as_ref() == Some(&row.commit);
+        !have.with_skipped_jobs.contains(position) || record.rows(&entry.key).iter().any(was_healthy)
+    });
+    proven.map(|(_, (entry, _))| entry.key.clone()).collect()
 }
 
 /// What must be on record before anything is written.

@@ -105,16 +105,17 @@ impl Generation<'_> {
             if !lists.contains_key(&path) {
                 let mut all: Vec<Value> =
                     self.kube.objects(&namespace.access, resource, &namespace.name, &BTreeMap::new()).await?;
-                all.retain(|live| {
-                    ownership::deployer(&metadata(live)) == Some(&self.deploy.name)
-                        && !marks::has_owner(&metadata(live))
-                });
+                all.retain(|live| !marks::has_owner(&metadata(live)));
                 all.sort_by_key(|live| std::cmp::Reverse(metadata(live).creation_timestamp));
                 lists.insert(path.clone(), all);
             }
             let name = pattern(&object.id.name, &own);
             let namesakes = lists[&path].iter().filter(|live| {
-                name.as_ref().is_some_and(|name| name.is_match(live["metadata"]["name"].as_str().unwrap_or_default()))
+                let (live_name, metadata) = (live["metadata"]["name"].as_str().unwrap_or_default(), metadata(live));
+                // One of the very same name is about to be adopted, as after the saas file was renamed.
+                live_name == object.id.name
+                    || ownership::deployer(&metadata) == Some(&self.deploy.name)
+                        && name.as_ref().is_some_and(|name| name.is_match(live_name))
             });
             if let Some(value) = namesakes
                 .flat_map(|live| sources(object, live))

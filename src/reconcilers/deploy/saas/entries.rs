@@ -124,7 +124,7 @@ pub fn publishing<'a>(
     channel: &str,
 ) -> Result<Vec<(Listed<'a>, Field<'a>)>, Finding> {
     let ((entries, mut faults), mut found) = (listed(view, saas), Vec::new());
-    // An entry that cannot be read may be a publisher, and a gate must not open without it.
+    // An entry or a namespace that cannot be read may be a publisher, and a gate must not open without it.
     faults.pop().map_or(Ok(()), Err)?;
     for (listed, aim) in entries {
         let promotion = listed.entry.optional::<Field<'_>>("promotion")?;
@@ -132,12 +132,15 @@ pub fn publishing<'a>(
         if !channels.contains(&channel) || listed.entry.or_default("delete")? {
             continue;
         }
-        let mut files = match aim {
+        let files = match aim {
             Aim::One(reference) => vec![view.follow(reference, Schema::NAMESPACE)?],
-            _ => view.all(Schema::NAMESPACE)?.into_iter().filter(|file| aim.takes(view, *file) == Ok(true)).collect(),
+            Aim::Selected { .. } => view.all(Schema::NAMESPACE)?,
         };
-        files.retain(|file| file.or_default("delete") != Ok(true));
-        found.extend(files.into_iter().map(|file| (listed, file)));
+        for file in files.into_iter().filter(|file| file.or_default("delete") != Ok(true)) {
+            if matches!(aim, Aim::One(_)) || aim.takes(view, file)? {
+                found.push((listed, file));
+            }
+        }
     }
     Ok(found)
 }
