@@ -1,13 +1,14 @@
 TOOLS := $(CURDIR)/.tools
 PYTHON := $(TOOLS)/venv/bin/python
 SEEDS ?= 1-20
+RELEASED ?= e2f9f67
 
 # Programs that are already on PATH come first.
 export PATH := $(PATH):$(TOOLS)/bin
 export AWS_EC2_METADATA_DISABLED := true
 export CHECKPOINT_DISABLE := 1
 
-.PHONY: help demo tutorial one test test-aws bench chaos lint schemas tools clean
+.PHONY: help demo tutorial one test test-aws bench chaos upgrade lint schemas tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
@@ -32,11 +33,18 @@ test-aws: tools ## Prove deploy/terraform/ with the real AWS provider against mo
 	$(PYTHON) -m pip install --quiet 'moto[server]==5.2.7'
 	cargo test --locked --test integration terraform::aws -- --ignored
 
-bench: tools ## Measure the figures of docs/figures.md; ONLY=pushes, check, tasks, workers, guard or drift runs one part
+bench: tools ## Measure the figures of docs/figures.md; ONLY=pushes, check, tasks, workers, guard, drift, rotation, deploy or page runs one part
 	@cargo bench --locked --quiet --bench figures -- $(ONLY)
 
 chaos: tools ## Run pushes and drift under faults, once for each of SEEDS
 	SEEDS=$(SEEDS) cargo test --locked --test integration chaos::many -- --ignored --nocapture
+
+upgrade: tools ## Build the commit RELEASED, and roll its workers over to this build while pushes go on
+	rm -rf target/released && mkdir -p target/released
+	git archive $(RELEASED) | tar -x -C target/released
+	cargo build --locked --manifest-path target/released/Cargo.toml --target-dir target
+	cp target/debug/trueup target/released/trueup
+	RELEASED=$(CURDIR)/target/released/trueup cargo test --locked --test integration upgrade:: -- --ignored
 
 lint: tools ## Check formatting, and run the linters
 	cargo fmt --check

@@ -1,5 +1,6 @@
-//! A generated repository. Scale 1 is 10,000 files: 100 clusters, 50 accounts, 1,000 apps with a role each, 3,000
-//! namespaces and 5,000 users. Commits go straight into git, since a work tree of that size would take most of the time.
+//! A generated repository. Scale 1 is 10,000 files: 100 clusters, 50 accounts, 1,000 apps with a role and a saas
+//! file each, 3,000 namespaces and 4,000 users. Commits go straight into git, since a work tree of that size would take
+//! most of the time.
 
 use std::{
     io::Write,
@@ -30,11 +31,13 @@ impl Estate {
             .chain(count(50).map(account))
             .chain(count(1000).flat_map(app));
         add_clusters(site, 100 * self.scale);
+        let map = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: settings\ndata:\n  home: {{ resource.namespace.name }}\n";
+        site.repo.write("../resources/settings.yml.j2", map).commit();
         commit(
             site,
             files
                 .chain(count(3000).map(|number| self.namespace(number, 0)))
-                .chain(count(5000).map(|number| self.user(number))),
+                .chain(count(4000).map(|number| self.user(number))),
         )
     }
 
@@ -56,7 +59,8 @@ impl Estate {
         let text = format!(
             "$schema: /openshift/namespace-1.yml\nlabels: {{}}\nname: ns{number}\ndescription: A service in production\n\
              cluster:\n  $ref: /clusters/c{cluster}/cluster.yml\napp:\n  $ref: /services/app{app}/app.yml\n\
-             managedResourceTypes:\n- Secret\nopenshiftResources:\n- provider: vault-secret\n  path: secret/shop/api\n  version: 1\n\
+             managedResourceTypes:\n- Secret\n- ConfigMap\nopenshiftResources:\n- provider: vault-secret\n  path: secret/shop/api\n  version: 1\n\
+             - provider: resource-template\n  path: /settings.yml.j2\n\
              managedExternalResources: true\nexternalResources:\n- provider: aws\n  provisioner:\n    $ref: /aws/a{account}/account.yml\n  resources:\n\
              \x20 - provider: rds\n    identifier: ns{number}-db-{revision}\n    defaults: /terraform/rds.yml\n    output_resource_name: database\n\
              \x20 - provider: s3\n    identifier: ns{number}-files\n    defaults: /terraform/s3.yml\n    output_resource_name: files\n"
@@ -81,18 +85,30 @@ pub fn account(number: usize) -> File {
     (format!("aws/a{number}/account.yml"), text)
 }
 
-fn app(number: usize) -> [File; 2] {
+fn app(number: usize) -> [File; 3] {
     let app = format!(
         "$schema: /app-sre/app-1.yml\nlabels: {{}}\nname: app{number}\ndescription: A service\nonboardingStatus: OnBoarded\n\
          serviceOwners:\n- name: Team\n  email: team@example.com\nsopsUrl: https://docs.example.com/app{number}\n\
          grafanaUrls:\n- title: Overview\n  url: https://grafana.example.com/app{number}\n\
-         codeComponents:\n- name: app{number}\n  resource: upstream\n  url: https://git.example.com/acme/app{number}\n"
+         codeComponents:\n- name: app{number}\n  resource: upstream\n  url: https://127.0.0.1:1/acme/app{number}\n"
     );
     let access: String = (3 * number..3 * number + 3)
         .map(|namespace| format!("- namespace:\n    $ref: /services/app{number}/ns{namespace}.yml\n  role: view\n"))
         .collect();
     let role = format!("$schema: /access/role-1.yml\nlabels: {{}}\nname: app{number}-dev\naccess:\n{access}");
-    [(format!("services/app{number}/app.yml"), app), (format!("roles/app{number}.yml"), role)]
+    let targets: String = (3 * number..3 * number + 3)
+        .map(|namespace| format!("  - namespace:\n      $ref: /services/app{number}/ns{namespace}.yml\n    ref: main\n    parameters:\n      REPLICAS: 3\n"))
+        .collect();
+    let saas = format!(
+        "$schema: /app-sre/saas-file-2.yml\nlabels: {{}}\nname: app{number}\ndescription: Deploys the service\n\
+         app:\n  $ref: /services/app{number}/app.yml\nmanagedResourceTypes:\n- Deployment\n- Service\n\
+         imagePatterns:\n- images.example.com/acme/\nresourceTemplates:\n- name: web\n  url: https://127.0.0.1:1/acme/app{number}\n  path: /template.yml\n  targets:\n{targets}"
+    );
+    [
+        (format!("services/app{number}/app.yml"), app),
+        (format!("services/app{number}/saas.yml"), saas),
+        (format!("roles/app{number}.yml"), role),
+    ]
 }
 
 /// In OCM, as their files first have them.

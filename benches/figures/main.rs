@@ -1,8 +1,10 @@
 //! `make bench`: each figure beside its baseline from the same run. All servers are real and on loopback, but for OCM.
 
+mod delivery;
 mod drift;
 mod estate;
 mod guard;
+mod page;
 mod pushes;
 mod rig;
 #[allow(dead_code, reason = "the tests use the rest")]
@@ -31,5 +33,14 @@ async fn main() {
     }
     if is_wanted("drift") {
         drift::repair_and_resync().await;
+    }
+    if is_wanted("rotation") {
+        delivery::rotation().await;
+    }
+    if is_wanted("deploy") {
+        delivery::deploy().await;
+    }
+    if is_wanted("page") {
+        page::views().await;
     }
 }

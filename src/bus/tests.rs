@@ -6,19 +6,26 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::*;
-use crate::model::{Report, Summary, Target, Transition};
+use crate::model::{Activity, Report, Summary, Target, Transition};
 
 fn reread<T: Serialize + DeserializeOwned>(sample: Value) -> Value {
     serde_json::to_value(serde_json::from_value::<T>(sample).unwrap()).unwrap()
 }
 
-/// As a later release might write it. `counts` is keyed by status, and has no fields.
+/// As a later release might write it. The maps among the fields have no fields of their own.
 fn with_new_fields(sample: &Value) -> Value {
     match sample {
         Value::Array(items) => items.iter().map(with_new_fields).collect(),
         Value::Object(fields) => {
             let known = fields.iter().map(|(key, value)| {
-                (key.clone(), if key == "counts" { value.clone() } else { with_new_fields(value) })
+                (
+                    key.clone(),
+                    if ["counts", "versions", "vault_versions"].contains(&&**key) {
+                        value.clone()
+                    } else {
+                        with_new_fields(value)
+                    },
+                )
             });
             known.chain([("added_later".into(), serde_json::json!({"a": [1]}))]).collect()
         }
@@ -37,7 +44,11 @@ fn holds_all_of(read: &Value, sample: &Value) -> bool {
 #[test]
 fn every_released_format_opens_whole_also_with_fields_that_are_added_later() {
     type Reader = fn(Value) -> Value;
-    let readers: [(&str, Reader); 15] = [
+    let readers: [(&str, Reader); 19] = [
+        ("activity", reread::<Vec<Activity>>),
+        ("parked", reread::<parking::Parked>),
+        ("plan", reread::<state::StoredPlan>),
+        ("vault-reads", reread::<state::VaultReads>),
         ("approval", reread::<Approval>),
         ("head", reread::<Head>),
         ("heartbeat", reread::<workers::Heartbeat>),
@@ -54,14 +65,15 @@ fn every_released_format_opens_whole_also_with_fields_that_are_added_later() {
         ("tasks", reread::<Vec<Job>>),
         ("transition", reread::<Transition>),
     ];
-    let first = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/1");
-    for format in first.parent().unwrap().read_dir().unwrap().map(|folder| folder.unwrap().path()) {
-        for (name, read) in
-            readers.iter().filter(|(name, _)| format == first || format.join(format!("{name}.json")).exists())
-        {
-            let sample: Value =
-                serde_json::from_slice(&fs::read(format.join(format!("{name}.json"))).unwrap()).unwrap();
-            assert!(holds_all_of(&read(sample.clone()), &sample), "{name} of {}", format.display());
+    let formats = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats");
+    let folders = formats.read_dir().unwrap().map(|folder| folder.unwrap().path());
+    for path in folders.flat_map(|folder| folder.read_dir().unwrap()).map(|file| file.unwrap().path()) {
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        // What a deploy keeps in its namespace is read beside its types.
+        if !name.starts_with("deploy-") {
+            let read = readers.iter().find(|(known, _)| *known == name).expect(name).1;
+            let sample: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+            assert!(holds_all_of(&read(sample.clone()), &sample), "{}", path.display());
             assert_eq!(read(with_new_fields(&sample)), read(sample), "{name}");
         }
     }

@@ -29,5 +29,6 @@ mod services;
 mod support;
 mod terraform;
 mod tutorial;
+mod upgrade;
 mod vault_login;
 mod webhooks;

@@ -174,15 +174,15 @@ impl Namespace {
         self.kube.create("/api/v1/namespaces", json!({"metadata": {"name": self.name}})).await;
     }
 
-    /// `object` is `PLURAL` or `PLURAL/NAME`, here and in the other methods.
-    fn path(&self, object: &str) -> String {
+    /// `object` is `PLURAL`, `PLURAL/NAME`, or empty for the namespace itself, here and in the other methods.
+    pub fn path(&self, object: &str) -> String {
         let group = match object.split('/').next().unwrap() {
             "deployments" | "statefulsets" | "daemonsets" | "replicasets" => "apis/apps",
             "jobs" => "apis/batch",
             "roles" | "rolebindings" => "apis/rbac.authorization.k8s.io",
             _ => "api",
         };
-        format!("/{group}/v1/namespaces/{}/{object}", self.name)
+        format!("/{group}/v1/namespaces/{}/{object}", self.name).trim_end_matches('/').into()
     }
 
     pub async fn create(&self, plural: &str, object: Value) -> Value {

@@ -147,3 +147,18 @@ pub struct Kept {
     pub commit: Commit,
     pub config_hash: String,
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn every_released_format_opens_whole() {
+        let record = include_str!("../../../tests/formats/2/deploy-record.json");
+        assert_eq!(json!(serde_json::from_str::<Record>(record).unwrap()), record.parse::<Value>().unwrap());
+        let values = include_str!("../../../tests/formats/2/deploy-generated.json");
+        assert_eq!(json!(serde_json::from_str::<Generated>(values).unwrap()), values.parse::<Value>().unwrap());
+    }
+}

@@ -5,10 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::json;
 
 use super::{Intent, World};
-use crate::support::{
-    bot::Bot,
-    site::{Site, api_values},
-};
+use crate::support::{bot::Bot, site::Site};
 
 /// What has not come to the last commit yet.
 pub(super) async fn unsettled(world: &World, intent: &Intent, bot: &mut Bot) -> Vec<String> {
@@ -20,7 +17,9 @@ pub(super) async fn unsettled(world: &World, intent: &Intent, bot: &mut Bot) -> 
         }
     }
     let label = world.namespace.get("secrets/api").await.unwrap_or_default()["metadata"]["labels"]["push"].take();
-    if world.namespace.values("api").await != api_values() || label.as_str() != Some(&intent.secret_label.to_string()) {
+    if world.namespace.values("api").await != intent.secret_values()
+        || label.as_str() != Some(&intent.secret_label.to_string())
+    {
         open.push(format!("the Secret is not as push {} wants it", intent.secret_label));
     }
 

@@ -1,9 +1,10 @@
 //! What goes wrong, and how it ends.
 
+use async_nats::jetstream::stream::Config;
 use serde_json::json;
 
 use super::World;
-use crate::support::{bot::Bot, ocm, process::Signal};
+use crate::support::{bot::Bot, ocm, process::Signal, site::Site};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -15,6 +16,10 @@ pub enum Fault {
     SealedVault,
     ApiServerDown,
     OcmErrors(&'static str),
+    /// Every fetch from any repository stalls.
+    HungGit,
+    /// One of [`STREAMS`] refuses every write, as a full one does.
+    FullStream(usize),
 }
 
 const STREAMS: [&str; 4] = ["TRUEUP_TASKS", "KV_TRUEUP_LEASES", "KV_TRUEUP_STATE", "TRUEUP_RESULTS"];
@@ -22,12 +27,14 @@ const STREAMS: [&str; 4] = ["TRUEUP_TASKS", "KV_TRUEUP_LEASES", "KV_TRUEUP_STATE
 /// A fault of something that has none yet, and the ticks that it lasts.
 pub fn choose(random: &mut fastrand::Rng, ongoing: &[(usize, Fault)]) -> (Fault, usize) {
     loop {
-        let fault = match random.u8(..8) {
+        let fault = match random.u8(..10) {
             0 | 1 => Fault::KilledWorker(random.usize(..3)),
             2 => Fault::FrozenWorker(random.usize(..3)),
             3 | 4 => Fault::KilledLeader(random.usize(..STREAMS.len())),
             5 => Fault::SealedVault,
             6 => Fault::ApiServerDown,
+            7 => Fault::HungGit,
+            8 => Fault::FullStream(random.usize(..STREAMS.len())),
             _ => Fault::OcmErrors(if random.bool() { "PATCH" } else { "/clusters" }),
         };
         if ongoing.iter().all(|(_, other)| other.victim() != fault.victim()) {
@@ -41,7 +48,8 @@ impl Fault {
     fn victim(self) -> usize {
         match self {
             Self::KilledWorker(number) | Self::FrozenWorker(number) => number,
-            Self::KilledLeader(_) => 3,
+            Self::KilledLeader(_) | Self::FullStream(_) => 3,
+            Self::HungGit => 7,
             Self::SealedVault => 4,
             Self::ApiServerDown => 5,
             Self::OcmErrors(_) => 6,
@@ -64,6 +72,8 @@ impl Fault {
             }
             Self::SealedVault => drop(world.site.vault.post("sys/seal", json!({})).await),
             Self::ApiServerDown => world.namespace.kube.stop().await,
+            Self::HungGit => drop(world.site.file("git-hangs", "")),
+            Self::FullStream(stream) => limit_messages(world, STREAMS[stream], 1).await,
             Self::OcmErrors(pattern) => {
                 world.site.ocm.world().faults = vec![ocm::Fault { pattern, status: 503, times: usize::MAX }]
             }
@@ -82,6 +92,26 @@ impl Fault {
             Self::SealedVault => world.site.vault.unseal().await,
             Self::ApiServerDown => world.namespace.kube.restart().await,
             Self::OcmErrors(_) => world.site.ocm.world().faults.clear(),
+            Self::HungGit => std::fs::remove_file(world.site.folder.path().join("git-hangs")).unwrap(),
+            Self::FullStream(stream) => limit_messages(world, STREAMS[stream], -1).await,
         }
     }
+}
+
+/// Makes git wait before it sends a pack, for as long as [`Fault::HungGit`] lasts.
+pub fn let_git_hang(site: &Site) {
+    let flag = site.folder.path().join("git-hangs");
+    let hook = site.file("pack.sh", &format!("while [ -e {flag:?} ]; do sleep 0.1; done\nexec \"$@\"\n"));
+    let settings = std::fs::read_to_string(site.folder.path().join(".gitconfig")).unwrap();
+    site.file(".gitconfig", &format!("{settings}[uploadpack]\npackObjectsHook = sh {}\n", hook.display()));
+}
+
+/// A lower `max_bytes` would drop what the stream holds.
+async fn limit_messages(world: &World, stream: &str, max_message_size: i32) {
+    let jetstream = Bot::connect(&world.broker_urls()).await.jetstream();
+    crate::support::eventually("the stream's new limit", async || {
+        let config = jetstream.get_stream(stream).await.ok()?.cached_info().config.clone();
+        jetstream.update_stream(Config { max_message_size, ..config }).await.ok()
+    })
+    .await;
 }

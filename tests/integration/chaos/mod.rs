@@ -2,6 +2,7 @@
 
 mod checker;
 mod faults;
+mod pipeline;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,11 +15,13 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+use self::pipeline::Pipeline;
 use crate::support::{
     bot::Bot,
     http,
     kube::{Kube, Namespace},
     nats::Broker,
+    repo::SERVICE_URL,
     site::{Site, WEBHOOK_SECRET, Worker, signature},
     until,
 };
@@ -34,6 +37,7 @@ struct Intent {
     clusters: BTreeMap<usize, (u64, usize)>,
     removed_pools: BTreeSet<String>,
     secret_label: u64,
+    rotations: u64,
 }
 
 struct World {
@@ -46,9 +50,13 @@ struct World {
 }
 
 impl World {
-    async fn new() -> (Self, Intent) {
+    async fn new() -> (Self, Intent, Pipeline) {
         let namespace = Kube::start().await.namespace().await;
-        let site = Site { only: vec!["machine-pools", "secret-sync"], ..Site::on(&namespace).await };
+        let only = vec!["machine-pools", "secret-sync", "namespaces", "resources", "deploy"];
+        let site = Site { only, ..Site::on(&namespace).await };
+        let mut pipeline = Pipeline::new(&site, &namespace).await;
+        faults::let_git_hang(&site);
+        site.vault.write("shop/api", Intent::default().secret_values()).await;
         site.also_configure("nats.replicas = 3\nworker.summary_deadline = '20s'\nbrake.max_deletions = 100\n");
         site.write_fleet(0..CLUSTERS, 4, 1);
         site.repo.write(SHOP, site.repo.read(SHOP) + "  labels: {push: '0'}\n");
@@ -64,7 +72,8 @@ impl World {
             Self { workers: Vec::new(), dead: Vec::new(), brokers: Broker::cluster().await, site, namespace };
         world.workers = join_all([(); 3].map(|()| world.new_worker().ready())).await;
         Bot::connect(&world.broker_urls()).await.summary(&intent.commits[0]).await;
-        (world, intent)
+        until("the first release", async || pipeline.unsettled().await.is_empty()).await;
+        (world, intent, pipeline)
     }
 
     fn broker_urls(&self) -> String {
@@ -77,6 +86,17 @@ impl World {
 }
 
 impl Intent {
+    fn secret_values(&self) -> Value {
+        json!({"token": format!("marker-{}", self.rotations)})
+    }
+
+    /// A sealed Vault takes none.
+    async fn rotate(&mut self, site: &Site) {
+        self.rotations += 1;
+        let stored = site.vault.call(Method::POST, "secret/data/shop/api", json!({"data": self.secret_values()})).await;
+        self.rotations -= u64::from(stored.is_none());
+    }
+
     fn push(&mut self, site: &Site, random: &mut fastrand::Rng) -> String {
         let next = self.commits.len() as u64 + 1;
         for number in [random.usize(..CLUSTERS), random.usize(..CLUSTERS)] {
@@ -98,8 +118,9 @@ impl Intent {
 }
 
 /// Returns whether the worker has taken it. A forge does not wait long, and a frozen worker never answers.
-async fn announce(worker: &Worker, commit: &str) -> bool {
-    let body = json!({"ref": "refs/heads/main", "after": commit}).to_string();
+async fn announce(worker: &Worker, (commit, service): &(String, Option<&str>)) -> bool {
+    let repository = service.map(|url| json!({"html_url": url, "clone_url": url}));
+    let body = json!({"ref": "refs/heads/main", "after": commit, "repository": repository}).to_string();
     let request = http().post(format!("{}/webhooks/github", worker.url)).timeout(Duration::from_millis(500));
     let request =
         request.header("X-GitHub-Event", "push").header("X-Hub-Signature-256", signature(&body, WEBHOOK_SECRET));
@@ -108,7 +129,7 @@ async fn announce(worker: &Worker, commit: &str) -> bool {
 
 /// Returns how long it took to settle once the last fault had ended.
 async fn run(seed: u64, faults: usize) -> Duration {
-    let ((mut world, mut intent), mut random) = (World::new().await, fastrand::Rng::with_seed(seed));
+    let ((mut world, mut intent, mut pipeline), mut random) = (World::new().await, fastrand::Rng::with_seed(seed));
     let (mut unannounced, mut story) = (Vec::new(), Vec::new());
     let mut ongoing: Vec<(usize, faults::Fault)> = Vec::new();
     for tick in 0.. {
@@ -123,7 +144,12 @@ async fn run(seed: u64, faults: usize) -> Duration {
         if ongoing.is_empty() && story.len() == faults {
             break;
         }
-        unannounced.push(intent.push(&world.site, &mut random));
+        let released = world.site.service.head();
+        pipeline.stir(&world.site, &mut random).await;
+        if world.site.service.head() != released {
+            unannounced.push((world.site.service.head(), Some(SERVICE_URL)));
+        }
+        unannounced.push((intent.push(&world.site, &mut random), None));
         // As a forge's redelivery would, a webhook that has failed comes again.
         let worker = &world.workers[random.usize(..3)];
         while let Some(commit) = unannounced.last()
@@ -137,12 +163,16 @@ async fn run(seed: u64, faults: usize) -> Duration {
             1 => drop(
                 world.namespace.kube.call(Method::PATCH, &secret, &json!({"stringData": {"token": "edited"}})).await,
             ),
+            2 => intent.rotate(&world.site).await,
             _ => {}
         }
+        pipeline.look().await;
         sleep(Duration::from_millis(400)).await;
     }
 
     println!("seed {seed}: {} pushes, {}", intent.commits.len(), story.join(", "));
+    pipeline.finish(&world.site);
+    unannounced.push((intent.push(&world.site, &mut random), None));
     let healed = Instant::now();
     for commit in unannounced {
         until("an accepted webhook", async || announce(&world.workers[0], &commit).await).await;
@@ -150,15 +180,20 @@ async fn run(seed: u64, faults: usize) -> Duration {
     let mut bot = Bot::connect(&world.broker_urls()).await;
     let mut unsettled = Vec::new();
     while healed.elapsed() < Duration::from_secs(120) {
-        unsettled = checker::unsettled(&world, &intent, &mut bot).await;
+        unsettled = [pipeline.unsettled().await, checker::unsettled(&world, &intent, &mut bot).await].concat();
         if unsettled.is_empty() {
             break;
         }
         sleep(Duration::from_millis(100)).await;
     }
     let recovery = healed.elapsed();
-    let breaches =
-        [unsettled, checker::overlaps(&world.site), checker::breaches(&world, &intent, &mut bot).await].concat();
+    let breaches = [
+        unsettled,
+        pipeline.breaches(),
+        checker::overlaps(&world.site),
+        checker::breaches(&world, &intent, &mut bot).await,
+    ]
+    .concat();
     assert!(breaches.is_empty(), "seed {seed}: {breaches:#?}");
     println!("seed {seed}: settled after {:.1} s", recovery.as_secs_f64());
     recovery

@@ -1,0 +1,95 @@
+//! The last release fills a broker and a cluster, and this build takes over while pushes go on.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::support::{
+    bot::Bot,
+    kube::Kube,
+    nats::Broker,
+    process::{Process, Signal, free_port},
+    site::{Ran, Site, Worker, api_values},
+    until,
+};
+
+const SHOP: &str = "services/shop/prod.yml";
+
+/// The same command line and environment, for the released binary.
+fn released(command: &Command) -> Command {
+    let mut old = Command::new(std::env::var_os("RELEASED").expect("RELEASED is the path of the released binary"));
+    old.args(command.get_args()).current_dir(command.get_current_dir().unwrap()).env_clear();
+    old.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    old
+}
+
+async fn released_worker(site: &Site, broker: &Broker) -> Worker {
+    let address = format!("127.0.0.1:{}", free_port());
+    let serve = site.command(&["serve", "--repo", &site.repo.url(), "--listen", &address, "--nats", &broker.url()]);
+    let process = Process::start(&mut released(&serve), &site.folder.path().join(format!("old-{address}.log")));
+    Worker { url: format!("http://{address}"), process }.ready().await
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs a build of the last release; `make upgrade` runs it"]
+async fn a_rolling_upgrade_loses_nothing_and_writes_nothing_twice() {
+    let (namespace, broker) = (Kube::start().await.namespace().await, Broker::start("").await);
+    let site = Site { only: vec!["machine-pools", "secret-sync"], ..Site::on(&namespace).await };
+    site.repo.write(SHOP, site.repo.read(SHOP) + "  annotations: {qontract.recycle: 'true'}\n");
+    site.write_fleet(0..2, 13, 1);
+    let mut commits = vec![site.repo.commit()];
+    let mut workers = vec![released_worker(&site, &broker).await, released_worker(&site, &broker).await];
+    let (mut bot, nats) = (Bot::connect(&broker.url()).await, broker.url());
+    bot.summary(&commits[0]).await;
+    namespace
+        .workload("deployments", "web", json!({"volumes": [{"name": "api", "secret": {"secretName": "api"}}]}))
+        .await;
+    let secret = namespace.get("secrets/api").await.unwrap();
+
+    let pause = site.command(&["pause", "--target", "c1", "--reason", "kept", "--nats", &nats]);
+    assert_eq!(Ran::of(released(&pause)).await.code, 0);
+    site.write_fleet(0..1, 1, 1);
+    site.write_fleet(1..2, 13, 2);
+    let shrinking = site.repo.commit();
+    workers[0].announce(&shrinking).await;
+    assert_eq!(bot.summary(&shrinking).await["counts"]["held"], 1);
+    let before = bot.all().await.len();
+
+    for replicas in 4..44 {
+        match replicas {
+            10 | 25 => workers.push(site.worker(&broker).await),
+            17 | 32 => workers[0].process.signal(Signal::TERM),
+            20 | 35 => assert!(workers.remove(0).process.exit().await.success()),
+            _ => {}
+        }
+        commits.push(site.repo.resize(replicas));
+        workers[1].announce(&site.repo.head()).await;
+        // Two pushes in three do not wait, so that each change of workers meets tasks that are under way.
+        if replicas % 3 == 0 {
+            bot.summary(&site.repo.head()).await;
+        }
+    }
+    for commit in &commits {
+        bot.summary(commit).await;
+    }
+    assert_eq!(site.run(&["retry", "--nats", &nats]).await.code, 0);
+    bot.idle().await;
+
+    let writes = site.ocm.world().writes.clone();
+    assert!(writes.iter().all(|(request, _)| request.starts_with("PATCH /clusters/prod/")), "{writes:?}");
+    let sizes: Vec<_> = writes.iter().map(|(_, body)| body["replicas"].as_u64().unwrap()).collect();
+    assert!(sizes.is_sorted_by(|one, next| one < next) && sizes.last() == Some(&43), "{sizes:?}");
+    assert_eq!((namespace.get("secrets/api").await.unwrap(), namespace.restarts("deployments/web").await), (secret, 0));
+    let mut latecomer = Bot::connect(&nats).await;
+    assert_eq!(latecomer.all().await[before - 1].event, bot.all().await[before - 1].event);
+
+    assert!(site.run(&["status", "--nats", &nats]).await.stdout.contains("kept"));
+    assert_eq!(site.run(&["approve", &shrinking, "--nats", &nats]).await.code, 0);
+    assert_eq!(site.run(&["resume", "--all", "--nats", &nats]).await.code, 0);
+    until("what was held and paused", async || {
+        site.ocm.pools("c0").len() == 1 && site.ocm.pools("c1")[0]["replicas"] == 2
+    })
+    .await;
+    namespace.delete("secrets/api").await;
+    namespace.comes_to_hold("api", &api_values()).await;
+}
