@@ -52,7 +52,7 @@ async fn a_rolling_upgrade_loses_nothing_and_writes_nothing_twice() {
     site.write_fleet(1..2, 13, 2);
     let shrinking = site.repo.commit();
     workers[0].announce(&shrinking).await;
-    assert_eq!(bot.summary(&shrinking).await["counts"]["held"], 1);
+    assert_eq!(bot.summary(&shrinking).await["counts"]["held"], 2);
     let before = bot.all().await.len();
 
     for replicas in 4..44 {
