@@ -3,6 +3,7 @@
 mod delivery;
 mod drift;
 mod estate;
+mod fleet;
 mod guard;
 mod page;
 mod pushes;
@@ -39,6 +40,10 @@ async fn main() {
     }
     if is_wanted("deploy") {
         delivery::deploy().await;
+    }
+    if is_wanted("fleet") {
+        fleet::cost().await;
+        fleet::wide_push().await;
     }
     if is_wanted("page") {
         page::views().await;
