@@ -1,7 +1,11 @@
-//! Pauses, exemptions from them, and rollbacks. One that has been ended stays in the stored list for a while, as an expired one. So a pause that a
-//! process has seen and that the list now lacks was lost with the broker's data, and that process puts it back.
+//! Pauses, exemptions from them, and rollbacks. One that has been ended stays in the stored list for a while, as an
+//! expired one. So a pause that a process has seen and that the list now lacks was lost with the broker's data, and
+//! that process puts it back.
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
@@ -93,6 +97,9 @@ pub struct Pause {
     /// The start of the commit that a rollback names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub to: Option<String>,
+    /// The `ref` of each entry when a rollback was ordered.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub refs: BTreeMap<String, String>,
     #[serde(flatten)]
     pub selection: Selection,
     pub by: String,
@@ -141,8 +148,12 @@ impl Pause {
         !self.is_ended && self.until.is_none_or(|until| Timestamp::now() < until)
     }
 
-    fn is_among(&self, pauses: &[Self]) -> bool {
-        pauses.iter().any(|other| other.since == self.since && other.by == self.by)
+    fn position_in(&self, pauses: &[Self]) -> Option<usize> {
+        pauses.iter().position(|other| other.since == self.since && other.by == self.by)
+    }
+
+    fn has_same_aim(&self, other: &Self) -> bool {
+        self.kind == other.kind && self.selection.to_string() == other.selection.to_string()
     }
 }
 
@@ -168,18 +179,9 @@ impl Bus {
     pub async fn pauses(&self) -> Result<Vec<Pause>> {
         let mut stored: Vec<Pause> = self.state().get(KEY).await?.value.unwrap_or_default();
         let mut seen = self.seen_pauses.lock().await;
-        let lost = |stored: &[Pause]| -> Vec<Pause> {
-            seen.iter().filter(|pause| pause.is_in_force() && !pause.is_among(stored)).cloned().collect()
-        };
-        if !lost(&stored).is_empty() {
+        if !restore(&seen, &mut stored).is_empty() {
             let restored;
-            (restored, stored) = self
-                .change_pauses(|pauses| {
-                    let lost = lost(pauses);
-                    pauses.extend_from_slice(&lost);
-                    (lost, pauses.clone())
-                })
-                .await?;
+            (restored, stored) = self.change_pauses(|pauses| (restore(&seen, pauses), pauses.clone())).await?;
             for pause in restored {
                 warn!(selection = pause.selection.described(), "put back a pause that the broker had lost");
             }
@@ -196,7 +198,7 @@ impl Bus {
     /// It replaces one of the same kind and selection.
     pub async fn add_pause(&self, pause: &Pause) -> Result<()> {
         self.change_pauses(|pauses| {
-            end(pauses, |other| other.kind == pause.kind && other.selection.to_string() == pause.selection.to_string());
+            end(pauses, |other| other.has_same_aim(pause));
             pauses.push(pause.clone());
         })
         .await
@@ -219,9 +221,49 @@ impl Bus {
     }
 }
 
+/// Puts each lost one back at its old place, which is before all that have been made since. Returns those.
+fn restore(seen: &[Pause], stored: &mut Vec<Pause>) -> Vec<Pause> {
+    let (mut restored, mut next) = (Vec::new(), 0);
+    for pause in seen.iter().filter(|pause| pause.is_in_force()) {
+        if let Some(position) = pause.position_in(stored) {
+            next = position + 1;
+        } else if !stored.iter().any(|other| other.has_same_aim(pause) && other.since > pause.since) {
+            stored.insert(next, pause.clone());
+            restored.push(pause.clone());
+            next += 1;
+        }
+    }
+    restored
+}
+
 fn end(pauses: &mut [Pause], is_chosen: impl Fn(&Pause) -> bool) -> Vec<Pause> {
     let chosen = pauses.iter_mut().filter(|pause| pause.is_in_force() && is_chosen(pause));
     chosen
         .map(|pause| std::mem::replace(pause, Pause { until: Some(Timestamp::now()), is_ended: true, ..pause.clone() }))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn hold(kind: &str, target: &str, second: u8) -> Pause {
+        let since = format!("2026-01-01T00:00:0{second}Z");
+        let stored =
+            json!({"kind": kind, "only": [], "target": target, "by": "on-call", "reason": kind, "since": since});
+        serde_json::from_value(stored).unwrap()
+    }
+
+    #[test]
+    fn what_is_put_back_overrules_nothing_that_is_newer() {
+        let seen = [hold("pause", "*", 1), hold("exemption", "prod", 2), hold("rollback", "prod", 3)];
+        let mut stored = vec![hold("pause", "prod", 4), hold("rollback", "prod", 5)];
+        assert_eq!(restore(&seen, &mut stored).len(), 2);
+        let (target, second) = (Target::new("deploy", "prod"), |hold: &Pause| hold.since.as_second() % 60);
+        assert_eq!(Pause::holding(&stored, &target).map(second), Some(4));
+        assert_eq!(Pause::rollback_of(&stored, &target).map(second), Some(5));
+        assert!(restore(&seen, &mut stored).is_empty());
+    }
 }

@@ -21,7 +21,7 @@ fn hold(kind: Hold, selection: Selection, why: args::Why, length: Option<Span>) 
         (why.reason.filter(|reason| !reason.trim().is_empty()).context("say why, with --reason")?, Timestamp::now());
     let until = length.map(|length| since.checked_add(length.0)).transpose()?;
     let [by, reason] = [why.by, reason].map(|text| clipped(text, MAX_TEXT_BYTES));
-    Ok(Pause { kind, selection, by, reason, since, until, to: None, is_ended: false })
+    Ok(Pause { kind, selection, by, reason, since, until, to: None, refs: Default::default(), is_ended: false })
 }
 
 /// Returns the targets that it concerns.
@@ -127,11 +127,12 @@ pub async fn rollback(
     let is_id = |start: &String| (7..=40).contains(&start.len()) && start.bytes().all(|byte| byte.is_ascii_hexdigit());
     ensure!(to.as_ref().is_none_or(is_id), "--to needs seven or more digits of a commit");
     let report = bus.target_state(&target).await?.and_then(|state| state.report).filter(|report| !report.dry_run);
-    report.with_context(|| {
+    let report = report.with_context(|| {
         format!("trueup does not deploy `{}`; `trueup status --only deploy` lists what it does", target.name)
     })?;
     let hold = Pause {
         to: to.map(|start| start.to_ascii_lowercase()),
+        refs: report.facts.releases.into_iter().map(|release| (release.entry, release.reference)).collect(),
         ..hold(Hold::Rollback, Selection::exactly(&target), why, None)?
     };
     wake(&bus, begin(&bus, &hold).await?).await?;

@@ -41,7 +41,7 @@ struct Memory {
 
 enum Seen {
     Version(u32),
-    /// In KV v1, since the last round.
+    /// In KV v1, since the last round, or with no last round to compare with.
     Changed,
     Nothing,
 }
@@ -65,6 +65,7 @@ impl Poller {
             (self.bus.replica_of_vault_reads(), HashMap::<String, VaultReads>::new(), Memory::default());
         let mut pace = interval(Duration::from_secs(1) / u32::from(self.settings.config.vault.polls_per_second.max(1)));
         pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut last_failed = String::new();
         loop {
             let (next_round, changes) = (Instant::now() + ROUND, replica.changes().await?);
             reads.retain(|_, _| !changes.is_whole);
@@ -79,7 +80,11 @@ impl Poller {
                 readers.get(path).is_some_and(|all| all.iter().any(|(one, read)| *one == target && read != woken))
             });
             memory.hashes.retain(|path, _| readers.contains_key(path));
-            for (path, readers) in readers {
+            // A path that always fails must not keep those behind it from their turn.
+            let mut round = Vec::from_iter(readers);
+            let first = round.partition_point(|(path, _)| **path <= last_failed);
+            round.rotate_left(first);
+            for (path, readers) in round {
                 pace.tick().await;
                 let stale: Vec<Target> = match self.look(path, &mut memory).await {
                     Ok(Seen::Version(newest)) => {
@@ -93,7 +98,10 @@ impl Poller {
                     }
                     Ok(Seen::Changed) => readers.into_iter().map(|(target, _)| target.clone()).collect(),
                     // The runs report an outage, and the rest of the round would only add to it.
-                    Err(VaultError::Unreachable(_)) => break,
+                    Err(VaultError::Unreachable(_)) => {
+                        last_failed.clone_from(path);
+                        break;
+                    }
                     Ok(Seen::Nothing) | Err(_) => continue,
                 };
                 if !stale.is_empty() {
@@ -126,7 +134,8 @@ impl Poller {
         Ok(match memory.hashes.insert(path.into(), hash) {
             Some(old) if old != hash => Seen::Changed,
             _ if values.is_none() => Seen::Version(0),
-            _ => Seen::Nothing,
+            None => Seen::Changed,
+            Some(_) => Seen::Nothing,
         })
     }
 }

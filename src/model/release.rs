@@ -71,6 +71,8 @@ pub struct Rollback {
     pub since: Timestamp,
     /// The start of a commit's id. Without it, the last healthy one is meant.
     pub to: Option<String>,
+    /// The `ref` of each entry when it was ordered, as far as that was known.
+    pub refs: std::collections::BTreeMap<String, String>,
 }
 
 /// What a run has learnt beside its actions and findings.

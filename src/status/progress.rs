@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::{
     bus::{Ledger, TargetState},
-    model::{Commit, Release, Report, Status, Summary, Target},
+    model::{Code, Commit, Release, Report, Status, Summary, Target},
 };
 
 #[derive(Serialize)]
@@ -74,8 +74,9 @@ impl<'a> Progress<'a> {
             all.filter(|(report, _)| follows(report) && report.dry_run != deployed.contains(&report.target.name))
         {
             progress.summary.targets += 1;
-
+            let runs_it = report.facts.releases.iter().any(|release| release.deployed.as_ref() == Some(commit));
             match report.status {
+                Status::InSync if report.has(Code::ROLLED_BACK) && !runs_it => progress.add(Status::Held, report),
                 _ if !report.facts.releases.iter().any(wants) && !has_seen(state) => {
                     progress.summary.add_pending(report.target.clone())
                 }

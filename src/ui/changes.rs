@@ -38,10 +38,7 @@ impl<'a> Rollout<'a> {
     pub fn of_push(board: &'a Board, ledger: &Ledger, targets: &'a [Target]) -> Self {
         let mut progress = Progress::of_push(ledger, targets.iter().map(|target| (target, board.states.get(target))));
         // The board may never have seen a target that has gone, and the ledger has counted it.
-        if ledger.published
-            && progress.summary.removed < ledger.summary.removed
-            && progress.summary.pending_count <= ledger.summary.removed
-        {
+        if ledger.published && progress.summary.removed + progress.summary.pending_count <= ledger.summary.removed {
             progress.summary.removed += std::mem::take(&mut progress.summary.pending_count);
             progress.summary.pending.clear();
         }

@@ -73,6 +73,8 @@ async fn an_incident_from_the_bad_commit_to_the_release() {
             && shop.prod.record().await["entries"]["web/default"][1]["rolled_back"] == true
     );
 
+    assert_eq!(shop.served.command(&format!("wait {bad:.8}")).await.code, 4);
+
     let fix = shop.push("2", &[]).await;
     shop.served.command(&format!("rollback {target} --release --by ada --reason fixed")).await;
     shop.prod.comes_to_run(&fix).await;
@@ -228,6 +230,11 @@ async fn what_a_removed_file_leaves_behind_is_listed_until_it_is_gone_or_dismiss
             &served.site.run(&["plan", "--since", "HEAD"]).await.stdout,
             &["left-behind", "Secret/api", "to delete instead"],
         );
+        if !is_dismissed {
+            served.site.repo.write(file, format!("{whole}\tbroken"));
+            served.push().await;
+            served.site.repo.write(file, "");
+        }
         served.push().await;
         assert_tells(&served.command("status --app shop").await.stdout, &["left-behind", "Secret/api"]);
         if !is_dismissed {
@@ -252,4 +259,17 @@ async fn a_prediction_ends_once_another_tool_has_deployed_it() {
     served.bot.idle().await;
     namespace.create("serviceaccounts", crate::deploy::deployed(account)).await;
     served.bot.hears("results.deploy-validation", json!({"status": "in-sync"})).await;
+}
+
+#[tokio::test]
+async fn a_rollback_that_a_pause_has_kept_back_ends_with_a_new_ref() {
+    let mut shop = Shop::start(&["deploy"]).await;
+    shop.prod.comes_to_run(&shop.push("2", &[]).await).await;
+    shop.served.command("pause --reason incident").await;
+    assert_eq!(shop.served.command(&format!("rollback {} --reason slow", shop.target())).await.code, 4);
+    let fix = crate::support::shop::release(&shop.served.site, "2", &[crate::deploy::config_map("fix", json!({}))]);
+    shop.served.site.repo.replace(SAAS, "ref: main", &format!("ref: {fix}"));
+    shop.served.push().await;
+    shop.served.command("resume --global").await;
+    shop.prod.comes_to_run(&fix).await;
 }

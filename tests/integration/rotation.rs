@@ -21,8 +21,7 @@ async fn a_rotation_is_noticed_with_no_set_up_in_either_engine() {
     served.bot.idle().await;
     served.site.vault.write("shop/api", json!({"token": "marker-1"})).await;
     namespace.comes_to_hold("api", &json!({"token": "marker-1"})).await;
-    // That round has taken the first hash of the other entry.
-    served.bot.idle().await;
+
     served.site.vault.post("old/plain", json!({"k": "marker-1"})).await;
     namespace.comes_to_hold("plain", &json!({"k": "marker-1"})).await;
     let story = served.command(&format!("explain secret-sync prod/{}", namespace.name)).await.stdout;

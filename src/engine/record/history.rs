@@ -16,9 +16,11 @@ const MAX_NOTES: usize = 8;
 pub fn is_repair(before: Option<&Report>, report: &Report, run: &LastRun) -> bool {
     let done = || report.actions.iter().filter(|action| action.done);
     let wanted = |report: &Report| Vec::from_iter(report.facts.releases.iter().map(|release| release.wanted.clone()));
-    // Without versions, only a watch tells a hand edit from a rotation.
-    let is_seen = run.trigger == Trigger::Watch
-        || run.trigger == Trigger::Resync && report.facts.vault_versions.values().all(|version| *version > 0);
+    // Without versions, only another's write that a watch has seen tells a hand edit from a rotation.
+    let has_versions = report.facts.vault_versions.values().all(|version| *version > 0);
+    let is_anothers = done().any(|action| action.edited_by.is_some() || action.verb == Verb::Create);
+    let is_seen = run.trigger == Trigger::Watch && (has_versions || is_anothers)
+        || run.trigger == Trigger::Resync && has_versions;
     let is_unmoved = before.is_some_and(|before| {
         let is_settled =
             matches!(before.status, Status::InSync | Status::Applied) && !before.waits() && !before.dry_run;

@@ -53,7 +53,8 @@ impl Recorder {
         Ok(state)
     }
 
-    /// `stored state` has the history and the report so far. Bots get the report first, so that no summary comes before a report that it counts.
+    /// `state` has the history and the report so far. Bots get the report first, so that no summary comes before a
+    /// report that it counts.
     pub async fn record(&self, report: Report, mut state: TargetState) -> Result<()> {
         let report = report.shortened(self.bus.max_report_bytes());
         if !self.is_old_news(&report, &state) {
@@ -65,9 +66,11 @@ impl Recorder {
         for promotion in report.facts.promotions.iter().filter(|promotion| !known.contains(promotion)) {
             self.bus.publish_promotion(&report.target, promotion).await?;
         }
-        if state.report.as_ref().map_or(!report.facts.vault_versions.is_empty(), |last| {
-            last.facts.vault_versions != report.facts.vault_versions
-        }) {
+        let has_reads = !report.facts.vault_versions.is_empty();
+        let has_other_reads =
+            state.report.as_ref().map_or(has_reads, |last| last.facts.vault_versions != report.facts.vault_versions);
+        // A worker that died between this and storing its report has left reads that no report tells of.
+        if has_other_reads || has_reads && state.run.trigger == Trigger::Resync {
             self.bus
                 .store_vault_reads(&VaultReads {
                     target: report.target.clone(),

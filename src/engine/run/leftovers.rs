@@ -8,7 +8,7 @@ use crate::{
     clients::kube::Kube,
     engine::cache::DesiredStateCache,
     framework::DesiredState,
-    model::{Deed, Finding, Target},
+    model::{Deed, Finding, Status, Target},
 };
 
 /// For a target that `now` does not define.
@@ -23,14 +23,15 @@ pub async fn remaining(
     let Some(report) = last.report.as_ref().filter(|report| !report.dry_run || last.leftovers.is_some()) else {
         return Ok(None);
     };
-    let found = match (&last.leftovers, &report.commit) {
-        (Some(known), _) => report.findings.first().map(|finding| (known.clone(), finding.clone())),
-        (None, Some(commit)) => {
+    let mut found = last.leftovers.clone().zip(report.findings.first().cloned());
+    // A file that was broken before it went says nothing of what it had made.
+    let last_good = last.history.last_good.iter().filter(|_| report.status == Status::Rejected);
+    for commit in report.commit.iter().chain(last_good) {
+        if found.is_none() {
             let owned = cache.if_held(commit).await?.and_then(|before| before.leftovers_of(target));
-            owned.map(|(objects, finding)| (Leftovers { since: Timestamp::now(), objects }, finding))
+            found = owned.map(|(objects, finding)| (Leftovers { since: Timestamp::now(), objects }, finding));
         }
-        (None, None) => None,
-    };
+    }
     let Some((leftovers, finding)) = found else { return Ok(None) };
     let is_dismissed = bus.activities().await?.iter().any(|activity| {
         activity.kind == Deed::Dismissal

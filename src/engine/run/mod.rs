@@ -185,7 +185,11 @@ impl TargetRunner {
 
     async fn reconcile(&self, attempt: &Attempt<'_>, brake: &PushBrake<'_>) -> Report {
         let Attempt { task, lease, head, desired_state, pause, .. } = attempt;
-        let order = attempt.rollback.as_ref().map(|hold| Rollback { since: hold.since, to: hold.to.clone() });
+        let order = attempt.rollback.as_ref().map(|hold| Rollback {
+            since: hold.since,
+            to: hold.to.clone(),
+            refs: hold.refs.clone(),
+        });
         let fence =
             Unpaused { bus: &self.bus, target: task.target, lease, rollback: order.as_ref().map(|order| order.since) };
         let run = Run {

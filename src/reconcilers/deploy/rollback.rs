@@ -1,5 +1,7 @@
 //! Which commits an order to roll back means. Pure.
 
+use std::collections::BTreeMap;
+
 use super::{
     record::{Pins, Record, Row},
     saas::Deploy,
@@ -18,16 +20,22 @@ pub enum Hold {
 impl Hold {
     pub fn of(order: Option<&Rollback>, deploy: &Deploy, record: Option<&Record>) -> Result<Self, Finding> {
         let Some(order) = order else { return Ok(Self::None) };
+        let has_moved_from = |refs: &BTreeMap<String, String>| {
+            deploy
+                .entries
+                .iter()
+                .any(|entry| refs.get(&entry.key).is_some_and(|old| old != entry.source.reference.name()))
+        };
+        // A paused target writes no pins, and its fix may be merged meanwhile.
+        if has_moved_from(&order.refs) {
+            return Ok(Self::Outdated);
+        }
         let refs =
             deploy.entries.iter().map(|entry| (entry.key.clone(), entry.source.reference.name().to_owned())).collect();
         let nowhere = |why: &str| Code::NO_ROLLBACK.finding(format!("there is nothing to roll back to: {why}"));
         let record = record.ok_or_else(|| nowhere("the target has no deploy record"))?;
         if let Some(pins) = record.rollback.as_ref().filter(|pins| pins.since == order.since) {
-            let has_moved = deploy
-                .entries
-                .iter()
-                .any(|entry| pins.refs.get(&entry.key).is_some_and(|old| old != entry.source.reference.name()));
-            return Ok(if has_moved { Self::Outdated } else { Self::Pinned(pins.clone()) });
+            return Ok(if has_moved_from(&pins.refs) { Self::Outdated } else { Self::Pinned(pins.clone()) });
         }
         let newest = || record.entries.values().filter_map(|rows| rows.first());
         // What is to blame: the entries that are not healthy, or else those that were deployed last.
