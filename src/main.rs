@@ -15,6 +15,7 @@ mod model;
 mod notifier;
 mod program;
 mod python;
+mod reads;
 mod reconcilers;
 mod redact;
 mod repo;

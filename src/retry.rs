@@ -13,11 +13,11 @@ pub struct Schedule {
 
 impl Schedule {
     /// After a run that failed.
-    pub const FAILURE: Self = Self { first: Duration::from_secs(1), cap: Duration::from_secs(30) };
+    pub const FAILURE: Self = Self { first: Duration::from_secs(1), cap: Duration::from_secs(10) };
     /// While another worker holds the lease.
     pub const BUSY: Self = Self { first: Duration::from_millis(20), cap: Duration::from_millis(500) };
     /// Before a watch starts again.
-    pub const WATCH: Self = Self { first: Duration::from_millis(200), cap: Duration::from_secs(10) };
+    pub const WATCH: Self = Self { first: Duration::from_millis(200), cap: Duration::from_secs(5) };
     /// Between the tries of one request.
     pub const REQUEST: Self = Self { first: Duration::from_millis(200), cap: Duration::from_secs(2) };
 
@@ -69,7 +69,7 @@ mod tests {
         assert!((3.0..=5.01).contains(&seconds(3)));
 
         let late: Vec<f64> = (0..50).map(|_| seconds(u32::MAX)).collect();
-        assert!(late.iter().all(|delay| (17.9..=30.0).contains(delay)), "{late:?}");
+        assert!(late.iter().all(|delay| (5.9..=10.0).contains(delay)), "{late:?}");
         assert!(late.iter().any(|delay| *delay != late[0]));
     }
 }

@@ -7,7 +7,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Bus, Generation, Trigger, names};
-use crate::model::{Action, Authored, Code, Commit, Report, Status, Target};
+use crate::{
+    model::{Action, Authored, Code, Commit, Report, Status, Target},
+    reads::{Source, Version},
+};
 
 /// The last word on a target.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -40,6 +43,9 @@ pub struct TargetState {
     /// Set once the target has left the data, while what it had made lives on. Its report then says so.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leftovers: Option<Leftovers>,
+    /// What the report rests on, if it is `in-sync` and would stay so for as long as none of that changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Inputs>,
     /// Of the stored one that this follows.
     #[serde(skip)]
     pub revision: u64,
@@ -59,6 +65,14 @@ impl TargetState {
     pub fn is_counting(&self) -> bool {
         self.report.as_ref().is_some_and(|report| report.has(Code::DELETIONS_COUNTING))
     }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Inputs {
+    pub read_at: Timestamp,
+    /// Of the desired state, the settings and the release.
+    pub desired: Version,
+    pub reads: Vec<(Source, Version)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -76,6 +76,7 @@ impl Registries {
     /// `None` only if the registry says that it has no such image; the digest is empty if it gives none.
     /// `login` is `USER:PASSWORD` in base64, and is sent only in answer to a challenge.
     pub async fn digest(&self, image: &Image, login: Option<&SecretString>) -> Result<Option<String>, RegistryError> {
+        crate::reads::note_unverifiable();
         let Image { host, name, version } = image;
         let own = format!("https://{}", if host == DOCKER_HUB { "registry-1.docker.io" } else { host });
         let base = self.mirrors.get(host).map_or(&*own, |mirror| mirror.as_str().trim_end_matches('/'));

@@ -93,8 +93,10 @@ pub struct Worker {
     pub resync_slots: NonZeroU16,
     /// How many of the slots of either kind the targets of one cluster may take.
     pub cluster_slots: NonZeroU16,
-    /// How often every target is run although nothing has changed in git.
+    /// How often every target is checked although no event has woken it.
     pub resync_interval: Span,
+    /// How long a resync may leave out the run of a target whose inputs have not changed.
+    pub full_check_interval: Span,
     /// How soon a target that waits for an input is looked at again.
     pub recheck_interval: Span,
     /// How long one run may take.
@@ -116,6 +118,7 @@ impl Default for Worker {
             resync_slots: const { NonZeroU16::new(8).unwrap() },
             cluster_slots: const { NonZeroU16::new(4).unwrap() },
             resync_interval: Span::seconds(600),
+            full_check_interval: Span::seconds(6 * 3600),
             recheck_interval: Span::seconds(30),
             run_timeout: Span::seconds(300),
             summary_deadline: Span::seconds(300),

@@ -56,7 +56,7 @@ pub async fn serve(
     settings: Settings,
     bus: Bus,
     cache: DesiredStateCache,
-    Clients { kube, vault, .. }: Clients,
+    clients: Clients,
     listener: TcpListener,
     draining: CancellationToken,
 ) -> Result<()> {
@@ -69,7 +69,7 @@ pub async fn serve(
     let worker = Arc::new(Worker {
         ingest: ingest.clone(),
         dispatcher: Dispatcher::new(cache.clone(), recorder.clone()),
-        runner: TargetRunner::new(cache.clone(), recorder.clone(), confirmation.clone(), metrics.clone(), kube.clone()),
+        runner: TargetRunner::new(cache.clone(), recorder.clone(), confirmation.clone(), metrics.clone(), &clients),
         summariser: Summariser { bus: bus.clone(), settings: settings.clone(), cache: cache.clone() },
         previewer: Previewer::new(bus.clone(), settings.clone(), cache.clone()),
         resyncer: Resyncer { bus: bus.clone(), recorder, cache: cache.clone() },
@@ -78,8 +78,8 @@ pub async fn serve(
         metrics: metrics.clone(),
         draining: draining.clone(),
     });
-    let watcher = Watcher::new(bus.clone(), settings.clone(), kube, draining.clone());
-    let poller = rotation::Poller { bus: bus.clone(), vault, settings: settings.clone() };
+    let watcher = Watcher::new(bus.clone(), settings.clone(), clients.kube, draining.clone());
+    let poller = rotation::Poller { bus: bus.clone(), vault: clients.vault, settings: settings.clone() };
     let reads_vault =
         settings.reconcilers.iter().any(|name| cache.registry.hears(name, crate::framework::Event::Rotated("")));
     let routes = http::Routes {
@@ -112,6 +112,7 @@ pub async fn serve(
         () = maintenance.keep_broker_prepared() => Ok(()),
         () = maintenance.keep_mirror_tidy(&cache.mirror) => Ok(()),
         () = follower.run() => Ok(()),
+        () = worker.runner.keep_tidy() => Ok(()),
         () = maintenance.keep_showing_presence() => Ok(()),
         () = poller.run(), if reads_vault && settings.config.vault.polls_per_second > 0 => Ok(()),
         () = routes.serve(listener) => Ok(()),

@@ -20,7 +20,9 @@ use crate::{
 };
 
 /// However few the paths are, none is asked for more often.
-const ROUND: Duration = Duration::from_secs(5);
+const ROUND: Duration = Duration::from_secs(10);
+/// Between two looks for paths that are new or due.
+const REST: Duration = Duration::from_secs(1);
 
 pub struct Poller {
     pub bus: Bus,
@@ -37,6 +39,7 @@ struct Memory {
     key: RandomState,
     /// The version for which each reader was last woken, so that one that is slow or failing is woken once.
     woken: HashMap<(String, Target), u32>,
+    due: HashMap<String, Instant>,
 }
 
 enum Seen {
@@ -56,7 +59,7 @@ impl Poller {
                 }
                 lease.release(0).await.ok();
             }
-            sleep(ROUND).await;
+            sleep(5 * REST).await;
         }
     }
 
@@ -67,7 +70,7 @@ impl Poller {
         pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut last_failed = String::new();
         loop {
-            let (next_round, changes) = (Instant::now() + ROUND, replica.changes().await?);
+            let (next_round, changes) = (Instant::now() + REST, replica.changes().await?);
             reads.retain(|_, _| !changes.is_whole);
             reads.extend(changes.values.into_iter().filter_map(|(key, read)| Some((key, read?))));
             let mut readers = BTreeMap::<&String, Vec<(&Target, u32)>>::new();
@@ -80,12 +83,14 @@ impl Poller {
                 readers.get(path).is_some_and(|all| all.iter().any(|(one, read)| *one == target && read != woken))
             });
             memory.hashes.retain(|path, _| readers.contains_key(path));
+            memory.due.retain(|path, due| *due > Instant::now() && readers.contains_key(path));
             // A path that always fails must not keep those behind it from their turn.
-            let mut round = Vec::from_iter(readers);
+            let mut round = Vec::from_iter(readers.into_iter().filter(|(path, _)| !memory.due.contains_key(*path)));
             let first = round.partition_point(|(path, _)| **path <= last_failed);
             round.rotate_left(first);
             for (path, readers) in round {
                 pace.tick().await;
+                memory.due.insert(path.clone(), Instant::now() + ROUND);
                 let stale: Vec<Target> = match self.look(path, &mut memory).await {
                     Ok(Seen::Version(newest)) => {
                         let behind =

@@ -85,7 +85,8 @@ impl Worker {
                     .await
             }
             Job::Reconcile { lane, trigger, target } => {
-                let task = Task { target, lane: *lane, trigger: *trigger, is_repeated: delivery.attempt() > 1 };
+                let (is_repeated, sequence) = (delivery.attempt() > 1, delivery.sequence());
+                let task = Task { target, lane: *lane, trigger: *trigger, is_repeated, sequence };
                 self.with_lease(&job, delivery, async |lease| self.runner.run(task, lease).await).await
             }
             // It is safe to run twice at once, and a lease would leave a key behind for every push.

@@ -9,7 +9,7 @@ use crate::{
 const MAX_NAME_BYTES: usize = 200;
 
 impl DesiredState {
-    pub(super) fn owner(&self, target: &Target) -> Option<Owner> {
+    pub fn owner(&self, target: &Target) -> Option<Owner> {
         let (view, file) = (View::new(self.catalog()), self.defining_files(target).first().copied());
         let app = file.map_or_else(|| self.app_mentioned_in(&target.name), |file| reach(&view, file, &["app"]))?;
         let channel = file

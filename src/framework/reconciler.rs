@@ -60,6 +60,8 @@ pub struct Info {
     pub mandate: Mandate,
     /// Its targets' names start with that of their cluster.
     pub is_on_cluster: bool,
+    /// It reads only through clients that tell [`crate::reads`], so a resync can find out that a run is needless.
+    pub has_noted_reads: bool,
     /// Whether it reads files under `resources/`, which are otherwise not kept in memory.
     pub reads_resources: bool,
     /// For one whose runs are heavy: what to use in place of the worker's settings.
@@ -82,6 +84,7 @@ impl Info {
             defined_by,
             mandate: Mandate::Writer { prunes_at_once: false },
             is_on_cluster: false,
+            has_noted_reads: false,
             reads_resources: false,
             limits: None,
             follows: None,

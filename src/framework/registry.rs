@@ -63,6 +63,10 @@ impl Registry {
         self.info(name).is_some_and(Info::writes)
     }
 
+    pub fn has_noted_reads(&self, name: &str) -> bool {
+        self.info(name).is_some_and(|info| info.has_noted_reads)
+    }
+
     pub fn is_monitor(&self, name: &str) -> bool {
         self.info(name).is_some_and(|info| info.mandate == Mandate::Monitor)
     }

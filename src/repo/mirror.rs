@@ -108,6 +108,16 @@ impl Mirror {
         self.history().resolve(&local_name(reference)).is_ok_and(|tip| tip == *commit)
     }
 
+    /// Asks any remote where a branch stands, and fetches nothing.
+    pub async fn tip_at(&self, remote: &Remote, branch: &Reference) -> Result<Commit> {
+        let listed = self
+            .run(Command::new("git"), &["ls-remote", "--heads", "--", remote.location(), branch.full_name()])
+            .await?;
+        let mut refs = listed.lines().filter_map(|line| line.split_once('\t'));
+        let tip = refs.find(|(_, name)| *name == branch.full_name()).and_then(|(tip, _)| tip.parse().ok());
+        Ok(tip.ok_or_else(|| NoSuchRef(branch.name().into()))?)
+    }
+
     /// For when a commit that should be here cannot be read.
     pub async fn rebuild(&self, damage: &anyhow::Error) {
         let _alone = self.fetching.lock().await;

@@ -7,7 +7,11 @@ use tokio::{sync::Mutex, time::Instant};
 use tracing::warn;
 
 use super::{History, Mirror, NoSuchRef, Purpose, Reference, Remote};
-use crate::{config, model::Commit};
+use crate::{
+    config,
+    model::Commit,
+    reads::{self, Source, Version},
+};
 
 /// An open mirror holds files open. One that is closed stays on disk.
 const MAX_IDLE_MIRRORS: usize = 64;
@@ -96,6 +100,9 @@ impl Services {
                 outcome?
             }
         };
+        if reference.is_branch() {
+            reads::note(Source::Branch(remote.identity().into(), reference.name().into()), Version::of(&commit));
+        }
         Ok(Checkout { commit, history: service.mirror.history(), service: service.clone() })
     }
 

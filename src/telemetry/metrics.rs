@@ -10,7 +10,7 @@ use opentelemetry::{
 use opentelemetry_sdk::metrics::SdkMeterProvider;
 use prometheus::{Registry, TextEncoder};
 
-use crate::model::{Report, Status};
+use crate::model::{Report, Status, Target};
 
 const SECONDS: [f64; 12] = [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0];
 
@@ -23,6 +23,7 @@ pub struct Metrics {
     registry: Registry,
     _provider: SdkMeterProvider,
     runs: Counter<u64>,
+    runs_left_out: Counter<u64>,
     run_duration: Histogram<f64>,
     dead_letters: Counter<u64>,
     push_latency: Histogram<f64>,
@@ -59,6 +60,10 @@ impl Metrics {
         let metrics = Self {
             troubled,
             runs: counter("trueup.runs", "Finished runs."),
+            runs_left_out: counter(
+                "trueup.runs_left_out",
+                "Checks that found a target's inputs unchanged, and so needed no run.",
+            ),
             run_duration: seconds("trueup.run.duration", "How long a run took."),
             dead_letters: counter("trueup.dead_letters", "Messages that could not be decoded."),
             push_latency: seconds(
@@ -79,7 +84,11 @@ impl Metrics {
             ),
             pauses: gauge("trueup.pauses", "", "Pauses in force."),
             undecodable: gauge("trueup.undecodable_values", "", "Stored values that this worker has passed over."),
-            oldest_check: gauge("trueup.oldest_check.age", "s", "How long ago the least recently run target was run."),
+            oldest_check: gauge(
+                "trueup.oldest_check.age",
+                "s",
+                "How long ago the least recently checked target was checked.",
+            ),
             broker_refusing: gauge(
                 "trueup.broker.refusing",
                 "",
@@ -103,6 +112,10 @@ impl Metrics {
         let reconciler = KeyValue::new("reconciler", report.target.reconciler.to_string());
         self.runs.add(1, &[reconciler.clone(), KeyValue::new("status", report.status.to_string())]);
         self.run_duration.record(took.as_secs_f64(), &[reconciler]);
+    }
+
+    pub fn left_out(&self, target: &Target) {
+        self.runs_left_out.add(1, &[KeyValue::new("reconciler", target.reconciler.to_string())]);
     }
 
     pub fn answered_push(&self, after: Duration) {

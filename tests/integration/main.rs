@@ -22,6 +22,7 @@ mod page;
 mod plans;
 mod pushes;
 mod resources;
+mod resync;
 mod rotation;
 mod secret_sync;
 mod services;

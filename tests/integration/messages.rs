@@ -103,7 +103,8 @@ async fn real_messages_fit_their_schemas_and_have_ids_of_their_own() {
 #[tokio::test]
 async fn the_settings_in_the_manual_are_accepted_and_fit_their_schema() {
     let docs = schemas().with_file_name("docs").read_dir().unwrap();
-    let manual: String = docs.map(|page| fs::read_to_string(page.unwrap().path()).unwrap()).collect();
+    let pages = docs.map(|page| page.unwrap().path()).filter(|page| page.extension().is_some_and(|it| it == "md"));
+    let manual: String = pages.map(|page| fs::read_to_string(page).unwrap()).collect();
     let site = Site::new().await;
     let examples: Vec<_> = manual.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     assert!(!examples.is_empty());

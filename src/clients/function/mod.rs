@@ -75,6 +75,7 @@ impl Function {
     }
 
     pub async fn run(&self, request: &RunFunctionRequest) -> Result<RunFunctionResponse, FunctionError> {
+        crate::reads::note_unverifiable();
         if prost::Message::encoded_len(request) > MAX_MESSAGE_BYTES {
             return Err(FunctionError::TooLarge);
         }

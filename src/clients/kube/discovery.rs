@@ -8,6 +8,7 @@ use smol_str::{SmolStr, format_smolstr};
 use tokio::time::Instant;
 
 use super::{Access, Kind, Kube, KubeError};
+use crate::reads::Collection;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
@@ -31,13 +32,20 @@ impl Resource {
 
     /// Of the collection, or with a name of one object. A kind with no namespace ignores `namespace`.
     pub fn path(&self, namespace: Option<&str>, name: Option<&str>) -> String {
-        let root = if self.group.is_empty() { "api" } else { "apis" };
-        let scope =
-            namespace.filter(|_| self.is_namespaced).into_iter().flat_map(|namespace| ["namespaces", namespace]);
-        let segments =
-            [root].into_iter().chain(self.api_version.split('/')).chain(scope).chain([&*self.plural]).chain(name);
-        segments.map(|segment| format!("/{}", utf8_percent_encode(segment, ESCAPED))).collect()
+        path(&self.api_version, &self.plural, namespace.filter(|_| self.is_namespaced), name)
     }
+
+    pub(super) fn collection(&self, access: &Access, namespace: &str) -> Collection {
+        let namespace = if self.is_namespaced { namespace } else { "" };
+        Collection(access.cluster.clone(), self.api_version.clone(), self.plural.clone(), namespace.into())
+    }
+}
+
+pub(super) fn path(api_version: &str, plural: &str, namespace: Option<&str>, name: Option<&str>) -> String {
+    let root = if api_version.contains('/') { "apis" } else { "api" };
+    let scope = namespace.into_iter().flat_map(|namespace| ["namespaces", namespace]);
+    let segments = [root].into_iter().chain(api_version.split('/')).chain(scope).chain([plural]).chain(name);
+    segments.map(|segment| format!("/{}", utf8_percent_encode(segment, ESCAPED))).collect()
 }
 
 impl From<Kind> for Resource {

@@ -17,7 +17,7 @@ use breaker::Breaker;
 pub use discovery::{Discovery, Resource};
 pub use kind::{Kind, KindName};
 use kube::Client;
-pub use raw::{Answer, encoded};
+pub use raw::{Answer, Stamp, encoded};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Mutex;
 use url::Url;
@@ -31,11 +31,14 @@ use super::{
 use crate::{
     config,
     model::{Code, Finding},
+    reads,
     retry::Schedule,
 };
 
 /// So that a rotated token is picked up before the old one is refused.
 const TOKEN_LIFETIME: Duration = Duration::from_secs(300);
+
+const NOT_JSON: &str = "the reply is not the JSON expected";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum KubeError {
@@ -100,9 +103,7 @@ impl From<kube::Error> for KubeError {
                 let reason = Some(status.reason).filter(|reason| !reason.contains(' ')).unwrap_or_default();
                 Self::Refused { code: status.code, reason, fields }
             }
-            kube::Error::SerdeError(_) | kube::Error::FromUtf8(_) => {
-                Self::Unreachable("the reply is not the JSON expected".into())
-            }
+            kube::Error::SerdeError(_) | kube::Error::FromUtf8(_) => Self::Unreachable(NOT_JSON.into()),
             other => Self::Unreachable(root_cause(&other)),
         }
     }
@@ -138,7 +139,7 @@ impl Kube {
     }
 
     /// Makes one request, and repeats it briefly after a 429. After a 401, reads the token from Vault again and tries once more.
-    pub async fn call<T, F>(&self, access: &Access, request: impl Fn(Client) -> F) -> Result<T, KubeError>
+    async fn call<T, F>(&self, access: &Access, request: impl Fn(Client) -> F) -> Result<T, KubeError>
     where
         F: Future<Output = kube::Result<T>>,
     {
@@ -172,7 +173,7 @@ impl Kube {
         access: &Access,
         refused: Option<&SecretString>,
     ) -> Result<(SecretString, Client), KubeError> {
-        let token = connection.token.get(refused, self.read_token(access)).await?;
+        let token = connection.token.get(refused, reads::unnoted(self.read_token(access))).await?;
         let mut cached = connection.client.lock().await;
         if let Some(found) = cached.as_ref().filter(|(known, _)| known.expose_secret() == token.expose_secret()) {
             return Ok(found.clone());

@@ -10,10 +10,12 @@ use kube::{
     api::{ListMeta, ObjectMeta, PartialObjectMeta},
     core::Status,
 };
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
+use smol_str::SmolStr;
 
-use super::{Access, Kube, KubeError, Resource, names, unless_absent};
+use super::{Access, Kind, Kube, KubeError, NOT_JSON, Resource, discovery, names, unless_absent};
+use crate::reads::{self, Source, Version};
 
 const JSON: &str = "application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
@@ -25,6 +27,36 @@ pub struct Answer {
     /// The object as it would be stored, or the refusal.
     pub outcome: Result<Value, Box<Status>>,
     pub warnings: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    items: Option<Vec<T>>,
+    #[serde(default)]
+    metadata: ListMeta,
+}
+
+/// Which object it is, and in which version.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Stamp {
+    pub namespace: SmolStr,
+    pub name: SmolStr,
+    uid: String,
+    resource_version: String,
+}
+
+impl Stamp {
+    fn of(object: &Value) -> Self {
+        Self::deserialize(&object["metadata"]).unwrap_or_default()
+    }
+
+    pub fn version(&self) -> Version {
+        if self.resource_version.is_empty() {
+            reads::note_unverifiable();
+        }
+        Version::of_object(&self.uid, &self.resource_version)
+    }
 }
 
 impl Kube {
@@ -39,7 +71,10 @@ impl Kube {
         if [namespace, name].iter().any(|segment| matches!(*segment, "" | "." | "..") || segment.contains(['/', '%'])) {
             return Ok(None);
         }
-        unless_absent(self.get(access, &resource.path(Some(namespace), Some(name)), JSON).await)
+        let found = unless_absent(self.get(access, &resource.path(Some(namespace), Some(name)), JSON).await)?;
+        let version = found.as_ref().map(|object| Stamp::of(object).version()).unwrap_or_default();
+        reads::note(Source::Object(resource.collection(access, namespace), name.into()), version);
+        Ok(found)
     }
 
     pub async fn metadata(
@@ -48,8 +83,7 @@ impl Kube {
         resource: &Resource,
         namespace: &str,
     ) -> Result<Vec<ObjectMeta>, KubeError> {
-        let list: Vec<PartialObjectMeta> =
-            self.list(access, &resource.path(Some(namespace), None), "", METADATA_LIST).await?;
+        let list: Vec<PartialObjectMeta> = self.list(access, resource, namespace, "", METADATA_LIST).await?;
         Ok(list.into_iter().map(|object| object.metadata).collect())
     }
 
@@ -66,7 +100,26 @@ impl Kube {
             return Ok(Vec::new());
         }
         let selector = labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",");
-        self.list(access, &resource.path(Some(namespace), None), &selector, JSON).await
+        self.list(access, resource, namespace, &selector, JSON).await
+    }
+
+    /// One page of a kind's objects in the whole cluster, and where the next begins. That is empty before the first page
+    /// and after the last.
+    pub async fn stamps(
+        &self,
+        access: &Access,
+        api_version: &str,
+        plural: &str,
+        start: &str,
+    ) -> Result<(Vec<Stamp>, String), KubeError> {
+        #[derive(Deserialize)]
+        struct Item {
+            metadata: Stamp,
+        }
+
+        let path = discovery::path(api_version, plural, None, None);
+        let (items, next) = self.page::<Item>(access, &path, "", start, METADATA_LIST).await?;
+        Ok((items.into_iter().map(|item| item.metadata).collect(), next))
     }
 
     pub async fn serves_group(&self, access: &Access, name: &str) -> Result<bool, KubeError> {
@@ -84,11 +137,8 @@ impl Kube {
 
     /// Whether a namespace is known to be absent. A token that may not read namespaces cannot tell.
     pub async fn lacks_namespace(&self, access: &Access, name: &str) -> Result<bool, KubeError> {
-        let read = |client| async move {
-            kube::Api::<k8s_openapi::api::core::v1::Namespace>::all(client).get_metadata(name).await
-        };
-        match unless_absent(self.call(access, read).await) {
-            Ok(found) => Ok(found.is_none_or(|found| found.metadata.deletion_timestamp.is_some())),
+        match self.object(access, &Kind::NAMESPACE.into(), name, name).await {
+            Ok(found) => Ok(found.is_none_or(|found| !found["metadata"]["deletionTimestamp"].is_null())),
             Err(error) if error.code() == Some(403) => Ok(false),
             Err(error) => Err(error),
         }
@@ -133,27 +183,44 @@ impl Kube {
     async fn list<T: DeserializeOwned>(
         &self,
         access: &Access,
-        path: &str,
+        resource: &Resource,
+        namespace: &str,
         selector: &str,
         accept: &str,
     ) -> Result<Vec<T>, KubeError> {
-        #[derive(serde::Deserialize)]
-        struct Page<T> {
-            items: Option<Vec<T>>,
-            #[serde(default)]
-            metadata: ListMeta,
-        }
-
-        let (mut all, mut next) = (Vec::new(), String::new());
+        let path = resource.path(Some(namespace), None);
+        let (mut all, mut members, mut start) = (Vec::new(), BTreeMap::new(), String::new());
         loop {
-            let query = format!("labelSelector={}&limit={PAGE}&continue={}", encoded(selector), encoded(&next));
-            let page: Page<T> = self.get(access, &format!("{path}?{query}"), accept).await?;
-            all.extend(page.items.unwrap_or_default());
-            next = page.metadata.continue_.unwrap_or_default();
-            if next.is_empty() {
-                return Ok(all);
+            let page = self.page::<Value>(access, &path, selector, &start, accept).await;
+            let (items, next) = page.inspect_err(|_| reads::note_unverifiable())?;
+            for item in items {
+                let stamp = Stamp::of(&item);
+                members.insert(stamp.name.clone(), stamp.version());
+                all.push(serde_json::from_value(item).map_err(|_| KubeError::Unreachable(NOT_JSON.into()))?);
             }
+            if next.is_empty() {
+                break;
+            }
+            start = next;
         }
+        match selector {
+            "" => reads::note_list(resource.collection(access, namespace), members),
+            _ => reads::note_unverifiable(),
+        }
+        Ok(all)
+    }
+
+    async fn page<T: DeserializeOwned>(
+        &self,
+        access: &Access,
+        path: &str,
+        selector: &str,
+        start: &str,
+        accept: &str,
+    ) -> Result<(Vec<T>, String), KubeError> {
+        let query = format!("labelSelector={}&limit={PAGE}&continue={}", encoded(selector), encoded(start));
+        let page: Page<T> = self.get(access, &format!("{path}?{query}"), accept).await?;
+        Ok((page.items.unwrap_or_default(), page.metadata.continue_.unwrap_or_default()))
     }
 
     async fn get<T: DeserializeOwned>(&self, access: &Access, path: &str, accept: &str) -> Result<T, KubeError> {
@@ -162,7 +229,11 @@ impl Kube {
                 .request(Request::get(path).header(ACCEPT, accept).body(Vec::new()).map_err(kube::Error::HttpError)?)
                 .await
         };
-        self.call(access, read).await
+        self.call(access, read).await.inspect_err(|error| {
+            if error.code() != Some(404) {
+                reads::note_unverifiable();
+            }
+        })
     }
 }
 

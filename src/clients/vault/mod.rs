@@ -22,6 +22,7 @@ use super::{
 use crate::{
     config,
     model::{Code, Finding},
+    reads::{self, Source, Version},
 };
 
 /// The versions that one run has read, by path.
@@ -118,6 +119,19 @@ impl Vault {
 
     /// With its version, which is 0 in KV v1.
     pub async fn read_versioned(&self, path: &str, version: Option<u32>) -> Result<(Values, u32), VaultError> {
+        let read = self.fetch(path, version).await;
+        let (source, is_pinned) =
+            (Source::Vault(path.trim_matches('/').into()), version.is_some_and(|version| version > 0));
+        match &read {
+            Ok((_, 1..)) if is_pinned => {}
+            Ok((_, found)) => reads::note(source, Version::of(found)),
+            Err(VaultError::Absent(_)) if !is_pinned => reads::note(source, Version::of(0)),
+            Err(_) => reads::note_unverifiable(),
+        }
+        read
+    }
+
+    async fn fetch(&self, path: &str, version: Option<u32>) -> Result<(Values, u32), VaultError> {
         #[derive(Deserialize)]
         struct Versioned {
             data: Values,
@@ -168,11 +182,11 @@ impl Vault {
         #[derive(Deserialize)]
         struct Metadata {
             current_version: u32,
-            versions: HashMap<u32, Version>,
+            versions: HashMap<u32, Revision>,
         }
 
         #[derive(Deserialize)]
-        struct Version {
+        struct Revision {
             destroyed: bool,
             deletion_time: String,
         }
@@ -182,7 +196,7 @@ impl Vault {
         match reply.status {
             StatusCode::OK => {
                 let Metadata { current_version, versions } = reply.json::<Data<Metadata>>()?.data;
-                let is_gone = |version: &Version| {
+                let is_gone = |version: &Revision| {
                     version.destroyed
                         || version
                             .deletion_time

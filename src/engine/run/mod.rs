@@ -7,6 +7,8 @@ mod outages;
 mod pause;
 mod pushes;
 mod repair_loop;
+mod survey;
+mod unchanged;
 
 use std::{
     sync::Arc,
@@ -17,11 +19,18 @@ use crate::{
     bus::Generation,
     model::{Activity, Authored, Deed, Rollback},
 };
+use crate::{
+    bus::Inputs,
+    clients::Clients,
+    framework::{Brake, Deletions},
+    reads,
+};
 use anyhow::{Context, Result};
 use brake::PushBrake;
 use bulkhead::{Admission, Bulkheads};
 use jiff::Timestamp;
 use pause::Unpaused;
+use tokio::time::timeout;
 
 use super::{
     cache::DesiredStateCache,
@@ -47,6 +56,8 @@ pub struct Task<'a> {
     pub trigger: Trigger,
     /// It was put off before, and nothing has woken the target since.
     pub is_repeated: bool,
+    /// Its place in the task stream.
+    pub sequence: u64,
 }
 
 pub struct TargetRunner {
@@ -58,6 +69,7 @@ pub struct TargetRunner {
     confirmation: Arc<Confirmation>,
     metrics: Arc<Metrics>,
     bulkheads: Bulkheads,
+    verifier: unchanged::Verifier,
     outages: outages::Outages,
     pushes: pushes::LargePushes,
 }
@@ -75,28 +87,40 @@ struct Attempt<'a> {
     is_first_at_head: bool,
 }
 
+impl Attempt<'_> {
+    fn is_held(&self) -> bool {
+        self.pause.is_some() || self.rollback.is_some()
+    }
+}
+
 impl TargetRunner {
     pub fn new(
         cache: Arc<DesiredStateCache>,
         recorder: Recorder,
         confirmation: Arc<Confirmation>,
         metrics: Arc<Metrics>,
-        kube: Arc<crate::clients::kube::Kube>,
+        clients: &Clients,
     ) -> Self {
         let (bus, settings) = (recorder.bus.clone(), recorder.settings.clone());
         let bulkheads = Bulkheads::new(settings.config.worker.cluster_slots.get().into());
         Self {
+            verifier: unchanged::Verifier::new(bus.clone(), clients, cache.clone(), settings.clone()),
             bus,
             settings,
             cache,
             recorder,
             confirmation,
             metrics,
-            kube,
+            kube: clients.kube.clone(),
             bulkheads,
             outages: Default::default(),
             pushes: Default::default(),
         }
+    }
+
+    /// Never ends.
+    pub async fn keep_tidy(&self) {
+        self.verifier.survey.keep_forgetting().await;
     }
 
     pub async fn run(&self, task: Task<'_>, lease: &Lease) -> Result<Next> {
@@ -120,10 +144,13 @@ impl TargetRunner {
                 Ok(admission) => admission,
                 Err(wait) => return Ok(Next::NotNow(wait)),
             };
-            let report = self.reconcile(&attempt, &brake).await;
+            let (report, inputs) = match self.confirm(&attempt, &last, &brake).await {
+                Some(report) => (report, last.inputs.take()),
+                None => self.reconcile(&attempt, &brake).await,
+            };
             self.wake_readers(&report, &attempt).await?;
             self.end_outdated_rollback(&report, &attempt).await?;
-            let last = brake.settle(&report, last);
+            let last = TargetState { inputs, ..brake.settle(&report, last) };
             self.record(report, &attempt, last).await?
         };
         if wakes_summary {
@@ -183,7 +210,22 @@ impl TargetRunner {
             .ok_or_else(|| jittered(NOT_NOW)))
     }
 
-    async fn reconcile(&self, attempt: &Attempt<'_>, brake: &PushBrake<'_>) -> Report {
+    /// The last report as of this head, if the task comes with no news and finds none.
+    async fn confirm(&self, attempt: &Attempt<'_>, last: &TargetState, brake: &PushBrake<'_>) -> Option<Report> {
+        let Attempt { task, head, desired_state, .. } = attempt;
+        let is_routine = task.lane == Lane::Resync && matches!(task.trigger, Trigger::Resync | Trigger::Watch);
+        let desired = desired_state.desired(task.target).filter(|_| is_routine && !attempt.is_held())?;
+        let limit = self.settings.config.worker.run_timeout.0;
+        let report = timeout(limit, self.verifier.lasting(task.sequence, desired, last)).await.ok()??;
+        // As after a run, the brake learns that this head deletes nothing here.
+        if brake.judge(Deletions::default(), false).await.is_some() {
+            return None;
+        }
+        self.metrics.left_out(task.target);
+        Some(Report { commit: Some(head.commit.clone()), owner: desired_state.owner(task.target), ..report.clone() })
+    }
+
+    async fn reconcile(&self, attempt: &Attempt<'_>, brake: &PushBrake<'_>) -> (Report, Option<Inputs>) {
         let Attempt { task, lease, head, desired_state, pause, .. } = attempt;
         let order = attempt.rollback.as_ref().map(|hold| Rollback {
             since: hold.since,
@@ -201,17 +243,17 @@ impl TargetRunner {
             timeout: self.settings.config.worker.run_timeout.0,
         };
         let started = Instant::now();
-        let mut report = pause::attributed(
-            pause::explained(run.report(task.target).await, pause.as_ref()),
-            attempt.rollback.as_ref(),
-        );
+        let (report, reads) = reads::noting(run.report(task.target)).await;
+        let mut report = pause::attributed(pause::explained(report, pause.as_ref()), attempt.rollback.as_ref());
         report.shadowed = !attempt.writes && self.cache.registry.writes(&task.target.reconciler);
         self.metrics.ran(&report, started.elapsed());
         let answers_push = attempt.is_first_at_head && task.lane == Lane::Changes && task.trigger == Trigger::Push;
         if let Some(announced) = head.announced.filter(|_| answers_push) {
             self.metrics.answered_push(since(announced));
         }
-        report
+        let known = desired_state.desired(task.target).zip(reads).filter(|_| !attempt.is_held());
+        let inputs = known.and_then(|(desired, reads)| self.verifier.inputs(&report, desired, reads));
+        (report, inputs)
     }
 
     async fn wake_readers(&self, report: &Report, Attempt { desired_state, head, .. }: &Attempt<'_>) -> Result<()> {

@@ -58,6 +58,7 @@ impl Reconciler for RolloutStatus {
             mandate: Mandate::Monitor,
             follows: Some(ownership::DEPLOY),
             is_on_cluster: true,
+            has_noted_reads: true,
             ..Info::new("rollout-status", Schema::SAAS_FILE)
         }
     }

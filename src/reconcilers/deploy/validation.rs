@@ -25,6 +25,7 @@ impl Reconciler for DeployValidation {
         Info {
             mandate: Mandate::Validator,
             is_on_cluster: true,
+            has_noted_reads: true,
             follows: Some(ownership::DEPLOY),
             hears: |event| matches!(event, Event::Pushed(_)),
             offered_endpoints: saas::sources,

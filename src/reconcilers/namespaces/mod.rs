@@ -84,6 +84,7 @@ impl Reconciler for Namespaces {
     fn info(&self) -> Info {
         Info {
             is_on_cluster: true,
+            has_noted_reads: true,
             to_delete: "set `delete: true` in its file",
             ..Info::new("namespaces", Schema::NAMESPACE)
         }

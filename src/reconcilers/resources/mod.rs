@@ -56,6 +56,7 @@ impl Reconciler for Resources {
             hears: |event| event.vault_path().is_some(),
             to_delete: "remove its entries but one, or set `delete: true` on the namespace",
             is_on_cluster: true,
+            has_noted_reads: true,
             reads_resources: true,
             ..Info::new("resources", Schema::NAMESPACE)
         }

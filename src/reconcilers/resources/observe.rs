@@ -99,7 +99,8 @@ impl Observer {
             }
             whole => whole,
         };
-        let rendered = spawn_blocking(move || span.in_scope(|| entries.into_iter().map(one).collect())).await;
+        let (notes, all) = (crate::reads::Notes::current(), || entries.into_iter().map(one).collect());
+        let rendered = spawn_blocking(move || span.in_scope(|| notes.in_scope(all))).await;
         rendered.map_err(|_| Code::INTERNAL_ERROR.finding("trueup hit a bug while rendering this target"))
     }
 

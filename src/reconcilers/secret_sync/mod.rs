@@ -66,7 +66,13 @@ impl Reconciler for SecretSync {
     fn info(&self) -> Info {
         let hears = |event: Event<'_>| event.vault_path().is_some();
         let to_delete = "remove its entries but one, or set `delete: true` on the namespace";
-        Info { hears, to_delete, is_on_cluster: true, ..Info::new("secret-sync", Schema::NAMESPACE) }
+        Info {
+            hears,
+            to_delete,
+            is_on_cluster: true,
+            has_noted_reads: true,
+            ..Info::new("secret-sync", Schema::NAMESPACE)
+        }
     }
 
     fn targets<'a>(&self, view: &View<'a>, namespace: Field<'a>) -> Result<Vec<String>, Finding> {

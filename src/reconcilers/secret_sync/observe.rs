@@ -18,7 +18,7 @@ use super::{
 use crate::{
     clients::{
         amtool,
-        kube::{KubeError, Namespace, unless_absent},
+        kube::{KubeError, Namespace},
         vault::{Values, VaultError},
     },
     framework::Origin,
@@ -28,9 +28,10 @@ use crate::{
 
 impl SecretSync {
     async fn secret(&self, namespace: &Namespace, name: &str) -> Result<Option<Secret>, Finding> {
-        let read = |client| async move { kube::Api::namespaced(client, &namespace.name).get(name).await };
-        unless_absent(self.kube.call(&namespace.access, read).await)
-            .map_err(|error| error.finding(&format!("read Secret `{name}`"), &namespace.access))
+        let unread = |error: KubeError| error.finding(&format!("read Secret `{name}`"), &namespace.access);
+        let found = self.kube.object(&namespace.access, &Kind::SECRET.into(), &namespace.name, name).await;
+        let decoded = found.map_err(unread)?.map(serde_json::from_value).transpose();
+        decoded.map_err(|error| unread(kube::Error::SerdeError(error).into()))
     }
 
     pub(super) async fn read_world(&self, want: &Desired, origin: &Origin<'_, Desired>) -> Result<Observed, Finding> {

@@ -54,6 +54,7 @@ impl Reconciler for Deployer {
     fn info(&self) -> Info {
         Info {
             is_on_cluster: true,
+            has_noted_reads: true,
             hears: |event| !matches!(event, Event::Done(_)),
             to_delete: "set `delete: true` on its entries in the saas file",
             ..Info::new(ownership::DEPLOY, Schema::SAAS_FILE)

@@ -1,0 +1,91 @@
+//! Whether a target's last report still holds, so that it need not be run. No write ever rests on this.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::survey::Survey;
+use crate::{
+    bus::{Bus, Inputs, Policy, TargetState, since},
+    clients::{Clients, vault::Vault},
+    engine::{cache::DesiredStateCache, settings::Settings},
+    framework::{DesiredTarget, Endpoint},
+    model::{Report, Status},
+    reads::{Source, Version},
+    repo::Reference,
+};
+
+pub struct Verifier {
+    pub survey: Survey,
+    vault: Arc<Vault>,
+    cache: Arc<DesiredStateCache>,
+    settings: Arc<Settings>,
+}
+
+impl Verifier {
+    pub fn new(bus: Bus, clients: &Clients, cache: Arc<DesiredStateCache>, settings: Arc<Settings>) -> Self {
+        Self { survey: Survey::new(bus, clients.kube.clone()), vault: clients.vault.clone(), cache, settings }
+    }
+
+    /// What to store with the report of a run. Only `in-sync` is trusted to last, and a gate can open by the clock alone.
+    pub fn inputs(&self, report: &Report, desired: &DesiredTarget, reads: Vec<(Source, Version)>) -> Option<Inputs> {
+        let lasts = self.cache.registry.has_noted_reads(&report.target.reconciler)
+            && report.status == Status::InSync
+            && report.facts.releases.iter().all(|release| release.gate.is_none());
+        lasts.then(|| Inputs { read_at: Timestamp::now(), desired: version(desired, &self.settings.policy), reads })
+    }
+
+    /// The last report, if all that it rests on was still the same after the task with the number `task` was stored.
+    pub async fn lasting<'a>(&self, task: u64, desired: &DesiredTarget, last: &'a TargetState) -> Option<&'a Report> {
+        let (report, inputs) = last.report.as_ref().zip(last.inputs.as_ref())?;
+        // Spread out, so that not all the full checks fall into one resync.
+        let longest = self.settings.config.worker.full_check_interval.0.mul_f64(1.0 - fastrand::f64() / 2.0);
+        if last.run.next.is_some()
+            || since(inputs.read_at) >= longest
+            || inputs.desired != version(desired, &self.settings.policy)
+        {
+            return None;
+        }
+        let (endpoints, is_polling) = (desired.describe().endpoints, self.settings.config.vault.polls_per_second > 0);
+        let mut is_unchanged = true;
+        for (source, version) in &inputs.reads {
+            if matches!(source, Source::Vault(path) if is_polling && report.facts.vault_versions.contains_key(&**path))
+            {
+                continue;
+            }
+            match self.version_now(task, source, &endpoints).await {
+                Some(now) if now != *version => return None,
+                // The other lists still get their next page.
+                now => is_unchanged &= now.is_some(),
+            }
+        }
+        is_unchanged.then_some(report)
+    }
+
+    /// Addresses and credentials come from the desired state, never from what the broker has stored.
+    async fn version_now(&self, task: u64, source: &Source, endpoints: &[Endpoint]) -> Option<Version> {
+        let access = |cluster: &str| {
+            endpoints.iter().find_map(|endpoint| match endpoint {
+                Endpoint::Cluster(access) if access.cluster == cluster => Some(access),
+                _ => None,
+            })
+        };
+        match source {
+            Source::List(of) => self.survey.objects(task, access(&of.0)?, of, None).await,
+            Source::Object(of, name) => self.survey.objects(task, access(&of.0)?, of, Some(name)).await,
+            Source::Branch(repository, branch) => {
+                let remote = endpoints.iter().find_map(|endpoint| match endpoint {
+                    Endpoint::Repository(remote) if remote.identity() == repository => Some(remote),
+                    _ => None,
+                })?;
+                self.survey.branch(task, &self.cache.mirror, remote, &Reference::branch(branch).ok()?).await
+            }
+            Source::Vault(path) => self.vault.newest_version(path).await.ok()?.map(Version::of),
+        }
+    }
+}
+
+/// Desired states have no other form that outlives a process. Should this one ever differ in vain, that costs a run.
+fn version(desired: &DesiredTarget, policy: &Policy) -> Version {
+    Version::of(format_args!("{} {policy:?} {desired:?}", env!("CARGO_PKG_VERSION")))
+}

@@ -1,0 +1,165 @@
+//! What a run has read from outside, and at which versions. While all of that stands, the same run would come to the
+//! same result, so a resync can leave it out.
+//!
+//! The clients note their reads here. That keeps the bookkeeping out of every reconciler, where it could be forgotten.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use smol_str::SmolStr;
+
+tokio::task_local! {
+    static NOTES: Notes;
+}
+
+/// Something that can be asked for its version. These are tuples, since every target stores several.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "is", content = "of", rename_all = "lowercase")]
+pub enum Source {
+    /// All the objects of a collection.
+    List(Collection),
+    /// One of them, by name.
+    Object(Collection, SmolStr),
+    /// A repository's identity, and a branch of it.
+    Branch(SmolStr, SmolStr),
+    /// The newest version of the entry at this path.
+    Vault(SmolStr),
+}
+
+/// A cluster, an `apiVersion`, a plural, and a namespace, which is empty for a kind that has none.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Collection(pub SmolStr, pub SmolStr, pub SmolStr, pub SmolStr);
+
+/// Good only for telling whether two are equal. The default stands for what is absent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Version(u64);
+
+impl Version {
+    pub fn of(text: impl std::fmt::Display) -> Self {
+        Self(Sha256::digest(text.to_string()).first_chunk().copied().map_or(1, u64::from_le_bytes))
+    }
+
+    pub fn of_object(uid: &str, resource_version: &str) -> Self {
+        Self::of(format_args!("{uid} {resource_version}"))
+    }
+
+    /// That of a list which also has `member`. The order does not matter.
+    pub fn with(self, member: Self) -> Self {
+        Self(self.0 ^ member.0)
+    }
+}
+
+#[derive(Default)]
+struct Noted {
+    versions: BTreeMap<Source, Version>,
+    lists: BTreeMap<Collection, BTreeMap<SmolStr, Version>>,
+    is_unverifiable: bool,
+}
+
+/// Where the reads of one run go. It is empty outside a run.
+#[derive(Clone, Default)]
+pub struct Notes(Option<Arc<Mutex<Noted>>>);
+
+impl Notes {
+    pub fn current() -> Self {
+        NOTES.try_with(Self::clone).unwrap_or_default()
+    }
+
+    /// For a part of the run that goes to another thread.
+    pub fn in_scope<T>(self, work: impl FnOnce() -> T) -> T {
+        NOTES.sync_scope(self, work)
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Noted) -> T) -> Option<T> {
+        self.0.as_ref().map(|noted| change(&mut noted.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+}
+
+/// With what `run` has read, unless some of that has no version, or changed while it ran.
+pub async fn noting<T>(run: impl Future<Output = T>) -> (T, Option<Vec<(Source, Version)>>) {
+    let notes = Notes(Some(Arc::default()));
+    let outcome = NOTES.scope(notes.clone(), run).await;
+    (outcome, notes.change(std::mem::take).and_then(Noted::condensed))
+}
+
+/// For a read that only opens the way to another, such as that of a token.
+pub async fn unnoted<T>(read: impl Future<Output = T>) -> T {
+    NOTES.scope(Notes::default(), read).await
+}
+
+pub fn note(source: Source, version: Version) {
+    Notes::current().change(|noted| {
+        noted.is_unverifiable |= noted.versions.insert(source, version).is_some_and(|earlier| earlier != version);
+    });
+}
+
+pub fn note_list(collection: Collection, members: BTreeMap<SmolStr, Version>) {
+    note(Source::List(collection.clone()), members.values().copied().fold(Version::default(), Version::with));
+    Notes::current().change(|noted| noted.lists.insert(collection, members));
+}
+
+/// For a read that has failed, or of something that has no version.
+pub fn note_unverifiable() {
+    Notes::current().change(|noted| noted.is_unverifiable = true);
+}
+
+impl Noted {
+    /// A list speaks for its members, so a target of many objects has few reads to store.
+    fn condensed(self) -> Option<Vec<(Source, Version)>> {
+        let mut kept = Vec::new();
+        for (source, version) in self.versions {
+            match &source {
+                Source::Object(collection, name) if let Some(members) = self.lists.get(collection) => {
+                    if members.get(name).copied().unwrap_or_default() != version {
+                        return None;
+                    }
+                }
+                _ => kept.push((source, version)),
+            }
+        }
+        (!self.is_unverifiable).then_some(kept)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn secrets() -> Collection {
+        Collection("prod".into(), "v1".into(), "secrets".into(), "shop".into())
+    }
+
+    async fn after_list_and_get(name: &str, version: Version) -> Option<Vec<(Source, Version)>> {
+        let run = async {
+            note_list(secrets(), [("db".into(), Version::of("db 1"))].into());
+            note(Source::Object(secrets(), name.into()), version);
+            unnoted(async { note_unverifiable() }).await;
+        };
+        noting(run).await.1
+    }
+
+    #[tokio::test]
+    async fn a_list_stands_for_its_members_unless_they_changed_during_the_run() {
+        let list = Some(vec![(Source::List(secrets()), Version::of("db 1"))]);
+        assert_eq!(after_list_and_get("db", Version::of("db 1")).await, list);
+        assert_eq!(after_list_and_get("other", Version::default()).await, list);
+        for (name, version) in [("db", Version::of("db 2")), ("db", Version::default()), ("other", Version::of("new"))]
+        {
+            assert_eq!(after_list_and_get(name, version).await, None);
+        }
+    }
+
+    #[tokio::test]
+    async fn one_read_without_a_version_spoils_all_even_on_another_thread() {
+        let run = async {
+            note(Source::Vault("secret/db".into()), Version::of(1));
+            let notes = Notes::current();
+            tokio::task::spawn_blocking(|| notes.in_scope(note_unverifiable)).await.unwrap();
+        };
+        assert_eq!(noting(run).await.1, None);
+    }
+}
