@@ -29,9 +29,13 @@ impl Estate {
         let files = count(100)
             .map(|number| self.cluster(number, 3))
             .chain(count(50).map(account))
-            .chain(count(1000).flat_map(app));
+            .chain(count(1000).flat_map(app))
+            .chain(common());
         add_clusters(site, 100 * self.scale);
         let map = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: settings\ndata:\n  home: {{ resource.namespace.name }}\n";
+        site.repo
+            .write("../resources/terraform/rds.yml", "engine: postgres\n")
+            .write("../resources/terraform/s3.yml", "acl: private\n");
         site.repo.write("../resources/settings.yml.j2", map).commit();
         commit(
             site,
@@ -43,10 +47,10 @@ impl Estate {
 
     pub fn cluster(&self, number: usize, replicas: usize) -> File {
         let text = format!(
-            "$schema: /openshift/cluster-1.yml\nlabels: {{}}\nname: c{number}\ndescription: Production cluster\n\
+            "$schema: /openshift/cluster-1.yml\nlabels: {{}}\nname: c{number}\ndescription: Production cluster\nelbFQDN: elb.example.com\ninternal: false\nauth: []\n\
              consoleUrl: https://console.c{number}.example.com\nprometheusUrl: https://prometheus.c{number}.example.com\n\
              serverUrl: {}\nautomationToken:\n  path: secret/clusters/prod\n  field: token\nocm:\n  $ref: /ocm/acme.yml\n\
-             spec:\n  product: osd\n  provider: aws\n  region: us-east-1\n  channel: stable\n  version: 4.18.3\n  multi_az: false\n\
+             spec:\n  product: osd\n  provider: aws\n  region: us-east-1\n  channel: stable\n  version: 4.18.3\n  multi_az: false\n  initial_version: 4.18.3\n  private: false\n\
              network:\n  vpc: 10.0.0.0/16\n  service: 172.30.0.0/16\n  pod: 10.128.0.0/14\n\
              machinePools:\n- id: worker\n  instance_type: m5.xlarge\n  replicas: {replicas}\n",
             self.kube_url
@@ -57,7 +61,7 @@ impl Estate {
     pub fn namespace(&self, number: usize, revision: usize) -> File {
         let (app, cluster, account) = (number / 3, number % (100 * self.scale), number % (50 * self.scale));
         let text = format!(
-            "$schema: /openshift/namespace-1.yml\nlabels: {{}}\nname: ns{number}\ndescription: A service in production\n\
+            "$schema: /openshift/namespace-1.yml\nlabels: {{}}\nname: ns{number}\ndescription: A service in production\nenvironment:\n  $ref: /common/production.yml\n\
              cluster:\n  $ref: /clusters/c{cluster}/cluster.yml\napp:\n  $ref: /services/app{app}/app.yml\n\
              managedResourceTypes:\n- Secret\n- ConfigMap\nopenshiftResources:\n- provider: vault-secret\n  path: secret/shop/api\n  version: 1\n\
              - provider: resource-template\n  path: /settings.yml.j2\n\
@@ -85,9 +89,15 @@ pub fn account(number: usize) -> File {
     (format!("aws/a{number}/account.yml"), text)
 }
 
+fn common() -> [File; 3] {
+    [("production", "environment"), ("escalation", "escalation-policy"), ("pipelines", "pipelines-provider")].map(
+        |(name, schema)| (format!("common/{name}.yml"), format!("$schema: /app-sre/{schema}-1.yml\nname: {name}\n")),
+    )
+}
+
 fn app(number: usize) -> [File; 3] {
     let app = format!(
-        "$schema: /app-sre/app-1.yml\nlabels: {{}}\nname: app{number}\ndescription: A service\nonboardingStatus: OnBoarded\n\
+        "$schema: /app-sre/app-1.yml\nlabels: {{}}\nname: app{number}\ndescription: A service\nonboardingStatus: OnBoarded\nappCode: ACME-001\narchitectureDocument: https://docs.example.com\nescalationPolicy:\n  $ref: /common/escalation.yml\n\
          serviceOwners:\n- name: Team\n  email: team@example.com\nsopsUrl: https://docs.example.com/app{number}\n\
          grafanaUrls:\n- title: Overview\n  url: https://grafana.example.com/app{number}\n\
          codeComponents:\n- name: app{number}\n  resource: upstream\n  url: https://127.0.0.1:1/acme/app{number}\n"
@@ -95,12 +105,13 @@ fn app(number: usize) -> [File; 3] {
     let access: String = (3 * number..3 * number + 3)
         .map(|namespace| format!("- namespace:\n    $ref: /services/app{number}/ns{namespace}.yml\n  role: view\n"))
         .collect();
-    let role = format!("$schema: /access/role-1.yml\nlabels: {{}}\nname: app{number}-dev\naccess:\n{access}");
+    let role =
+        format!("$schema: /access/role-1.yml\nlabels: {{}}\nname: app{number}-dev\npermissions: []\naccess:\n{access}");
     let targets: String = (3 * number..3 * number + 3)
         .map(|namespace| format!("  - namespace:\n      $ref: /services/app{number}/ns{namespace}.yml\n    ref: main\n    parameters:\n      REPLICAS: 3\n"))
         .collect();
     let saas = format!(
-        "$schema: /app-sre/saas-file-2.yml\nlabels: {{}}\nname: app{number}\ndescription: Deploys the service\n\
+        "$schema: /app-sre/saas-file-2.yml\nlabels: {{}}\nname: app{number}\ndescription: Deploys the service\ndisplayName: A service\npipelinesProvider:\n  $ref: /common/pipelines.yml\n\
          app:\n  $ref: /services/app{number}/app.yml\nmanagedResourceTypes:\n- Deployment\n- Service\n\
          imagePatterns:\n- images.example.com/acme/\nresourceTemplates:\n- name: web\n  url: https://127.0.0.1:1/acme/app{number}\n  path: /template.yml\n  targets:\n{targets}"
     );

@@ -28,11 +28,11 @@ use crate::{
 const NAMESPACES: usize = 200;
 const API_DELAY: Duration = Duration::from_millis(50);
 
-async fn fleet() -> (Site, Namespace) {
+async fn fleet(namespaces: usize) -> (Site, Namespace) {
     let first = Kube::start().await.namespace().await;
     let site = Site { only: vec!["namespaces", "secret-sync", "resources", "deploy"], ..Site::on(&first).await };
     let (mut files, mut saas) = (Vec::new(), site.repo.read(SAAS));
-    for number in 1..NAMESPACES {
+    for number in 1..namespaces {
         site.vault.write(&format!("shop/{number}"), json!({"token": "first"})).await;
         let entries = json!([{"provider": "vault-secret", "name": "api", "path": format!("secret/shop/{number}"), "version": 1},
             {"provider": "resource", "path": "/settings.yml"}]);
@@ -81,32 +81,39 @@ async fn requests(site: &Site, kube: &Kube) -> [f64; 3] {
     [api.sum(), lines(site, "vault-audit") as f64 / 2.0, lines(site, "fetches") as f64]
 }
 
-pub async fn cost() {
-    let (site, first) = fleet().await;
+pub async fn cost(namespaces: usize) {
+    let (site, first) = fleet(namespaces).await;
+    site.also_configure(&format!("worker.resync_interval = '{}s'\n", 20 + namespaces / 10));
     let audit = json!({"type": "file", "options": {"file_path": site.folder.path().join("vault-audit")}});
     site.vault.call(Method::PUT, "sys/audit/file", audit).await.unwrap();
     let mut before = requests(&site, &first.kube).await;
     let rig = Rig::start(site, 1).await;
-    for (work, limits) in [("the first sync", [15.0, 4.0, 1.0]), ("a resync with no change", [2.0, 1.0, 0.1])] {
+    let mut settled = async |work: &str, limits: [f64; 3]| {
         tokio::time::sleep(Duration::from_secs(3)).await;
         rig.served.bot.idle().await;
         let after = requests(&rig.served.site, &first.kube).await;
-        let each = [0, 1, 2].map(|service| (after[service] - before[service]) / NAMESPACES as f64);
+        let each = [0, 1, 2].map(|service| (after[service] - before[service]) / namespaces as f64);
         print(
-            &format!("{work}, per namespace: API, Vault, git"),
-            format!("{each:.2?}"),
-            format!("at most {limits:?}"),
+            &format!("{work}, each of {namespaces}: API, Vault, git"),
+            format!("{each:.3?}"),
+            format!("at most {limits:?}; the worker holds {:.0} MiB", rig.memory("VmRSS")),
             each.iter().zip(limits).all(|(figure, limit)| *figure <= limit),
         );
         before = after;
-        assert_eq!(rig.served.command("retry").await.code, 0);
+    };
+    let resyncs = || rig.served.workers[0].process.log().matches(" resync targets=").count();
+    settled("the first sync", [15.0, 4.0, 1.0]).await;
+    assert_eq!(resyncs(), 0, "the first sync has run into a resync");
+    while resyncs() == 0 {
+        tokio::time::sleep(Duration::from_millis(200)).await;
     }
+    settled("a resync with no change", [2.0, 1.0, 0.1]).await;
 }
 
 pub async fn wide_push() {
     let mut alone = None;
     for workers in [1, 4] {
-        let (site, first) = fleet().await;
+        let (site, first) = fleet(NAMESPACES).await;
         site.also_configure("worker.cluster_slots = 4\n");
         let far = site.repo.read("clusters/prod.yml").replace(&first.kube.url, &delayed(&first.kube.url).await);
         estate::commit(&site, [("clusters/prod.yml".into(), far)]);

@@ -42,7 +42,8 @@ async fn main() {
         delivery::deploy().await;
     }
     if is_wanted("fleet") {
-        fleet::cost().await;
+        fleet::cost(100).await;
+        fleet::cost(1000).await;
         fleet::wide_push().await;
     }
     if is_wanted("page") {

@@ -15,7 +15,10 @@ pub async fn views() {
     let commit = estate::commit(&site, (1..TARGETS).map(estate::account));
     let rig = Rig::start(site, 1).await;
     let page = rig.served.site.page(&rig.served.broker.url()).await;
-    until("the page to have read every target", async || page.json("/targets?q=a29999").await.to_string().contains("\"target\":\"a29999\"")).await;
+    until("the page to have read every target", async || {
+        page.json("/targets?q=a29999").await.to_string().contains("\"target\":\"a29999\"")
+    })
+    .await;
     let target = "/target?reconciler=terraform-exclusions&target=a7";
     for view in ["/", "/targets", "/targets?q=a299", target, "/adoption", &format!("/commits/{commit}")] {
         let mut times = Vec::new();

@@ -1,6 +1,9 @@
 //! What a push and a cold start cost, at 10,000 and at 100,000 files.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use crate::{
     estate::{self, Estate, File},
@@ -10,34 +13,42 @@ use crate::{
 
 const SAMPLES: usize = 21;
 
+/// With `SCHEMAS` set to a checkout of qontract-schemas, `--schemas` is measured too.
 pub async fn cold_check() {
-    let mut small = None;
+    let folder = std::env::var("SCHEMAS").ok();
+    let judged = folder.as_deref().map(|folder| (vec!["check", "--schemas", folder], "check --schemas", 500.0));
+    let commands: Vec<_> = [(vec!["check"], "check", 200.0)].into_iter().chain(judged).collect();
+    let mut smaller = HashMap::new();
     for scale in [1, 10] {
-        let (site, mut times) = (Site::new().await, Vec::new());
+        let site = Site { only: Vec::new(), ..Site::new().await };
         Estate::offline(scale).create(&site);
         site.repo.git(&["reset", "-q", "--hard"]);
-        for _ in 0..5 {
-            let started = Instant::now();
-            assert_eq!(site.run(&["check"]).await.code, 0);
-            times.push(started.elapsed());
-        }
-        let (took, work) = (median(times), format!("cold check, {scale}0,000 files"));
-        match small.replace(took) {
-            None => print(&work, format!("{took:.0} ms"), "at most 500 ms".into(), took <= 500.0),
-            Some(small) => print(
-                &work,
-                format!("{took:.0} ms"),
-                format!("{:.1}x the smaller; linear is 10x, and 12.5x with its logarithm", took / small),
-                took <= 12.5 * small,
-            ),
+        for (words, name, limit) in &commands {
+            let mut times = Vec::new();
+            for _ in 0..5 {
+                let started = Instant::now();
+                // The accounts and the example's files lack some of what the schemas require.
+                assert!(site.run(words).await.code <= i32::from(words.len() > 1));
+                times.push(started.elapsed());
+            }
+            let (took, work) = (median(times), format!("cold {name}, {scale}0,000 files"));
+            let (baseline, holds) = match smaller.insert(name, took) {
+                None => (format!("at most {limit} ms"), took <= *limit),
+                Some(small) => (
+                    format!("{:.1}x the smaller; linear is 10x, and 12.5x with its logarithm", took / small),
+                    took <= 12.5 * small,
+                ),
+            };
+            print(&work, format!("{took:.0} ms"), baseline, holds);
         }
     }
 }
 
+/// Every push works out the desired state of all reconcilers. Only the two that need no cluster have a worker.
 pub async fn latency_and_memory() {
-    let mut first_ratio = None;
-    for (scale, memory_limit) in [(1, 80.0), (10, 400.0)] {
+    for (scale, memory_limit) in [(1, 50.0), (10, 250.0)] {
         let (site, estate) = (Site::new().await, Estate::offline(scale));
+        site.configure("namespaces.enabled = true\nresources.enabled = true\ndeploy.enabled = true\n");
         estate.create(&site);
         let mirror = site.folder.path().join("mirror").to_str().unwrap().to_owned();
         site.repo.git(&["clone", "-q", "--mirror", &site.repo.url(), &mirror]);
@@ -49,8 +60,7 @@ pub async fn latency_and_memory() {
         ];
         for (what, reconciler, change) in changes {
             let (took, fetch) = beside_a_fetch(&mut rig, &mirror, reconciler, change).await;
-            let limit = first_ratio.map_or(2.5, |first| 1.5 * first);
-            first_ratio.get_or_insert(took / fetch);
+            let limit = 1.25;
             let baseline = format!("{:.2}x a bare git fetch ({fetch:.0} ms); at most {limit:.2}x", took / fetch);
             print(
                 &format!("webhook to report, {what}, {scale}0,000 files"),

@@ -200,6 +200,12 @@ impl Bus {
         swapped.map(drop).context("another run has stored its report meanwhile")
     }
 
+    /// The highest revision of any target's state.
+    pub async fn last_state_revision(&self) -> Result<u64> {
+        let stream = self.jetstream.get_stream(format!("KV_{}", self.names.store(self.target_states().name))).await?;
+        Ok(stream.cached_info().state.last_sequence)
+    }
+
     /// The states of the targets that share a namespace with `target`, its own among them.
     pub async fn neighbours(&self, target: &Target) -> Result<Vec<TargetState>> {
         let home = names::tokens(&Target::new("any", target.home())).replacen("any", "*", 1);

@@ -10,9 +10,9 @@ const LOOKALIKES: [[&str; 2]; 3] = [
 /// Whether `written` differs from `meant` by no more than letter case, `_` and `-`, and one letter or a plural.
 pub fn is_near_miss(written: &str, meant: &str) -> bool {
     // This runs for every pair of keys that is read, so most must fail before anything is allocated.
-    if letters(written).count().abs_diff(letters(meant).count()) > 2
+    if !share_an_end(written, meant)
         || written == meant
-        || !share_an_end(written, meant)
+        || letters(written).count().abs_diff(letters(meant).count()) > 2
     {
         return false;
     }
@@ -32,11 +32,11 @@ fn letters(word: &str) -> impl DoubleEndedIterator<Item = char> {
     word.chars().filter(|char| !matches!(char, '_' | '-' | ' ')).map(|char| char.to_ascii_lowercase())
 }
 
-/// One edit cannot change both ends of a word, unless it swaps its only two letters.
+/// One edit cannot change both the first two letters of a word and its last two, unless it is short.
 fn share_an_end(one: &str, other: &str) -> bool {
-    other.len() <= 2
-        || letters(one).next() == letters(other).next()
-        || letters(one).next_back() == letters(other).next_back()
+    letters(one).take(2).eq(letters(other).take(2))
+        || letters(one).rev().take(2).eq(letters(other).rev().take(2))
+        || [one, other].iter().all(|word| letters(word).nth(4).is_none())
 }
 
 fn is_plural_of(plural: &str, singular: &str) -> bool {
@@ -69,7 +69,7 @@ mod tests {
         #![proptest_config(seeded(2000))]
 
         #[test]
-        fn the_shortcuts_lose_no_word_that_is_one_edit_away(written in "[abc]{0,5}", meant in "[abc]{2,5}") {
+        fn the_shortcuts_lose_no_word_that_is_one_edit_away(written in "[ab]{0,7}", meant in "[ab]{2,7}") {
             prop_assert_eq!(is_near_miss(&written, &meant), strsim::osa_distance(&written, &meant) == 1);
         }
     }

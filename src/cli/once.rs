@@ -66,6 +66,8 @@ pub async fn run(
         mode,
         brake: None,
         rollback: None,
+        // A worker may deploy a newer commit while `apply` runs, so only a plan can go by one fetch throughout.
+        fresh_since: (!matches!(mode, Mode::Apply(_))).then(tokio::time::Instant::now),
         timeout: config.worker.run_timeout.0,
     };
     let mut printer = Printer::new(source.output.format, targets.len())?;

@@ -82,8 +82,10 @@ impl DesiredState {
             next.rules = RepositoryRules::read(&next.snapshot, &next.registry.all_names()).0;
             targets.extend(self.targets().cloned());
         }
-        for path in files {
-            next.redefine(path, &mut targets);
+        let defined: Vec<_> = files.into_par_iter().map(|path| (next.define(&path), path)).collect();
+        for ((definition, reads), path) in defined {
+            next.file_reads.replace(&path, reads);
+            next.redefine(path, definition, &mut targets);
         }
         next.evaluated(targets)
     }
@@ -181,14 +183,10 @@ impl DesiredState {
         self.changed_since(base).filter(|target| target.is_catalog() || self.desired(target).is_some())
     }
 
-    /// Asks the file anew what it defines, and adds its targets, old and new, to `stale`.
-    fn redefine(&mut self, path: SmolStr, stale: &mut BTreeSet<Target>) {
-        for target in &self.definitions.remove(&path).unwrap_or_default().targets {
-            self.definers.remove(target.clone(), path.clone());
-            stale.insert(target.clone());
-        }
+    /// Asks the file what it defines.
+    fn define(&self, path: &SmolStr) -> (Definition, Vec<Key>) {
         let view = View::new(&self.snapshot);
-        let (mut targets, faults) = match self.snapshot.get(&path) {
+        let (mut targets, faults) = match self.snapshot.get(path) {
             _ if path == ADOPTION_FILE => {
                 (Vec::new(), Vec::from_iter(RepositoryRules::read(&self.snapshot, &self.registry.all_names()).1))
             }
@@ -196,16 +194,24 @@ impl DesiredState {
             Some(Entry::Unreadable(file)) => (Vec::new(), vec![file.fault.clone()]),
             _ => Default::default(),
         };
-        self.file_reads.replace(&path, view.into_reads());
         if !faults.is_empty() {
-            targets.push(Target::new(Target::CATALOG, &path));
+            targets.push(Target::new(Target::CATALOG, path));
         }
-        for target in &targets {
+        (Definition { targets, faults }, view.into_reads())
+    }
+
+    /// Adds the file's targets, old and new, to `stale`.
+    fn redefine(&mut self, path: SmolStr, definition: Definition, stale: &mut BTreeSet<Target>) {
+        for target in &self.definitions.remove(&path).unwrap_or_default().targets {
+            self.definers.remove(target.clone(), path.clone());
+            stale.insert(target.clone());
+        }
+        for target in &definition.targets {
             self.definers.insert(target.clone(), path.clone());
             stale.insert(target.clone());
         }
-        if !targets.is_empty() {
-            self.definitions.insert(path, Arc::new(Definition { targets, faults }));
+        if !definition.targets.is_empty() {
+            self.definitions.insert(path, Arc::new(definition));
         }
     }
 

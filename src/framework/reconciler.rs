@@ -180,6 +180,8 @@ pub struct Context<'a, D> {
     /// Whether the trusted revision offers an endpoint to all. Merged data trusts every one.
     pub is_offered: &'a (dyn Fn(&Endpoint) -> bool + Sync),
     pub rollback: Option<&'a Rollback>,
+    /// A fetch that any run has begun since then is recent enough for this one.
+    pub fresh_since: Option<tokio::time::Instant>,
 }
 
 pub enum Origin<'a, D> {

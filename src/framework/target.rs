@@ -124,7 +124,7 @@ impl<R: Reconciler> Runnable for Bound<R> {
 
     fn run<'a>(
         &'a self,
-        Context { catalog, origin, is_dry_run, is_offered, rollback }: Context<'a, State>,
+        Context { catalog, origin, is_dry_run, is_offered, rollback, fresh_since }: Context<'a, State>,
         terms: Terms<'a>,
         progress: &'a mut Progress,
     ) -> BoxFuture<'a, ()> {
@@ -134,7 +134,7 @@ impl<R: Reconciler> Runnable for Bound<R> {
                 Origin::Unmerged(trusted.and_then(|state| Self::want_of(state.as_deref().ok()?)))
             }
         };
-        let context = Context { catalog, origin, is_dry_run, is_offered, rollback };
+        let context = Context { catalog, origin, is_dry_run, is_offered, rollback, fresh_since };
         steps::reconcile(&*self.reconciler, &self.want, context, terms, progress).boxed()
     }
 }

@@ -17,7 +17,12 @@ use crate::{
     config,
     model::{Commit, clipped, digest},
     program::{self, Limits},
+    retry::Schedule,
 };
+
+/// How git and ssh tell of a connection that was dropped, as a busy forge does now and then. That is worth another try.
+const DROPPED: [&str; 3] = ["Connection reset by peer", "Broken pipe", "early EOF"];
+const MAX_TRIES: u32 = 4;
 
 /// What a mirror is for. Each purpose has copies of its own, so that none waits for another's fetch.
 #[derive(Clone, Copy, PartialEq)]
@@ -180,7 +185,16 @@ impl Mirror {
             .env_remove("GIT_OBJECT_DIRECTORY");
         let limits =
             Limits { time: self.timeout, grace: Duration::from_secs(1), output_bytes: 1 << 20, memory_bytes: None };
-        let ended = program::run(&mut command, limits, ()).await.map_err(|stopped| anyhow!("git {stopped}"))?;
+        let mut tries = 1;
+        let ended = loop {
+            let ended = program::run(&mut command, limits, ()).await.map_err(|stopped| anyhow!("git {stopped}"))?;
+            if ended.status.success() || tries == MAX_TRIES || !DROPPED.iter().any(|words| ended.stderr.contains(words))
+            {
+                break ended;
+            }
+            tokio::time::sleep(Schedule::REQUEST.delay(tries)).await;
+            tries += 1;
+        };
         let said = self.remote.redacted(&ended.stderr);
         ensure!(ended.status.success(), GitFailed(clipped(said.split_whitespace().collect::<Vec<_>>().join(" "), 500)));
         Ok(String::from_utf8_lossy(&ended.stdout).into_owned())

@@ -69,14 +69,24 @@ impl Services {
         Self { purpose: Purpose::Stranger, ..Self::new(settings) }
     }
 
-    /// A branch is as it was at some moment after this call. Callers that wait together share one fetch.
-    pub async fn checkout(&self, remote: &Remote, reference: &Reference) -> Result<Checkout, FetchError> {
+    /// A branch is as it was at some moment after `since`, or else after this call. Callers share a fetch where that allows.
+    pub async fn checkout(
+        &self,
+        remote: &Remote,
+        reference: &Reference,
+        since: Option<Instant>,
+    ) -> Result<Checkout, FetchError> {
         let asked = Instant::now();
         let service = self.service(remote).await.map_err(|error| FetchError::Unreachable(format!("{error:#}")))?;
         let mut last = service.last.lock().await;
         let held = reference.commit().filter(|commit| service.mirror.holds(reference, commit));
         let commit = match (held, last.get(reference)) {
             (Some(commit), _) => commit,
+            (None, Some(Fetched { outcome: Ok(tip), serves_until }))
+                if since.is_some_and(|since| since <= *serves_until) && service.mirror.holds(reference, tip) =>
+            {
+                tip.clone()
+            }
             (None, Some(fetched)) if asked <= fetched.serves_until => fetched.outcome.clone()?,
             (None, before) => {
                 let (started, before) = (Instant::now(), before.and_then(|before| before.outcome.clone().ok()));

@@ -2,35 +2,24 @@
 
 mod brake;
 mod bulkhead;
+mod horizon;
 mod leftovers;
 mod outages;
 mod pause;
 mod pushes;
 mod repair_loop;
+mod shared_read;
 mod survey;
 mod unchanged;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
-use crate::{
-    bus::Generation,
-    model::{Activity, Authored, Deed, Rollback},
-};
-use crate::{
-    bus::Inputs,
-    clients::Clients,
-    framework::{Brake, Deletions},
-    reads,
-};
 use anyhow::{Context, Result};
 use brake::PushBrake;
 use bulkhead::{Admission, Bulkheads};
 use jiff::Timestamp;
 use pause::Unpaused;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{
     cache::DesiredStateCache,
@@ -40,9 +29,11 @@ use super::{
     settings::Settings,
 };
 use crate::{
-    bus::{Bus, Head, Job, Lane, LastRun, Lease, Pause, TargetState, Trigger, since},
-    framework::{DesiredState, Event, Mode, Run},
-    model::{Code, Report, Status, Target},
+    bus::{Bus, Generation, Head, Inputs, Job, Lane, LastRun, Lease, Pause, TargetState, Trigger, since},
+    clients::Clients,
+    framework::{Brake, Deletions, DesiredState, Endpoint, Event, Mode, Run},
+    model::{Activity, Authored, Code, Deed, Report, Rollback, Status, Target},
+    reads,
     retry::jittered,
     telemetry::Metrics,
 };
@@ -70,6 +61,8 @@ pub struct TargetRunner {
     metrics: Arc<Metrics>,
     bulkheads: Bulkheads,
     verifier: unchanged::Verifier,
+    horizons: horizon::Horizons,
+    head_and_holds: shared_read::SharedRead<(Option<Head>, Vec<Pause>)>,
     outages: outages::Outages,
     pushes: pushes::LargePushes,
 }
@@ -113,6 +106,8 @@ impl TargetRunner {
             metrics,
             kube: clients.kube.clone(),
             bulkheads,
+            horizons: Default::default(),
+            head_and_holds: shared_read::SharedRead::new(),
             outages: Default::default(),
             pushes: Default::default(),
         }
@@ -146,7 +141,7 @@ impl TargetRunner {
             };
             let (report, inputs) = match self.confirm(&attempt, &last, &brake).await {
                 Some(report) => (report, last.inputs.take()),
-                None => self.reconcile(&attempt, &brake).await,
+                None => self.reconcile(&attempt, &brake, self.fresh_since(&attempt, &last).await).await,
             };
             self.wake_readers(&report, &attempt).await?;
             self.end_outdated_rollback(&report, &attempt).await?;
@@ -162,9 +157,11 @@ impl TargetRunner {
     /// Reads under the lease, so that no run can follow a newer one with an older commit. `None` if the head belongs
     /// to workers with another policy.
     async fn begin<'a>(&self, task: Task<'a>, lease: &'a Lease) -> Result<Option<(Attempt<'a>, TargetState)>> {
-        let (head, mut last, holds) =
-            tokio::try_join!(self.bus.head(), self.recorder.last_state(task.target, lease), self.bus.pauses())?;
-        let head = head.value.context("there is no head to reconcile to yet")?;
+        let both =
+            async { tokio::try_join!(self.bus.head(), self.bus.pauses()).map(|(head, holds)| (head.value, holds)) };
+        let ((head, holds), mut last) =
+            tokio::try_join!(self.head_and_holds.get(both), self.recorder.last_state(task.target, lease))?;
+        let head = head.context("there is no head to reconcile to yet")?;
         if !head.policy.agrees_with(&self.settings.policy) {
             return Ok(None);
         }
@@ -225,7 +222,23 @@ impl TargetRunner {
         Some(Report { commit: Some(head.commit.clone()), owner: desired_state.owner(task.target), ..report.clone() })
     }
 
-    async fn reconcile(&self, attempt: &Attempt<'_>, brake: &PushBrake<'_>) -> (Report, Option<Inputs>) {
+    /// A recheck looks for what is newer than its task, and a run that died may have written more than it has stored.
+    async fn fresh_since(&self, attempt: &Attempt<'_>, last: &TargetState) -> Option<Instant> {
+        let Attempt { task, lease, head, desired_state, .. } = attempt;
+        let endpoints = desired_state.desired(task.target)?.describe().endpoints;
+        let fetches = endpoints.iter().any(|endpoint| matches!(endpoint, Endpoint::Repository(_)));
+        if !fetches || last.run.next.is_some() || lease.failures() > 0 {
+            return None;
+        }
+        self.horizons.after(&self.bus, &head.generation.epoch, task.sequence, last.revision).await.ok()
+    }
+
+    async fn reconcile(
+        &self,
+        attempt: &Attempt<'_>,
+        brake: &PushBrake<'_>,
+        fresh_since: Option<Instant>,
+    ) -> (Report, Option<Inputs>) {
         let Attempt { task, lease, head, desired_state, pause, .. } = attempt;
         let order = attempt.rollback.as_ref().map(|hold| Rollback {
             since: hold.since,
@@ -240,6 +253,7 @@ impl TargetRunner {
             mode: if attempt.writes && pause.is_none() { Mode::Apply(Some(&fence)) } else { Mode::Plan },
             brake: Some(brake),
             rollback: order.as_ref(),
+            fresh_since,
             timeout: self.settings.config.worker.run_timeout.0,
         };
         let started = Instant::now();
@@ -291,45 +305,17 @@ impl TargetRunner {
             last.report.as_ref().is_none_or(|last| last.status != report.status || last.findings != report.findings)
                 || !report.actions.is_empty();
         let is_pushed = task.trigger == Trigger::Push && task.lane == Lane::Changes;
+        let first = Generation { number: 1, ..head.generation.clone() };
         let commit = match &last.generation {
             _ if !is_news => None,
             Some(seen) if is_pushed && seen.next() == head.generation => Some(head.commit.clone()),
-            Some(seen) => self.pushes.last_affecting(&self.bus, task.target, seen, &head.generation).await?,
-            None => {
+            seen => {
                 self.pushes
-                    .last_affecting(
-                        &self.bus,
-                        task.target,
-                        &Generation { number: 1, ..head.generation.clone() },
-                        &head.generation,
-                    )
+                    .last_affecting(&self.bus, task.target, seen.as_ref().unwrap_or(&first), &head.generation)
                     .await?
             }
         };
         Ok(commit.map(|commit| self.cache.mirror.history().authored(&commit)))
-    }
-
-    /// Parks the target, if the service is down for many.
-    async fn park(&self, service: &str, task: &Task<'_>) -> Result<bool> {
-        let is_outage = self.outages.is_widespread(service, task.target)
-            || self.bus.is_queued(&Job::Probe { service: service.into() }).await?;
-        if is_outage {
-            self.bus.park(service, task.lane, task.target).await?;
-        }
-        Ok(is_outage)
-    }
-
-    /// One more run when the grace is over, since only a run can announce an incident.
-    fn next_when_parked(&self, last: &TargetState) -> Next {
-        let failing = last.history.incident.as_ref().filter(|incident| incident.status == Status::Failed);
-        let lasted = failing.map_or(Duration::ZERO, |incident| since(incident.status_since));
-        self.settings
-            .config
-            .worker
-            .failure_grace
-            .0
-            .checked_sub(lasted)
-            .map_or(Next::Parked, |rest| Next::RetryIn(rest + NOT_NOW))
     }
 
     async fn record(&self, mut report: Report, attempt: &Attempt<'_>, last: TargetState) -> Result<Next> {
@@ -348,7 +334,9 @@ impl TargetRunner {
             (next, _) => next,
         };
         let next = match report.failed_service() {
-            Some(service) if self.park(service, task).await? => self.next_when_parked(&last),
+            Some(service) if self.outages.park(&self.bus, service, task.lane, task.target).await? => {
+                outages::next_when_parked(&last, self.settings.config.worker.failure_grace.0)
+            }
             _ => next,
         };
         report.findings.extend(warning);

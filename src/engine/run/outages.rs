@@ -6,7 +6,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::model::Target;
+use anyhow::Result;
+
+use crate::{
+    bus::{Bus, Job, Lane, TargetState, since},
+    engine::next::Next,
+    model::{Status, Target},
+};
 
 /// Up to this many targets retry by themselves.
 const FEW: usize = 8;
@@ -16,8 +22,18 @@ const MEMORY: Duration = Duration::from_secs(60);
 pub struct Outages(Mutex<HashMap<String, HashMap<Target, Instant>>>);
 
 impl Outages {
+    /// Parks the target, if the service is down for many.
+    pub async fn park(&self, bus: &Bus, service: &str, lane: Lane, target: &Target) -> Result<bool> {
+        let is_outage =
+            self.is_widespread(service, target) || bus.is_queued(&Job::Probe { service: service.into() }).await?;
+        if is_outage {
+            bus.park(service, lane, target).await?;
+        }
+        Ok(is_outage)
+    }
+
     /// Notes a failure, and returns whether more than a few targets have lately failed on that service.
-    pub fn is_widespread(&self, service: &str, target: &Target) -> bool {
+    fn is_widespread(&self, service: &str, target: &Target) -> bool {
         let mut services = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let failed = services.entry(service.into()).or_default();
         failed.retain(|_, at| at.elapsed() < MEMORY);
@@ -26,4 +42,11 @@ impl Outages {
         }
         failed.len() > FEW
     }
+}
+
+/// One more run when the grace is over, since only a run can announce an incident.
+pub fn next_when_parked(last: &TargetState, grace: Duration) -> Next {
+    let failing = last.history.incident.as_ref().filter(|incident| incident.status == Status::Failed);
+    let lasted = failing.map_or(Duration::ZERO, |incident| since(incident.status_since));
+    grace.checked_sub(lasted).map_or(Next::Parked, |rest| Next::RetryIn(rest + Duration::from_secs(1)))
 }

@@ -5,8 +5,9 @@ use serde_json::json;
 use super::{SAAS, config_map, gist, publish, shop};
 use crate::support::{
     bot::Bot,
+    kube::Kube,
     repo::SERVICE_URL,
-    site::{Served, WEBHOOK_SECRET},
+    site::{Served, Site, WEBHOOK_SECRET},
     until,
 };
 
@@ -59,4 +60,48 @@ async fn a_rejected_target_is_woken_by_the_secret_key_config_map_and_definition_
     comes_to(&mut bot, "rejected: create pod; unknown-kind").await;
     namespace.kube.define(&format!("{group}/v1"), "Gadget", "Namespaced").await;
     comes_to(&mut bot, "planned: create pod, create gadget; ").await;
+}
+
+#[tokio::test]
+async fn the_targets_of_one_push_share_their_fetches_and_a_dropped_connection_fails_none() {
+    const TARGETS: usize = 12;
+    let first = Kube::shared().await.namespace().await;
+    let site = Site { only: vec!["deploy"], ..Site::on(&first).await };
+    site.also_configure("worker.slots = 1\nworker.resync_slots = 1\n");
+    let mut namespaces = vec![first];
+    for number in 1..TARGETS {
+        let namespace = namespaces[0].kube.namespace().await;
+        let file = json!({"$schema": "/openshift/namespace-1.yml", "name": namespace.name, "cluster": {"$ref": "/clusters/prod.yml"}});
+        site.repo.write(&format!("{number}.yml"), file.to_string());
+        site.repo
+            .write(SAAS, site.repo.read(SAAS) + &format!("  - {{namespace: {{$ref: /{number}.yml}}, ref: main}}\n"));
+        namespaces.push(namespace);
+    }
+    site.repo.commit();
+    let release = |site: &Site, value: &str| {
+        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "app"}, "data": {"k": value}});
+        site.service.write("template.yml", json!({"kind": "Template", "objects": [map]}).to_string()).commit()
+    };
+    release(&site, "first");
+    let (log, settings) = (site.file("fetches", ""), site.folder.path().join(".gitconfig"));
+    let script = format!(
+        "test -s {0} || {{ echo >>{0}; echo Connection reset by peer >&2; exit 1; }}\necho >>{0}\nexec git-upload-pack \"$@\"\n",
+        log.display()
+    );
+    let flaky = format!(
+        "[remote {SERVICE_URL:?}]\nurl = {SERVICE_URL}\nuploadpack = sh {}\n",
+        site.file("flaky", &script).display()
+    );
+    std::fs::write(&settings, std::fs::read_to_string(&settings).unwrap() + &flaky).unwrap();
+    let mut served = site.served(1).await;
+    served.bot.idle().await;
+
+    let fetches = || std::fs::read_to_string(&log).unwrap().lines().count();
+    let (before, commit) = (fetches(), release(&served.site, "second"));
+    served.bot.say("events.git.push", &json!({"ref": "refs/heads/main", "repository": SERVICE_URL}).to_string()).await;
+    for namespace in &namespaces {
+        namespace.comes_to_run(&commit).await;
+    }
+    assert!((1..TARGETS).contains(&(fetches() - before)), "{} fetches", fetches() - before);
+    assert!(served.bot.matching("errors", json!({})).await.is_empty());
 }
