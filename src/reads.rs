@@ -24,6 +24,8 @@ pub enum Source {
     List(Collection),
     /// One of them, by name.
     Object(Collection, SmolStr),
+    /// The kinds that a cluster serves.
+    Kinds(SmolStr),
     /// A repository's identity, and a branch of it.
     Branch(SmolStr, SmolStr),
     /// The newest version of the entry at this path.
@@ -105,6 +107,17 @@ pub fn note_list(collection: Collection, members: BTreeMap<SmolStr, Version>) {
 /// For a read that has failed, or of something that has no version.
 pub fn note_unverifiable() {
     Notes::current().change(|noted| noted.is_unverifiable = true);
+}
+
+/// The names of what was read get stored, so a run keeps none if one of them `is_secret`.
+pub fn forget_if_any_name(is_secret: impl Fn(&str) -> bool) {
+    Notes::current().change(|noted| {
+        noted.is_unverifiable |= noted.versions.keys().any(|source| match source {
+            Source::List(Collection(.., namespace)) => is_secret(namespace),
+            Source::Object(Collection(.., namespace), name) => is_secret(namespace) || is_secret(name),
+            Source::Kinds(_) | Source::Branch(..) | Source::Vault(_) => false,
+        });
+    });
 }
 
 impl Noted {

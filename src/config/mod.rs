@@ -100,6 +100,7 @@ impl Config {
                 &self.restrict.hosts,
                 &self.restrict.vault_prefixes,
                 self.brake.max_deletions,
+                self.deploy.validate_images,
                 &self.secret_sync.reference_prefixes,
                 terraform,
                 functions

@@ -15,7 +15,7 @@ use tracing::{Instrument, debug, info_span};
 use super::settings::Settings;
 use crate::{
     bus::{Bus, Lane, Trigger, VaultReads},
-    clients::vault::{Vault, VaultError},
+    clients::vault::{Revision, Vault, VaultError},
     model::Target,
 };
 
@@ -40,13 +40,23 @@ struct Memory {
     /// The version for which each reader was last woken, so that one that is slow or failing is woken once.
     woken: HashMap<(String, Target), u32>,
     due: HashMap<String, Instant>,
+    newest: HashMap<String, Revision>,
 }
 
 enum Seen {
     Version(u32),
-    /// In KV v1, since the last round, or with no last round to compare with.
+    /// Under the same number. In KV v1, that is also said when there is no last round to compare with.
     Changed,
     Nothing,
+}
+
+impl Memory {
+    fn seen(&mut self, path: &str, newest: Revision) -> Seen {
+        match self.newest.insert(path.into(), newest.clone()) {
+            Some(last) if last.number == newest.number && last != newest => Seen::Changed,
+            _ => Seen::Version(newest.number),
+        }
+    }
 }
 
 impl Poller {
@@ -83,6 +93,7 @@ impl Poller {
                 readers.get(path).is_some_and(|all| all.iter().any(|(one, read)| *one == target && read != woken))
             });
             memory.hashes.retain(|path, _| readers.contains_key(path));
+            memory.newest.retain(|path, _| readers.contains_key(path));
             memory.due.retain(|path, due| *due > Instant::now() && readers.contains_key(path));
             // A path that always fails must not keep those behind it from their turn.
             let mut round = Vec::from_iter(readers.into_iter().filter(|(path, _)| !memory.due.contains_key(*path)));
@@ -123,15 +134,15 @@ impl Poller {
     async fn look(&self, path: &str, memory: &mut Memory) -> Result<Seen, VaultError> {
         if !memory.without_metadata.contains(path) {
             match self.vault.newest_version(path).await {
-                Ok(Some(version)) => return Ok(Seen::Version(version)),
+                Ok(Some(newest)) => return Ok(memory.seen(path, newest)),
                 Err(VaultError::Absent(_)) => return Ok(Seen::Version(0)),
                 Ok(None) | Err(VaultError::Denied(_)) => drop(memory.without_metadata.insert(path.into())),
                 Err(other) => return Err(other),
             }
         }
         let values = match self.vault.read_versioned(path, None).await {
-            Ok((_, version @ 1..)) => return Ok(Seen::Version(version)),
-            Ok((values, 0)) => Some(values.0),
+            Ok((_, newest)) if newest.number > 0 => return Ok(memory.seen(path, newest)),
+            Ok((values, _)) => Some(values.0),
             Err(VaultError::Absent(_)) => None,
             Err(other) => return Err(other),
         };

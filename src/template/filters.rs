@@ -29,7 +29,10 @@ pub fn add_to(jinja: &mut Environment<'static>) {
     jinja.add_function("urlescape", urlescape("s"));
     jinja.add_filter("urlunescape", urlunescape);
     jinja.add_function("urlunescape", urlunescape);
-    jinja.add_function("yesterday", || (Timestamp::now() - 24.hours()).strftime("%Y-%m-%d").to_string());
+    jinja.add_function("yesterday", || {
+        crate::reads::note_unverifiable();
+        (Timestamp::now() - 24.hours()).strftime("%Y-%m-%d").to_string()
+    });
     jinja.add_function("hash_list", hash_list);
     jinja.add_function("flatten_dict", flatten_dict);
     jinja.add_function("raise_error", |message: &Value| Err::<(), _>(invalid(message.to_string())));

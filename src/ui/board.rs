@@ -61,6 +61,7 @@ impl Board {
     }
 
     fn put(&mut self, key: String, state: Option<TargetState>) {
+        let state = state.map(|state| TargetState { inputs: None, ..state });
         let named = state.as_ref().and_then(|state| Some(state.report.as_ref()?.target.clone()));
         let Some(target) = named.or_else(|| self.keys.get(&key).cloned()) else { return };
         self.keys.insert(key, target.clone());

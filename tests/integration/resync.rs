@@ -100,7 +100,13 @@ async fn no_change_hides_behind_a_lost_event() {
     comes_to_say(&namespace, "plain", "marker-1").await;
     namespace.comes_to_hold("api", &json!({"token": "marker-1"})).await;
 
-    // KV version 1 ignores the version that an entry is pinned to, so nothing polls it.
+    comes_to_rest(&served).await;
+    write_anew(&served.site, "marker-2").await;
+    comes_to_rest(&served).await;
+    write_anew(&served.site, "marker-3").await;
+    namespace.comes_to_hold("api", &json!({"token": "marker-3"})).await;
+
+    // KV version 1 has no versions to compare, whatever the entry is pinned to.
     let mut served = served;
     served.site.vault.post("old/pinned", json!({"k": "marker-0"})).await;
     let entry = "- {provider: vault-secret, path: old/pinned, version: 1}\nmanagedResourceTypes";
@@ -125,4 +131,27 @@ async fn a_full_check_finds_what_no_version_tells_of() {
     served.site.vault.call(Method::PUT, "secret/destroy/shop/pinned", json!({"versions": [1]})).await;
     let report = served.bot.hears("errors.secret-sync", json!({})).await;
     assert_eq!(report.data()["findings"][0]["code"], "vault-not-found");
+}
+
+#[tokio::test]
+async fn a_vault_path_that_is_made_of_a_secret_is_not_stored() {
+    let (mut served, namespace) = shop("").await;
+    served.site.vault.write("shop/marker-0", json!({"k": "found"})).await;
+    let lookup = "vault('secret/shop/' ~ vault('secret/shop/plain', 'k'), 'k')";
+    served.site.repo.replace("../resources/plain.yml.j2", "vault('secret/shop/plain', 'k')", lookup);
+    served.push().await;
+    comes_to_say(&namespace, "plain", "found").await;
+    let runs = count(&served, "runs", "resources").await;
+    until("some resyncs", async || count(&served, "runs", "resources").await > runs + 2).await;
+
+    let states = served.bot.jetstream().get_key_value("TRUEUP_STATUS").await.unwrap();
+    let state = states.get(format!("resources.prod.{}", namespace.name)).await.unwrap().unwrap();
+    let state = String::from_utf8_lossy(&state);
+    assert!(state.contains("in-sync") && !state.contains("marker-"), "{state}");
+}
+
+/// As version 1 again.
+async fn write_anew(site: &Site, token: &str) {
+    site.vault.call(Method::DELETE, "secret/metadata/shop/api", json!({})).await;
+    site.vault.write("shop/api", json!({"token": token})).await;
 }

@@ -8,7 +8,7 @@ use smol_str::{SmolStr, format_smolstr};
 use tokio::time::Instant;
 
 use super::{Access, Kind, Kube, KubeError};
-use crate::reads::Collection;
+use crate::reads::{self, Collection, Source, Version};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
@@ -68,6 +68,7 @@ pub struct Discovery {
     /// The `apiVersion`s whose server does not answer.
     pub broken: Vec<SmolStr>,
     read: Instant,
+    pub version: Version,
 }
 
 impl Discovery {
@@ -115,6 +116,19 @@ impl Kube {
         access: &Access,
         suffices: impl Fn(&Discovery) -> bool,
     ) -> Result<Arc<Discovery>, KubeError> {
+        let found = self.cached_or_new(access, suffices).await;
+        match &found {
+            Ok(discovery) => reads::note(Source::Kinds(access.cluster.clone()), discovery.version),
+            Err(_) => reads::note_unverifiable(),
+        }
+        found
+    }
+
+    async fn cached_or_new(
+        &self,
+        access: &Access,
+        suffices: impl Fn(&Discovery) -> bool,
+    ) -> Result<Arc<Discovery>, KubeError> {
         let (asked, connection) = (Instant::now(), self.connection(access).await);
         let cached = connection.discovery.lock().await.clone();
         if let Some(cached) = cached.filter(|cached| asked - cached.read < Duration::from_secs(300) && suffices(cached))
@@ -130,8 +144,12 @@ impl Kube {
                 "it offers no aggregated discovery, which came with Kubernetes 1.27".into(),
             ));
         }
-        let mut discovery = Discovery { resources: Vec::new(), broken: Vec::new(), read: asked };
+        let mut discovery =
+            Discovery { resources: Vec::new(), broken: Vec::new(), read: asked, version: Version::default() };
         core.items.into_iter().chain(others.items).for_each(|group| discovery.add(group));
+        let served = discovery.resources.iter().map(|resource| Version::of(resource.path(None, None)));
+        discovery.version =
+            served.chain(discovery.broken.iter().map(Version::of)).fold(Version::default(), Version::with);
         Ok(connection.discovery.lock().await.insert(Arc::new(discovery)).clone())
     }
 }

@@ -67,6 +67,22 @@ impl From<NoAnswer> for VaultError {
     }
 }
 
+/// One version of an entry. The default, with the number 0, stands for a deleted one, and for any in KV v1.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Revision {
+    #[serde(rename = "version")]
+    pub number: u32,
+    /// The numbers start again when an entry is deleted with its metadata, and written anew.
+    #[serde(default)]
+    created_time: String,
+}
+
+impl Revision {
+    pub fn version(&self) -> Version {
+        Version::of(format_args!("{} {}", self.number, self.created_time))
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Engine {
     V1,
@@ -112,35 +128,26 @@ impl Vault {
         if matches!(version, None | Some(0)) && matches!(read, Ok(_) | Err(VaultError::Absent(_))) {
             seen.lock()
                 .unwrap_or_else(std::sync::PoisonError::into_inner)
-                .insert(path.trim_matches('/').into(), read.as_ref().map_or(0, |(_, found)| *found));
+                .insert(path.trim_matches('/').into(), read.as_ref().map_or(0, |(_, found)| found.number));
         }
         Ok(read?.0)
     }
 
-    /// With its version, which is 0 in KV v1.
-    pub async fn read_versioned(&self, path: &str, version: Option<u32>) -> Result<(Values, u32), VaultError> {
+    pub async fn read_versioned(&self, path: &str, version: Option<u32>) -> Result<(Values, Revision), VaultError> {
         let read = self.fetch(path, version).await;
-        let (source, is_pinned) =
-            (Source::Vault(path.trim_matches('/').into()), version.is_some_and(|version| version > 0));
         match &read {
-            Ok((_, 1..)) if is_pinned => {}
-            Ok((_, found)) => reads::note(source, Version::of(found)),
-            Err(VaultError::Absent(_)) if !is_pinned => reads::note(source, Version::of(0)),
-            Err(_) => reads::note_unverifiable(),
+            Ok((_, Revision { number: 0, .. })) | Err(_) => reads::note_unverifiable(),
+            Ok(_) if version.is_some_and(|pinned| pinned > 0) => {}
+            Ok((_, found)) => reads::note(Source::Vault(path.trim_matches('/').into()), found.version()),
         }
         read
     }
 
-    async fn fetch(&self, path: &str, version: Option<u32>) -> Result<(Values, u32), VaultError> {
+    async fn fetch(&self, path: &str, version: Option<u32>) -> Result<(Values, Revision), VaultError> {
         #[derive(Deserialize)]
         struct Versioned {
             data: Values,
-            metadata: Option<Metadata>,
-        }
-
-        #[derive(Deserialize)]
-        struct Metadata {
-            version: u32,
+            metadata: Option<Revision>,
         }
 
         let (mut url, engine) = self.locate(path).await?;
@@ -150,10 +157,10 @@ impl Vault {
         }
         let reply = self.call(Method::GET, &url, None).await?;
         match (reply.status, engine) {
-            (StatusCode::OK, Engine::V1) => Ok((reply.json::<Data<Values>>()?.data, 0)),
+            (StatusCode::OK, Engine::V1) => Ok((reply.json::<Data<Values>>()?.data, Revision::default())),
             (StatusCode::OK, Engine::V2) => {
                 let Versioned { data, metadata } = reply.json::<Data<Versioned>>()?.data;
-                Ok((data, metadata.map_or(0, |metadata| metadata.version)))
+                Ok((data, metadata.unwrap_or_default()))
             }
             (StatusCode::NOT_FOUND, _) => {
                 #[derive(Deserialize)]
@@ -176,17 +183,18 @@ impl Vault {
         }
     }
 
-    /// The newest version of a KV v2 entry, from its metadata, which hold no value. It is 0 if that one is deleted,
-    /// and `None` in KV v1.
-    pub async fn newest_version(&self, path: &str) -> Result<Option<u32>, VaultError> {
+    /// The newest version of a KV v2 entry, from its metadata, which hold no value.  `None` in KV v1.
+    pub async fn newest_version(&self, path: &str) -> Result<Option<Revision>, VaultError> {
         #[derive(Deserialize)]
         struct Metadata {
             current_version: u32,
-            versions: HashMap<u32, Revision>,
+            versions: HashMap<u32, Life>,
         }
 
         #[derive(Deserialize)]
-        struct Revision {
+        struct Life {
+            #[serde(default)]
+            created_time: String,
             destroyed: bool,
             deletion_time: String,
         }
@@ -196,14 +204,17 @@ impl Vault {
         match reply.status {
             StatusCode::OK => {
                 let Metadata { current_version, versions } = reply.json::<Data<Metadata>>()?.data;
-                let is_gone = |version: &Revision| {
+                let is_gone = |version: &Life| {
                     version.destroyed
                         || version
                             .deletion_time
                             .parse()
                             .is_ok_and(|time: jiff::Timestamp| time < jiff::Timestamp::now())
                 };
-                Ok(Some(if versions.get(&current_version).is_none_or(is_gone) { 0 } else { current_version }))
+                let current = versions.get(&current_version).filter(|version| !is_gone(version));
+                let revision =
+                    |life: &Life| Revision { number: current_version, created_time: life.created_time.clone() };
+                Ok(Some(current.map(revision).unwrap_or_default()))
             }
             StatusCode::NOT_FOUND => Err(VaultError::Absent(format!("entry `{path}`"))),
             _ => Err(refusal(&reply, path)),

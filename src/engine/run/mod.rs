@@ -39,6 +39,8 @@ use crate::{
 };
 
 const NOT_NOW: Duration = Duration::from_secs(1);
+/// For finding out that a run is needless. After that, the run is made.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 pub struct Task<'a> {
@@ -97,7 +99,7 @@ impl TargetRunner {
         let (bus, settings) = (recorder.bus.clone(), recorder.settings.clone());
         let bulkheads = Bulkheads::new(settings.config.worker.cluster_slots.get().into());
         Self {
-            verifier: unchanged::Verifier::new(bus.clone(), clients, cache.clone(), settings.clone()),
+            verifier: unchanged::Verifier::new(clients, cache.clone(), settings.clone()),
             bus,
             settings,
             cache,
@@ -212,8 +214,9 @@ impl TargetRunner {
         let Attempt { task, head, desired_state, .. } = attempt;
         let is_routine = task.lane == Lane::Resync && matches!(task.trigger, Trigger::Resync | Trigger::Watch);
         let desired = desired_state.desired(task.target).filter(|_| is_routine && !attempt.is_held())?;
-        let limit = self.settings.config.worker.run_timeout.0;
-        let report = timeout(limit, self.verifier.lasting(task.sequence, desired, last)).await.ok()??;
+        last.inputs.as_ref()?;
+        let since = self.horizons.after(&self.bus, &head.generation.epoch, task.sequence, 0).await.ok()?;
+        let report = timeout(PATIENCE, self.verifier.lasting(since, desired, last)).await.ok()??;
         // As after a run, the brake learns that this head deletes nothing here.
         if brake.judge(Deletions::default(), false).await.is_some() {
             return None;

@@ -12,40 +12,45 @@ use anyhow::Result;
 use smol_str::SmolStr;
 use tokio::{
     sync::Mutex,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 use crate::{
-    bus::Bus,
     clients::kube::{Access, Kube, Stamp},
     reads::{Collection, Version},
     repo::{Mirror, Reference, Remote},
 };
 
-/// After this long without a question, an answer is dropped. None is given for longer than `LIFETIME`.
+/// After this long without a question, an answer is dropped.
 const IDLE: Duration = Duration::from_secs(30);
-const LIFETIME: Duration = Duration::from_secs(300);
+/// A git server that takes longer is left to the runs, which report it.
+const GIT_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Survey {
-    bus: Bus,
     kube: Arc<Kube>,
     /// By `apiVersion` and plural.
     lists: Shared<(Access, SmolStr, SmolStr), Listing>,
     branches: Shared<(Remote, Reference), Option<Option<Version>>>,
 }
 
-/// Each method answers as of some moment after the task with the sequence number `task` was stored, or gives `None`.
+/// Each method gives `None` if it cannot tell. One that takes `since` answers as of some later moment.
 impl Survey {
-    pub fn new(bus: Bus, kube: Arc<Kube>) -> Self {
-        Self { bus, kube, lists: Shared::default(), branches: Shared::default() }
+    pub fn new(kube: Arc<Kube>) -> Self {
+        Self { kube, lists: Shared::default(), branches: Shared::default() }
     }
 
     /// Each caller fetches at most one page. So a huge cluster with few targets costs little more than their runs would.
-    pub async fn objects(&self, task: u64, access: &Access, of: &Collection, name: Option<&str>) -> Option<Version> {
+    pub async fn objects(
+        &self,
+        since: Instant,
+        access: &Access,
+        of: &Collection,
+        name: Option<&str>,
+    ) -> Option<Version> {
         let Collection(_, api_version, plural, namespace) = of;
         let slot = self.lists.slot((access.clone(), api_version.clone(), plural.clone()));
         let mut answer = slot.lock().await;
-        let listing = answer.for_task(task, &self.bus).await.ok()?;
+        let listing = answer.begun_after(since);
         if let Progress::Open(start) = &listing.progress {
             match self.kube.stamps(access, api_version, plural, start).await {
                 Ok((stamps, next)) => listing.add(&stamps, next),
@@ -56,12 +61,17 @@ impl Survey {
         listing.version(namespace, name)
     }
 
-    pub async fn branch(&self, task: u64, git: &Mirror, remote: &Remote, branch: &Reference) -> Option<Version> {
+    pub async fn kinds(&self, access: &Access) -> Option<Version> {
+        Some(self.kube.discovery(access, |_| true).await.ok()?.version)
+    }
+
+    pub async fn branch(&self, since: Instant, git: &Mirror, remote: &Remote, branch: &Reference) -> Option<Version> {
         let slot = self.branches.slot((remote.clone(), branch.clone()));
         let mut answer = slot.lock().await;
-        let tip = answer.for_task(task, &self.bus).await.ok()?;
+        let tip = answer.begun_after(since);
         if tip.is_none() {
-            *tip = Some(git.tip_at(remote, branch).await.ok().map(Version::of));
+            let asked = timeout(GIT_PATIENCE, git.tip_at(remote, branch)).await;
+            *tip = Some(asked.ok().and_then(Result::ok).map(Version::of));
         }
         tip.flatten()
     }
@@ -115,18 +125,17 @@ impl Listing {
 
 #[derive(Default)]
 struct Answer<T> {
-    /// When it was begun, and the last task that had been stored by then. That needs no agreement between clocks.
-    begun: Option<(Instant, u64)>,
+    begun: Option<Instant>,
     value: T,
 }
 
 impl<T: Default> Answer<T> {
-    /// Starts again if it is older than the task.
-    async fn for_task(&mut self, task: u64, bus: &Bus) -> Result<&mut T> {
-        if self.begun.is_none_or(|(at, last_task)| last_task < task || at.elapsed() > LIFETIME) {
-            *self = Self { begun: Some((Instant::now(), bus.last_task_sequence().await?)), value: T::default() };
+    /// Starts again if it is too old.
+    fn begun_after(&mut self, since: Instant) -> &mut T {
+        if self.begun.is_none_or(|begun| begun < since) {
+            *self = Self { begun: Some(Instant::now()), value: T::default() };
         }
-        Ok(&mut self.value)
+        &mut self.value
     }
 }
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::survey::Survey;
 use crate::{
-    bus::{Bus, Inputs, Policy, TargetState, since},
+    bus::{Inputs, Policy, TargetState, since},
     clients::{Clients, vault::Vault},
     engine::{cache::DesiredStateCache, settings::Settings},
     framework::{DesiredTarget, Endpoint},
@@ -23,8 +24,8 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    pub fn new(bus: Bus, clients: &Clients, cache: Arc<DesiredStateCache>, settings: Arc<Settings>) -> Self {
-        Self { survey: Survey::new(bus, clients.kube.clone()), vault: clients.vault.clone(), cache, settings }
+    pub fn new(clients: &Clients, cache: Arc<DesiredStateCache>, settings: Arc<Settings>) -> Self {
+        Self { survey: Survey::new(clients.kube.clone()), vault: clients.vault.clone(), cache, settings }
     }
 
     /// What to store with the report of a run. Only `in-sync` is trusted to last, and a gate can open by the clock alone.
@@ -35,8 +36,13 @@ impl Verifier {
         lasts.then(|| Inputs { read_at: Timestamp::now(), desired: version(desired, &self.settings.policy), reads })
     }
 
-    /// The last report, if all that it rests on was still the same after the task with the number `task` was stored.
-    pub async fn lasting<'a>(&self, task: u64, desired: &DesiredTarget, last: &'a TargetState) -> Option<&'a Report> {
+    /// The last report, if all that it rests on was still the same at some moment after `moment`.
+    pub async fn lasting<'a>(
+        &self,
+        moment: Instant,
+        desired: &DesiredTarget,
+        last: &'a TargetState,
+    ) -> Option<&'a Report> {
         let (report, inputs) = last.report.as_ref().zip(last.inputs.as_ref())?;
         // Spread out, so that not all the full checks fall into one resync.
         let longest = self.settings.config.worker.full_check_interval.0.mul_f64(1.0 - fastrand::f64() / 2.0);
@@ -53,7 +59,7 @@ impl Verifier {
             {
                 continue;
             }
-            match self.version_now(task, source, &endpoints).await {
+            match self.version_now(moment, source, &endpoints).await {
                 Some(now) if now != *version => return None,
                 // The other lists still get their next page.
                 now => is_unchanged &= now.is_some(),
@@ -63,7 +69,7 @@ impl Verifier {
     }
 
     /// Addresses and credentials come from the desired state, never from what the broker has stored.
-    async fn version_now(&self, task: u64, source: &Source, endpoints: &[Endpoint]) -> Option<Version> {
+    async fn version_now(&self, since: Instant, source: &Source, endpoints: &[Endpoint]) -> Option<Version> {
         let access = |cluster: &str| {
             endpoints.iter().find_map(|endpoint| match endpoint {
                 Endpoint::Cluster(access) if access.cluster == cluster => Some(access),
@@ -71,16 +77,17 @@ impl Verifier {
             })
         };
         match source {
-            Source::List(of) => self.survey.objects(task, access(&of.0)?, of, None).await,
-            Source::Object(of, name) => self.survey.objects(task, access(&of.0)?, of, Some(name)).await,
+            Source::List(of) => self.survey.objects(since, access(&of.0)?, of, None).await,
+            Source::Kinds(cluster) => self.survey.kinds(access(cluster)?).await,
+            Source::Object(of, name) => self.survey.objects(since, access(&of.0)?, of, Some(name)).await,
             Source::Branch(repository, branch) => {
                 let remote = endpoints.iter().find_map(|endpoint| match endpoint {
                     Endpoint::Repository(remote) if remote.identity() == repository => Some(remote),
                     _ => None,
                 })?;
-                self.survey.branch(task, &self.cache.mirror, remote, &Reference::branch(branch).ok()?).await
+                self.survey.branch(since, &self.cache.mirror, remote, &Reference::branch(branch).ok()?).await
             }
-            Source::Vault(path) => self.vault.newest_version(path).await.ok()?.map(Version::of),
+            Source::Vault(path) => self.vault.newest_version(path).await.ok()?.map(|newest| newest.version()),
         }
     }
 }

@@ -90,7 +90,12 @@ impl Secrets {
         let Used { entries, versions, .. } = &mut *used;
         // Those are reported, so a path that may be made of a secret stays out.
         let unreported = Default::default();
-        let seen = if self.nameable.contains(path) { versions } else { &unreported };
+        let seen = if self.nameable.contains(path) {
+            versions
+        } else {
+            crate::reads::note_unverifiable();
+            &unreported
+        };
         entries
             .entry((path.into(), version))
             .or_insert_with(|| runtime.block_on(vault.follow(path, version, seen)))

@@ -63,7 +63,7 @@ impl SecretSync {
     async fn absent_source(&self, want: &Desired) -> Option<Finding> {
         for entry in &want.entries {
             let Source::Vault(VaultEntry { path, version, .. }) = &entry.source else { continue };
-            let absent = match self.vault.newest_version(path).await {
+            let absent = match self.vault.newest_version(path).await.map(|newest| newest.map(|newest| newest.number)) {
                 Ok(Some(newest)) if let Some(version) = version.filter(|version| newest > 0 && *version > newest) => {
                     VaultError::Absent(format!("version {version} of `{path}`"))
                 }

@@ -30,6 +30,7 @@ use crate::{
         prune::{Candidate, Reach, candidates},
     },
     model::{Code, Effect, Finding},
+    reads,
     reconcilers::deploy::{
         images::Images,
         record::{Generated, Record},
@@ -212,9 +213,12 @@ impl Checker {
             require_images(deploy, images, &mut have).await;
         }
         if !is_deploy && have.cluster.stores.values().any(Option::is_none) {
+            // This look-up is no part of the desired state.
+            reads::note_unverifiable();
             have.promised = self.promised(deploy, context.catalog);
             have.promised.retain(|id| matches!(have.cluster.stores.get(id), Some(None)));
         }
+        reads::forget_if_any_name(|name| have.mask.hide(name) != name);
         Ok(have)
     }
 

@@ -71,6 +71,9 @@ impl Chart<'_> {
         for (number, url) in repositories.iter().filter(|url| url.scheme() == "https").enumerate() {
             helm(Code::UNREACHABLE, &["repo", "add", &format!("r{number}"), url.as_str()]).await?;
         }
+        if !repositories.is_empty() {
+            crate::reads::note_unverifiable();
+        }
         if !origins.is_empty() {
             helm(
                 if repositories.is_empty() { Code::RENDER_ERROR } else { Code::UNREACHABLE },
