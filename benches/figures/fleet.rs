@@ -83,7 +83,7 @@ async fn requests(site: &Site, kube: &Kube) -> [f64; 3] {
 
 pub async fn cost(namespaces: usize) {
     let (site, first) = fleet(namespaces).await;
-    site.also_configure(&format!("worker.resync_interval = '{}s'\n", 20 + namespaces / 10));
+    site.also_configure(&format!("worker.resync_interval = '{}s'\n", 60 + namespaces / 8));
     let audit = json!({"type": "file", "options": {"file_path": site.folder.path().join("vault-audit")}});
     site.vault.call(Method::PUT, "sys/audit/file", audit).await.unwrap();
     let mut before = requests(&site, &first.kube).await;

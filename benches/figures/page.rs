@@ -19,7 +19,7 @@ pub async fn views() {
         page.json("/targets?q=a29999").await.to_string().contains("\"target\":\"a29999\"")
     })
     .await;
-    let target = "/target?reconciler=terraform-exclusions&target=a7";
+    let target = "/target?reconciler=terraform-exclusions&name=a7";
     for view in ["/", "/targets", "/targets?q=a299", target, "/adoption", &format!("/commits/{commit}")] {
         let mut times = Vec::new();
         for _ in 0..21 {

@@ -9,7 +9,7 @@ use super::{Edit, Entry, MultiMap};
 
 /// A question that can be put to a snapshot. Its answer changes only when an edit touches that key.
 ///
-/// There are several for each file, so a second field in any variant would cost a tenth of a worker's memory.
+/// The index has several for each file, so no variant has a second field.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Key {
     /// What is at this path, if anything.

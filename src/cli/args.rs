@@ -351,7 +351,7 @@ pub struct Control {
 
 #[derive(Args)]
 pub struct Why {
-        /// Why; it stands in reports, the history and Slack. Required to begin a pause, an exemption or a rollback
+    /// Why; it stands in reports, the history and Slack. Required to begin a pause, an exemption or a rollback
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
     /// Who

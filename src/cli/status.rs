@@ -21,7 +21,7 @@ pub async fn run(arguments: args::Status, registry: &Registry, config: &Config) 
         anyhow::ensure!(!reports.is_empty(), "no target belongs to an app that matches `{}`", app.as_str());
     }
     if arguments.adoption {
-                let agreements = adoption::by_cluster(reports.iter().map(|(report, state)| (report, state)));
+        let agreements = adoption::by_cluster(reports.iter().map(|(report, state)| (report, state)));
         if agreements.is_empty() && !arguments.json {
             text::print("No target on a cluster is applied or shadowed.\n");
         }

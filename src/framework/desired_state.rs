@@ -9,7 +9,7 @@ use imbl::{OrdMap, ordmap::DiffItem};
 use rayon::prelude::*;
 use smol_str::SmolStr;
 
-use super::{DesiredTarget, Event, Registry, adoption::RepositoryRules};
+use super::{DesiredTarget, Event, Registry, adoption::RepositoryRules, dependencies::Dependencies};
 use crate::{
     catalog::{Edit, Entry, Field, Key, MultiMap, Snapshot, View},
     config::ADOPTION_FILE,
@@ -29,8 +29,8 @@ pub struct DesiredState {
     definitions: OrdMap<SmolStr, Arc<Definition>>,
     definers: MultiMap<Target, SmolStr>,
     desired: OrdMap<Target, DesiredTarget>,
-    file_reads: Reads<SmolStr>,
-    target_reads: Reads<Target>,
+    file_reads: Dependencies<SmolStr>,
+    target_reads: Dependencies<Target>,
 }
 
 /// What one file defines. A file with faults defines its own `catalog` target.
@@ -50,8 +50,8 @@ impl DesiredState {
             definitions: OrdMap::new(),
             definers: MultiMap::default(),
             desired: OrdMap::new(),
-            file_reads: Reads::default(),
-            target_reads: Reads::default(),
+            file_reads: Dependencies::default(),
+            target_reads: Dependencies::default(),
         }
     }
 
@@ -75,8 +75,8 @@ impl DesiredState {
         let mut files: BTreeSet<SmolStr> = edits.iter().map(|(path, _)| path.clone()).collect();
         let mut targets = BTreeSet::new();
         for key in next.snapshot.edit(edits) {
-            files.extend(self.file_reads.readers.get(key.clone()).cloned());
-            targets.extend(self.target_reads.readers.get(key).cloned());
+            files.extend(self.file_reads.readers_of(&key).cloned());
+            targets.extend(self.target_reads.readers_of(&key).cloned());
         }
         if files.contains(ADOPTION_FILE) && !next.has_pinned_rules {
             next.rules = RepositoryRules::read(&next.snapshot, &next.registry.all_names()).0;
@@ -247,36 +247,6 @@ fn defined_twice(target: &Target, rivals: &[Field<'_>]) -> Finding {
         .finding(format!("`{}` is defined by more than one file: {}", target.name, paths.join(", ")))
         .at(&name.place())
         .help("give each file its own `name`, or remove one")
-}
-
-/// Who read what, both ways round.
-#[derive(Clone)]
-struct Reads<R> {
-    by_reader: OrdMap<R, Arc<[Key]>>,
-    readers: MultiMap<Key, R>,
-}
-
-impl<R> Default for Reads<R> {
-    fn default() -> Self {
-        Self { by_reader: OrdMap::new(), readers: MultiMap::default() }
-    }
-}
-
-impl<R: Ord + Clone> Reads<R> {
-    fn replace(&mut self, reader: &R, keys: Vec<Key>) {
-        if self.by_reader.get(reader).map_or(keys.is_empty(), |known| **known == keys) {
-            return;
-        }
-        for key in self.by_reader.remove(reader).unwrap_or_default().iter() {
-            self.readers.remove(key.clone(), reader.clone());
-        }
-        for key in &keys {
-            self.readers.insert(key.clone(), reader.clone());
-        }
-        if !keys.is_empty() {
-            self.by_reader.insert(reader.clone(), keys.into());
-        }
-    }
 }
 
 #[cfg(test)]

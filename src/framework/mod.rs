@@ -5,6 +5,7 @@
 //! ```
 
 mod adoption;
+mod dependencies;
 mod desired_state;
 mod endpoint;
 mod leftovers;

@@ -212,7 +212,7 @@ impl TargetRunner {
     /// The last report as of this head, if the task comes with no news and finds none.
     async fn confirm(&self, attempt: &Attempt<'_>, last: &TargetState, brake: &PushBrake<'_>) -> Option<Report> {
         let Attempt { task, head, desired_state, .. } = attempt;
-        let is_routine = task.lane == Lane::Resync && matches!(task.trigger, Trigger::Resync | Trigger::Watch);
+        let is_routine = task.lane == Lane::Resync && task.trigger != Trigger::Command;
         let desired = desired_state.desired(task.target).filter(|_| is_routine && !attempt.is_held())?;
         last.inputs.as_ref()?;
         let since = self.horizons.after(&self.bus, &head.generation.epoch, task.sequence, 0).await.ok()?;

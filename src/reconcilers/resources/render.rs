@@ -90,7 +90,7 @@ fn object(entry: &Entry, secrets: &Secrets, outline: Option<&Outcome>) -> Result
         return Err(unfit(1, "it gives a List, where one object is needed"));
     }
     if !secrets.used().names.is_empty() || entry.tls.is_some() {
-        let variables = entry.template.as_ref().map(|(_, variables)| variables.to_string()).unwrap_or_default();
+        let variables = entry.template.as_ref().map_or("", |(_, variables)| variables);
         object.open_text = Some(format!("{}\n{variables}", String::from_utf8_lossy(&entry.content)).into());
     }
     if outline.is_some_and(|outline| is_named_by_secret(&object, outline)) {
@@ -119,8 +119,9 @@ fn filled(entry: &Entry, secrets: &Secrets, may_quote: impl Fn() -> bool) -> Res
         let line = entry.content[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
         fault(entry, Code::RENDER_ERROR, line as u32, "the file is not UTF-8").help("save it as UTF-8")
     })?;
-    let secrets = secrets.clone();
-    resource::render(source, *dialect, variables, move |lookup| secrets.field(lookup)).map(Some).map_err(
+    let too_deep = |_| Code::INVALID_DATA.finding("its `variables` are nested too deeply").at(&entry.place);
+    let (variables, secrets) = (serde_json::from_str(variables).map_err(too_deep)?, secrets.clone());
+    resource::render(source, *dialect, &variables, move |lookup| secrets.field(lookup)).map(Some).map_err(
         |Fault { line, cause }| match cause {
             Cause::Lookup(finding) => {
                 finding.about(format_args!("`{}`", entry.file)).at(&Place { file: entry.file.clone(), line })

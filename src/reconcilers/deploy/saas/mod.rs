@@ -161,6 +161,7 @@ impl Deploy {
         if faults.iter().any(|fault| Code::SECRET_PATH_NOT_ALLOWED.is_of(fault)) {
             return Err(Halt::Faulty(faults));
         }
+        entries.shrink_to_fit();
         Ok(Self {
             namespace: home,
             managed,
