@@ -10,10 +10,7 @@ const LOOKALIKES: [[&str; 2]; 3] = [
 /// Whether `written` differs from `meant` by no more than letter case, `_` and `-`, and one letter or a plural.
 pub fn is_near_miss(written: &str, meant: &str) -> bool {
     // This runs for every pair of keys that is read, so most must fail before anything is allocated.
-    if !share_an_end(written, meant)
-        || written == meant
-        || letters(written).count().abs_diff(letters(meant).count()) > 2
-    {
+    if written == meant || differ_widely(written, meant) {
         return false;
     }
     if LOOKALIKES.iter().any(|pair| pair.contains(&written) && pair.contains(&meant)) {
@@ -25,18 +22,19 @@ pub fn is_near_miss(written: &str, meant: &str) -> bool {
 
 /// The one of `known` that `written` is a near miss of. A word that is itself known is no near miss.
 pub fn likely_word<'a>(written: &str, known: &[&'a str]) -> Option<&'a str> {
-    known.iter().copied().find(|word| is_near_miss(written, word)).filter(|_| !known.contains(&written))
+    if known.contains(&written) { None } else { known.iter().copied().find(|word| is_near_miss(written, word)) }
 }
 
 fn letters(word: &str) -> impl DoubleEndedIterator<Item = char> {
     word.chars().filter(|char| !matches!(char, '_' | '-' | ' ')).map(|char| char.to_ascii_lowercase())
 }
 
-/// One edit cannot change both the first two letters of a word and its last two, unless it is short.
-fn share_an_end(one: &str, other: &str) -> bool {
-    letters(one).take(2).eq(letters(other).take(2))
-        || letters(one).rev().take(2).eq(letters(other).rev().take(2))
-        || [one, other].iter().all(|word| letters(word).nth(4).is_none())
+/// Between their common start and their common end, a near miss leaves at most the three letters of `ies`.
+fn differ_widely(one: &str, other: &str) -> bool {
+    let is_same = |(one, other): &(char, char)| one == other;
+    let start = letters(one).zip(letters(other)).take_while(is_same).count();
+    let end = letters(one).rev().zip(letters(other).rev()).take_while(is_same).count();
+    [one, other].iter().any(|word| letters(word).nth(start + end + 3).is_some())
 }
 
 fn is_plural_of(plural: &str, singular: &str) -> bool {

@@ -125,6 +125,7 @@ fn sound_and_faulty(read: Vec<(Option<SmolStr>, Result<Entry, Finding>)>) -> (Ve
             Err(fault) => faults.push(fault),
         }
     }
+    entries.shrink_to_fit();
     (entries, faults)
 }
 
