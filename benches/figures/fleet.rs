@@ -104,10 +104,13 @@ pub async fn cost(namespaces: usize) {
     let resyncs = || rig.served.workers[0].process.log().matches(" resync targets=").count();
     settled("the first sync", [15.0, 4.0, 1.0]).await;
     assert_eq!(resyncs(), 0, "the first sync has run into a resync");
-    while resyncs() == 0 {
-        tokio::time::sleep(Duration::from_millis(200)).await;
+        // The first one still runs the targets whose lists the other reconcilers have added to.
+    for (before, work) in ["the first resync", "a resync with no change"].into_iter().enumerate() {
+        while resyncs() == before {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        settled(work, [2.0, 1.0, 0.1]).await;
     }
-    settled("a resync with no change", [2.0, 1.0, 0.1]).await;
 }
 
 pub async fn wide_push() {

@@ -41,9 +41,11 @@ async fn main() {
     if is_wanted("deploy") {
         delivery::deploy().await;
     }
-    if is_wanted("fleet") {
+        if is_wanted("cost") {
         fleet::cost(100).await;
         fleet::cost(1000).await;
+    }
+    if is_wanted("fleet") {
         fleet::wide_push().await;
     }
     if is_wanted("page") {
