@@ -151,8 +151,8 @@ impl Bus {
         self.state().get("stance").await
     }
 
-    pub async fn set_agreed_policy(&self, stance: &AgreedPolicy) -> Result<()> {
-        self.state().put("stance", stance).await
+    pub async fn set_agreed_policy(&self, policy: &AgreedPolicy) -> Result<()> {
+        self.state().put("stance", policy).await
     }
 
     pub async fn next_resync(&self) -> Result<Option<Timestamp>> {

@@ -96,12 +96,12 @@ pub async fn retry(arguments: args::Control, registry: &Registry, config: &Confi
 pub async fn approve(args::Approve { commit, why, broker }: args::Approve, config: &Config) -> Result<Exit> {
     ensure!(commit.len() >= 7, "give at least seven digits of the commit");
     let (start, bus) = (commit.to_ascii_lowercase(), connect(&broker, config).await?);
-    let (mut commits, mut charged) = (BTreeSet::from_iter(start.parse::<Commit>().ok()), BTreeSet::new());
+    let (mut commits, mut waiting) = (BTreeSet::from_iter(start.parse::<Commit>().ok()), BTreeSet::new());
     let mut held = Vec::new();
     for (report, state) in bus.last_reports().await? {
-        for charge in state.pending.into_iter().filter(|charge| charge.commit.as_str().starts_with(&start)) {
-            commits.insert(charge.commit);
-            held.extend(charged.insert(report.target.clone()).then(|| report.clone()));
+        for batch in state.pending.into_iter().filter(|batch| batch.commit.as_str().starts_with(&start)) {
+            commits.insert(batch.commit);
+            held.extend(waiting.insert(report.target.clone()).then(|| report.clone()));
         }
     }
     let [commit] = &Vec::from_iter(commits)[..] else {
@@ -109,7 +109,7 @@ pub async fn approve(args::Approve { commit, why, broker }: args::Approve, confi
     };
     let ledger = bus.ledger(commit).await?.value;
     ensure!(
-        ledger.is_some() || !charged.is_empty(),
+        ledger.is_some() || !waiting.is_empty(),
         "commit {commit} has not been the head, so it has nothing to approve"
     );
     bus.approve(commit, &Approval { by: clipped(why.by.clone(), MAX_TEXT_BYTES), at: Timestamp::now() }).await?;
@@ -121,12 +121,12 @@ pub async fn approve(args::Approve { commit, why, broker }: args::Approve, confi
             .take(Activity::MAX_NAMED)
             .map(Action::object)
             .collect(),
-        targets: charged.iter().take(Activity::MAX_NAMED).map(Target::to_string).collect(),
+        targets: waiting.iter().take(Activity::MAX_NAMED).map(Target::to_string).collect(),
         ..why.of(Activity::new(Deed::Approval, &why.by))
     };
     announce(&bus, approval, &held).await?;
 
-    text::print(&format!("Approved {}, which has deletions waiting in {}.\n", commit.short(), targets(charged.len())));
+    text::print(&format!("Approved {}, which has deletions waiting in {}.\n", commit.short(), targets(waiting.len())));
     // A run under way may be about to report a hold.
     let affected = match &ledger {
         Some(ledger) => bus.all_ledger_targets(ledger).await?,
@@ -135,8 +135,8 @@ pub async fn approve(args::Approve { commit, why, broker }: args::Approve, confi
     bus.wake_all(
         Lane::Resync,
         Trigger::Command,
-        affected.into_iter().filter(|target| !charged.contains(target)).collect(),
+        affected.into_iter().filter(|target| !waiting.contains(target)).collect(),
     )
     .await?;
-    bus.wake_all(Lane::Changes, Trigger::Command, charged.into_iter().collect()).await.map(|()| Exit::Fine)
+    bus.wake_all(Lane::Changes, Trigger::Command, waiting.into_iter().collect()).await.map(|()| Exit::Fine)
 }

@@ -116,9 +116,9 @@ impl<'a> Overview<'a> {
                 trouble.count += 1;
                 trouble.targets.extend((trouble.count <= MAX_NAMED).then_some(&report.target));
             }
-            if let Some(charge) = state.pending.last().filter(|_| report.has(Code::DELETIONS_HELD)) {
-                let held = deletions.entry(&charge.commit).or_insert(Deletions {
-                    commit: &charge.commit,
+            if let Some(batch) = state.pending.last().filter(|_| report.has(Code::DELETIONS_HELD)) {
+                let held = deletions.entry(&batch.commit).or_insert(Deletions {
+                    commit: &batch.commit,
                     count: 0,
                     objects: Vec::new(),
                 });

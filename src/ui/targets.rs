@@ -171,7 +171,7 @@ impl<'a> Detail<'a> {
         let commands = [
             ("See this in a terminal", Some(format!("trueup explain {} {name}", target.reconciler))),
             ("Run it now", Some(format!("trueup retry{selection}"))),
-            ("Approve its deletions", approval.map(|charge| format!("trueup approve {}", charge.commit))),
+            ("Approve its deletions", approval.map(|batch| format!("trueup approve {}", batch.commit))),
             ("Roll it back", may_roll_back.then(|| format!("trueup rollback {name} --reason TEXT"))),
             ("Stop listing it", state.leftovers.as_ref().map(|_| format!("trueup dismiss{selection}"))),
             ("Pause it", (!report.dry_run).then(|| format!("trueup pause{selection} --reason TEXT"))),

@@ -87,7 +87,7 @@ impl Recorder {
         self.bus.replace_target_state(&target, &TargetState { report: Some(report), leftovers: None, ..state }).await
     }
 
-    /// For a target that no readable file defines. Its charges stay, so that breaking a file releases no deletion.
+    /// For a target that no readable file defines. Its pending deletions stay, so that breaking a file releases no deletion.
     pub async fn record_absent(
         &self,
         target: &Target,

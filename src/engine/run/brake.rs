@@ -1,6 +1,6 @@
 //! The deletion brake of `serve`.
 //!
-//! A deletion is charged, when it is first planned, to each push that has affected its target since the target last
+//! A deletion is attributed, when it is first planned, to each push that has affected its target since the target last
 //! counted. So a quick second push cannot split one commit's deletions into two sums that both pass. It goes ahead once
 //! each of those pushes is approved, or has been counted in full and is within the limit.
 
@@ -53,25 +53,25 @@ pub struct PushBrake<'a> {
     /// A run since then has not shown what it would delete.
     has_missed: bool,
     has_judged: AtomicBool,
-    charges: Mutex<Vec<PendingDeletions>>,
+    batches: Mutex<Vec<PendingDeletions>>,
 }
 
 impl Brake for PushBrake<'_> {
     fn judge(&self, deletions: Deletions, is_imminent: bool) -> BoxFuture<'_, Option<Finding>> {
         let judged = async move {
-            let mut charges = self.charges.lock().await;
-            self.charge(&mut charges, deletions.all.iter().map(digest).collect()).await?;
-            for charge in charges.iter_mut() {
-                charge.with_data =
-                    deletions.with_data.iter().find(|object| charge.objects.contains(&digest(object))).cloned();
+            let mut batches = self.batches.lock().await;
+            self.attribute(&mut batches, deletions.all.iter().map(digest).collect()).await?;
+            for batch in batches.iter_mut() {
+                batch.with_data =
+                    deletions.with_data.iter().find(|object| batch.objects.contains(&digest(object))).cloned();
             }
             self.has_judged.store(true, Ordering::Relaxed);
-            if is_imminent && !charges.is_empty() {
-                return self.obstacle(&mut charges).await;
+            if is_imminent && !batches.is_empty() {
+                return self.obstacle(&mut batches).await;
             }
             // A pause or a shadowing can outlast the tallies.
-            for charge in charges.iter_mut() {
-                self.weigh(charge).await?;
+            for batch in batches.iter_mut() {
+                self.weigh(batch).await?;
             }
             Ok(None)
         };
@@ -110,45 +110,45 @@ impl<'a> PushBrake<'a> {
             judged,
             has_missed,
             has_judged: false.into(),
-            charges: Mutex::new(last.pending.clone()),
+            batches: Mutex::new(last.pending.clone()),
         }
     }
 
-    /// `last` with the charges that still stand after the run.
+    /// `last` with the deletions that are still pending after the run.
     pub fn settle(self, report: &Report, last: TargetState) -> TargetState {
         TargetState {
             judged: if self.has_judged.into_inner() { Some(self.head.generation.clone()) } else { self.judged },
-            pending: if report.status == Status::Applied { Vec::new() } else { self.charges.into_inner() },
+            pending: if report.status == Status::Applied { Vec::new() } else { self.batches.into_inner() },
             ..last
         }
     }
 
     /// Saves a run that would only say so again.
     pub async fn is_still_counting(&self) -> Result<bool> {
-        Ok(self.ruling(&mut self.charges.lock().await).await? == Ruling::Counting)
+        Ok(self.ruling(&mut self.batches.lock().await).await? == Ruling::Counting)
     }
 
-    async fn charge(&self, charges: &mut Vec<PendingDeletions>, mut planned: BTreeSet<String>) -> Result<()> {
-        charges.iter_mut().for_each(|charge| charge.objects.retain(|object| planned.contains(object)));
-        charges.retain(|charge| !charge.objects.is_empty());
-        planned.retain(|object| charges.iter().all(|charge| !charge.objects.contains(object)));
+    async fn attribute(&self, batches: &mut Vec<PendingDeletions>, mut planned: BTreeSet<String>) -> Result<()> {
+        batches.iter_mut().for_each(|batch| batch.objects.retain(|object| planned.contains(object)));
+        batches.retain(|batch| !batch.objects.is_empty());
+        planned.retain(|object| batches.iter().all(|batch| !batch.objects.contains(object)));
         if planned.is_empty() {
             return Ok(());
         }
         let (bus, limit, new) = (self.bus, self.limit(), self.culprits(&planned).await?);
-        for charge in new.iter().filter(|charge| charge.basis != Basis::Unproven) {
-            if bus.tally(&charge.generation).await?.deletions <= limit {
-                bus.count_deletions(&charge.generation, self.target, planned.iter().take(limit.saturating_add(1)))
+        for batch in new.iter().filter(|batch| batch.basis != Basis::Unproven) {
+            if bus.tally(&batch.generation).await?.deletions <= limit {
+                bus.count_deletions(&batch.generation, self.target, planned.iter().take(limit.saturating_add(1)))
                     .await?;
             }
         }
-        charges.extend(new);
+        batches.extend(new);
         Ok(())
     }
 
     async fn culprits(&self, objects: &BTreeSet<String>) -> Result<Vec<PendingDeletions>> {
         let (bus, Head { commit, generation: newest, .. }) = (self.bus, self.head);
-        let charge = |commit, generation, basis| PendingDeletions {
+        let batch = |commit, generation, basis| PendingDeletions {
             commit,
             generation,
             basis,
@@ -159,7 +159,7 @@ impl<'a> PushBrake<'a> {
         };
         let (known, horizon) =
             (self.judged.as_ref().map_or(0, |judged| judged.number), newest.number.saturating_sub(MAX_HEADS));
-        let (mut charges, mut has_gap) = (Vec::new(), known < horizon);
+        let (mut batches, mut has_gap) = (Vec::new(), known < horizon);
         for generation in (known.max(horizon) + 1..=newest.number).map(|number| Generation { number, ..newest.clone() })
         {
             match bus.ledger_of(&generation).await? {
@@ -167,25 +167,25 @@ impl<'a> PushBrake<'a> {
                     if self.pushes.affected_by(bus, &ledger).await?.targets.binary_search(self.target).is_ok() =>
                 {
                     let basis = if generation.number == 1 { Basis::Unproven } else { Basis::Push };
-                    charges.push(charge(ledger.summary.commit, generation, basis));
+                    batches.push(batch(ledger.summary.commit, generation, basis));
                 }
                 Some(_) => {}
                 None => has_gap = true,
             }
         }
         // A push that is out of reach may have asked for them, and may have been over the limit.
-        if self.is_damaged || has_gap && self.has_missed || charges.is_empty() && (has_gap || self.judged.is_none()) {
-            charges.push(charge(commit.clone(), newest.clone(), Basis::Unproven));
-        } else if charges.is_empty() {
-            charges.push(charge(commit.clone(), newest.clone(), Basis::Drift));
+        if self.is_damaged || has_gap && self.has_missed || batches.is_empty() && (has_gap || self.judged.is_none()) {
+            batches.push(batch(commit.clone(), newest.clone(), Basis::Unproven));
+        } else if batches.is_empty() {
+            batches.push(batch(commit.clone(), newest.clone(), Basis::Drift));
         }
-        Ok(charges)
+        Ok(batches)
     }
 
-    async fn obstacle(&self, charges: &mut [PendingDeletions]) -> Result<Option<Finding>> {
+    async fn obstacle(&self, batches: &mut [PendingDeletions]) -> Result<Option<Finding>> {
         let deadline = Instant::now() + PATIENCE;
         loop {
-            match self.ruling(charges).await? {
+            match self.ruling(batches).await? {
                 Ruling::Passes => return self.overtaking().await,
                 Ruling::Counting if Instant::now() < deadline => sleep(Duration::from_millis(50)).await,
                 Ruling::Counting => {
@@ -194,7 +194,7 @@ impl<'a> PushBrake<'a> {
                             .finding("the deletions wait until the other targets of this push have counted theirs"),
                     ));
                 }
-                Ruling::Held(charge) => return Ok(Some(self.held(&charge))),
+                Ruling::Held(batch) => return Ok(Some(self.held(&batch))),
             }
         }
     }
@@ -212,23 +212,23 @@ impl<'a> PushBrake<'a> {
         }))
     }
 
-    async fn ruling(&self, charges: &mut [PendingDeletions]) -> Result<Ruling> {
+    async fn ruling(&self, batches: &mut [PendingDeletions]) -> Result<Ruling> {
         let (bus, mut worst) = (self.bus, Ruling::Passes);
-        for charge in charges {
+        for batch in batches {
             // An approval is of what the commit asks for, and not of whatever may turn up later.
-            let must_have_been_seen = charge.basis == Basis::Drift || charge.with_data.is_some();
-            let approval = bus.approval(&charge.commit).await?;
-            if approval.is_some_and(|approval| !must_have_been_seen || charge.found <= approval.at) {
+            let must_have_been_seen = batch.basis == Basis::Drift || batch.with_data.is_some();
+            let approval = bus.approval(&batch.commit).await?;
+            if approval.is_some_and(|approval| !must_have_been_seen || batch.found <= approval.at) {
                 continue;
-            } else if charge.with_data.is_some() {
-                return Ok(Ruling::Held(charge.clone()));
+            } else if batch.with_data.is_some() {
+                return Ok(Ruling::Held(batch.clone()));
             }
-            self.weigh(charge).await?;
-            let is_complete = !charge.is_held && self.all_have_counted(charge).await?;
+            self.weigh(batch).await?;
+            let is_complete = !batch.is_held && self.all_have_counted(batch).await?;
             // Again, so that the tally holds whatever the last target to count has added.
-            self.weigh(charge).await?;
-            if charge.is_held {
-                return Ok(Ruling::Held(charge.clone()));
+            self.weigh(batch).await?;
+            if batch.is_held {
+                return Ok(Ruling::Held(batch.clone()));
             } else if !is_complete {
                 worst = Ruling::Counting;
             }
@@ -236,28 +236,28 @@ impl<'a> PushBrake<'a> {
         Ok(worst)
     }
 
-    /// Marks a charge that only an approval can release.
-    async fn weigh(&self, charge: &mut PendingDeletions) -> Result<()> {
-        if !charge.is_held && charge.basis != Basis::Unproven {
-            let tally = self.bus.tally(&charge.generation).await?;
-            charge.is_held = charge.objects.len().max(tally.deletions) > self.limit();
+    /// Marks deletions that only an approval can release.
+    async fn weigh(&self, batch: &mut PendingDeletions) -> Result<()> {
+        if !batch.is_held && batch.basis != Basis::Unproven {
+            let tally = self.bus.tally(&batch.generation).await?;
+            batch.is_held = batch.objects.len().max(tally.deletions) > self.limit();
             // The tally has expired, so it may have been over the limit.
-            if !charge.is_held && !tally.has(self.target) {
-                charge.basis = Basis::Unproven;
+            if !batch.is_held && !tally.has(self.target) {
+                batch.basis = Basis::Unproven;
             }
         }
-        charge.is_held |= charge.basis == Basis::Unproven;
+        batch.is_held |= batch.basis == Basis::Unproven;
         Ok(())
     }
 
-    async fn all_have_counted(&self, charge: &PendingDeletions) -> Result<bool> {
+    async fn all_have_counted(&self, batch: &PendingDeletions) -> Result<bool> {
         let (bus, deadline) = (self.bus, self.config.worker.summary_deadline.0);
         let ledger = bus
-            .ledger_of(&charge.generation)
+            .ledger_of(&batch.generation)
             .await?
-            .filter(|ledger| charge.basis == Basis::Push && since(ledger.opened) < deadline);
+            .filter(|ledger| batch.basis == Basis::Push && since(ledger.opened) < deadline);
         let Some(ledger) = ledger else { return Ok(true) };
-        let tally = bus.tally(&charge.generation).await?;
+        let tally = bus.tally(&batch.generation).await?;
         let affected = self.pushes.affected_by(bus, &ledger).await?;
         // Tasks are taken in order, so the last target is the likeliest to be missing.
         for (position, target) in
@@ -266,7 +266,7 @@ impl<'a> PushBrake<'a> {
             // This target is in the tally, or it would have been held.
             if !tally.has(target) {
                 let counted = bus.target_state(target).await?.and_then(|state| state.counted);
-                if !counted.is_some_and(|counted| counted.has_reached(&charge.generation)) {
+                if !counted.is_some_and(|counted| counted.has_reached(&batch.generation)) {
                     return Ok(false);
                 }
             }
