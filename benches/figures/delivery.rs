@@ -5,7 +5,7 @@ use std::{process::Command, time::Instant};
 use serde_json::{Value, json};
 
 use crate::{
-    estate,
+    generated,
     rig::{Rig, median, print},
     support::{
         kube::{ADMIN_TOKEN, Kube},
@@ -26,7 +26,7 @@ pub async fn rotation() {
             "openshiftResources": [{"provider": "vault-secret", "name": format!("s{number}"), "path": format!("secret/shop/{number}")}]});
         files.push((format!("services/{number}.yml"), file.to_string()));
     }
-    estate::commit(&site, files);
+    generated::commit(&site, files);
     let (mut rig, mut times) = (Rig::start(site, 1).await, Vec::new());
     for number in (0..11).map(|_| fastrand::usize(1..PATHS)) {
         let started = Instant::now();

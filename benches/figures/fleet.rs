@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use crate::{
-    estate,
+    generated,
     rig::{Rig, print},
     support::{
         http,
@@ -43,7 +43,7 @@ async fn fleet(namespaces: usize) -> (Site, Namespace) {
     }
     site.repo.write("../resources/settings.yml", config_map("settings", 0).to_string()).commit();
     release(&site, 0);
-    estate::commit(&site, files.into_iter().chain([(SAAS.into(), saas)]));
+    generated::commit(&site, files.into_iter().chain([(SAAS.into(), saas)]));
 
     let (settings, log) = (site.folder.path().join(".gitconfig"), site.folder.path().join("fetches"));
     let counting = format!(
@@ -104,7 +104,7 @@ pub async fn cost(namespaces: usize) {
     let resyncs = || rig.served.workers[0].process.log().matches(" resync targets=").count();
     settled("the first sync", [15.0, 4.0, 1.0]).await;
     assert_eq!(resyncs(), 0, "the first sync has run into a resync");
-        // The first one still runs the targets whose lists the other reconcilers have added to.
+    // The first one still runs the targets whose lists the other reconcilers have added to.
     for (before, work) in ["the first resync", "a resync with no change"].into_iter().enumerate() {
         while resyncs() == before {
             tokio::time::sleep(Duration::from_millis(200)).await;
@@ -119,7 +119,7 @@ pub async fn wide_push() {
         let (site, first) = fleet(NAMESPACES).await;
         site.also_configure("worker.cluster_slots = 4\n");
         let far = site.repo.read("clusters/prod.yml").replace(&first.kube.url, &delayed(&first.kube.url).await);
-        estate::commit(&site, [("clusters/prod.yml".into(), far)]);
+        generated::commit(&site, [("clusters/prod.yml".into(), far)]);
         let mut rig = Rig::start(Site { only: vec!["namespaces", "deploy"], ..site }, workers).await;
         tokio::time::sleep(Duration::from_secs(3)).await;
         rig.served.bot.idle().await;

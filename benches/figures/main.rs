@@ -2,8 +2,8 @@
 
 mod delivery;
 mod drift;
-mod estate;
 mod fleet;
+mod generated;
 mod guard;
 mod page;
 mod pushes;
@@ -41,7 +41,7 @@ async fn main() {
     if is_wanted("deploy") {
         delivery::deploy().await;
     }
-        if is_wanted("cost") {
+    if is_wanted("cost") {
         fleet::cost(100).await;
         fleet::cost(1000).await;
     }

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use crate::{
-    estate,
+    generated,
     rig::{Rig, median, memory, print},
     support::{http, site::Site, until},
 };
@@ -12,7 +12,7 @@ const TARGETS: usize = 30_000;
 
 pub async fn views() {
     let site = Site { only: vec!["terraform-exclusions"], ..Site::new().await };
-    let commit = estate::commit(&site, (1..TARGETS).map(estate::account));
+    let commit = generated::commit(&site, (1..TARGETS).map(generated::account));
     let rig = Rig::start(site, 1).await;
     let page = rig.served.site.page(&rig.served.broker.url()).await;
     until("the page to have read every target", async || {

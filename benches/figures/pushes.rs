@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    estate::{self, Estate, File},
+    generated::{self, File, Generator},
     rig::{Rig, median, print},
     support::site::Site,
 };
@@ -21,7 +21,7 @@ pub async fn cold_check() {
     let mut smaller = HashMap::new();
     for scale in [1, 10] {
         let site = Site { only: Vec::new(), ..Site::new().await };
-        Estate::offline(scale).create(&site);
+        Generator::offline(scale).create(&site);
         site.repo.git(&["reset", "-q", "--hard"]);
         for (words, name, limit) in &commands {
             let mut times = Vec::new();
@@ -47,16 +47,16 @@ pub async fn cold_check() {
 /// Every push works out the desired state of all reconcilers. Only the two that need no cluster have a worker.
 pub async fn latency_and_memory() {
     for (scale, memory_limit) in [(1, 50.0), (10, 250.0)] {
-        let (site, estate) = (Site::new().await, Estate::offline(scale));
+        let (site, generator) = (Site::new().await, Generator::offline(scale));
         site.configure("namespaces.enabled = true\nresources.enabled = true\ndeploy.enabled = true\n");
-        estate.create(&site);
+        generator.create(&site);
         let mirror = site.folder.path().join("mirror").to_str().unwrap().to_owned();
         site.repo.git(&["clone", "-q", "--mirror", &site.repo.url(), &mirror]);
         let mut rig = Rig::start(site, 1).await;
 
         let changes: [(_, _, &dyn Fn(usize) -> File); 2] = [
-            ("a pool", "machine-pools", &|round| estate.cluster(1, 10 + round)),
-            ("a namespace", "terraform-exclusions", &|round| estate.namespace(1, 1 + round)),
+            ("a pool", "machine-pools", &|round| generator.cluster(1, 10 + round)),
+            ("a namespace", "terraform-exclusions", &|round| generator.namespace(1, 1 + round)),
         ];
         for (what, reconciler, change) in changes {
             let (took, fetch) = beside_a_fetch(&mut rig, &mirror, reconciler, change).await;
@@ -72,9 +72,9 @@ pub async fn latency_and_memory() {
 
         let mut resident = Vec::new();
         for round in 0..1000 {
-            let commit = estate::commit(
+            let commit = generated::commit(
                 &rig.served.site,
-                [estate.cluster(round % 100, 100 + round), estate.namespace(round, 100)],
+                [generator.cluster(round % 100, 100 + round), generator.namespace(round, 100)],
             );
             rig.time_push(&commit, "machine-pools").await;
             resident.push(rig.memory("VmRSS"));
@@ -94,7 +94,7 @@ pub async fn latency_and_memory() {
 async fn beside_a_fetch(rig: &mut Rig, mirror: &str, reconciler: &str, change: impl Fn(usize) -> File) -> (f64, f64) {
     let (mut pushes, mut fetches): (Vec<Duration>, Vec<Duration>) = Default::default();
     for round in 0..SAMPLES {
-        let (commit, started) = (estate::commit(&rig.served.site, [change(round)]), Instant::now());
+        let (commit, started) = (generated::commit(&rig.served.site, [change(round)]), Instant::now());
         rig.served.site.repo.git(&["-C", mirror, "fetch", "-q"]);
         fetches.push(started.elapsed());
         pushes.push(rig.time_push(&commit, reconciler).await);

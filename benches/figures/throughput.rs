@@ -6,7 +6,7 @@ use async_nats::jetstream::{consumer::pull, message::PublishMessage, stream};
 use futures::StreamExt;
 
 use crate::{
-    estate::{self, Estate},
+    generated::{self, Generator},
     rig::{Rig, print},
     support::{bot::Bot, nats::Broker, site::Site},
 };
@@ -31,7 +31,7 @@ async fn rate(rig: &mut Rig, reconciler: &str, targets: usize) -> f64 {
 pub async fn idle_tasks() {
     let site = Site { only: vec!["terraform-exclusions"], ..Site::new().await };
     site.configure(&format!("worker.resync_slots = {SLOTS}"));
-    estate::commit(&site, (1..TASKS).map(estate::account));
+    generated::commit(&site, (1..TASKS).map(generated::account));
     let ours = rate(&mut Rig::start(site, 1).await, "terraform-exclusions", TASKS).await;
     let bare = bare_cycle().await;
     print(
@@ -94,10 +94,10 @@ pub async fn more_workers() {
     const CLUSTERS: usize = 500;
     let mut alone = None;
     for workers in [1, 2, 4] {
-        let (site, estate) = (Site { only: vec!["machine-pools"], ..Site::new().await }, Estate::offline(1));
+        let (site, generator) = (Site { only: vec!["machine-pools"], ..Site::new().await }, Generator::offline(1));
         site.configure("worker.resync_slots = 4");
-        estate::add_clusters(&site, CLUSTERS);
-        estate::commit(&site, (2..CLUSTERS).map(|number| estate.cluster(number, 3)));
+        generated::add_clusters(&site, CLUSTERS);
+        generated::commit(&site, (2..CLUSTERS).map(|number| generator.cluster(number, 3)));
         let mut rig = Rig::start(site, workers).await;
         rig.served.site.ocm.world().latency = Duration::from_millis(50);
         let rate = rate(&mut rig, "machine-pools", CLUSTERS).await;

@@ -14,12 +14,12 @@ use crate::support::{ocm::Cluster, site::Site};
 /// A path below `data/`, and its text.
 pub type File = (String, String);
 
-pub struct Estate {
+pub struct Generator {
     pub scale: usize,
     pub kube_url: String,
 }
 
-impl Estate {
+impl Generator {
     pub fn offline(scale: usize) -> Self {
         Self { scale, kube_url: "https://127.0.0.1:1".into() }
     }
