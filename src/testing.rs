@@ -49,7 +49,7 @@ pub async fn check(desired_state: &DesiredState) -> Vec<Report> {
         mode: Mode::Check,
         brake: None,
         rollback: None,
-        fresh_since: None,
+        reuse: Default::default(),
         timeout: Duration::from_secs(60),
     };
     let mut reports = Vec::new();

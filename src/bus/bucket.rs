@@ -62,6 +62,10 @@ impl Bucket<'_> {
         format!("KV_{}", self.bus.names.store(self.name))
     }
 
+    pub async fn last_revision(&self) -> Result<u64> {
+        Ok(self.bus.jetstream.get_stream(self.stream_name()).await?.cached_info().state.last_sequence)
+    }
+
     pub fn subject(&self, key: &str) -> String {
         format!("$KV.{}.{key}", self.bus.names.store(self.name))
     }

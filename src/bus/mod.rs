@@ -47,7 +47,7 @@ pub use pauses::{Hold, Pause, Selection};
 pub use queue::{Delivery, Job, Lane, Queue, Subscription, Trigger};
 pub use state::{AgreedPolicy, Generation, Head, Ledger, Policy, StoredPlan, VaultReads};
 pub use target_state::{
-    Basis, History, HistoryEntry, Incident, Inputs, LastRun, Leftovers, PendingDeletions, Repairs, TargetState,
+    Basis, Fetched, History, HistoryEntry, Incident, Inputs, LastRun, Leftovers, PendingDeletions, Repairs, TargetState,
 };
 use tokio::sync::Notify;
 

@@ -189,9 +189,25 @@ impl Bus {
         self.wake_all(lane, trigger, targets).await
     }
 
+    /// As [`Self::wake`], but a full check that an operator has asked for, and that is still queued, stays one.
+    pub async fn wake_keeping_command(&self, lane: Lane, trigger: Trigger, target: &Target) -> Result<()> {
+        let job = |trigger| Job::Reconcile { lane, trigger, target: target.clone() };
+        if lane == Lane::Resync
+            && let Some(queued) = self.last_task(&job(trigger)).await?
+            && serde_json::from_slice(&queued.payload).is_ok_and(|queued: Job| queued == job(Trigger::Command))
+        {
+            return self.wake(&job(Trigger::Command)).await;
+        }
+        self.wake(&job(trigger)).await
+    }
+
     /// Whether the job has a task that waits or runs.
     pub async fn is_queued(&self, job: &Job) -> Result<bool> {
-        Ok(self.last_message(&self.names.store(names::TASKS), &self.names.subject(job.subject())).await?.is_some())
+        Ok(self.last_task(job).await?.is_some())
+    }
+
+    pub(super) async fn last_task(&self, job: &Job) -> Result<Option<jetstream::message::StreamMessage>> {
+        self.last_message(&self.names.store(names::TASKS), &self.names.subject(job.subject())).await
     }
 
     /// Whether a later task has taken this one's place.

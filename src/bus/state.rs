@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::{Bus, Lane, Stored};
-use crate::model::{Commit, Review, Summary, Target};
+use crate::model::{Commit, Review, Summary, Target, digest};
 
 /// A ledger's targets are stored in pages, since all of them may not fit in one message.
 const PAGE: usize = 100;
@@ -163,6 +163,21 @@ impl Bus {
         self.state().put("resync", &NextResync { due }).await
     }
 
+    /// Comes before the push's tasks, since a task that replaces one of them does not tell of the push.
+    pub async fn note_service_push(&self, repository: &str) -> Result<()> {
+        self.state().put(&service_push_key(repository), &Timestamp::now()).await
+    }
+
+    /// A number that grows with each [`Self::note_service_push`] of the repository.
+    pub async fn last_service_push(&self, repository: &str) -> Result<u64> {
+        Ok(self.state().get_or_skip::<Timestamp>(&service_push_key(repository)).await?.revision)
+    }
+
+    /// At least the [`Self::last_service_push`] of every repository, and less than that of any push to come.
+    pub async fn service_push_bound(&self) -> Result<u64> {
+        self.state().last_revision().await
+    }
+
     pub async fn ledger(&self, commit: &Commit) -> Result<Stored<Ledger>> {
         self.ledgers().get(commit.as_str()).await
     }
@@ -251,6 +266,10 @@ impl Bus {
 
 fn may_be_equal(one: &Option<String>, other: &Option<String>) -> bool {
     one.is_none() || other.is_none() || one == other
+}
+
+fn service_push_key(repository: &str) -> String {
+    format!("pushed.{}", digest(repository))
 }
 
 fn page_key(ledger: &Ledger, page: usize) -> String {

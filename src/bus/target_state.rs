@@ -46,6 +46,9 @@ pub struct TargetState {
     /// What the report rests on, if it is `in-sync` and would stay so for as long as none of that changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inputs: Option<Inputs>,
+    /// What the last run has looked up its services' branches for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fetched: Option<Fetched>,
     /// Of the stored one that this follows.
     #[serde(skip)]
     pub revision: u64,
@@ -73,6 +76,13 @@ pub struct Inputs {
     /// Of the desired state, the settings and the release.
     pub desired: Version,
     pub reads: Vec<(Source, Version)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fetched {
+    pub desired: Version,
+    /// The highest [`Bus::last_service_push`] of the target's repositories.
+    pub service_push: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -202,8 +212,7 @@ impl Bus {
 
     /// The highest revision of any target's state.
     pub async fn last_state_revision(&self) -> Result<u64> {
-        let stream = self.jetstream.get_stream(format!("KV_{}", self.names.store(self.target_states().name))).await?;
-        Ok(stream.cached_info().state.last_sequence)
+        self.target_states().last_revision().await
     }
 
     /// The states of the targets that share a namespace with `target`, its own among them.

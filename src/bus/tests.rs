@@ -44,7 +44,7 @@ fn holds_all_of(read: &Value, sample: &Value) -> bool {
 #[test]
 fn every_released_format_opens_whole_also_with_fields_that_are_added_later() {
     type Reader = fn(Value) -> Value;
-    let readers: [(&str, Reader); 19] = [
+    let readers: [(&str, Reader); _] = [
         ("activity", reread::<Vec<Activity>>),
         ("parked", reread::<parking::Parked>),
         ("plan", reread::<state::StoredPlan>),
@@ -59,6 +59,7 @@ fn every_released_format_opens_whole_also_with_fields_that_are_added_later() {
         ("pauses", reread::<Vec<Pause>>),
         ("report", reread::<Report>),
         ("said", reread::<Vec<Said>>),
+        ("service-push", reread::<jiff::Timestamp>),
         ("stance", reread::<AgreedPolicy>),
         ("standing", reread::<TargetState>),
         ("summary", reread::<Summary>),
@@ -97,4 +98,18 @@ async fn a_clock_that_runs_ahead_takes_no_live_lease() {
     assert!(bus.clock_skew().is_zero());
     bus.note_clock_skew(jiff::SignedDuration::from_mins(5));
     assert!(bus.age(jiff::Timestamp::now() - jiff::SignedDuration::from_mins(5)) < lease::LIFETIME);
+}
+
+#[tokio::test]
+async fn a_watch_does_not_turn_an_operators_full_check_into_a_routine_one() {
+    let (_server, bus) = crate::testing::broker().await;
+    let (asked, other) = (Target::new("machine-pools", "asked"), Target::new("machine-pools", "other"));
+    bus.wake_all(Lane::Resync, Trigger::Command, vec![asked.clone()]).await.unwrap();
+    bus.wake_all(Lane::Resync, Trigger::Resync, vec![other.clone()]).await.unwrap();
+    for (target, trigger) in [(asked, Trigger::Command), (other, Trigger::Watch)] {
+        bus.wake_keeping_command(Lane::Resync, Trigger::Watch, &target).await.unwrap();
+        let job = Job::Reconcile { lane: Lane::Resync, trigger, target };
+        let queued = bus.last_task(&job).await.unwrap().unwrap();
+        assert_eq!(serde_json::from_slice::<Job>(&queued.payload).unwrap(), job);
+    }
 }

@@ -24,7 +24,7 @@ pub async fn run(arguments: args::Explain, config: &Config) -> Result<Exit> {
     let (bus, target) =
         (connect(&arguments.broker, config).await?, Target::new(&arguments.reconciler, &arguments.target));
     let unknown = || format!("`{target}` has no report; `trueup status` lists the targets");
-    let state = TargetState { inputs: None, ..bus.target_state(&target).await?.with_context(unknown)? };
+    let state = TargetState { inputs: None, fetched: None, ..bus.target_state(&target).await?.with_context(unknown)? };
     let report = state.report.as_ref().with_context(unknown)?;
     let (neighbours, activities, mut holds) =
         tokio::try_join!(bus.neighbours(&target), bus.activities(), bus.pauses())?;

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     config::{ADOPTION_FILE, Config},
-    framework::{DesiredState, Mode, Registry, Run, Trust},
+    framework::{DesiredState, Mode, Registry, Reuse, Run, Trust},
     model::Target,
     schema::Schemas,
     status::text,
@@ -67,7 +67,10 @@ pub async fn run(
         brake: None,
         rollback: None,
         // A worker may deploy a newer commit while `apply` runs, so only a plan can go by one fetch throughout.
-        fresh_since: (!matches!(mode, Mode::Apply(_))).then(tokio::time::Instant::now),
+        reuse: Reuse {
+            fetches_since: (!matches!(mode, Mode::Apply(_))).then(tokio::time::Instant::now),
+            releases: &[],
+        },
         timeout: config.worker.run_timeout.0,
     };
     let mut printer = Printer::new(source.output.format, targets.len())?;

@@ -119,7 +119,7 @@ impl Previewer {
             mode: if reference.is_branch() { Mode::Preview(&trust) } else { Mode::Check },
             brake: None,
             rollback: None,
-            fresh_since: None,
+            reuse: Default::default(),
             timeout: worker.run_timeout.0,
         };
         let report =

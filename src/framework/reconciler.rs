@@ -6,7 +6,7 @@ use super::{endpoint::Endpoint, plan::Plan, watch::Watch};
 use crate::{
     catalog::{Field, Schema, Snapshot, View},
     k8s::write::Permit,
-    model::{Action, Code, Finding, Push, Rollback},
+    model::{Action, Code, Finding, Push, Release, Rollback},
 };
 
 /// Keeps one kind of target equal to its desired state. Only `observe` and `apply` do I/O, and only `apply` writes.
@@ -180,8 +180,16 @@ pub struct Context<'a, D> {
     /// Whether the trusted revision offers an endpoint to all. Merged data trusts every one.
     pub is_offered: &'a (dyn Fn(&Endpoint) -> bool + Sync),
     pub rollback: Option<&'a Rollback>,
+    pub reuse: Reuse<'a>,
+}
+
+/// What spares a run its own fetch of a service's repository.
+#[derive(Clone, Copy, Default)]
+pub struct Reuse<'a> {
     /// A fetch that any run has begun since then is recent enough for this one.
-    pub fresh_since: Option<tokio::time::Instant>,
+    pub fetches_since: Option<tokio::time::Instant>,
+    /// Those of the target's last run, if neither the data nor a branch is known to have changed since.
+    pub releases: &'a [Release],
 }
 
 pub enum Origin<'a, D> {

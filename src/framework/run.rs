@@ -7,7 +7,7 @@ use futures::FutureExt;
 use super::{
     Context,
     desired_state::DesiredState,
-    reconciler::{Halt, Origin},
+    reconciler::{Halt, Origin, Reuse},
     registry::panicked,
     steps::{Access, Brake, Fence, Progress, Terms},
     target::{Runnable, State},
@@ -34,7 +34,7 @@ pub struct Run<'a> {
     pub mode: Mode<'a>,
     pub brake: Option<&'a dyn Brake>,
     pub rollback: Option<&'a Rollback>,
-    pub fresh_since: Option<tokio::time::Instant>,
+    pub reuse: Reuse<'a>,
     pub timeout: Duration,
 }
 
@@ -117,8 +117,7 @@ impl Run<'_> {
         let is_offered =
             &|endpoint: &_| if let Mode::Preview(trust) = self.mode { trust.offers(endpoint) } else { true };
         let (catalog, is_dry_run) = (self.desired_state.catalog(), !matches!(access, Access::Write(_)));
-        let context =
-            Context { catalog, origin, is_dry_run, is_offered, rollback: self.rollback, fresh_since: self.fresh_since };
+        let context = Context { catalog, origin, is_dry_run, is_offered, rollback: self.rollback, reuse: self.reuse };
         let run =
             AssertUnwindSafe(runnable.run(context, Terms { access, brake: self.brake }, &mut progress)).catch_unwind();
         match tokio::time::timeout(self.timeout, run).await {

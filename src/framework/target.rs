@@ -9,6 +9,7 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{
+    endpoint::Endpoint,
     reconciler::{Context, Event, Halt, Origin, Reconciler, TargetInfo},
     steps::{self, Progress, Terms},
 };
@@ -55,6 +56,15 @@ impl DesiredTarget {
 
     pub fn describe(&self) -> TargetInfo {
         self.state.as_ref().map_or_else(|_| TargetInfo::dialling(Vec::new()), |runnable| runnable.describe())
+    }
+
+    /// The identities of the service repositories that a run would fetch.
+    pub fn repositories(&self) -> Vec<String> {
+        let identity = |endpoint| match endpoint {
+            Endpoint::Repository(remote) => Some(remote.identity().into()),
+            _ => None,
+        };
+        self.describe().endpoints.into_iter().filter_map(identity).collect()
     }
 
     pub fn is_woken_by(&self, event: Event<'_>) -> bool {
@@ -124,7 +134,7 @@ impl<R: Reconciler> Runnable for Bound<R> {
 
     fn run<'a>(
         &'a self,
-        Context { catalog, origin, is_dry_run, is_offered, rollback, fresh_since }: Context<'a, State>,
+        Context { catalog, origin, is_dry_run, is_offered, rollback, reuse }: Context<'a, State>,
         terms: Terms<'a>,
         progress: &'a mut Progress,
     ) -> BoxFuture<'a, ()> {
@@ -134,7 +144,7 @@ impl<R: Reconciler> Runnable for Bound<R> {
                 Origin::Unmerged(trusted.and_then(|state| Self::want_of(state.as_deref().ok()?)))
             }
         };
-        let context = Context { catalog, origin, is_dry_run, is_offered, rollback, fresh_since };
+        let context = Context { catalog, origin, is_dry_run, is_offered, rollback, reuse };
         steps::reconcile(&*self.reconciler, &self.want, context, terms, progress).boxed()
     }
 }

@@ -37,6 +37,48 @@ struct Service {
     last: Mutex<HashMap<Reference, Fetched>>,
 }
 
+impl Service {
+    async fn tip(
+        &self,
+        remote: &Remote,
+        reference: &Reference,
+        asked: Instant,
+        since: Option<Instant>,
+    ) -> Result<Commit, FetchError> {
+        let mut last = self.last.lock().await;
+        let held = reference.commit().filter(|commit| self.mirror.holds(reference, commit));
+        let before = match (held, last.get(reference)) {
+            (Some(commit), _) => return Ok(commit),
+            (None, Some(Fetched { outcome: Ok(tip), serves_until }))
+                if since.is_some_and(|since| since <= *serves_until) && self.mirror.holds(reference, tip) =>
+            {
+                return Ok(tip.clone());
+            }
+            (None, Some(fetched)) if asked <= fetched.serves_until => return fetched.outcome.clone(),
+            (None, before) => before.and_then(|before| before.outcome.clone().ok()),
+        };
+        let started = Instant::now();
+        let outcome = self.mirror.fetch(reference).await.map_err(|error| match error.is::<NoSuchRef>() {
+            true => FetchError::NotFound(format!("{remote} has no `{}`", reference.name())),
+            false => FetchError::Unreachable(format!("{error:#}")),
+        });
+        let is_down = matches!(outcome, Err(FetchError::Unreachable(_)));
+        last.insert(
+            reference.clone(),
+            Fetched { outcome: outcome.clone(), serves_until: if is_down { Instant::now() } else { started } },
+        );
+        if last.len() > MAX_REMEMBERED_REFS {
+            last.retain(|known, _| known == reference);
+        }
+        if outcome.as_ref().is_ok_and(|tip| before.map_or(last.len() > 1, |before| *tip != before))
+            && let Err(error) = self.mirror.tidy().await
+        {
+            warn!("cannot pack the mirror of {remote}: {error:#}");
+        }
+        outcome
+    }
+}
+
 /// A commit of a service's repository, whose mirror stays ours for as long as this lives.
 pub struct Checkout {
     pub commit: Commit,
@@ -70,45 +112,20 @@ impl Services {
     }
 
     /// A branch is as it was at some moment after `since`, or else after this call. Callers share a fetch where that allows.
+    /// If it stood at `settled` when it was last fetched, it is taken to be there still.
     pub async fn checkout(
         &self,
         remote: &Remote,
         reference: &Reference,
         since: Option<Instant>,
+        settled: Option<&Commit>,
     ) -> Result<Checkout, FetchError> {
         let asked = Instant::now();
         let service = self.service(remote).await.map_err(|error| FetchError::Unreachable(format!("{error:#}")))?;
-        let mut last = service.last.lock().await;
-        let held = reference.commit().filter(|commit| service.mirror.holds(reference, commit));
-        let commit = match (held, last.get(reference)) {
-            (Some(commit), _) => commit,
-            (None, Some(Fetched { outcome: Ok(tip), serves_until }))
-                if since.is_some_and(|since| since <= *serves_until) && service.mirror.holds(reference, tip) =>
-            {
-                tip.clone()
-            }
-            (None, Some(fetched)) if asked <= fetched.serves_until => fetched.outcome.clone()?,
-            (None, before) => {
-                let (started, before) = (Instant::now(), before.and_then(|before| before.outcome.clone().ok()));
-                let outcome = service.mirror.fetch(reference).await.map_err(|error| match error.is::<NoSuchRef>() {
-                    true => FetchError::NotFound(format!("{remote} has no `{}`", reference.name())),
-                    false => FetchError::Unreachable(format!("{error:#}")),
-                });
-                let is_down = matches!(outcome, Err(FetchError::Unreachable(_)));
-                last.insert(
-                    reference.clone(),
-                    Fetched { outcome: outcome.clone(), serves_until: if is_down { Instant::now() } else { started } },
-                );
-                if last.len() > MAX_REMEMBERED_REFS {
-                    last.retain(|known, _| known == reference);
-                }
-                if outcome.as_ref().is_ok_and(|tip| before.map_or(last.len() > 1, |before| *tip != before))
-                    && let Err(error) = service.mirror.tidy().await
-                {
-                    warn!("cannot pack the mirror of {remote}: {error:#}");
-                }
-                outcome?
-            }
+        // Ahead of the lock, which a fetch that hangs would hold.
+        let commit = match reference.commit().or(settled.cloned()) {
+            Some(held) if service.mirror.holds(reference, &held) => held,
+            _ => service.tip(remote, reference, asked, since).await?,
         };
         if reference.is_branch() {
             reads::note(Source::Branch(remote.identity().into(), reference.name().into()), Version::of(&commit));

@@ -3,16 +3,15 @@
 mod forge;
 mod merge_request;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-use crate::model::VaultChange;
 use anyhow::{Result, bail};
 
 use super::{Bus, Settings, follow::Followed};
 use crate::{
     bus::{Delivery, Job, Lane, Trigger},
-    framework::Event,
-    model::{CloudEvent, Push, Target},
+    framework::{DesiredTarget, Event},
+    model::{CloudEvent, Push, Target, VaultChange},
     repo::Reference,
 };
 
@@ -38,7 +37,7 @@ impl Ingest {
             return Ok(Hint::Ignored("the branch was deleted"));
         }
         // A plain folder goes by any name, unless that is a service's.
-        let followers = self.followers(push, is_tracked)?;
+        let (followers, repositories) = self.followers(push, is_tracked)?;
         let hint = if !is_tracked || remote.is_folder() && !followers.is_empty() {
             Hint::Ignored(
                 "no target deploys from this branch; if this is the tracked repository, add its URL to git.aliases",
@@ -58,6 +57,9 @@ impl Ingest {
         if followers.is_empty() {
             return Ok(hint);
         }
+        for repository in repositories {
+            self.bus.note_service_push(&repository).await?;
+        }
         self.bus.wake_all(Lane::Changes, Trigger::ServicePush, followers).await.map(|()| Hint::Stored)
     }
 
@@ -72,13 +74,16 @@ impl Ingest {
         self.bus.wake_all(Lane::Changes, Trigger::Vault, readers).await.map(|()| Hint::Stored)
     }
 
-    /// The targets that deploy from the branch that was pushed to.
-    fn followers(&self, push: &Push, is_tracked: bool) -> Result<Vec<Target>> {
+    /// The targets that deploy from the branch that was pushed to, and all their repositories.
+    fn followers(&self, push: &Push, is_tracked: bool) -> Result<(Vec<Target>, BTreeSet<String>)> {
         match self.followed.borrow().clone() {
             Some(Followed { desired_state, reconcilers }) => {
-                Ok(desired_state.woken_by(Event::Pushed(push), &reconcilers))
+                let targets = desired_state.woken_by(Event::Pushed(push), &reconcilers);
+                let desired = targets.iter().filter_map(|target| desired_state.desired(target));
+                let repositories = desired.flat_map(DesiredTarget::repositories).collect();
+                Ok((targets, repositories))
             }
-            None if is_tracked => Ok(Vec::new()),
+            None if is_tracked => Ok(Default::default()),
             None => bail!("the repository is not loaded yet"),
         }
     }

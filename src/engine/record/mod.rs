@@ -102,7 +102,7 @@ impl Recorder {
         };
         let (generation, was_broken) = (Some(head.generation.clone()), last.outcome().is_some_and(Status::is_error));
         let run = LastRun { trigger, trace_id: trace::current_id(), ..LastRun::default() };
-        let state = TargetState { counted: generation.clone(), generation, run, inputs: None, ..last };
+        let state = TargetState { counted: generation.clone(), generation, run, inputs: None, fetched: None, ..last };
         let faults = state
             .file
             .as_ref()

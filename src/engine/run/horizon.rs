@@ -1,8 +1,4 @@
-//! Lets the targets of one push share a fetch of the service's repository.
-//!
-//! A fetch is recent enough for a run if it began after the run's task was stored, and after the target's last run had
-//! ended. The first keeps a push from being missed, and the second a deploy from going back to an older commit. Both are
-//! told by the broker's sequence numbers, so no clocks need to agree.
+//! Turns "after the broker had stored this" into a moment on this worker's clock, so that no clocks need to agree.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -13,13 +9,26 @@ use crate::bus::Bus;
 
 const LIFETIME: Duration = Duration::from_secs(60);
 
+/// A sequence number in each of three streams.
+#[derive(Clone, Copy, Default)]
+pub struct Sequences {
+    pub task: u64,
+    pub target_state: u64,
+    pub service_push: u64,
+}
+
+impl Sequences {
+    fn has_reached(self, other: Self) -> bool {
+        self.task >= other.task && self.target_state >= other.target_state && self.service_push >= other.service_push
+    }
+}
+
 /// What the broker had stored by some moment.
 struct Horizon {
     at: Instant,
     /// Sequence numbers start again when the broker loses its data.
     epoch: String,
-    task: u64,
-    target_state: u64,
+    stored: Sequences,
 }
 
 /// The oldest first.
@@ -27,17 +36,17 @@ struct Horizon {
 pub struct Horizons(Mutex<VecDeque<Horizon>>);
 
 impl Horizons {
-    /// The earliest moment that is known to follow both the task and the target's state with these sequence numbers.
-    pub async fn after(&self, bus: &Bus, epoch: &str, task: u64, target_state: u64) -> Result<Instant> {
+    /// The earliest moment that is known to follow all of `wanted`.
+    pub async fn after(&self, bus: &Bus, epoch: &str, wanted: Sequences) -> Result<Instant> {
         let mut known = self.0.lock().await;
         known.retain(|horizon| horizon.epoch == epoch && horizon.at.elapsed() < LIFETIME);
-        if let Some(horizon) = known.iter().find(|horizon| horizon.task >= task && horizon.target_state >= target_state)
-        {
+        if let Some(horizon) = known.iter().find(|horizon| horizon.stored.has_reached(wanted)) {
             return Ok(horizon.at);
         }
-        let (task, target_state) = tokio::try_join!(bus.last_task_sequence(), bus.last_state_revision())?;
+        let (task, target_state, service_push) =
+            tokio::try_join!(bus.last_task_sequence(), bus.last_state_revision(), bus.service_push_bound())?;
         let at = Instant::now();
-        known.push_back(Horizon { at, epoch: epoch.into(), task, target_state });
+        known.push_back(Horizon { at, epoch: epoch.into(), stored: Sequences { task, target_state, service_push } });
         Ok(at)
     }
 }

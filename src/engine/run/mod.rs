@@ -2,6 +2,7 @@
 
 mod brake;
 mod bulkhead;
+mod fetches;
 mod horizon;
 mod leftovers;
 mod outages;
@@ -17,6 +18,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use brake::PushBrake;
 use bulkhead::{Admission, Bulkheads};
+use horizon::Sequences;
 use jiff::Timestamp;
 use pause::Unpaused;
 use tokio::time::{Instant, timeout};
@@ -29,9 +31,9 @@ use super::{
     settings::Settings,
 };
 use crate::{
-    bus::{Bus, Generation, Head, Inputs, Job, Lane, LastRun, Lease, Pause, TargetState, Trigger, since},
+    bus::{Bus, Fetched, Generation, Head, Inputs, Job, Lane, LastRun, Lease, Pause, TargetState, Trigger, since},
     clients::Clients,
-    framework::{Brake, Deletions, DesiredState, Endpoint, Event, Mode, Run},
+    framework::{Brake, Deletions, DesiredState, Event, Mode, Reuse, Run},
     model::{Activity, Authored, Code, Deed, Report, Rollback, Status, Target},
     reads,
     retry::jittered,
@@ -143,7 +145,12 @@ impl TargetRunner {
             };
             let (report, inputs) = match self.confirm(&attempt, &last, &brake).await {
                 Some(report) => (report, last.inputs.take()),
-                None => self.reconcile(&attempt, &brake, self.fresh_since(&attempt, &last).await).await,
+                None => {
+                    let (fetched, reuse) = self.reusable(&attempt, &last).await?;
+                    let outcome = self.reconcile(&attempt, &brake, reuse).await;
+                    last.fetched = fetched.filter(|_| !attempt.is_held());
+                    outcome
+                }
             };
             self.wake_readers(&report, &attempt).await?;
             self.end_outdated_rollback(&report, &attempt).await?;
@@ -215,7 +222,8 @@ impl TargetRunner {
         let is_routine = task.lane == Lane::Resync && task.trigger != Trigger::Command;
         let desired = desired_state.desired(task.target).filter(|_| is_routine && !attempt.is_held())?;
         last.inputs.as_ref()?;
-        let since = self.horizons.after(&self.bus, &head.generation.epoch, task.sequence, 0).await.ok()?;
+        let stored = Sequences { task: task.sequence, ..Sequences::default() };
+        let since = self.horizons.after(&self.bus, &head.generation.epoch, stored).await.ok()?;
         let report = timeout(PATIENCE, self.verifier.lasting(since, desired, last)).await.ok()??;
         // As after a run, the brake learns that this head deletes nothing here.
         if brake.judge(Deletions::default(), false).await.is_some() {
@@ -225,22 +233,25 @@ impl TargetRunner {
         Some(Report { commit: Some(head.commit.clone()), owner: desired_state.owner(task.target), ..report.clone() })
     }
 
-    /// A recheck looks for what is newer than its task, and a run that died may have written more than it has stored.
-    async fn fresh_since(&self, attempt: &Attempt<'_>, last: &TargetState) -> Option<Instant> {
+    async fn reusable<'a>(&self, attempt: &Attempt<'_>, last: &'a TargetState) -> Result<(Option<Fetched>, Reuse<'a>)> {
         let Attempt { task, lease, head, desired_state, .. } = attempt;
-        let endpoints = desired_state.desired(task.target)?.describe().endpoints;
-        let fetches = endpoints.iter().any(|endpoint| matches!(endpoint, Endpoint::Repository(_)));
-        if !fetches || last.run.next.is_some() || lease.failures() > 0 {
-            return None;
-        }
-        self.horizons.after(&self.bus, &head.generation.epoch, task.sequence, last.revision).await.ok()
+        let purpose = match desired_state.desired(task.target) {
+            Some(desired) => fetches::purpose(&self.bus, desired, &self.settings.policy).await?,
+            None => None,
+        };
+        // A recheck looks for what is newer than its task, and a run that died may have written more than it has stored.
+        let reuse = match purpose.filter(|_| last.run.next.is_none() && lease.failures() == 0) {
+            Some(now) => fetches::reuse(&self.bus, &self.horizons, &head.generation.epoch, *task, now, last).await,
+            None => Reuse::default(),
+        };
+        Ok((purpose, reuse))
     }
 
     async fn reconcile(
         &self,
         attempt: &Attempt<'_>,
         brake: &PushBrake<'_>,
-        fresh_since: Option<Instant>,
+        reuse: Reuse<'_>,
     ) -> (Report, Option<Inputs>) {
         let Attempt { task, lease, head, desired_state, pause, .. } = attempt;
         let order = attempt.rollback.as_ref().map(|hold| Rollback {
@@ -256,7 +267,7 @@ impl TargetRunner {
             mode: if attempt.writes && pause.is_none() { Mode::Apply(Some(&fence)) } else { Mode::Plan },
             brake: Some(brake),
             rollback: order.as_ref(),
-            fresh_since,
+            reuse,
             timeout: self.settings.config.worker.run_timeout.0,
         };
         let started = Instant::now();

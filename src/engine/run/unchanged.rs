@@ -93,6 +93,6 @@ impl Verifier {
 }
 
 /// Desired states have no other form that outlives a process. Should this one ever differ in vain, that costs a run.
-fn version(desired: &DesiredTarget, policy: &Policy) -> Version {
+pub fn version(desired: &DesiredTarget, policy: &Policy) -> Version {
     Version::of(format_args!("{} {policy:?} {desired:?}", env!("CARGO_PKG_VERSION")))
 }

@@ -21,7 +21,7 @@ use super::{
     wake_limiter::WakeLimiter,
 };
 use crate::{
-    bus::{Bus, Job, Lane, Trigger},
+    bus::{Bus, Lane, Trigger},
     clients::kube::WatchEvent,
     framework::{Objects, Watch},
     model::{Action, Finding, Target},
@@ -155,9 +155,10 @@ impl ClusterWatch<'_> {
         for (lane, target) in self.wake_limiter.take_due(Instant::now()) {
             // Each wake-up starts a trace of its own.
             let span = info_span!(parent: None, "watch event", cluster = self.cluster);
-            let job = Job::Reconcile { lane, trigger: Trigger::Watch, target };
             // If the broker stays away the lease runs out, and whoever watches next wakes every target.
-            while let Err(error) = self.bus.wake(&job).instrument(span.clone()).await {
+            while let Err(error) =
+                self.bus.wake_keeping_command(lane, Trigger::Watch, &target).instrument(span.clone()).await
+            {
                 warn!("{error:#}");
                 sleep(Schedule::REQUEST.delay(1)).await;
             }

@@ -76,7 +76,7 @@ async fn run(name: &str, groups: &str, mode: Mode<'_>) -> (Report, Vec<String>) 
         mode,
         brake: None,
         rollback: None,
-        fresh_since: None,
+        reuse: Default::default(),
         timeout: Duration::from_millis(50),
     }
     .report(&target)

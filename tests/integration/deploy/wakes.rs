@@ -1,5 +1,6 @@
-//! What runs a deploy's validation again, with no push to app-interface.
+//! What runs a deploy or its validation again, with no push to app-interface.
 
+use futures::TryStreamExt;
 use serde_json::json;
 
 use super::{SAAS, config_map, gist, publish, shop};
@@ -63,7 +64,7 @@ async fn a_rejected_target_is_woken_by_the_secret_key_config_map_and_definition_
 }
 
 #[tokio::test]
-async fn the_targets_of_one_push_share_their_fetches_and_a_dropped_connection_fails_none() {
+async fn the_targets_of_one_push_share_one_fetch_and_a_dropped_connection_fails_none() {
     const TARGETS: usize = 12;
     let first = Kube::shared().await.namespace().await;
     let site = Site { only: vec!["deploy"], ..Site::on(&first).await };
@@ -102,6 +103,50 @@ async fn the_targets_of_one_push_share_their_fetches_and_a_dropped_connection_fa
     for namespace in &namespaces {
         namespace.comes_to_run(&commit).await;
     }
-    assert!((1..TARGETS).contains(&(fetches() - before)), "{} fetches", fetches() - before);
+    served.bot.idle().await;
+    assert_eq!(fetches() - before, 1);
     assert!(served.bot.matching("errors", json!({})).await.is_empty());
+}
+
+#[tokio::test]
+async fn drift_needs_no_fetch_and_neither_hides_a_push_nor_takes_a_deploy_back() {
+    let namespace = Kube::shared().await.namespace().await;
+    let site = Site { only: vec!["deploy"], ..Site::on(&namespace).await };
+    site.repo.replace(SAAS, "Deployment, Secret]", "Deployment, Secret, ConfigMap]").commit();
+    let release = |site: &Site, value: &str| publish(site, json!([config_map("app", json!({"k": value}))]));
+    let value = async || namespace.get("configmaps/app").await.map(|live| live["data"]["k"].clone());
+    let drift_ends_in = async |served: &Served, expected: &str| {
+        served.bot.idle().await;
+        namespace.delete("configmaps/app").await;
+        until("the repair", async || value().await.is_some()).await;
+        assert_eq!(value().await.unwrap(), expected);
+    };
+    release(&site, "first");
+    let served = site.served(1).await;
+    let commit = release(&served.site, "second");
+    served.bot.say("events.git.push", &json!({"ref": "refs/heads/main", "repository": SERVICE_URL}).to_string()).await;
+    namespace.comes_to_run(&commit).await;
+
+    let settings = std::fs::read_to_string(served.site.folder.path().join(".gitconfig")).unwrap();
+    let hang = format!("[remote {SERVICE_URL:?}]\nurl = {SERVICE_URL}\nuploadpack = sleep 100 && :\n");
+    served.site.file(".gitconfig", &format!("{settings}{hang}"));
+    drift_ends_in(&served, "second").await;
+    served.bot.idle().await;
+    served.site.file(".gitconfig", &settings);
+
+    // As if the watch's task had replaced that of a push.
+    release(&served.site, "third");
+    let state = served.bot.jetstream().get_key_value("TRUEUP_STATE").await.unwrap();
+    let keys: Vec<String> = state.keys().await.unwrap().try_collect().await.unwrap();
+    let key = keys.iter().find(|key| key.starts_with("pushed.")).unwrap();
+    state.put(key, state.get(key).await.unwrap().unwrap()).await.unwrap();
+    drift_ends_in(&served, "third").await;
+    served.bot.idle().await;
+
+    // No worker hears of this commit but through the record.
+    served.workers[0].process.signal(crate::support::process::Signal::STOP);
+    release(&served.site, "fourth");
+    assert_eq!(served.site.run(&["apply", "--only", "deploy"]).await.code, 0);
+    served.workers[0].process.signal(crate::support::process::Signal::CONT);
+    drift_ends_in(&served, "fourth").await;
 }

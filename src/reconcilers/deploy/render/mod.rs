@@ -188,7 +188,8 @@ impl Renderer {
             .vouches(|trusted| trusted.entries.iter().any(|known| known.source.remote == *remote))
             || (supplies.context.is_offered)(&Endpoint::Repository(remote.clone()));
         let services = if is_known { &self.services } else { &self.strangers };
-        services.checkout(remote, reference, supplies.context.fresh_since).await.map(Arc::new).map_err(|error| match error {
+        let (since, settled) = (supplies.context.reuse.fetches_since, supplies.settled(remote, reference));
+        services.checkout(remote, reference, since, settled).await.map(Arc::new).map_err(|error| match error {
             FetchError::NotFound(what) => Code::SOURCE_NOT_FOUND.finding(what),
             FetchError::Unreachable(_) if !is_known => Code::NOT_READ
                 .finding(format!("{remote} is new to the trusted revision and cannot be read without credentials, so it goes unchecked"))

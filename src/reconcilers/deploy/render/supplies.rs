@@ -17,7 +17,7 @@ use crate::{
         store::Stored,
     },
     redact::PLACEHOLDER,
-    repo::Reference,
+    repo::{Reference, Remote},
 };
 
 pub struct Supplies<'a> {
@@ -39,6 +39,20 @@ impl Supplies<'_> {
         let pinned =
             self.pins.and_then(|pins| Reference::branch_or_commit(pins.commits.get(&entry.key)?.as_str()).ok());
         pinned.unwrap_or_else(|| entry.source.reference.clone())
+    }
+
+    /// The commit that the last run found on the branch, if the record says that it is deployed. Staying there cannot
+    /// take a deploy back, whoever has made it.
+    pub fn settled(&self, remote: &Remote, branch: &Reference) -> Option<&Commit> {
+        let followers = self.deploy.entries.iter();
+        let followers = followers.filter(|entry| entry.source.remote == *remote && entry.source.reference == *branch);
+        let mut commits = followers.map(|entry| {
+            let release = self.context.reuse.releases.iter().find(|release| release.entry == entry.key)?;
+            let deployed = &self.record?.rows(&entry.key).first()?.commit;
+            (release.wanted.as_ref()?.commit == *deployed).then_some(deployed)
+        });
+        let first = commits.next()??;
+        commits.all(|commit| commit == Some(first)).then_some(first)
     }
 
     /// Gives values to the parameters that qontract-reconcile or `oc process` would fill.
