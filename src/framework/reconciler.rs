@@ -211,20 +211,20 @@ impl<D> Origin<'_, D> {
 /// Why a target is not run at all.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Halt {
-    /// With the reason.
-    Disabled(Finding),
+    /// With the reason, boxed since every target has room for a halt.
+    Disabled(Box<Finding>),
     Faulty(Vec<Finding>),
 }
 
 impl Halt {
     /// For a target that `field` switches off.
     pub fn disabled_by(field: Field<'_>, reason: &str) -> Self {
-        Self::Disabled(Code::DISABLED.finding(reason).at(&field.place()))
+        Self::Disabled(Code::DISABLED.finding(reason).at(&field.place()).into())
     }
 
     /// Stops for the reason that [`View::disables`] gives, if it gives one.
     pub fn if_disabled(reason: Option<Finding>) -> Result<(), Self> {
-        reason.map_or(Ok(()), |reason| Err(Self::Disabled(reason)))
+        reason.map_or(Ok(()), |reason| Err(Self::Disabled(reason.into())))
     }
 }
 

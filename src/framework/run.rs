@@ -61,7 +61,7 @@ impl Run<'_> {
         let runnable = match &desired.state {
             Ok(runnable) => &**runnable,
             Err(Halt::Disabled(reason)) => {
-                let progress = Progress { findings: vec![reason.clone()], ..Progress::default() };
+                let progress = Progress { findings: vec![(**reason).clone()], ..Progress::default() };
                 return Report { status: Status::Skipped, ..finished(progress) };
             }
             Err(Halt::Faulty(findings)) => {

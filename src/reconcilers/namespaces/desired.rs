@@ -40,7 +40,7 @@ impl Desired {
                 file.required("managedByExternal")?,
                 "the namespace has `managedByExternal: true`",
             )),
-            false => view.disables(cluster, Some("openshift-namespaces"))?.map(Halt::Disabled),
+            false => view.disables(cluster, Some("openshift-namespaces"))?.map(Box::new).map(Halt::Disabled),
         };
         let keeps_labels = !is_deleted && view.disables(cluster, Some("openshift-namespace-labels"))?.is_none();
         let existence = match not_ours {

@@ -24,10 +24,10 @@ use crate::{
 pub struct Desired {
     pub namespace: Namespace,
     /// Those that can be read, of the providers that are on.
-    pub entries: Vec<Arc<Entry>>,
+    pub entries: Box<[Arc<Entry>]>,
     pub faults: Vec<Finding>,
-    /// For each provider that is on and has an entry.
-    pub managed: BTreeMap<Provider, Managed>,
+    /// For each provider that is on and has an entry. They are boxed, since a map takes room for eleven.
+    pub managed: BTreeMap<Provider, Box<Managed>>,
     /// What the entries give without Vault, also those that are off. None of it is pruned.
     pub named: BTreeSet<Identity>,
     /// The Secrets that secret-sync's entries name.
@@ -48,8 +48,8 @@ impl Desired {
             Provider::ALL.into_iter().filter(|provider| items.iter().flatten().any(|(own, _)| own == provider))
         {
             match (view.disables(cluster, Some(provider.switch()))?, provider.types()) {
-                (None, Some(types)) => drop(managed.insert(provider, Managed::with_types(file, types)?)),
-                (None, None) => drop(managed.insert(provider, Managed::read(file)?)),
+                (None, Some(types)) => drop(managed.insert(provider, Managed::with_types(file, types)?.into())),
+                (None, None) => drop(managed.insert(provider, Managed::read(file)?.into())),
                 (off, _) => reason = off,
             }
         }

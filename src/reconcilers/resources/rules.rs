@@ -11,7 +11,7 @@ use crate::{
 };
 
 pub struct Rules<'a> {
-    pub managed: &'a BTreeMap<Provider, Managed>,
+    pub managed: &'a BTreeMap<Provider, Box<Managed>>,
     /// The Secrets that secret-sync's entries name.
     pub synced: &'a [Identity],
 }

@@ -92,7 +92,7 @@ impl Reconciler for Deployer {
     fn is_woken_by(want: &Deploy, event: Event<'_>) -> bool {
         let reads = |parameter: &saas::Parameter| matches!(parameter, saas::Parameter::Secret(secret) if Some(secret.path.trim_matches('/')) == event.vault_path());
         matches!(event, Event::Pushed(push) if want.follows(push))
-            || want.entries.iter().flat_map(|entry| entry.parameters.values()).any(reads)
+            || want.entries.iter().flat_map(|entry| &entry.parameters).any(|(_, parameter)| reads(parameter))
     }
 
     async fn observe(&self, want: &Deploy, context: Context<'_, Deploy>) -> Result<Self::Observed, Finding> {

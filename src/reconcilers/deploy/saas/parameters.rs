@@ -19,11 +19,12 @@ pub enum Parameter {
     Secret(SecretRef),
 }
 
-pub type Parameters = BTreeMap<String, Parameter>;
+/// In the order of their names. A map would take a kilobyte for even one.
+pub type Parameters = Box<[(String, Parameter)]>;
 
 pub struct Levels {
     allowed_paths: Vec<SmolStr>,
-    merged: Parameters,
+    merged: BTreeMap<String, Parameter>,
     breaches: Vec<Finding>,
 }
 
@@ -31,7 +32,7 @@ impl Levels {
     pub fn of(saas: Field<'_>) -> Result<Self, Finding> {
         Ok(Self {
             allowed_paths: saas.or_default("allowedSecretParameterPaths")?,
-            merged: Parameters::new(),
+            merged: BTreeMap::new(),
             breaches: Vec::new(),
         })
     }
@@ -75,7 +76,7 @@ impl Levels {
     }
 
     pub fn into_merged(self) -> Result<Parameters, Vec<Finding>> {
-        if self.breaches.is_empty() { Ok(self.merged) } else { Err(self.breaches) }
+        if self.breaches.is_empty() { Ok(self.merged.into_iter().collect()) } else { Err(self.breaches) }
     }
 }
 

@@ -43,14 +43,10 @@ fn parameter(text: &str) -> Result<serde_json::Value, Finding> {
     let mut deploy =
         with_file(&saas("", &entry.to_string()), &WORLD, |view, file| Deploy::read(view, file, "prod/one/shop"))
             .unwrap();
-    let parameters = &mut deploy.entries.first_mut().ok_or_else(|| deploy.faults.remove(0))?.parameters;
-    assert_eq!(
-        parameters["B"],
-        Parameter::Plain("{{{ kept }}}".into()),
-        "only an entry's own parameters are templates"
-    );
-    let Some(Parameter::Plain(value)) = parameters.remove("A") else { panic!("A is plain") };
-    Ok(value)
+    let parameters = &deploy.entries.first().ok_or_else(|| deploy.faults.remove(0))?.parameters;
+    let plain = std::collections::HashMap::<_, _>::from_iter(super::parameters::plain(parameters));
+    assert_eq!(plain[&"B".to_owned()], "{{{ kept }}}", "only an entry's own parameters are templates");
+    Ok(plain[&"A".to_owned()].clone())
 }
 
 #[tokio::test]
