@@ -25,7 +25,8 @@ fn release(service: &Repo, value: &str) {
 
 /// With a Secret, a template that reads Vault, and a deploy that follows a branch.
 async fn shop(settings: &str) -> (Served, Namespace) {
-    let namespace = Kube::shared().await.namespace().await;
+    // On the shared server, other tests can add more Secrets than the one page that a lone target may list.
+    let namespace = Kube::start().await.namespace().await;
     let site = Site { only: ON_CLUSTERS.into(), ..Site::on(&namespace).await };
     site.also_configure(&format!("worker.resync_interval = '1s'\n{settings}\n"));
     site.vault.post("sys/mounts/old", json!({"type": "kv"})).await;

@@ -126,6 +126,7 @@ async fn drift_needs_no_fetch_and_neither_hides_a_push_nor_takes_a_deploy_back()
     let commit = release(&served.site, "second");
     served.bot.say("events.git.push", &json!({"ref": "refs/heads/main", "repository": SERVICE_URL}).to_string()).await;
     namespace.comes_to_run(&commit).await;
+    served.bot.idle().await;
 
     let settings = std::fs::read_to_string(served.site.folder.path().join(".gitconfig")).unwrap();
     let hang = format!("[remote {SERVICE_URL:?}]\nurl = {SERVICE_URL}\nuploadpack = sleep 100 && :\n");
