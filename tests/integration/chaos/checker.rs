@@ -93,6 +93,9 @@ pub(super) async fn breaches(world: &World, intent: &Intent, bot: &mut Bot) -> V
     );
 
     let logs = world.workers.iter().chain(&world.dead).map(|worker| worker.process.log());
+    // The other workers would cover for one that has crashed.
+    let has_crashed = |log: &String| log.contains("fatal runtime error") || log.contains("internal error");
+    found.extend(logs.clone().filter(has_crashed).map(|_| "a worker has crashed".into()));
     let stored = world.brokers.iter().map(|broker| String::from_utf8_lossy(&broker.stored_bytes()).into_owned());
     // Every secret of the tests starts with `marker-`, which in base64 starts like the second.
     found.extend(

@@ -98,6 +98,15 @@ impl Fault {
     }
 }
 
+/// A 2.9 broker that restarts can bring back a stream's earlier limit, and with it a fault that has ended.
+pub(super) async fn confirm_ends(world: &World, past: &[Fault]) {
+    for fault in past {
+        if let Fault::FullStream(stream) = fault {
+            limit_messages(world, STREAMS[*stream], -1).await;
+        }
+    }
+}
+
 /// Makes git wait before it sends a pack, for as long as [`Fault::HungGit`] lasts.
 pub fn let_git_hang(site: &Site) {
     let flag = site.folder.path().join("git-hangs");
