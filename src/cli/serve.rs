@@ -64,7 +64,7 @@ pub async fn run(arguments: args::Serve, registry: Arc<Registry>, clients: Clien
         let cache = DesiredStateCache::new(mirror, branch.clone(), registry);
         let settings =
             Settings { config: config.clone(), remote, branch, reconcilers, policy, webhook_secrets, schemas };
-        engine::serve(settings, bus, cache, clients, listener, draining).await
+        Box::pin(engine::serve(settings, bus, cache, clients, listener, draining)).await
     };
     let outcome = tokio::select! {
         outcome = work => outcome,

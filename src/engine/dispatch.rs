@@ -46,7 +46,7 @@ impl Dispatcher {
             return Ok(Next::for_another_worker());
         }
         let source = Target::new(Target::GIT, self.settings.branch.name());
-        let (commit, findings) = match self.advance(lease, announced).await {
+        let (commit, findings) = match Box::pin(self.advance(lease, announced)).await {
             Ok(_) if lease.failures() == 0 => return Ok(Next::Done),
             Ok(tip) => (Some(tip), Vec::new()),
             Err(error) => (

@@ -106,7 +106,7 @@ impl Worker {
             // Never an ack: the run under way may have read its desired state before this task was published.
             return delivery.again_in(Schedule::BUSY.delay(delivery.attempt())).await;
         };
-        let Some(outcome) = lease.guard(Some(delivery), work(&lease)).await else {
+        let Some(outcome) = lease.guard(Some(delivery), Box::pin(work(&lease))).await else {
             // Even a late ack would remove the task, which may be another worker's by now.
             warn!("lost the lease, and stopped the run");
             return Ok(());

@@ -84,11 +84,9 @@ impl Notifier {
 
     async fn take_turn(&self) -> Result<()> {
         let Some(lease) = self.bus.notifier_lease().await? else { return Ok(()) };
-        let outcome = lease
-            .guard(None, async {
-                tokio::try_join!(self.post_incidents(), self.post_activities(), self.set_commit_statuses())
-            })
-            .await;
+        let work =
+            async { tokio::try_join!(self.post_incidents(), self.post_activities(), self.set_commit_statuses()) };
+        let outcome = lease.guard(None, Box::pin(work)).await;
         lease.release(0).await?;
         outcome.transpose().map(drop)
     }

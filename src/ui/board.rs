@@ -82,9 +82,8 @@ pub async fn follow(bus: &Bus, board: &RwLock<Board>) {
     loop {
         let read = async {
             anyhow::ensure!(bus.is_connected(), "not connected");
-            let (head, holds, activities, workers) =
-                briefly(async { tokio::try_join!(bus.head(), bus.stored_pauses(), bus.activities(), bus.presences()) })
-                    .await?;
+            let rest = async { tokio::try_join!(bus.head(), bus.stored_pauses(), bus.activities(), bus.presences()) };
+            let (head, holds, activities, workers) = briefly(Box::pin(rest)).await?;
             Ok((
                 Rest { head: head.value.map(|head| head.commit), holds, activities, workers },
                 replica.changes().await?,

@@ -173,7 +173,8 @@ impl Kube {
         access: &Access,
         refused: Option<&SecretString>,
     ) -> Result<(SecretString, Client), KubeError> {
-        let token = connection.token.get(refused, reads::unnoted(self.read_token(access))).await?;
+        // Boxed, or every request, and every caller of one, would hold room for a Vault login.
+        let token = connection.token.get(refused, reads::unnoted(Box::pin(self.read_token(access)))).await?;
         let mut cached = connection.client.lock().await;
         if let Some(found) = cached.as_ref().filter(|(known, _)| known.expose_secret() == token.expose_secret()) {
             return Ok(found.clone());

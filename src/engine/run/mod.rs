@@ -133,7 +133,7 @@ impl TargetRunner {
         let next = if desired_state.desired(task.target).is_none() {
             let left =
                 leftovers::remaining(&self.bus, &self.kube, &self.cache, desired_state, task.target, &last).await?;
-            self.recorder.record_absent(task.target, task.trigger, head, desired_state, last, left).await?;
+            Box::pin(self.recorder.record_absent(task.target, task.trigger, head, desired_state, last, left)).await?;
             Next::Done
         } else {
             last.file = desired_state.file_of(task.target).filter(|file| **file != task.target.name).cloned();
@@ -169,7 +169,7 @@ impl TargetRunner {
         let both =
             async { tokio::try_join!(self.bus.head(), self.bus.pauses()).map(|(head, holds)| (head.value, holds)) };
         let ((head, holds), mut last) =
-            tokio::try_join!(self.head_and_holds.get(both), self.recorder.last_state(task.target, lease))?;
+            tokio::try_join!(self.head_and_holds.get(Box::pin(both)), self.recorder.last_state(task.target, lease))?;
         let head = head.context("there is no head to reconcile to yet")?;
         if !head.policy.agrees_with(&self.settings.policy) {
             return Ok(None);
