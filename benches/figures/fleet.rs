@@ -81,6 +81,12 @@ async fn requests(site: &Site, kube: &Kube) -> [f64; 3] {
     [api.sum(), lines(site, "vault-audit") as f64 / 2.0, lines(site, "fetches") as f64]
 }
 
+async fn runs(worker: &str) -> f64 {
+    let metrics = http().get(format!("{worker}/metrics")).send().await.unwrap().text().await.unwrap();
+    let counts = metrics.lines().filter(|line| line.starts_with("trueup_runs_total{"));
+    counts.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+}
+
 pub async fn cost(namespaces: usize) {
     let (site, first) = fleet(namespaces).await;
     site.also_configure(&format!("worker.resync_interval = '{}s'\n", 60 + namespaces / 8));
@@ -103,6 +109,13 @@ pub async fn cost(namespaces: usize) {
     };
     let resyncs = || rig.served.workers[0].process.log().matches(" resync targets=").count();
     settled("the first sync", [15.0, 4.0, 1.0]).await;
+    let runs = runs(&rig.served.workers[0].url).await / namespaces as f64;
+    print(
+        &format!("the first sync, each of {namespaces}: runs"),
+        format!("{runs:.1}"),
+        "4 targets".into(),
+        runs <= 4.0,
+    );
     assert_eq!(resyncs(), 0, "the first sync has run into a resync");
     // The first one still runs the targets whose lists the other reconcilers have added to.
     for (before, work) in ["the first resync", "a resync with no change"].into_iter().enumerate() {
