@@ -81,12 +81,6 @@ async fn requests(site: &Site, kube: &Kube) -> [f64; 3] {
     [api.sum(), lines(site, "vault-audit") as f64 / 2.0, lines(site, "fetches") as f64]
 }
 
-async fn runs(worker: &str) -> f64 {
-    let metrics = http().get(format!("{worker}/metrics")).send().await.unwrap().text().await.unwrap();
-    let counts = metrics.lines().filter(|line| line.starts_with("trueup_runs_total{"));
-    counts.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
-}
-
 pub async fn cost(namespaces: usize) {
     let (site, first) = fleet(namespaces).await;
     site.also_configure(&format!("worker.resync_interval = '{}s'\n", 60 + namespaces / 8));
@@ -109,7 +103,7 @@ pub async fn cost(namespaces: usize) {
     };
     let resyncs = || rig.served.workers[0].process.log().matches(" resync targets=").count();
     settled("the first sync", [15.0, 4.0, 1.0]).await;
-    let runs = runs(&rig.served.workers[0].url).await / namespaces as f64;
+    let runs = rig.served.workers[0].metric_sum("trueup_runs_total{").await as f64 / namespaces as f64;
     print(
         &format!("the first sync, each of {namespaces}: runs"),
         format!("{runs:.1}"),

@@ -7,7 +7,6 @@ use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::support::{
-    http,
     kube::{Kube, Namespace},
     repo::Repo,
     site::{Served, Site, api_values},
@@ -40,10 +39,7 @@ async fn shop(settings: &str) -> (Served, Namespace) {
 }
 
 async fn count(served: &Served, metric: &str, reconciler: &str) -> u64 {
-    let metrics = http().get(format!("{}/metrics", served.workers[0].url)).send().await.unwrap().text().await.unwrap();
-    let start = format!("trueup_{metric}_total{{reconciler=\"{reconciler}\"");
-    let values = metrics.lines().filter(|line| line.starts_with(&start));
-    values.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+    served.workers[0].metric_sum(&format!("trueup_{metric}_total{{reconciler=\"{reconciler}\"")).await
 }
 
 /// Until each reconciler has been checked twice in a row with no run.

@@ -224,6 +224,13 @@ pub struct Worker {
 }
 
 impl Worker {
+    /// The sum of the series whose name and labels begin with `start`.
+    pub async fn metric_sum(&self, start: &str) -> u64 {
+        let metrics = http().get(format!("{}/metrics", self.url)).send().await.unwrap().text().await.unwrap();
+        let series = metrics.lines().filter(|line| line.starts_with(start));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+    }
+
     /// The data of one of the page's views.
     pub async fn json(&self, path: &str) -> Value {
         let url = format!("{}{path}{}format=json", self.url, if path.contains('?') { '&' } else { '?' });

@@ -99,10 +99,10 @@ impl Fault {
 }
 
 /// A 2.9 broker that restarts can bring back a stream's earlier limit, and with it a fault that has ended.
-pub(super) async fn confirm_ends(world: &World, past: &[Fault]) {
+pub(super) async fn confirm_ends(world: &World, past: impl Iterator<Item = Fault>) {
     for fault in past {
         if let Fault::FullStream(stream) = fault {
-            limit_messages(world, STREAMS[*stream], -1).await;
+            limit_messages(world, STREAMS[stream], -1).await;
         }
     }
 }

@@ -130,13 +130,12 @@ async fn announce(worker: &Worker, (commit, service): &(String, Option<&str>)) -
 /// Returns how long it took to settle once the last fault had ended.
 async fn run(seed: u64, faults: usize) -> Duration {
     let ((mut world, mut intent, mut pipeline), mut random) = (World::new().await, fastrand::Rng::with_seed(seed));
-    let (mut unannounced, mut story, mut chosen) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut unannounced, mut story) = (Vec::new(), Vec::new());
     let mut ongoing: Vec<(usize, faults::Fault)> = Vec::new();
     for tick in 0.. {
         if tick % 8 == 0 && story.len() < faults {
             let (fault, ticks) = faults::choose(&mut random, &ongoing);
-            story.push(format!("{fault:?} for {ticks}"));
-            chosen.push(fault);
+            story.push((fault, ticks));
             ongoing.push((tick + ticks, fault.begin(&mut world).await));
         }
         for (_, fault) in ongoing.extract_if(.., |(end, _)| *end <= tick).collect::<Vec<_>>() {
@@ -171,7 +170,8 @@ async fn run(seed: u64, faults: usize) -> Duration {
         sleep(Duration::from_millis(400)).await;
     }
 
-    faults::confirm_ends(&world, &chosen).await;
+    faults::confirm_ends(&world, story.iter().map(|(fault, _)| *fault)).await;
+    let story: Vec<_> = story.iter().map(|(fault, ticks)| format!("{fault:?} for {ticks}")).collect();
     println!("seed {seed}: {} pushes, {}", intent.commits.len(), story.join(", "));
     pipeline.finish(&world.site);
     unannounced.push((intent.push(&world.site, &mut random), None));
