@@ -39,16 +39,25 @@ impl Schedule {
     }
 }
 
-/// Tries up to three times, starting no try after five seconds, while `is_transient` says that another may help.
-pub async fn briefly<T, F: Future<Output = T>>(mut attempt: impl FnMut() -> F, is_transient: impl Fn(&T) -> bool) -> T {
-    let deadline = tokio::time::Instant::now() + Duration::from_secs(5);
+/// The longest `Retry-After` that a request waits out. It is the most that Kubernetes asks for.
+pub const LONGEST_ASKED_WAIT: Duration = Duration::from_secs(32);
+
+/// Tries up to three times, starting no try after five seconds, or after [`LONGEST_ASKED_WAIT`] more if the server asks
+/// for a wait. `asked_wait` gives `None` for an outcome that another try would not change.
+pub async fn briefly<T, F: Future<Output = T>>(
+    mut attempt: impl FnMut() -> F,
+    asked_wait: impl Fn(&T) -> Option<Duration>,
+) -> T {
+    let started = tokio::time::Instant::now();
     for tries in 1..3 {
         let outcome = attempt().await;
-        let next = tokio::time::Instant::now() + Schedule::REQUEST.delay(tries);
-        if !is_transient(&outcome) || next > deadline {
+        let Some(asked) = asked_wait(&outcome) else { return outcome };
+        let patience = Duration::from_secs(5) + if asked.is_zero() { Duration::ZERO } else { LONGEST_ASKED_WAIT };
+        let wait = Schedule::REQUEST.delay(tries).max(asked);
+        if started.elapsed().saturating_add(wait) > patience {
             return outcome;
         }
-        tokio::time::sleep_until(next).await;
+        tokio::time::sleep(wait).await;
     }
     attempt().await
 }

@@ -40,9 +40,13 @@ impl Http {
         Ok(Reply { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
     }
 
-    /// Sends a request that is safe to repeat, and repeats it after 429, 5xx or no answer.
+    /// Sends a request that is safe to repeat, and repeats it after 429, 5xx or no answer. It obeys `Retry-After`.
     pub async fn read(&self, request: impl Fn(&Client) -> RequestBuilder) -> Result<Reply, NoAnswer> {
-        retry::briefly(|| self.send(&request), |outcome| outcome.as_ref().map_or(true, Reply::is_transient)).await
+        let asked_wait = |outcome: &Result<Reply, NoAnswer>| match outcome {
+            Ok(reply) => reply.is_transient().then(|| retry_after(&reply.headers).unwrap_or_default()),
+            Err(_) => Some(Duration::ZERO),
+        };
+        retry::briefly(|| self.send(&request), asked_wait).await
     }
 
     fn client(&self) -> Result<&Client, NoAnswer> {
@@ -69,6 +73,10 @@ pub struct Reply {
 impl Reply {
     pub fn header(&self, name: &str) -> Option<&str> {
         Some(self.headers.get(name)?.to_str().ok()?.trim())
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.body
     }
 
     pub fn says(&self, words: &str) -> bool {
@@ -107,6 +115,16 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     anyhow::Chain::new(error).last().unwrap_or(error).to_string()
 }
 
+/// The wait that a `Retry-After` header asks for, in seconds or as a date.
+pub fn retry_after(headers: &http::HeaderMap) -> Option<Duration> {
+    let text = headers.get(http::header::RETRY_AFTER)?.to_str().ok()?.trim();
+    if let Ok(seconds) = text.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let moment = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
+    Some(moment.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default())
+}
+
 /// `base` with each segment appended as text. `None` if one would be lost or would climb out.
 pub fn below<'a>(base: &Url, segments: impl IntoIterator<Item = &'a str>) -> Option<Url> {
     let mut url = base.clone();
@@ -122,6 +140,18 @@ pub fn below<'a>(base: &Url, segments: impl IntoIterator<Item = &'a str>) -> Opt
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_wait_is_read_in_seconds_and_as_a_date() {
+        let wait = |text: &str| {
+            let headers = http::HeaderMap::from_iter([(http::header::RETRY_AFTER, text.parse().unwrap())]);
+            retry_after(&headers).map(|wait| wait.as_secs())
+        };
+        assert_eq!(wait("7"), Some(7));
+        assert_eq!(wait("Sun, 06 Nov 1994 08:49:37 GMT"), Some(0));
+        assert!(wait("Fri, 01 Jan 2100 00:00:00 GMT") > Some(3600));
+        assert_eq!(wait("-1"), None);
+    }
 
     #[test]
     fn a_segment_stays_one_segment() {

@@ -6,7 +6,7 @@ use axum::{
     Router,
     body::{Body, Bytes},
     extract::{Request, State},
-    response::Response,
+    response::{IntoResponse, Response},
 };
 use futures::stream;
 use tokio::sync::{Notify, watch};
@@ -56,6 +56,25 @@ impl Relay {
     pub fn swallowed(&self) -> usize {
         *self.shared.swallowed.borrow()
     }
+}
+
+/// The real server's whole answer, for a stand-in that changes only some.
+pub async fn forward(upstream: &str, request: Request) -> Response {
+    let (mut head, body) = request.into_parts();
+    head.headers.remove("host");
+    let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
+    let request = http().request(head.method, format!("{upstream}{}", head.uri)).headers(head.headers).body(body);
+    let reply = request.send().await.unwrap();
+    let mut headers = reply.headers().clone();
+    headers.remove("transfer-encoding");
+    (reply.status(), headers, reply.bytes().await.unwrap()).into_response()
+}
+
+/// Serves `answer` on loopback, and returns its URL.
+pub async fn answering<F: Future<Output = Response> + Send + 'static>(
+    answer: impl Fn(Request) -> F + Clone + Send + Sync + 'static,
+) -> String {
+    listen(Router::new().fallback(answer)).await
 }
 
 async fn pass_on(State(shared): State<Arc<Shared>>, request: Request) -> Response {

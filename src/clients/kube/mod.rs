@@ -16,15 +16,16 @@ use anyhow::ensure;
 use breaker::Breaker;
 pub use discovery::{Discovery, Resource};
 pub use kind::{Kind, KindName};
-use kube::Client;
+use kube::{Client, client::ClientBuilder, core::Status};
 pub use raw::{Answer, Stamp, encoded};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Mutex;
+use tower::{BoxError, util::MapResultLayer};
 use url::Url;
 pub use watch::{LAST_APPLIED, WatchEvent};
 
 use super::{
-    http::root_cause,
+    http::{retry_after, root_cause},
     token::{Grant, TokenCache},
     vault::{Vault, VaultError},
 };
@@ -32,7 +33,7 @@ use crate::{
     config,
     model::{Code, Finding},
     reads,
-    retry::Schedule,
+    retry::{LONGEST_ASKED_WAIT, Schedule},
 };
 
 /// So that a rotated token is picked up before the old one is refused.
@@ -138,25 +139,40 @@ impl Kube {
         Ok(Self { vault, roots, timeout: settings.request_timeout.0, connections: Mutex::default() })
     }
 
-    /// Makes one request, and repeats it briefly after a 429. After a 401, reads the token from Vault again and tries once more.
     async fn call<T, F>(&self, access: &Access, request: impl Fn(Client) -> F) -> Result<T, KubeError>
     where
         F: Future<Output = kube::Result<T>>,
     {
+        self.call_within(self.timeout, access, request).await
+    }
+
+    /// Makes one request, and repeats it after a 429, no sooner than the server asks. After a 401, reads the token from
+    /// Vault again and tries once more.
+    async fn call_within<T, F>(
+        &self,
+        limit: Duration,
+        access: &Access,
+        request: impl Fn(Client) -> F,
+    ) -> Result<T, KubeError>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
         let connection = self.connection(access).await;
-        let (mut refused, mut busy_answers) = (None, 0);
+        let mut refused = None;
+        let mut busy_answers = 0;
+        let mut patience = 2 * LONGEST_ASKED_WAIT;
         loop {
             let (token, client) = self.client(&connection, access, refused.as_ref()).await?;
             let bounded = async {
-                let late =
-                    || KubeError::Unreachable(format!("no answer within {}", humantime::format_duration(self.timeout)));
-                Ok(tokio::time::timeout(self.timeout, request(client)).await.map_err(|_| late())??)
+                let late = || KubeError::Unreachable(format!("no answer within {}", humantime::format_duration(limit)));
+                Ok(tokio::time::timeout(limit, request(client)).await.map_err(|_| late())??)
             };
             match connection.breaker.pass(bounded).await {
                 Err(error) if error.code() == Some(401) && refused.is_none() => refused = Some(token),
-                Err(KubeError::Busy(wait)) if busy_answers < 5 => {
+                Err(KubeError::Busy(asked)) if busy_answers < 5 && asked <= patience => {
                     busy_answers += 1;
-                    tokio::time::sleep(Schedule::REQUEST.delay(busy_answers).max(wait).min(self.timeout)).await;
+                    patience -= asked;
+                    tokio::time::sleep(Schedule::REQUEST.delay(busy_answers).max(asked)).await;
                 }
                 outcome => return outcome,
             }
@@ -194,7 +210,8 @@ impl Kube {
         settings.connect_timeout = Some(self.timeout);
         // Its own retries go on for minutes.
         settings.default_retry = false;
-        Ok(cached.insert((token, Client::try_from(settings)?)).clone())
+        let client = ClientBuilder::try_from(settings)?.with_layer(&MapResultLayer::new(with_asked_wait)).build();
+        Ok(cached.insert((token, client)).clone())
     }
 
     async fn read_token(&self, access: &Access) -> Result<Grant, KubeError> {
@@ -205,6 +222,15 @@ impl Kube {
         let token = access.token.pick(&entry).map_err(KubeError::Token)?;
         Ok(Grant { token: token.expose_secret().trim().into(), lifetime: Some(TOKEN_LIFETIME) })
     }
+}
+
+/// Priority and fairness answers 429 in plain text, with the wait in a header that kube would drop.
+fn with_asked_wait<B>(outcome: Result<http::Response<B>, BoxError>) -> Result<http::Response<B>, BoxError> {
+    let response = outcome?;
+    let Some(wait) = retry_after(response.headers()).filter(|_| response.status() == 429) else { return Ok(response) };
+    let seconds = wait.as_secs().try_into().unwrap_or(u32::MAX);
+    let details = serde_json::from_value(serde_json::json!({"retryAfterSeconds": seconds}))?;
+    Err(kube::Error::Api(Box::new(Status { code: 429, details: Some(details), ..Default::default() })).into())
 }
 
 /// As for `oc`: `HTTPS_PROXY`, unless `NO_PROXY` names the server.

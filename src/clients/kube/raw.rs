@@ -1,6 +1,6 @@
 //! Requests about objects of any kind, as JSON.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use http::{
     Method, Request,
@@ -21,6 +21,11 @@ const JSON: &str = "application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 const PAGE: usize = 500;
+
+const PROJECT_REQUESTS: &str = "/apis/project.openshift.io/v1/projectrequests?";
+/// OpenShift makes a project and each object of its template within one request. If that runs out of time, the project
+/// stays half made, so it gets the server's whole minute.
+const PROJECT_TIMEOUT: Duration = Duration::from_secs(61);
 
 /// The server's verdict on a write. Its words can quote the object, and the live one.
 pub struct Answer {
@@ -153,8 +158,9 @@ impl Kube {
         content_type: &str,
         body: &Value,
     ) -> Result<Answer, KubeError> {
+        let limit = if uri.starts_with(PROJECT_REQUESTS) { self.timeout.max(PROJECT_TIMEOUT) } else { self.timeout };
         // The server gives up on a slow webhook a little before we give up on the server, and then names it.
-        let uri = format!("{uri}timeout={}s", self.timeout.as_secs().saturating_sub(1).max(1));
+        let uri = format!("{uri}timeout={}s", limit.as_secs().saturating_sub(1).max(1));
         let (method, uri) = (&method, &uri);
         let send = |client: kube::Client| async move {
             let request =
@@ -176,7 +182,7 @@ impl Kube {
             };
             Ok(Answer { outcome, warnings: head.headers.get_all(WARNING).iter().filter_map(text).collect() })
         };
-        self.call(access, send).await
+        self.call_within(limit, access, send).await
     }
 
     /// A page that fails, fails the list.
