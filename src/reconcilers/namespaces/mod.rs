@@ -44,7 +44,7 @@ impl Namespaces {
         if discovery.broken.iter().any(|version| version == PROJECTS) {
             return Err(KubeError::Unreachable(format!("`{PROJECTS}` does not answer")));
         }
-        let served = |kind| discovery.find(PROJECTS, kind).filter(|_| !name.starts_with("openshift-")).cloned();
+        let served = |kind| discovery.find(PROJECTS, kind).filter(|_| !is_reserved(name)).cloned();
         let (resource, request) = (served("Project").unwrap_or(Kind::NAMESPACE.into()), served("ProjectRequest"));
         let live = self.kube.object(access, &resource, name, name).await?;
         Ok(Observed { live: live.as_ref().map(metadata), resource, request })
@@ -74,6 +74,11 @@ impl Namespaces {
         }
         Ok(())
     }
+}
+
+/// OpenShift refuses a ProjectRequest for such a name.
+fn is_reserved(name: &str) -> bool {
+    matches!(name.split('-').next(), Some("openshift" | "kube" | "kubernetes"))
 }
 
 impl Reconciler for Namespaces {
