@@ -50,6 +50,15 @@ rules:
 - apiGroups: [route.openshift.io]
   resources: [routes/custom-host]
   verbs: [create]
+# For saas files with RoleBindings. Kubernetes refuses a binding, in a dry run too, unless the token has all the rights of
+# its role, or `bind` on it. Name each role that may be bound.
+# - apiGroups: [rbac.authorization.k8s.io]
+#   resources: [rolebindings]
+#   verbs: [get, list, watch, create, patch]
+# - apiGroups: [rbac.authorization.k8s.io]
+#   resources: [clusterroles, roles]
+#   resourceNames: [view]
+#   verbs: [bind]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,6 +1,9 @@
 //! Where the real services are stricter, or stranger, than one would guess.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex, OnceLock},
+    time::{Duration, Instant},
+};
 
 use axum::{Router, extract::Request, http::StatusCode, response::IntoResponse};
 use reqwest::Method;
@@ -8,11 +11,13 @@ use serde_json::{Value, json};
 
 use crate::{
     deploy::{SAAS, gist, plan, publish, shop},
+    manifests::top,
     support::{
         forge::Forge,
         kube::Kube,
         listen,
         listener::Tripwire,
+        relay::{answering, forward},
         site::{Ran, Site, WEBHOOK_SECRET, api_values},
         slack::Slack,
         until,
@@ -111,6 +116,101 @@ async fn a_busy_api_server_is_asked_again_and_a_proxy_is_obeyed() {
 
     site.repo.replace("clusters/prod.yml", &namespace.kube.url, &listen(Router::new().fallback(busy_at_first)).await);
     assert_eq!(site.run(&["plan"]).await.code, 0);
+}
+
+#[tokio::test]
+async fn an_overloaded_api_server_is_left_alone_for_as_long_as_its_header_asks() {
+    let namespace = Kube::shared().await.namespace().await;
+    let site = Site::on(&namespace).await;
+    let upstream = namespace.kube.url.clone();
+    let first_write = Arc::new(OnceLock::new());
+    let refusals = Arc::new(Mutex::new(0));
+    let counted = refusals.clone();
+    let overloaded = answering(move |request: Request| {
+        let upstream = upstream.clone();
+        let is_busy = request.method() == Method::POST
+            && first_write.get_or_init(Instant::now).elapsed() < Duration::from_secs(3);
+        *counted.lock().unwrap() += u32::from(is_busy);
+        async move {
+            if is_busy {
+                return (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "3")], "Too many requests").into_response();
+            }
+            forward(&upstream, request).await
+        }
+    })
+    .await;
+    site.repo.replace("clusters/prod.yml", &namespace.kube.url, &overloaded);
+    assert_eq!(site.run(&["apply"]).await.code, 0);
+    assert_eq!(*refusals.lock().unwrap(), 1);
+}
+
+#[tokio::test]
+async fn a_project_request_gets_a_minute_and_a_reserved_name_gets_a_plain_namespace() {
+    let namespace = Kube::start().await.plan_namespace();
+    for kind in ["Project", "ProjectRequest"] {
+        namespace.kube.define("project.openshift.io/v1", kind, "Cluster").await;
+    }
+    let site = Site { only: vec!["namespaces"], ..Site::on(&namespace).await };
+    let upstream = namespace.kube.url.clone();
+    let openshift = answering(move |request: Request| {
+        let upstream = upstream.clone();
+        async move {
+            if request.uri().path().ends_with("/projectrequests") {
+                assert!(request.uri().query().unwrap().ends_with("timeout=60s"));
+                tokio::time::sleep(Duration::from_secs(6)).await;
+            }
+            forward(&upstream, request).await
+        }
+    })
+    .await;
+    site.also_configure("kubernetes.request_timeout = '5s'\n");
+    site.repo.replace("clusters/prod.yml", &namespace.kube.url, &openshift);
+    let reserved = ["openshift", "openshift-a", "kube", "kube-a", "kubernetes", "kubernetes-a"];
+    for name in reserved.into_iter().chain(["kubecost"]) {
+        let file =
+            json!({"$schema": "/openshift/namespace-1.yml", "name": name, "cluster": {"$ref": "/clusters/prod.yml"}});
+        site.repo.write(&format!("services/{name}.yml"), file.to_string());
+    }
+    let ran = site.run(&["apply"]).await;
+    assert_eq!(ran.code, 0, "{}", ran.stdout);
+
+    let get = async |path: &str| namespace.kube.call(Method::GET, path, &Value::Null).await;
+    for name in reserved {
+        assert!(get(&format!("/api/v1/namespaces/{name}")).await.is_some(), "{name}");
+    }
+    let requests = get("/apis/project.openshift.io/v1/projectrequests").await.unwrap();
+    let requested = requests["items"].as_array().unwrap().iter().map(|item| item["metadata"]["name"].as_str().unwrap());
+    assert_eq!(Vec::from_iter(requested), ["kubecost", &namespace.name]);
+}
+
+#[tokio::test]
+async fn the_commented_rules_let_a_token_bind_the_roles_that_they_name_and_no_other() {
+    for (file, reconciler, command, done) in
+        [("rbac.yaml", "deploy-validation", "plan", "planned"), ("writers/rbac.yaml", "deploy", "apply", "applied")]
+    {
+        let (site, namespace) = shop().await;
+        let site = Site { only: vec![reconciler], ..site };
+        let shipped = std::fs::read_to_string(top(&format!("deploy/managed-cluster/{file}"))).unwrap();
+        // No controller fills `view` here, and anybody may bind an empty role.
+        let viewer = "system:aggregate-to-view";
+        let edited =
+            shipped.replace("\n# - ", "\n- ").replace("\n#   ", "\n  ").replace("[view]", &format!("['{viewer}']"));
+        let roles = serde_saphyr::from_multiple::<Value>(&edited).unwrap();
+        let role = roles.iter().find(|role| role["metadata"]["name"] == format!("trueup-{reconciler}")).unwrap();
+        let token = namespace.service_account("trueup", role["rules"].clone()).await;
+        site.vault.write("clusters/prod", json!({"token": token})).await;
+        site.repo.replace(SAAS, "Secret]", "Secret, RoleBinding]");
+        for (role, expected) in
+            [("cluster-admin", "failed: ; unauthorized".into()), (viewer, format!("{done}: create web; "))]
+        {
+            let binding = json!({
+                "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "web"},
+                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+            });
+            publish(&site, json!([binding]));
+            assert_eq!(gist(&site.run(&[command, "--json"]).await.reports()[0]), expected, "{file}");
+        }
+    }
 }
 
 #[tokio::test]

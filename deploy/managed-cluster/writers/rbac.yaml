@@ -7,7 +7,7 @@ kind: ClusterRole
 metadata:
   name: trueup-namespaces
 rules:
-# On OpenShift, `create` and `delete` are needed here only for names that start with openshift-.
+# On OpenShift, `create` and `delete` are needed here only for names whose first word is openshift, kube or kubernetes.
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [get, list, watch, create, patch, delete]
@@ -70,3 +70,12 @@ rules:
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
+# For saas files with RoleBindings. Kubernetes refuses a binding, in a dry run too, unless the token has all the rights of
+# its role, or `bind` on it. Name each role that may be bound.
+# - apiGroups: [rbac.authorization.k8s.io]
+#   resources: [rolebindings]
+#   verbs: [get, list, watch, create, patch, update, delete]
+# - apiGroups: [rbac.authorization.k8s.io]
+#   resources: [clusterroles, roles]
+#   resourceNames: [view]
+#   verbs: [bind]
