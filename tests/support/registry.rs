@@ -2,6 +2,7 @@
 
 use std::{fs, process::Command};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
@@ -17,8 +18,13 @@ const USER: &str = "robot";
 const PASSWORD: &str = "marker-pull";
 const PASSWORD_HASH: &str = "$2b$04$z/gaONawA63boanWnV2o1.qzKTTt.nh6rLzL8mYg8VblavuI.PA8q";
 
+/// The `Authorization` that it takes.
+pub fn login() -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(format!("{USER}:{PASSWORD}")))
+}
+
 pub struct Registry {
-    url: String,
+    pub url: String,
     _process: Process,
     _folder: TempDir,
 }
@@ -44,6 +50,12 @@ impl Registry {
         let login = "authentication: {image: {path: secret/shop/pull, field: all}}\nimagePatterns:";
         site.repo.replace("services/shop/saas.yml", "imagePatterns:", login).commit();
         Self { url, _process: process, _folder: folder }
+    }
+
+    /// Has trueup ask at `url` instead.
+    pub fn put_behind(&self, site: &Site, url: &str) {
+        let settings = fs::read_to_string(site.folder.path().join("trueup.toml")).unwrap();
+        site.configure(&settings.replace(&self.url, url));
     }
 
     /// Pushes a new image as `acme/shop:TAG`, and returns its digest.

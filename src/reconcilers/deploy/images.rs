@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 use super::saas::Deploy;
 use crate::{
     clients::{
-        registry::{Image, Registries, RegistryError},
+        registry::{DOCKER_HUB, Image, Registries, RegistryError},
         vault::{Values, Vault},
     },
     config::Restrict,
@@ -40,22 +40,21 @@ impl Images<'_> {
         let cannot = |error: RegistryError| {
             let code = match error {
                 RegistryError::Denied(_) => Code::UNAUTHORIZED,
-                RegistryError::BadRealm(_) => Code::NOT_ALLOWED,
+                RegistryError::BadReferral(_) => Code::NOT_ALLOWED,
                 RegistryError::Unreachable(_) => Code::UNREACHABLE,
             };
             code.finding(format!("cannot ask {endpoint} for `{name}`: {error}"))
                 .of_service(format!("registry {}", image.host))
         };
         let absent = Code::IMAGE_NOT_FOUND.finding(format!("the registry has no image `{name}`"));
-        let digest =
-            self.registries.digest(&image, self.login(name, &image.host).await?.as_ref()).await.map_err(cannot)?;
+        let digest = self.registries.digest(&image, self.login(name, &image).await?.as_ref()).await.map_err(cannot)?;
         digest.ok_or(if may_come { absent.with_effect(Effect::Waits) } else { absent })
     }
 
     /// A service's repository chooses the image, so a host that a pattern only starts gets no credentials.
-    async fn login(&self, name: &str, host: &str) -> Result<Option<SecretString>, Finding> {
-        let names_host =
-            |deploy: &Deploy| deploy.image_patterns.iter().any(|pattern| pattern.split('/').next() == Some(host));
+    async fn login(&self, name: &str, image: &Image) -> Result<Option<SecretString>, Finding> {
+        let host = &image.host;
+        let names_host = |deploy: &Deploy| deploy.image_patterns.iter().any(|pattern| is_named_by(host, pattern));
         let Some((path, version)) = self.deploy.image_credentials.as_ref().filter(|_| names_host(self.deploy)) else {
             return Ok(None);
         };
@@ -71,34 +70,45 @@ impl Images<'_> {
         let read = async || {
             self.vault.read(path, *version).await.map_err(|error| error.finding("no credentials for the registry"))
         };
-        Ok(login_in(self.credentials.get_or_init(read).await.as_ref().map_err(Finding::clone)?, name, host)
-            .map(SecretString::from))
+        let entry = self.credentials.get_or_init(read).await.as_ref().map_err(Finding::clone)?;
+        Ok(login_in(entry, image).map(SecretString::from))
     }
 }
 
-fn login_in(Values(entry): &Values, name: &str, host: &str) -> Option<String> {
-    let bare = |url: &str| url.split("://").last().unwrap_or(url).trim_end_matches('/').to_owned();
+/// A pattern such as `acme/` names Docker Hub. One such as `quay` may be the start of any host, and names none.
+fn is_named_by(host: &str, pattern: &str) -> bool {
+    let Some((start, _)) = pattern.split_once('/') else { return pattern == host };
+    Image::parse(&format!("{start}/any")).is_some_and(|image| image.host == host)
+}
+
+/// `HOST` or `HOST/FOLDER`, from the ways in which credentials say what they are for.
+fn scope(url: &str) -> String {
+    let bare = url.split("://").last().unwrap_or(url).trim_end_matches('/');
+    let (host, folder) = bare.split_at(bare.find('/').unwrap_or(bare.len()));
+    match host {
+        "index.docker.io" | "registry-1.docker.io" | DOCKER_HUB if matches!(folder, "" | "/v1" | "/v2") => {
+            DOCKER_HUB.into()
+        }
+        _ => bare.into(),
+    }
+}
+
+fn login_in(Values(entry): &Values, image: &Image) -> Option<String> {
     let encoded = |user: &str, password: &str| BASE64_STANDARD.encode(format!("{user}:{password}"));
     if let Some(json) = entry.get(".dockerconfigjson") {
         let config: Value = json.parse().ok()?;
-        let starts_name = |key: &str| {
-            name.strip_prefix(&bare(key))
-                .is_some_and(|rest| rest.starts_with(['/', ':', '@']) && bare(key).len() >= host.len())
-        };
-        let found = config["auths"]
-            .as_object()?
-            .iter()
-            .filter(|(key, _)| starts_name(key))
-            .max_by_key(|(key, _)| bare(key).len());
-        if let Some((_, login)) = found {
+        let repository = format!("{}/", image.repository());
+        let covers_image = |key: &str| repository.starts_with(&format!("{}/", scope(key)));
+        let logins = config["auths"].as_object()?.iter().filter(|(key, _)| covers_image(key));
+        if let Some((_, login)) = logins.max_by_key(|(key, _)| scope(key).len()) {
             return login["auth"]
                 .as_str()
                 .map(String::from)
                 .or_else(|| Some(encoded(login["username"].as_str()?, login["password"].as_str()?)));
         }
     }
-    let is_for_host = entry.get("url").is_none_or(|url| bare(url).split('/').next() == Some(host));
-    Some(encoded(entry.get("user")?, entry.get("token")?)).filter(|_| is_for_host)
+    let is_for = |url: &String| scope(url).split('/').next() == Some(&image.host);
+    Some(encoded(entry.get("user")?, entry.get("token")?)).filter(|_| entry.get("url").is_none_or(is_for))
 }
 
 #[cfg(test)]
@@ -114,11 +124,30 @@ mod tests {
             ".dockerconfigjson",
             r#"{"auths": {"quay.io": {"auth": "wide"}, "quay.io/acme": {"auth": "narrow"}}}"#,
         )]);
-        assert_eq!(login_in(&docker, "quay.io/acme/web", "quay.io").unwrap(), "narrow");
-        assert_eq!(login_in(&docker, "quay.io/acme2/web", "quay.io").unwrap(), "wide");
-        assert_eq!(login_in(&docker, "quay.io:444/acme/web", "quay.io:444"), None);
+        let login = |entry: &Values, name: &str| login_in(entry, &Image::parse(name).unwrap());
+        assert_eq!(login(&docker, "quay.io/acme/web").unwrap(), "narrow");
+        assert_eq!(login(&docker, "quay.io/acme2/web").unwrap(), "wide");
+        assert_eq!(login(&docker, "quay.io:444/acme/web"), None);
+        assert_eq!(login(&docker, "acme/web"), None);
         let plain = values(&[("user", "a"), ("token", "b"), ("url", "https://quay.io")]);
-        assert_eq!(login_in(&plain, "quay.io/web", "quay.io").unwrap(), "YTpi");
-        assert_eq!(login_in(&plain, "ghcr.io/web", "ghcr.io"), None);
+        assert_eq!(login(&plain, "quay.io/web").unwrap(), "YTpi");
+        assert_eq!(login(&plain, "ghcr.io/web"), None);
+        let hub = values(&[(".dockerconfigjson", r#"{"auths": {"https://index.docker.io/v1/": {"auth": "hub"}}}"#)]);
+        assert_eq!(login(&hub, "acme/web:1").unwrap(), "hub");
+        assert_eq!(login(&hub, "quay.io/acme/web"), None);
+    }
+
+    #[test]
+    fn a_pattern_names_a_host_only_whole() {
+        for (host, pattern, is_named) in [
+            ("quay.io", "quay.io", true),
+            ("quay.io", "quay.io/acme", true),
+            ("docker.io", "acme/", true),
+            ("docker.io", "quay", false),
+            ("docker.io", "quay.io/acme", false),
+            ("quay.io.example.com", "quay.io", false),
+        ] {
+            assert_eq!(is_named_by(host, pattern), is_named, "{host} {pattern}");
+        }
     }
 }

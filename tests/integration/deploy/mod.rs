@@ -4,6 +4,7 @@ mod cluster;
 mod compositions;
 mod crashes;
 mod gates;
+mod registries;
 mod replacing;
 mod rollouts;
 mod rules;

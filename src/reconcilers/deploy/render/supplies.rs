@@ -7,7 +7,7 @@ use tokio::sync::OnceCell;
 
 use super::{Notes, generated::Generation, template};
 use crate::{
-    clients::kube::Kube,
+    clients::{kube::Kube, registry::Image},
     framework::{Context, Origin},
     model::{Code, Commit, Finding},
     reconcilers::deploy::{
@@ -73,6 +73,8 @@ impl Supplies<'_> {
         if let Some(repository) = given.get("REGISTRY_IMG").filter(|_| !declared.is_empty()).cloned() {
             let image = format!("{repository}:{}", given.get("IMAGE_TAG").map_or("latest", String::as_str));
             if let Some(digest) = self.digest(&image, entry, commit, notes).await? {
+                // qontract-reconcile spells out Docker's defaults, and another spelling would restart the pods.
+                let repository = Image::parse(&image).map_or(repository, |parsed| parsed.repository());
                 for name in declared {
                     given.insert(
                         name.clone(),
