@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use tokio::{process::Command, sync::Mutex};
 use tracing::{instrument, warn};
 
-use super::{History, Reference, Remote, cache};
+use super::{History, Reference, Remote, Token, cache};
 use crate::{
     config,
     model::{Commit, clipped, digest},
@@ -74,8 +74,13 @@ impl Mirror {
     }
 
     /// Brings a ref up to date, and returns its tip. The error may be a [`NoSuchRef`].
-    #[instrument(name = "fetch", skip_all)]
     pub async fn fetch(&self, reference: &Reference) -> Result<Commit> {
+        self.fetch_with(reference, None).await
+    }
+
+    /// A token takes the place of the user's credential helpers.
+    #[instrument(name = "fetch", skip_all)]
+    pub(super) async fn fetch_with(&self, reference: &Reference, token: Option<&Token>) -> Result<Commit> {
         let _alone = self.fetching.lock().await;
         let local = local_name(reference);
         // Only a killed git can have left these behind, since the copy is ours alone.
@@ -87,7 +92,9 @@ impl Mirror {
         let depth =
             if matches!(self.purpose, Purpose::Service | Purpose::Stranger) { "--depth=1" } else { "--update-shallow" };
         let refspec = format!("+{}:{local}", reference.full_name());
-        let fetched = self.git(&[&options[..], &[depth, "--", &self.location().await?, &refspec]].concat()).await;
+        let location = self.location().await?;
+        let arguments = [&options[..], &[depth, "--", &location, &refspec]].concat();
+        let fetched = self.run(self.command(), &arguments, token).await.map(drop);
         match fetched {
             Ok(()) => cache::touch(&self.folder.join(&local)),
             Err(_) => cache::remove_partial_packs(&self.folder),
@@ -116,7 +123,7 @@ impl Mirror {
     /// Asks any remote where a branch stands, and fetches nothing.
     pub async fn tip_at(&self, remote: &Remote, branch: &Reference) -> Result<Commit> {
         let listed = self
-            .run(Command::new("git"), &["ls-remote", "--heads", "--", remote.location(), branch.full_name()])
+            .run(Command::new("git"), &["ls-remote", "--heads", "--", remote.location(), branch.full_name()], None)
             .await?;
         let mut refs = listed.lines().filter_map(|line| line.split_once('\t'));
         let tip = refs.find(|(_, name)| *name == branch.full_name()).and_then(|(tip, _)| tip.parse().ok());
@@ -151,7 +158,7 @@ impl Mirror {
             return Ok(self.remote.location().into());
         }
         let rewritten =
-            self.run(Command::new("git"), &["ls-remote", "--get-url", "--", self.remote.location()]).await?;
+            self.run(Command::new("git"), &["ls-remote", "--get-url", "--", self.remote.location()], None).await?;
         let rewritten = rewritten.trim();
         match url::Url::parse(rewritten) {
             Ok(mut url) if matches!(url.scheme(), "https" | "http" | "file") => {
@@ -164,6 +171,10 @@ impl Mirror {
     }
 
     async fn git(&self, arguments: &[&str]) -> Result<()> {
+        self.run(self.command(), arguments, None).await.map(drop)
+    }
+
+    fn command(&self) -> Command {
         let mut command = Command::new("git");
         if self.purpose == Purpose::Stranger {
             let is_kept = |name: &str| program::is_plumbing(name) || name == "GIT_SSL_CAINFO";
@@ -173,10 +184,13 @@ impl Mirror {
                 .env("HOME", &self.folder)
                 .env("GIT_CONFIG_NOSYSTEM", "1");
         }
-        self.run(command, arguments).await.map(drop)
+        command
     }
 
-    async fn run(&self, mut command: Command, arguments: &[&str]) -> Result<String> {
+    async fn run(&self, mut command: Command, arguments: &[&str], token: Option<&Token>) -> Result<String> {
+        if let Some(token) = token {
+            token.give_to(&mut command);
+        }
         command.arg("--git-dir").arg(&self.folder).args(arguments);
         command
             .env("GIT_TERMINAL_PROMPT", "0")
@@ -196,6 +210,7 @@ impl Mirror {
             tries += 1;
         };
         let said = self.remote.redacted(&ended.stderr);
+        let said = token.map(|token| token.redacted(&said)).unwrap_or(said);
         ensure!(ended.status.success(), GitFailed(clipped(said.split_whitespace().collect::<Vec<_>>().join(" "), 500)));
         Ok(String::from_utf8_lossy(&ended.stdout).into_owned())
     }
@@ -204,7 +219,7 @@ impl Mirror {
 /// Git ran to its end, and said this.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct GitFailed(String);
+pub(super) struct GitFailed(String);
 
 impl GitFailed {
     fn lacks_ref(&self) -> bool {

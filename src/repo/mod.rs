@@ -7,6 +7,7 @@ mod mirror;
 mod reference;
 mod remote;
 mod services;
+mod token;
 pub mod work_tree;
 
 pub use cache::remove_unused_mirrors;
@@ -15,3 +16,4 @@ pub use mirror::{Mirror, NoSuchRef, Purpose};
 pub use reference::Reference;
 pub use remote::Remote;
 pub use services::{Checkout, FetchError, Services};
+pub use token::{SpareToken, Token};

@@ -2,11 +2,11 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use tokio::{sync::Mutex, time::Instant};
 use tracing::warn;
 
-use super::{History, Mirror, NoSuchRef, Purpose, Reference, Remote};
+use super::{History, Mirror, NoSuchRef, Purpose, Reference, Remote, SpareToken, mirror::GitFailed};
 use crate::{
     config,
     model::Commit,
@@ -30,6 +30,8 @@ struct Fetched {
     outcome: Result<Commit, FetchError>,
     /// Whoever asked before this moment can share the outcome.
     serves_until: Instant,
+    /// The name of the spare token. A failure says nothing about a fetch with another.
+    token: Option<String>,
 }
 
 struct Service {
@@ -44,28 +46,32 @@ impl Service {
         reference: &Reference,
         asked: Instant,
         since: Option<Instant>,
+        spare: Option<SpareToken<'_>>,
     ) -> Result<Commit, FetchError> {
+        let token = spare.as_ref().map(|spare| spare.name.clone());
         let mut last = self.last.lock().await;
         let held = reference.commit().filter(|commit| self.mirror.holds(reference, commit));
         let before = match (held, last.get(reference)) {
             (Some(commit), _) => return Ok(commit),
-            (None, Some(Fetched { outcome: Ok(tip), serves_until }))
+            (None, Some(Fetched { outcome: Ok(tip), serves_until, .. }))
                 if since.is_some_and(|since| since <= *serves_until) && self.mirror.holds(reference, tip) =>
             {
                 return Ok(tip.clone());
             }
-            (None, Some(fetched)) if asked <= fetched.serves_until => return fetched.outcome.clone(),
+            (None, Some(fetched)) if asked <= fetched.serves_until && fetched.token == token => {
+                return fetched.outcome.clone();
+            }
             (None, before) => before.and_then(|before| before.outcome.clone().ok()),
         };
         let started = Instant::now();
-        let outcome = self.mirror.fetch(reference).await.map_err(|error| match error.is::<NoSuchRef>() {
+        let outcome = self.fetch(reference, spare).await.map_err(|error| match error.is::<NoSuchRef>() {
             true => FetchError::NotFound(format!("{remote} has no `{}`", reference.name())),
             false => FetchError::Unreachable(format!("{error:#}")),
         });
         let is_down = matches!(outcome, Err(FetchError::Unreachable(_)));
         last.insert(
             reference.clone(),
-            Fetched { outcome: outcome.clone(), serves_until: if is_down { Instant::now() } else { started } },
+            Fetched { outcome: outcome.clone(), serves_until: if is_down { Instant::now() } else { started }, token },
         );
         if last.len() > MAX_REMEMBERED_REFS {
             last.retain(|known, _| known == reference);
@@ -76,6 +82,18 @@ impl Service {
             warn!("cannot pack the mirror of {remote}: {error:#}");
         }
         outcome
+    }
+
+    /// Git's own credentials come first, so that what they cover never depends on the spare token.
+    async fn fetch(&self, reference: &Reference, spare: Option<SpareToken<'_>>) -> Result<Commit> {
+        let failure = match self.mirror.fetch(reference).await {
+            Err(error) if error.is::<GitFailed>() => error,
+            outcome => return outcome,
+        };
+        let Some(spare) = spare else { return Err(failure) };
+        let token = spare.read.await.map_err(|why| anyhow!("{failure:#}; {why}"))?;
+        let fetched = self.mirror.fetch_with(reference, Some(&token)).await;
+        fetched.map_err(|error| error.context(format!("even with {}", spare.name)))
     }
 }
 
@@ -119,13 +137,14 @@ impl Services {
         reference: &Reference,
         since: Option<Instant>,
         settled: Option<&Commit>,
+        spare: Option<SpareToken<'_>>,
     ) -> Result<Checkout, FetchError> {
         let asked = Instant::now();
         let service = self.service(remote).await.map_err(|error| FetchError::Unreachable(format!("{error:#}")))?;
         // Ahead of the lock, which a fetch that hangs would hold.
         let commit = match reference.commit().or(settled.cloned()) {
             Some(held) if service.mirror.holds(reference, &held) => held,
-            _ => service.tip(remote, reference, asked, since).await?,
+            _ => Box::pin(service.tip(remote, reference, asked, since, spare)).await?,
         };
         if reference.is_branch() {
             reads::note(Source::Branch(remote.identity().into(), reference.name().into()), Version::of(&commit));

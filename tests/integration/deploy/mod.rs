@@ -1,6 +1,7 @@
 //! Deploys and their validation against a real kube-apiserver, git and helm.
 
 mod cluster;
+mod code_token;
 mod compositions;
 mod crashes;
 mod gates;

@@ -1,5 +1,6 @@
 //! From the entries of a saas file to objects, as qontract-reconcile renders them.
 
+mod code_token;
 mod generated;
 mod generator;
 mod helm;
@@ -189,11 +190,16 @@ impl Renderer {
             || (supplies.context.is_offered)(&Endpoint::Repository(remote.clone()));
         let services = if is_known { &self.services } else { &self.strangers };
         let (since, settled) = (supplies.context.reuse.fetches_since, supplies.settled(remote, reference));
-        services.checkout(remote, reference, since, settled).await.map(Arc::new).map_err(|error| match error {
+        let token = code_token::for_repository(&self.vault, supplies.deploy, &supplies.context.origin, remote);
+        let is_token_withheld = token.is_none() && supplies.deploy.code_token.is_some();
+        services.checkout(remote, reference, since, settled, token).await.map(Arc::new).map_err(|error| match error {
             FetchError::NotFound(what) => Code::SOURCE_NOT_FOUND.finding(what),
             FetchError::Unreachable(_) if !is_known => Code::NOT_READ
                 .finding(format!("{remote} is new to the trusted revision and cannot be read without credentials, so it goes unchecked"))
                 .help("merge the app's `codeComponents` first, to have it checked"),
+            FetchError::Unreachable(_) if is_token_withheld => Code::NOT_READ.finding(format!(
+                "the trusted revision does not give this target that `authentication.code` for {remote}, so it goes unchecked"
+            )),
             FetchError::Unreachable(why) => Code::UNREACHABLE.finding(why).of_service(format!("git at {}", remote.host())),
         })
     }

@@ -21,7 +21,10 @@ use smol_str::SmolStr;
 use crate::{
     appdata::{Managed, visible},
     catalog::{Field, Schema, View},
-    clients::kube::{Kind, Namespace},
+    clients::{
+        kube::{Kind, Namespace},
+        vault::SecretRef,
+    },
     framework::{Endpoint, Halt, Objects, TargetInfo, Watch},
     model::{Code, Finding, Place, Push},
     repo::{Reference, Remote, files},
@@ -47,6 +50,8 @@ pub struct Deploy {
     pub environment: Option<SmolStr>,
     /// The path and version of `authentication.image`.
     pub image_credentials: Option<(SmolStr, Option<u32>)>,
+    /// `authentication.code`.
+    pub code_token: Option<SecretRef>,
     pub managed: Managed,
     pub image_patterns: Vec<SmolStr>,
     /// The patterns of the block rules that apply in this environment.
@@ -167,6 +172,7 @@ impl Deploy {
             managed,
             image_patterns: saas.or_default("imagePatterns")?,
             image_credentials: image_credentials(view, saas)?,
+            code_token: credentials(view, saas, "code")?.map(Field::read).transpose()?,
             namespace_file: namespace.place().file,
             is_namespace_deleted: namespace.or_default("delete")?,
             environment: environment.map_or(Ok(None), |environment| environment.optional("name"))?,
@@ -321,13 +327,15 @@ impl Source {
     }
 }
 
-fn image_credentials<'a>(view: &View<'a>, saas: Field<'a>) -> Result<Option<(SmolStr, Option<u32>)>, Finding> {
+/// One key of `authentication`.
+fn credentials<'a>(view: &View<'a>, saas: Field<'a>, key: &str) -> Result<Option<Field<'a>>, Finding> {
     let Some(written) = saas.optional::<Field<'a>>("authentication")? else { return Ok(None) };
     let authentication = if written.reference().is_some() { view.follow_any(written)? } else { written };
-    authentication
-        .optional::<Field<'_>>("image")?
-        .map(|secret| Ok((secret.name("path")?, secret.optional("version")?)))
-        .transpose()
+    authentication.optional(key)
+}
+
+fn image_credentials<'a>(view: &View<'a>, saas: Field<'a>) -> Result<Option<(SmolStr, Option<u32>)>, Finding> {
+    credentials(view, saas, "image")?.map(|secret| Ok((secret.name("path")?, secret.optional("version")?))).transpose()
 }
 
 fn require_same_app<'a>(view: &View<'a>, saas: Field<'a>, namespace: Field<'a>) -> Result<(), Finding> {
