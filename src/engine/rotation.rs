@@ -2,7 +2,7 @@
 //! and wakes the targets whose last run read another.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     hash::{BuildHasher, RandomState},
     sync::Arc,
     time::Duration,
@@ -23,6 +23,8 @@ use crate::{
 const ROUND: Duration = Duration::from_secs(10);
 /// Between two looks for paths that are new or due.
 const REST: Duration = Duration::from_secs(1);
+/// How long a denial of metadata is believed.
+const DENIAL_LIFETIME: Duration = Duration::from_secs(600);
 
 pub struct Poller {
     pub bus: Bus,
@@ -32,8 +34,8 @@ pub struct Poller {
 
 #[derive(Default)]
 struct Memory {
-    /// The policy lets us read their values, and not their metadata.
-    without_metadata: HashSet<String>,
+    /// When each path was found to have values that we may read, and no metadata.
+    without_metadata: HashMap<String, Instant>,
     /// KV v1 has no versions, so its values are compared. The hash has a random key, so it gives no weak secret away.
     hashes: HashMap<String, u64>,
     key: RandomState,
@@ -92,6 +94,7 @@ impl Poller {
             memory.woken.retain(|(path, target), woken| {
                 readers.get(path).is_some_and(|all| all.iter().any(|(one, read)| *one == target && read != woken))
             });
+            memory.without_metadata.retain(|_, found| found.elapsed() < DENIAL_LIFETIME);
             memory.hashes.retain(|path, _| readers.contains_key(path));
             memory.newest.retain(|path, _| readers.contains_key(path));
             memory.due.retain(|path, due| *due > Instant::now() && readers.contains_key(path));
@@ -132,15 +135,20 @@ impl Poller {
     }
 
     async fn look(&self, path: &str, memory: &mut Memory) -> Result<Seen, VaultError> {
-        if !memory.without_metadata.contains(path) {
+        if !memory.without_metadata.contains_key(path) {
             match self.vault.newest_version(path).await {
                 Ok(Some(newest)) => return Ok(memory.seen(path, newest)),
                 Err(VaultError::Absent(_)) => return Ok(Seen::Version(0)),
-                Ok(None) | Err(VaultError::Denied(_)) => drop(memory.without_metadata.insert(path.into())),
+                Ok(None) | Err(VaultError::Denied(_)) => {}
                 Err(other) => return Err(other),
             }
         }
-        let values = match self.vault.read_versioned(path, None).await {
+        let read = self.vault.read_versioned(path, None).await;
+        // A refused login or an expired token denies the values too, and says nothing about the policy.
+        if matches!(read, Ok(_) | Err(VaultError::Absent(_))) {
+            memory.without_metadata.entry(path.into()).or_insert_with(Instant::now);
+        }
+        let values = match read {
             Ok((_, newest)) if newest.number > 0 => return Ok(memory.seen(path, newest)),
             Ok((values, _)) => Some(values.0),
             Err(VaultError::Absent(_)) => None,

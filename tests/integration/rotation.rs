@@ -1,11 +1,16 @@
 //! Vault as a source of events.
 
+use std::sync::{Arc, Mutex};
+
+use axum::{extract::Request, http::StatusCode, response::IntoResponse};
 use serde_json::json;
 
 use crate::support::{
     http,
     kube::Kube,
-    site::{Site, WEBHOOK_SECRET},
+    nats::Broker,
+    relay::{answering, forward},
+    site::{Site, WEBHOOK_SECRET, api_values},
     until,
 };
 
@@ -49,5 +54,36 @@ async fn a_hint_wakes_the_readers_of_its_path_at_once() {
             false => served.bot.say("events.vault.changed", r#"{"path": "secret/shop/api"}"#).await,
         }
         namespace.comes_to_hold("api", &values).await;
+    }
+}
+
+#[tokio::test]
+async fn after_a_refused_token_the_poll_goes_back_to_reading_metadata() {
+    let namespace = Kube::shared().await.namespace().await;
+    let site = Site::on(&namespace).await;
+    let upstream = site.vault.url.clone();
+    let is_refusing = Arc::new(Mutex::new(false));
+    let polls = Arc::new(Mutex::new(0));
+    let switch = is_refusing.clone();
+    let counted = polls.clone();
+    let vault = answering(move |request: Request| {
+        let upstream = upstream.clone();
+        let is_refused = *switch.lock().unwrap();
+        // While it refuses, a poll ends with its try at the values.
+        let last_of_poll = if is_refused { "/v1/secret/data/shop/api" } else { "/v1/secret/metadata/shop/api" };
+        *counted.lock().unwrap() += u32::from(request.uri().path() == last_of_poll);
+        async move { if is_refused { StatusCode::FORBIDDEN.into_response() } else { forward(&upstream, request).await } }
+    })
+    .await;
+    let broker = Broker::start("").await;
+    let _worker = site.spawn(|command| command.env("NATS_URL", broker.url()).env("VAULT_ADDR", &vault));
+    namespace.comes_to_hold("api", &api_values()).await;
+    until("a poll", async || *polls.lock().unwrap() > 0).await;
+
+    for refuses in [true, false] {
+        *is_refusing.lock().unwrap() = refuses;
+        *polls.lock().unwrap() = 0;
+        // A refused request is sent twice.
+        until("the next poll", async || *polls.lock().unwrap() > u32::from(refuses)).await;
     }
 }
