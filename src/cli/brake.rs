@@ -1,4 +1,4 @@
-//! The deletion brake of one `apply`. A first pass does all but delete, and counts. A second one deletes.
+//! The deletion brake of one `apply`. A first pass takes the steps that have no risk, and counts. A second one takes the rest.
 
 use std::{collections::BTreeSet, sync::OnceLock};
 
@@ -13,15 +13,22 @@ use crate::{
 #[derive(Default)]
 struct Gate {
     allowed: BTreeSet<String>,
+    planned: OnceLock<Deletions>,
     kept_back: OnceLock<Deletions>,
 }
 
 impl Brake for Gate {
-    fn judge(&self, deletions: Deletions, is_imminent: bool) -> BoxFuture<'_, Option<Finding>> {
-        let is_stopped =
-            is_imminent && !deletions.all.is_subset(&self.allowed) && self.kept_back.set(deletions).is_ok();
-        let finding = is_stopped
-            .then(|| Code::DELETIONS_HELD.finding("more is to be deleted than was counted").help("run `apply` again"));
+    fn count(&self, deletions: Deletions) -> BoxFuture<'_, Result<(), Finding>> {
+        self.planned.get_or_init(|| deletions);
+        async { Ok(()) }.boxed()
+    }
+
+    fn obstacle(&self) -> BoxFuture<'_, Option<Finding>> {
+        let excess = self.planned.get().filter(|planned| !planned.all.is_subset(&self.allowed));
+        let finding = excess.map(|planned| {
+            self.kept_back.get_or_init(|| planned.clone());
+            Code::DELETIONS_HELD.finding("more is to be deleted than was counted").help("run `apply` again")
+        });
         async { finding }.boxed()
     }
 }

@@ -22,11 +22,11 @@ mod watch;
 
 pub use desired_state::DesiredState;
 pub use endpoint::Endpoint;
-pub use plan::{Plan, Risk, Step};
+pub use plan::{Chain, Deletions, Plan, Risk, Step};
 pub use reconciler::{Context, Event, Halt, Info, Mandate, Origin, Reconciler, Reuse, RunLimits, TargetInfo};
 pub use registry::Registry;
 pub use run::{Mode, Run};
-pub use steps::{Brake, Deletions, Fence};
+pub use steps::{Brake, Fence};
 pub use target::DesiredTarget;
 pub use trust::Trust;
 pub use watch::{Objects, Watch};

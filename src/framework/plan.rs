@@ -1,45 +1,81 @@
 //! What a reconciler wants done to one target.
 
+use std::collections::BTreeSet;
+
 use crate::model::{Action, Facts, Finding, Verb};
 
-/// One write: as the report shows it, and as the reconciler carries it out.
+/// One write, as the reconciler carries it out.
 pub struct Step<C> {
-    pub action: Action,
+    /// How the report shows it. Bookkeeping, such as a write to a record, is not shown.
+    pub action: Option<Action>,
     pub change: C,
-    /// What the brake makes of it, if it stands under [`Plan::prune`].
     pub risk: Risk,
 }
 
+/// What the deletion brake makes of a step. It holds back either all steps that have a risk, or none.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Risk {
     None,
-    /// It counts against the limit.
+    /// The step is not counted, but would do harm without the ones that are.
+    Dependent,
+    /// The step counts against the limit.
     Destructive,
-    /// It needs an approval, whatever the limit.
+    /// The step needs an approval, whatever the limit.
     LosesData,
 }
 
-impl<C> Step<C> {
-    pub fn new(action: Action, change: C) -> Self {
-        let risk = if matches!(action.verb, Verb::Delete | Verb::Replace) { Risk::Destructive } else { Risk::None };
-        Self { risk, action, change }
+impl Risk {
+    pub fn is_counted(self) -> bool {
+        matches!(self, Self::Destructive | Self::LosesData)
     }
 }
 
-/// Its parts are carried out in the order in which they stand here. Only steps are actions.
+impl<C> Step<C> {
+    /// A deletion or a replacement is destructive, and any other action has no risk.
+    pub fn new(action: Action, change: C) -> Self {
+        let risk = if matches!(action.verb, Verb::Delete | Verb::Replace) { Risk::Destructive } else { Risk::None };
+        Self { action: Some(action), change, risk }
+    }
+
+    pub fn bookkeeping(change: C) -> Self {
+        Self { action: None, change, risk: Risk::None }
+    }
+
+    pub fn with_risk(self, risk: Risk) -> Self {
+        Self { risk, ..self }
+    }
+
+    pub fn map<D>(self, convert: impl FnOnce(C) -> D) -> Step<D> {
+        Step { action: self.action, change: convert(self.change), risk: self.risk }
+    }
+
+    pub fn has_verb(&self, verb: Verb) -> bool {
+        self.action.as_ref().is_some_and(|action| action.verb == verb)
+    }
+}
+
+/// Steps that are taken in order. One that fails ends its chain, and no other.
+pub type Chain<C> = Vec<Step<C>>;
+
+pub struct Phase<C> {
+    /// The phase begins only if every earlier step was taken, and the run has met no error.
+    pub needs_success: bool,
+    pub chains: Vec<Chain<C>>,
+}
+
+/// The objects that a plan would delete or replace, as `Kind/name`.
+#[derive(Clone, Default)]
+pub struct Deletions {
+    pub all: BTreeSet<String>,
+    /// The ones that need an approval, whatever the limit.
+    pub with_data: BTreeSet<String>,
+}
+
 pub struct Plan<C> {
-    /// What must be stored before any step. A failure ends the run.
-    pub preparations: Vec<C>,
-    /// Run in order. A failed step ends its own group only.
-    pub groups: Vec<Vec<Step<C>>>,
-    /// What finishes earlier steps, of this run or another, and is no action of its own. It comes after all groups.
-    pub follow_ups: Vec<C>,
-    /// Made only if all groups are done.
-    pub once_written: Vec<C>,
-    /// Deletions of what is no longer wanted. They never follow an error or an undone step, and pass the brake.
-    pub prune: Vec<Step<C>>,
-    /// Made only if every step is done.
-    pub once_pruned: Vec<C>,
+    /// They are carried out in order.
+    pub phases: Vec<Phase<C>>,
+    /// Deletions that a later run will make. The brake counts them now, with the rest of their change.
+    pub postponed: Vec<Step<C>>,
     /// The steps are withheld until something else has happened, so their absence tells the brake nothing.
     pub is_put_off: bool,
     pub findings: Vec<Finding>,
@@ -49,26 +85,50 @@ pub struct Plan<C> {
 impl<C> Default for Plan<C> {
     fn default() -> Self {
         Self {
-            facts: Facts::default(),
-            preparations: Vec::new(),
-            once_written: Vec::new(),
-            once_pruned: Vec::new(),
-            groups: Vec::new(),
-            follow_ups: Vec::new(),
-            prune: Vec::new(),
+            phases: Vec::new(),
+            postponed: Vec::new(),
             is_put_off: false,
             findings: Vec::new(),
+            facts: Facts::default(),
         }
     }
 }
 
 impl<C> Plan<C> {
-    pub fn has_writes(&self) -> bool {
-        let others = [&self.preparations, &self.follow_ups, &self.once_written, &self.once_pruned];
-        self.steps().next().is_some() || others.iter().any(|changes| !changes.is_empty())
+    /// Adds a phase that is carried out whatever has come of the earlier ones.
+    pub fn then(&mut self, chains: impl IntoIterator<Item = Chain<C>>) {
+        self.phases.push(Phase { needs_success: false, chains: chains.into_iter().collect() });
+    }
+
+    /// Adds a phase that is carried out only if all has gone well so far.
+    pub fn then_on_success(&mut self, chain: impl IntoIterator<Item = Step<C>>) {
+        self.phases.push(Phase { needs_success: true, chains: vec![chain.into_iter().collect()] });
     }
 
     pub fn steps(&self) -> impl Iterator<Item = &Step<C>> {
-        self.groups.iter().flatten().chain(&self.prune)
+        self.phases.iter().flat_map(|phase| &phase.chains).flatten()
+    }
+
+    pub fn actions(&self) -> impl Iterator<Item = &Action> {
+        self.steps().filter_map(|step| step.action.as_ref())
+    }
+
+    pub fn deletions(&self) -> Deletions {
+        let mut deletions = Deletions::default();
+        for step in self.steps().chain(&self.postponed).filter(|step| step.risk.is_counted()) {
+            let object = step.action.as_ref().map(Action::object);
+            deletions.all.extend(object.clone());
+            deletions.with_data.extend(object.filter(|_| step.risk == Risk::LosesData));
+        }
+        deletions
+    }
+
+    /// Leaves what may be done beside an error. What was refused may have been meant to take over from what would
+    /// be deleted.
+    pub(super) fn keep_only_safe_steps(&mut self) {
+        self.phases.retain(|phase| !phase.needs_success);
+        for chain in self.phases.iter_mut().flat_map(|phase| &mut phase.chains) {
+            chain.retain(|step| step.risk == Risk::None);
+        }
     }
 }

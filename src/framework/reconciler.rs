@@ -102,7 +102,7 @@ impl Info {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mandate {
     Writer {
-        /// The first step under `prune` does the work of all, so nothing can stop the others.
+        /// The first step that has a risk does the work of all, so nothing can stop the others.
         prunes_at_once: bool,
     },
     /// It judges the repository alone. With nothing to write, it has nothing to take over from another tool.
@@ -199,6 +199,10 @@ pub enum Origin<'a, D> {
 }
 
 impl<D> Origin<'_, D> {
+    pub fn is_merged(&self) -> bool {
+        matches!(self, Self::Merged)
+    }
+
     /// Whether the desired state is merged, or the trusted one `agrees` with it.
     pub fn vouches(&self, agrees: impl FnOnce(&D) -> bool) -> bool {
         match self {

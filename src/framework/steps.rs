@@ -1,34 +1,27 @@
-//! The order of one run: check, observe, plan, apply, prune. The only place that decides whether to write.
-
-use std::collections::BTreeSet;
+//! The order of one run: check, observe, plan, count the deletions, apply. The only place that decides whether to write.
 
 use futures::{FutureExt, future::BoxFuture};
 use tracing::{Instrument, info_span};
 
 use super::{
     Plan, Risk, TargetInfo,
-    plan::Step,
+    plan::{Deletions, Step},
     reconciler::{Context, Mandate, Reconciler},
 };
 use crate::{
     k8s::write::Permit,
-    model::{Action, Code, Facts, Finding},
+    model::{Action, Code, Facts, Finding, Verb},
 };
 
-/// The objects that one run would delete or replace, as `Kind/name`.
-#[derive(Clone, Default)]
-pub struct Deletions {
-    pub all: BTreeSet<String>,
-    /// Those of them that need an approval, whatever the limit.
-    pub with_data: BTreeSet<String>,
-}
-
-/// Told what a run would delete, once its other work is done, unless it has met an error.
+/// Keeps a change from deleting too much.
 pub trait Brake: Sync {
-    /// A finding keeps all of the deletions back. In a dry run, `is_imminent` is false.
-    fn judge(&self, deletions: Deletions, is_imminent: bool) -> BoxFuture<'_, Option<Finding>>;
+    /// Is told all that a plan would delete, before its first write and in a dry run too, unless it has an error.
+    fn count(&self, deletions: Deletions) -> BoxFuture<'_, Result<(), Finding>>;
 
-    /// Asked between the deletions that it has let through. A finding keeps the rest back.
+    /// Is asked before the first step that has a risk. A finding holds back all such steps.
+    fn obstacle(&self) -> BoxFuture<'_, Option<Finding>>;
+
+    /// Is asked again before each later deletion. A finding holds back the rest.
     fn reconsider(&self) -> BoxFuture<'_, Option<Finding>> {
         async { None }.boxed()
     }
@@ -91,48 +84,56 @@ pub(super) async fn reconcile<R: Reconciler>(
     progress.findings.append(&mut plan.findings);
     progress.facts = std::mem::take(&mut plan.facts);
     if progress.has_error() {
-        // What was refused may have been meant to take over from what would be deleted.
-        plan.prune.clear();
+        plan.keep_only_safe_steps();
     }
-    progress.actions = plan.steps().map(|step| step.action.clone()).collect();
+    progress.actions = plan.actions().cloned().collect();
 
-    let mut applier = match access {
-        Access::Write(Some(fence))
-            if plan.has_writes()
-                && let Some(objection) = fence.objection().await =>
-        {
-            progress.findings.push(objection);
-            None
-        }
-        Access::Write(fence) => Some(Applier { reconciler, want, have: &have, fence, next_action: 0 }),
-        _ => None,
-    };
-    if let Some(applier) = &mut applier
-        && !applier.write(&plan, progress).await
-    {
-        return;
-    }
-    if progress.has_error() || plan.is_put_off {
-        return;
-    }
-    let objects = |risks: &[Risk]| {
-        plan.prune.iter().filter(|step| risks.contains(&step.risk)).map(|step| step.action.object()).collect()
-    };
-    let deletions =
-        Deletions { all: objects(&[Risk::Destructive, Risk::LosesData]), with_data: objects(&[Risk::LosesData]) };
     let Mandate::Writer { prunes_at_once } = reconciler.info().mandate else { return };
-    let obstacle = match brake {
-        Some(brake) => brake.judge(deletions, applier.is_some()).await,
-        None => None,
-    };
-    match (obstacle, applier) {
-        (Some(obstacle), _) => progress.findings.push(obstacle),
-        (None, Some(mut applier)) => {
-            if applier.apply(&plan.prune, brake.filter(|_| !prunes_at_once), progress).await {
-                applier.make_all(&plan.once_pruned, progress).await;
-            }
+    let shows_all_deletions = !progress.has_error() && !plan.is_put_off;
+    if let Some(brake) = brake.filter(|_| shows_all_deletions) {
+        progress.findings.extend(brake.count(plan.deletions()).await.err());
+    }
+    let Access::Write(fence) = access else { return };
+    if let Some(fence) = fence.filter(|_| plan.steps().next().is_some())
+        && let Some(objection) = fence.objection().await
+    {
+        return progress.findings.push(objection);
+    }
+    let braking = Braking { brake, state: BrakeState::NotAsked, reconsiders: !prunes_at_once };
+    Applier { reconciler, want, have: &have, fence, braking, progress, next_action: 0 }.carry_out(&plan).await;
+}
+
+#[derive(PartialEq)]
+enum BrakeState {
+    NotAsked,
+    Released,
+    Holding,
+}
+
+/// The brake, with what it has said in this run.
+struct Braking<'a> {
+    brake: Option<&'a dyn Brake>,
+    state: BrakeState,
+    reconsiders: bool,
+}
+
+impl Braking<'_> {
+    /// Whether a step that has a risk may be taken.
+    async fn lets_through<C>(&mut self, step: &Step<C>, progress: &mut Progress) -> bool {
+        if self.state == BrakeState::Holding || progress.has_error() {
+            return false;
         }
-        (None, None) => {}
+        let Some(brake) = self.brake else { return true };
+        // A replacement is not reconsidered, since steps that depend on it may have been taken already.
+        let is_deletion = step.risk.is_counted() && !step.has_verb(Verb::Replace);
+        let obstacle = match self.state {
+            BrakeState::NotAsked => brake.obstacle().await,
+            _ if is_deletion && self.reconsiders => brake.reconsider().await,
+            _ => None,
+        };
+        self.state = if obstacle.is_some() { BrakeState::Holding } else { BrakeState::Released };
+        progress.findings.extend(obstacle);
+        self.state == BrakeState::Released
     }
 }
 
@@ -141,63 +142,60 @@ struct Applier<'a, R: Reconciler> {
     want: &'a R::Desired,
     have: &'a R::Observed,
     fence: Option<&'a dyn Fence>,
+    braking: Braking<'a>,
+    progress: &'a mut Progress,
+    /// The position, among the report's actions, of the first one of the next chain.
     next_action: usize,
 }
 
 impl<R: Reconciler> Applier<'_, R> {
-    /// All that comes before pruning. Returns whether all of it was done.
-    async fn write(&mut self, plan: &Plan<R::Change>, progress: &mut Progress) -> bool {
-        if !self.make_all(&plan.preparations, progress).await {
-            return false;
+    async fn carry_out(mut self, plan: &Plan<R::Change>) {
+        let mut is_all_done = true;
+        for phase in &plan.phases {
+            let has_succeeded = is_all_done && !self.progress.has_error();
+            for chain in &phase.chains {
+                let first_action = self.next_action;
+                self.next_action += chain.iter().filter(|step| step.action.is_some()).count();
+                if has_succeeded || !phase.needs_success {
+                    is_all_done &= self.take(chain, first_action).await;
+                }
+            }
         }
-        let mut is_done = true;
-        for group in &plan.groups {
-            is_done &= self.apply(group, None, progress).await;
-        }
-        for change in &plan.follow_ups {
-            self.make(change, progress).instrument(info_span!("follow up")).await;
-        }
-        is_done && !progress.has_error() && self.make_all(&plan.once_written, progress).await
     }
 
-    /// Takes the steps in order, until one fails or `brake` stops them. Returns whether all were taken.
-    async fn apply(&mut self, steps: &[Step<R::Change>], brake: Option<&dyn Brake>, progress: &mut Progress) -> bool {
-        let first = self.next_action;
-        self.next_action += steps.len();
-        for (index, step) in (first..).zip(steps) {
-            if let Some(brake) = brake.filter(|_| index > first)
-                && let Some(obstacle) = brake.reconsider().await
-            {
-                progress.findings.push(obstacle);
+    /// Takes the steps in order until one fails, and passes over those that the brake holds. Returns whether all
+    /// were taken.
+    async fn take(&mut self, chain: &[Step<R::Change>], first_action: usize) -> bool {
+        let mut positions = first_action..;
+        let mut is_all_done = true;
+        for step in chain {
+            let position = step.action.as_ref().and_then(|_| positions.next());
+            if step.risk != Risk::None && !self.braking.lets_through(step, self.progress).await {
+                is_all_done = false;
+                continue;
+            }
+            let span = match &step.action {
+                Some(action) => info_span!("apply", %action),
+                None => info_span!("note"),
+            };
+            if !self.make(&step.change).instrument(span).await {
                 return false;
             }
-            if !self.make(&step.change, progress).instrument(info_span!("apply", action = %step.action)).await {
-                return false;
-            }
-            progress.actions[index].done = true;
-        }
-        true
-    }
-
-    async fn make_all(&self, changes: &[R::Change], progress: &mut Progress) -> bool {
-        for change in changes {
-            let known = progress.findings.len();
-            let is_made = self.make(change, progress).instrument(info_span!("note")).await;
-            if !is_made || progress.findings[known..].iter().any(Finding::is_error) {
-                return false;
+            if let Some(position) = position {
+                self.progress.actions[position].done = true;
             }
         }
-        true
+        is_all_done
     }
 
     /// Returns whether the change was made.
-    async fn make(&self, change: &R::Change, progress: &mut Progress) -> bool {
+    async fn make(&mut self, change: &R::Change) -> bool {
         let outcome = match self.fence {
             Some(fence) if !fence.holds() => Err(Code::TIMED_OUT.finding("the lease on this target ran out")),
             _ => self.reconciler.apply(self.want, self.have, change, Permit::for_apply()).await,
         };
         let is_made = outcome.is_ok();
-        progress.findings.extend(outcome.unwrap_or_else(Vec::from));
+        self.progress.findings.extend(outcome.unwrap_or_else(Vec::from));
         is_made
     }
 }

@@ -57,8 +57,8 @@ pub struct PushBrake<'a> {
 }
 
 impl Brake for PushBrake<'_> {
-    fn judge(&self, deletions: Deletions, is_imminent: bool) -> BoxFuture<'_, Option<Finding>> {
-        let judged = async move {
+    fn count(&self, deletions: Deletions) -> BoxFuture<'_, Result<(), Finding>> {
+        let counted = async move {
             let mut batches = self.batches.lock().await;
             self.attribute(&mut batches, deletions.all.iter().map(digest).collect()).await?;
             for batch in batches.iter_mut() {
@@ -66,25 +66,26 @@ impl Brake for PushBrake<'_> {
                     deletions.with_data.iter().find(|object| batch.objects.contains(&digest(object))).cloned();
             }
             self.has_judged.store(true, Ordering::Relaxed);
-            if is_imminent && !batches.is_empty() {
-                return self.obstacle(&mut batches).await;
-            }
             // A pause or a shadowing can outlast the tallies.
             for batch in batches.iter_mut() {
                 self.weigh(batch).await?;
             }
-            Ok(None)
+            Ok(())
         };
-        judged.map(|outcome| outcome.unwrap_or_else(uncounted)).boxed()
+        counted.map(|outcome| outcome.map_err(uncounted)).boxed()
+    }
+
+    fn obstacle(&self) -> BoxFuture<'_, Option<Finding>> {
+        self.await_ruling().map(|outcome| outcome.unwrap_or_else(|error| Some(uncounted(error)))).boxed()
     }
 
     fn reconsider(&self) -> BoxFuture<'_, Option<Finding>> {
-        self.overtaking().map(|outcome| outcome.unwrap_or_else(uncounted)).boxed()
+        self.overtaking().map(|outcome| outcome.unwrap_or_else(|error| Some(uncounted(error)))).boxed()
     }
 }
 
-fn uncounted(error: anyhow::Error) -> Option<Finding> {
-    Some(Code::UNREACHABLE.finding(format!("cannot count the deletions: {error:#}")))
+fn uncounted(error: anyhow::Error) -> Finding {
+    Code::UNREACHABLE.finding(format!("cannot count the deletions: {error:#}"))
 }
 
 impl<'a> PushBrake<'a> {
@@ -116,9 +117,11 @@ impl<'a> PushBrake<'a> {
 
     /// `last` with the deletions that are still pending after the run.
     pub fn settle(self, report: &Report, last: TargetState) -> TargetState {
+        // A run that still waits may have postponed some of them.
+        let is_finished = report.status == Status::Applied && !report.waits();
         TargetState {
             judged: if self.has_judged.into_inner() { Some(self.head.generation.clone()) } else { self.judged },
-            pending: if report.status == Status::Applied { Vec::new() } else { self.batches.into_inner() },
+            pending: if is_finished { Vec::new() } else { self.batches.into_inner() },
             ..last
         }
     }
@@ -182,10 +185,14 @@ impl<'a> PushBrake<'a> {
         Ok(batches)
     }
 
-    async fn obstacle(&self, batches: &mut [PendingDeletions]) -> Result<Option<Finding>> {
+    async fn await_ruling(&self) -> Result<Option<Finding>> {
+        let mut batches = self.batches.lock().await;
+        if batches.is_empty() {
+            return Ok(None);
+        }
         let deadline = Instant::now() + PATIENCE;
         loop {
-            match self.ruling(batches).await? {
+            match self.ruling(&mut batches).await? {
                 Ruling::Passes => return self.overtaking().await,
                 Ruling::Counting if Instant::now() < deadline => sleep(Duration::from_millis(50)).await,
                 Ruling::Counting => {

@@ -226,9 +226,7 @@ impl TargetRunner {
         let since = self.horizons.after(&self.bus, &head.generation.epoch, stored).await.ok()?;
         let report = timeout(PATIENCE, self.verifier.lasting(since, desired, last)).await.ok()??;
         // As after a run, the brake learns that this head deletes nothing here.
-        if brake.judge(Deletions::default(), false).await.is_some() {
-            return None;
-        }
+        brake.count(Deletions::default()).await.ok()?;
         self.metrics.left_out(task.target);
         Some(Report { commit: Some(head.commit.clone()), owner: desired_state.owner(task.target), ..report.clone() })
     }

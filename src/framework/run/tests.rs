@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use super::*;
 use crate::{
     catalog::{Field, Schema, View},
-    framework::{Context, Info, Plan, Reconciler, Registry, Step, TargetInfo},
+    framework::{Context, Deletions, Info, Plan, Reconciler, Registry, Risk, Step, TargetInfo},
     k8s::write::Permit,
     model::{Action, Finding, Verb},
     testing::edit,
@@ -47,9 +47,18 @@ impl Reconciler for Scripted {
     }
 
     fn plan(want: &Self::Desired, (): &()) -> Plan<String> {
-        let step = |name: &String| Step::new(Action::new(Verb::Update, "Thing", name, Vec::new()), name.clone());
-        let groups = want.iter().map(|group| group.iter().map(step).collect()).collect();
-        Plan { groups, prune: vec![step(&"prune".into())], ..Plan::default() }
+        let step = |name: &String| {
+            let risk = match name.as_str() {
+                "replace" | "prune" => Risk::Destructive,
+                "dependent" => Risk::Dependent,
+                _ => Risk::None,
+            };
+            Step::new(Action::new(Verb::Update, "Thing", name, Vec::new()), name.clone()).with_risk(risk)
+        };
+        let mut plan = Plan::default();
+        plan.then(want.iter().map(|group| group.iter().map(step).collect()));
+        plan.then_on_success([step(&"prune".into())]);
+        plan
     }
 
     async fn apply(&self, _: &Self::Desired, (): &(), change: &String, _: Permit) -> Result<Vec<Finding>, Finding> {
@@ -65,6 +74,10 @@ impl Reconciler for Scripted {
 
 /// The report, and the writes that were really made.
 async fn run(name: &str, groups: &str, mode: Mode<'_>) -> (Report, Vec<String>) {
+    run_with(None, name, groups, mode).await
+}
+
+async fn run_with(brake: Option<&dyn Brake>, name: &str, groups: &str, mode: Mode<'_>) -> (Report, Vec<String>) {
     let (mut registry, writes) = (Registry::new(&Default::default()), Arc::new(Mutex::default()));
     registry.add(Scripted(Arc::clone(&writes)));
     let file = edit("script.yml", &format!("{{$schema: /script.yml, name: {name}, groups: {groups}}}"));
@@ -74,7 +87,7 @@ async fn run(name: &str, groups: &str, mode: Mode<'_>) -> (Report, Vec<String>) 
         desired_state: &desired_state,
         commit: None,
         mode,
-        brake: None,
+        brake,
         rollback: None,
         reuse: Default::default(),
         timeout: Duration::from_millis(50),
@@ -138,4 +151,32 @@ async fn nothing_is_written_once_the_fence_gives_way() {
 
     let (report, writes) = run("t", "[[a, b], [c]]", Mode::Apply(Some(&Countdown(1.into())))).await;
     assert_eq!((report.status, writes.join(" ")), (Status::Failed, "a".into()));
+}
+
+#[tokio::test]
+async fn the_brake_counts_the_whole_plan_and_holds_back_what_depends_on_a_replacement() {
+    #[derive(Default)]
+    struct Holding(Mutex<Deletions>);
+
+    impl Brake for Holding {
+        fn count(&self, deletions: Deletions) -> BoxFuture<'_, Result<(), Finding>> {
+            *self.0.lock().unwrap() = deletions;
+            async { Ok(()) }.boxed()
+        }
+
+        fn obstacle(&self) -> BoxFuture<'_, Option<Finding>> {
+            async { Some(Code::DELETIONS_HELD.finding("held")) }.boxed()
+        }
+    }
+
+    let brake = Holding::default();
+    let (report, writes) = run_with(Some(&brake), "t", "[[a, dependent, replace, b]]", Mode::Apply(None)).await;
+    assert_eq!((report.status, writes.join(" ")), (Status::Held, "a b".into()));
+    assert_eq!(Vec::from_iter(&brake.0.lock().unwrap().all), ["Thing/prune", "Thing/replace"]);
+}
+
+#[tokio::test]
+async fn no_step_with_a_risk_follows_a_failure() {
+    let (_, writes) = run("t", "[[fail], [dependent], [replace], [a]]", Mode::Apply(None)).await;
+    assert_eq!(writes, ["a"]);
 }

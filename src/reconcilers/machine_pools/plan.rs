@@ -64,7 +64,10 @@ pub fn plan(want: &Desired, live: &[Pool], is_multi_az: bool) -> Plan<Change> {
         Step::new(Action::new(verb, flavor.kind(), id, differences(old, new, flavor)), change)
     };
     let mut unclaimed: BTreeMap<&SmolStr, &Pool> = live.iter().map(|pool| (&pool.id, pool)).collect();
-    let (mut plan, mut updates) = (Plan::default(), Vec::new());
+    let mut plan = Plan::default();
+    let mut creations = Vec::new();
+    let mut updates = Vec::new();
+    let mut removals = Vec::new();
 
     for Wanted { pool, place } in &want.pools {
         let live = unclaimed.remove(&pool.id);
@@ -74,7 +77,7 @@ pub fn plan(want: &Desired, live: &[Pool], is_multi_az: bool) -> Plan<Change> {
             continue;
         }
         let Some(live) = live else {
-            plan.groups.push(vec![step(Verb::Create, &pool.id, None, Some(pool), Change::Create(pool.clone()))]);
+            creations.push(vec![step(Verb::Create, &pool.id, None, Some(pool), Change::Create(pool.clone()))]);
             continue;
         };
         let refusals = immutable_changes(live, pool, flavor);
@@ -89,13 +92,12 @@ pub fn plan(want: &Desired, live: &[Pool], is_multi_az: bool) -> Plan<Change> {
             let removes_all_nodes = patch.size == Some(Size::Fixed(0));
             let update = step(Verb::Update, &pool.id, Some(live), Some(&updated), Change::Update(patch));
             if removes_all_nodes {
-                plan.prune.push(Step { risk: Risk::Destructive, ..update });
+                removals.push(update.with_risk(Risk::Destructive));
             } else {
                 updates.push(vec![update]);
             }
         }
     }
-    plan.groups.extend(updates);
 
     for (id, pool) in unclaimed {
         if want.spec.product == Product::Osd && id == "worker" {
@@ -103,9 +105,12 @@ pub fn plan(want: &Desired, live: &[Pool], is_multi_az: bool) -> Plan<Change> {
                 Code::PROTECTED_POOL.finding("pool `worker` cannot be deleted from an OSD cluster").at(&want.place);
             plan.findings.push(finding.help("list it again"));
         } else {
-            plan.prune.push(step(Verb::Delete, id, Some(pool), None, Change::Delete(id.clone())));
+            removals.push(step(Verb::Delete, id, Some(pool), None, Change::Delete(id.clone())));
         }
     }
+    plan.then(creations);
+    plan.then(updates);
+    plan.then_on_success(removals);
     plan
 }
 

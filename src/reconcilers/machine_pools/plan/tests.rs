@@ -15,10 +15,7 @@ const HOSTED: &str = "{product: rosa, hypershift: yes}";
 fn planned(spec: &str, live: &str, wanted: &str) -> Vec<String> {
     let live: Vec<Pool> = wanting(spec, live).unwrap().pools.into_iter().map(|wanted| wanted.pool).collect();
     let plan = plan(&wanting(spec, wanted).unwrap(), &live, false);
-    plan.steps()
-        .map(|step| step.action.to_string())
-        .chain(plan.findings.iter().map(|finding| finding.code.to_string()))
-        .collect()
+    plan.actions().map(Action::to_string).chain(plan.findings.iter().map(|finding| finding.code.to_string())).collect()
 }
 
 #[test]
@@ -108,7 +105,7 @@ proptest! {
         let mut want = wanting(spec, "[{id: a, instance_type: m, replicas: 1}]").unwrap();
         want.pools = wanted.iter().map(|pool| Wanted { pool: pool.clone(), place: want.place.clone() }).collect();
         for step in plan(&want, &live, false).steps() {
-            prop_assert!(!step.action.diff.is_empty());
+            prop_assert!(step.action.as_ref().is_some_and(|action| !action.diff.is_empty()));
             match &step.change {
                 Change::Create(pool) => {
                     prop_assert!(live.iter().all(|other| other.id != pool.id));

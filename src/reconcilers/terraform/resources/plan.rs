@@ -3,7 +3,7 @@
 use super::desired::Call;
 use crate::{
     clients::vault,
-    framework::{Plan, Step},
+    framework::{Plan, Risk, Step},
     model::{Action, Finding, Verb},
     reconcilers::terraform::guard::OUTPUT,
 };
@@ -62,14 +62,18 @@ pub fn plan(calls: &[Call], preview: &Preview) -> Plan<Change> {
         if is_after_apply {
             apply.push(step);
         } else if matches!(stored, Stored::Outdated | Stored::Absent { is_known: true }) {
-            plan.groups.push(vec![step]);
+            plan.then([vec![step]]);
         }
     }
     // A saved plan cannot be split, so the brake holds its creates and updates too.
     if preview.destroys() {
-        plan.prune = apply;
+        let with_the_deletions = |step: Step<Change>| match step.risk {
+            Risk::None => step.with_risk(Risk::Dependent),
+            _ => step,
+        };
+        plan.then_on_success(apply.into_iter().map(with_the_deletions));
     } else {
-        plan.groups.push(apply);
+        plan.then([apply.into_iter().map(|step| step.with_risk(Risk::None)).collect()]);
     }
     plan
 }
