@@ -1,17 +1,20 @@
-//! Carries out a write whose dry run has passed.
+//! Carries out one creation, update, replacement or deletion, for every reconciler. Each holds only for the version
+//! of the object that was read.
 
 use std::{sync::Arc, time::Duration};
 
-use kube::core::Status;
-use serde_json::{Value, json};
+use kube::{api::ObjectMeta, core::Status};
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::{
+    checksum::REVISION,
     object::{Identity, Object, retain},
-    pod::{Store, items},
+    pod::Store,
     refusal::{self, Refusal},
-    restart,
-    write::{Write, Writer},
+    replacement, restart,
+    wanted::metadata,
+    write::{Propagation, Write, Writer},
 };
 use crate::{
     clients::kube::{Kind, KubeError, Resource},
@@ -22,6 +25,8 @@ use crate::{
 /// How long a run waits for a definition to be served, or for a replaced object to go.
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);
+/// Controllers write the status all the time, which moves the version and changes nothing that was checked.
+const MAX_CONFLICTS: usize = 3;
 
 /// It has no `Debug`, since it can hold secrets.
 #[derive(Clone)]
@@ -30,7 +35,6 @@ pub enum Change {
         object: Arc<Object>,
         body: Value,
     },
-    /// Only while the object is still `live`, its status aside.
     Update {
         object: Arc<Object>,
         write: Write,
@@ -40,11 +44,12 @@ pub enum Change {
         object: Arc<Object>,
         body: Value,
         live: Value,
+        /// The patches that give a StatefulSet's claims their new size.
+        growths: Vec<Write>,
     },
     Delete {
-        id: Identity,
         resource: Resource,
-        uid: Option<String>,
+        live: Box<ObjectMeta>,
     },
     /// Restarts the users of a Secret or ConfigMap, but for those that get new pods anyway.
     Restart {
@@ -52,29 +57,76 @@ pub enum Change {
         name: String,
         spared: Vec<Identity>,
     },
+    /// The object has placeholders, as in the plan of unmerged data, and cannot be written.
+    Unknown,
 }
 
 impl Change {
     pub async fn make(&self, writer: Writer<'_>, mask: &Mask) -> Result<Vec<Finding>, Finding> {
         match self {
             Self::Create { object, body } => {
-                Sender::new(writer, object, mask).await?.send(&Write::Create(body.clone())).await
+                Sender::new(writer, object, mask).await?.send(&Write::Create(body.clone())).await?;
             }
-            Self::Update { object, write, live } => Sender::new(writer, object, mask).await?.update(write, live).await,
-            Self::Replace { object, body, live } => Sender::new(writer, object, mask).await?.replace(body, live).await,
-            Self::Delete { id, resource, uid } => {
-                let deleted = writer.delete(resource, &Write::delete(&id.name, uid.as_deref(), "Background")).await;
-                deleted.map_err(|error| error.finding(&format!("delete {id}"), writer.access))
+            Self::Update { object, write, live } => {
+                Sender::new(writer, object, mask).await?.update(write, live).await?
             }
+            Self::Replace { object, body, live, growths } => {
+                Sender::new(writer, object, mask).await?.replace(body, live, growths).await?;
+            }
+            Self::Delete { resource, live } => delete(writer, resource, live, Propagation::Background).await?,
             Self::Restart { store, name, spared } => return restart::users_of(writer, *store, name, spared).await,
+            Self::Unknown => {
+                return Err(Code::INTERNAL_ERROR.finding("an object with placeholders was about to be written"));
+            }
         }
-        .map(|()| Vec::new())
+        Ok(Vec::new())
     }
 }
 
 /// Whether a write that ended in this finding is known to have changed nothing. One with no answer may have.
 pub fn was_refused(finding: &Finding) -> bool {
     ![Code::UNREACHABLE, Code::TIMED_OUT].iter().any(|code| code.is_of(finding))
+}
+
+/// Deletes the object only while it is as it was `read`, its status aside. One that has gone counts as deleted.
+pub async fn delete(
+    writer: Writer<'_>,
+    resource: &Resource,
+    read: &ObjectMeta,
+    propagation: Propagation,
+) -> Result<(), Finding> {
+    let name = read.name.as_deref().unwrap_or_default();
+    let failure = |error: KubeError| error.finding(&format!("delete {}/{name}", resource.kind), writer.access);
+    let mut version = read.clone();
+    for _ in 0..=MAX_CONFLICTS {
+        match writer.make(resource, &Write::delete(&version, propagation)).await {
+            Err(error) if error.code() == Some(409) => {}
+            outcome => return crate::clients::kube::unless_absent(outcome).map(drop).map_err(failure),
+        }
+        match writer.kube.object(writer.access, resource, writer.namespace, name).await.map_err(failure)? {
+            None => return Ok(()),
+            Some(live) if has_only_new_status(read, &live) => version = metadata(&live),
+            Some(_) => break,
+        }
+    }
+    Err(Code::CONFLICT.finding(format!("{}/{name} has changed since it was read, so it is not deleted", resource.kind)))
+}
+
+/// Judged by the metadata, which is all that is known of a leftover.
+fn has_only_new_status(read: &ObjectMeta, live: &Value) -> bool {
+    let significant = |metadata: &ObjectMeta| {
+        let mut kept = ObjectMeta { resource_version: None, managed_fields: None, ..metadata.clone() };
+        kept.annotations.get_or_insert_default().remove(REVISION);
+        kept
+    };
+    live["status"].is_object() && significant(read) == significant(&metadata(live))
+}
+
+fn without_status(mut object: Value) -> Value {
+    retain(&mut object, "", |key, _| key != "status");
+    retain(&mut object, "/metadata", |key, _| !matches!(key, "resourceVersion" | "managedFields"));
+    retain(&mut object, "/metadata/annotations", |key, _| key != REVISION);
+    object
 }
 
 struct Sender<'a> {
@@ -108,14 +160,17 @@ impl<'a> Sender<'a> {
     }
 
     fn refusal(&self, status: &Status) -> Finding {
-        let has_moved = status.code == 409 || status.code == 404 && Refusal::of(status) != Refusal::UnknownKind;
-        match has_moved {
-            true => self.object.finding(Code::CONFLICT, "has changed since it was read"),
-            false => {
-                let told = refusal::told(status, self.object, self.mask);
-                self.object.finding(Refusal::of(status).code(), format_args!("is refused: {told}"))
-            }
+        let refusal = Refusal::of(status);
+        if refusal::lacks_namespace(status) {
+            let namespace = self.writer.namespace;
+            return self.object.finding(Code::NAMESPACE_MISSING, format_args!("waits for the namespace `{namespace}`"));
         }
+        if status.code == 409 || status.code == 404 && refusal != Refusal::UnknownKind {
+            return self.object.finding(Code::CONFLICT, "has changed since it was read");
+        }
+        let told = refusal::told(status, self.object, self.mask);
+        let finding = self.object.finding(refusal.code(), format_args!("is refused: {told}"));
+        finding.of_service(format!("cluster {}", self.writer.access.cluster))
     }
 
     async fn read(&self) -> Result<Option<Value>, Finding> {
@@ -124,20 +179,17 @@ impl<'a> Sender<'a> {
     }
 
     async fn send(&self, write: &Write) -> Result<(), Finding> {
-        let answer = self.writer.send(&self.resource, write).await.map_err(|error| self.failure(&error))?;
+        self.send_to(&self.resource, write).await
+    }
+
+    async fn send_to(&self, resource: &Resource, write: &Write) -> Result<(), Finding> {
+        let answer = self.writer.send(resource, write).await.map_err(|error| self.failure(&error))?;
         answer.outcome.map(drop).map_err(|status| self.refusal(&status))
     }
 
-    /// Controllers write the status all the time, which moves the version and changes nothing that was checked.
     async fn update(&self, write: &Write, checked: &Value) -> Result<(), Finding> {
-        let without_status = |mut object: Value| {
-            retain(&mut object, "", |key, _| key != "status");
-            retain(&mut object, "/metadata", |key, _| !matches!(key, "resourceVersion" | "managedFields"));
-            retain(&mut object, "/metadata/annotations", |key, _| key != super::checksum::REVISION);
-            object
-        };
         let mut outcome = self.send(&write.at_version_of(checked)).await;
-        for _ in 0..3 {
+        for _ in 0..MAX_CONFLICTS {
             if !outcome.as_ref().is_err_and(|finding| Code::CONFLICT.is_of(finding)) {
                 break;
             }
@@ -151,53 +203,54 @@ impl<'a> Sender<'a> {
         outcome
     }
 
-    async fn replace(&self, successor: &Value, live: &Value) -> Result<(), Finding> {
-        let (id, uid) = (&self.object.id, live["metadata"]["uid"].as_str());
-        if id.kind == Kind::STATEFUL_SET.name {
-            self.grow_claims(successor).await?;
+    /// The successor is tried right before the deletion, since the plan may have waited for other writes.
+    async fn replace(&self, successor: &Value, live: &Value, growths: &[Write]) -> Result<(), Finding> {
+        let creation = Write::Create(successor.clone());
+        let tried = self.writer.as_dry().send(&self.resource, &creation).await.map_err(|error| self.failure(&error))?;
+        if let Err(status) = tried.outcome
+            && !replacement::is_only_in_the_way(live, &status)
+            && Refusal::of(&status) != Refusal::NotDryRun
+        {
+            return Err(self.refusal(&status));
         }
-        // Their pods keep serving, and their claims stay.
-        let keeps_dependents = [Kind::DEPLOYMENT.name, Kind::STATEFUL_SET.name].contains(&&*id.kind);
-        let deletion = Write::delete(&id.name, uid, if keeps_dependents { "Orphan" } else { "Background" });
-        self.writer.delete(&self.resource, &deletion).await.map_err(|error| self.failure(&error))?;
+        for growth in growths {
+            self.send_to(&Kind::CLAIM.into(), growth).await?;
+        }
+        let old = metadata(live);
+        delete(self.writer, &self.resource, &old, replacement::propagation(self.object, live)).await?;
         let deadline = Instant::now() + PATIENCE;
-        while self.read().await?.is_some_and(|found| found["metadata"]["uid"].as_str() == uid) {
+        while self.read().await?.is_some_and(|found| metadata(&found).uid == old.uid) {
             if Instant::now() > deadline {
-                return Err(self
-                    .object
-                    .finding(Code::ROLLOUT_UNDER_WAY, "is deleted, and is created again once it has gone"));
+                let wait = "is deleted, and is created again once it has gone";
+                return Err(self.object.finding(Code::ROLLOUT_UNDER_WAY, wait));
             }
             sleep(POLL).await;
         }
-        self.send(&Write::Create(successor.clone())).await
+        self.send(&creation).await
     }
+}
 
-    /// A new StatefulSet takes the claims of the old one as they are.
-    async fn grow_claims(&self, set: &Value) -> Result<(), Finding> {
-        let (Writer { kube, access, namespace, .. }, resource) = (self.writer, &Kind::CLAIM.into());
-        let size = |claim: &Value| claim["spec"]["resources"]["requests"]["storage"].clone();
-        for template in items(&set["spec"]["volumeClaimTemplates"]) {
-            let prefix =
-                format!("{}-{}-", template["metadata"]["name"].as_str().unwrap_or_default(), self.object.id.name);
-            let listed = kube.objects::<Value>(access, resource, namespace, &Default::default()).await;
-            for claim in listed.map_err(|error| error.finding("list the claims", access))? {
-                let name = claim["metadata"]["name"].as_str().unwrap_or_default();
-                if name.strip_prefix(&prefix).is_none_or(|ordinal| ordinal.parse::<u32>().is_err())
-                    || size(&claim) == size(template)
-                {
-                    continue;
-                }
-                let patch = json!({"spec": {"resources": {"requests": {"storage": size(template)}}}});
-                let growth = Write::Patch { name: name.into(), patch }.at_version_of(&claim);
-                // The server compares the quantities.
-                match self.writer.send(resource, &growth).await.map_err(|error| self.failure(&error))?.outcome {
-                    Err(status) if !status.message.contains("can not be less than") => {
-                        return Err(self.refusal(&status).about(format_args!("its claim `{name}` cannot grow")));
-                    }
-                    _ => {}
-                }
-            }
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_deletion_goes_on_only_if_nothing_but_the_status_has_moved() {
+        let read = json!({"metadata": {"uid": "1", "resourceVersion": "1", "generation": 1}, "status": {}});
+        for (since, goes_on) in [
+            (json!({"status": {"ready": 2}}), true),
+            (json!({"metadata": {"annotations": {REVISION: "2"}}}), true),
+            (json!({"metadata": {"annotations": {"qontract.caller_name": "other"}}}), false),
+            (json!({"metadata": {"generation": 2}}), false),
+            (json!({"metadata": {"uid": "2"}}), false),
+            (json!({"status": null, "data": {"a": "b"}}), false),
+        ] {
+            let mut live = read.clone();
+            live["metadata"]["resourceVersion"] = "2".into();
+            json_patch::merge(&mut live, &since);
+            assert_eq!(has_only_new_status(&metadata(&read), &live), goes_on, "{since}");
         }
-        Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::object::Identity;
 use crate::clients::kube::{Kind, Resource};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -108,11 +109,38 @@ impl<'a> PodSpec<'a> {
         uses
     }
 
+    /// Every object of the namespace that it names.
+    pub fn needs(&self) -> Vec<Identity> {
+        let named = |kind, name: &Value| Some(Identity::core(kind, name.as_str()?));
+        let stores = self.uses().into_iter().map(|used| Identity::core(used.store.kind(), used.name));
+        let logins = items(&self.0["imagePullSecrets"]).filter_map(|secret| named("Secret", &secret["name"]));
+        let claims = items(&self.0["volumes"])
+            .filter_map(|volume| named(Kind::CLAIM.name, &volume["persistentVolumeClaim"]["claimName"]));
+        let accounts = ["serviceAccountName", "serviceAccount"].map(|key| named("ServiceAccount", &self.0[key]));
+        stores.chain(logins).chain(claims).chain(accounts.into_iter().flatten()).collect()
+    }
+
     fn containers(&self) -> impl Iterator<Item = &'a Value> + use<'a> {
         items(&self.0["initContainers"])
             .chain(items(&self.0["containers"]))
             .chain(items(&self.0["ephemeralContainers"]))
     }
+}
+
+/// Whether a label selector picks a pod with these `labels`. One that is empty picks none, as that of a Service does.
+pub fn selects(selector: &Value, labels: &Value) -> bool {
+    let pairs = selector["matchLabels"].as_object().into_iter().flatten().map(|(key, value)| labels[key] == *value);
+    let expressions = items(&selector["matchExpressions"]).map(|expression| {
+        let label = &labels[expression["key"].as_str().unwrap_or_default()];
+        let is_listed = items(&expression["values"]).any(|value| value == label);
+        match expression["operator"].as_str() {
+            Some("In") => is_listed,
+            Some("NotIn") => !is_listed,
+            Some("Exists") => !label.is_null(),
+            _ => label.is_null(),
+        }
+    });
+    pairs.chain(expressions).reduce(|all, one| all && one).unwrap_or(false)
 }
 
 /// The items of a list, and nothing for any other value.

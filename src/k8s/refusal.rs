@@ -43,7 +43,7 @@ impl Refusal {
             422 if says("you do not have permission to") => Self::Unauthorized,
             403 if says("is forbidden: User \"") || says("attempting to grant RBAC permissions") => Self::Unauthorized,
             403 => Self::Denied,
-            404 if status.details.as_ref().is_some_and(|details| details.kind == "namespaces") => Self::NotDryRun,
+            _ if lacks_namespace(status) => Self::NotDryRun,
             404 if says("could not find the requested resource") || status.reason.is_empty() => Self::UnknownKind,
             409 if status.reason == "AlreadyExists" => Self::AlreadyExists,
             422 if IMMUTABLE.into_iter().any(says) => Self::Immutable,
@@ -63,6 +63,10 @@ impl Refusal {
             Self::NotDryRun | Self::AlreadyExists | Self::Unreachable => Code::UNREACHABLE,
         }
     }
+}
+
+pub fn lacks_namespace(status: &Status) -> bool {
+    status.code == 404 && status.details.as_ref().is_some_and(|details| details.kind == "namespaces")
 }
 
 /// Whether a new Service is refused only for node ports that the `live` one, which it replaces, would give back.

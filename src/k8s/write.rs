@@ -4,7 +4,7 @@ use http::Method;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
-use crate::clients::kube::{Access, Answer, Kube, KubeError, Namespace, Resource, encoded, unless_absent};
+use crate::clients::kube::{Access, Answer, Kube, KubeError, Namespace, Resource, encoded};
 
 /// The right to write for real. The framework hands one to `apply`, and a test sees that nothing else makes one.
 #[derive(Clone, Copy)]
@@ -38,13 +38,21 @@ pub enum Write {
     },
 }
 
+/// What becomes of the dependents of an object that is deleted.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+pub enum Propagation {
+    Background,
+    /// The object stays until they have gone.
+    Foreground,
+    Orphan,
+}
+
 impl Write {
-    /// Only if it is still the object with this `uid`.
-    pub fn delete(name: &str, uid: Option<&str>, propagation: &str) -> Self {
-        Self::Delete {
-            name: name.into(),
-            options: json!({"preconditions": {"uid": uid}, "propagationPolicy": propagation}),
-        }
+    /// The server refuses it unless the object is still exactly at the version of `live`.
+    pub(super) fn delete(live: &ObjectMeta, propagation: Propagation) -> Self {
+        let preconditions = json!({"uid": live.uid, "resourceVersion": live.resource_version});
+        let options = json!({"preconditions": preconditions, "propagationPolicy": propagation});
+        Self::Delete { name: live.name.clone().unwrap_or_default(), options }
     }
 
     pub fn body_mut(&mut self) -> &mut Value {
@@ -62,12 +70,6 @@ impl Write {
         let mut write = self.clone();
         write.body_mut()["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
         write
-    }
-
-    /// Only if the object is still exactly as it was read.
-    pub fn delete_unchanged(live: &ObjectMeta) -> Self {
-        let options = json!({"preconditions": {"uid": live.uid, "resourceVersion": live.resource_version}});
-        Self::Delete { name: live.name.clone().unwrap_or_default(), options }
     }
 }
 
@@ -88,6 +90,10 @@ impl<'a> Writer<'a> {
 
     pub fn real(kube: &'a Kube, namespace: &'a Namespace, _: Permit) -> Self {
         Self { kube, access: &namespace.access, namespace: &namespace.name, is_dry: false, reporter: None }
+    }
+
+    pub fn as_dry(self) -> Self {
+        Self { is_dry: true, ..self }
     }
 
     pub fn reporting_as(self, reconciler: &'static str) -> Self {
@@ -158,22 +164,6 @@ impl<'a> Writer<'a> {
     /// For a caller that must not pass on the server's words.
     pub async fn make(self, resource: &Resource, write: &Write) -> Result<Value, KubeError> {
         self.send(resource, write).await?.outcome.map_err(|status| kube::Error::Api(status).into())
-    }
-
-    /// One that has gone already counts as deleted.
-    pub async fn delete(self, resource: &Resource, deletion: &Write) -> Result<(), KubeError> {
-        unless_absent(self.make(resource, deletion).await).map(drop)
-    }
-
-    /// Deletes only once the successor has passed a dry run.
-    pub async fn replace(self, resource: &Resource, deletion: &Write, successor: Value) -> Result<(), KubeError> {
-        let create = Write::Create(successor);
-        // The server validates and admits before it finds that the name is taken.
-        match (Self { is_dry: true, ..self }).make(resource, &create).await {
-            Err(error) if error.code() != Some(409) => return Err(error),
-            _ => self.delete(resource, deletion).await?,
-        }
-        self.make(resource, &create).await.map(drop)
     }
 }
 

@@ -12,8 +12,9 @@ use super::{
 use crate::{
     clients::kube::{Kind, Kube, Namespace},
     k8s::{
-        checksum,
-        write::{Write, Writer},
+        change, checksum,
+        wanted::metadata,
+        write::{Propagation, Write, Writer},
     },
     model::{Code, Finding, decode_base64},
 };
@@ -96,9 +97,6 @@ impl<T: Content> Stored<T> {
         if self.content.take().is_none() {
             return Ok(());
         }
-        let deleted = writer
-            .delete(&T::KIND.into(), &Write::delete(&self.name, self.live["metadata"]["uid"].as_str(), "Background"))
-            .await;
-        deleted.map_err(|error| error.finding(&format!("delete {}/{}", T::KIND.name, self.name), writer.access))
+        change::delete(writer, &T::KIND.into(), &metadata(&self.live), Propagation::Background).await
     }
 }

@@ -20,8 +20,9 @@ use crate::{
     },
     framework::{Context, Endpoint, Halt, Info, Plan, Reconciler, TargetInfo, Watch},
     k8s::{
+        change::delete,
         wanted::metadata,
-        write::{Permit, Write, Writer},
+        write::{Permit, Propagation, Write, Writer},
     },
     model::Finding,
 };
@@ -50,27 +51,29 @@ impl Namespaces {
         Ok(Observed { live: live.as_ref().map(metadata), resource, request })
     }
 
-    async fn make(&self, want: &Desired, have: &Observed, change: &Change, permit: Permit) -> Result<(), KubeError> {
+    async fn make(&self, want: &Desired, have: &Observed, change: &Change, permit: Permit) -> Result<(), Finding> {
         let (writer, name) = (Writer::real(&self.kube, &want.namespace, permit), want.namespace.name.as_str());
         let namespaces: &Resource = &Kind::NAMESPACE.into();
         let patch = |metadata: &Value| Write::Patch { name: name.into(), patch: json!({"metadata": metadata}) };
+        let write = async |resource, write: Write| {
+            let made = writer.make(resource, &write).await;
+            made.map(drop).map_err(|error| error.finding(&format!("write Namespace/{name}"), writer.access))
+        };
         match (change, &have.request) {
             (Change::Create(labelled), Some(requests)) => {
                 let request = json!({"apiVersion": PROJECTS, "kind": "ProjectRequest", "metadata": {"name": name}});
-                writer.make(requests, &Write::Create(request)).await?;
+                write(requests, Write::Create(request)).await?;
                 if let Some(metadata) = labelled {
-                    writer.make(namespaces, &patch(metadata)).await?;
+                    write(namespaces, patch(metadata)).await?;
                 }
             }
             (Change::Create(labelled), None) => {
                 let mut namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": labelled});
                 namespace["metadata"]["name"] = name.into();
-                writer.make(namespaces, &Write::Create(namespace)).await?;
+                write(namespaces, Write::Create(namespace)).await?;
             }
-            (Change::Label(metadata), _) => drop(writer.make(namespaces, &patch(metadata)).await?),
-            (Change::Delete { uid }, _) => {
-                writer.delete(&have.resource, &Write::delete(name, uid.as_deref(), "Background")).await?
-            }
+            (Change::Label(metadata), _) => write(namespaces, patch(metadata)).await?,
+            (Change::Delete(live), _) => return delete(writer, &have.resource, live, Propagation::Background).await,
         }
         Ok(())
     }
@@ -129,8 +132,7 @@ impl Reconciler for Namespaces {
         change: &Change,
         permit: Permit,
     ) -> Result<Vec<Finding>, Finding> {
-        let attempt = format!("write Namespace/{}", want.namespace.name);
-        self.make(want, have, change, permit).await.map_err(|error| error.finding(&attempt, &want.namespace.access))?;
+        self.make(want, have, change, permit).await?;
         Ok(Vec::new())
     }
 }

@@ -27,9 +27,8 @@ pub enum Change {
     Create(Option<Value>),
     /// A patch of the metadata.
     Label(Value),
-    Delete {
-        uid: Option<String>,
-    },
+    /// With the metadata that were read.
+    Delete(Box<ObjectMeta>),
 }
 
 pub fn plan(want: &Desired, live: Option<&ObjectMeta>) -> Plan<Change> {
@@ -39,8 +38,8 @@ pub fn plan(want: &Desired, live: Option<&ObjectMeta>) -> Plan<Change> {
     let is_going = live.is_some_and(|live| live.deletion_timestamp.is_some());
     match (want.existence, live) {
         (Existence::Absent, Some(live)) if !is_going => {
-            let change = Change::Delete { uid: live.uid.clone() };
-            plan.prune.push(Step { action: action(Verb::Delete, Vec::new()), change, risk: Risk::LosesData });
+            let change = Change::Delete(live.clone().into());
+            plan.then_on_success([Step::new(action(Verb::Delete, Vec::new()), change).with_risk(Risk::LosesData)]);
         }
         (Existence::Absent, _) => {}
         _ if is_going => plan.findings.push(wait("is being deleted")),
@@ -48,7 +47,7 @@ pub fn plan(want: &Desired, live: Option<&ObjectMeta>) -> Plan<Change> {
         (Existence::Present, None) => {
             let labels = want.labels.as_ref().filter(|labels| !labels.is_empty());
             let metadata = labels.map(|labels| json!({"labels": labels, "annotations": {MANAGED: record(labels)}}));
-            plan.groups.push(vec![Step::new(action(Verb::Create, Vec::new()), Change::Create(metadata))]);
+            plan.then([vec![Step::new(action(Verb::Create, Vec::new()), Change::Create(metadata))]]);
         }
         (_, Some(live)) => {
             let Some(labels) = &want.labels else { return plan };
@@ -75,9 +74,9 @@ pub fn plan(want: &Desired, live: Option<&ObjectMeta>) -> Plan<Change> {
                 json!({"labels": patch, "annotations": {MANAGED: record(labels)}, "resourceVersion": live.resource_version}),
             );
             if !diff.is_empty() {
-                plan.groups.push(vec![Step::new(action(Verb::Update, diff), change)]);
+                plan.then([vec![Step::new(action(Verb::Update, diff), change)]]);
             } else if !labels.keys().eq(&written.labels) {
-                plan.follow_ups.push(change);
+                plan.then([vec![Step::bookkeeping(change)]]);
             }
         }
     }
