@@ -1,0 +1,210 @@
+//! Asks the cluster what applying one object would do. Each gets dry runs of its own, and so its own verdict.
+
+mod object;
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use kube::api::ObjectMeta;
+use serde_json::Value;
+
+use self::object::DryRun;
+use super::{
+    change::Change,
+    marks::{Author, RECYCLE, RESTART_PENDING, restart_time},
+    object::Object,
+    order::Stage,
+    ownership::Ownership,
+    pod::items,
+    wanted,
+    write::Write,
+};
+use crate::{
+    clients::kube::{Discovery, Kind, Kube, Namespace},
+    model::{Action, Finding, Verb},
+    redact::Mask,
+};
+
+/// What a target may write, and in whose name.
+pub trait Rights: Sync {
+    fn allow_cluster_scoped(&self, object: &Object) -> Result<(), Finding>;
+    /// `live` is `None` for an object that does not exist.
+    fn ownership<'a>(&'a self, object: &'a Object, live: Option<&'a ObjectMeta>) -> BoxFuture<'a, Ownership>;
+    /// Whether an object of this kind is deleted and created again when an immutable field changes.
+    fn may_replace(&self, kind: &str) -> bool;
+    /// Whose marks trueup gives the object. `None` predicts qontract-reconcile's `oc apply` instead.
+    fn author(&self) -> Option<Author<'_>>;
+    /// Whether a Job is kept from being collected until its outcome is on record.
+    fn records_jobs(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Default)]
+pub struct DryRunResult {
+    pub action: Option<Action>,
+    pub findings: Vec<Finding>,
+    pub live: Option<Value>,
+    /// What the server would store, if it was asked.
+    pub stored: Option<Value>,
+    /// What carries out the action, if trueup is the writer and knows all of the object.
+    pub change: Option<Change>,
+    pub stage: Stage,
+    /// Its data change, or have changed, and its users are still to be restarted.
+    pub restarts_users: bool,
+    /// The live object was last written from this very rendering, though it may have drifted since.
+    pub is_current: bool,
+}
+
+impl DryRunResult {
+    pub fn has_verb(&self, verb: Verb) -> bool {
+        self.action.as_ref().is_some_and(|action| action.verb == verb)
+    }
+
+    /// Whether the action on a workload starts new pods.
+    pub fn makes_pods(&self) -> bool {
+        let [old, new] = [&self.live, &self.stored].map(|side| side.as_ref().map(|side| &side["spec"]["template"]));
+        self.action.is_some() && (!self.has_verb(Verb::Update) || old != new)
+    }
+
+    /// The old and the new selector of a Service whose update changes it.
+    pub fn selector_change(&self) -> Option<(&Value, &Value)> {
+        let live = self.live.as_ref().filter(|live| live["kind"] == "Service" && self.has_verb(Verb::Update))?;
+        Some((&live["spec"]["selector"], &self.stored.as_ref()?["spec"]["selector"])).filter(|(old, new)| old != new)
+    }
+}
+
+/// All that the dry runs of one target share.
+pub struct DryRunContext<'a> {
+    pub kube: &'a Kube,
+    pub namespace: &'a Namespace,
+    pub rights: &'a dyn Rights,
+    pub discovery: &'a Discovery,
+    /// Every managed object of the target.
+    pub objects: Vec<&'a Object>,
+    pub lacks_namespace: bool,
+    pub mask: &'a Mask,
+}
+
+impl DryRunContext<'_> {
+    pub async fn result(&self, object: &Arc<Object>) -> DryRunResult {
+        let mut dry_run = DryRun::new(self, object);
+        let outcome = match dry_run.run().await {
+            Err(_) if let Some(sibling) = dry_run.sibling_that_would_mend().await => {
+                let verb = match (&dry_run.live, &dry_run.write) {
+                    (None, _) => Verb::Create,
+                    (Some(_), Some(Write::Create(_))) => Verb::Replace,
+                    (Some(_), _) => Verb::Update,
+                };
+                dry_run.untried(verb, &format!("{} changes too, and is written first", sibling.id))
+            }
+            outcome => outcome,
+        };
+        let write = dry_run.write.take();
+        let growths = std::mem::take(&mut dry_run.growths);
+        let mut result = dry_run.result(outcome);
+        let is_pending = |live: &Value| live["metadata"]["annotations"][RESTART_PENDING].is_string();
+        result.restarts_users =
+            result.live.as_ref().is_some_and(is_pending) && !result.findings.iter().any(Finding::is_error);
+        if let Some((action, live)) = result.action.as_mut().zip(result.live.as_ref()).filter(|_| write.is_some()) {
+            action.edited_by = super::marks::last_editor(&wanted::metadata(live));
+        }
+        let Some((action, mut write)) = result.action.as_ref().zip(write) else { return result };
+        if recycles(object, action, &result) {
+            wanted::annotate(write.body_mut(), [(RESTART_PENDING.into(), restart_time(Timestamp::now()).into())]);
+            result.restarts_users = true;
+        }
+        result.stage = self.stage(object).await;
+        let (object, live) = (object.clone(), result.live.clone().unwrap_or_default());
+        result.change = (!self.is_partly_unknown(&object)).then(|| match write {
+            Write::Create(body) if live.is_null() => Change::Create { object, body },
+            Write::Create(body) => Change::Replace { object, body, live, growths },
+            write => Change::Update { object, write, live },
+        });
+        result
+    }
+
+    /// For an object that is made of placeholders, which no server could judge.
+    pub async fn without_dry_run(&self, object: &Object) -> DryRunResult {
+        let mut dry_run = DryRun::new(self, object);
+        let outcome = dry_run
+            .find()
+            .await
+            .map(|_| Some((if dry_run.live.is_some() { Verb::Update } else { Verb::Create }, Vec::new())));
+        DryRunResult { stage: Stage::of(&object.id), ..dry_run.result(outcome) }
+    }
+
+    fn is_partly_unknown(&self, object: &Object) -> bool {
+        self.mask.has_placeholders
+            && crate::redact::texts_in(&object.body).into_iter().any(|text| self.mask.is_unknown(text))
+    }
+
+    /// Only an annotation can move a custom resource, so one that cannot be read leaves it where it is.
+    async fn stage(&self, object: &Object) -> Stage {
+        let (Namespace { access, name }, served) =
+            (self.namespace, self.discovery.find(&object.api_version, &object.id.kind));
+        match (Stage::of(&object.id), self.own_definition(object), served) {
+            (Stage::CustomResource, Some(definition), _) => Stage::under(&definition.body),
+            (Stage::CustomResource, None, Some(resource)) => {
+                let definition = self.kube.object(access, &Kind::DEFINITION.into(), name, &resource.definition()).await;
+                Stage::under(&definition.ok().flatten().unwrap_or_default())
+            }
+            (stage, ..) => stage,
+        }
+    }
+
+    async fn is_autoscaled(&self, workload: &Object) -> Result<bool, Finding> {
+        let Namespace { access, name } = self.namespace;
+        let scales_it = |scaler: &Value| {
+            let aim = &scaler["spec"]["scaleTargetRef"];
+            aim["kind"] == *workload.id.kind && aim["name"] == *workload.id.name
+        };
+        if self.objects.iter().any(|other| other.id.kind == Kind::AUTOSCALER.name && scales_it(&other.body)) {
+            return Ok(true);
+        }
+        let live = self.kube.objects(access, &Kind::AUTOSCALER.into(), name, &Default::default()).await;
+        Ok(live.map_err(|error| error.finding("list the autoscalers", access))?.iter().any(scales_it))
+    }
+
+    /// For an object that Crossplane would apply, on the server's side, as `manager`.
+    pub async fn of_composed(&self, object: &Object, manager: &str) -> DryRunResult {
+        let mut dry_run = DryRun::new(self, object);
+        dry_run.namespace = object.body["metadata"]["namespace"].as_str().unwrap_or(dry_run.namespace);
+        let outcome = dry_run.run_composed(manager).await;
+        dry_run.result(outcome)
+    }
+
+    pub fn is_namespaced(&self, object: &Object) -> bool {
+        let served = self.discovery.find(&object.api_version, &object.id.kind).map(|resource| resource.is_namespaced);
+        served.unwrap_or_else(|| self.own_definition(object).is_none_or(defines_namespaced))
+    }
+
+    /// The definition, among the target's own objects, of the object's kind and version.
+    fn own_definition(&self, object: &Object) -> Option<&Object> {
+        let mut definitions = self
+            .objects
+            .iter()
+            .copied()
+            .filter(|other| [Kind::DEFINITION.name, "CompositeResourceDefinition"].contains(&&*other.id.kind));
+        definitions.find(|definition| {
+            let spec = &definition.body["spec"];
+            let has_version = items(&spec["versions"])
+                .any(|version| version["name"].as_str() == object.api_version.rsplit('/').next());
+            spec["group"] == *object.id.group && spec["names"]["kind"] == *object.id.kind && has_version
+        })
+    }
+}
+
+/// Whether the action gives new data to a Secret or ConfigMap that asks for its users to be restarted.
+fn recycles(object: &Object, action: &Action, result: &DryRunResult) -> bool {
+    let data =
+        |object: &Option<Value>| object.as_ref().map(|object| [object["data"].clone(), object["binaryData"].clone()]);
+    (object.id.is_core("Secret") || object.id.is_core("ConfigMap"))
+        && object.body["metadata"]["annotations"][RECYCLE] == "true"
+        && (action.verb != Verb::Update || data(&result.live) != data(&result.stored))
+}
+
+fn defines_namespaced(definition: &Object) -> bool {
+    !matches!(definition.body["spec"]["scope"].as_str(), Some("Cluster" | "LegacyCluster"))
+}

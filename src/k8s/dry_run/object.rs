@@ -1,0 +1,406 @@
+//! The requests that find out what applying one object would do.
+
+use jiff::Timestamp;
+use kube::core::Status;
+use serde_json::Value;
+
+use super::{DryRunContext, DryRunResult, defines_namespaced};
+use crate::{
+    clients::kube::{Kind, Namespace, Resource},
+    k8s::{
+        diff, jobs,
+        object::{Object, retain},
+        ownership::Ownership,
+        patch,
+        pod::items,
+        refusal::{self, Refusal},
+        replacement,
+        wanted::{self, Wanted},
+        write::{Write, Writer},
+    },
+    model::{Action, Code, Difference, Finding, Verb},
+    redact::PLACEHOLDER,
+};
+
+pub(super) type Outcome = Result<Option<(Verb, Vec<Difference>)>, Finding>;
+
+pub(super) struct DryRun<'a> {
+    cluster: &'a DryRunContext<'a>,
+    object: &'a Object,
+    pub namespace: &'a str,
+    warnings: Vec<Finding>,
+    pub live: Option<Value>,
+    stored: Option<Value>,
+    is_current: bool,
+    /// What trueup would send, if it is the writer.
+    pub write: Option<Write>,
+    pub growths: Vec<Write>,
+    /// The server's answer, if it has refused the object.
+    refusal: Option<Status>,
+}
+
+impl<'a> DryRun<'a> {
+    pub fn new(cluster: &'a DryRunContext<'a>, object: &'a Object) -> Self {
+        Self {
+            cluster,
+            object,
+            namespace: &cluster.namespace.name,
+            warnings: Vec::new(),
+            live: None,
+            stored: None,
+            is_current: false,
+            write: None,
+            growths: Vec::new(),
+            refusal: None,
+        }
+    }
+
+    pub fn result(self, outcome: Outcome) -> DryRunResult {
+        let Self { warnings: mut findings, live, stored, is_current, object: Object { id, .. }, .. } = self;
+        findings.extend(outcome.as_ref().err().cloned());
+        DryRunResult {
+            action: outcome.ok().flatten().map(|(verb, diff)| Action::new(verb, &id.kind, &id.name, diff)),
+            findings,
+            live,
+            stored,
+            is_current,
+            ..DryRunResult::default()
+        }
+    }
+
+    /// Reads the object, if its kind is served, and makes sure that it may be written.
+    pub async fn find(&mut self) -> Result<Option<(&'a Resource, Ownership)>, Finding> {
+        let DryRunContext { discovery, rights, .. } = self.cluster;
+        let object = self.object;
+        let Some(resource) = discovery.find(&object.api_version, &object.id.kind) else { return Ok(None) };
+        self.require_scope(resource.is_namespaced)?;
+        let live = self.read(resource).await?.as_ref().map(wanted::metadata);
+        match rights.ownership(object, live.as_ref()).await {
+            Ownership::Foreign(whose) => {
+                let refusal = object.finding(Code::OWNED_BY_OTHER, format_args!("belongs to {whose}"));
+                // The other writer may let it go without any change to this target.
+                Err(Finding { waits: true, ..refusal })
+            }
+            ownership => Ok(Some((resource, ownership))),
+        }
+    }
+
+    pub async fn run(&mut self) -> Outcome {
+        let found = self.find().await?;
+        let live = self.comparable_live();
+        let wanted = self.cluster.rights.author().map(|author| Wanted::new(self.object, author, &live));
+        let Some((resource, ownership)) = found else {
+            self.write = wanted.is_some().then(|| self.creation(wanted.as_ref()));
+            return self.unserved();
+        };
+        if live.is_null() {
+            return self.create(resource, self.creation(wanted.as_ref())).await;
+        }
+        match wanted {
+            Some(wanted) => self.mend(resource, &ownership, wanted).await,
+            None => {
+                let patch = patch::for_apply(self.object, &live);
+                self.is_current = ownership == Ownership::Ours;
+                self.update(resource, Write::Patch { name: self.object.id.name.to_string(), patch }, None).await
+            }
+        }
+    }
+
+    /// The live object, or null. A lifetime that trueup has raised is no drift.
+    fn comparable_live(&self) -> Value {
+        let mut live = self.live.clone().unwrap_or_default();
+        if let Some(declared) = self.withheld_lifetime() {
+            live["spec"][jobs::LIFETIME] = declared.into();
+        }
+        live
+    }
+
+    fn withheld_lifetime(&self) -> Option<i64> {
+        jobs::withheld_lifetime(self.object, self.live.as_ref()?).filter(|_| self.cluster.rights.records_jobs())
+    }
+
+    fn creation(&self, wanted: Option<&Wanted<'_>>) -> Write {
+        let mut body = wanted.map_or_else(|| self.object.body.clone(), |wanted| wanted.whole(Timestamp::now()));
+        if self.cluster.rights.records_jobs() && jobs::short_lifetime(self.object).is_some() {
+            body["spec"][jobs::LIFETIME] = jobs::MIN_LIFETIME_SECONDS.into();
+        }
+        Write::Create(body)
+    }
+
+    /// For an object that exists, where trueup is the writer.
+    async fn mend(&mut self, resource: &Resource, ownership: &Ownership, mut wanted: Wanted<'_>) -> Outcome {
+        let object = self.object;
+        if self.live.as_ref().is_some_and(|live| !live["metadata"]["deletionTimestamp"].is_null()) {
+            let wait = "is being deleted, and is created again once it has gone";
+            return Err(object.finding(Code::ROLLOUT_UNDER_WAY, wait));
+        }
+        wanted.is_autoscaled = wanted.changes_replicas() && self.cluster.is_autoscaled(object).await?;
+        self.is_current =
+            *ownership == Ownership::Ours && (wanted.is_marked() || self.cluster.is_partly_unknown(object));
+        if self.is_current && wanted.is_met() {
+            return self.unchanged();
+        }
+        self.warnings.extend(match ownership {
+            Ownership::Nobodys => Some(object.finding(Code::ADOPTED, "exists without our marks, and is taken over")),
+            Ownership::ReleasedBy(writer) => {
+                Some(object.finding(Code::ADOPTED, format_args!("is no longer wanted by {writer}, and is taken over")))
+            }
+            Ownership::Ours | Ownership::Foreign(_) => None,
+        });
+        let mut update = wanted.update(Timestamp::now());
+        if self.withheld_lifetime().is_some() {
+            retain(update.body_mut(), "/spec", |key, _| key != jobs::LIFETIME);
+        }
+        self.update(resource, update, Some(&wanted)).await
+    }
+
+    fn unchanged(&mut self) -> Outcome {
+        self.stored.clone_from(&self.live);
+        Ok(None)
+    }
+
+    /// `wanted` is `None` where qontract-reconcile is the writer.
+    async fn update(&mut self, resource: &Resource, update: Write, wanted: Option<&Wanted<'_>>) -> Outcome {
+        let object = self.object;
+        let live = self.live.clone().unwrap_or_default();
+        let why = match self.send(resource, &update).await? {
+            Ok(next) => match replacement::futile_update(object, &live, &next) {
+                Some(why) if wanted.is_some() && !self.is_current && self.may_replace() => why.into(),
+                _ => {
+                    let diff = diff::between(&live, &next, &object.body, self.cluster.mask);
+                    let diff = diff::without_secrets(object, diff);
+                    return Ok((!diff.is_empty() || !self.is_current).then_some((Verb::Update, diff)));
+                }
+            },
+            Err(status) if Refusal::of(&status) != Refusal::Immutable || !self.may_replace() => {
+                return self.refused(Verb::Update, &status);
+            }
+            // The server or a webhook has added to it, and would do so to each successor.
+            Err(_) if self.is_current && wanted.is_some() && matches!(&*object.id.kind, "Job" | "Pod") => {
+                return self.unchanged();
+            }
+            Err(status) => refusal::told(&status, object, self.cluster.mask),
+        };
+        self.replace(resource, self.creation(wanted), &live, &why).await
+    }
+
+    /// A custom resource with a well-known kind may stand for something in a cloud, which would go with it.
+    fn may_replace(&self) -> bool {
+        let id = &self.object.id;
+        let groups = ["", "apps", "batch", "rbac.authorization.k8s.io", "route.openshift.io"];
+        groups.contains(&&*id.group) && self.cluster.rights.may_replace(&id.kind)
+    }
+
+    pub async fn run_composed(&mut self, manager: &str) -> Outcome {
+        let object = self.object;
+        let Some(resource) = self.cluster.discovery.find(&object.api_version, &object.id.kind) else {
+            return self.unserved();
+        };
+        let apply = Write::Apply { manager: manager.into(), object: object.body.clone() };
+        let Some(live) = self.read(resource).await? else { return self.create(resource, apply).await };
+        match self.send(resource, &apply).await? {
+            Ok(next) => Ok(Some((Verb::Update, diff::between(&live, &next, &object.body, self.cluster.mask)))
+                .filter(|(_, diff)| !diff.is_empty())),
+            Err(status) => self.refused(Verb::Update, &status),
+        }
+    }
+
+    /// Another object of the target that stands in the way as it is live, and not as it is wanted.
+    pub async fn sibling_that_would_mend(&self) -> Option<&'a Object> {
+        let DryRunContext { kube, namespace, discovery, objects, .. } = self.cluster;
+        let status = self.refusal.as_ref()?;
+        let says = |words: &str| status.message.contains(words);
+        let definition = self.cluster.own_definition(self.object).filter(|_| Refusal::of(status) == Refusal::Invalid);
+        let is_blamed = |other: &&Object| {
+            other.id.is_core("ResourceQuota") && says(&format!("exceeded quota: {},", other.id.name))
+                || other.id.is_core("Service")
+                    && other.id != self.object.id
+                    && says("provided port is already allocated")
+        };
+        for other in definition.into_iter().chain(objects.iter().copied().filter(is_blamed)) {
+            let resource = discovery.find(&other.api_version, &other.id.kind)?;
+            let Some(live) = kube.object(&namespace.access, resource, &namespace.name, &other.id.name).await.ok()?
+            else {
+                continue;
+            };
+            let would_mend = match other.id.is_core("Service") {
+                false => !is_part_of(&other.body["spec"], &live["spec"]),
+                true => refusal::gives_up_port(&other.body, &live, |port| says(&format!(" {port}: provided port"))),
+            };
+            if would_mend {
+                return Some(other);
+            }
+        }
+        None
+    }
+
+    fn lacks_namespace(&self, resource: &Resource) -> bool {
+        self.cluster.lacks_namespace && resource.is_namespaced && self.namespace == self.cluster.namespace.name
+    }
+
+    async fn read(&mut self, resource: &Resource) -> Result<Option<Value>, Finding> {
+        let (access, Object { id, place, .. }) = (&self.cluster.namespace.access, self.object);
+        if !self.lacks_namespace(resource) {
+            let live = self.cluster.kube.object(access, resource, self.namespace, &id.name).await;
+            self.live = live.map_err(|error| error.finding(&format!("read {id}"), access).at(place))?;
+        }
+        Ok(self.live.clone())
+    }
+
+    async fn create(&mut self, resource: &Resource, write: Write) -> Outcome {
+        if self.lacks_namespace(resource) {
+            return self.untried(Verb::Create, &format!("the namespace `{}` does not exist yet", self.namespace));
+        }
+        match self.send(resource, &write).await? {
+            Ok(_) => Ok(Some((Verb::Create, Vec::new()))),
+            Err(status) => self.refused(Verb::Create, &status),
+        }
+    }
+
+    /// `why` says what an update cannot do.
+    async fn replace(&mut self, resource: &Resource, successor: Write, live: &Value, why: &str) -> Outcome {
+        if let Some(obstacle) = replacement::dead_end(self.object, live) {
+            let refusal = self.object.finding(Code::IMMUTABLE_FIELD, format_args!("cannot be replaced: {obstacle}"));
+            return Err(
+                refusal.help("add the new labels to the pod template first, and change the selector afterwards")
+            );
+        }
+        if self.object.id.kind == Kind::STATEFUL_SET.name {
+            self.growths = self.try_growths().await?;
+        }
+        if let Err(status) = self.send(resource, &successor).await?
+            && !replacement::is_only_in_the_way(live, &status)
+        {
+            return self.refused(Verb::Replace, &status);
+        }
+        let warning = self.object.finding(Code::RECREATED, format_args!("would be deleted and created again: {why}"));
+        self.warnings.push(warning);
+        Ok(Some((Verb::Replace, Vec::new())))
+    }
+
+    /// The patches for the claims of a StatefulSet, each of which has passed a dry run.
+    async fn try_growths(&self) -> Result<Vec<Write>, Finding> {
+        let DryRunContext { kube, namespace: Namespace { access, .. }, mask, .. } = self.cluster;
+        if items(&self.object.body["spec"]["volumeClaimTemplates"]).next().is_none() {
+            return Ok(Vec::new());
+        }
+        let resource = &Kind::CLAIM.into();
+        let claims = kube.objects(access, resource, self.namespace, &Default::default()).await;
+        let claims = claims.map_err(|error| error.finding("list the claims", access))?;
+        let mut growths = Vec::new();
+        for (name, growth) in replacement::growths(self.object, &claims) {
+            let answer = Writer::dry(kube, access, self.namespace).send(resource, &growth).await;
+            match answer.map_err(|error| error.finding(&format!("dry-run the claim `{name}`"), access))?.outcome {
+                Ok(_) => growths.push(growth),
+                // Only the server can compare quantities. A claim that is larger already stays so.
+                Err(status) if status.message.contains("can not be less than") => {}
+                Err(status) => {
+                    let told = refusal::told(&status, self.object, mask);
+                    let cannot = format_args!("has the claim `{name}`, which cannot grow: {told}");
+                    return Err(self.object.finding(Refusal::of(&status).code(), cannot));
+                }
+            }
+        }
+        Ok(growths)
+    }
+
+    fn unserved(&mut self) -> Outcome {
+        let (DryRunContext { namespace, discovery, .. }, Object { id, api_version, .. }) = (self.cluster, self.object);
+        let cluster = &namespace.access.cluster;
+        if discovery.broken.contains(api_version) {
+            return Err(self.object.finding(
+                Code::UNREACHABLE,
+                format_args!("cannot be judged, since `{api_version}` does not answer on cluster `{cluster}`"),
+            ));
+        } else if let Some(definition) = self.cluster.own_definition(self.object) {
+            self.require_scope(defines_namespaced(definition))?;
+            return self.untried(Verb::Create, "its definition comes with this deploy");
+        }
+        let served: Vec<&str> = discovery.of_kind(&id.kind).map(|resource| &*resource.api_version).collect();
+        let instead =
+            if served.is_empty() { String::new() } else { format!("; it has the kind in {}", served.join(", ")) };
+        let finding = self.object.finding(
+            Code::UNKNOWN_KIND,
+            format_args!("is of `{api_version}`, in which cluster `{cluster}` has no such kind{instead}"),
+        );
+        Err(finding.missing(Kind::DEFINITION.name, &format!("*.{}", id.group)))
+    }
+
+    fn require_scope(&self, is_namespaced: bool) -> Result<(), Finding> {
+        if is_namespaced { Ok(()) } else { self.cluster.rights.allow_cluster_scoped(self.object) }
+    }
+
+    async fn send(&mut self, resource: &Resource, write: &Write) -> Result<Result<Value, Box<Status>>, Finding> {
+        let (DryRunContext { kube, namespace: Namespace { access, .. }, mask, .. }, object) =
+            (self.cluster, self.object);
+        self.write = self.cluster.rights.author().map(|_| write.clone());
+        let answer = Writer::dry(kube, access, self.namespace).send(resource, write).await;
+        let answer =
+            answer.map_err(|error| error.finding(&format!("dry-run {}", object.id), access).at(&object.place))?;
+        for text in answer.warnings {
+            let text = if object.is_secret() {
+                "(hidden, since it may quote a secret)".into()
+            } else {
+                refusal::without_objects(&text, mask)
+            };
+            let warning = object.finding(Code::SERVER_WARNING, format_args!("gets a warning: {text}"));
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+        self.stored = answer.outcome.as_ref().ok().cloned();
+        Ok(answer.outcome)
+    }
+
+    fn refused(&mut self, verb: Verb, status: &Status) -> Outcome {
+        let (refusal, told) = (Refusal::of(status), refusal::told(status, self.object, self.cluster.mask));
+        self.refusal = Some(status.clone());
+        let needs_sibling = || {
+            self.cluster.objects.iter().any(|other| {
+                let endings = [
+                    format!("\"{}\" not found", other.id.name),
+                    format!("no {} with name {} was found", other.id.kind, other.id.name),
+                ];
+                other.id != self.object.id && endings.iter().any(|ending| status.message.ends_with(ending))
+            })
+        };
+        let blames_placeholder = || {
+            status.message.contains(&format!("\"{PLACEHOLDER}\""))
+                && status.code == 422
+                && !status.message.contains("unknown field")
+                || (self.object.id.is_core("Secret") || status.message.contains("cannot unmarshal string"))
+                    && self.object.body.to_string().contains(PLACEHOLDER)
+        };
+        match refusal {
+            Refusal::NotDryRun => self.untried(verb, &told),
+            _ if matches!(status.code, 403 | 404) && needs_sibling() => {
+                self.untried(verb, &format!("it needs another object of this deploy: {told}"))
+            }
+            Refusal::Invalid if self.cluster.mask.has_placeholders && blames_placeholder() => {
+                self.untried(verb, &format!("it needs the real value of a secret parameter: {told}"))
+            }
+            Refusal::Invalid if told.contains("unknown field") => Err(self
+                .object
+                .finding(refusal.code(), format_args!("is refused: {told}"))
+                .help("mend or remove the field, which `oc` would drop in silence")),
+            _ => Err(self.object.finding(refusal.code(), format_args!("is refused: {told}"))),
+        }
+    }
+
+    pub fn untried(&mut self, verb: Verb, why: &str) -> Outcome {
+        self.warnings.push(self.object.finding(Code::NOT_DRY_RUN, format_args!("cannot be tried: {why}")));
+        Ok(Some((verb, Vec::new())))
+    }
+}
+
+/// Whether `live` has all that `wanted` says.
+fn is_part_of(wanted: &Value, live: &Value) -> bool {
+    match wanted {
+        Value::Object(fields) => fields.iter().all(|(key, value)| is_part_of(value, &live[key])),
+        Value::Array(list) => {
+            list.len() == items(live).count() && list.iter().zip(items(live)).all(|(one, other)| is_part_of(one, other))
+        }
+        Value::Number(number) if let Some(text) = live.as_str() => number.to_string() == text,
+        scalar => scalar.is_null() || scalar == live,
+    }
+}
