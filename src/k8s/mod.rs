@@ -1,7 +1,7 @@
 //! Kubernetes objects of any kind, for every reconciler.
 //!
 //! ```text
-//! object ─▶ marks, checksum ─▶ patch ─▶ wanted ─▶ dry_run ─▶ diff, refusal ─▶ order ─▶ change ─▶ write ─▶ health
+//! object ─▶ marks, checksum ─▶ ownership ─▶ patch, wanted, replacement ─▶ dry_run ─▶ order ─▶ change ─▶ write ─▶ health
 //! ```
 
 pub mod change;
@@ -9,14 +9,18 @@ pub mod checksum;
 mod diff;
 pub mod dry_run;
 pub mod health;
+pub mod jobs;
 pub mod marks;
 pub mod object;
 pub mod order;
+pub mod ownership;
 pub mod patch;
 pub mod pod;
 pub mod prune;
 mod refusal;
+mod replacement;
 pub mod restart;
+pub mod serving;
 pub mod wanted;
 pub mod workloads;
 pub mod write;

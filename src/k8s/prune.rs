@@ -12,7 +12,52 @@ use crate::{
 
 const NEVER_PRUNED: [&str; 4] = ["Namespace", "Node", "ControllerRevision", "Event"];
 
+/// The groups whose objects are only configuration, but for [`KINDS_WITH_DATA`].
+const GROUPS_WITHOUT_DATA: [&str; 17] = [
+    "",
+    "admissionregistration.k8s.io",
+    "apps",
+    "apps.openshift.io",
+    "authorization.openshift.io",
+    "autoscaling",
+    "autoscaling.k8s.io",
+    "batch",
+    "build.openshift.io",
+    "discovery.k8s.io",
+    "keda.sh",
+    "networking.k8s.io",
+    "policy",
+    "rbac.authorization.k8s.io",
+    "route.openshift.io",
+    "scheduling.k8s.io",
+    "template.openshift.io",
+];
+const KINDS_WITH_DATA: [&str; 4] = ["Namespace", "PersistentVolume", "PersistentVolumeClaim", "StatefulSet"];
+/// Any other custom resource may stand for a database, or for something in a cloud.
+const CUSTOM_KINDS_WITHOUT_DATA: [(&str, &[&str]); 4] = [
+    ("cloud.redhat.com", &["ClowdJobInvocation"]),
+    ("gateway.networking.k8s.io", &["GRPCRoute", "HTTPRoute"]),
+    ("monitoring.coreos.com", MONITORS),
+    ("monitoring.rhobs", MONITORS),
+];
+const MONITORS: &[&str] = &["PodMonitor", "Probe", "PrometheusRule", "ServiceMonitor"];
+
+/// Whether deleting an object of this kind can lose data for good.
+pub fn may_hold_data(id: &Identity) -> bool {
+    let is_listed = |(group, kinds): &(&str, &[&str])| id.group == *group && kinds.contains(&&*id.kind);
+    if GROUPS_WITHOUT_DATA.contains(&&*id.group) {
+        KINDS_WITH_DATA.contains(&&*id.kind)
+    } else {
+        !CUSTOM_KINDS_WITHOUT_DATA.iter().any(is_listed)
+    }
+}
+
+pub fn is_kept(live: &ObjectMeta) -> bool {
+    marks::annotation(live, "helm.sh/resource-policy").is_some_and(|policy| policy.trim() == "keep")
+}
+
 /// A live object that may be a leftover.
+#[derive(Clone)]
 pub struct Candidate {
     pub id: Identity,
     pub resource: Resource,
@@ -22,10 +67,10 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// Whether deleting it can lose data for good.
-    pub fn holds_data(&self) -> bool {
-        ["CustomResourceDefinition", "PersistentVolume", "PersistentVolumeClaim", "StatefulSet"]
-            .contains(&&*self.id.kind)
+    pub fn new(resource: &Resource, metadata: ObjectMeta) -> Self {
+        let name = metadata.name.as_deref().unwrap_or_default().into();
+        let id = Identity { group: resource.group.clone(), kind: resource.kind.clone(), name };
+        Self { id, resource: resource.clone(), metadata, is_finished: false }
     }
 
     /// Why it stays although nothing wants it. `is_named` says that the data lists names for its type.
@@ -34,6 +79,8 @@ impl Candidate {
             Some("its kind is never pruned")
         } else if marks::has_owner(&self.metadata) {
             Some("it has an owner")
+        } else if is_kept(&self.metadata) {
+            Some("it has `helm.sh/resource-policy: keep`")
         } else {
             (!self.resource.is_namespaced && !is_named).then_some("it may be another namespace's")
         }
@@ -44,7 +91,7 @@ impl Candidate {
 pub enum Reach<'a> {
     All,
     Named(Vec<&'a SmolStr>),
-    /// None of them is ever pruned, so a token that may not list them only goes without a warning.
+    /// The token may lack the right, in which case it has not written any either.
     Unknown,
 }
 
@@ -73,7 +120,10 @@ pub async fn candidates(
         Reach::All => {
             unless_absent(kube.metadata(access, resource, namespace).await).map_err(failure)?.unwrap_or_default()
         }
-        Reach::Unknown => kube.metadata(access, resource, namespace).await.unwrap_or_default(),
+        Reach::Unknown => match kube.metadata(access, resource, namespace).await {
+            Err(error) if error.code() == Some(403) => Vec::new(),
+            listed => unless_absent(listed).map_err(failure)?.unwrap_or_default(),
+        },
         Reach::Named(names) => {
             let mut found = Vec::new();
             for name in names {
@@ -83,10 +133,34 @@ pub async fn candidates(
             found
         }
     };
-    let candidate = |metadata: ObjectMeta| {
-        let name = metadata.name.as_deref().unwrap_or_default().into();
-        let id = Identity { group: resource.group.clone(), kind: resource.kind.clone(), name };
-        Candidate { id, resource: resource.clone(), is_finished: finished.contains(&metadata.uid), metadata }
+    let candidate = |metadata: ObjectMeta| Candidate {
+        is_finished: finished.contains(&metadata.uid),
+        ..Candidate::new(resource, metadata)
     };
     Ok(found.into_iter().map(candidate).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_holds_data_unless_it_is_known_not_to() {
+        for (group, kind, expected) in [
+            ("", "ConfigMap", false),
+            ("", "PersistentVolumeClaim", true),
+            ("apps", "StatefulSet", true),
+            ("apiextensions.k8s.io", "CustomResourceDefinition", true),
+            ("snapshot.storage.k8s.io", "VolumeSnapshot", true),
+            ("project.openshift.io", "Project", true),
+            ("image.openshift.io", "ImageStream", true),
+            ("route.openshift.io", "Route", false),
+            ("monitoring.coreos.com", "PrometheusRule", false),
+            ("monitoring.coreos.com", "Prometheus", true),
+            ("example.com", "Deployment", true),
+        ] {
+            let id = Identity { group: group.into(), kind: kind.into(), name: "a".into() };
+            assert_eq!(may_hold_data(&id), expected, "{kind}.{group}");
+        }
+    }
 }
