@@ -1,0 +1,106 @@
+//! Asks the other writers of a namespace what they want of it. That is done only when an object is about to be created,
+//! adopted or deleted.
+
+use std::sync::{Arc, OnceLock};
+
+use futures::future::BoxFuture;
+use kube::api::ObjectMeta;
+use tokio::sync::OnceCell;
+
+use crate::{
+    appdata::namespace::cluster_of,
+    catalog::{Field, Schema, Snapshot, View},
+    clients::kube::Namespace,
+    framework::{Context, Endpoint},
+    k8s::{
+        marks::{INTEGRATION, annotation},
+        object::Identity,
+        ownership::{Claim, Claimant, Ownership, Signature},
+    },
+    reads,
+};
+
+/// The claim of a reconciler whose objects a namespace's own file declares.
+pub type Declared = Box<dyn for<'a> Fn(&View<'a>, Field<'a>) -> Claim + Send + Sync>;
+
+/// Writers whose objects are known only once they have been fetched and rendered.
+pub trait Rendered: Send + Sync {
+    fn claims<'a>(&'a self, inquiry: &'a Inquiry<'a>) -> BoxFuture<'a, Vec<Claim>>;
+}
+
+/// Every writer of objects.
+pub struct Neighbours {
+    pub declared: Vec<Declared>,
+    pub rendered: Arc<dyn Rendered>,
+}
+
+pub struct Inquiry<'a> {
+    pub catalog: &'a Snapshot,
+    pub namespace: &'a Namespace,
+    /// The writer that asks, whose own claim is left out.
+    pub asker: Signature,
+    pub is_merged: bool,
+    pub is_offered: &'a (dyn Fn(&Endpoint) -> bool + Sync),
+}
+
+/// The other writers of one namespace, for one run.
+pub struct Neighbourhood<'a> {
+    neighbours: &'a Neighbours,
+    inquiry: Inquiry<'a>,
+    declared: OnceLock<Vec<Claim>>,
+    rendered: OnceCell<Vec<Claim>>,
+}
+
+impl Neighbours {
+    pub fn of<'a, D>(
+        &'a self,
+        namespace: &'a Namespace,
+        asker: Signature,
+        context: &Context<'a, D>,
+    ) -> Neighbourhood<'a> {
+        let Context { catalog, is_offered, .. } = *context;
+        let inquiry = Inquiry { catalog, namespace, asker, is_merged: context.origin.is_merged(), is_offered };
+        Neighbourhood { neighbours: self, inquiry, declared: OnceLock::new(), rendered: OnceCell::new() }
+    }
+}
+
+impl Neighbourhood<'_> {
+    /// The claims that the namespace's own file makes.
+    pub fn declared(&self) -> &[Claim] {
+        self.declared.get_or_init(|| {
+            // These look-ups are no part of the target's desired state.
+            reads::note_unverifiable();
+            let Inquiry { catalog, namespace, asker, .. } = &self.inquiry;
+            let view = View::new(catalog);
+            let is_on_cluster = |file: &Field<'_>| {
+                let name = cluster_of(&view, *file).and_then(|cluster| cluster.name("name"));
+                name.is_ok_and(|name| name == namespace.access.cluster)
+            };
+            let files = view.named(Schema::NAMESPACE, &namespace.name).into_iter().filter(is_on_cluster);
+            let mut claims = Vec::new();
+            for file in files {
+                claims.extend(self.neighbours.declared.iter().map(|claim_of| claim_of(&view, file)));
+            }
+            claims.retain(|claim| !claim.signature.integrations.iter().any(|name| asker.integrations.contains(name)));
+            claims
+        })
+    }
+
+    pub async fn all(&self) -> Vec<&Claim> {
+        let rendered = self.rendered.get_or_init(|| self.neighbours.rendered.claims(&self.inquiry)).await;
+        self.declared().iter().chain(rendered).collect()
+    }
+
+    /// Of two writers that want an object which neither has yet, the one that the namespace's file names goes first.
+    pub async fn ownership(&self, id: &Identity, live: Option<&ObjectMeta>, takes_over: bool) -> Ownership {
+        let claimant = Claimant { signature: self.inquiry.asker.clone(), takes_over };
+        let is_declared = claimant.signature.caller.is_none();
+        let others = match live {
+            Some(live) if claimant.signature.is_on(live) => Vec::new(),
+            Some(live) if annotation(live, INTEGRATION).is_some() => self.all().await,
+            _ if is_declared => Vec::new(),
+            _ => self.declared().iter().collect(),
+        };
+        claimant.ownership(id, live, &others)
+    }
+}
