@@ -15,7 +15,7 @@ pub enum PeerSwitches {
     Ignored,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Switches {
     reconciler: Option<&'static str>,
     peers: PeerSwitches,

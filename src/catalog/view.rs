@@ -82,13 +82,18 @@ impl<'a> View<'a> {
     /// The reason to stop, if the `disable.integrations` of a cluster, organization or account names the reconciler that
     /// asks, or `integration`, which does the same work in qontract-reconcile.
     pub fn disables(&self, file: Field<'a>, integration: Option<&'static str>) -> Result<Option<Finding>, Finding> {
-        let listed: Vec<Field<'_>> = match file.optional("disable")? {
-            Some(disable) => {
-                self.inline_or_follow(disable, Schema::DISABLED_INTEGRATIONS)?.or_default("integrations")?
-            }
-            None => Vec::new(),
-        };
-        self.switches.borrow_mut().judge(&listed, integration)
+        self.switches.borrow_mut().judge(&self.disabled_in(file)?, integration)
+    }
+
+    /// Like [`Self::disables`], for an integration that a take-over of the target need not switch off.
+    pub fn would_disable(&self, file: Field<'a>, integration: &'static str) -> bool {
+        let mut switches = self.switches.borrow().clone();
+        self.disabled_in(file).and_then(|listed| switches.judge(&listed, Some(integration))) != Ok(None)
+    }
+
+    fn disabled_in(&self, file: Field<'a>) -> Result<Vec<Field<'a>>, Finding> {
+        let Some(disable) = file.optional("disable")? else { return Ok(Vec::new()) };
+        self.inline_or_follow(disable, Schema::DISABLED_INTEGRATIONS)?.or_default("integrations")
     }
 
     /// The mapping in the file under `resources/` whose path `field` gives.

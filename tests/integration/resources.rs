@@ -40,6 +40,21 @@ async fn resources() -> (Site, Namespace) {
 }
 
 #[tokio::test]
+async fn the_last_entry_of_a_provider_is_pruned_like_any_other() {
+    let namespace = Kube::start().await.namespace().await;
+    let site = Site { only: vec!["resources"], ..Site::on(&namespace).await };
+    namespace.kube.define("route.openshift.io/v1", "Route", "Namespaced").await;
+    let route = json!({"apiVersion": "route.openshift.io/v1", "kind": "Route", "metadata": {"name": "public"}});
+    site.repo.write("../resources/route.yml", route.to_string()).write("../resources/map.yml", map("a", "1"));
+    let entries =
+        [json!({"provider": "resource", "path": "/map.yml"}), json!({"provider": "route", "path": "/route.yml"})];
+    for (count, expected) in [(2, "create a, create public"), (1, "delete public"), (0, "delete a")] {
+        declare(&site, &namespace, json!({"openshiftResources": entries[..count]}));
+        assert_eq!(apply(&site, &[]).await, format!("applied: {expected}; "));
+    }
+}
+
+#[tokio::test]
 async fn one_push_brings_a_namespace_with_its_objects_and_only_an_approval_takes_it_away() {
     let namespace = Kube::shared().await.plan_namespace();
     let site = Site { only: vec!["namespaces", "resources", "secret-sync"], ..Site::on(&namespace).await };

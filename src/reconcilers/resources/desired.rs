@@ -1,9 +1,6 @@
 //! What a namespace's file wants of `resources`. An entry that is wrong fails alone.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     entry::{self, Entry, Provider},
@@ -13,61 +10,67 @@ use super::{
 use crate::{
     appdata::{Managed, namespace},
     catalog::{Field, View},
-    clients::kube::Namespace,
-    framework::Halt,
-    framework::objects::Named,
-    k8s::{object::Identity, order::Stage},
+    framework::{
+        Halt,
+        objects::{Declared, Part, Scope},
+    },
+    k8s::{object::Identity, order::Stage, ownership::Claim},
     model::Finding,
 };
 
 #[derive(Debug, PartialEq)]
 pub struct Desired {
-    pub namespace: Namespace,
-    /// Those that can be read, of the providers that are on.
+    /// It has a part for each provider that is on.
+    pub scope: Scope,
+    /// The entries that can be read, of the providers that are on.
     pub entries: Box<[Arc<Entry>]>,
-    pub faults: Vec<Finding>,
-    /// For each provider that is on and has an entry. They are boxed, since a map takes room for eleven.
-    pub managed: BTreeMap<Provider, Box<Managed>>,
-    /// What the entries give without Vault, also those that are off. None of it is pruned.
-    pub named: BTreeSet<Identity>,
     /// The Secrets that secret-sync's entries name.
     pub synced: Vec<Identity>,
-    pub offline_findings: Vec<Finding>,
     /// The paths and keys that its entries ask Vault for.
     pub vault_names: BTreeSet<String>,
 }
 
+impl AsRef<Scope> for Desired {
+    fn as_ref(&self) -> &Scope {
+        &self.scope
+    }
+}
+
+/// A namespace with no entry is a target too if its file says that it has none, so that the last one is pruned.
+pub fn is_target<'a>(view: &View<'a>, file: Field<'a>) -> bool {
+    let has_entries = !entry::items(view, file).is_ok_and(|items| items.is_empty());
+    let lists_none =
+        file.optional::<Vec<Field<'_>>>("openshiftResources").is_ok_and(|own| own.is_some_and(|own| own.is_empty()));
+    // Secrets are listed for secret-sync's sake.
+    let types = file.or_default::<Vec<&str>>("managedResourceTypes").unwrap_or_default();
+    has_entries || lists_none || types.iter().any(|kind| *kind != "Secret")
+}
+
 impl Desired {
-    pub fn read<'a>(view: &View<'a>, file: Field<'a>, synced: &Named) -> Result<Self, Halt> {
+    pub fn read<'a>(view: &View<'a>, file: Field<'a>, synced: &Declared) -> Result<Self, Halt> {
         if file.or_default("delete")? {
             return Err(Halt::disabled_by(file.required("delete")?, "the namespace has `delete: true`"));
         }
-        let (cluster, items) = (namespace::cluster_of(view, file)?, entry::items(view, file)?);
-        let (mut managed, mut reason) = (BTreeMap::new(), None);
-        for provider in
-            Provider::ALL.into_iter().filter(|provider| items.iter().flatten().any(|(own, _)| own == provider))
-        {
-            match (view.disables(cluster, Some(provider.switch()))?, provider.types()) {
-                (None, Some(types)) => drop(managed.insert(provider, Managed::with_types(file, types)?.into())),
-                (None, None) => drop(managed.insert(provider, Managed::read(file)?.into())),
-                (off, _) => reason = off,
-            }
-        }
-        Halt::if_disabled(reason.filter(|_| managed.is_empty()))?;
+        let cluster = namespace::cluster_of(view, file)?;
+        let items = entry::items(view, file)?;
+        let used: BTreeSet<_> = items.iter().flatten().map(|(provider, _)| *provider).collect();
+        let parts = parts(view, file, cluster, &used)?;
+        let is_on = |provider: Provider| parts.iter().any(|part| part.integration == provider.integration());
         let namespace = namespace::read(file, cluster, file.or_default("clusterAdmin")?)?;
 
-        let (mut rendered, mut faults) = (Vec::new(), Vec::new());
+        let mut rendered = Vec::new();
+        let mut faults = Vec::new();
         for item in items {
-            let is_on = item.as_ref().ok().is_none_or(|(provider, _)| managed.contains_key(provider));
+            let is_on = item.as_ref().ok().is_none_or(|(provider, _)| is_on(*provider));
             match item.and_then(|(provider, item)| Entry::read(view, file, provider, item)) {
                 Ok(entry) => rendered.push(Rendered::with_placeholders(&entry.into())),
                 Err(fault) => faults.extend(is_on.then_some(fault)),
             }
         }
         let named = rendered.iter().flat_map(|one| &one.outcome).map(|object| object.id.clone()).collect();
-        rendered.retain(|one| managed.contains_key(&one.entry.provider));
-        let synced = synced(view, file)?;
-        let (sound, mut offline_findings) = Rules { managed: &managed, synced: &synced }.sound(&rendered);
+        rendered.retain(|one| is_on(one.entry.provider));
+        let synced = Vec::from_iter(synced(view, file).objects);
+        let (sound, mut offline_findings) = Rules { parts: &parts, synced: &synced }.sound(&rendered);
         // Of most kinds, only the cluster can tell whether they have a namespace.
         let namespaced = sound
             .iter()
@@ -77,13 +80,58 @@ impl Desired {
         let vault_names =
             rendered.iter().flat_map(|one| &one.asked).map(|name| name.trim_matches('/').into()).collect();
         let entries = rendered.into_iter().map(|one| one.entry).collect();
-        Ok(Self { namespace, entries, faults, managed, named, synced, offline_findings, vault_names })
+        let scope = Scope { namespace, parts: parts.into(), named, faults, offline_findings };
+        Ok(Self { scope, entries, synced, vault_names })
     }
 }
 
-/// The objects that a namespace's entries give, as far as they can be told without Vault.
-pub fn object_names<'a>(view: &View<'a>, file: Field<'a>) -> Vec<Identity> {
-    let items = entry::items(view, file).into_iter().flatten().flatten();
-    let entries = items.filter_map(|(provider, item)| Entry::read(view, file, provider, item).ok());
-    entries.filter_map(|entry| Some(Rendered::with_placeholders(&entry.into()).outcome.ok()?.id.clone())).collect()
+/// One for each provider that is on. Only those that are `used` decide whether the target is disabled or taken over.
+fn parts<'a>(
+    view: &View<'a>,
+    file: Field<'a>,
+    cluster: Field<'a>,
+    used: &BTreeSet<Provider>,
+) -> Result<Vec<Part>, Halt> {
+    let mut parts = Vec::new();
+    let mut reasons = Vec::new();
+    for provider in Provider::ALL {
+        let is_empty = !used.contains(&provider);
+        if !is_empty || used.is_empty() && provider == Provider::Resource {
+            let reason = view.disables(cluster, Some(provider.switch()))?;
+            reasons.push(reason.clone());
+            if reason.is_some() {
+                continue;
+            }
+        } else if view.would_disable(cluster, provider.switch()) {
+            continue;
+        }
+        match provider.managed(file) {
+            Ok(managed) => parts.push(Part { integration: provider.integration(), managed, is_empty }),
+            Err(fault) if !is_empty => return Err(fault.into()),
+            Err(_) => {}
+        }
+    }
+    let all_off: Option<Vec<Finding>> = reasons.into_iter().collect();
+    Halt::if_disabled(all_off.and_then(|mut reasons| reasons.pop()))?;
+    Ok(parts)
+}
+
+/// What a namespace's entries want, as far as that can be told without Vault. Their files are known only if `is_on`.
+pub fn claim<'a>(view: &View<'a>, file: Field<'a>, is_on: bool) -> Claim {
+    let mut claim =
+        Claim { signature: Provider::signature(), writer: "the reconciler `resources`".into(), ..Claim::default() };
+    let Some(items) = entry::items(view, file).ok().filter(|_| is_on) else { return claim };
+    claim.is_complete = true;
+    for item in items {
+        let provider = item.as_ref().map_or(Provider::Resource, |(provider, _)| *provider);
+        let entry = item.and_then(|(provider, item)| Entry::read(view, file, provider, item));
+        match entry.and_then(|entry| Rendered::with_placeholders(&entry.into()).outcome) {
+            Ok(object) => claim.objects.extend([object.id.clone()]),
+            Err(_) => {
+                claim.is_complete = false;
+                claim.undecided.extend(provider.managed(file).into_iter().flat_map(|managed: Managed| managed.types));
+            }
+        }
+    }
+    claim
 }

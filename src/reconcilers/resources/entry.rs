@@ -6,9 +6,9 @@ use serde_json::{Map, Value, json};
 use smol_str::SmolStr;
 
 use crate::{
-    appdata::{namespace, visible},
+    appdata::{Managed, namespace, visible},
     catalog::{Field, Schema, View},
-    k8s::marks::Integration,
+    k8s::{marks::Integration, ownership::Signature},
     model::{Finding, Place},
     template::Dialect,
 };
@@ -30,6 +30,14 @@ impl Provider {
             Self::Route => Integration { name: "openshift-routes", version: "1.9.3" },
             Self::PrometheusRule => Integration { name: "openshift-prometheus-rules", version: "1.0.0" },
         }
+    }
+
+    pub fn signature() -> Signature {
+        Signature { integrations: Self::ALL.map(|provider| provider.integration().name).into(), caller: None }
+    }
+
+    pub fn managed(self, namespace: Field<'_>) -> Result<Managed, Finding> {
+        self.types().map_or_else(|| Managed::read(namespace), |types| Managed::with_types(namespace, types))
     }
 
     /// Its name in `disable.integrations`.

@@ -1,130 +1,112 @@
 //! Keeps a namespace's objects equal to the files and templates under `resources/` that its entries name.
 //!
 //! ```text
-//! entry ─▶ render (Jinja, Vault) ─▶ rules ─▶ dry run ─▶ write in order ─▶ restart ─▶ prune
+//! entry ─▶ render (Jinja, Vault) ─▶ rules ─▶ the framework's set of objects
 //! ```
 
+mod alertmanager;
 mod certificate;
-mod claim;
 mod desired;
 mod entry;
-mod observe;
 mod render;
 mod rules;
 mod secrets;
 
-pub use self::desired::object_names;
-use self::{
-    desired::Desired,
-    observe::{Observed, Observer},
-};
+use std::sync::Arc;
 
+use tokio::{runtime::Handle, task::spawn_blocking};
+
+pub use self::desired::claim;
+use self::{desired::Desired, entry::Provider, render::Rendered, rules::Rules, secrets::Secrets};
 use crate::{
     appdata::namespace,
     catalog::{Field, Schema, View},
-    clients::Clients,
+    clients::vault::Vault,
     framework::{
-        Context, Endpoint, Halt, Info, Objects, Plan, Reconciler, TargetInfo, Watch,
-        objects::{Named, Steps},
+        Event, Halt, Info, Origin,
+        objects::{Declared, Member, ObjectSet, Rendering},
     },
-    k8s::{
-        change::Change,
-        write::{Permit, Writer},
-    },
-    model::Finding,
+    k8s::ownership::Signature,
+    model::{Code, Finding},
 };
 
 pub struct Resources {
-    observer: Observer,
-    /// The Secrets of secret-sync.
-    synced: Named,
+    pub vault: Arc<Vault>,
+    /// The claim of secret-sync, whose Secrets no entry may give.
+    pub synced: Declared,
 }
 
 impl Resources {
-    pub fn new(clients: &Clients, synced: Named) -> Self {
-        Self { observer: Observer { kube: clients.kube.clone(), vault: clients.vault.clone() }, synced }
+    /// Unmerged data reads Vault only through an entry that the trusted revision has as it is.
+    async fn render_entries(&self, want: &Desired, origin: &Origin<'_, Desired>) -> Result<Vec<Rendered>, Finding> {
+        let entries: Vec<_> = want
+            .entries
+            .iter()
+            .map(|entry| (entry.clone(), origin.vouches(|trusted| trusted.entries.contains(entry))))
+            .collect();
+        let vault = self.vault.clone();
+        let runtime = Handle::current();
+        let one = move |(entry, may_read)| match Rendered::with_placeholders(&entry) {
+            outline if outline.is_unread && may_read => {
+                outline.with_secrets(|nameable| Secrets::real(vault.clone(), runtime.clone(), nameable))
+            }
+            whole => whole,
+        };
+        let all = || entries.into_iter().map(one).collect();
+        let span = tracing::Span::current();
+        let notes = crate::reads::Notes::current();
+        let rendered = spawn_blocking(move || span.in_scope(|| notes.in_scope(all))).await;
+        rendered.map_err(|_| Code::INTERNAL_ERROR.finding("trueup hit a bug while rendering this target"))
     }
 }
 
-impl Reconciler for Resources {
+impl ObjectSet for Resources {
     type Desired = Desired;
-    type Observed = Observed;
-    type Change = Option<Change>;
 
     fn info(&self) -> Info {
         Info {
             hears: |event| event.vault_path().is_some(),
-            to_delete: "remove its entries but one, or set `delete: true` on the namespace",
-            is_on_cluster: true,
-            has_noted_reads: true,
+            to_delete: "set `openshiftResources: []`, or `delete: true` on the namespace",
             reads_resources: true,
             ..Info::new("resources", Schema::NAMESPACE)
         }
     }
 
-    fn targets<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding> {
-        if entry::items(view, file).is_ok_and(|items| items.is_empty()) {
-            return Ok(Vec::new());
-        }
-        Ok(vec![namespace::target_name(view, file)?])
+    fn signature() -> Signature {
+        Provider::signature()
     }
 
-    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, _: &str) -> Result<Desired, Halt> {
+    fn targets<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding> {
+        if desired::is_target(view, file) { Ok(vec![namespace::target_name(view, file)?]) } else { Ok(Vec::new()) }
+    }
+
+    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Desired, Halt> {
         Desired::read(view, file, &self.synced)
     }
 
-    fn describe(want: &Desired) -> TargetInfo {
-        let managed =
-            want.managed.iter().flat_map(|(provider, managed)| managed.types.iter().map(move |kind| (provider, kind)));
-        let watches = managed.map(|(provider, kind)| {
-            let names =
-                want.named.iter().filter(|id| kind.covers(&id.group, &id.kind)).map(|id| id.name.clone()).collect();
-            Watch::within(
-                &want.namespace,
-                kind.clone(),
-                Objects::Chosen { names, integrations: vec![provider.integration().name] },
-            )
-        });
-        TargetInfo {
-            findings: want.faults.clone(),
-            owns: want.named.iter().map(ToString::to_string).collect(),
-            offline_findings: want.offline_findings.clone(),
-            watches: watches.chain([Watch::of(&want.namespace)]).collect(),
-            ..TargetInfo::dialling(vec![Endpoint::Cluster(want.namespace.access.clone())])
-        }
-    }
-
-    fn is_woken_by(want: &Desired, event: crate::framework::Event<'_>) -> bool {
+    fn is_woken_by(want: &Desired, event: Event<'_>) -> bool {
         event.vault_path().is_some_and(|path| want.vault_names.contains(path))
     }
 
-    async fn observe(&self, want: &Desired, context: Context<'_, Desired>) -> Result<Observed, Finding> {
-        self.observer.read_world(want, &context.origin).await
-    }
-
-    fn plan(_: &Desired, Observed { results, leftovers, findings, mask, facts }: &Observed) -> Plan<Option<Change>> {
-        let steps = Steps::new(
-            results.iter().map(|(object, result)| (&**object, result)).collect(),
-            &Vec::from_iter(leftovers),
-        );
-        let findings = findings.iter().chain(results.iter().flat_map(|(_, result)| &result.findings));
-        Plan {
-            findings: findings.map(|finding| mask.finding(finding.clone())).collect(),
-            facts: facts.clone(),
-            ..steps.into_plan()
+    async fn render(&self, want: &Desired, origin: &Origin<'_, Desired>) -> Result<Rendering, Finding> {
+        let rendered = self.render_entries(want, origin).await?;
+        let (sound, findings) = Rules { parts: &want.scope.parts, synced: &want.synced }.sound(&rendered);
+        let is_whole = rendered.iter().all(|one| one.outcome.is_ok());
+        let mut rendering = Rendering { findings, is_whole, ..Rendering::default() };
+        for one in &rendered {
+            rendering.mask.join(one.mask.clone());
+            rendering.facts.vault_versions.extend(one.versions.clone());
         }
-    }
-
-    async fn apply(
-        &self,
-        want: &Desired,
-        have: &Observed,
-        change: &Option<Change>,
-        permit: Permit,
-    ) -> Result<Vec<Finding>, Finding> {
-        let Some(change) = change else { return Ok(Vec::new()) };
-        change
-            .make(Writer::real(&self.observer.kube, &want.namespace, permit).reporting_as("resources"), &have.mask)
-            .await
+        for Rendered { entry, outcome, is_unread, .. } in sound {
+            let Ok(object) = outcome.clone() else { continue };
+            if let Some(key) = entry.alertmanager_key.as_ref().filter(|_| !is_unread)
+                && let Err(fault) = alertmanager::check(&object, key).await
+            {
+                rendering.findings.push(fault);
+                continue;
+            }
+            rendering.members.push(Member { object, integration: entry.provider.integration(), is_unread: *is_unread });
+        }
+        Ok(rendering)
     }
 }

@@ -1,17 +1,17 @@
 //! The rules for a namespace's rendered objects that need no cluster. Pure.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use super::{entry::Provider, render::Rendered};
 use crate::{
-    appdata::Managed,
+    framework::objects::Part,
     k8s::object::{Identity, Object},
     model::{Code, Finding},
     redact::PLACEHOLDER,
 };
 
 pub struct Rules<'a> {
-    pub managed: &'a BTreeMap<Provider, Box<Managed>>,
+    pub parts: &'a [Part],
     /// The Secrets that secret-sync's entries name.
     pub synced: &'a [Identity],
 }
@@ -50,7 +50,8 @@ impl Rules<'_> {
     }
 
     fn breach(&self, object: &Object, provider: Provider) -> Option<Finding> {
-        let (managed, id) = (self.managed.get(&provider)?, &object.id);
+        let managed = &self.parts.iter().find(|part| part.integration == provider.integration())?.managed;
+        let id = &object.id;
         if !managed.has_type(&id.group, &id.kind) {
             let cure = match provider.types() {
                 Some(_) => "use the provider `resource` for this kind",
