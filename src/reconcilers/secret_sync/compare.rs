@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 
 use super::{
     entry::{Source, Texts},
-    marks::{OPAQUE, Ownership, STAMP, integration, is_reserved, ownership},
+    marks::{OPAQUE, STAMP, integration, is_reserved},
     wanted::{Data, Wanted},
 };
 use crate::k8s::{
@@ -36,7 +36,7 @@ impl Wanted<'_> {
 
     /// The keys that `live` had when it was adopted, and that its source has never given.
     pub fn kept_from(&self, live: &Secret) -> Data {
-        let is_adopted_now = matches!(ownership(self.entry, &live.metadata), Ownership::Nobodys);
+        let is_adopted_now = annotation(&live.metadata, INTEGRATION).is_none();
         let (earlier, mut kept) = (Written::of(&live.metadata).kept, live.data.clone().unwrap_or_default());
         kept.retain(|key, _| !self.data.contains_key(key) && (is_adopted_now || earlier.contains(key.as_str())));
         kept

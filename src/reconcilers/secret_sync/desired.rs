@@ -11,9 +11,10 @@ use super::{
 use crate::{
     appdata::namespace,
     catalog::{Field, View},
-    clients::kube::{Namespace, names},
+    clients::kube::{Kind, Namespace, names},
     config::Terraform,
     framework::Halt,
+    k8s::{object::Identity, ownership::Claim},
     model::{Code, Finding},
 };
 
@@ -50,8 +51,19 @@ pub fn target_name<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) 
     namespace::target_name(view, file).map(Some)
 }
 
+pub fn claim<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) -> Claim {
+    let names = secret_names(view, file, terraform);
+    Claim {
+        signature: marks::signature(),
+        writer: "the reconciler `secret-sync`".into(),
+        objects: names.iter().flatten().map(|name| Identity::core("Secret", name)).collect(),
+        is_complete: names.is_ok(),
+        undecided: Vec::from_iter(names.is_err().then(|| Kind::SECRET.into())),
+    }
+}
+
 /// The Secrets that a namespace's entries name, whether or not they are synced.
-pub fn secret_names<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) -> Result<BTreeSet<SmolStr>, Finding> {
+fn secret_names<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) -> Result<BTreeSet<SmolStr>, Finding> {
     let from_vault = vault_items(view, file)?.into_iter().filter_map(|item| vault_name(item).ok());
     Ok(from_vault.chain(external::items(view, file, terraform)?.iter().filter_map(|item| item.name().ok())).collect())
 }

@@ -1,9 +1,13 @@
-//! The integrations of qontract-reconcile that write Secrets, and whose a live Secret is. Pure.
+//! The integrations of qontract-reconcile that write Secrets. Pure.
 
 use kube::api::ObjectMeta;
 
 use super::entry::{Entry, Source};
-use crate::k8s::marks::{self, INTEGRATION, Integration, annotation};
+use crate::k8s::{
+    marks::{self, Integration},
+    ownership::Signature,
+    prune::is_kept,
+};
 
 pub const OPAQUE: &str = "Opaque";
 pub use crate::k8s::marks::STAMP;
@@ -24,23 +28,18 @@ pub fn integration(entry: &Entry) -> Integration {
     }
 }
 
-pub enum Ownership {
-    Ours,
-    Nobodys,
-    /// Names the integration or the owner.
-    Foreign(String),
+/// The marks of all that secret-sync writes.
+pub fn signature() -> Signature {
+    Signature { integrations: vec![VAULT_SECRETS.name, EXTERNAL_RESOURCES.name, TERRAFORM.name], caller: None }
 }
 
-pub fn ownership(entry: &Entry, live: &ObjectMeta) -> Ownership {
-    match (annotation(live, INTEGRATION), live.owner_references.iter().flatten().next()) {
-        (Some(name), _) if name == VAULT_SECRETS.name || name == EXTERNAL_RESOURCES.name => Ownership::Ours,
-        (Some(name), _) if name == TERRAFORM.name && matches!(entry.source, Source::External(_)) => Ownership::Ours,
-        (Some(name), _) => Ownership::Foreign(format!("the integration `{name}`")),
-        (None, Some(owner)) => Ownership::Foreign(format!("its owner {}/{}", owner.kind, owner.name)),
-        (None, None) => Ownership::Nobodys,
-    }
+/// The marks of the Secrets that `entry` may write over. Only a resource's outputs replace those of Terraform.
+pub fn signature_of(entry: &Entry) -> Signature {
+    let mut signature = signature();
+    signature.integrations.retain(|name| *name != TERRAFORM.name || matches!(entry.source, Source::External(_)));
+    signature
 }
 
 pub fn is_prunable(live: &ObjectMeta) -> bool {
-    VAULT_SECRETS.has_written(live) && !marks::has_owner(live) && !marks::is_argo_cds(live)
+    VAULT_SECRETS.has_written(live) && !marks::has_owner(live) && !marks::is_argo_cds(live) && !is_kept(live)
 }

@@ -22,7 +22,7 @@ mod wanted;
 use std::sync::Arc;
 
 use desired::Desired;
-pub use desired::secret_names;
+pub use desired::claim;
 use entry::Source;
 use plan::{Change, Observed};
 
@@ -34,7 +34,9 @@ use crate::{
         vault::Vault,
     },
     config::{self, Config},
-    framework::{Context, Endpoint, Event, Halt, Info, Objects, Plan, Reconciler, TargetInfo, Watch},
+    framework::{
+        Context, Endpoint, Event, Halt, Info, Objects, Plan, Reconciler, TargetInfo, Watch, objects::Neighbours,
+    },
     k8s::write::Permit,
     model::{Code, Finding},
 };
@@ -44,16 +46,18 @@ pub struct SecretSync {
     vault: Arc<Vault>,
     reference_prefixes: Vec<String>,
     terraform: config::Terraform,
+    neighbours: Arc<Neighbours>,
 }
 
 impl SecretSync {
-    pub fn new(clients: &Clients, config: &Config) -> Self {
+    pub fn new(clients: &Clients, config: &Config, neighbours: Arc<Neighbours>) -> Self {
         let reference_prefixes = config.secret_sync.reference_prefixes.clone();
         Self {
             kube: clients.kube.clone(),
             vault: clients.vault.clone(),
             reference_prefixes,
             terraform: config.terraform.clone(),
+            neighbours,
         }
     }
 }
@@ -114,7 +118,7 @@ impl Reconciler for SecretSync {
     }
 
     async fn observe(&self, want: &Desired, context: Context<'_, Desired>) -> Result<Observed, Finding> {
-        self.read_world(want, &context.origin).await
+        self.read_world(want, &context).await
     }
 
     fn plan(want: &Desired, have: &Observed) -> Plan<Change> {

@@ -11,7 +11,7 @@ use super::{
     Kind, SecretSync,
     desired::Desired,
     entry::{Entry, Resource, Source, VaultEntry},
-    outputs,
+    marks, outputs,
     plan::{self, Fresh, Observed, Seen},
     wanted,
 };
@@ -21,8 +21,8 @@ use crate::{
         kube::{KubeError, Namespace},
         vault::{Values, VaultError},
     },
-    framework::Origin,
-    k8s::workloads,
+    framework::{Context, objects::Leftovers},
+    k8s::{object::Identity, workloads},
     model::{Code, Finding},
 };
 
@@ -34,7 +34,7 @@ impl SecretSync {
         decoded.map_err(|error| unread(kube::Error::SerdeError(error).into()))
     }
 
-    pub(super) async fn read_world(&self, want: &Desired, origin: &Origin<'_, Desired>) -> Result<Observed, Finding> {
+    pub(super) async fn read_world(&self, want: &Desired, context: &Context<'_, Desired>) -> Result<Observed, Finding> {
         let namespace = &want.namespace;
         let listed = self.kube.metadata(&namespace.access, &Kind::SECRET.into(), &namespace.name).await;
         let may_be_missing = listed.as_ref().map_or_else(|error| error.code() == Some(403), Vec::is_empty);
@@ -48,11 +48,14 @@ impl SecretSync {
         let reads: Vec<_> = want
             .entries
             .iter()
-            .map(|entry| self.read_entry(namespace, entry, &listed, origin, &versions).boxed())
+            .map(|entry| self.read_entry(namespace, entry, &listed, context, &versions).boxed())
             .collect();
         let entries = stream::iter(reads).buffered(8).collect().await;
         let versions = versions.into_inner().unwrap_or_default();
-        let mut have = Observed { now: Timestamp::now(), versions, listed, entries, workloads: Ok(Vec::new()) };
+        let neighbourhood = self.neighbours.of(namespace, marks::signature(), context);
+        let leftovers = Leftovers::among(&neighbourhood, plan::unnamed(want, &listed)).await;
+        let now = Timestamp::now();
+        let mut have = Observed { now, versions, listed, leftovers, entries, workloads: Ok(Vec::new()) };
         if plan::takes_keys_away(want, &have) {
             have.workloads = workloads::live(&self.kube, namespace).await;
         }
@@ -80,10 +83,13 @@ impl SecretSync {
         namespace: &Namespace,
         entry: &Entry,
         listed: &[ObjectMeta],
-        origin: &Origin<'_, Desired>,
+        context: &Context<'_, Desired>,
         versions: &Versions,
     ) -> Result<Seen, Finding> {
-        if !origin.vouches(|trusted| trusted.entries.iter().any(|known| known.source.vouches_for(&entry.source))) {
+        if !context
+            .origin
+            .vouches(|trusted| trusted.entries.iter().any(|known| known.source.vouches_for(&entry.source)))
+        {
             let why = "the trusted revision does not give this namespace its source, so it is not read";
             return Err(Code::NOT_READ.finding(format!("Secret `{}`: {why}", entry.name)));
         }
@@ -93,7 +99,10 @@ impl SecretSync {
             Source::Vault(source) => (Some(self.read_vault_entry(entry, source, versions).await?), None),
             Source::External(resource) => self.read_resource(entry, resource).await?,
         };
-        Ok(Seen { live, stored, fresh })
+        let neighbourhood = self.neighbours.of(namespace, marks::signature_of(entry), context);
+        let id = Identity::core("Secret", &entry.name);
+        let ownership = neighbourhood.ownership(&id, live.as_ref().map(|live| &live.metadata), false).await;
+        Ok(Seen { live, ownership, stored, fresh })
     }
 
     async fn read_vault_entry(

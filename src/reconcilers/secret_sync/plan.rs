@@ -1,24 +1,41 @@
 //! From entries and what is live to writes, each entry by itself. Pure.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
+use serde_json::json;
 use smol_str::SmolStr;
 
 use super::{
-    desired::{Desired, Leftovers},
+    desired::{self, Desired},
     entry::{Entry, Resource, Source},
-    marks::{self, Ownership, STAMP},
+    marks::{self, STAMP},
     needs,
     wanted::{Wanted, without_stamp},
 };
 use crate::{
-    clients::kube::Namespace,
-    clients::vault::{self, Values},
-    framework::{Plan, Step},
-    k8s::marks::{RESTART_PENDING, annotation, stamp},
+    clients::{
+        kube::{Kind, Namespace},
+        vault::{self, Values},
+    },
+    framework::{
+        Chain, Plan, Risk, Step,
+        objects::{Leftovers, Steps},
+    },
+    k8s::{
+        change,
+        marks::{RESTART_PENDING, annotation, last_editor, stamp},
+        object::{Identity, Object},
+        ownership::Ownership,
+        pod::Store,
+        prune::Candidate,
+        write::Write,
+    },
     model::{Action, Code, Difference, Finding, Verb},
 };
 
@@ -28,6 +45,7 @@ pub struct Observed {
     pub versions: std::collections::BTreeMap<String, u32>,
     /// Every Secret of the namespace.
     pub listed: Vec<ObjectMeta>,
+    pub leftovers: Leftovers,
     /// One for each entry, in order.
     pub entries: Vec<Result<Seen, Finding>>,
     pub workloads: needs::Workloads,
@@ -35,6 +53,7 @@ pub struct Observed {
 
 pub struct Seen {
     pub live: Option<Secret>,
+    pub ownership: Ownership,
     /// The entry in Vault. Only a resource's may be absent.
     pub stored: Option<Values>,
     /// What a module run has left, and is still to be handed over.
@@ -52,86 +71,90 @@ pub enum Change {
         path: SmolStr,
         values: Values,
     },
-    Create(Secret),
-    Update(Secret),
-    /// The Secret still has the uid and resource version of the one that it replaces.
-    Replace(Secret),
-    /// Only if it is still as it was read.
-    Delete {
-        namespace: Namespace,
-        secret: ObjectMeta,
-    },
-    /// Restarts the users of this Secret, if it is marked for that.
-    Restart(SmolStr),
-    /// Only in the plan of unmerged data, which is never applied.
-    Unread,
+    /// In the target's namespace.
+    Secret(change::Change),
+    /// In the namespace where modules run.
+    Elsewhere(Box<Namespace>, change::Change),
+}
+
+/// What one entry adds to the plan.
+#[derive(Default)]
+struct EntryPlan {
+    chain: Chain<Change>,
+    restart: Option<Step<Change>>,
+    findings: Vec<Finding>,
+}
+
+/// Our Secrets that no entry names.
+pub fn unnamed(want: &Desired, listed: &[ObjectMeta]) -> Vec<Candidate> {
+    let is_unnamed = |secret: &&ObjectMeta| {
+        let name = secret.name.as_deref().unwrap_or_default();
+        want.leftovers != desired::Leftovers::Ignored
+            && marks::is_prunable(secret)
+            && secret.deletion_timestamp.is_none()
+            && !want.claimed.contains(name)
+            && want.managed_names.as_ref().is_none_or(|managed| managed.contains(name))
+    };
+    listed.iter().filter(is_unnamed).map(|secret| Candidate::new(&Kind::SECRET.into(), secret.clone())).collect()
 }
 
 pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
     let mut plan = Plan::default();
     plan.facts.vault_versions.clone_from(&have.versions);
+    let mut chains = Vec::new();
+    let mut restarts = Vec::new();
     for (entry, seen) in want.entries.iter().zip(&have.entries) {
-        let mut own = Plan::default();
-        if let Err(obstacle) =
-            seen.as_ref().map_err(Finding::clone).and_then(|seen| plan_entry(entry, seen, have, &mut own))
-        {
-            let groups = Code::NOT_READ.is_of(&obstacle).then(|| vec![unread(entry, &have.listed)]);
-            own = Plan { groups: Vec::from_iter(groups), findings: vec![obstacle], ..Plan::default() };
-        }
-        let live = seen.iter().flat_map(|seen| &seen.live).next();
-        for step in own
-            .groups
-            .iter_mut()
-            .flatten()
-            .filter(|step| step.action.kind == "Secret" && step.action.verb != Verb::Delete)
-        {
-            step.action.edited_by = live.and_then(|live| crate::k8s::marks::last_editor(&live.metadata));
-        }
-        plan.groups.extend(own.groups);
-        plan.follow_ups.extend(own.follow_ups);
+        let planned = seen.as_ref().map_err(Finding::clone).and_then(|seen| plan_entry(entry, seen, have));
+        let own = planned.unwrap_or_else(|obstacle| EntryPlan {
+            chain: Vec::from_iter(Code::NOT_READ.is_of(&obstacle).then(|| unread(entry, &have.listed))),
+            restart: None,
+            findings: vec![obstacle],
+        });
+        chains.push(own.chain);
+        restarts.extend(own.restart.map(|restart| vec![restart]));
         plan.findings.extend(own.findings.into_iter().map(|finding| finding.at(&entry.place)));
     }
+    plan.then(chains);
+    plan.then(restarts);
 
-    for secret in have.listed.iter().filter(|secret| marks::is_prunable(secret) && secret.deletion_timestamp.is_none())
-    {
-        let name = secret.name.as_deref().unwrap_or_default();
-        match want.leftovers {
-            _ if want.claimed.contains(name)
-                || want.managed_names.as_ref().is_some_and(|managed| !managed.contains(name)) => {}
-            Leftovers::Pruned => match needs::may_delete(name, &have.workloads) {
-                Ok(()) => plan.prune.push(delete(&want.namespace, secret)),
-                Err(refusal) => plan.findings.push(refusal),
-            },
-            Leftovers::Reported => {
-                let finding = Code::ORPHAN.finding(format!(
-                    "no entry names Secret `{name}`; it stays, because no vault-secret entry is left"
-                ));
-                plan.findings.push(finding.help("delete it by hand if it is no longer needed"));
-            }
-            Leftovers::Ignored => {}
+    let mut deletions = Vec::new();
+    plan.findings.extend(have.leftovers.findings.iter().cloned());
+    for secret in &have.leftovers.unwanted {
+        let name = &secret.id.name;
+        if want.leftovers == desired::Leftovers::Reported {
+            let orphan = format!("no entry names Secret `{name}`; it stays, because no vault-secret entry is left");
+            plan.findings.push(Code::ORPHAN.finding(orphan).help("delete it by hand if it is no longer needed"));
+            continue;
+        }
+        match needs::may_delete(name, &have.workloads) {
+            Ok(()) => deletions.push(Steps::deletion(secret).map(Change::Secret)),
+            Err(refusal) => plan.findings.push(refusal),
         }
     }
+    plan.then_on_success(deletions);
     plan
 }
 
 /// Whether the plan deletes a Secret or drops a key, so that it has to know the workloads.
 pub fn takes_keys_away(want: &Desired, have: &Observed) -> bool {
     let plan = plan(want, have);
-    let mut fields = plan.steps().flat_map(|step| &step.action.diff);
-    !plan.prune.is_empty() || fields.any(|difference| difference.field.starts_with("data.") && difference.new.is_none())
+    let mut fields = plan.actions().flat_map(|action| &action.diff);
+    !plan.deletions().all.is_empty()
+        || fields.any(|difference| difference.field.starts_with("data.") && difference.new.is_none())
 }
 
-/// One group, in the order that a crash cannot lose outputs in: Vault, the Secret, and only then the output Secret.
-fn plan_entry(entry: &Entry, seen: &Seen, have: &Observed, plan: &mut Plan<Change>) -> Result<(), Finding> {
+/// One chain, in the order that a crash cannot lose outputs in: Vault, the Secret, and only then the output Secret.
+fn plan_entry(entry: &Entry, seen: &Seen, have: &Observed) -> Result<EntryPlan, Finding> {
     let (name, live, now) = (&entry.name, seen.live.as_ref(), have.now);
-    let (mut steps, mut tidy_up) = (Vec::new(), None);
+    let mut plan = EntryPlan::default();
+    let mut tidy_up = None;
     let mut values = seen.stored.clone().unwrap_or_default();
 
     if let Source::External(resource) = &entry.source {
         match &seen.fresh {
             Some(fresh) => {
-                steps.extend(store(resource, fresh, seen.stored.is_some(), &mut values, now));
-                tidy_up = resource.module_run.as_ref().map(|run| delete(&run.workers, &fresh.secret));
+                plan.chain.extend(store(resource, fresh, seen.stored.is_some(), &mut values, now));
+                tidy_up = resource.module_run.as_ref().map(|run| delete_output(&run.workers, &fresh.secret));
                 if !fresh.left_out.is_empty() {
                     let keys = listed(&fresh.left_out);
                     plan.findings.push(Code::OUTPUT_LEFT_OUT.finding(format!(
@@ -165,8 +188,7 @@ fn plan_entry(entry: &Entry, seen: &Seen, have: &Observed, plan: &mut Plan<Chang
             live.metadata.clone()
         }
         _ => {
-            plan.findings
-                .extend(live.map(|live| may_overwrite(&wanted, live, seen.fresh.is_some())).transpose()?.flatten());
+            plan.findings.extend(live.map(|live| may_overwrite(&wanted, live, seen)).transpose()?.flatten());
             let secret = wanted.written_over(live, now);
             let before = live.map(keys).unwrap_or_default();
             if wanted.data.is_empty() && !before.is_empty() {
@@ -176,16 +198,16 @@ fn plan_entry(entry: &Entry, seen: &Seen, have: &Observed, plan: &mut Plan<Chang
             }
             needs::may_change_keys(name, &before, &keys(&secret), &have.workloads)?;
             let written = secret.metadata.clone();
-            steps.push(write(&wanted, live, secret));
+            plan.chain.push(write(&wanted, live, secret));
             written
         }
     };
     if annotation(&outcome, RESTART_PENDING).is_some() {
-        plan.follow_ups.push(Change::Restart(name.clone()));
+        let restart = change::Change::Restart { store: Store::Secret, name: name.to_string(), spared: Vec::new() };
+        plan.restart = Some(Step::bookkeeping(Change::Secret(restart)));
     }
-    steps.extend(tidy_up);
-    plan.groups.push(steps);
-    Ok(())
+    plan.chain.extend(tidy_up);
+    Ok(plan)
 }
 
 /// Makes `stored` hold the fresh outputs, and returns the write if it did not already.
@@ -208,15 +230,19 @@ fn store(
 }
 
 /// The reason why not, or else a warning, if one is due.
-fn may_overwrite(wanted: &Wanted<'_>, live: &Secret, has_fresh_outputs: bool) -> Result<Option<Finding>, Finding> {
+fn may_overwrite(wanted: &Wanted<'_>, live: &Secret, seen: &Seen) -> Result<Option<Finding>, Finding> {
     let name = &wanted.entry.name;
     let time = |stamp: Option<&str>| stamp?.parse::<Timestamp>().ok();
     let stamps = time(wanted.stamp.as_deref()).zip(time(annotation(&live.metadata, STAMP)));
-    match (marks::ownership(wanted.entry, &live.metadata), &wanted.entry.source) {
-        (Ownership::Foreign(whose), _) => Err(Code::FOREIGN_SECRET
-            .finding(format!("Secret `{name}` belongs to {whose}"))
-            .help("remove that mark from the Secret to hand it over")),
-        (_, Source::External(resource)) if !has_fresh_outputs && stamps.is_some_and(|(stored, live)| live > stored) => {
+    match (&seen.ownership, &wanted.entry.source) {
+        (Ownership::Foreign(whose), _) => {
+            let refusal = Code::FOREIGN_SECRET.finding(format!("Secret `{name}` belongs to {whose}"));
+            // The other writer may let it go without any change to this target.
+            Err(Finding { waits: true, ..refusal.help("remove it there, or remove the marks from the Secret") })
+        }
+        (_, Source::External(resource))
+            if seen.fresh.is_none() && stamps.is_some_and(|(stored, live)| live > stored) =>
+        {
             Err(Code::OUTPUTS_STALE
                 .finding(format!("Vault's outputs of `{}` are older than Secret `{name}`", resource.identifier)))
         }
@@ -227,6 +253,9 @@ fn may_overwrite(wanted: &Wanted<'_>, live: &Secret, has_fresh_outputs: bool) ->
                 Code::ADOPTED.finding(format!("Secret `{name}` exists and is nobody's, so it is taken over{remark}")),
             ))
         }
+        (Ownership::ReleasedBy(writer), _) => Ok(Some(
+            Code::ADOPTED.finding(format!("Secret `{name}` is no longer wanted by {writer}, so it is taken over")),
+        )),
         (Ownership::Ours, _) => Ok(None),
     }
 }
@@ -242,32 +271,49 @@ fn write(wanted: &Wanted<'_>, live: Option<&Secret>, secret: Secret) -> Step<Cha
     if !wanted.has_type_of(old) {
         diff.push(Difference::new("type", old.type_.clone(), secret.type_.clone()));
     }
+    let body = json!(secret);
+    let object = Arc::new(Object {
+        id: Identity::core("Secret", &wanted.entry.name),
+        api_version: "v1".into(),
+        body: body.clone(),
+        place: wanted.entry.place.clone(),
+        open_text: None,
+    });
+    let has_new_data = |live: &Secret| !live.data.iter().flatten().eq(secret.data.iter().flatten());
     let (verb, change) = match live {
-        None => (Verb::Create, Change::Create(secret)),
-        Some(live)
-            if !wanted.has_type_of(live)
-                || live.immutable == Some(true) && !live.data.iter().flatten().eq(secret.data.iter().flatten()) =>
-        {
-            (Verb::Replace, Change::Replace(secret))
+        None => (Verb::Create, change::Change::Create { object, body }),
+        Some(live) if !wanted.has_type_of(live) || live.immutable == Some(true) && has_new_data(live) => {
+            let body = json!(successor(&secret));
+            (Verb::Replace, change::Change::Replace { object, body, live: json!(live), growths: Vec::new() })
         }
-        Some(_) => (Verb::Update, Change::Update(secret)),
+        Some(live) => (Verb::Update, change::Change::Update { object, write: Write::Put(body), live: json!(live) }),
     };
-    Step::new(Action::new(verb, "Secret", &wanted.entry.name, diff), change)
+    let edited_by = live.and_then(|live| last_editor(&live.metadata));
+    let action = Action { edited_by, ..Action::new(verb, "Secret", &wanted.entry.name, diff) };
+    // A Secret that is replaced is back before a pod misses it.
+    Step::new(action, Change::Secret(change)).with_risk(Risk::None)
+}
+
+fn successor(secret: &Secret) -> Secret {
+    let ObjectMeta { name, labels, annotations, owner_references, .. } = secret.metadata.clone();
+    Secret {
+        metadata: ObjectMeta { name, labels, annotations, owner_references, ..ObjectMeta::default() },
+        ..secret.clone()
+    }
 }
 
 fn unread(entry: &Entry, listed: &[ObjectMeta]) -> Step<Change> {
     let exists = listed.iter().any(|secret| secret.name.as_deref() == Some(&entry.name));
     Step::new(
         Action::new(if exists { Verb::Update } else { Verb::Create }, "Secret", &entry.name, Vec::new()),
-        Change::Unread,
+        Change::Secret(change::Change::Unknown),
     )
 }
 
-fn delete(namespace: &Namespace, secret: &ObjectMeta) -> Step<Change> {
-    Step::new(
-        Action::new(Verb::Delete, "Secret", secret.name.as_deref().unwrap_or_default(), Vec::new()),
-        Change::Delete { namespace: namespace.clone(), secret: secret.clone() },
-    )
+/// It loses nothing, since Vault has the outputs by then.
+fn delete_output(workers: &Namespace, secret: &ObjectMeta) -> Step<Change> {
+    let deletion = Steps::deletion(&Candidate::new(&Kind::SECRET.into(), secret.clone()));
+    deletion.map(|change| Change::Elsewhere(workers.clone().into(), change)).with_risk(Risk::None)
 }
 
 fn keys(secret: &Secret) -> BTreeSet<&str> {

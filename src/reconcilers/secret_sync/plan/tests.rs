@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     framework::Halt,
+    k8s::ownership::Claimant,
     reconcilers::secret_sync::outputs,
     testing::{seeded, with_file},
 };
@@ -37,13 +38,17 @@ fn secret(metadata: Value) -> Secret {
 }
 
 fn planned(want: &Desired, seen: Seen, others: &[Secret]) -> Plan<Change> {
-    let listed = others.iter().chain(&seen.live).map(|secret| secret.metadata.clone()).collect();
+    let listed: Vec<_> = others.iter().chain(&seen.live).map(|secret| secret.metadata.clone()).collect();
+    let claimant = Claimant { signature: marks::signature_of(&want.entries[0]), takes_over: false };
+    let ownership =
+        claimant.ownership(&Identity::core("Secret", ""), seen.live.as_ref().map(|live| &live.metadata), &[]);
     plan(
         want,
         &Observed {
             now: Timestamp::UNIX_EPOCH,
+            leftovers: Leftovers { unwanted: unnamed(want, &listed), ..Leftovers::default() },
             listed,
-            entries: vec![Ok(seen)],
+            entries: vec![Ok(Seen { ownership, ..seen })],
             versions: Default::default(),
             workloads: Ok(Vec::new()),
         },
@@ -51,19 +56,20 @@ fn planned(want: &Desired, seen: Seen, others: &[Secret]) -> Plan<Change> {
 }
 
 fn said(plan: &Plan<Change>) -> Vec<String> {
-    plan.steps()
-        .map(|step| step.action.to_string())
-        .chain(plan.findings.iter().map(|finding| finding.code.to_string()))
-        .collect()
+    plan.actions().map(Action::to_string).chain(plan.findings.iter().map(|finding| finding.code.to_string())).collect()
 }
 
 fn from_vault(stored: Value, live: Option<Secret>) -> Seen {
-    Seen { live, stored: Some(values(stored)), fresh: None }
+    Seen { live, ownership: Ownership::Ours, stored: Some(values(stored)), fresh: None }
 }
 
 fn written(plan: &Plan<Change>) -> Option<Secret> {
     plan.steps().find_map(|step| match &step.change {
-        Change::Create(secret) | Change::Update(secret) | Change::Replace(secret) => Some(secret.clone()),
+        Change::Secret(
+            change::Change::Create { object, .. }
+            | change::Change::Update { object, .. }
+            | change::Change::Replace { object, .. },
+        ) => serde_json::from_value(object.body.clone()).ok(),
         _ => None,
     })
 }
@@ -223,7 +229,10 @@ fn outputs_lose_their_prefix_and_plain_ones_among_them_are_left_out() {
 fn outputs_that_are_absent_or_older_never_touch_the_live_secret() {
     let want = read(ORDERS, &[]).unwrap();
     let live = written(&planned(&want, from_vault(json!({"a": "new", STAMP: "2026-03-02T00:00:00Z"}), None), &[]));
-    assert_eq!(said(&planned(&want, Seen { live: live.clone(), stored: None, fresh: None }, &[])), ["outputs-pending"]);
+    assert_eq!(
+        said(&planned(&want, Seen { stored: None, ..from_vault(json!({}), live.clone()) }, &[])),
+        ["outputs-pending"]
+    );
     assert_eq!(
         said(&planned(&want, from_vault(json!({"a": "old", STAMP: "2026-03-01T00:00:00Z"}), live), &[])),
         ["outputs-stale"]
@@ -241,7 +250,7 @@ proptest! {
         for (stored, label, kind) in rounds {
             let want = read(&API.replace("api}", &format!("api, type: {kind}, labels: {{{label}: x}}, annotations: {{qontract.update: x}}}}")), &[]).unwrap();
             let first = planned(&want, from_vault(json!(stored), live.clone()), &[]);
-            let shown = format!("{:?} {:?}", first.steps().map(|step| &step.action).collect::<Vec<_>>(), first.findings);
+            let shown = format!("{:?} {:?}", first.actions().collect::<Vec<_>>(), first.findings);
             prop_assert!(!shown.contains("tulip") && !shown.contains("dHVs"));
 
             live = written(&first).or(live);
