@@ -144,7 +144,7 @@ codes! {
             "The namespace does not exist yet, or is being deleted."
             "Create it.";
         ADOPTED = warning("adopted")
-            "Something that nobody managed is taken over."
+            "Something that nobody manages any more is taken over."
             "None, if that is meant.";
         NOT_DRY_RUN = warning("not-dry-run")
             "An object could not be tried, usually because it needs something that does not exist yet."

@@ -7,6 +7,7 @@
 //! ```
 
 mod checks;
+mod claims;
 mod images;
 mod ownership;
 mod perform;
@@ -19,6 +20,8 @@ mod store;
 mod validation;
 
 pub use checks::Checker;
+pub use claims::SaasClaims;
 pub use perform::Deployer;
+pub use render::Renderer;
 pub use rollout::RolloutStatus;
 pub use validation::DeployValidation;

@@ -2,10 +2,21 @@
 
 use kube::api::ObjectMeta;
 
-use crate::k8s::marks::{CALLER, Integration, annotation};
+use crate::k8s::{
+    marks::{CALLER, Integration, annotation},
+    ownership::Signature,
+};
 
 /// Its name is also the one by which a cluster's file switches deploys off.
 pub const INTEGRATION: Integration = Integration { name: "openshift-saas-deploy", version: "0.1.0" };
+
+pub fn signature(saas: &str) -> Signature {
+    Signature { integrations: vec![INTEGRATION.name], caller: Some(saas.into()) }
+}
+
+pub fn described(saas: &str) -> String {
+    format!("the saas file `{saas}`")
+}
 
 /// The name of the saas file that claims it.
 pub fn caller(live: &ObjectMeta) -> Option<&str> {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     catalog::{Field, Schema, View},
-    framework::{Context, Event, Halt, Info, Mandate, Objects, Plan, Reconciler, Step, TargetInfo, Watch},
+    framework::{Context, Event, Halt, Info, Mandate, Objects, Plan, Reconciler, Risk, Step, TargetInfo, Watch},
     k8s::write::Permit,
     model::{Finding, Verb},
 };
@@ -61,10 +61,14 @@ impl Reconciler for DeployValidation {
     fn plan(want: &Deploy, have: &Observed) -> Plan<()> {
         let Verdict { steps, findings, facts } = Verdict::of(want, have);
         let composed = have.cluster.composed.actions.iter().map(|action| have.mask.action(action.clone()));
-        let all = steps.writes.into_iter().chain(steps.braked).map(|step| step.action).chain(composed);
-        let (prune, writes) =
-            all.map(|action| Step::new(action, ())).partition(|step| step.action.verb == Verb::Delete);
-        Plan { groups: vec![writes], prune, findings, facts, ..Plan::default() }
+        let own = steps.writes.into_iter().chain(steps.deletions).filter_map(|step| step.action);
+        // Beside an error, all that passed is still shown, but for the deletions.
+        let all = own.chain(composed).map(|action| Step::new(action, ()).with_risk(Risk::None));
+        let (deletions, writes): (Vec<_>, Vec<_>) = all.partition(|step| step.has_verb(Verb::Delete));
+        let mut plan = Plan { findings: [findings, steps.findings].concat(), facts, ..Plan::default() };
+        plan.then([writes]);
+        plan.then_on_success(deletions);
+        plan
     }
 
     async fn apply(&self, _: &Deploy, _: &Observed, (): &(), _: Permit) -> Result<Vec<Finding>, Finding> {

@@ -3,15 +3,16 @@
 use jiff::Timestamp;
 
 use crate::{
-    k8s::{checksum, dry_run::DryRunResult, object::Object, workloads},
+    k8s::{
+        checksum,
+        dry_run::DryRunResult,
+        jobs::{LIFETIME, MIN_LIFETIME_SECONDS, runs_once},
+        object::Object,
+        workloads,
+    },
     model::{Code, Finding, Verb},
     reconcilers::deploy::record::{Edit, Note, Outcome, Record},
 };
-
-pub fn runs_once(object: &Object) -> bool {
-    let restarts = matches!(object.body["spec"]["restartPolicy"].as_str(), None | Some("Always"));
-    object.id.group == "batch" && object.id.kind == "Job" || object.id.is_core("Pod") && !restarts
-}
 
 pub fn note(object: &Object, outcome: Outcome) -> Note {
     Note { checksum: checksum::of(&object.body), outcome, creating_since: None }
@@ -28,9 +29,7 @@ pub struct Runs {
 /// Takes the action from each absent one that has run already.
 pub fn settle(results: &mut [(&Object, &mut DryRunResult)], record: Option<&Record>, now: Timestamp) -> Runs {
     let mut others = results.iter().filter(|(object, _)| !runs_once(object)).peekable();
-    let is_handed_over = record.is_none()
-        && others.peek().is_some()
-        && others.all(|(_, result)| result.action.is_none() && result.live.is_some());
+    let is_handed_over = record.is_none() && others.peek().is_some() && others.all(|(_, result)| result.is_current);
     let mut runs = Runs::default();
     for (object, result) in results.iter_mut().filter(|(object, _)| runs_once(object)) {
         let wanted = note(object, Outcome::Started);
@@ -62,6 +61,6 @@ pub fn settle(results: &mut [(&Object, &mut DryRunResult)], record: Option<&Reco
 
 /// A worker died between the note and the server's answer, and the Job cannot have run and been collected since.
 fn was_never_created(job: &Object, note: &Note, now: Timestamp) -> bool {
-    let lifetime = job.body["spec"]["ttlSecondsAfterFinished"].as_i64().unwrap_or(i64::MAX);
+    let lifetime = job.body["spec"][LIFETIME].as_i64().unwrap_or(i64::MAX).max(MIN_LIFETIME_SECONDS);
     note.creating_since.is_some_and(|since| now.duration_since(since).as_secs() < lifetime)
 }

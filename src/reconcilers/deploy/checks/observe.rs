@@ -6,15 +6,16 @@ use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 use jiff::Timestamp;
 
 use super::{
-    claim::SaasClaim,
-    composition::{self, Forecast},
+    composition,
     gates::Records,
     jobs::{self, Runs},
+    observed::{Answers, Observed, Purpose},
     pool::{self, Member},
-    uses::{self, Keys, Stores},
+    prune,
+    rights::SaasRights,
+    uses::{self, Keys},
 };
 use crate::{
-    catalog::{Entry, Snapshot, View},
     clients::{
         Clients,
         function::Functions,
@@ -23,9 +24,13 @@ use crate::{
         vault::Vault,
     },
     config::Config,
-    framework::{Context, Origin},
+    framework::{
+        Context,
+        objects::{Leftovers, Neighbourhood, Neighbours},
+    },
     k8s::{
-        dry_run::{DryRunContext, DryRunResult},
+        dry_run::DryRunContext,
+        jobs::runs_once,
         object::Identity,
         prune::{Candidate, Reach, candidates},
     },
@@ -33,92 +38,39 @@ use crate::{
     reads,
     reconcilers::deploy::{
         images::Images,
-        record::{Generated, Record},
-        render::{Rendered, Renderer, Rendering, Supplies, is_for_other_event},
+        ownership,
+        record::Record,
+        render::{Renderer, Rendering, Supplies, is_for_other_event},
         rollback::Hold,
         saas::Deploy,
         store::Stored,
     },
-    redact::Mask,
 };
 
 const REQUESTS_AT_ONCE: usize = 8;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
-    Validation,
-    Deploy,
-}
 
 /// Both reconcilers share one, and with it the mirrors of the services.
 pub struct Checker {
     pub kube: Arc<Kube>,
     vault: Arc<Vault>,
     functions: Arc<Functions>,
-    renderer: Renderer,
+    renderer: Arc<Renderer>,
     registries: Registries,
     config: Config,
-    /// What the other reconcilers make for a namespace.
-    provided: crate::framework::objects::Named,
-}
-
-pub struct Observed {
-    pub purpose: Purpose,
-    /// In whole seconds.
-    pub now: Timestamp,
-    pub record: Stored<Record>,
-    /// Set if some template generates a value.
-    pub generated: Option<Stored<Generated>>,
-    pub publishers: Records,
-    pub hold: Hold,
-    pub entries: Vec<Rendered>,
-    pub members: Vec<Member>,
-    /// Rendered, and neither written nor pruned.
-    pub left_alone: Vec<Identity>,
-    /// The positions of the entries whose Jobs a rollback does not run.
-    pub with_skipped_jobs: BTreeSet<usize>,
-    /// Those that are about no one member.
-    pub findings: Vec<Finding>,
-    pub mask: Mask,
-    pub cluster: Answers,
-    pub runs: Runs,
-    pub vault_versions: std::collections::BTreeMap<String, u32>,
-    /// The absent Secrets and ConfigMaps that the namespace's own entries will bring.
-    pub promised: BTreeSet<Identity>,
-}
-
-impl Observed {
-    /// Whether trueup deploys the target. Otherwise, what qontract-reconcile would do is predicted.
-    pub fn is_writer(&self) -> bool {
-        self.purpose == Purpose::Deploy || self.record.content.is_some()
-    }
-}
-
-/// Empty if the cluster could not be asked.
-#[derive(Default)]
-pub struct Answers {
-    /// One for each member, in order.
-    pub results: Vec<DryRunResult>,
-    /// What Crossplane would make of the members that are composites.
-    pub composed: Forecast,
-    pub live: Vec<Candidate>,
-    /// The live Secrets and ConfigMaps that workloads need, and the deploy does not bring.
-    pub stores: Stores,
-    /// The members that belong to no namespace, whichever they name.
-    pub cluster_scoped: BTreeSet<Identity>,
+    neighbours: Arc<Neighbours>,
 }
 
 impl Checker {
-    pub fn new(clients: &Clients, config: &Config, provided: crate::framework::objects::Named) -> Self {
+    pub fn new(clients: &Clients, config: &Config, renderer: Arc<Renderer>, neighbours: Arc<Neighbours>) -> Self {
         let Clients { kube, vault, functions, .. } = clients.clone();
         Self {
             kube,
             vault,
             functions,
-            renderer: Renderer::new(clients, config),
+            renderer,
             registries: Registries::new(config),
             config: config.clone(),
-            provided,
+            neighbours,
         }
     }
 
@@ -166,7 +118,7 @@ impl Checker {
         let (mut left_alone, mut with_skipped_jobs) = (Vec::new(), BTreeSet::new());
         // A rollback runs no old Job again.
         for (entry, object) in objects.extract_if(.., |(_, object)| {
-            known.is_some() && is_for_other_event(object) || hold.pins().is_some() && jobs::runs_once(object)
+            known.is_some() && is_for_other_event(object) || hold.pins().is_some() && runs_once(object)
         }) {
             findings.extend(is_for_other_event(&object).then(|| {
                 object
@@ -197,11 +149,17 @@ impl Checker {
             findings: Vec::new(),
             mask,
             cluster: Answers::default(),
+            leftovers: Leftovers::default(),
             runs: Runs::default(),
             vault_versions,
             promised: BTreeSet::new(),
         };
-        let answers = async { self.ask(deploy, context, &have, lacks_namespace?, &mut findings).await }.await;
+        let neighbourhood = self.neighbours.of(namespace, ownership::signature(&deploy.name), context);
+        let own_rule = Some(&neighbourhood).filter(|_| have.is_writer() || self.config.deploy.enabled);
+        let answers = match lacks_namespace {
+            Ok(lacks_namespace) => self.ask(deploy, context, &have, own_rule, lacks_namespace, &mut findings).await,
+            Err(error) => Err(error),
+        };
         have.cluster = answers.map_err(|error| findings.push(unseen(error))).unwrap_or_default();
         have.findings = findings;
         if have.is_writer() {
@@ -212,10 +170,9 @@ impl Checker {
         if let Some(images) = images {
             require_images(deploy, images, &mut have).await;
         }
+        have.leftovers = self.leftovers(deploy, context, &have, own_rule).await.map_err(unseen)?;
         if !is_deploy && have.cluster.stores.values().any(Option::is_none) {
-            // This look-up is no part of the desired state.
-            reads::note_unverifiable();
-            have.promised = self.promised(deploy, context.catalog);
+            have.promised = neighbourhood.declared().iter().flat_map(|claim| claim.objects.clone()).collect();
             have.promised.retain(|id| matches!(have.cluster.stores.get(id), Some(None)));
         }
         reads::forget_if_any_name(|name| have.mask.hide(name) != name);
@@ -232,11 +189,26 @@ impl Checker {
         Ok(distinct.into_keys().zip(stored).filter_map(|(target, stored)| Some((target, stored.content?))).collect())
     }
 
-    fn promised(&self, deploy: &Deploy, catalog: &Snapshot) -> BTreeSet<Identity> {
-        let (view, Some(Entry::Document(file))) = (View::new(catalog), catalog.get(&deploy.namespace_file)) else {
-            return BTreeSet::new();
+    async fn leftovers(
+        &self,
+        deploy: &Deploy,
+        context: &Context<'_, Deploy>,
+        have: &Observed,
+        neighbourhood: Option<&Neighbourhood<'_>>,
+    ) -> Result<Leftovers, KubeError> {
+        let (unrendered, findings) = prune::unrendered(deploy, have);
+        let mut leftovers = match neighbourhood {
+            Some(neighbourhood) => Leftovers::among(neighbourhood, unrendered).await,
+            None => Leftovers { unwanted: unrendered, ..Leftovers::default() },
         };
-        (self.provided)(&view, file.root()).into_iter().flatten().collect()
+        leftovers.findings.extend(findings);
+        if !context.is_dry_run && !have.cluster.results.is_empty() {
+            let discovery = self.kube.discovery(&deploy.namespace.access, |_| true).await?;
+            let results: Vec<_> =
+                have.members.iter().map(|member| &*member.object).zip(&have.cluster.results).collect();
+            leftovers.read_serving(&self.kube, &deploy.namespace, &discovery, &results).await;
+        }
+        Ok(leftovers)
     }
 
     async fn ask(
@@ -244,6 +216,7 @@ impl Checker {
         deploy: &Deploy,
         context: &Context<'_, Deploy>,
         have: &Observed,
+        neighbourhood: Option<&Neighbourhood<'_>>,
         lacks_namespace: bool,
         findings: &mut Vec<Finding>,
     ) -> Result<Answers, KubeError> {
@@ -264,7 +237,7 @@ impl Checker {
         let cluster = DryRunContext {
             kube: &self.kube,
             namespace: &deploy.namespace,
-            claim: &SaasClaim { deploy, catalog: context.catalog, is_writer: have.is_writer() },
+            rights: &SaasRights { deploy, catalog: context.catalog, is_writer: have.is_writer(), neighbourhood },
             discovery: &discovery,
             objects,
             lacks_namespace,
@@ -284,7 +257,7 @@ impl Checker {
             .filter(|(member, result)| member.faults.is_empty() && !result.findings.iter().any(Finding::is_error));
         // A function's verdict must not keep a settled deploy from mending something else.
         let sound = sound.filter(|(_, result)| have.purpose == Purpose::Validation || result.action.is_some());
-        let is_merged = matches!(context.origin, Origin::Merged);
+        let is_merged = context.origin.is_merged();
         let composed = composition::forecast(
             &cluster,
             &self.functions,

@@ -1,15 +1,77 @@
 //! Which live objects a deploy would delete. Pure.
 
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+
+use super::observed::Observed;
 use crate::{
     k8s::{marks, prune::Candidate},
     model::{Code, Finding},
-    reconcilers::deploy::{ownership, saas::Deploy},
+    reconcilers::deploy::{
+        ownership,
+        render::Rendered,
+        saas::{Deploy, Entry},
+    },
 };
+
+/// The saas file's objects that it no longer renders and may delete, and what there is to say about the others.
+pub fn unrendered(deploy: &Deploy, have: &Observed) -> (Vec<Candidate>, Vec<Finding>) {
+    // What an entry that failed would have rendered is not known, so nothing counts as a leftover.
+    let is_known = deploy.faults.is_empty()
+        && !have.findings.iter().any(Finding::is_error)
+        && have.entries.iter().all(|entry| entry.is_whole);
+    if !is_known {
+        return Default::default();
+    }
+    let rendered: HashSet<_> = have.members.iter().map(|member| &member.object.id).chain(&have.left_alone).collect();
+    // Nor does an object that may be the one whose name comes from a secret that was not read.
+    let open_kinds: HashSet<_> =
+        rendered.iter().filter(|id| have.mask.is_unknown(&id.name)).map(|id| &id.kind).collect();
+    let is_spared = |live: &Candidate| {
+        rendered.contains(&live.id)
+            || open_kinds.contains(&live.id.kind)
+            || have.hold.pins().is_some() && matches!(&*live.id.kind, "Job" | "Pod")
+    };
+    let adopts_until = have.is_writer().then(|| last_deploy(deploy, have));
+    let mut leftovers = Vec::new();
+    let mut findings = Vec::new();
+    for live in have.cluster.live.iter().filter(|live| !is_spared(live)) {
+        match is_pruned(deploy, live, adopts_until) {
+            Ok(true) => leftovers.push(live.clone()),
+            Ok(false) => {}
+            Err(warning) => findings.push(warning),
+        }
+    }
+    if let Some(entry) = emptied_entry(deploy, have).filter(|_| !leftovers.is_empty()) {
+        let finding =
+            Code::NOTHING_RENDERED.finding("this entry gives no managed object, and the deploy would delete some");
+        findings.push(finding.at(&entry.place).help("to remove what it deployed, set `delete: true` on it"));
+        leftovers.clear();
+    }
+    (leftovers, findings)
+}
+
+/// When the rendered releases were deployed. One that is still to be deployed counts as the end of time.
+fn last_deploy(deploy: &Deploy, have: &Observed) -> Timestamp {
+    let deployed_at = |(entry, rendered): (&Entry, &Rendered)| {
+        let record = have.record.content.as_ref()?;
+        Some(record.current(&entry.key, rendered.commit.as_ref()?, &entry.config_hash)?.deployed_at)
+    };
+    let times = deploy.entries.iter().zip(&have.entries).map(|pair| deployed_at(pair).unwrap_or(Timestamp::MAX));
+    times.max().unwrap_or(Timestamp::MIN)
+}
+
+fn emptied_entry<'a>(deploy: &'a Deploy, have: &Observed) -> Option<&'a Entry> {
+    let with_members: HashSet<usize> = have.members.iter().map(|member| member.entry).collect();
+    let position = (0..deploy.entries.len()).find(|position| !with_members.contains(position))?;
+    Some(&deploy.entries[position]).filter(|_| have.is_writer() && have.hold.pins().is_none())
+}
 
 /// For an object that is not rendered: whether it goes, or a warning if qontract-reconcile would delete it wrongly.
 /// `adopts_until` is set where trueup is the writer: `takeover` then spares what was created later, since a controller
 /// may be putting it back.
-pub fn is_pruned(deploy: &Deploy, live: &Candidate, adopts_until: Option<jiff::Timestamp>) -> Result<bool, Finding> {
+fn is_pruned(deploy: &Deploy, live: &Candidate, adopts_until: Option<Timestamp>) -> Result<bool, Finding> {
     let Candidate { id, resource, metadata, .. } = live;
     let created = metadata.creation_timestamp.as_ref().map(|time| time.0.as_second());
     let is_unclaimed = match adopts_until {

@@ -2,26 +2,21 @@
 
 use std::collections::HashSet;
 
-use jiff::Timestamp;
-
 use super::{
     gates::Passage,
-    observe::{Observed, Purpose},
-    oc_apply, pool, prune,
+    observed::{Observed, Purpose},
+    oc_apply, pool,
     uses::{self, Stores},
 };
 use crate::{
     framework::objects::Steps,
-    k8s::{dry_run::DryRunResult, object::Object, prune::Candidate},
+    k8s::{dry_run::DryRunResult, object::Object},
     model::{Code, Effect, Facts, Finding, Release, Verb},
-    reconcilers::deploy::{
-        render::Rendered,
-        saas::{Deploy, Entry},
-    },
+    reconcilers::deploy::saas::Deploy,
 };
 
 pub struct Verdict {
-    /// Those of the members that have no error.
+    /// The steps for the members that have no error. What their own findings wait for blocks nothing else.
     pub steps: Steps,
     pub findings: Vec<Finding>,
     pub facts: Facts,
@@ -30,9 +25,10 @@ pub struct Verdict {
 impl Verdict {
     pub fn of(deploy: &Deploy, have: &Observed) -> Self {
         let mut findings = have.findings.clone();
-        let leftovers = leftovers(deploy, have, &mut findings);
+        findings.extend(have.leftovers.findings.iter().filter(|finding| !finding.waits).cloned());
+        let leftovers = &have.leftovers.unwanted;
         let mut stores = have.cluster.stores.clone();
-        for live in &leftovers {
+        for live in leftovers {
             stores.entry(live.id.clone()).and_modify(|keys| *keys = None);
         }
         let results = || {
@@ -57,7 +53,9 @@ impl Verdict {
         findings.extend(have.cluster.composed.findings.iter().cloned());
         findings.extend(have.hold.finding());
 
-        let mut verdict = Self { steps: Steps::new(sound, &leftovers), findings, facts: Facts::default() };
+        let mut steps = Steps::new(sound, &have.leftovers);
+        steps.findings.extend(have.leftovers.findings.iter().filter(|finding| finding.waits).cloned());
+        let mut verdict = Self { steps, findings, facts: Facts::default() };
         if have.purpose == Purpose::Deploy {
             verdict.facts.vault_versions.clone_from(&have.vault_versions);
         }
@@ -66,7 +64,12 @@ impl Verdict {
     }
 
     pub fn has_actions(&self) -> bool {
-        !self.steps.writes.is_empty() || !self.steps.braked.is_empty()
+        !self.steps.writes.is_empty() || !self.steps.deletions.is_empty()
+    }
+
+    /// Whether every wanted object is as it should be.
+    pub fn is_written(&self) -> bool {
+        self.steps.writes.is_empty() && self.steps.restarts.is_empty() && !self.steps.withholds_writes
     }
 
     /// Whether anything is wrong, or is still to come.
@@ -125,64 +128,12 @@ impl Verdict {
             if is_rejected && finding.effect == Effect::Fails { finding.into_wait() } else { finding }
         };
         self.findings = self.findings.into_iter().map(|finding| have.mask.finding(put_off(finding))).collect();
-        for step in self.steps.writes.iter_mut().chain(&mut self.steps.braked) {
-            step.action = have.mask.action(step.action.clone());
+        let Steps { writes, deletions, postponed, findings, .. } = &mut self.steps;
+        for step in [writes, deletions, postponed].into_iter().flatten() {
+            step.action = step.action.take().map(|action| have.mask.action(action));
         }
+        *findings = findings.drain(..).map(|finding| have.mask.finding(finding)).collect();
         self
-    }
-}
-
-fn leftovers<'a>(deploy: &Deploy, have: &'a Observed, findings: &mut Vec<Finding>) -> Vec<&'a Candidate> {
-    // What an entry that failed would have rendered is not known, so nothing counts as a leftover.
-    if !deploy.faults.is_empty()
-        || findings.iter().any(Finding::is_error)
-        || have.entries.iter().any(|entry| !entry.is_whole)
-    {
-        return Vec::new();
-    }
-    let rendered: HashSet<_> = have.members.iter().map(|member| &member.object.id).chain(&have.left_alone).collect();
-    // Nor does an object that may be the one whose name comes from a secret that was not read.
-    let open_kinds: HashSet<_> =
-        rendered.iter().filter(|id| have.mask.is_unknown(&id.name)).map(|id| &id.kind).collect();
-    let is_spared = |live: &Candidate| {
-        rendered.contains(&live.id)
-            || open_kinds.contains(&live.id.kind)
-            || have.hold.pins().is_some() && matches!(&*live.id.kind, "Job" | "Pod")
-    };
-    let deployed_at = |(entry, rendered): (&Entry, &Rendered)| {
-        let row = have
-            .record
-            .content
-            .as_ref()
-            .zip(rendered.commit.as_ref())
-            .and_then(|(record, commit)| record.current(&entry.key, commit, &entry.config_hash));
-        row.map_or(Timestamp::MAX, |row| row.deployed_at)
-    };
-    let adopts_until = have
-        .is_writer()
-        .then(|| deploy.entries.iter().zip(&have.entries).map(deployed_at).max().unwrap_or(Timestamp::MIN));
-    let mut is_pruned = |live: &&Candidate| {
-        prune::is_pruned(deploy, live, adopts_until).map_err(|warning| findings.push(warning)) == Ok(true)
-    };
-    let leftovers: Vec<_> =
-        have.cluster.live.iter().filter(|live| !is_spared(live)).filter(|live| is_pruned(live)).collect();
-
-    let is_empty = |position: &usize| !have.members.iter().any(|member| member.entry == *position);
-    match (0..deploy.entries.len())
-        .find(is_empty)
-        .filter(|_| have.is_writer() && have.hold.pins().is_none() && !leftovers.is_empty())
-    {
-        Some(position) => {
-            let finding =
-                Code::NOTHING_RENDERED.finding("this entry gives no managed object, and the deploy would delete some");
-            findings.push(
-                finding
-                    .at(&deploy.entries[position].place)
-                    .help("to remove what it deployed, set `delete: true` on it"),
-            );
-            Vec::new()
-        }
-        None => leftovers,
     }
 }
 

@@ -6,6 +6,7 @@ use super::plan::Change;
 use crate::{
     k8s::{
         change::{self, was_refused},
+        jobs::runs_once,
         write::Writer,
     },
     model::{Code, Finding},
@@ -35,10 +36,8 @@ impl Books {
         mask: &Mask,
     ) -> Result<Vec<Finding>, Finding> {
         match change {
-            Change::Object(Some(change)) => return self.write(writer, change, mask).await,
-            Change::Object(None) => {
-                return Err(Code::INTERNAL_ERROR.finding("an object with placeholders was about to be written"));
-            }
+            Change::Object(change) => return self.write(writer, change, mask).await,
+            Change::Lifetime(change) => return change.make(writer, mask).await,
             Change::Record(edits) => self.edit(writer, edits).await?,
             Change::Generated(values) => self.generated(writer, deploy).await?.save(writer, values.clone()).await?,
             Change::Forget(entries) => {
@@ -84,8 +83,8 @@ impl Books {
     ) -> Result<Vec<Finding>, Finding> {
         use change::Change::{Create, Replace, Update};
         let (job, starts) = match change {
-            Create { object, .. } | Replace { object, .. } if jobs::runs_once(object) => (object, true),
-            Update { object, .. } if jobs::runs_once(object) => (object, false),
+            Create { object, .. } | Replace { object, .. } if runs_once(object) => (object, true),
+            Update { object, .. } if runs_once(object) => (object, false),
             _ => return change.make(writer.reporting_as(DEPLOY), mask).await,
         };
         let (key, started) = (job.id.to_string(), jobs::note(job, Outcome::Started));

@@ -99,9 +99,8 @@ impl Reconciler for Deployer {
         let checked = self.0.read_world(want, &context, Purpose::Deploy).await?;
         let verdict = Verdict::of(want, &checked);
         // What is live is not a branch's doing, and must not fail its plan.
-        let is_judged = context.origin.vouches(|_| false)
-            && !verdict.has_actions()
-            && verdict.steps.restarts.is_empty()
+        let is_judged = context.origin.is_merged()
+            && verdict.is_written()
             && !verdict.is_blocked(want)
             && plan::awaits_health(want, &checked);
         let health = if is_judged { Some(self.read_health(want, &checked).await) } else { None };

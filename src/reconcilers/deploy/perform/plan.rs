@@ -4,17 +4,19 @@ use std::collections::BTreeSet;
 
 use crate::{
     clients::kube::Kind,
-    framework::{Plan, Step, objects::ObjectStep},
+    framework::{Plan, Risk, Step, objects::Steps},
     k8s::{
         self,
         checksum::REVISION,
         health::{self, World},
+        jobs,
         marks::{annotation, has_owner},
-        object::Identity,
+        prune::Candidate,
+        workloads,
     },
-    model::{Code, Finding, Verb},
+    model::{Code, Finding},
     reconcilers::deploy::{
-        checks::{Observed, Verdict, jobs},
+        checks::{Observed, Verdict},
         ownership,
         record::{Edit, Generated, Record, Row},
         rollback::Hold,
@@ -24,13 +26,14 @@ use crate::{
 
 pub struct Seen {
     pub checked: Observed,
-    /// Read only by a run with no actions, until the deploy is known to be healthy.
+    /// Read only by a run with nothing to write, until the deploy is known to be healthy.
     pub health: Option<World>,
 }
 
 pub enum Change {
-    /// `None` stands for an object that is not fully known, and so is never written.
-    Object(Option<k8s::change::Change>),
+    Object(k8s::change::Change),
+    /// Gives a Job whose outcome is on record the lifetime that it declares.
+    Lifetime(k8s::change::Change),
     /// It also creates the record.
     Record(Vec<Edit>),
     Generated(Generated),
@@ -77,39 +80,41 @@ pub fn plan(deploy: &Deploy, Seen { checked: have, health }: &Seen) -> Plan<Chan
     let if_new = |edits: Vec<Edit>| (record.edited(&edits) != record).then_some(Change::Record(edits));
     let (mut first, mut last) = (opening_edits(have, &record), closing_edits(deploy, have, &record));
 
-    plan.preparations.extend(new_values(deploy, have).map(Change::Generated));
+    let mut deletions = steps.deletions;
+    let mut rollout_findings = steps.findings;
     if let Some(world) = health {
         let found: Vec<_> = health::findings(world).into_iter().chain(have.runs.findings.clone()).collect();
         if found.iter().all(|finding| Code::INVALID_ANNOTATION.is_of(finding)) {
-            plan.preparations.extend(orphans(deploy, world).map(|deletion| Change::Object(Some(deletion))));
+            deletions.extend(orphans(deploy, world));
             last.push(Edit::Healthy(proven_entries(deploy, have, &record), have.now));
         }
         // Any change to a pod may change the verdict.
         let about_pods = |finding: Finding| have.mask.finding(finding.at(&deploy.place).missing(Kind::POD.name, "*"));
-        plan.findings.extend(found.into_iter().map(about_pods));
+        // An error would keep back the deletions, which may be meant to end somebody's access.
+        let shown = found.into_iter().filter(|finding| deletions.is_empty() || !finding.is_error());
+        rollout_findings.extend(shown.map(about_pods));
     }
-    if !has_actions {
+    plan.findings.extend(rollout_findings);
+    if steps.writes.is_empty() {
         first.append(&mut last);
     }
-    plan.preparations.extend(if has_actions && have.record.content.is_none() {
-        Some(Change::Record(first))
-    } else {
-        if_new(first)
-    });
-
-    let step = |Step { action, change, risk }: ObjectStep| Step { action, change: Change::Object(change), risk };
-    plan.groups = vec![steps.writes.into_iter().map(step).collect()];
-    plan.prune = steps.braked.into_iter().map(step).collect();
-    plan.once_written.extend(steps.restarts.into_iter().map(|restart| Change::Object(Some(restart))));
-    // A held deletion leaves every wanted object in sync, and a held replacement does not.
-    let replaces = plan.prune.iter().any(|step| step.action.verb == Verb::Replace);
-    if replaces { &mut plan.once_pruned } else { &mut plan.once_written }.extend(if_new(last));
+    let creates_record = has_actions && have.record.content.is_none();
+    let first = if creates_record { Some(Change::Record(first)) } else { if_new(first) };
+    let preparations = new_values(deploy, have).map(Change::Generated).into_iter().chain(first).chain(lifetimes(have));
+    plan.then([preparations.map(Step::bookkeeping).collect()]);
+    plan.then_on_success(steps.writes.into_iter().map(|step| step.map(Change::Object)));
+    plan.then_on_success(steps.restarts.into_iter().map(|step| step.map(Change::Object)));
+    plan.then_on_success(if_new(last).map(Step::bookkeeping));
+    plan.then_on_success(deletions.into_iter().map(|step| step.map(Change::Object)));
+    plan.postponed = steps.postponed.into_iter().map(|step| step.map(Change::Object)).collect();
 
     let is_kept = |key: &String| deploy.entries.iter().any(|entry| entry.key == *key);
     let gone: Vec<_> = record.entries.keys().filter(|key| !is_kept(key)).cloned().collect();
     match (deploy.disabled.is_empty(), deploy.entries.is_empty()) {
-        (true, true) if has_actions || have.record.content.is_some() => plan.once_pruned.push(Change::Close),
-        (true, false) if !gone.is_empty() => plan.once_pruned.push(Change::Forget(gone)),
+        (true, true) if has_actions || have.record.content.is_some() => {
+            plan.then_on_success([Step::bookkeeping(Change::Close)])
+        }
+        (true, false) if !gone.is_empty() => plan.then_on_success([Step::bookkeeping(Change::Forget(gone))]),
         _ => {}
     }
     plan
@@ -164,19 +169,25 @@ fn new_values(deploy: &Deploy, have: &Observed) -> Option<Generated> {
     (all != stored).then_some(all)
 }
 
-/// The ReplicaSets of a replaced Deployment, which have kept serving until now.
-fn orphans(deploy: &Deploy, world: &World) -> impl Iterator<Item = k8s::change::Change> {
+/// The Jobs that have ended may now be collected as they ask, since the same plan notes their outcome first.
+fn lifetimes(have: &Observed) -> impl Iterator<Item = Change> {
+    have.members.iter().zip(&have.cluster.results).filter_map(|(member, result)| {
+        let live = result.live.as_ref().filter(|live| result.action.is_none() && workloads::outcome(live).is_some())?;
+        let write = jobs::release(&member.object, live)?;
+        Some(Change::Lifetime(k8s::change::Change::Update { object: member.object.clone(), write, live: live.clone() }))
+    })
+}
+
+/// Deletes the ReplicaSets of a replaced Deployment, which have kept serving until now. The brake has counted that
+/// replacement already.
+fn orphans(deploy: &Deploy, world: &World) -> impl Iterator<Item = Step<k8s::change::Change>> {
     let all = world.replica_sets.iter().map(|set| &set.metadata);
-    all.filter(|set| {
-        ownership::deployer(set) == Some(&deploy.name) && annotation(set, REVISION).is_some() && !has_owner(set)
-    })
-    .map(|set| {
-        let kind = Kind::v1("apps", "ReplicaSet", "replicasets");
-        let id = Identity {
-            group: kind.group.into(),
-            kind: kind.name.into(),
-            name: set.name.as_deref().unwrap_or_default().into(),
-        };
-        k8s::change::Change::Delete { id, resource: kind.into(), uid: set.uid.clone() }
-    })
+    let orphaned = all.filter(|set| {
+        ownership::deployer(set) == Some(&deploy.name)
+            && annotation(set, REVISION).is_some()
+            && !has_owner(set)
+            && set.deletion_timestamp.is_none()
+    });
+    let resource = Kind::v1("apps", "ReplicaSet", "replicasets").into();
+    orphaned.map(move |set| Steps::deletion(&Candidate::new(&resource, set.clone())).with_risk(Risk::None))
 }

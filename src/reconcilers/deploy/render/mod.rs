@@ -119,6 +119,10 @@ impl Renderer {
         }
     }
 
+    pub fn may_dial(&self, endpoint: &Endpoint) -> bool {
+        endpoint.refusal(&self.restrict).is_none()
+    }
+
     /// An entry that cannot be rendered gives a finding and no objects.
     pub async fn render(&self, supplies: &Supplies<'_>) -> Rendering {
         let deploy = supplies.deploy;

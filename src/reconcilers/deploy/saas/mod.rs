@@ -12,6 +12,7 @@ mod tests;
 
 pub use destination::Destination;
 use entries::Listed;
+pub use entries::landing_in;
 use parameters::Budget;
 pub use parameters::{Parameter, Parameters};
 pub use promotion::{Gate, Publisher};

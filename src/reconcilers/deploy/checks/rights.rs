@@ -1,0 +1,71 @@
+//! Which objects a saas file may write.
+
+use futures::{FutureExt, future::BoxFuture};
+use kube::api::ObjectMeta;
+
+use crate::{
+    catalog::{Snapshot, View},
+    framework::objects::Neighbourhood,
+    k8s::{dry_run::Rights, jobs, marks::Author, object::Object, ownership::Ownership},
+    model::{Code, Finding},
+    reconcilers::deploy::{
+        ownership,
+        saas::{self, Deploy},
+    },
+};
+
+pub struct SaasRights<'a> {
+    pub deploy: &'a Deploy,
+    pub catalog: &'a Snapshot,
+    /// Whether trueup is the one that deploys.
+    pub is_writer: bool,
+    /// `None` where qontract-reconcile's rule of ownership is predicted.
+    pub neighbourhood: Option<&'a Neighbourhood<'a>>,
+}
+
+impl SaasRights<'_> {
+    /// qontract-reconcile takes any object but those of another saas file that is still in use.
+    fn ownership_for_peer(&self, live: &ObjectMeta) -> Ownership {
+        match ownership::caller(live) {
+            Some(caller) if caller == self.deploy.name && ownership::INTEGRATION.has_written(live) => Ownership::Ours,
+            Some(caller) if caller == self.deploy.name || self.deploy.takes_over => Ownership::Nobodys,
+            Some(other) if saas::is_active(&View::new(self.catalog), other) => {
+                Ownership::Foreign(ownership::described(other))
+            }
+            _ => Ownership::Nobodys,
+        }
+    }
+}
+
+impl Rights for SaasRights<'_> {
+    fn allow_cluster_scoped(&self, object: &Object) -> Result<(), Finding> {
+        if self.deploy.is_cluster_admin || self.deploy.managed.names_of(&object.id.group, &object.id.kind).is_some() {
+            return Ok(());
+        }
+        Err(object
+            .finding(Code::CLUSTER_SCOPED, "belongs to no namespace")
+            .help("name it in `managedResourceNames`, or set `clusterAdmin: true`"))
+    }
+
+    fn ownership<'a>(&'a self, object: &'a Object, live: Option<&'a ObjectMeta>) -> BoxFuture<'a, Ownership> {
+        // A Job that has been collected is absent at every run.
+        let is_collected = live.is_none() && jobs::runs_once(object);
+        match self.neighbourhood.filter(|_| !is_collected) {
+            Some(neighbourhood) => neighbourhood.ownership(&object.id, live, self.deploy.takes_over).boxed(),
+            None => std::future::ready(live.map_or(Ownership::Ours, |live| self.ownership_for_peer(live))).boxed(),
+        }
+    }
+
+    fn author(&self) -> Option<Author<'_>> {
+        self.is_writer.then_some(Author { integration: ownership::INTEGRATION, caller: Some(&self.deploy.name) })
+    }
+
+    fn may_replace(&self, kind: &str) -> bool {
+        ["Job", "Secret", "Service", "Route", "Deployment", "StatefulSet"].contains(&kind)
+            || self.is_writer && ["Pod", "RoleBinding", "ClusterRoleBinding"].contains(&kind)
+    }
+
+    fn records_jobs(&self) -> bool {
+        self.is_writer
+    }
+}
