@@ -262,6 +262,16 @@ impl Namespace {
         }
     }
 
+    /// Does what the Job controller does when a Job has ended.
+    pub async fn end_job(&self, name: &str, has_succeeded: bool) {
+        let now = format!("{:.0}", jiff::Timestamp::now());
+        let kinds = if has_succeeded { ["SuccessCriteriaMet", "Complete"] } else { ["FailureTarget", "Failed"] };
+        let conditions = kinds.map(|kind| json!({"type": kind, "status": "True", "reason": "BackoffLimitExceeded"}));
+        let status =
+            json!({"startTime": now, "completionTime": has_succeeded.then_some(&now), "conditions": conditions});
+        self.patch(&format!("jobs/{name}/status"), json!({"status": status})).await;
+    }
+
     /// The deploy record of the example's saas file, or null.
     pub async fn record(&self) -> Value {
         let map = self.get("configmaps/trueup-deploy-web").await.unwrap_or_default();

@@ -5,6 +5,8 @@ mod code_token;
 mod compositions;
 mod crashes;
 mod gates;
+mod ownership;
+mod pruning;
 mod registries;
 mod replacing;
 mod rollouts;
