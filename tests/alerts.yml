@@ -48,3 +48,15 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning}
       exp_annotations: {summary: Slack or the forge keeps putting the notifier's messages off.}
+- name: one dropped message is an alert, which ends by itself
+  interval: 1m
+  input_series:
+  - {series: trueup_notifier_dropped_total, values: 0+0x10 1+0x80}
+  alert_rule_test:
+  - {alertname: TrueupNotifierDrops, eval_time: 10m, exp_alerts: []}
+  - alertname: TrueupNotifierDrops
+    eval_time: 12m
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations: {summary: "The notifier has given up messages, statuses or comments. Its log says why."}
+  - {alertname: TrueupNotifierDrops, eval_time: 80m, exp_alerts: []}

@@ -1,5 +1,7 @@
 //! `notify`: checks what it is given, and hands over to the notifier.
 
+use std::sync::atomic::Ordering;
+
 use anyhow::{Context, Result, ensure};
 use axum::{Router, http::StatusCode, routing::get};
 use secrecy::ExposeSecret;
@@ -39,12 +41,15 @@ pub async fn run(broker: args::Broker, listen: Option<String>, config: &Config) 
         let listener = TcpListener::bind(&address).await.with_context(|| format!("cannot listen on {address}"))?;
         let (connected, counted) = (bus.clone(), notifier.clone());
         let metrics = async move || {
-            let (up, put_off) =
-                (u8::from(connected.is_connected()), counted.put_off.load(std::sync::atomic::Ordering::Relaxed));
+            let up = u8::from(connected.is_connected());
+            let put_off = counted.put_off.load(Ordering::Relaxed);
+            let dropped = counted.dropped.load(Ordering::Relaxed);
             format!(
                 "# HELP trueup_notifier_up 1 while this notifier is connected to the broker.\n# TYPE trueup_notifier_up gauge\ntrueup_notifier_up {up}\n\
                  # HELP trueup_notifier_put_off_total Messages that Slack or the forge did not take.\n\
-                 # TYPE trueup_notifier_put_off_total counter\ntrueup_notifier_put_off_total {put_off}\n"
+                 # TYPE trueup_notifier_put_off_total counter\ntrueup_notifier_put_off_total {put_off}\n\
+                 # HELP trueup_notifier_dropped_total Messages that were given up.\n\
+                 # TYPE trueup_notifier_dropped_total counter\ntrueup_notifier_dropped_total {dropped}\n"
             )
         };
         let readiness = async move || {

@@ -10,6 +10,7 @@ use serde_json::json;
 use super::{
     Notifier,
     forge::{ForgeApi, Later},
+    post::Setback,
 };
 use crate::{
     config::Forge,
@@ -70,8 +71,8 @@ impl Notifier {
         let body = format!("{}\n{}", self.marker, comment.text(Some(links::commit_path(&summary.commit, is_plan))));
         let may_create = is_plan && (summary.targets > 0 || !summary.left_behind.is_empty());
         for number in numbers {
-            if let Err(delay) = self.keep_comment(api, &number.to_string(), &body, may_create).await {
-                return Ok(Err(delay));
+            if let Err(setback) = self.keep_comment(api, &number.to_string(), &body, may_create).await {
+                return Ok(Err(setback));
             }
         }
         Ok(Ok(()))
@@ -98,9 +99,8 @@ impl Notifier {
     async fn keep_comment(&self, api: &ForgeApi<'_>, number: &str, body: &str, may_create: bool) -> Later<()> {
         let is_github = matches!(api.settings.forge, Forge::GitHub);
         let all = if is_github { ["issues", number, "comments"] } else { ["merge_requests", number, "notes"] };
-        let (Some(own), Some(mut posted)) = (api.own_id().await?, api.list::<Posted>(&all, &[]).await?) else {
-            return Ok(());
-        };
+        let own = api.own_id().await?;
+        let mut posted = api.list::<Posted>(&all, &[]).await?;
         // Anyone can quote the marker.
         posted.retain(|one| {
             one.user.as_ref().is_some_and(|user| user.id == own)
@@ -113,12 +113,16 @@ impl Notifier {
                 Some(id) if is_github => vec!["issues", "comments", id],
                 id => all.into_iter().chain(id).collect(),
             };
-            let outcome = api.call(method, &path, &[], text.map(|text| json!({"body": text})).as_ref()).await;
+            let outcome = api.write(method, &path, text.map(|text| json!({"body": text})).as_ref()).await;
             tokio::time::sleep(PACE).await;
-            outcome.map(drop)
+            outcome
         };
         for twin in posted.iter().skip(1) {
-            write(Method::DELETE, Some(twin.id), None).await?;
+            match write(Method::DELETE, Some(twin.id), None).await {
+                // A twin that stays must not keep the comment from being updated.
+                Ok(()) | Err(Setback::Dropped) => {}
+                later => return later,
+            }
         }
         match posted.first() {
             Some(oldest) if oldest.body.as_deref().map(str::trim_end) != Some(body.trim_end()) => {
@@ -141,11 +145,8 @@ async fn open_at_tip(api: &ForgeApi<'_>, reference: &str, commit: &str) -> Later
     }
     let owner = api.settings.repository.split('/').next().unwrap_or_default();
     let requests: Vec<Request> = match reference.strip_prefix("refs/heads/") {
-        Some(branch) => api
-            .list(&["pulls"], &[("head", &format!("{owner}:{branch}")), ("state", "open")])
-            .await?
-            .unwrap_or_default(),
-        None => Vec::from_iter(api.get(&["pulls", reference.split('/').nth(2).unwrap_or_default()], &[]).await?),
+        Some(branch) => api.list(&["pulls"], &[("head", &format!("{owner}:{branch}")), ("state", "open")]).await?,
+        None => Vec::from_iter(api.get(&["pulls", reference.split('/').nth(2).unwrap_or_default()]).await?),
     };
     let is_current =
         |request: &Request| request.merged_at.is_none() && request.head.as_ref().is_some_and(|head| head.sha == commit);
@@ -157,6 +158,6 @@ async fn merged_by(api: &ForgeApi<'_>, commit: &str) -> Later<Vec<u64>> {
         Forge::GitHub => vec!["commits", commit, "pulls"],
         Forge::GitLab => vec!["repository", "commits", commit, "merge_requests"],
     };
-    let requests = api.list::<Request>(&path, &[]).await?.into_iter().flatten();
+    let requests = api.list::<Request>(&path, &[]).await?.into_iter();
     Ok(requests.filter(|request| request.merged_at.is_some()).map(|request| request.number).collect())
 }

@@ -6,10 +6,15 @@ use crate::status::links;
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Notifier, forge::ForgeApi, gather};
+use super::{
+    Notifier,
+    forge::{ForgeApi, Later},
+    pipeline,
+    post::Setback,
+};
 use crate::{
-    bus::Queue,
-    config::{CommitStatus, Forge},
+    bus::{Delivery, Queue, since},
+    config::Forge,
     model::{Status, Summary},
 };
 
@@ -17,24 +22,38 @@ impl Notifier {
     pub(super) async fn set_commit_statuses(&self) -> Result<()> {
         let Some(settings) = &self.settings.commit_status else { return Ok(()) };
         let mut subscription = self.subscribe(Queue::FinishedSummaries).await?;
+        let api = ForgeApi { http: &self.http, settings };
         while !self.draining.is_cancelled() {
-            for (delivery, summary) in gather(&mut subscription).await? {
-                let told = match self.set_commit_status(settings, &summary).await {
-                    Ok(()) if settings.comment => {
-                        self.comment(&ForgeApi { http: &self.http, settings }, &summary).await?
-                    }
-                    other => other,
+            for (delivery, summary) in self.gather(&mut subscription).await? {
+                let status = self.set_commit_status(&api, &summary, since(delivery.published())).await;
+                let comment = match status {
+                    Err(Setback::PutOff(_)) => Ok(()),
+                    _ if settings.comment => self.comment(&api, &summary).await?,
+                    _ => Ok(()),
                 };
-                match told {
-                    Ok(()) => delivery.done().await?,
-                    Err(delay) => self.put_off(&delivery, delay).await?,
-                }
+                self.settle(&delivery, [status, comment]).await?;
             }
         }
         Ok(())
     }
 
-    async fn set_commit_status(&self, settings: &CommitStatus, summary: &Summary) -> Result<(), Duration> {
+    /// A summary that comes again is sent whole, so nothing counts as dropped until its last time.
+    async fn settle(&self, delivery: &Delivery, outcomes: [Later<()>; 2]) -> Result<()> {
+        for outcome in outcomes {
+            match outcome {
+                Err(Setback::PutOff(delay)) => return self.put_off(delivery, delay).await,
+                Err(Setback::Early(delay)) => return delivery.again_in(delay).await,
+                Ok(()) | Err(Setback::Dropped) => {}
+            }
+        }
+        if outcomes.contains(&Err(Setback::Dropped)) {
+            self.count_dropped();
+        }
+        delivery.done().await
+    }
+
+    async fn set_commit_status(&self, api: &ForgeApi<'_>, summary: &Summary, age: Duration) -> Later<()> {
+        let settings = api.settings;
         // Nothing is known of such a commit by itself.
         if summary.superseded_by.is_some() {
             return Ok(());
@@ -50,30 +69,20 @@ impl Notifier {
             }
             _ => "success",
         };
-        let (api, commit) = (ForgeApi { http: &self.http, settings }, summary.commit.as_str());
         let context = if summary.plan_of.is_some() { "trueup/plan" } else { "trueup" };
         let mut body = json!({"state": state, "context": context, "description": summary.to_string()});
         if let Some(url) = links::page(&self.ui, &links::commit_path(&summary.commit, summary.plan_of.is_some())) {
             body["target_url"] = url.into();
         }
-        if matches!(settings.forge, Forge::GitLab) {
-            let Some(pipeline) = pipeline_to_join(&api, summary).await? else { return Ok(()) };
-            json_patch::merge(&mut body, &pipeline);
+        let places = match settings.forge {
+            Forge::GitHub => vec![pipeline::Place { commit: summary.commit.to_string(), fields: json!({}) }],
+            Forge::GitLab => pipeline::places(api, summary, age).await?,
+        };
+        for place in places {
+            let mut body = body.clone();
+            json_patch::merge(&mut body, &place.fields);
+            api.write(reqwest::Method::POST, &["statuses", &place.commit], Some(&body)).await?;
         }
-        api.call(reqwest::Method::POST, &["statuses", commit], &[], Some(&body)).await.map(drop)
+        Ok(())
     }
-}
-
-/// Beside a merge request's own pipeline, a `ref` would make a second one, whose success could let the request be merged.
-/// `None` for a fork's commit with no such pipeline, which is on no branch here.
-async fn pipeline_to_join(api: &ForgeApi<'_>, summary: &Summary) -> Result<Option<serde_json::Value>, Duration> {
-    let Some(reference) = &summary.plan_of else { return Ok(Some(json!({"ref": summary.branch}))) };
-    let own = api.merge_requests(reference).await?.into_iter().find_map(|request| {
-        request.head_pipeline.filter(|pipeline| {
-            pipeline.sha == summary.commit.as_str() && pipeline.project_id == request.target_project_id
-        })
-    });
-    Ok(own
-        .map(|pipeline| json!({"pipeline_id": pipeline.id}))
-        .or_else(|| Some(json!({"ref": reference.strip_prefix("refs/heads/")?}))))
 }

@@ -1,22 +1,22 @@
 //! The API of GitHub or GitLab, for one repository.
 
-use std::time::Duration;
-
 use anyhow::Context;
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tracing::warn;
 
-use super::post;
+use super::post::{self, Setback};
 use crate::{
     clients::http::{Http, Reply, below},
     config::{self, CommitStatus, Forge},
 };
 
-/// An error says when to try again.
-pub type Later<T> = Result<T, Duration>;
+const WHOM: &str = "the forge";
+
+/// An error says whether to try again, and when.
+pub type Later<T> = Result<T, Setback>;
 
 pub struct ForgeApi<'a> {
     pub http: &'a Http,
@@ -37,17 +37,18 @@ pub struct Pipeline {
     pub id: u64,
     pub sha: String,
     pub project_id: Option<u64>,
+    #[serde(default, rename = "ref")]
+    pub reference: String,
+    pub source: Option<String>,
 }
 
 impl ForgeApi<'_> {
+    pub async fn write(&self, method: Method, path: &[&str], body: Option<&Value>) -> Later<()> {
+        post::accepted(WHOM, self.call(method, path, &[], body).await?).map(drop)
+    }
+
     /// `path` is below the repository's own.
-    pub async fn call(
-        &self,
-        method: Method,
-        path: &[&str],
-        query: &[(&str, &str)],
-        body: Option<&Value>,
-    ) -> Later<Reply> {
+    async fn call(&self, method: Method, path: &[&str], query: &[(&str, &str)], body: Option<&Value>) -> Later<Reply> {
         let CommitStatus { forge, api_url, repository, .. } = self.settings;
         let home: Vec<&str> = match forge {
             Forge::GitHub => ["repos"].into_iter().chain(repository.split('/')).collect(),
@@ -59,11 +60,15 @@ impl ForgeApi<'_> {
     }
 
     /// The id of the token's user. GitHub tells an app only through GraphQL.
-    pub async fn own_id(&self) -> Later<Option<u64>> {
+    pub async fn own_id(&self) -> Later<u64> {
+        let unnamed = || {
+            warn!("the forge does not say whose the token is");
+            Setback::Dropped
+        };
         let api = &self.settings.api_url;
         let user = self.send(Method::GET, below(api, ["user"]), &[], None, post::TRIES).await?;
         if user.status.is_success() || matches!(self.settings.forge, Forge::GitLab) {
-            return Ok(user.json::<Value>().ok().and_then(|user| user["id"].as_u64()));
+            return decoded::<Value>(user)?["id"].as_u64().ok_or_else(unnamed);
         }
         let graph = api
             .as_str()
@@ -75,26 +80,26 @@ impl ForgeApi<'_> {
         let viewer = self
             .send(Method::POST, graph, &[], Some(&serde_json::json!({"query": "{viewer {databaseId}}"})), post::TRIES)
             .await?;
-        Ok(viewer.json::<Value>().ok().and_then(|reply| reply["data"]["viewer"]["databaseId"].as_u64()))
+        decoded::<Value>(viewer)?["data"]["viewer"]["databaseId"].as_u64().ok_or_else(unnamed)
     }
 
     /// Every page. We build their URLs, so that the token follows no link.
-    pub async fn list<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, &str)]) -> Later<Option<Vec<T>>> {
+    pub async fn list<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, &str)]) -> Later<Vec<T>> {
         const MAX_PAGES: u32 = 100;
         let mut all = Vec::new();
         for page in 1..=MAX_PAGES {
             let reply = self
                 .call(Method::GET, path, &[query, &[("per_page", "100"), ("page", &page.to_string())]].concat(), None)
                 .await?;
-            let Some(items) = reply.status.is_success().then(|| reply.json::<Vec<T>>().ok()).flatten() else { break };
-            all.extend(items);
             let has_next = reply.header("link").is_some_and(|links| links.contains("rel=\"next\""))
                 || reply.header("x-next-page").is_some_and(|next| !next.is_empty());
+            all.extend(decoded::<Vec<T>>(reply)?);
             if !has_next {
-                return Ok(Some(all));
+                return Ok(all);
             }
         }
-        Ok(None)
+        warn!("a list of the forge has more than {MAX_PAGES} pages");
+        Err(Setback::Dropped)
     }
 
     async fn send(
@@ -111,17 +116,20 @@ impl ForgeApi<'_> {
                 warn!("{error:#}");
                 post::LATER
             })?;
-        post::try_times(tries, self.http, "the forge", |client| {
+        let sent = post::try_times(tries, self.http, WHOM, |client| {
             let request = client.request(method.clone(), url.clone()).query(query).bearer_auth(token.expose_secret());
             body.into_iter().fold(request, reqwest::RequestBuilder::json)
-        })
-        .await
+        });
+        Ok(sent.await?)
     }
 
-    /// `None` if the forge refuses for good, as it does for what does not exist.
-    pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, &str)]) -> Later<Option<T>> {
-        let reply = self.call(Method::GET, path, query, None).await?;
-        Ok(reply.status.is_success().then(|| reply.json().ok()).flatten())
+    /// `None` if the forge says that there is no such thing.
+    pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Later<Option<T>> {
+        let reply = self.call(Method::GET, path, &[], None).await?;
+        if reply.status == StatusCode::NOT_FOUND {
+            return Ok(None);
+        }
+        decoded(reply).map(Some)
     }
 
     /// GitLab's open merge requests for a branch of this repository, or the one that a fork's ref names.
@@ -129,20 +137,24 @@ impl ForgeApi<'_> {
         let numbers: Vec<String> = match reference.strip_prefix("refs/heads/") {
             None => Vec::from_iter(reference.split('/').nth(2).map(String::from)),
             Some(branch) => {
-                let listed: Option<Vec<MergeRequest>> =
-                    self.get(&["merge_requests"], &[("source_branch", branch), ("state", "opened")]).await?;
-                let own = listed
-                    .into_iter()
-                    .flatten()
-                    .filter(|request| request.source_project_id == request.target_project_id);
+                let listed: Vec<MergeRequest> =
+                    self.list(&["merge_requests"], &[("source_branch", branch), ("state", "opened")]).await?;
+                let own = listed.into_iter().filter(|request| request.source_project_id == request.target_project_id);
                 own.map(|request| request.iid.to_string()).collect()
             }
         };
         // Only a single one has its pipeline.
         let mut requests = Vec::new();
         for number in numbers {
-            requests.extend(self.get::<MergeRequest>(&["merge_requests", &number], &[]).await?);
+            requests.extend(self.get::<MergeRequest>(&["merge_requests", &number]).await?);
         }
         Ok(requests)
     }
+}
+
+fn decoded<T: DeserializeOwned>(reply: Reply) -> Later<T> {
+    post::accepted(WHOM, reply)?.json().map_err(|cause| {
+        warn!("{WHOM} cannot be understood: {cause}");
+        Setback::Dropped
+    })
 }

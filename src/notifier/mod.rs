@@ -10,11 +10,15 @@ mod comment;
 mod commit_status;
 mod digest;
 mod forge;
+mod pipeline;
 mod post;
 mod slack;
 mod text;
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
 
 use anyhow::Result;
 use secrecy::SecretString;
@@ -41,7 +45,9 @@ pub struct Notifier {
     /// Starts each of our comments. Installations on one repository each keep their own.
     marker: String,
     /// How many messages were put off, since Slack or the forge did not take them.
-    pub put_off: std::sync::atomic::AtomicU64,
+    pub put_off: AtomicU64,
+    /// How many messages were given up.
+    pub dropped: AtomicU64,
     default_hook: Option<SecretString>,
     http: Http,
     draining: CancellationToken,
@@ -61,6 +67,7 @@ impl Notifier {
             ui: config.ui.clone(),
             marker,
             put_off: 0.into(),
+            dropped: 0.into(),
             default_hook,
             http: Http::default(),
             draining,
@@ -92,8 +99,12 @@ impl Notifier {
     }
 
     async fn put_off(&self, delivery: &Delivery, delay: Duration) -> Result<()> {
-        self.put_off.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        self.put_off.fetch_add(1, Ordering::Relaxed);
         delivery.again_in(delay).await
+    }
+
+    fn count_dropped(&self) {
+        self.dropped.fetch_add(1, Ordering::Relaxed);
     }
 
     async fn subscribe(&self, queue: Queue) -> Result<Subscription> {
@@ -101,25 +112,29 @@ impl Notifier {
         info!("reading from the consumer {}", queue.consumer());
         Ok(self.bus.subscribe(queue))
     }
-}
 
-/// The messages that come until a second passes with none. One that cannot be decoded is dropped.
-async fn gather<T: serde::de::DeserializeOwned>(subscription: &mut Subscription) -> Result<Vec<(Delivery, T)>> {
-    let (mut batch, started) = (Vec::new(), Instant::now());
-    loop {
-        let before = batch.len();
-        subscription.pull(MAX_BATCH - before).await?;
-        while let Some(delivery) = subscription.next().await? {
-            match CloudEvent::data_of(delivery.payload()) {
-                Ok(data) => batch.push((delivery, data)),
-                Err(_) => {
-                    warn!("passing over a message on {} that cannot be decoded", delivery.topic());
-                    delivery.done().await?;
+    /// The messages that come until a second passes with none. One that cannot be decoded is dropped.
+    async fn gather<T: serde::de::DeserializeOwned>(
+        &self,
+        subscription: &mut Subscription,
+    ) -> Result<Vec<(Delivery, T)>> {
+        let (mut batch, started) = (Vec::new(), Instant::now());
+        loop {
+            let before = batch.len();
+            subscription.pull(MAX_BATCH - before).await?;
+            while let Some(delivery) = subscription.next().await? {
+                match CloudEvent::data_of(delivery.payload()) {
+                    Ok(data) => batch.push((delivery, data)),
+                    Err(_) => {
+                        warn!("passing over a message on {} that cannot be decoded", delivery.topic());
+                        self.count_dropped();
+                        delivery.done().await?;
+                    }
                 }
             }
-        }
-        if batch.len() == before || batch.len() == MAX_BATCH || started.elapsed() > GATHERING {
-            return Ok(batch);
+            if batch.len() == before || batch.len() == MAX_BATCH || started.elapsed() > GATHERING {
+                return Ok(batch);
+            }
         }
     }
 }

@@ -16,7 +16,33 @@ pub const TRIES: u32 = 4;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 pub const LATER: Duration = Duration::from_secs(15);
 
-/// The error says when to try again. A refusal that is final is logged, and counts as sent.
+/// Why a message has not gone out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Setback {
+    /// The service may take it after this delay.
+    PutOff(Duration),
+    /// Nothing is wrong, but its place will not be known before this delay.
+    Early(Duration),
+    /// The cause has been logged.
+    Dropped,
+}
+
+impl From<Duration> for Setback {
+    fn from(delay: Duration) -> Self {
+        Self::PutOff(delay)
+    }
+}
+
+/// A reply that is not a success has refused for good.
+pub fn accepted(whom: &str, reply: Reply) -> Result<Reply, Setback> {
+    if reply.status.is_success() {
+        return Ok(reply);
+    }
+    warn!("{whom} has refused a request for good: {}", reply.status);
+    Err(Setback::Dropped)
+}
+
+/// The reply is a success or a final refusal. The error says when to try again.
 pub async fn send(http: &Http, whom: &str, request: impl Fn(&Client) -> RequestBuilder) -> Result<Reply, Duration> {
     try_times(TRIES, http, whom, request).await
 }
@@ -31,12 +57,8 @@ pub async fn try_times(
     for attempt in 1..=tries {
         sleep(wait).await;
         let (trouble, asked) = match http.send(&request).await {
-            Ok(reply) if reply.status.is_success() => return Ok(reply),
             Ok(reply) if may_pass_later(&reply) => (reply.status.to_string(), asked_wait(&reply)),
-            Ok(reply) => {
-                warn!("{whom} has refused a request for good: {}", reply.status);
-                return Ok(reply);
-            }
+            Ok(reply) => return Ok(reply),
             Err(cause) => (cause.to_string(), None),
         };
         wait = asked.unwrap_or_else(|| Schedule::FAILURE.delay(attempt));

@@ -10,7 +10,7 @@ use tracing::warn;
 use super::{
     Notifier,
     digest::{self, Post},
-    gather, post,
+    post,
 };
 use crate::{
     bus::Queue,
@@ -27,7 +27,7 @@ impl Notifier {
         let mut said: BTreeMap<_, _> =
             self.bus.all_said().await?.into_iter().map(|said| (said.target.clone(), said)).collect();
         while !self.draining.is_cancelled() {
-            let batch = gather::<Transition>(&mut subscription).await?;
+            let batch = self.gather::<Transition>(&mut subscription).await?;
             let transitions = batch.iter().map(|(delivery, transition)| (delivery.sequence(), transition));
             let mut by_route = BTreeMap::<_, Vec<Post>>::new();
             for post in digest::posts(&said, transitions, &self.settings, &self.ui) {
@@ -63,7 +63,7 @@ impl Notifier {
         let mut subscription = self.subscribe(Queue::Activities).await?;
         while !self.draining.is_cancelled() {
             let mut by_route = BTreeMap::<_, Vec<_>>::new();
-            for (delivery, activity) in gather::<Activity>(&mut subscription).await? {
+            for (delivery, activity) in self.gather::<Activity>(&mut subscription).await? {
                 let reconciler = activity.only.first().filter(|_| activity.only.len() == 1).map(String::as_str);
                 let route =
                     digest::route(&self.settings, activity.owner.as_ref(), reconciler, activity.cluster.as_deref());
@@ -110,6 +110,10 @@ impl Notifier {
         let whom =
             file.map_or_else(|| "Slack's default hook".into(), |file| format!("Slack's hook in {}", file.display()));
         let body = serde_json::json!({"text": text, "unfurl_links": false, "unfurl_media": false});
-        post::send(&self.http, &whom, |client| client.post(hook.expose_secret()).json(&body)).await.map(drop)
+        let reply = post::send(&self.http, &whom, |client| client.post(hook.expose_secret()).json(&body)).await?;
+        if post::accepted(&whom, reply).is_err() {
+            self.count_dropped();
+        }
+        Ok(())
     }
 }

@@ -66,6 +66,7 @@ async fn a_429_is_waited_out_and_a_410_is_final() {
     served.site.repo.write("bad.yml", "a: [");
     served.push().await;
     assert!(slack.texts(1).await[0].contains("data/bad.yml"));
+    assert_eq!(notifier.metric_sum("trueup_notifier_dropped_total").await, 1);
     let posted = slack.posted.lock().unwrap();
     assert_eq!(posted.iter().map(|post| post.status).collect::<Vec<_>>(), [410, 429, 200]);
     assert!((posted[2].at - posted[1].at).as_secs() >= 3);

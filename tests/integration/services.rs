@@ -240,6 +240,34 @@ async fn a_gitlab_status_joins_the_merge_requests_pipeline_and_outlasts_a_confli
 }
 
 #[tokio::test]
+async fn a_gitlab_status_waits_for_the_merged_results_pipeline_of_its_commit_and_a_refused_one_is_counted() {
+    let site = Site::new().await;
+    let forge = Forge::start().await;
+    site.configure(&forge.settings("gitlab", &site));
+    let mut served = site.served(1).await;
+    let notifier = served.site.notifier(&served.broker.url(), &Slack::start().await).await;
+    until("its consumer", async || notifier.process.log().contains("notify-summaries")).await;
+
+    let topic =
+        served.site.repo.branch("topic", |repo| repo.replace("clusters/prod.yml", "replicas: 3", "replicas: 4"));
+    forge.open(7, "topic", &topic);
+    forge.world().merged_results.insert(7, ("old-merge".into(), "old-tip".into()));
+    served.bot.say("events.git.push", r#"{"ref": "refs/heads/topic"}"#).await;
+    forge.comment_with(7, &topic).await;
+    assert!(!forge.world().statuses.contains_key(&topic) && !forge.world().statuses.contains_key("old-merge"));
+
+    forge.world().merged_results.insert(7, ("new-merge".into(), topic.clone()));
+    let status = forge.status_of("new-merge").await;
+    assert_eq!((&status["pipeline_id"], &status["ref"]), (&json!(700), &Value::Null));
+    assert_eq!(notifier.metric_sum("trueup_notifier_dropped_total").await, 0);
+
+    forge.world().forbids_statuses = true;
+    served.push().await;
+    until("the count", async || notifier.metric_sum("trueup_notifier_dropped_total").await == 1).await;
+    assert_eq!(notifier.metric_sum("trueup_notifier_put_off_total").await, 0);
+}
+
+#[tokio::test]
 async fn a_github_status_outlasts_a_rate_limit_that_comes_as_403() {
     let (site, forge) = (Site::new().await, Forge::start().await);
     site.configure(&forge.settings("github", &site));

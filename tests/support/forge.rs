@@ -19,20 +19,26 @@ const OWN_ID: u64 = 7;
 pub struct World {
     /// The statuses of the next answers to writes.
     pub refusals: VecDeque<u16>,
-    statuses: BTreeMap<String, Value>,
+    pub statuses: BTreeMap<String, Value>,
     /// Branch and tip, by number.
-    requests: BTreeMap<u64, (String, String)>,
+    pub requests: BTreeMap<u64, (String, String)>,
+    /// The requests that are not open, and whether each was merged.
+    pub closed: BTreeMap<u64, bool>,
+    /// For a request with merged-results pipelines: the merge commit of its last one, and the tip that it has merged.
+    pub merged_results: BTreeMap<u64, (String, String)>,
+    /// A token that lacks the right gets a plain 403 for each status.
+    pub forbids_statuses: bool,
     /// Number of the request, author and body, by id.
     pub comments: BTreeMap<u64, (u64, u64, String)>,
     /// The request that each commit has merged.
     pub merged: BTreeMap<String, u64>,
-    /// The next new comment is stored, and answered with 502.
+    /// The next new comment or request is stored, and answered with 502.
     pub loses_an_answer: bool,
 }
 
 #[derive(Clone, Default)]
 pub struct Forge {
-    url: String,
+    pub url: String,
     world: Arc<Mutex<World>>,
 }
 
@@ -47,7 +53,10 @@ impl Forge {
                 }
                 _ => (401, Value::Null),
             };
-            let limit = [("x-ratelimit-remaining", if status == 403 { "0" } else { "9" }), ("x-ratelimit-reset", "0")];
+            let limit = [
+                ("x-ratelimit-remaining", if status == 403 && reply.is_null() { "0" } else { "9" }),
+                ("x-ratelimit-reset", "0"),
+            ];
             // Pages are short, so that a client has to follow them.
             let page = uri
                 .query()
@@ -106,6 +115,18 @@ impl Forge {
 }
 
 impl World {
+    fn request(&self, is_github: bool, number: u64) -> Value {
+        let tip = &self.requests[&number].1;
+        let is_merged = self.closed.get(&number);
+        let merged_at = (is_merged == Some(&true)).then_some("2026-01-01T00:00:00Z");
+        if is_github {
+            let state = if is_merged.is_some() { "closed" } else { "open" };
+            return json!({"number": number, "head": {"sha": tip}, "state": state, "merged_at": merged_at});
+        }
+        let state = is_merged.map_or("opened", |is_merged| if *is_merged { "merged" } else { "closed" });
+        json!({"iid": number, "sha": tip, "state": state, "merged_at": merged_at, "source_project_id": 1, "target_project_id": 1})
+    }
+
     fn answer(&mut self, method: &Method, uri: &Uri, body: Value) -> (u16, Value) {
         let query: HashMap<_, _> = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).collect();
         let (is_github, path) =
@@ -120,8 +141,8 @@ impl World {
         {
             return (status, Value::Null);
         }
-        let merge_request = |number: &u64, tip: &str| json!({"iid": number, "sha": tip, "source_project_id": 1, "target_project_id": 1});
         match (is_github, method.as_str(), &path.split('/').collect::<Vec<_>>()[..]) {
+            (_, "POST", ["statuses", _]) if self.forbids_statuses => (403, json!({"message": "403 Forbidden"})),
             (_, "POST", ["statuses", commit]) => {
                 let states =
                     if is_github { ["success", "failure", "error"] } else { ["success", "failed", "canceled"] };
@@ -132,9 +153,24 @@ impl World {
                 self.statuses.insert((*commit).into(), body);
                 (201, json!({}))
             }
-            (true, "GET", ["pulls"]) => {
-                let open = self.requests.iter().filter(|(_, (branch, _))| format!("ops:{branch}") == query["head"]);
-                (200, open.map(|(number, (_, tip))| json!({"number": number, "head": {"sha": tip}})).collect())
+            (true, "GET", ["pulls"]) | (false, "GET", ["merge_requests"]) => {
+                let branch =
+                    if is_github { query["head"].strip_prefix("ops:").unwrap() } else { &query["source_branch"] };
+                let is_listed = |number: &u64| query["state"] == "all" || !self.closed.contains_key(number);
+                let listed = self.requests.iter().rev().filter(|(number, (own, _))| own == branch && is_listed(number));
+                (200, listed.map(|(number, _)| self.request(is_github, *number)).collect())
+            }
+            (true, "POST", ["pulls"]) | (false, "POST", ["merge_requests"]) => {
+                let [branch, base] = if is_github { ["head", "base"] } else { ["source_branch", "target_branch"] };
+                let Some(branch) = body[branch].as_str().filter(|_| body[base] == "main" && body["title"].is_string())
+                else {
+                    return (422, Value::Null);
+                };
+                if self.requests.iter().any(|(number, (own, _))| own == branch && !self.closed.contains_key(number)) {
+                    return (if is_github { 422 } else { 409 }, Value::Null);
+                }
+                self.requests.insert(self.requests.len() as u64 + 1, (branch.into(), String::new()));
+                (if std::mem::take(&mut self.loses_an_answer) { 502 } else { 201 }, json!({}))
             }
             (true, "GET", ["commits", commit, "pulls"])
             | (false, "GET", ["repository", "commits", commit, "merge_requests"]) => {
@@ -173,16 +209,21 @@ impl World {
                 self.comments.get_mut(&id.parse().unwrap()).unwrap().2 = body["body"].as_str().unwrap().into();
                 (200, json!({}))
             }
-            (false, "GET", ["merge_requests"]) => {
-                let open = self.requests.iter().filter(|(_, (branch, _))| *branch == query["source_branch"]);
-                (200, open.map(|(number, (_, tip))| merge_request(number, tip)).collect())
-            }
             (false, "GET", ["merge_requests", number])
                 if let Some((number, (_, tip))) = self.requests.get_key_value(&number.parse().unwrap()) =>
             {
-                let mut request = merge_request(number, tip);
-                request["head_pipeline"] = json!({"id": number * 100, "sha": tip, "project_id": 1});
+                let mut request = self.request(false, *number);
+                let (commit, end) =
+                    self.merged_results.get(number).map_or((tip, "head"), |(merge, _)| (merge, "merge"));
+                let reference = format!("refs/merge-requests/{number}/{end}");
+                request["head_pipeline"] =
+                    json!({"id": number * 100, "sha": commit, "ref": reference, "project_id": 1});
                 (200, request)
+            }
+            (false, "GET", ["repository", "commits", commit])
+                if let Some((_, tip)) = self.merged_results.values().find(|(merge, _)| merge == commit) =>
+            {
+                (200, json!({"parent_ids": ["target", tip]}))
             }
             _ => (404, Value::Null),
         }

@@ -36,6 +36,11 @@ spec:
       labels: {severity: warning}
       annotations:
         summary: "Slack or the forge keeps putting the notifier's messages off."
+    - alert: TrueupNotifierDrops
+      expr: sum(increase(trueup_notifier_dropped_total[1h])) > 0
+      labels: {severity: warning}
+      annotations:
+        summary: "The notifier has given up messages, statuses or comments. Its log says why."
     - alert: TrueupTargetsRejected
       expr: max by (reconciler, app, cluster) (trueup_troubled_targets{status="rejected"}) > 0
       for: 5m
