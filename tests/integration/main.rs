@@ -20,6 +20,7 @@ mod notify;
 mod on_call;
 mod page;
 mod plans;
+mod promote;
 mod pushes;
 mod resources;
 mod resync;
