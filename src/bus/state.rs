@@ -1,6 +1,6 @@
 //! What workers store for one another. Later releases read these values, so fields are only ever added, with a default.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::{Bus, Lane, Stored};
-use crate::model::{Commit, Review, Summary, Target, digest};
+use crate::model::{Commit, Review, Summary, Target, VaultVersions, digest};
 
 /// A ledger's targets are stored in pages, since all of them may not fit in one message.
 const PAGE: usize = 100;
@@ -119,7 +119,25 @@ pub struct StoredPlan {
 #[derive(Serialize, Deserialize)]
 pub struct VaultReads {
     pub target: Target,
-    pub versions: std::collections::BTreeMap<String, u32>,
+    pub versions: BTreeMap<String, u32>,
+    /// When each of those versions was written.
+    #[serde(default)]
+    pub created: BTreeMap<String, String>,
+}
+
+impl VaultReads {
+    /// `known` has the times for a report that was stored, and has only been confirmed since.
+    pub fn new(target: &Target, read: &VaultVersions, known: &BTreeMap<String, String>) -> Self {
+        let created = read.iter().filter(|(_, version)| version.number > 0).filter_map(|(path, version)| {
+            let time = if version.created.is_empty() { known.get(path)? } else { &version.created };
+            Some((path.clone(), time.clone()))
+        });
+        Self {
+            target: target.clone(),
+            versions: read.iter().map(|(path, version)| (path.clone(), version.number)).collect(),
+            created: created.collect(),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

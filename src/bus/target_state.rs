@@ -49,6 +49,9 @@ pub struct TargetState {
     /// What the last run has looked up its services' branches for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fetched: Option<Fetched>,
+    /// When each of the report's Vault versions was written. The stored report has only their numbers.
+    #[serde(skip_serializing_if = "std::collections::BTreeMap::is_empty")]
+    pub vault_created: std::collections::BTreeMap<String, String>,
     /// Of the stored one that this follows.
     #[serde(skip)]
     pub revision: u64,

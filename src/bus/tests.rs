@@ -20,7 +20,7 @@ fn with_new_fields(sample: &Value) -> Value {
             let known = fields.iter().map(|(key, value)| {
                 (
                     key.clone(),
-                    if ["counts", "refs", "versions", "vault_versions"].contains(&&**key) {
+                    if ["counts", "created", "refs", "versions", "vault_created", "vault_versions"].contains(&&**key) {
                         value.clone()
                     } else {
                         with_new_fields(value)

@@ -23,6 +23,8 @@ use crate::{
 const ROUND: Duration = Duration::from_secs(10);
 /// Between two looks for paths that are new or due.
 const REST: Duration = Duration::from_secs(1);
+/// The longest wait before a target that is still behind is woken again.
+const LONGEST_PATIENCE: Duration = Duration::from_secs(60);
 /// How long a denial of metadata is believed.
 const DENIAL_LIFETIME: Duration = Duration::from_secs(600);
 
@@ -39,26 +41,67 @@ struct Memory {
     /// KV v1 has no versions, so its values are compared. The hash has a random key, so it gives no weak secret away.
     hashes: HashMap<String, u64>,
     key: RandomState,
-    /// The version for which each reader was last woken, so that one that is slow or failing is woken once.
-    woken: HashMap<(String, Target), u32>,
+    /// By path and reader.
+    woken: HashMap<(String, Target), Wake>,
     due: HashMap<String, Instant>,
-    newest: HashMap<String, Revision>,
+}
+
+/// The last wake-up of a reader that is behind. Its run may read from a replica that lags, so one is not always enough.
+struct Wake {
+    newest: Revision,
+    at: Instant,
+    patience: Duration,
+}
+
+struct Reader<'a> {
+    target: &'a Target,
+    read: Revision,
 }
 
 enum Seen {
-    Version(u32),
-    /// Under the same number. In KV v1, that is also said when there is no last round to compare with.
+    Newest(Revision),
+    /// Of KV v1. That is also said when there is no last round to compare with.
     Changed,
     Nothing,
 }
 
 impl Memory {
-    fn seen(&mut self, path: &str, newest: Revision) -> Seen {
-        match self.newest.insert(path.into(), newest.clone()) {
-            Some(last) if last.number == newest.number && last != newest => Seen::Changed,
-            _ => Seen::Version(newest.number),
+    /// Whether to wake the reader now. The waits grow, so that a slow or failing one is not run in every round.
+    fn is_due(&mut self, path: &str, reader: &Reader<'_>, newest: &Revision, now: Instant) -> bool {
+        let key = (path.to_owned(), reader.target.clone());
+        if reader.read == *newest {
+            self.woken.remove(&key);
+            return false;
+        }
+        let patience = match self.woken.get(&key).filter(|last| last.newest == *newest) {
+            Some(last) if now < last.at + last.patience => return false,
+            Some(last) => (2 * last.patience).min(LONGEST_PATIENCE),
+            None => ROUND,
+        };
+        self.woken.insert(key, Wake { newest: newest.clone(), at: now, patience });
+        true
+    }
+
+    fn forget_unread(&mut self, readers: &BTreeMap<&String, Vec<Reader<'_>>>) {
+        let is_read_by = |path: &String, target: &Target| {
+            readers.get(path).is_some_and(|all| all.iter().any(|reader| reader.target == target))
+        };
+        self.woken.retain(|(path, target), _| is_read_by(path, target));
+        self.without_metadata.retain(|_, found| found.elapsed() < DENIAL_LIFETIME);
+        self.hashes.retain(|path, _| readers.contains_key(path));
+        self.due.retain(|path, due| *due > Instant::now() && readers.contains_key(path));
+    }
+}
+
+fn readers_by_path<'a>(reads: impl Iterator<Item = &'a VaultReads>) -> BTreeMap<&'a String, Vec<Reader<'a>>> {
+    let mut readers = BTreeMap::<_, Vec<_>>::new();
+    for VaultReads { target, versions, created } in reads {
+        for (path, number) in versions {
+            let read = Revision { number: *number, created_time: created.get(path).cloned().unwrap_or_default() };
+            readers.entry(path).or_default().push(Reader { target, read });
         }
     }
+    readers
 }
 
 impl Poller {
@@ -85,19 +128,10 @@ impl Poller {
             let (next_round, changes) = (Instant::now() + REST, replica.changes().await?);
             reads.retain(|_, _| !changes.is_whole);
             reads.extend(changes.values.into_iter().filter_map(|(key, read)| Some((key, read?))));
-            let mut readers = BTreeMap::<&String, Vec<(&Target, u32)>>::new();
-            for VaultReads { target, versions } in
-                reads.values().filter(|read| self.settings.reconcilers.contains(&read.target.reconciler))
-            {
-                versions.iter().for_each(|(path, version)| readers.entry(path).or_default().push((target, *version)));
-            }
-            memory.woken.retain(|(path, target), woken| {
-                readers.get(path).is_some_and(|all| all.iter().any(|(one, read)| *one == target && read != woken))
-            });
-            memory.without_metadata.retain(|_, found| found.elapsed() < DENIAL_LIFETIME);
-            memory.hashes.retain(|path, _| readers.contains_key(path));
-            memory.newest.retain(|path, _| readers.contains_key(path));
-            memory.due.retain(|path, due| *due > Instant::now() && readers.contains_key(path));
+            let readers = readers_by_path(
+                reads.values().filter(|read| self.settings.reconcilers.contains(&read.target.reconciler)),
+            );
+            memory.forget_unread(&readers);
             // A path that always fails must not keep those behind it from their turn.
             let mut round = Vec::from_iter(readers.into_iter().filter(|(path, _)| !memory.due.contains_key(*path)));
             let first = round.partition_point(|(path, _)| **path <= last_failed);
@@ -106,16 +140,12 @@ impl Poller {
                 pace.tick().await;
                 memory.due.insert(path.clone(), Instant::now() + ROUND);
                 let stale: Vec<Target> = match self.look(path, &mut memory).await {
-                    Ok(Seen::Version(newest)) => {
-                        let behind =
-                            readers.into_iter().filter(|(_, read)| *read != newest).map(|(target, _)| target.clone());
-                        behind
-                            .filter(|target| {
-                                memory.woken.insert((path.clone(), target.clone()), newest) != Some(newest)
-                            })
-                            .collect()
-                    }
-                    Ok(Seen::Changed) => readers.into_iter().map(|(target, _)| target.clone()).collect(),
+                    Ok(Seen::Newest(newest)) => readers
+                        .iter()
+                        .filter(|reader| memory.is_due(path, reader, &newest, Instant::now()))
+                        .map(|reader| reader.target.clone())
+                        .collect(),
+                    Ok(Seen::Changed) => readers.iter().map(|reader| reader.target.clone()).collect(),
                     // The runs report an outage, and the rest of the round would only add to it.
                     Err(VaultError::Unreachable(_)) => {
                         last_failed.clone_from(path);
@@ -137,8 +167,8 @@ impl Poller {
     async fn look(&self, path: &str, memory: &mut Memory) -> Result<Seen, VaultError> {
         if !memory.without_metadata.contains_key(path) {
             match self.vault.newest_version(path).await {
-                Ok(Some(newest)) => return Ok(memory.seen(path, newest)),
-                Err(VaultError::Absent(_)) => return Ok(Seen::Version(0)),
+                Ok(Some(newest)) => return Ok(Seen::Newest(newest)),
+                Err(VaultError::Absent(_)) => return Ok(Seen::Newest(Revision::default())),
                 Ok(None) | Err(VaultError::Denied(_)) => {}
                 Err(other) => return Err(other),
             }
@@ -149,7 +179,7 @@ impl Poller {
             memory.without_metadata.entry(path.into()).or_insert_with(Instant::now);
         }
         let values = match read {
-            Ok((_, newest)) if newest.number > 0 => return Ok(memory.seen(path, newest)),
+            Ok((_, newest)) if newest.number > 0 => return Ok(Seen::Newest(newest)),
             Ok((values, _)) => Some(values.0),
             Err(VaultError::Absent(_)) => None,
             Err(other) => return Err(other),
@@ -157,9 +187,33 @@ impl Poller {
         let hash = memory.key.hash_one(&values);
         Ok(match memory.hashes.insert(path.into(), hash) {
             Some(old) if old != hash => Seen::Changed,
-            _ if values.is_none() => Seen::Version(0),
+            _ if values.is_none() => Seen::Newest(Revision::default()),
             None => Seen::Changed,
             Some(_) => Seen::Nothing,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_is_woken_again_and_again_until_it_has_the_newest_version() {
+        let target = Target::new("secret-sync", "prod/shop");
+        let revision = |number, created: &str| Revision { number, created_time: created.into() };
+        let start = Instant::now();
+        for (read, expected) in [
+            (revision(1, "monday"), &[0, 10, 30, 70, 130, 190][..]),
+            (revision(2, "monday"), &[0, 10, 30, 70, 130, 190]),
+            (revision(2, "tuesday"), &[]),
+        ] {
+            let mut memory = Memory::default();
+            let reader = Reader { target: &target, read };
+            let is_due = |second: &u64| {
+                memory.is_due("secret/a", &reader, &revision(2, "tuesday"), start + Duration::from_secs(*second))
+            };
+            assert_eq!(Vec::from_iter((0..200).step_by(10).filter(is_due)), expected);
+        }
     }
 }

@@ -17,7 +17,7 @@ pub use codes::Explained;
 pub use commit::{Authored, Commit};
 pub use event::{CloudEvent, Push, Repository, VaultChange};
 pub use finding::{Code, Effect, Finding, Place, Severity};
-pub use release::{ChannelData, Facts, ParentConfig, Promotion, Release, Rollback};
+pub use release::{ChannelData, Facts, ParentConfig, Promotion, Release, Rollback, VaultVersion, VaultVersions};
 pub use report::{Action, Difference, Owner, Report, Status, Verb};
 pub use review::{Group, Review};
 pub use summary::Summary;

@@ -89,5 +89,25 @@ pub struct Facts {
     /// The version that was read of each Vault entry that is followed at its newest. It is 0 for one that is absent,
     /// and in KV version 1.
     #[serde(skip_serializing_if = "std::collections::BTreeMap::is_empty")]
-    pub vault_versions: std::collections::BTreeMap<String, u32>,
+    #[schemars(with = "std::collections::BTreeMap<String, u32>")]
+    pub vault_versions: VaultVersions,
+}
+
+/// By path.
+pub type VaultVersions = std::collections::BTreeMap<String, VaultVersion>;
+
+/// A version of a Vault entry. A report gives only its number, and so two are equal if their numbers are.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct VaultVersion {
+    pub number: u32,
+    /// When it was written. The numbers start again when an entry is deleted with its metadata.
+    #[serde(skip)]
+    pub created: String,
+}
+
+impl PartialEq for VaultVersion {
+    fn eq(&self, other: &Self) -> bool {
+        self.number == other.number
+    }
 }

@@ -3,9 +3,11 @@
 use std::sync::{Arc, Mutex};
 
 use axum::{extract::Request, http::StatusCode, response::IntoResponse};
+use reqwest::Method;
 use serde_json::json;
 
 use crate::support::{
+    bot::Bot,
     http,
     kube::Kube,
     nats::Broker,
@@ -86,4 +88,54 @@ async fn after_a_refused_token_the_poll_goes_back_to_reading_metadata() {
         // A refused request is sent twice.
         until("the next poll", async || *polls.lock().unwrap() > u32::from(refuses)).await;
     }
+}
+
+#[tokio::test]
+async fn a_rotation_arrives_though_a_replica_lags_or_the_version_number_stays() {
+    let namespace = Kube::shared().await.namespace().await;
+    let site = Site::on(&namespace).await;
+    let upstream = site.vault.url.clone();
+    let stale_answer = Arc::new(Mutex::new(None::<String>));
+    let replica = stale_answer.clone();
+    let vault = answering(move |request: Request| {
+        let upstream = upstream.clone();
+        let stale = replica.lock().unwrap().take_if(|_| request.uri().path() == "/v1/secret/data/shop/api");
+        async move {
+            match stale {
+                Some(answer) => answer.into_response(),
+                None => forward(&upstream, request).await,
+            }
+        }
+    })
+    .await;
+    let broker = Broker::start("").await;
+    let _worker = site.spawn(|command| command.env("NATS_URL", broker.url()).env("VAULT_ADDR", &vault)).ready().await;
+    let mut bot = Bot::connect(&broker.url()).await;
+    bot.summary(&site.repo.head()).await;
+
+    for is_made_anew in [true, false] {
+        bot.idle().await;
+        *stale_answer.lock().unwrap() = Some(json!({"data": site.vault.read("shop/api").await}).to_string());
+        if is_made_anew {
+            site.vault.call(Method::DELETE, "secret/metadata/shop/api", json!({})).await.unwrap();
+        }
+        let values = json!({"token": format!("marker-{is_made_anew}")});
+        site.vault.write("shop/api", values.clone()).await;
+        namespace.comes_to_hold("api", &values).await;
+    }
+}
+
+#[tokio::test]
+async fn a_resync_that_needs_no_run_keeps_what_the_poll_compares() {
+    let namespace = Kube::shared().await.namespace().await;
+    let site = Site::on(&namespace).await;
+    site.also_configure("worker.resync_interval = '2s'");
+    let served = site.served(1).await;
+    until("two checks with no run", async || served.workers[0].metric_sum("trueup_runs_left_out_total").await > 1)
+        .await;
+    let state = served.bot.jetstream().get_key_value("TRUEUP_STATE").await.unwrap();
+    let stored = state.get(format!("vault.secret-sync.prod.{}", namespace.name)).await.unwrap().unwrap();
+    let reads: serde_json::Value = serde_json::from_slice(&stored).unwrap();
+    let created = &served.site.vault.read("shop/api").await["metadata"]["created_time"];
+    assert_eq!(&reads["created"]["secret/shop/api"], created);
 }

@@ -21,12 +21,12 @@ use super::{
 };
 use crate::{
     config,
-    model::{Code, Finding},
+    model::{Code, Finding, VaultVersion, VaultVersions},
     reads::{self, Source, Version},
 };
 
 /// The versions that one run has read, by path.
-pub type Versions = std::sync::Mutex<std::collections::BTreeMap<String, u32>>;
+pub type Versions = std::sync::Mutex<VaultVersions>;
 
 pub const SERVICE: &str = "Vault";
 /// The kind of an action that writes an entry. Its name is the path.
@@ -74,7 +74,7 @@ pub struct Revision {
     pub number: u32,
     /// The numbers start again when an entry is deleted with its metadata, and written anew.
     #[serde(default)]
-    created_time: String,
+    pub created_time: String,
 }
 
 impl Revision {
@@ -126,9 +126,11 @@ impl Vault {
     pub async fn follow(&self, path: &str, version: Option<u32>, seen: &Versions) -> Result<Values, VaultError> {
         let read = self.read_versioned(path, version).await;
         if matches!(version, None | Some(0)) && matches!(read, Ok(_) | Err(VaultError::Absent(_))) {
-            seen.lock()
-                .unwrap_or_else(std::sync::PoisonError::into_inner)
-                .insert(path.trim_matches('/').into(), read.as_ref().map_or(0, |(_, found)| found.number));
+            let found = read.as_ref().map(|(_, found)| found.clone()).unwrap_or_default();
+            seen.lock().unwrap_or_else(std::sync::PoisonError::into_inner).insert(
+                path.trim_matches('/').into(),
+                VaultVersion { number: found.number, created: found.created_time },
+            );
         }
         Ok(read?.0)
     }

@@ -17,7 +17,7 @@ pub fn is_repair(before: Option<&Report>, report: &Report, run: &LastRun) -> boo
     let done = || report.actions.iter().filter(|action| action.done);
     let wanted = |report: &Report| Vec::from_iter(report.facts.releases.iter().map(|release| release.wanted.clone()));
     // Without versions, only another's write that a watch has seen tells a hand edit from a rotation.
-    let has_versions = report.facts.vault_versions.values().all(|version| *version > 0);
+    let has_versions = report.facts.vault_versions.values().all(|version| version.number > 0);
     let is_anothers = done().any(|action| action.edited_by.is_some() || action.verb == Verb::Create);
     let is_seen = run.trigger == Trigger::Watch && (has_versions || is_anothers)
         || run.trigger == Trigger::Resync && has_versions;
@@ -58,8 +58,8 @@ pub fn remember(history: &mut History, before: Option<&Report>, report: &Report,
     }
 
     let rotated = report.facts.vault_versions.iter().filter_map(|(path, new)| {
-        let old = before?.facts.vault_versions.get(path).filter(|old| *old != new && *new > 0)?;
-        Some(format!("Vault's `{path}` went from version {old} to {new}"))
+        let old = before?.facts.vault_versions.get(path).filter(|old| *old != new && new.number > 0)?;
+        Some(format!("Vault's `{path}` went from version {} to {}", old.number, new.number))
     });
     let repair = run.is_repair.then(|| format!("{} had changed this, and it was put back", editor(report)));
     let told = report.findings.iter().filter(|finding| Code::RESTARTED.is_of(finding) || Some(*finding) == cause);

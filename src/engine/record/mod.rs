@@ -69,15 +69,13 @@ impl Recorder {
         let has_reads = !report.facts.vault_versions.is_empty();
         let has_other_reads =
             state.report.as_ref().map_or(has_reads, |last| last.facts.vault_versions != report.facts.vault_versions);
+        let reads = VaultReads::new(&report.target, &report.facts.vault_versions, &state.vault_created);
         // A worker that died between this and storing its report has left reads that no report tells of.
-        if has_other_reads || has_reads && state.run.trigger == Trigger::Resync {
-            self.bus
-                .store_vault_reads(&VaultReads {
-                    target: report.target.clone(),
-                    versions: report.facts.vault_versions.clone(),
-                })
-                .await?;
+        if has_other_reads || reads.created != state.vault_created || has_reads && state.run.trigger == Trigger::Resync
+        {
+            self.bus.store_vault_reads(&reads).await?;
         }
+        state.vault_created = reads.created;
         state.run.is_repair = history::is_repair(state.report.as_ref(), &report, &state.run);
         // A fight has a finding of its own.
         if state.run.is_repair && state.repairs.as_ref().is_none_or(|repairs| repairs.count <= 3) {
@@ -114,7 +112,7 @@ impl Recorder {
                 .await;
         }
         if state.report.as_ref().is_some_and(|last| !last.facts.vault_versions.is_empty()) {
-            self.bus.store_vault_reads(&VaultReads { target: target.clone(), versions: Default::default() }).await?;
+            self.bus.store_vault_reads(&VaultReads::new(target, &Default::default(), &Default::default())).await?;
         }
         if let Some(((leftovers, finding), known)) = leftovers.zip(state.report.clone()) {
             let listed =

@@ -29,7 +29,7 @@ pub struct Rendered {
     pub mask: Mask,
     /// The Vault paths and fields that it asked for.
     pub asked: BTreeSet<String>,
-    pub versions: std::collections::BTreeMap<String, u32>,
+    pub versions: crate::model::VaultVersions,
 }
 
 impl Rendered {

@@ -42,7 +42,7 @@ use crate::{
 pub struct Observed {
     pub now: Timestamp,
     /// Of the Vault entries that are not pinned.
-    pub versions: std::collections::BTreeMap<String, u32>,
+    pub versions: crate::model::VaultVersions,
     /// Every Secret of the namespace.
     pub listed: Vec<ObjectMeta>,
     pub leftovers: Leftovers,

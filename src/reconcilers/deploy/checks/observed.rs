@@ -45,7 +45,7 @@ pub struct Observed {
     pub cluster: Answers,
     pub leftovers: Leftovers,
     pub runs: Runs,
-    pub vault_versions: std::collections::BTreeMap<String, u32>,
+    pub vault_versions: crate::model::VaultVersions,
     /// The absent Secrets and ConfigMaps that the namespace's own entries will bring.
     pub promised: BTreeSet<Identity>,
 }
