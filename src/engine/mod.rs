@@ -79,7 +79,7 @@ pub async fn serve(
         draining: draining.clone(),
     });
     let watcher = Watcher::new(bus.clone(), settings.clone(), clients.kube, draining.clone());
-    let poller = rotation::Poller { bus: bus.clone(), vault: clients.vault, settings: settings.clone() };
+    let poller = rotation::Poller { bus: bus.clone(), vault: clients.vault.clone(), settings: settings.clone() };
     let reads_vault =
         settings.reconcilers.iter().any(|name| cache.registry.hears(name, crate::framework::Event::Rotated("")));
     let routes = http::Routes {
@@ -115,6 +115,7 @@ pub async fn serve(
         () = worker.runner.keep_tidy() => Ok(()),
         () = maintenance.keep_showing_presence() => Ok(()),
         () = poller.run(), if reads_vault && settings.config.vault.polls_per_second > 0 => Ok(()),
+        () = clients.vault.keep_token_alive() => Ok(()),
         () = routes.serve(listener) => Ok(()),
     }
 }

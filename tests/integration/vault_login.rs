@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::support::{
+    nats::Broker,
     ocm::CLIENT_SECRET,
     site::{Served, Site},
     until,
@@ -74,4 +75,20 @@ async fn the_engine_version_comes_from_the_mount_and_only_kv_is_read() {
     site.repo.write("ocm/environment.yml", original);
     let said = site.run(&["plan"]).await.stdout;
     assert!(said.contains("Vault cannot be reached: it is sealed or down"), "{said}");
+}
+
+#[tokio::test]
+async fn an_idle_worker_keeps_a_plain_token_alive_under_the_shipped_policy() {
+    let site = Site::new().await;
+    site.vault.post("sys/policies/acl/trueup", json!({"policy": include_str!("../../deploy/vault/policy.hcl")})).await;
+    let broker = Broker::start("").await;
+    let wanted = json!({"policies": ["trueup"], "no_default_policy": true, "period": "20s"});
+    let token = site.vault.post("auth/token/create", wanted).await["auth"]["client_token"].take();
+    let _worker =
+        site.spawn(|command| command.env("NATS_URL", broker.url()).env("VAULT_TOKEN", token.as_str().unwrap()));
+    until("a renewal after the token's first end", async || {
+        let found = &site.vault.post("auth/token/lookup", json!({"token": token})).await["data"];
+        found["last_renewal_time"].as_u64() > found["creation_time"].as_u64().map(|created| created + 20)
+    })
+    .await;
 }

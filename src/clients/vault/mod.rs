@@ -1,6 +1,7 @@
 //! Vault's KV engines, versions 1 and 2.
 
 mod login;
+mod renewal;
 mod secret;
 
 use std::collections::HashMap;
