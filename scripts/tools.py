@@ -17,6 +17,7 @@ CONDA_PROGRAMS = {
     "kube-apiserver": "kubernetes-server",
     "kube-controller-manager": "kubernetes-server",
     "kubectl": "kubernetes-client",
+    "oc": "openshift-cli",
     "cargo-deny": "cargo-deny",
     "helm": "kubernetes-helm",
     "kustomize": "kustomize",

@@ -13,7 +13,7 @@ pub fn generate(expression: &str) -> Option<String> {
         LazyLock::new(|| Regex::new(r"\[([a-zA-Z0-9\-\\]+)\]\{(\d+)\}").expect("the pattern is a constant"));
     let (mut value, mut copied) = (String::new(), 0);
     for part in PART.captures_iter(expression) {
-        let (whole, class) = (part.get_match(), class(part[1].as_bytes())?);
+        let (whole, class) = (part.get_match(), class(&part[1])?);
         let length = part[2].parse().ok().filter(|length| (1..=MAX_LENGTH).contains(length))?;
         value += &expression[copied..whole.start()];
         value.extend((0..length).filter_map(|_| class.choose(&mut rand::rng())).map(|byte| char::from(*byte)));
@@ -22,23 +22,34 @@ pub fn generate(expression: &str) -> Option<String> {
     Some(value + &expression[copied..])
 }
 
-fn class(mut written: &[u8]) -> Option<Vec<u8>> {
-    let mut class = Vec::new();
-    while !written.is_empty() {
-        let (is_member, length): (&dyn Fn(&u8) -> bool, _) = match written {
-            [b'\\', b'w', ..] => (&|byte| byte.is_ascii_alphanumeric() || *byte == b'_', 2),
-            [b'\\', b'd', ..] => (&u8::is_ascii_digit, 2),
-            [b'\\', b'a', ..] => (&u8::is_ascii_alphanumeric, 2),
-            [b'\\', b'A', ..] => (&u8::is_ascii_punctuation, 2),
-            [first, b'-', last, ..] if first <= last => {
-                (&move |byte| byte.is_ascii_alphanumeric() && (first..=last).contains(&byte), 3)
-            }
-            _ => return None,
-        };
-        class.extend((0..128).filter(is_member));
-        written = &written[length..];
+/// The characters that a class allows, read as loosely as `oc` reads it.
+fn class(written: &str) -> Option<Vec<u8>> {
+    static VALID: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^\\[wdaA]|[[:alnum:]]-[[:alnum:]]$").expect("the pattern is a constant"));
+    static RANGE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\\?[[:alnum:]]-?[[:alnum:]]?").expect("the pattern is a constant"));
+    if !VALID.is_match(written) {
+        return None;
     }
-    Some(class).filter(|class| !class.is_empty())
+    let mut class = Vec::new();
+    for range in RANGE.find_iter(written) {
+        let ends = range.as_str().as_bytes();
+        class.extend(members(*ends.first()?, *ends.last()?)?);
+    }
+    Some(class)
+}
+
+fn members(first: u8, last: u8) -> Option<Vec<u8>> {
+    /// A range follows this order, so `a-Z` is every letter.
+    const ORDER: &[u8] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+    let position = |end| ORDER.iter().position(|byte| *byte == end);
+    match (first, last) {
+        (b'\\', b'w') => Some([ORDER, b"_"].concat()),
+        (b'\\', b'a') => Some(ORDER.into()),
+        (b'\\', b'd') => members(b'0', b'9'),
+        (b'\\', b'A') => Some((0..128).filter(u8::is_ascii_punctuation).collect()),
+        _ => ORDER.get(position(first)?..=position(last)?).filter(|range| !range.is_empty()).map(Vec::from),
+    }
 }
 
 #[cfg(test)]
@@ -52,7 +63,7 @@ mod tests {
         #![proptest_config(seeded(256))]
 
         #[test]
-        fn a_value_fits_its_expression(expression in r"(x-|\[(a-f|0-9|A-Z|\\d|\\w){1,3}\]\{[1-9]\}){1,3}") {
+        fn a_value_fits_its_expression(expression in r"(x-|\[((a-f|0-9|A-Z){1,3}|(\\d|\\w){1,2})\]\{[1-9]\}){1,3}") {
             let value = generate(&expression).unwrap();
             prop_assert!(Regex::new(&format!("(?-u)^{expression}$")).unwrap().is_match(&value), "{value}");
         }

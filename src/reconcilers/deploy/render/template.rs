@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{
     Code, Notes, generator,
-    values::{add_digest, substituted},
+    values::{REFERENCE, add_digest, substituted},
 };
 use crate::model::Finding;
 
@@ -18,13 +18,14 @@ pub const MASK_BYTES_PER_BYTE: usize = 200;
 #[derive(Deserialize)]
 struct Template {
     kind: String,
-    parameters: Option<Vec<Declared>>,
+    parameters: Option<Vec<Option<Declared>>>,
     objects: Option<Vec<Value>>,
-    labels: Option<BTreeMap<String, String>>,
+    labels: Option<BTreeMap<String, Option<String>>>,
 }
 
 #[derive(Deserialize)]
 struct Declared {
+    #[serde(default)]
     name: String,
     #[serde(default)]
     value: Value,
@@ -35,7 +36,7 @@ struct Declared {
 
 type Texts = BTreeMap<String, String>;
 
-pub fn process(template: Value, mut given: Texts, notes: &mut Notes) -> Result<Vec<Value>, Finding> {
+pub fn process(template: Value, given: Texts, notes: &mut Notes) -> Result<Vec<Value>, Finding> {
     let template: Template = serde_json::from_value(template)
         .map_err(|error| Code::RENDER_ERROR.finding(format!("not a template: {error}")))?;
     if template.kind != "Template" {
@@ -43,58 +44,104 @@ pub fn process(template: Value, mut given: Texts, notes: &mut Notes) -> Result<V
             .finding(format!("its kind is {}, where a Template is needed", template.kind))
             .help("plain manifests need `provider: directory`"));
     }
-    let (mut values, mut empty) = (Texts::new(), Vec::new());
-    for declared in template.parameters.unwrap_or_default() {
-        add_digest(&declared.name, &mut given, notes)?;
-        let value = declared.value_with(given.get(&declared.name), notes)?;
+    let values = parameter_values(template.parameters.into_iter().flatten().flatten(), given, notes)?;
+    let labels = template.labels.map(|labels| shared_labels(labels, &values, notes)).transpose()?;
+
+    let mut objects = Vec::new();
+    for (number, mut object) in (1..).zip(template.objects.unwrap_or_default()) {
+        if object.is_null() {
+            continue;
+        }
+        if object["kind"].as_str().is_none_or(str::is_empty) {
+            return Err(Code::RENDER_ERROR.finding(format!("object {number} has no `kind`")));
+        }
+        drop_fixed_namespace(&mut object);
+        let mut object = filled(object, &values, notes)?;
+        super::legacy::add_group(&mut object);
+        if let Some(labels) = &labels {
+            add_labels(&mut object, number, labels, notes)?;
+        }
+        objects.push(object);
+    }
+    Ok(objects)
+}
+
+fn parameter_values(
+    parameters: impl Iterator<Item = Declared>,
+    mut given: Texts,
+    notes: &mut Notes,
+) -> Result<Texts, Finding> {
+    let mut values = Texts::new();
+    let mut empty = Vec::new();
+    for declared in parameters {
+        let name = &declared.name;
+        add_digest(name, &mut given, notes)?;
+        // `oc` gives a value to the first declaration, and uses the last. A generated value must still stay the same.
+        if values.contains_key(name) && !declared.is_generated() && given.remove(name).is_some() {
+            let message = format!("`{name}` is declared twice, so its last default wins over the value that is given");
+            notes.findings.push(Code::SUSPECT_PARAMETER.finding(message).help("declare it once"));
+        }
+        let value = declared.value_with(given.get(name), notes)?;
         if value.is_empty() && declared.required == Some(true) {
-            empty.push(format!("`{}`", declared.name));
+            empty.push(format!("`{name}`"));
         }
         values.insert(declared.name, value);
     }
     if !empty.is_empty() {
         return Err(Code::MISSING_PARAMETER.finding(format!("required, and empty or not given: {}", empty.join(", "))));
     }
+    Ok(values)
+}
 
-    let mut labels = serde_json::Map::new();
-    for (key, value) in template.labels.unwrap_or_default() {
-        labels.insert(in_text(&key, &values, notes)?, in_text(&value, &values, notes)?.into());
-    }
-    let label_bytes = Value::Object(labels.clone()).to_string().len();
-    let finished = |mut object: Value| {
-        if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
-            metadata.retain(|key, value| {
-                key != "namespace" || value.as_str().is_some_and(|namespace| namespace.contains("${"))
-            });
-        }
-        let mut object = filled(object, &values, notes)?;
-        super::legacy::add_group(&mut object);
-        if let Some(Value::Object(metadata)) = object.get_mut("metadata")
-            && !labels.is_empty()
-        {
-            notes.spend(label_bytes + labels.len() * size_of::<Value>())?;
-            match metadata.entry("labels").or_insert(Value::Null) {
-                Value::Object(own) => own.extend(labels.clone()),
-                other => *other = labels.clone().into(),
-            }
-        }
-        Ok(object)
+/// A label is always text, so here `${{NAME}}` is not read as JSON.
+fn shared_labels(
+    written: BTreeMap<String, Option<String>>,
+    values: &Texts,
+    notes: &mut Notes,
+) -> Result<Texts, Finding> {
+    let mut label = |text: &str| match typed_reference(text, values) {
+        Some(value) => notes.spend(value.len()).map(|()| value.clone()),
+        None => in_text(text, values, notes),
     };
-    template.objects.unwrap_or_default().into_iter().map(finished).collect()
+    written.into_iter().map(|(key, value)| Ok((label(&key)?, label(&value.unwrap_or_default())?))).collect()
+}
+
+fn add_labels(object: &mut Value, number: usize, shared: &Texts, notes: &mut Notes) -> Result<(), Finding> {
+    let Some(Value::Object(metadata)) = object.get_mut("metadata") else { return Ok(()) };
+    notes.spend(shared.iter().map(|(key, value)| key.len() + value.len() + size_of::<Value>()).sum())?;
+    let own = metadata.remove("labels").unwrap_or_default();
+    let own = serde_json::from_value::<Option<BTreeMap<String, Option<String>>>>(own).unwrap_or_else(|_| {
+        let message = format!("object {number} has a label that is not text, so it gets only the template's `labels`");
+        notes.findings.push(Code::SUSPECT_PARAMETER.finding(message).help("put the label's value in quotes"));
+        None
+    });
+    let own = own.into_iter().flatten().map(|(key, value)| (key, value.unwrap_or_default()));
+    metadata.insert("labels".into(), own.chain(shared.clone()).collect());
+    Ok(())
+}
+
+fn drop_fixed_namespace(object: &mut Value) {
+    let is_fixed = |namespace: &Value| !namespace.as_str().is_some_and(|namespace| REFERENCE.is_match(namespace));
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.retain(|key, value| key != "namespace" || !is_fixed(value));
+    }
 }
 
 /// The parameters that a template declares and is not given, each with its expression if it is to be generated.
 pub fn open_parameters(template: &Value, given: &Texts) -> Vec<(String, Option<String>)> {
-    let declared = Vec::<Declared>::deserialize(&template["parameters"]).unwrap_or_default();
-    let open = declared.into_iter().filter(|declared| !given.contains_key(&declared.name)).map(|declared| {
-        let is_generated =
-            declared.generate.as_deref() == Some("expression") && (declared.value.is_null() || declared.value == "");
+    let declared = Vec::<Option<Declared>>::deserialize(&template["parameters"]).unwrap_or_default();
+    let open = declared.into_iter().flatten().filter(|declared| !given.contains_key(&declared.name)).map(|declared| {
+        let is_generated = declared.is_generated();
         (declared.name, declared.from.filter(|expression| is_generated && expression.len() <= MAX_EXPRESSION_BYTES))
     });
     open.collect()
 }
 
 impl Declared {
+    fn is_generated(&self) -> bool {
+        self.generate.as_deref() == Some("expression") && (self.value.is_null() || self.value == "")
+    }
+
     fn value_with(&self, given: Option<&String>, notes: &mut Notes) -> Result<String, Finding> {
         let fault = |what: &str| Code::RENDER_ERROR.finding(format!("the parameter `{}` {what}", self.name));
         let default = match &self.value {
@@ -105,8 +152,8 @@ impl Declared {
         let value = match (given, self.generate.as_deref()) {
             (Some(given), _) => given.clone(),
             (None, Some("expression")) if default.is_empty() => {
-                let expression = self.from.as_deref().filter(|expression| expression.len() <= MAX_EXPRESSION_BYTES);
-                let value = expression
+                let value = Some(self.from.as_deref().unwrap_or_default())
+                    .filter(|expression| expression.len() <= MAX_EXPRESSION_BYTES)
                     .and_then(generator::generate)
                     .ok_or_else(|| fault("has no valid expression as `from`"))?;
                 notes.spend(value.len() * MASK_BYTES_PER_BYTE)?;
@@ -126,68 +173,61 @@ fn in_text(text: &str, values: &Texts, notes: &mut Notes) -> Result<String, Find
     substituted(text, notes, |name, _| Ok(values.get(name).cloned()))
 }
 
+/// The parameter's value, if all of `text` is `${{NAME}}`.
+fn typed_reference<'a>(text: &str, values: &'a Texts) -> Option<&'a String> {
+    let name = text.strip_prefix("${{")?.strip_suffix("}}")?;
+    let is_name = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    values.get(name).filter(|_| is_name)
+}
+
 fn filled(value: Value, values: &Texts, notes: &mut Notes) -> Result<Value, Finding> {
-    Ok(match value {
-        Value::String(text) => match text.strip_prefix("${{").and_then(|rest| values.get(rest.strip_suffix("}}")?)) {
-            Some(json) => {
-                // Each byte of JSON may become a value.
-                notes.spend(json.len() * size_of::<Value>())?;
-                let parsed = json.parse::<Value>().ok();
-                notes.mask.hides_all_values |=
-                    parsed.is_some() && json.contains(['"', '[']) && notes.mask.is_found_in(json);
-                parsed.unwrap_or_else(|| json.as_str().into())
-            }
-            None => in_text(&text, values, notes)?.into(),
-        },
-        Value::Array(items) => items.into_iter().map(|item| filled(item, values, notes)).collect::<Result<_, _>>()?,
-        Value::Object(entries) => entries
-            .into_iter()
-            .map(|(key, value)| Ok((in_text(&key, values, notes)?, filled(value, values, notes)?)))
-            .collect::<Result<_, Finding>>()?,
-        scalar => scalar,
-    })
+    match value {
+        Value::String(text) => filled_text(&text, values, notes),
+        Value::Array(items) => items.into_iter().map(|item| filled(item, values, notes)).collect(),
+        Value::Object(entries) => filled_map(entries, values, notes).map(Value::Object),
+        scalar => Ok(with_whole_numbers(scalar)),
+    }
+}
+
+fn filled_map(entries: Map<String, Value>, values: &Texts, notes: &mut Notes) -> Result<Map<String, Value>, Finding> {
+    let mut result = Map::new();
+    for (written, value) in entries {
+        let Value::String(key) = filled_text(&written, values, notes)? else {
+            return Err(Code::RENDER_ERROR
+                .finding(format!("the key `{written}` gets a value that is not text"))
+                .help("write it with single braces"));
+        };
+        let was_null = value.is_null();
+        let value = filled(value, values, notes)?;
+        // A parameter that is `null` leaves its field out.
+        if was_null || !value.is_null() {
+            result.insert(key, value);
+        }
+    }
+    Ok(result)
+}
+
+fn filled_text(text: &str, values: &Texts, notes: &mut Notes) -> Result<Value, Finding> {
+    let Some(json) = typed_reference(text, values) else { return in_text(text, values, notes).map(Value::from) };
+    // Each byte of JSON may become a value.
+    notes.spend(json.len() * size_of::<Value>())?;
+    let Ok(parsed) = json.parse() else { return Ok(json.as_str().into()) };
+    notes.mask.hides_all_values |= json.contains(['"', '[']) && notes.mask.is_found_in(json);
+    Ok(with_whole_numbers(parsed))
+}
+
+/// `oc` writes `1.0` as `1`, which both a field for integers and the checksum tell apart.
+fn with_whole_numbers(value: Value) -> Value {
+    let is_whole = |number: &f64| number.fract() == 0.0 && number.abs() < i64::MAX as f64;
+    match value {
+        Value::Array(items) => items.into_iter().map(with_whole_numbers).collect(),
+        Value::Object(entries) => entries.into_iter().map(|(key, value)| (key, with_whole_numbers(value))).collect(),
+        Value::Number(ref number) if number.is_f64() => {
+            number.as_f64().filter(is_whole).map_or(value, |whole| (whole as i64).into())
+        }
+        other => other,
+    }
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn processed(parameters: Value, object: Value) -> Result<Value, Finding> {
-        let template = json!({"kind": "Template", "parameters": parameters, "objects": [object]});
-        let given = [("GIVEN", "a: \"${N}\"\n"), ("EMPTY", ""), ("UNDECLARED", "x")]
-            .map(|(name, value)| (name.into(), value.into()));
-        process(template, given.into(), &mut Notes::default()).map(|mut objects| objects.remove(0))
-    }
-
-    #[test]
-    fn substitution_is_that_of_oc() {
-        let parameters = json!([{"name": "N", "value": "3"}, {"name": "GIVEN", "value": "default"}, {"name": "EMPTY", "value": "default"}]);
-        let object = json!({"metadata": {"namespace": "fixed"}, "k${N}": ["${{N}}", "${N}", "x-${{N}}", "$(N)", "${UNDECLARED}", "${{GIVEN}}", "[${EMPTY}]"]});
-        let expected =
-            json!({"metadata": {}, "k3": [3, "3", "x-${{N}}", "$(N)", "${UNDECLARED}", "a: \"${N}\"\n", "[]"]});
-        assert_eq!(processed(parameters, object).unwrap(), expected);
-    }
-
-    #[test]
-    fn each_fault_names_its_parameter() {
-        for (declared, code) in [
-            (json!({"name": "EMPTY", "value": "x", "required": true}), "missing-parameter"),
-            (json!({"name": "PORT", "value": 80}), "render-error"),
-            (json!({"name": "SALT", "generate": "expression", "from": "[z-a]{3}"}), "render-error"),
-            (json!({"name": "REPO_DIGEST"}), "missing-parameter"),
-        ] {
-            let fault = processed(json!([declared]), json!({})).unwrap_err();
-            assert!(fault.code == code && fault.message.contains(declared["name"].as_str().unwrap()), "{fault:?}");
-        }
-    }
-
-    #[test]
-    fn a_value_used_without_end_is_refused_by_the_limit() {
-        let fault =
-            processed(json!([{"name": "BIG", "value": "x".repeat(1 << 20)}]), json!({"a": "${BIG}".repeat(100_000)}))
-                .unwrap_err();
-        assert!(fault.message.contains("limit of 64 MiB"));
-    }
-}
+mod tests;

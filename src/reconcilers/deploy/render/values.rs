@@ -17,14 +17,15 @@ use crate::{
 
 const MAX_CHAIN: usize = 64;
 
+pub static REFERENCE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\$\{[a-zA-Z0-9_]+\}").expect("the pattern is a constant"));
+
 /// Replaces each `${NAME}` in `text` that `value_of` knows. What is inserted is not scanned again.
 pub fn substituted(
     text: &str,
     notes: &mut Notes,
     mut value_of: impl FnMut(&str, &mut Notes) -> Result<Option<String>, Finding>,
 ) -> Result<String, Finding> {
-    static REFERENCE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\$\{[a-zA-Z0-9_]+\}").expect("the pattern is a constant"));
     let (mut result, mut copied) = (String::new(), 0);
     for found in REFERENCE.find_iter(text) {
         if let Some(value) = value_of(&text[found.start() + 2..found.end() - 1], notes)? {
