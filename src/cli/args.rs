@@ -151,6 +151,9 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Print the JSON Schema of a message, or of the settings
     Schema { name: SchemaName },
+    /// Render templates for the process that has started this one
+    #[command(hide = true)]
+    RenderTemplates,
 }
 
 impl Command {

@@ -60,6 +60,10 @@ fn without_empty_variables(command: clap::Command) -> clap::Command {
 }
 
 fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
+    // It must start no threads or exporters, and read no settings.
+    if matches!(command, Command::RenderTemplates) {
+        return render_templates();
+    }
     let level = if matches!(command, Command::Serve(_) | Command::Notify { .. } | Command::Ui { .. }) {
         LevelFilter::INFO
     } else {
@@ -121,12 +125,18 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
             }
             Command::Findings { code } => findings::print(code.as_deref()),
             Command::Schema { name } => schema::print(name),
+            Command::RenderTemplates => render_templates(),
         }
     });
     runtime.block_on(program::wind_down());
     // Drops the runs that are left, and with them their working folders.
     runtime.shutdown_timeout(Duration::from_secs(1));
     exit
+}
+
+fn render_templates() -> Result<Exit> {
+    crate::template::serve_renderings().context("only trueup itself can use this command")?;
+    Ok(Exit::Fine)
 }
 
 async fn ui(broker: args::Broker, listen: String, config: &Config) -> Result<Exit> {

@@ -1,10 +1,11 @@
-//! Jinja templates, in one profile for each place where the data has them.
+//! Jinja templates, in one profile for each place where the data has them. Each is rendered in a child process.
 
-mod filters;
 mod jinja2;
+mod job;
 pub mod output_format;
 pub mod parameter;
 pub mod resource;
-mod tags;
+mod sandbox;
 
-pub use tags::Dialect;
+pub use job::Dialect;
+pub use sandbox::serve as serve_renderings;

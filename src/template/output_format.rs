@@ -1,104 +1,35 @@
 //! The Jinja templates of `output_format`, each rendered by itself over a resource's outputs.
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    sync::{Arc, LazyLock, OnceLock},
-};
-
-use minijinja::{
-    Environment, ErrorKind, Value,
-    value::{Object, ObjectRepr},
-};
+use std::collections::BTreeMap;
 
 use super::{
-    jinja2,
-    tags::{self, Dialect},
+    job::{Failure, Job, Profile},
+    sandbox,
 };
-use crate::{
-    model::{Code, Finding},
-    python,
-};
+use crate::model::{Code, Finding};
 
-const MAX_STEPS: u64 = 50_000;
-
-static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
-    let mut jinja = jinja2::environment();
-    jinja.set_syntax(Dialect::Jinja2.syntax(true));
-    jinja.set_fuel(Some(MAX_STEPS));
-    jinja.add_filter("urlescape", |text: &str| python::quote(text, "/"));
-    jinja.add_filter("b64encode", tags::b64encode);
-    jinja
-});
-
-/// The kind of error and its line. The library's own message is dropped, since it can quote a value.
 #[derive(Debug)]
-pub struct Fault(ErrorKind, Option<usize>);
+pub struct Fault(Failure);
 
 impl Fault {
+    /// It names the kind of error and its line. The library's own message is dropped, since it can quote a value.
     pub fn finding(&self, secret: &str, key: &str) -> Finding {
-        let line = self.1.map(|line| format!(" on its line {line}")).unwrap_or_default();
-        Code::TEMPLATE_ERROR.finding(format!("Secret `{secret}`: the template of `{key}` fails{line}: {}", self.0))
+        let Failure { line, cause } = &self.0;
+        let line = line.map(|line| format!(" on its line {line}")).unwrap_or_default();
+        let message = format!("Secret `{secret}`: the template of `{key}` fails{line}: {cause}");
+        cause.code_or(Code::TEMPLATE_ERROR).finding(message)
     }
 }
 
-impl From<minijinja::Error> for Fault {
-    fn from(error: minijinja::Error) -> Self {
-        Self(error.kind(), error.line())
-    }
-}
-
+/// It blocks.
 pub fn check(source: &str) -> Result<(), Fault> {
-    Ok(JINJA.template_from_str(&Dialect::Jinja2.rewritten(source)).map(drop)?)
+    sandbox::run_alone(Job { source: source.into(), profile: Profile::OutputSyntax }).map(drop).map_err(Fault)
 }
 
+/// It blocks.
 pub fn render(source: &str, outputs: &BTreeMap<String, String>) -> Result<String, Fault> {
-    let misprint = Arc::new(OnceLock::new());
-    let variables = Outputs { all: Arc::new(outputs.clone()), name: None, misprint: misprint.clone() };
-    let text = JINJA.render_str(&Dialect::Jinja2.rewritten(source), Value::from_object(variables))?;
-    if misprint.get().is_some() { Err(Fault(ErrorKind::UndefinedError, None)) } else { Ok(text) }
-}
-
-/// Lets `db.host` read the output of that name: `db` is the outputs below `db.`, and prints as the output `db`.
-struct Outputs {
-    all: Arc<BTreeMap<String, String>>,
-    name: Option<String>,
-    /// Set when a name that is no output gets printed. Returning an error there would make the library panic.
-    misprint: Arc<OnceLock<()>>,
-}
-
-impl Object for Outputs {
-    fn repr(self: &Arc<Self>) -> ObjectRepr {
-        ObjectRepr::Plain
-    }
-
-    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let key = key.as_str()?;
-        let name = self.name.as_ref().map_or_else(|| key.to_owned(), |above| format!("{above}.{key}"));
-        let below = format!("{name}.");
-        if self.all.keys().any(|output| output.starts_with(&below)) {
-            return Some(Value::from_object(Self {
-                all: self.all.clone(),
-                name: Some(name),
-                misprint: self.misprint.clone(),
-            }));
-        }
-        self.all.get(&name).map(|value| Value::from(value.clone()))
-    }
-
-    fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let value = self.name.as_ref().and_then(|name| self.all.get(name));
-        if value.is_none() {
-            self.misprint.set(()).ok();
-        }
-        f.write_str(value.map_or("", String::as_str))
-    }
-}
-
-impl fmt::Debug for Outputs {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("outputs")
-    }
+    let profile = Profile::Output { outputs: outputs.clone() };
+    sandbox::run_alone(Job { source: source.into(), profile }).map_err(Fault)
 }
 
 #[cfg(test)]

@@ -29,6 +29,7 @@ mod secret_sync;
 mod services;
 #[path = "../support/mod.rs"]
 mod support;
+mod templates;
 mod terraform;
 mod tutorial;
 mod upgrade;

@@ -21,7 +21,7 @@ fn declare(site: &Site, namespace: &Namespace, fields: Value) {
 }
 
 /// Writes each template to a file of its own, and gives the namespace an entry for each.
-fn with_templates(site: &Site, namespace: &Namespace, templates: &[&str], mut fields: Value) {
+pub fn with_templates(site: &Site, namespace: &Namespace, templates: &[&str], mut fields: Value) {
     let entry = |(number, text): (usize, &&str)| {
         site.repo.write(&format!("../resources/{number}.j2"), text);
         json!({"provider": "resource-template", "path": format!("/{number}.j2")})
@@ -30,11 +30,11 @@ fn with_templates(site: &Site, namespace: &Namespace, templates: &[&str], mut fi
     declare(site, namespace, fields);
 }
 
-fn map(name: &str, value: &str) -> String {
+pub fn map(name: &str, value: &str) -> String {
     format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\ndata:\n  k: \"{value}\"\n")
 }
 
-async fn resources() -> (Site, Namespace) {
+pub async fn resources() -> (Site, Namespace) {
     let namespace = Kube::shared().await.namespace().await;
     (Site { only: vec!["resources"], ..Site::on(&namespace).await }, namespace)
 }

@@ -120,10 +120,10 @@ fn filled(entry: &Entry, secrets: &Secrets, may_quote: impl Fn() -> bool) -> Res
         fault(entry, Code::RENDER_ERROR, line as u32, "the file is not UTF-8").help("save it as UTF-8")
     })?;
     let too_deep = |_| Code::INVALID_DATA.finding("its `variables` are nested too deeply").at(&entry.place);
-    let (variables, secrets) = (serde_json::from_str(variables).map_err(too_deep)?, secrets.clone());
-    resource::render(source, *dialect, &variables, move |lookup| secrets.field(lookup)).map(Some).map_err(
+    let variables = serde_json::from_str(variables).map_err(too_deep)?;
+    resource::render(source, *dialect, &variables, secrets.source(), |lookup| secrets.field(lookup)).map(Some).map_err(
         |Fault { line, cause }| match cause {
-            Cause::Lookup(finding) => {
+            Cause::Finding(finding) => {
                 finding.about(format_args!("`{}`", entry.file)).at(&Place { file: entry.file.clone(), line })
             }
             Cause::Jinja { kind, detail } => {

@@ -11,7 +11,7 @@ use crate::{
     clients::vault::{Values, Vault, VaultError},
     model::{Code, Finding},
     redact::PLACEHOLDER,
-    template::resource::Lookup,
+    template::resource::{self, Lookup},
 };
 
 const MAX_ENTRIES: usize = 200;
@@ -42,6 +42,10 @@ impl Secrets {
     /// `nameable` is what the same entry asks for when it gets placeholders.
     pub fn real(vault: Arc<Vault>, runtime: Handle, nameable: BTreeSet<String>) -> Self {
         Self { vault: Some((vault, runtime)), nameable, used: Arc::default() }
+    }
+
+    pub fn source(&self) -> resource::Vault {
+        if self.vault.is_some() { resource::Vault::Real } else { resource::Vault::Placeholders }
     }
 
     pub fn used(&self) -> std::sync::MutexGuard<'_, Used> {

@@ -13,10 +13,10 @@ use crate::support::{
     site::Site,
 };
 
-const SHOP: &str = "services/shop/prod.yml";
+pub const SHOP: &str = "services/shop/prod.yml";
 const OUTPUT_SECRET: &str = "external-resources-output-8612ccd23282a03174d704d7276a53cc";
 
-async fn shop() -> (Site, Namespace) {
+pub async fn shop() -> (Site, Namespace) {
     let namespace = Kube::shared().await.namespace().await;
     (Site::on(&namespace).await, namespace)
 }

@@ -248,9 +248,8 @@ impl<'a> Surroundings<'_, 'a> {
                 return Ok(text.into());
             }
             parameter::fill(text, &visible::whole(self.view, namespace)?).map_err(|why| {
-                Code::RENDER_ERROR
-                    .finding(field.invalid(&format!("cannot be filled in: {why}")).message)
-                    .at(&field.place())
+                let message = field.invalid(&format!("cannot be filled in: {}", why.message)).message;
+                Finding { message, ..why }.at(&field.place())
             })
         })?;
 

@@ -95,6 +95,10 @@ fn jinja_sees_the_namespace_and_cannot_blow_up() {
         "*.PROD{{ x }}*"
     );
     assert_eq!(parameter("{{% if resource.namespace.environment.labels.type == 'stage' %}}{{{ resource.namespace.path.split('.')[0] }}}{{% endif %}}").unwrap(), "/one");
+    assert_eq!(
+        parameter("{{% for n in range(2) %}}{{{ 'abc' | truncate(n + 1, end='', leeway=0) }}}{{% endfor %}}").unwrap(),
+        "aab"
+    );
     let large = format!("{{{{{{ 'a'{} }}}}}}", "|replace('a', 'aaaaaaaaaa')".repeat(4));
     assert_eq!(parameter(&large).unwrap(), "a".repeat(10_000));
     assert!(parameter(&large.repeat(7)).unwrap_err().message.ends_with("longer than the limit of 64 KiB"));
@@ -102,9 +106,7 @@ fn jinja_sees_the_namespace_and_cannot_blow_up() {
     for text in [
         "{{{ resource.namespace.secret }}}",
         "{{{ 'a' * 99999999 }}}",
-        "{{{ '}}}' * 9 }}}",
-        "{{% set a = 1 %}}",
-        "{{{ range(9) }}}",
+        "{{% for a in range(9999) %}}{{% for b in range(9999) %}}{{% endfor %}}{{% endfor %}}",
         &swelling,
     ] {
         assert_eq!(parameter(text).expect_err(text).code, "render-error");

@@ -6,12 +6,13 @@ use std::{borrow::Cow, sync::LazyLock};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use minijinja::syntax::SyntaxConfig;
 use regex::{Captures, Regex};
+use serde::{Deserialize, Serialize};
 
 use crate::python;
 
 const QUOTED: &str = r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"#;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Dialect {
     Jinja2,
     /// With one more brace on each side, so that ordinary braces pass through.
@@ -44,12 +45,6 @@ impl Dialect {
                 Some("endb64encode") => format!("endfilter{}", &found[3]),
                 Some("raise_error") => format!("set _ = raise_error({})", &found[3]),
                 Some("for") if let Some(checked) = with_checked_items(&found[3]) => format!("for{checked}"),
-                Some("set")
-                    if let Some((names, value)) =
-                        found[3].split_once('=').filter(|(names, _)| !names.contains('|')) =>
-                {
-                    format!("set{names}= ({value})|bounded ")
-                }
                 _ => return found[0].to_owned(),
             };
             format!("{}{statement}{}", &found[1], &found[4])
@@ -57,7 +52,7 @@ impl Dialect {
     }
 }
 
-/// The library loops over `None` as over nothing, where Jinja2 fails. `head` follows the word `for`.
+/// Passes the items of a loop through `loop_items`. `head` follows the word `for`.
 fn with_checked_items(head: &str) -> Option<String> {
     static TOKEN: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(&format!(r"(?s){QUOTED}|\.?\w+|\S")).expect("the pattern is a constant"));
@@ -72,7 +67,7 @@ fn with_checked_items(head: &str) -> Option<String> {
         .skip(1)
         .find(|token| matches!(token.as_str(), "if" | "recursive"))
         .map_or(head.len(), |token| token.start());
-    Some(format!("{} ({})|not_none|bounded {}", &head[..start], &head[start..end], &head[end..]))
+    Some(format!("{} ({})|loop_items {}", &head[..start], &head[start..end], &head[end..]))
 }
 
 pub fn b64encode(body: &str) -> String {

@@ -1,0 +1,101 @@
+//! Renders users' templates in child processes. Their time and memory are bounded whatever a template does.
+
+mod child;
+mod pool;
+mod wire;
+
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::{LazyLock, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+pub use child::serve;
+use pool::{Child, Death, Turn};
+use tokio::runtime::{Handle, RuntimeFlavor};
+use wire::{Request, Said};
+
+use super::job::{Cause, Failure, Job, Lookup, Refused};
+
+const PROCESSOR_TIME: Duration = Duration::from_secs(5);
+/// For a template that has just run out of time. Hundreds of namespaces may share it, and would each wait again.
+const PROCESSOR_TIME_ON_PROBATION: Duration = Duration::from_millis(250);
+const PROBATION: Duration = Duration::from_secs(60);
+
+/// When each template last ran out of time, by the hash of its text.
+static OVERRUNS: LazyLock<Mutex<HashMap<u64, Instant>>> = LazyLock::new(Mutex::default);
+
+/// What answers a template's calls of `vault`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Vault {
+    Placeholders,
+    /// An answer may take long, so other renderings go ahead meanwhile.
+    Real,
+}
+
+type Answer<'a> = &'a mut dyn FnMut(Lookup) -> Result<Option<String>, Refused>;
+
+/// For a job that looks nothing up. It blocks.
+pub fn run_alone(job: Job) -> Result<String, Failure> {
+    run(job, Vault::Placeholders, &mut |_| Err(Refused))
+}
+
+/// It blocks.
+pub fn run(job: Job, vault: Vault, answer: Answer<'_>) -> Result<String, Failure> {
+    let template = BuildHasherDefault::<DefaultHasher>::new().hash_one(&job.source);
+    let overruns = || OVERRUNS.lock().unwrap_or_else(PoisonError::into_inner);
+    let is_recent = |overrun: &Instant| overrun.elapsed() < PROBATION;
+    blocking(|| {
+        let mut turn = Turn::wait();
+        let is_on_probation = overruns().get(&template).is_some_and(is_recent);
+        let request = Request { job, time: if is_on_probation { PROCESSOR_TIME_ON_PROBATION } else { PROCESSOR_TIME } };
+        let outcome = render(&request, &mut |lookup| match vault {
+            Vault::Placeholders => answer(lookup),
+            Vault::Real => turn.lend(|| answer(lookup)),
+        });
+        if matches!(outcome, Err(Failure { cause: Cause::Time, .. })) {
+            let mut overruns = overruns();
+            overruns.retain(|_, overrun| is_recent(overrun));
+            overruns.insert(template, Instant::now());
+        }
+        outcome
+    })
+}
+
+/// Lets the other tasks of this thread move to another while `work` runs.
+fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+        _ => work(),
+    }
+}
+
+fn render(request: &Request, answer: Answer<'_>) -> Result<String, Failure> {
+    // A child that has served before may have been killed since, or have lost memory to another template.
+    let ended = match Child::idle().map(|child| converse(child, request, answer)) {
+        Some(ended @ (Ok(_) | Err(Death::OutOfTime))) => ended,
+        _ => Child::start().and_then(|child| converse(child, request, answer)),
+    };
+    ended.map_err(|death| match death {
+        Death::OutOfTime => Cause::Time,
+        Death::OutOfMemory => Cause::Memory,
+        Death::Other(how) => Cause::Unavailable(how),
+    })?
+}
+
+fn converse(mut child: Child, request: &Request, answer: Answer<'_>) -> Result<Result<String, Failure>, Death> {
+    child.send(request)?;
+    loop {
+        match child.receive()? {
+            Said::Lookup(lookup) => child.send(&answer(lookup))?,
+            Said::ClockRead => crate::reads::note_unverifiable(),
+            Said::Done { outcome, has_grown } => {
+                if !has_grown {
+                    child.keep();
+                }
+                return Ok(outcome);
+            }
+        }
+    }
+}
