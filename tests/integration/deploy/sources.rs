@@ -4,7 +4,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::json;
 
-use super::{SAAS, config_map, gist, plan, shop, use_helm};
+use super::{SAAS, apply, config_map, gist, plan, shop, use_helm};
 use crate::support::{listener::Tripwire, site::Ran};
 
 #[tokio::test]
@@ -112,4 +112,44 @@ async fn helm_gets_none_of_our_environment_and_cannot_print_without_end() {
     let seen = std::fs::read_to_string(seen).unwrap();
     let home = seen.lines().find_map(|line| line.strip_prefix("HOME=")).unwrap();
     assert!(!seen.contains("marker-") && !std::path::Path::new(home).exists(), "{seen}");
+}
+
+#[tokio::test]
+async fn a_chart_is_refused_whenever_the_clock_reaches_an_object() {
+    let (mut site, _namespace) = shop().await;
+    site.only = vec!["deploy"];
+    use_helm(&site, json!({}));
+    let stamped =
+        |stamp: &str| format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\ndata:\n  k: {stamp}\n");
+    let year = r#"{{ now | date "2006" | quote }}"#;
+    site.service.write("chart/values.yaml", json!({"year": year}).to_string());
+    site.service.write("chart/templates/NOTES.txt", year);
+    site.service.write("chart/templates/_year.tpl", format!(r#"{{{{ define "year" }}}}{year}{{{{ end }}}}"#));
+    for stamp in [year, r#"{{ include "year" . }}"#, "{{ tpl .Values.year . }}", "'{{ now.Month }}'"] {
+        site.service.write("chart/templates/a.yaml", stamped(stamp)).commit();
+        assert_eq!(apply(&site, &[]).await, "rejected: ; render-error", "{stamp}");
+    }
+
+    let unrendered = r#"{{ cat .Values.year "now" .Values.now | quote }}"#;
+    site.service.write("chart/templates/a.yaml", stamped(unrendered)).commit();
+    assert_eq!(apply(&site, &[]).await, "applied: create a, create from-chart; ");
+
+    site.service.write("part/Chart.yaml", "{apiVersion: v2, name: part, version: 1.0.0}");
+    site.service.write("part/templates/b.yaml", stamped(year).replace("name: a", "name: b"));
+    let mut pack = std::process::Command::new("helm");
+    pack.args(["package", "part", "--destination", "chart/charts"]).current_dir(&site.service.path);
+    assert!(pack.output().unwrap().status.success());
+    site.service.commit();
+    let message = plan(&site, &[]).await["findings"][0]["message"].to_string();
+    assert!(message.contains("ConfigMap/b differs between two renderings, so the chart reads the clock"), "{message}");
+}
+
+#[tokio::test]
+async fn a_chart_that_fills_memory_is_refused() {
+    let (site, _namespace) = shop().await;
+    use_helm(&site, json!({}));
+    site.service.write("chart/templates/big.yaml", r#"# {{ repeat 600000000 "x" | len }}"#).commit();
+    let report = plan(&site, &[]).await;
+    assert_eq!(gist(&report), "rejected: ; render-error");
+    assert!(report["findings"][0]["message"].as_str().unwrap().contains("memory"), "{report}");
 }

@@ -10,10 +10,10 @@ use std::{
 
 use serde_json::Value;
 use tempfile::TempDir;
-use tokio::process::Command;
+use tokio::{process::Command, sync::Semaphore};
 use url::Url;
 
-use super::{Notes, documents};
+use super::{Notes, clock, documents};
 use crate::{
     config::Restrict,
     k8s::pod::items,
@@ -31,9 +31,14 @@ const LIMITS: Limits = Limits {
     time: Duration::from_secs(60),
     grace: Duration::ZERO,
     output_bytes: 16 << 20,
-    memory_bytes: Some(2 << 30),
+    memory_bytes: Some(512 << 20),
 };
+/// Go collects its garbage in time only if it knows of a limit.
+const SOFT_MEMORY_LIMIT: &str = "400MiB";
 const MAX_DEPENDENCIES: usize = 50;
+
+/// A branch may name one chart in any number of targets, and each run of helm may use all of its memory.
+pub static UNMERGED_TURNS: Semaphore = Semaphore::const_new(2);
 
 pub struct Chart<'a> {
     pub source: &'a Source,
@@ -43,14 +48,34 @@ pub struct Chart<'a> {
     pub restrict: &'a Restrict,
 }
 
+/// A chart with its dependencies and values, in a private folder.
+pub struct Prepared {
+    home: TempDir,
+    arguments: Vec<String>,
+}
+
+impl Prepared {
+    pub async fn template(&self, mask: &Mask) -> Result<Vec<u8>, Finding> {
+        let arguments: Vec<&str> = self.arguments.iter().map(String::as_str).collect();
+        run(self.home.path(), &arguments, Code::RENDER_ERROR, mask).await
+    }
+
+    /// What the chart gives on another day. It spoils the copy.
+    pub async fn template_at_another_time(self, mask: &Mask) -> Result<Vec<u8>, Finding> {
+        tokio::task::block_in_place(|| clock::turn_back(self.home.path()))
+            .map_err(|error| Code::UNREACHABLE.finding(format!("cannot copy the chart: {error}")))?;
+        self.template(mask).await.map(|output| clock::restored(&output))
+    }
+}
+
 impl Chart<'_> {
-    pub async fn template(
+    pub async fn prepare(
         &self,
         mut files: Vec<File>,
         namespace: &str,
         values: &BTreeMap<String, Value>,
         mask: &Mask,
-    ) -> Result<Vec<u8>, Finding> {
+    ) -> Result<Prepared, Finding> {
         let metadata = self.metadata(&files)?;
         let origins = dependency_origins(metadata.values())?;
         let mut repositories = Vec::new();
@@ -87,8 +112,8 @@ impl Chart<'_> {
         }
         let skips_schema = !(repositories.is_empty() && files.iter().all(has_no_outside_schema));
         let skip = format!("--skip-schema-validation={skips_schema}");
-        helm(Code::RENDER_ERROR, &["template", &chart, "--namespace", namespace, "--values", "values.json", &skip])
-            .await
+        let arguments = ["template", &chart, "--namespace", namespace, "--values", "values.json", &skip];
+        Ok(Prepared { home, arguments: arguments.map(String::from).into() })
     }
 
     /// The files that helm may take dependencies from, by path.
@@ -191,6 +216,7 @@ fn write(files: &[File], values: &BTreeMap<String, Value>) -> std::io::Result<Te
 async fn run(home: &Path, arguments: &[&str], code: Code, mask: &Mask) -> Result<Vec<u8>, Finding> {
     let mut helm = Command::new("helm");
     helm.args(arguments).current_dir(home).env_clear().envs(program::variables(program::is_plumbing)).env("HOME", home);
+    helm.env("GOMEMLIMIT", SOFT_MEMORY_LIMIT);
     match program::run(&mut helm, LIMITS, ()).await {
         Ok(ended) if ended.status.success() => Ok(ended.stdout),
         Ok(ended) => {

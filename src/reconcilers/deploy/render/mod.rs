@@ -1,5 +1,6 @@
 //! From the entries of a saas file to objects, as qontract-reconcile renders them.
 
+mod clock;
 mod code_token;
 mod generated;
 mod generator;
@@ -250,15 +251,16 @@ impl Renderer {
                     origin.vouches(|trusted| trusted.entries.iter().any(|known| known.source == entry.source));
                 let chart = helm::Chart { source: &entry.source, checkout, is_trusted, restrict: &self.restrict };
                 let mask = notes.mask.clone();
-                let run = || chart.template(found.clone(), &deploy.namespace.name, &values, &mask);
-                let first = documents("the output of helm", &run().await?, notes)?;
+                let _turn = match origin {
+                    Origin::Unmerged(_) => helm::UNMERGED_TURNS.acquire().await.ok(),
+                    Origin::Merged => None,
+                };
+                let chart = chart.prepare(found, &deploy.namespace.name, &values, &mask).await?;
+                let first = documents("the output of helm", &chart.template(&mask).await?, notes)?;
                 if supplies.record.is_some() {
-                    require_repeatable(
-                        deploy,
-                        entry,
-                        &first,
-                        documents("the output of helm", &run().await?, &mut Notes::default())?,
-                    )?;
+                    let second = chart.template_at_another_time(&mask).await?;
+                    let second = documents("the output of helm", &second, &mut Notes::default())?;
+                    require_repeatable(deploy, entry, &first, second)?;
                 }
                 first
             }
@@ -340,7 +342,7 @@ pub fn is_for_other_event(object: &Object) -> bool {
     })
 }
 
-/// A chart that draws random values would be rewritten by every run.
+/// A chart that draws random values or reads the clock would be rewritten by every run.
 fn require_repeatable(deploy: &Deploy, entry: &Entry, first: &[Value], second: Vec<Value>) -> Result<(), Finding> {
     let differing = first
         .iter()
@@ -348,7 +350,10 @@ fn require_repeatable(deploy: &Deploy, entry: &Entry, first: &[Value], second: V
         .filter_map(|body| Object::new(body.clone(), &entry.place).ok());
     match differing.into_iter().find(|object| deploy.managed.includes(&object.id) && !is_for_other_event(object)) {
         Some(object) => Err(object
-            .finding(Code::RENDER_ERROR, "differs between two renderings of the chart")
+            .finding(
+                Code::RENDER_ERROR,
+                "differs between two renderings, so the chart reads the clock or draws random values",
+            )
             .help("pass what is random or timed as a parameter")),
         None => Ok(()),
     }
