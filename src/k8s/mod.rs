@@ -6,10 +6,13 @@
 
 pub mod change;
 pub mod checksum;
+mod controlled;
+mod declared;
 mod diff;
 pub mod dry_run;
 pub mod health;
 pub mod jobs;
+mod managed_fields;
 pub mod marks;
 pub mod object;
 pub mod order;

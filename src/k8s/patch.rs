@@ -1,33 +1,64 @@
-//! The JSON merge patch that does to a live object what a client-side `oc apply` would. Pure.
+//! The three-way merge of a client-side `oc apply`, and JSON merge patches. Pure.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::{object::Object, pod::items};
-use crate::clients::kube::LAST_APPLIED;
+use super::{
+    controlled,
+    managed_fields::ManagedFields,
+    marks::{self, CHECKSUM, LAST_APPLIED},
+    object::{Object, retain},
+    pod::items,
+};
 
+/// The server's limit, less room for the annotations that controllers add.
+const MAX_ANNOTATION_BYTES: usize = (256 << 10) - 1024;
+
+/// The patch that does to a live object what qontract-reconcile would.
 pub fn for_apply(object: &Object, live: &Value) -> Value {
-    three_way(object, object.body.clone(), last_applied(live).unwrap_or_default(), live)
+    let wanted = comparable(object.body.clone(), object);
+    let mut base = live.clone();
+    let mut last = last_applied(live);
+    // Such an object is replaced, so a key goes although no copy has it.
+    if last.is_none() && is_too_large(&wanted) && is_too_large_to_record(object, live) {
+        base = ManagedFields::of(&object.id, live, true).strip(live, &wanted);
+        last = written_whole(live);
+    }
+    let merge = ThreeWay { merges_lists: merges_lists(object) && last.is_some(), keeps_added_items: false };
+    let mut next = merge.apply(object, &wanted, &comparable(last.unwrap_or_default(), object), base);
+    if object.id.is_core("ServiceAccount") {
+        controlled::keep_pull_secrets(&mut next, live);
+    }
+    between(live, &next)
 }
 
-/// Sets what is `wanted`, and removes what only the `last` write has set.
-pub fn three_way(object: &Object, wanted: Value, last: Value, live: &Value) -> Value {
-    let [wanted, last] = [wanted, last].map(|side| comparable(side, object));
-    // The server knows how to merge the lists of its own kinds. Those of a custom resource are replaced.
-    let group = &object.id.group;
-    let merges_lists =
-        !group.contains('.') || ["apps.openshift.io", "admissionregistration.k8s.io"].contains(&&**group);
-    let mut patch = ThreeWay { merges_lists }.patch("", &wanted, &last, live);
+/// Whether a copy of the object would not fit beside its other annotations.
+pub(super) fn is_too_large(object: &Value) -> bool {
+    object.to_string().len() + object["metadata"]["annotations"].to_string().len() >= MAX_ANNOTATION_BYTES
+}
 
-    if patch["spec"]["strategy"]["type"] == "Recreate"
-        && patch["spec"]["strategy"].get("rollingUpdate").is_none()
-        && object.id.kind == "Deployment"
-    {
-        patch["spec"]["strategy"]["rollingUpdate"] = Value::Null;
+/// Whether an earlier deploy has written the live object, and had no room for last-applied.
+pub(super) fn is_too_large_to_record(object: &Object, live: &Value) -> bool {
+    let annotations = &live["metadata"]["annotations"];
+    let lacks_copy = annotations[CHECKSUM].is_string() && annotations[LAST_APPLIED].is_null();
+    lacks_copy && !object.id.is_core("Secret") && is_too_large(live)
+}
+
+/// Stands in for last-applied when an object is so large that the server keeps no `managedFields` either.
+pub(super) fn written_whole(live: &Value) -> Option<Value> {
+    if items(&live["metadata"]["managedFields"]).next().is_some() {
+        return None;
     }
-    if object.id.is_core("ServiceAccount") {
-        keep_injected_secrets(&mut patch, live);
-    }
-    patch
+    let mut last = live.clone();
+    retain(&mut last, "/metadata", |key, _| matches!(key, "labels" | "annotations"));
+    retain(&mut last, "/metadata/annotations", |key, _| !marks::is_bookkeeping(key));
+    retain(&mut last, "/spec", |key, _| key != "replicas");
+    Some(last)
+}
+
+/// The server knows how to merge the lists of its own kinds. Those of a custom resource are replaced.
+pub(super) fn merges_lists(object: &Object) -> bool {
+    let group = &*object.id.group;
+    !group.contains('.') || ["apps.openshift.io", "admissionregistration.k8s.io"].contains(&group)
 }
 
 pub fn last_applied(live: &Value) -> Option<Value> {
@@ -35,7 +66,7 @@ pub fn last_applied(live: &Value) -> Option<Value> {
 }
 
 /// Without what an apply cannot change, and with a Secret's `stringData` as the `data` that it becomes.
-fn comparable(mut side: Value, object: &Object) -> Value {
+pub(super) fn comparable(mut side: Value, object: &Object) -> Value {
     let Value::Object(fields) = &mut side else { return side };
     fields.remove("status");
     if let Some(Value::Object(metadata)) = fields.get_mut("metadata") {
@@ -53,104 +84,113 @@ fn comparable(mut side: Value, object: &Object) -> Value {
     side
 }
 
-/// OpenShift adds a pull secret to every service account, and the deploy leaves it there.
-fn keep_injected_secrets(patch: &mut Value, live: &Value) {
-    for key in ["secrets", "imagePullSecrets"] {
-        let Some(list) = patch.get_mut(key) else { continue };
-        let mut kept: Vec<Value> = items(list).cloned().collect();
-        for (position, item) in items(&live[key]).enumerate() {
-            if item["name"].as_str().is_some_and(|name| name.contains("-dockercfg-")) && !kept.contains(item) {
-                kept.insert(position.min(kept.len()), item.clone());
-            }
-        }
-        *list = kept.into();
-    }
-}
-
-struct ThreeWay {
-    merges_lists: bool,
+pub(super) struct ThreeWay {
+    /// Without a record of the last write there is no telling what others have added, and lists are replaced.
+    pub merges_lists: bool,
+    /// Others' items stay even when their list is no longer declared. `oc apply` removes them with it.
+    pub keeps_added_items: bool,
 }
 
 impl ThreeWay {
+    /// Sets what is `wanted`, and removes what only the `last` write has set.
+    pub fn apply(&self, object: &Object, wanted: &Value, last: &Value, live: Value) -> Value {
+        let patch = self.patch("", wanted, last, &live);
+        let mut next = applied(live, &patch);
+        let strategy = &wanted["spec"]["strategy"];
+        if object.id.kind == "Deployment" && strategy["type"] == "Recreate" && strategy["rollingUpdate"].is_null() {
+            retain(&mut next, "/spec/strategy", |key, _| key != "rollingUpdate");
+        }
+        next
+    }
+
     /// `field` is the key under which the three values stand.
     fn patch(&self, field: &str, wanted: &Value, last: &Value, live: &Value) -> Value {
         match wanted {
             Value::Object(fields) => {
-                let removed = last.as_object().into_iter().flatten().filter(|(key, _)| !fields.contains_key(*key)).map(
-                    |(key, last)| {
-                        // Others write to these too, so only our own keys go.
-                        let is_shared =
-                            matches!(&**key, "metadata" | "annotations" | "labels" | "data") && live[key].is_object();
-                        let nothing =
-                            if is_shared { Some(json!({})) } else { (key == "finalizers").then(|| json!([])) };
-                        (
-                            key.clone(),
-                            nothing.map_or(Value::Null, |nothing| self.patch(key, &nothing, last, &live[key])),
-                        )
-                    },
-                );
-                fields
-                    .iter()
-                    .map(|(key, value)| (key.clone(), self.patch(key, value, &last[key], &live[key])))
-                    .chain(removed)
-                    .collect()
+                let set =
+                    fields.iter().map(|(key, value)| (key.clone(), self.patch(key, value, &last[key], &live[key])));
+                let dropped = last.as_object().into_iter().flatten().filter(|(key, _)| !fields.contains_key(*key));
+                set.chain(dropped.map(|(key, last)| (key.clone(), self.removal(key, last, &live[key])))).collect()
             }
             // Controllers add theirs, whatever the kind.
             Value::Array(list) if field == "finalizers" => {
                 let kept = items(live).filter(|name| list.contains(name) || !items(last).any(|ours| ours == *name));
                 kept.chain(list.iter().filter(|name| !items(live).any(|known| known == *name))).cloned().collect()
             }
-            // Without a record of the last apply, there is no telling what others have added.
-            Value::Array(list) if self.merges_lists && last.is_array() => {
-                self.list(field, list, last, live).unwrap_or_else(|| wanted.clone())
-            }
+            Value::Array(list) => self.list(field, list, last, live).map_or_else(|| wanted.clone(), Value::from),
             _ => wanted.clone(),
         }
     }
 
+    /// The patch for a field that is no longer declared.
+    fn removal(&self, field: &str, last: &Value, live: &Value) -> Value {
+        // Others write to these too, so only our own keys go.
+        let is_shared = matches!(field, "metadata" | "annotations" | "labels" | "data" | "binaryData");
+        match live {
+            Value::Object(_) if is_shared => self.patch(field, &json!({}), last, live),
+            Value::Array(_) if field == "finalizers" => self.patch(field, &json!([]), last, live),
+            Value::Array(_) if self.keeps_added_items => {
+                self.list(field, &[], last, live).filter(|added| !added.is_empty()).into()
+            }
+            _ => Value::Null,
+        }
+    }
+
     /// `None` for a list that is replaced whole.
-    fn list(&self, field: &str, wanted: &[Value], last: &Value, live: &Value) -> Option<Value> {
+    fn list(&self, field: &str, wanted: &[Value], last: &Value, live: &Value) -> Option<Vec<Value>> {
         /// Merging takes time by the square of the length.
         const MAX_ITEMS: usize = 1000;
-        let key = match field {
-            _ if wanted.len() > MAX_ITEMS => return None,
-            "containers" | "initContainers" | "env" | "volumes" | "imagePullSecrets" | "webhooks" => "name",
-            "volumeMounts" => "mountPath",
-            "hostAliases" => "ip",
-            "volumeDevices" => "devicePath",
-            "ownerReferences" => "uid",
-            "topologySpreadConstraints" => "topologyKey",
-            "resourceClaims" | "schedulingGates" | "matchConditions" => "name",
-            "ports" if wanted.iter().any(|port| port.get("containerPort").is_some()) => "containerPort",
-            "ports" => "port",
-            _ => return None,
-        };
-        let namesakes = |list: &[Value], item: &Value| -> Vec<Value> {
-            list.iter().filter(|other| other[key] == item[key]).cloned().collect()
-        };
-        let (last, live) = (last.as_array()?, live.as_array()?);
+        let live = live.as_array().filter(|_| self.merges_lists && wanted.len() <= MAX_ITEMS)?;
+        let last = last.as_array().map_or(&[][..], Vec::as_slice);
+        let key = merge_key(field, live)?;
         let mut merged = Vec::new();
         for item in wanted {
-            merged.push(match (&namesakes(wanted, item)[..], &namesakes(live, item)[..]) {
+            merged.push(match (&namesakes(wanted, item, key)[..], &namesakes(live, item, key)[..]) {
                 // A variable or a volume has one source, so an old one must not stay beside the new.
-                ([_], [] | [_]) if matches!(field, "env" | "volumes") => item.clone(),
-                ([_], []) => item.clone(),
-                ([_], [found]) => applied(
-                    found.clone(),
-                    &self.patch(field, item, namesakes(last, item).first().unwrap_or(&Value::Null), found),
-                ),
-                _ => return None,
+                ([_], [found]) if !matches!(field, "env" | "volumes") => {
+                    let before = namesakes(last, item, key).first().copied().unwrap_or(&Value::Null);
+                    applied((*found).clone(), &self.patch(field, item, before, found))
+                }
+                _ => item.clone(),
             });
         }
-        for (position, item) in live
-            .iter()
-            .enumerate()
-            .filter(|(_, item)| namesakes(wanted, item).is_empty() && namesakes(last, item).is_empty())
-        {
+        let is_added = |item| namesakes(wanted, item, key).is_empty() && namesakes(last, item, key).is_empty();
+        for (position, item) in live.iter().enumerate().filter(|(_, item)| is_added(item)) {
             merged.insert(position.min(merged.len()), item.clone());
         }
-        Some(merged.into())
+        Some(merged)
     }
+}
+
+/// The field that tells the items of a list apart, if the server merges that list.
+fn merge_key(field: &str, live: &[Value]) -> Option<&'static str> {
+    Some(match field {
+        "containers" | "initContainers" | "env" | "volumes" | "imagePullSecrets" | "secrets" | "webhooks" => "name",
+        "volumeMounts" => "mountPath",
+        "hostAliases" => "ip",
+        "volumeDevices" => "devicePath",
+        "ownerReferences" => "uid",
+        "topologySpreadConstraints" => "topologyKey",
+        "resourceClaims" | "schedulingGates" | "matchConditions" => "name",
+        "ports" if live.iter().any(|port| port.get("containerPort").is_some()) => "containerPort",
+        "ports" => "port",
+        _ => return None,
+    })
+}
+
+/// The server stores an empty key as an absent one.
+fn namesakes<'a>(list: &'a [Value], item: &Value, key: &str) -> Vec<&'a Value> {
+    let is_blank = |item: &Value| item[key].is_null() || item[key] == "";
+    list.iter().filter(|other| other[key] == item[key] || is_blank(other) && is_blank(item)).collect()
+}
+
+/// The smallest patch that turns `old` into `new`.
+pub(super) fn between(old: &Value, new: &Value) -> Value {
+    let (Value::Object(old_fields), Value::Object(new_fields)) = (old, new) else { return new.clone() };
+    let changed = new_fields.iter().filter(|(key, value)| old[key] != **value);
+    let mut patch: Map<_, _> = changed.map(|(key, value)| (key.clone(), between(&old[key], value))).collect();
+    patch.extend(old_fields.keys().filter(|key| !new_fields.contains_key(*key)).map(|key| (key.clone(), Value::Null)));
+    patch.into()
 }
 
 pub fn applied(mut target: Value, patch: &Value) -> Value {

@@ -43,7 +43,12 @@ pub struct PodSpec<'a>(&'a Value);
 
 impl<'a> PodSpec<'a> {
     pub fn of(kind: &str, workload: &'a Value) -> Option<Self> {
-        let pointer = match kind {
+        workload.pointer(Self::pointer(kind)?).map(Self)
+    }
+
+    /// Where a workload of this kind has it.
+    pub fn pointer(kind: &str) -> Option<&'static str> {
+        Some(match kind {
             "Pod" => "/spec",
             "CronJob" => "/spec/jobTemplate/spec/template/spec",
             "Deployment"
@@ -54,8 +59,7 @@ impl<'a> PodSpec<'a> {
             | "ReplicationController"
             | "Job" => "/spec/template/spec",
             _ => return None,
-        };
-        workload.pointer(pointer).map(Self)
+        })
     }
 
     pub fn images(&self) -> impl Iterator<Item = &'a str> + use<'a> {

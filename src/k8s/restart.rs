@@ -14,6 +14,8 @@ use crate::{
 };
 
 pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+/// The annotations of a pod template by which `kubectl` and `oc` restart a workload.
+pub const RESTART_TIMES: [&str; 2] = [RESTARTED_AT, "openshift.openshift.io/restartedAt"];
 
 /// The object is read anew, since only its mark proves that the write happened. The mark goes last, and its time is
 /// the restart's, so a repeat restarts nothing twice. One workload that fails does not keep the others waiting.
