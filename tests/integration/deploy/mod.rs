@@ -13,6 +13,7 @@ mod rollouts;
 mod rules;
 mod sources;
 mod trust;
+mod updates;
 mod wakes;
 mod writes;
 
