@@ -168,6 +168,7 @@ pub fn kinds(api_version: &str) -> Vec<Kind> {
         {"spec": {"type": "LoadBalancer", "selector": {"app": "shop"}, "ipFamilyPolicy": "PreferDualStack", "clusterIP": "",
             "ports": [{"name": "web", "port": 81}, {"name": "tcp", "port": 53}]}},
         {"spec": {"type": "ExternalName", "externalName": "shop.example.com"}},
+        {"spec": {"clusterIP": "None", "selector": {"app": "web"}, "ports": [{"name": "http", "port": 80}]}},
     ]);
     let mut spelt_out = claim();
     spelt_out["storageClassName"] = Value::Null;

@@ -79,7 +79,7 @@ impl Subject<'_> {
                 next.manifest = edited;
             }
         }
-        next.is_large ^= random.u8(..if self.is_large { 3 } else { 8 }) == 0;
+        next.is_large ^= random.u8(..if self.is_large { 3 } else { 12 }) == 0;
         next.has_been_large |= next.is_large;
         next
     }
