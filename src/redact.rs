@@ -104,7 +104,8 @@ impl Mask {
 
     pub fn finding(&self, finding: Finding) -> Finding {
         let missing = finding.missing.as_deref().map(|missing| self.hide(missing).into());
-        Finding { message: self.hide(&finding.message), missing, ..finding }
+        let help = finding.help.as_deref().map(|help| self.hide(help).into());
+        Finding { message: self.hide(&finding.message), missing, help, ..finding }
     }
 
     pub fn action(&self, action: Action) -> Action {
@@ -172,5 +173,7 @@ mod tests {
         }
         let finding = crate::model::Code::INVALID_DATA.finding(format!("uses {long}"));
         assert_eq!(mask.finding(finding).message, "uses (hidden)…");
+        let helped = crate::model::Code::INVALID_DATA.finding("fails").help("logs web-tulip/nine+");
+        assert_eq!(mask.finding(helped).help.as_deref(), Some("logs web-(hidden)"));
     }
 }
