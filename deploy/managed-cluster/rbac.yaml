@@ -77,7 +77,8 @@ rules:
   verbs: [list, watch]
 ---
 # Optional, and bound across the cluster. Without it, a new namespace or definition is noticed only by a recheck or
-# resync, no composite is expanded, and a claim that waits for its first consumer runs out of time.
+# resync, no composite is expanded, a claim that waits for its first consumer runs out of time, and a DaemonSet is
+# waited for on cordoned nodes.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -94,4 +95,7 @@ rules:
   verbs: [list]
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [nodes]
   verbs: [list]

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use serde_json_path::JsonPath;
 
 use super::{
+    cause::Cause,
     live::{Live, World},
     progress::{Health, Progress, duration},
 };
@@ -69,7 +70,7 @@ fn by_kind(live: &Live) -> Outcome {
         }
         ("cloud.redhat.com", "ClowdJobInvocation") => {
             return match status["jobMap"].as_object().into_iter().flatten().find(|(_, outcome)| *outcome == "Failed") {
-                Some((job, _)) => Ok(Health::Failed(format!("its job `{job}` has failed"))),
+                Some((job, _)) => Ok(Health::Failed(Cause::from("its job ").name(job).words(" has failed"))),
                 None => settled(status["completed"] == true, "it has not completed"),
             };
         }
@@ -83,7 +84,9 @@ fn by_kind(live: &Live) -> Outcome {
         _ => {}
     }
     match live.condition("Ready") {
-        _ if let Some(stalled) = holds("Stalled") => Ok(Health::Failed(format!("it is Stalled: {}", stalled.reason))),
+        _ if let Some(stalled) = holds("Stalled") => {
+            Ok(Health::Failed(format!("it is Stalled: {}", stalled.reason).into()))
+        }
         Some(ready) if !ready.is(true) => Err(format!("it is not Ready: {}", ready.reason)),
         _ => Ok(Health::Healthy),
     }
@@ -93,7 +96,7 @@ fn by_definition(live: &Live, conditions: &str) -> Outcome {
     if conditions == "true" {
         let holds = |name| live.condition(name).filter(|condition| condition.is(true));
         return match (holds("Failed"), holds("Ready")) {
-            (Some(failed), _) => Ok(Health::Failed(format!("it has Failed: {}", failed.reason))),
+            (Some(failed), _) => Ok(Health::Failed(format!("it has Failed: {}", failed.reason).into())),
             (None, Some(_)) => Ok(Health::Healthy),
             (None, None) => Err("it is not Ready".into()),
         };
@@ -103,7 +106,7 @@ fn by_definition(live: &Live, conditions: &str) -> Outcome {
     let object = json!({"spec": live.spec, "status": live.status});
     let holds = |condition: &&Condition| condition.path.query(&object).first() == Some(&condition.value);
     if let Some(Condition { path, value, custom_error_msg }) = failure_conditions.iter().find(holds) {
-        return Ok(Health::Failed(custom_error_msg.clone().unwrap_or_else(|| format!("{path} is {value}"))));
+        return Ok(Health::Failed(custom_error_msg.clone().unwrap_or_else(|| format!("{path} is {value}")).into()));
     }
     match success_conditions.iter().find(|condition| !holds(condition)) {
         Some(Condition { path, value, .. }) => Err(format!("{path} is not {value}")),

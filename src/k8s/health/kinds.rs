@@ -1,6 +1,7 @@
 //! The health of one object, by its kind. Pure.
 
 use super::{
+    cause::Cause,
     live::{Live, World},
     progress::{Health, Progress},
     workloads,
@@ -25,7 +26,7 @@ pub fn of(live: &Live, world: &World) -> Health {
     }
 }
 
-fn under_way(live: &Live, minutes: i64, obstacle: impl Into<String>) -> Health {
+fn under_way(live: &Live, minutes: i64, obstacle: impl Into<Cause>) -> Health {
     Health::UnderWay(Progress::of(live, minutes, obstacle))
 }
 
@@ -50,7 +51,7 @@ fn claim(live: &Live, world: &World) -> Health {
         (_, [class]) if class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer") => Health::Healthy,
         (_, [_, _, ..]) => Health::Failed("it names no StorageClass, and several are the default".into()),
         (_, []) if world.storage_classes.is_some() => {
-            under_way(live, 5, format!("there is no StorageClass `{}`", named.unwrap_or("default")))
+            under_way(live, 5, Cause::from("there is no StorageClass ").name(named.unwrap_or("default")))
         }
         _ => under_way(live, 5, "it is not bound"),
     }
@@ -83,7 +84,7 @@ fn autoscaler(live: &Live) -> Health {
         _ if !live.status["observedGeneration"].is_null() && !live.is_current() => unseen(live),
         Some(active) if active.is(true) || active.reason == "ScalingDisabled" => Health::Healthy,
         Some(active) if active.is(false) && !active.reason.starts_with("FailedGet") => {
-            Health::Failed(format!("{}, {}", active.reason, active.message))
+            Health::Failed(Cause::default().quote(&active.message).after(&active.reason))
         }
         active => under_way(live, 3, active.map_or("it is not scaling", |active| &active.reason)),
     }
@@ -91,7 +92,9 @@ fn autoscaler(live: &Live) -> Health {
 
 fn definition(live: &Live) -> Health {
     match (live.condition("NamesAccepted"), live.condition("Established")) {
-        (Some(names), _) if names.is(false) => Health::Failed(format!("{}, {}", names.reason, names.message)),
+        (Some(names), _) if names.is(false) => {
+            Health::Failed(Cause::default().quote(&names.message).after(&names.reason))
+        }
         (_, Some(established)) if established.is(true) => Health::Healthy,
         _ => under_way(live, 2, "it is not established"),
     }

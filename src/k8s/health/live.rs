@@ -23,6 +23,8 @@ pub struct World {
     pub definitions: std::collections::HashMap<(SmolStr, SmolStr), ObjectMeta>,
     /// None if the token may not read them.
     pub storage_classes: Option<Vec<StorageClass>>,
+    /// The names of those that are ready and schedulable. None if no DaemonSet waits, or the token may not list them.
+    pub nodes_in_service: Option<std::collections::HashSet<String>>,
 }
 
 /// An object of any kind.

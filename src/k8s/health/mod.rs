@@ -1,8 +1,10 @@
 //! Whether deployed objects are healthy, and if not, why.
 
+mod cause;
 mod custom;
 mod kinds;
 mod live;
+mod nodes;
 mod pods;
 mod progress;
 mod read;
@@ -11,6 +13,7 @@ mod tests;
 mod verdict;
 mod workloads;
 
+pub use cause::Disclosure;
 pub use live::World;
 pub use read::{WATCHED, read};
-pub use verdict::findings;
+pub use verdict::{findings, findings_within};

@@ -1,9 +1,12 @@
-//! Why a pod will never be ready, or is not yet. No cause names the pod, so its replacement fails in the same words. Pure.
+//! Why a pod will never be ready, or is not yet. No text names the pod, so its replacement fails in the same words. Pure.
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
 
-use super::live::time;
+use super::{
+    cause::{Cause, Evidence},
+    live::time,
+};
 use crate::k8s::marks;
 
 /// A container that has crashed this often is still crashing until it has stayed up for a while. Without a readiness
@@ -22,20 +25,31 @@ pub fn counts(pod: &Pod) -> bool {
     pod.metadata.deletion_timestamp.is_none() && !was_moved && !is_leftover
 }
 
-pub fn doom(pod: &Pod, now: Timestamp) -> Option<String> {
+pub fn doom(pod: &Pod, now: Timestamp) -> Option<Cause> {
     let status = pod.status.as_ref()?;
     let has_failed = status.phase.as_deref() == Some("Failed");
     let exit = |container: &ContainerStatus| {
         let code = container.state.as_ref()?.terminated.as_ref()?.exit_code;
-        (has_failed && code != 0).then(|| format!("exit {code}, in container `{}`", container.name))
+        (has_failed && code != 0).then(|| (format!("exit {code}").into(), logs(container)))
     };
-    let cause = containers(pod).find_map(|container| container_doom(container, now).or_else(|| exit(container)));
-    cause.or_else(|| {
-        has_failed.then(|| format!("a pod has failed: {}", status.reason.as_deref().unwrap_or("no reason is given")))
-    })
+    let in_container = containers(pod).find_map(|container| {
+        let (cause, evidence) = container_doom(container, now).or_else(|| exit(container))?;
+        Some(cause.words(", in container ").name(&container.name).seen_in(pod, evidence))
+    });
+    let reason = status.reason.as_deref().unwrap_or("no reason is given");
+    let failure = || Cause::from(format!("a pod has failed: {reason}")).seen_in(pod, Evidence::Description);
+    in_container.or_else(|| has_failed.then(failure))
 }
 
-fn container_doom(container: &ContainerStatus, now: Timestamp) -> Option<String> {
+fn logs(container: &ContainerStatus) -> Evidence {
+    Evidence::Logs { container: container.name.clone() }
+}
+
+fn with_image(start: Cause, container: &ContainerStatus) -> Cause {
+    start.words("the image `").quote(&container.image).words("`")
+}
+
+fn container_doom(container: &ContainerStatus, now: Timestamp) -> Option<(Cause, Evidence)> {
     let state = container.state.as_ref()?;
     let ended = state.terminated.as_ref().or_else(|| container.last_state.as_ref()?.terminated.as_ref());
     let (reason, message) = state
@@ -59,32 +73,30 @@ fn container_doom(container: &ContainerStatus, now: Timestamp) -> Option<String>
     let is_looping = container.restart_count >= RESTARTS_OF_A_LOOP
         && !is_steady
         && ended.is_some_and(|end| end.exit_code != 0 && was_brief(end));
-    let cause = match (reason, ended) {
+    let previous_logs = Evidence::PreviousLogs { container: container.name.clone() };
+    Some(match (reason, ended) {
         (Some("ErrImagePull" | "ImagePullBackOff"), _) if says("not found") || says("manifest unknown") => {
-            format!("the image `{}` is not found", container.image)
+            (with_image(Cause::default(), container).words(" is not found"), Evidence::Description)
         }
-        (Some(reason @ ("InvalidImageName" | "ErrImageNeverPull")), _) => {
-            format!("the image `{}` can never be pulled ({reason})", container.image)
-        }
-        (Some("CreateContainerConfigError"), _) if !says("failed to sync") => {
-            format!("CreateContainerConfigError, {}", message.unwrap_or_default())
+        (Some(reason @ ("InvalidImageName" | "ErrImageNeverPull")), _) => (
+            with_image(Cause::default(), container).words(format!(" can never be pulled ({reason})")),
+            Evidence::Description,
+        ),
+        (Some(reason @ "CreateContainerConfigError"), _) if !says("failed to sync") => {
+            (Cause::default().quote(message.unwrap_or_default()).after(reason), Evidence::Description)
         }
         (_, Some(end))
             if !container.ready && end.reason.as_deref() == Some("ContainerCannotRun") && end.exit_code != 128 =>
         {
-            format!("ContainerCannotRun, exit {}", end.exit_code)
+            (format!("ContainerCannotRun, exit {}", end.exit_code).into(), logs(container))
         }
-        (Some("CrashLoopBackOff"), None) => "CrashLoopBackOff".into(),
+        (Some("CrashLoopBackOff"), None) => ("CrashLoopBackOff".into(), previous_logs),
         (_, Some(end)) if reason == Some("CrashLoopBackOff") || is_looping => {
-            format!(
-                "CrashLoopBackOff, exit {}{}",
-                end.exit_code,
-                if end.reason.as_deref() == Some("OOMKilled") { " (OOMKilled)" } else { "" }
-            )
+            let remark = if end.reason.as_deref() == Some("OOMKilled") { " (OOMKilled)" } else { "" };
+            (format!("CrashLoopBackOff, exit {}{remark}", end.exit_code).into(), previous_logs)
         }
         _ => return None,
-    };
-    Some(format!("{cause}, in container `{}`", container.name))
+    })
 }
 
 /// `None` for one that is ready.
@@ -102,18 +114,25 @@ pub fn unready_since(pod: &Pod) -> Option<Timestamp> {
 }
 
 /// What an unready pod waits for.
-pub fn obstacle(pod: &Pod) -> Option<String> {
+pub fn obstacle(pod: &Pod) -> Option<Cause> {
     if let Some(scheduling) = condition(pod, "PodScheduled").filter(|scheduling| scheduling.status == "False") {
-        return Some(format!("a pod cannot be scheduled: {}", scheduling.message.as_deref().unwrap_or_default()));
+        let cause = Cause::from("a pod cannot be scheduled: ").quote(scheduling.message.as_deref().unwrap_or_default());
+        return Some(cause.seen_in(pod, Evidence::Description));
     }
     containers(pod).filter(|container| !container.ready).find_map(|container| {
         let state = container.state.as_ref()?;
-        let what = match state.waiting.as_ref().and_then(|waiting| waiting.reason.as_deref()) {
-            Some("ErrImagePull" | "ImagePullBackOff") => format!("cannot pull the image `{}`", container.image),
-            Some(reason) => format!("waits in {reason}"),
-            None => state.running.as_ref().map(|_| "runs, and has not passed its readiness probe")?.into(),
+        let subject = Cause::from("container ").name(&container.name);
+        let (cause, evidence) = match state.waiting.as_ref().and_then(|waiting| waiting.reason.as_deref()) {
+            Some("ErrImagePull" | "ImagePullBackOff") => {
+                (with_image(subject.words(" cannot pull "), container), Evidence::Description)
+            }
+            Some(reason) => (subject.words(format!(" waits in {reason}")), Evidence::Description),
+            None if state.running.is_some() => {
+                (subject.words(" runs, and has not passed its readiness probe"), logs(container))
+            }
+            None => return None,
         };
-        Some(format!("container `{}` {what}", container.name))
+        Some(cause.seen_in(pod, evidence))
     })
 }
 
@@ -125,6 +144,6 @@ fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
         .flatten()
 }
 
-fn condition<'a>(pod: &'a Pod, name: &str) -> Option<&'a PodCondition> {
+pub fn condition<'a>(pod: &'a Pod, name: &str) -> Option<&'a PodCondition> {
     pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == name)
 }

@@ -3,28 +3,28 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 
-use super::{live::Live, pods};
+use super::{cause::Cause, live::Live, pods};
 
 pub enum Health {
     Healthy,
     /// Somebody has stopped its rollout, and what runs is sound.
     Paused,
-    Failed(String),
+    Failed(Cause),
     /// Its own controller says so.
-    TimedOut(String),
+    TimedOut(Cause),
     UnderWay(Progress),
 }
 
 pub struct Progress {
     /// What it waits for, should it run out of time.
-    pub obstacle: String,
+    pub obstacle: Cause,
     pub since: Timestamp,
     /// None if its own controller keeps the time.
     pub limit: Option<SignedDuration>,
 }
 
 impl Progress {
-    pub fn of(live: &Live, minutes: i64, obstacle: impl Into<String>) -> Self {
+    pub fn of(live: &Live, minutes: i64, obstacle: impl Into<Cause>) -> Self {
         Self { obstacle: obstacle.into(), since: live.changed(), limit: Some(SignedDuration::from_mins(minutes)) }
     }
 

@@ -1,14 +1,18 @@
 //! Reads all that health depends on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::live::{Live, World};
+use super::{
+    live::{Live, World},
+    nodes, workloads,
+};
 use crate::clients::kube::{Discovery, Kind, Kube, KubeError, Namespace, Resource};
 
 /// Any other kind is left to rechecks and the resync.
@@ -68,7 +72,26 @@ pub async fn read(
             Err(error) if error.code() == Some(403) => None,
             listed => Some(listed?),
         };
-    Ok(World { now: Timestamp::now(), deployed, replica_sets, pods, definitions, storage_classes })
+    let awaits_nodes = |live: &Live| live.builtin_kind() == "DaemonSet" && !workloads::is_on_every_node(live);
+    let nodes_in_service = match discovery.find("v1", "Node") {
+        Some(resource) if deployed.iter().any(awaits_nodes) => nodes_in_service(kube, namespace, resource).await?,
+        _ => None,
+    };
+    Ok(World { now: Timestamp::now(), deployed, replica_sets, pods, definitions, storage_classes, nodes_in_service })
+}
+
+/// `None` if the token may not list them.
+async fn nodes_in_service(
+    kube: &Kube,
+    namespace: &Namespace,
+    resource: &Resource,
+) -> Result<Option<HashSet<String>>, KubeError> {
+    match list::<Node>(kube, namespace, Some(resource)).await {
+        Err(error) if error.code() == Some(403) => Ok(None),
+        listed => {
+            Ok(Some(listed?.into_iter().filter(nodes::is_in_service).filter_map(|node| node.metadata.name).collect()))
+        }
+    }
 }
 
 async fn list<T: DeserializeOwned>(

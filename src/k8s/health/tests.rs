@@ -2,6 +2,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
+    Disclosure,
     live::{Live, World},
     verdict,
 };
@@ -29,10 +30,15 @@ fn waiting(reason: &str, message: &str) -> Value {
 
 /// What is said, at `minute`, of an object that was made at minute 0 and wants two replicas, of which one is there.
 fn said(kind: &str, patch: Value, pods: &[Value], minute: i64) -> String {
+    let findings = verdict::findings(&world(kind, patch, pods, minute));
+    findings.iter().map(|finding| finding.message.replace(&format!("the rollout of {kind}/web "), "")).collect()
+}
+
+fn world(kind: &str, patch: Value, pods: &[Value], minute: i64) -> World {
     let object = json!({"metadata": {"name": "web", "uid": "1", "generation": 2, "creationTimestamp": at(0)}, "spec": {"replicas": 2}, "status": {"observedGeneration": 2, "desiredNumberScheduled": 2}});
     let set = json!({"metadata": {"uid": "set", "ownerReferences": pod(json!({}))["metadata"]["ownerReferences"]}, "status": {"replicas": 2, "readyReplicas": 1, "availableReplicas": 1}});
     let class = json!({"metadata": {"name": "late"}, "provisioner": "", "volumeBindingMode": "WaitForFirstConsumer"});
-    let world = World {
+    World {
         now: at(minute),
         deployed: vec![Live::of("", kind, merged(object, &patch))],
         replica_sets: vec![serde_json::from_value(set).unwrap()],
@@ -43,11 +49,8 @@ fn said(kind: &str, patch: Value, pods: &[Value], minute: i64) -> String {
         )]
         .into(),
         storage_classes: Some(vec![serde_json::from_value(class).unwrap()]),
-    };
-    verdict::findings(&world)
-        .iter()
-        .map(|finding| finding.message.replace(&format!("the rollout of {kind}/web "), ""))
-        .collect()
+        nodes_in_service: None,
+    }
 }
 
 fn condition(name: &str, status: &str, reason: &str) -> Value {
@@ -244,5 +247,86 @@ fn nothing_is_healthy_while_broken_or_waited_for_without_end() {
         ),
     ] {
         assert_eq!(code(group, kind, json!({"metadata": {}, "spec": spec, "status": status})), expected, "{kind}");
+    }
+}
+
+fn named(pod: Value) -> Value {
+    merged(pod, &json!({"metadata": {"name": "web-x", "namespace": "shop"}}))
+}
+
+#[test]
+fn the_help_follows_from_the_cause_and_not_from_its_words() {
+    for (pod, expected) in [
+        (waiting("CrashLoopBackOff", ""), "logs web-x -c app --previous"),
+        (pod(json!({"running": {}})), "logs web-x -c app"),
+        (waiting("ImagePullBackOff", ""), "describe pod web-x"),
+        (waiting("CreateContainerConfigError", "no key `probe` for container `db`"), "describe pod web-x"),
+    ] {
+        let findings = verdict::findings(&world("StatefulSet", json!({}), &[named(pod)], 99));
+        assert_eq!(findings[0].help.as_deref(), Some(&*format!("kubectl -n shop {expected}")));
+    }
+}
+
+#[test]
+fn live_text_is_left_out_where_it_may_hold_a_secret() {
+    let open = Disclosure::OnlyWords(["web".into()].into());
+    let quoting = |name: &str, status: &str| json!({"status": {"conditions": [{"type": name, "status": status, "reason": "Odd", "message": "tulip"}]}});
+    let unscheduled = merged(pod(json!({})), &quoting("PodScheduled", "False"));
+    let pulling =
+        waiting("ErrImagePull", "not found").to_string().replace("web:9", "web:tulip").replace("app", "tulip");
+    for (kind, patch, pod) in [
+        ("Deployment", json!({"metadata": {"name": "web-tulip"}}), None),
+        ("Deployment", quoting("ReplicaFailure", "True"), None),
+        ("Deployment", json!({}), Some(unscheduled)),
+        ("Deployment", json!({}), Some(pulling.parse().unwrap())),
+        ("Deployment", json!({}), Some(waiting("CreateContainerConfigError", "no tulip"))),
+        (
+            "Deployment",
+            json!({}),
+            Some(merged(named(waiting("CrashLoopBackOff", "")), &json!({"metadata": {"name": "tulip"}}))),
+        ),
+        ("PersistentVolumeClaim", json!({"spec": {"storageClassName": "tulip"}}), None),
+        ("HorizontalPodAutoscaler", quoting("ScalingActive", "False"), None),
+        ("CustomResourceDefinition", quoting("NamesAccepted", "False"), None),
+    ] {
+        let world = world(kind, patch, pod.as_slice(), 99);
+        let [all, discreet] =
+            [&Disclosure::All, &open].map(|disclosure| format!("{:?}", verdict::findings_within(&world, disclosure)));
+        assert!(all.contains("tulip") && !discreet.contains("tulip"), "{all} {discreet}");
+        assert!(discreet.contains(&format!("{kind}/web")), "{discreet}");
+    }
+}
+
+#[test]
+fn a_daemon_set_is_not_awaited_on_a_node_that_is_out_of_service() {
+    let on = |node: &str, conditions: &[(&str, &str)]| {
+        let condition =
+            |(name, status): &(&str, &str)| json!({"type": name, "status": status, "lastTransitionTime": at(0)});
+        let status =
+            json!({"containerStatuses": null, "conditions": Value::from_iter(conditions.iter().map(condition))});
+        merged(pod(json!({})), &json!({"spec": {"nodeName": node, "containers": []}, "status": status}))
+    };
+    let ready = on("a", &[("Ready", "True")]);
+    let old = merged(ready.clone(), &json!({"metadata": {"labels": {"pod-template-generation": "0"}}}));
+    let unready = on("b", &[("Ready", "False")]);
+    let lost = on("b", &[("Ready", "False"), ("ContainersReady", "True")]);
+    let unheard = on("b", &[("PodScheduled", "True")]);
+    let stuck = merged(unready.clone(), &json!({"metadata": {"deletionTimestamp": at(0)}}));
+    for (pods, nodes, misscheduled, is_healthy) in [
+        ([&ready, &unready], Some(&["a"][..]), 0, true),
+        ([&ready, &unready], Some(&["a", "b"]), 0, false),
+        ([&ready, &lost], Some(&["a", "b"]), 0, false),
+        ([&ready, &unready], Some(&[]), 0, false),
+        ([&old, &unready], Some(&["a"]), 0, false),
+        ([&ready, &unready], Some(&["a", "c"]), 1, false),
+        ([&ready, &unready], None, 0, false),
+        ([&ready, &lost], None, 0, true),
+        ([&ready, &unheard], None, 0, true),
+        ([&ready, &stuck], None, 0, true),
+    ] {
+        let patch = json!({"status": {"numberMisscheduled": misscheduled}});
+        let mut world = world("DaemonSet", patch, &pods.map(Value::clone), 3);
+        world.nodes_in_service = nodes.map(|names| names.iter().map(|name| name.to_string()).collect());
+        assert_eq!(verdict::findings(&world).is_empty(), is_healthy, "{pods:?} {nodes:?}");
     }
 }

@@ -1,10 +1,13 @@
 //! The health of the kinds that run pods. Only the pods of the newest revision count. Pure.
 
+use std::collections::HashSet;
+
 use k8s_openapi::api::core::v1::Pod;
 
 use super::{
+    cause::Cause,
     live::{Live, World, is_owned_by},
-    pods,
+    nodes, pods,
     progress::{Health, Progress},
 };
 use crate::k8s::marks::{annotation, label};
@@ -37,12 +40,13 @@ pub fn deployment_config(live: &Live, world: &World) -> Health {
 
 /// Fails only if all pods are doomed, since one bad node is no bad rollout.
 fn replicated(live: &Live, world: &World, pods: &[&Pod], is_done: bool) -> Health {
-    let dooms: Option<Vec<String>> = pods.iter().map(|pod| pods::doom(pod, world.now)).collect();
+    let dooms: Option<Vec<Cause>> = pods.iter().map(|pod| pods::doom(pod, world.now)).collect();
     let progressing = live.condition("Progressing");
-    let refusal =
-        live.condition("ReplicaFailure").filter(|failure| failure.is(true)).map(|failure| failure.message.as_str());
-    let progress =
-        Progress::of(live, 7, refusal.unwrap_or("not all of its replicas are updated and available")).with_pods(pods);
+    let obstacle = match live.condition("ReplicaFailure").filter(|failure| failure.is(true)) {
+        Some(refusal) => Cause::default().quote(&refusal.message),
+        None => "not all of its replicas are updated and available".into(),
+    };
+    let progress = Progress::of(live, 7, obstacle).with_pods(pods);
     match (dooms.and_then(|dooms| dooms.into_iter().min()), progressing) {
         (Some(cause), _) => Health::Failed(cause),
         _ if is_done => Health::Healthy,
@@ -56,7 +60,7 @@ fn replicated(live: &Live, world: &World, pods: &[&Pod], is_done: bool) -> Healt
             })
         }
         (_, Some(stalled)) if stalled.is(false) && live.setting("timeout-override").is_none() => {
-            Health::TimedOut(format!("{}, {}", stalled.reason, progress.obstacle))
+            Health::TimedOut(progress.obstacle.after(&stalled.reason))
         }
         _ => Health::UnderWay(Progress { limit: progress.limit.filter(|_| progressing.is_none()), ..progress }),
     }
@@ -97,17 +101,30 @@ pub fn daemon_set(live: &Live, world: &World) -> Health {
         return Health::Healthy;
     }
     let generation = live.annotation("deprecated.daemonset.template.generation");
-    let pods = pods_where(world, |pod| {
-        is_owned_by(&pod.metadata, &live.metadata) && label(&pod.metadata, "pod-template-generation") == generation
-    });
-    let desired = live.count("desiredNumberScheduled");
-    one_by_one(
-        live,
-        world,
-        &pods,
-        live.count("updatedNumberScheduled") >= desired && live.count("numberReady") >= desired,
-        5,
-    )
+    let is_new = |pod: &&Pod| label(&pod.metadata, "pod-template-generation") == generation;
+    let owned = world.pods.iter().filter(|pod| is_owned_by(&pod.metadata, &live.metadata));
+    let (stranded, mut pods): (Vec<&Pod>, Vec<&Pod>) = owned.partition(|pod| nodes::is_out_of_service(pod, world));
+    pods.retain(|pod| pods::counts(pod));
+    let is_on_the_rest = !stranded.is_empty()
+        && !pods.is_empty()
+        && pods.len() >= nodes_to_await(live, &stranded)
+        && pods.iter().all(|pod| is_new(pod) && pods::unready_since(pod).is_none());
+    pods.retain(is_new);
+    one_by_one(live, world, &pods, is_on_every_node(live) || is_on_the_rest, 5)
+}
+
+pub fn is_on_every_node(daemon_set: &Live) -> bool {
+    let desired = daemon_set.count("desiredNumberScheduled");
+    daemon_set.count("updatedNumberScheduled") >= desired && daemon_set.count("numberReady") >= desired
+}
+
+/// How many of a DaemonSet's nodes are left without those of the `stranded` pods.
+fn nodes_to_await(daemon_set: &Live, stranded: &[&Pod]) -> usize {
+    let count = |field| usize::try_from(daemon_set.count(field)).unwrap_or(0);
+    let out_of_service: HashSet<_> = stranded.iter().filter_map(|pod| nodes::name_of(pod)).collect();
+    // Once a lost node is tainted, the controller has already taken it out of the desired number.
+    let still_desired = out_of_service.len().saturating_sub(count("numberMisscheduled"));
+    count("desiredNumberScheduled").saturating_sub(still_desired)
 }
 
 fn leaves_its_pods(live: &Live) -> bool {
@@ -130,8 +147,10 @@ pub fn job(live: &Live, world: &World) -> Health {
     let pods = pods_where(world, |pod| is_owned_by(&pod.metadata, &live.metadata));
     let cause = pods.iter().filter_map(|pod| pods::doom(pod, world.now)).min();
     match holds("Failed") {
-        Some(failed) if failed.reason == "DeadlineExceeded" => Health::TimedOut(failed.reason.clone()),
-        Some(failed) => Health::Failed([failed.reason.clone()].into_iter().chain(cause).collect::<Vec<_>>().join(", ")),
+        Some(failed) if failed.reason == "DeadlineExceeded" => Health::TimedOut(failed.reason.as_str().into()),
+        Some(failed) => {
+            Health::Failed(cause.map_or_else(|| failed.reason.as_str().into(), |cause| cause.after(&failed.reason)))
+        }
         None if holds("Complete").is_some() || live.spec["suspend"] == true => Health::Healthy,
         None => {
             let obstacle = cause.or_else(|| pods.iter().find_map(|pod| pods::obstacle(pod)));

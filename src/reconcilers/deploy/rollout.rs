@@ -9,7 +9,7 @@ use std::{convert::Infallible, sync::Arc};
 
 use super::{
     ownership,
-    saas::{self, Destination},
+    saas::{self, Destination, Monitored},
 };
 use crate::{
     catalog::{Field, Schema, View},
@@ -19,7 +19,7 @@ use crate::{
     },
     framework::{Context, Endpoint, Halt, Info, Mandate, Objects, Origin, Plan, Reconciler, TargetInfo, Watch},
     k8s::{
-        health::{self, World},
+        health::{self, Disclosure, World},
         marks,
         write::Permit,
     },
@@ -49,7 +49,7 @@ impl RolloutStatus {
 }
 
 impl Reconciler for RolloutStatus {
-    type Desired = Destination;
+    type Desired = Monitored;
     type Observed = (World, Option<Record>);
     type Change = Infallible;
 
@@ -68,11 +68,11 @@ impl Reconciler for RolloutStatus {
         Ok(saas::target_names(view, saas)?.into_iter().filter(|name| saas.place().file != name).collect())
     }
 
-    fn desired<'a>(&self, view: &View<'a>, saas: Field<'a>, name: &str) -> Result<Destination, Halt> {
-        Destination::read(view, saas, name)
+    fn desired<'a>(&self, view: &View<'a>, saas: Field<'a>, name: &str) -> Result<Monitored, Halt> {
+        Monitored::read(view, saas, name)
     }
 
-    fn describe(want: &Destination) -> TargetInfo {
+    fn describe(Monitored { destination: want, .. }: &Monitored) -> TargetInfo {
         let watch = |kind: Kind, objects| {
             let namespace = Some(want.namespace.name.clone()).filter(|_| kind != Kind::DEFINITION);
             Watch { access: want.namespace.access.clone(), kind: kind.into(), namespace, objects }
@@ -83,7 +83,11 @@ impl Reconciler for RolloutStatus {
         TargetInfo { watches, ..TargetInfo::dialling(vec![Endpoint::Cluster(want.namespace.access.clone())]) }
     }
 
-    async fn observe(&self, want: &Destination, context: Context<'_, Destination>) -> Result<Self::Observed, Finding> {
+    async fn observe(
+        &self,
+        Monitored { destination: want, .. }: &Monitored,
+        context: Context<'_, Monitored>,
+    ) -> Result<Self::Observed, Finding> {
         // What is live is not a branch's doing, and must not fail its plan.
         if matches!(context.origin, Origin::Unmerged(_)) {
             return Ok(Default::default());
@@ -98,7 +102,10 @@ impl Reconciler for RolloutStatus {
         Ok((world, record.and_then(|stored| stored.content)))
     }
 
-    fn plan(want: &Destination, (world, record): &Self::Observed) -> Plan<Infallible> {
+    fn plan(
+        Monitored { destination: want, disclosure }: &Monitored,
+        (world, record): &Self::Observed,
+    ) -> Plan<Infallible> {
         let newest =
             record.iter().flat_map(|record| &record.entries).filter_map(|(entry, rows)| Some((entry, rows.first()?)));
         let releases = newest.map(|(entry, row)| Release {
@@ -107,20 +114,23 @@ impl Reconciler for RolloutStatus {
             healthy: row.healthy_at.is_some(),
             ..Release::default()
         });
-        let images = world.deployed.iter().flat_map(|live| {
+        let images = world.deployed.iter().filter(|_| *disclosure == Disclosure::All).flat_map(|live| {
             let workload = serde_json::json!({"spec": live.spec});
             PodSpec::of(&live.id.kind, &workload).iter().flat_map(PodSpec::images).map(String::from).collect::<Vec<_>>()
         });
         Plan {
             facts: Facts { releases: releases.collect(), images: images.collect(), ..Facts::default() },
-            findings: health::findings(world).into_iter().map(|finding| finding.at(&want.place)).collect(),
+            findings: health::findings_within(world, disclosure)
+                .into_iter()
+                .map(|finding| finding.at(&want.place))
+                .collect(),
             ..Plan::default()
         }
     }
 
     async fn apply(
         &self,
-        _: &Destination,
+        _: &Monitored,
         _: &Self::Observed,
         change: &Infallible,
         _: Permit,

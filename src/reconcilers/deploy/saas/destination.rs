@@ -10,6 +10,7 @@ use crate::{
     catalog::{Field, Schema, View},
     clients::kube::Namespace,
     framework::Halt,
+    k8s::health::Disclosure,
     model::{Finding, Place},
     reconcilers::deploy::ownership::INTEGRATION,
 };
@@ -35,11 +36,42 @@ pub(super) fn landing<'a>(view: &View<'a>, saas: Field<'a>, target: &str) -> Res
     }
 }
 
-impl Destination {
-    pub fn read<'a>(view: &View<'a>, saas: Field<'a>, target: &str) -> Result<Self, Halt> {
-        Self::of(view, saas, &landing(view, saas, target)?.0)
-    }
+/// A target as `rollout-status` knows it, which renders nothing and reads no parameter's value.
+#[derive(Debug, PartialEq)]
+pub struct Monitored {
+    pub destination: Destination,
+    pub disclosure: Disclosure,
+}
 
+impl Monitored {
+    pub fn read<'a>(view: &View<'a>, saas: Field<'a>, target: &str) -> Result<Self, Halt> {
+        let (landing, _) = landing(view, saas, target)?;
+        let destination = Destination::of(view, saas, &landing)?;
+        // Data that cannot be read may have some too.
+        if has_secret_parameters(view, saas, &landing) == Ok(false) {
+            return Ok(Self { destination, disclosure: Disclosure::All });
+        }
+        let templates = landing.iter().filter_map(|(listed, _)| listed.template.name("name").ok());
+        let names = Vec::from_iter(templates.chain([destination.name.clone(), destination.namespace.name.clone()]));
+        let words = names.iter().flat_map(|name| name.split('-')).map(SmolStr::new).collect();
+        Ok(Self { destination, disclosure: Disclosure::OnlyWords(words) })
+    }
+}
+
+fn has_secret_parameters<'a>(view: &View<'a>, saas: Field<'a>, landing: &Landing<'a>) -> Result<bool, Finding> {
+    let mut levels = vec![saas];
+    for (listed, namespace) in landing {
+        levels.extend([listed.template, listed.entry]);
+        if let Some(environment) = namespace.optional("environment")? {
+            levels.push(view.follow(environment, Schema::ENVIRONMENT)?);
+        }
+    }
+    let has_none =
+        |level: Field<'_>| level.or_default::<Vec<Field<'_>>>("secretParameters").is_ok_and(|list| list.is_empty());
+    Ok(!levels.into_iter().all(has_none))
+}
+
+impl Destination {
     pub(super) fn of<'a>(view: &View<'a>, saas: Field<'a>, landing: &Landing<'a>) -> Result<Self, Halt> {
         let (namespace, is_cluster_admin) = (landing[0].1, saas.or_default("clusterAdmin")?);
         let cluster = view.follow(namespace.required("cluster")?, Schema::CLUSTER)?;

@@ -10,7 +10,7 @@ mod selector;
 #[cfg(test)]
 mod tests;
 
-pub use destination::Destination;
+pub use destination::{Destination, Monitored};
 use entries::Listed;
 pub use entries::landing_in;
 use parameters::Budget;
