@@ -152,7 +152,7 @@ async fn branch_states(
     spawn_blocking(move || {
         let base = history.merge_base(&head, &tip)?.unwrap_or_else(|| head.clone());
         let before = trusted.under_rules_of(&trusted).moved(&history, Some(&head), &base)?;
-        let after = before.moved(&history, Some(&base), &tip)?;
+        let after = crate::template::as_unmerged(|| before.moved(&history, Some(&base), &tip))?;
         Ok((before.judged_by(schemas.as_deref()), after.judged_by(schemas.as_deref())))
     })
     .await?

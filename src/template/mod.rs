@@ -8,4 +8,4 @@ pub mod resource;
 mod sandbox;
 
 pub use job::Dialect;
-pub use sandbox::serve as serve_renderings;
+pub use sandbox::{as_unmerged, serve as serve_renderings};

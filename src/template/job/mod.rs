@@ -41,7 +41,7 @@ pub struct Failure {
 }
 
 /// Its text quotes no value.
-#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum Cause {
     /// `detail` can quote any value that the template has seen.
     #[error("{kind}")]

@@ -12,6 +12,7 @@ use std::{
 };
 
 pub use child::serve;
+pub use pool::as_unmerged;
 use pool::{Child, Death, Turn};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use wire::{Request, Said};
@@ -19,12 +20,25 @@ use wire::{Request, Said};
 use super::job::{Cause, Failure, Job, Lookup, Refused};
 
 const PROCESSOR_TIME: Duration = Duration::from_secs(5);
-/// For a template that has just run out of time. Hundreds of namespaces may share it, and would each wait again.
+/// For a template that has just passed a limit. Hundreds of namespaces may share it, and would each wait again.
 const PROCESSOR_TIME_ON_PROBATION: Duration = Duration::from_millis(250);
 const PROBATION: Duration = Duration::from_secs(60);
 
-/// When each template last ran out of time, by the hash of its text.
-static OVERRUNS: LazyLock<Mutex<HashMap<u64, Instant>>> = LazyLock::new(Mutex::default);
+/// By the hash of the template's text.
+static OVERRUNS: LazyLock<Mutex<HashMap<u64, Overrun>>> = LazyLock::new(Mutex::default);
+
+/// The last limit that a template has passed.
+#[derive(Clone)]
+struct Overrun {
+    at: Instant,
+    cause: Cause,
+}
+
+impl Overrun {
+    fn is_recent(&self) -> bool {
+        self.at.elapsed() < PROBATION
+    }
+}
 
 /// What answers a template's calls of `vault`.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,21 +59,22 @@ pub fn run_alone(job: Job) -> Result<String, Failure> {
 pub fn run(job: Job, vault: Vault, answer: Answer<'_>) -> Result<String, Failure> {
     let template = BuildHasherDefault::<DefaultHasher>::new().hash_one(&job.source);
     let overruns = || OVERRUNS.lock().unwrap_or_else(PoisonError::into_inner);
-    let is_recent = |overrun: &Instant| overrun.elapsed() < PROBATION;
     blocking(|| {
         let mut turn = Turn::wait();
-        let is_on_probation = overruns().get(&template).is_some_and(is_recent);
-        let request = Request { job, time: if is_on_probation { PROCESSOR_TIME_ON_PROBATION } else { PROCESSOR_TIME } };
+        let earlier = overruns().get(&template).cloned().filter(Overrun::is_recent);
+        let request =
+            Request { job, time: if earlier.is_some() { PROCESSOR_TIME_ON_PROBATION } else { PROCESSOR_TIME } };
         let outcome = render(&request, &mut |lookup| match vault {
             Vault::Placeholders => answer(lookup),
             Vault::Real => turn.lend(|| answer(lookup)),
         });
-        if matches!(outcome, Err(Failure { cause: Cause::Time, .. })) {
-            let mut overruns = overruns();
-            overruns.retain(|_, overrun| is_recent(overrun));
-            overruns.insert(template, Instant::now());
-        }
-        outcome
+        let Err(Failure { cause: cause @ (Cause::Time | Cause::Memory), .. }) = outcome else { return outcome };
+        // On probation, time may run out before the memory does. The finding stays the same.
+        let cause = earlier.map_or(cause, |earlier| earlier.cause);
+        let mut overruns = overruns();
+        overruns.retain(|_, overrun| overrun.is_recent());
+        overruns.insert(template, Overrun { at: Instant::now(), cause: cause.clone() });
+        Err(cause.into())
     })
 }
 

@@ -10,10 +10,11 @@ use std::{
         },
     },
     process::{self, Command, Stdio},
-    sync::{Condvar, Mutex, PoisonError},
+    sync::{Condvar, LazyLock, Mutex, PoisonError},
     time::Duration,
 };
 
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use rustix::process::Signal;
 use serde::Serialize;
 
@@ -27,6 +28,17 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 static IDLE: Mutex<Vec<Child>> = Mutex::new(Vec::new());
 static FREE_TURNS: Mutex<usize> = Mutex::new(AT_ONCE);
 static TURN_FREED: Condvar = Condvar::new();
+
+/// Does work on unmerged data on threads of its own. However many slow templates a branch has, merged data then keeps
+/// the common threads and half of the turns. It blocks.
+pub fn as_unmerged<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    static THREADS: LazyLock<Option<ThreadPool>> =
+        LazyLock::new(|| ThreadPoolBuilder::new().num_threads(AT_ONCE / 2).build().ok());
+    match &*THREADS {
+        Some(threads) => threads.install(work),
+        None => work(),
+    }
+}
 
 /// The right to keep a child busy.
 pub struct Turn(());
