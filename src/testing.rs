@@ -48,8 +48,7 @@ pub async fn check(desired_state: &DesiredState) -> Vec<Report> {
         commit: None,
         mode: Mode::Check,
         brake: None,
-        rollback: None,
-        reuse: Default::default(),
+        occasion: Default::default(),
         timeout: Duration::from_secs(60),
     };
     let mut reports = Vec::new();

@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
 use super::{Bus, Delivery, Generation, json, names};
-use crate::model::{Activity, CloudEvent, Promotion, Report, Summary, Target, Transition, clipped};
+use crate::model::{Activity, Announcement, CloudEvent, Report, Summary, Target, Transition, clipped};
 
 const MAX_DEAD_LETTER_BYTES: usize = 16 << 10;
 
@@ -57,7 +57,8 @@ impl Bus {
     }
 
     /// Repeats share an id.
-    pub async fn publish_promotion(&self, target: &Target, promotion: &Promotion) -> Result<()> {
+    pub async fn announce(&self, target: &Target, announcement: Announcement<'_>) -> Result<()> {
+        let Announcement::Promotion(promotion) = announcement;
         let id = crate::model::digest(serde_json::to_vec(promotion)?);
         let event = self.event(id, "trueup.promotion.v1", format!("{}/{}", target.reconciler, target.name), promotion);
         self.publish("promotions", &names::tokens(target), &event).await

@@ -1,4 +1,4 @@
-//! Pauses, exemptions from them, and rollbacks. One that has been ended stays in the stored list for a while, as an
+//! Pauses, exemptions from them, and orders for one target. One that has been ended stays in the stored list for a while, as an
 //! expired one. So a pause that a process has seen and that the list now lacks was lost with the broker's data, and
 //! that process puts it back.
 
@@ -15,7 +15,7 @@ use tracing::warn;
 use super::Bus;
 use crate::{
     config::Pattern,
-    model::{Activity, Deed, Target},
+    model::{Activity, Deed, Order, Request, Rollback, Target},
 };
 
 const KEY: &str = "pauses";
@@ -85,6 +85,9 @@ pub enum Hold {
     /// It lets its targets out of the pauses that are older than it.
     Exemption,
     Rollback,
+    /// It ends the rollbacks that a deploy record holds.
+    Release,
+    Rerun,
     #[default]
     #[serde(other)]
     Pause,
@@ -100,6 +103,12 @@ pub struct Pause {
     /// The `ref` of each entry when a rollback was ordered.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub refs: BTreeMap<String, String>,
+    /// The digest of each entry's parameters at that time.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parameters: BTreeMap<String, String>,
+    /// The Job that is to run again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<String>,
     #[serde(flatten)]
     pub selection: Selection,
     pub by: String,
@@ -112,9 +121,36 @@ pub struct Pause {
 }
 
 impl Pause {
+    pub fn new(kind: Hold, selection: Selection, by: String, reason: String) -> Self {
+        Self {
+            kind,
+            to: None,
+            refs: BTreeMap::new(),
+            parameters: BTreeMap::new(),
+            job: None,
+            selection,
+            by,
+            reason,
+            since: Timestamp::now(),
+            until: None,
+            is_ended: false,
+        }
+    }
+
+    /// Whether it keeps its targets from what the data say.
+    pub fn holds_back(&self) -> bool {
+        matches!(self.kind, Hold::Pause | Hold::Rollback)
+    }
+
+    /// An order that is carried out once ends by itself.
+    pub fn is_lasting(&self) -> bool {
+        !matches!(self.kind, Hold::Release | Hold::Rerun)
+    }
+
     pub fn resume_command(&self) -> String {
         let target = Selection { only: BTreeSet::new(), ..self.selection.clone() }.to_string();
         match self.kind {
+            Hold::Release | Hold::Rerun => String::new(),
             Hold::Rollback => format!("trueup rollback --release{}", target.replacen(" --target", "", 1)),
             Hold::Exemption => format!("trueup exempt --end{}", self.selection),
             Hold::Pause if self.selection.is_everything() => "trueup resume --global".into(),
@@ -132,7 +168,35 @@ impl Pause {
     }
 
     pub fn rollback_of<'a>(all: &'a [Self], target: &Target) -> Option<&'a Self> {
-        all.iter().find(|hold| hold.kind == Hold::Rollback && hold.selection.includes(target))
+        all.iter().rfind(|hold| hold.kind == Hold::Rollback && hold.selection.includes(target))
+    }
+
+    pub fn orders_for(all: &[Self], target: &Target) -> Vec<Order> {
+        all.iter().filter(|hold| hold.selection.includes(target)).filter_map(Self::order).collect()
+    }
+
+    fn order(&self) -> Option<Order> {
+        let request = match self.kind {
+            Hold::Pause | Hold::Exemption => return None,
+            Hold::Rollback => Request::Rollback(Rollback {
+                to: self.to.clone(),
+                refs: self.refs.clone(),
+                parameters: self.parameters.clone(),
+            }),
+            Hold::Release => Request::Release,
+            Hold::Rerun => Request::Rerun(self.job.clone()?),
+        };
+        Some(Order { id: self.since, by: self.by.clone(), reason: self.reason.clone(), request })
+    }
+
+    pub fn is_order(&self, id: Timestamp, target: &Target) -> bool {
+        self.selection.includes(target) && self.order().is_some_and(|order| order.id == id)
+    }
+
+    /// What there is to tell when a run ends it.
+    pub fn ending(&self, by: &str, reason: &str) -> Option<Activity> {
+        let activity = Activity { reason: Some(reason.into()), ..self.selection.activity(Deed::Release, by) };
+        (self.kind == Hold::Rollback).then_some(activity)
     }
 
     pub fn activity(&self) -> Activity {
@@ -140,8 +204,15 @@ impl Pause {
             Hold::Pause => Deed::Pause,
             Hold::Exemption => Deed::Exemption,
             Hold::Rollback => Deed::Rollback,
+            Hold::Release => Deed::Release,
+            Hold::Rerun => Deed::Rerun,
         };
-        Activity { reason: Some(self.reason.clone()), until: self.until, ..self.selection.activity(deed, &self.by) }
+        Activity {
+            reason: Some(self.reason.clone()).filter(|reason| !reason.is_empty()),
+            until: self.until.filter(|_| self.is_lasting()),
+            objects: Vec::from_iter(self.job.clone()),
+            ..self.selection.activity(deed, &self.by)
+        }
     }
 
     fn is_in_force(&self) -> bool {
@@ -153,7 +224,10 @@ impl Pause {
     }
 
     fn has_same_aim(&self, other: &Self) -> bool {
-        self.kind == other.kind && self.selection.to_string() == other.selection.to_string()
+        // A second rollback may find nothing to do, and must not end the first.
+        self.kind != Hold::Rollback
+            && (self.kind, &self.job) == (other.kind, &other.job)
+            && self.selection.to_string() == other.selection.to_string()
     }
 }
 
@@ -162,7 +236,9 @@ impl fmt::Display for Pause {
         let (state, end) = match self.kind {
             Hold::Pause => ("paused", "it is resumed"),
             Hold::Exemption => ("let out of the pauses", "that is ended"),
-            Hold::Rollback => ("rolled back", "it is released or its `ref` changes"),
+            Hold::Rollback => ("rolled back", "it is released, or the data give it another release"),
+            Hold::Release => ("released from its rollback", "that is done"),
+            Hold::Rerun => ("told to run a Job again", "that is done"),
         };
         let until = self.until.map_or_else(|| end.into(), |until| format!("{until:.0}"));
         write!(f, "{state} by {} from {:.0} until {until}: {}", self.by, self.since, self.reason)
@@ -170,9 +246,10 @@ impl fmt::Display for Pause {
 }
 
 impl Bus {
-    /// Those in force, for a process that may not write.
+    /// The lasting ones that are in force, for a process that may not write.
     pub async fn stored_pauses(&self) -> Result<Vec<Pause>> {
-        Ok(self.state().get::<Vec<Pause>>(KEY).await?.value.into_iter().flatten().filter(Pause::is_in_force).collect())
+        let stored = self.state().get::<Vec<Pause>>(KEY).await?.value.into_iter().flatten();
+        Ok(stored.filter(|pause| pause.is_in_force() && pause.is_lasting()).collect())
     }
 
     /// Those in force, after putting back any that the broker has lost.
@@ -260,7 +337,7 @@ mod tests {
     fn what_is_put_back_overrules_nothing_that_is_newer() {
         let seen = [hold("pause", "*", 1), hold("exemption", "prod", 2), hold("rollback", "prod", 3)];
         let mut stored = vec![hold("pause", "prod", 4), hold("rollback", "prod", 5)];
-        assert_eq!(restore(&seen, &mut stored).len(), 2);
+        assert_eq!(restore(&seen, &mut stored).len(), 3);
         let (target, second) = (Target::new("deploy", "prod"), |hold: &Pause| hold.since.as_second() % 60);
         assert_eq!(Pause::holding(&stored, &target).map(second), Some(4));
         assert_eq!(Pause::rollback_of(&stored, &target).map(second), Some(5));

@@ -38,7 +38,7 @@ impl Gauges {
             backlog.tasks,
             backlog.longest_wait,
             lag,
-            pauses.iter().filter(|hold| hold.kind != crate::bus::Hold::Exemption).count(),
+            pauses.iter().filter(|hold| hold.holds_back()).count(),
         );
 
         let Ok(mut census) = self.census.try_lock() else { return Ok(()) };

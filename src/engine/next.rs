@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 pub enum Next {
     Done,
     Again(Duration),
@@ -16,6 +18,17 @@ pub enum Next {
 }
 
 impl Next {
+    /// A task that has not failed comes again at `due`, unless it comes sooner anyway.
+    pub fn no_later_than(self, due: Option<Timestamp>) -> Self {
+        let Some(due) = due else { return self };
+        let left = Timestamp::now().duration_until(due).try_into().unwrap_or_default();
+        match self {
+            Self::Done => Self::Again(left),
+            Self::Again(delay) => Self::Again(delay.min(left)),
+            other => other,
+        }
+    }
+
     /// For a task of the workers with another policy. A steady delay would keep in step with the pulls, and bring it
     /// back to this worker every time.
     pub fn for_another_worker() -> Self {

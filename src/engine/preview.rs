@@ -11,7 +11,7 @@ use tracing::{Instrument, info, info_span, warn};
 use super::{Bus, DesiredStateCache, Settings, next::Next};
 use crate::{
     bus::{Delivery, Head, Lease},
-    framework::{DesiredState, Mode, Run, Trust},
+    framework::{DesiredState, Mode, Occasion, Run, Trust},
     model::{Code, Commit, Report, Summary, Target},
     repo::{Mirror, NoSuchRef, Purpose, Reference},
     schema::Schemas,
@@ -112,14 +112,14 @@ impl Previewer {
         others.into_iter().for_each(|target| summary.add_pending(target));
 
         let (trust, worker) = (Trust::new(trusted), &self.settings.config.worker);
+        let history = mirror.history();
         let run = Run {
             desired_state: &desired_state,
             commit: Some(tip),
             // Anyone can open a merge request from a fork, and a plan shows what is live.
             mode: if reference.is_branch() { Mode::Preview(&trust) } else { Mode::Check },
             brake: None,
-            rollback: None,
-            reuse: Default::default(),
+            occasion: Occasion { is_review: true, history: Some((&history, &head.commit)), ..Occasion::default() },
             timeout: worker.run_timeout.0,
         };
         let report =

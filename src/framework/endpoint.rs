@@ -5,7 +5,7 @@ use std::fmt;
 use smol_str::SmolStr;
 
 use crate::{
-    clients::{kube, ocm},
+    clients::{kube, ocm, prometheus},
     config::Restrict,
     model::{Code, Finding},
     repo::Remote,
@@ -16,6 +16,7 @@ use crate::{
 pub enum Endpoint {
     Cluster(kube::Access),
     Ocm(Box<ocm::Access>),
+    Prometheus(Box<prometheus::Access>),
     Repository(Remote),
     /// The host of a container registry.
     Registry(SmolStr),
@@ -32,6 +33,7 @@ impl Endpoint {
         let hosts = match self {
             Self::Cluster(access) => vec![access.server.host_str()],
             Self::Ocm(access) => vec![access.url.host_str(), access.token_url.host_str()],
+            Self::Prometheus(access) => vec![access.url.host_str()],
             Self::Repository(remote) => vec![Some(remote.host())],
             Self::Registry(host) => vec![host.split(':').next()],
             Self::Account { .. } => Vec::new(),
@@ -47,6 +49,7 @@ impl fmt::Display for Endpoint {
             Self::Cluster(access) => write!(f, "cluster `{}`", access.cluster),
             Self::Registry(host) => write!(f, "the registry {host}"),
             Self::Ocm(access) => write!(f, "OCM at {}", access.url),
+            Self::Prometheus(access) => write!(f, "Prometheus at {}", access.url),
             Self::Account { name, .. } => write!(f, "the account `{name}`"),
             Self::Repository(remote) => write!(f, "the repository {remote}"),
         }

@@ -23,7 +23,7 @@ mod watch;
 pub use desired_state::DesiredState;
 pub use endpoint::Endpoint;
 pub use plan::{Chain, Deletions, Plan, Risk, Step};
-pub use reconciler::{Context, Event, Halt, Info, Mandate, Origin, Reconciler, Reuse, RunLimits, TargetInfo};
+pub use reconciler::{Context, Event, Halt, Info, Mandate, Occasion, Origin, Reconciler, RunLimits, TargetInfo};
 pub use registry::Registry;
 pub use run::{Mode, Run};
 pub use steps::{Brake, Fence};

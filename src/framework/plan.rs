@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{Action, Facts, Finding, Verb};
+use jiff::Timestamp;
+
+use crate::model::{Action, Facts, Finding, FinishedOrder, Verb};
 
 /// One write, as the reconciler carries it out.
 pub struct Step<C> {
@@ -80,6 +82,9 @@ pub struct Plan<C> {
     pub is_put_off: bool,
     pub findings: Vec<Finding>,
     pub facts: Facts,
+    pub finished_orders: Vec<FinishedOrder>,
+    /// When a run would come to another result by the clock alone.
+    pub due: Option<Timestamp>,
 }
 
 impl<C> Default for Plan<C> {
@@ -90,6 +95,8 @@ impl<C> Default for Plan<C> {
             is_put_off: false,
             findings: Vec::new(),
             facts: Facts::default(),
+            finished_orders: Vec::new(),
+            due: None,
         }
     }
 }

@@ -6,7 +6,8 @@ use super::{endpoint::Endpoint, plan::Plan, watch::Watch};
 use crate::{
     catalog::{Field, Schema, Snapshot, View},
     k8s::write::Permit,
-    model::{Action, Code, Finding, Push, Release, Rollback},
+    model::{Action, Code, Commit, Facts, Finding, Order, Push},
+    repo::History,
 };
 
 /// Keeps one kind of target equal to its desired state. Only `observe` and `apply` do I/O, and only `apply` writes.
@@ -179,17 +180,22 @@ pub struct Context<'a, D> {
     pub is_dry_run: bool,
     /// Whether the trusted revision offers an endpoint to all. Merged data trusts every one.
     pub is_offered: &'a (dyn Fn(&Endpoint) -> bool + Sync),
-    pub rollback: Option<&'a Rollback>,
-    pub reuse: Reuse<'a>,
+    pub occasion: Occasion<'a>,
 }
 
-/// What spares a run its own fetch of a service's repository.
+/// What the caller of a run knows beside the data.
 #[derive(Clone, Copy, Default)]
-pub struct Reuse<'a> {
+pub struct Occasion<'a> {
+    /// Somebody is judging a change, so what would wait for something else is a fault of that change.
+    pub is_review: bool,
+    /// What operators ask of this target, the oldest first.
+    pub orders: &'a [Order],
+    /// The git history of the data, and the newest commit in it that is merged.
+    pub history: Option<(&'a History, &'a Commit)>,
     /// A fetch that any run has begun since then is recent enough for this one.
     pub fetches_since: Option<tokio::time::Instant>,
-    /// Those of the target's last run, if neither the data nor a branch is known to have changed since.
-    pub releases: &'a [Release],
+    /// The facts of the target's last run, if neither the data nor a branch is known to have changed since.
+    pub last_facts: Option<&'a Facts>,
 }
 
 pub enum Origin<'a, D> {

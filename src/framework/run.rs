@@ -7,13 +7,13 @@ use futures::FutureExt;
 use super::{
     Context,
     desired_state::DesiredState,
-    reconciler::{Halt, Origin, Reuse},
+    reconciler::{Halt, Occasion, Origin},
     registry::panicked,
     steps::{Access, Brake, Fence, Progress, Terms},
     target::{Runnable, State},
     trust::Trust,
 };
-use crate::model::{Code, Commit, Report, Rollback, Status, Target};
+use crate::model::{Code, Commit, Report, Status, Target};
 
 #[derive(Clone, Copy)]
 pub enum Mode<'a> {
@@ -33,8 +33,7 @@ pub struct Run<'a> {
     pub commit: Option<&'a Commit>,
     pub mode: Mode<'a>,
     pub brake: Option<&'a dyn Brake>,
-    pub rollback: Option<&'a Rollback>,
-    pub reuse: Reuse<'a>,
+    pub occasion: Occasion<'a>,
     pub timeout: Duration,
 }
 
@@ -46,12 +45,14 @@ impl Run<'_> {
             Mode::Apply(_) if desired.is_some_and(|desired| !desired.is_applied) => Mode::Plan,
             mode => mode,
         };
-        let finished = |Progress { actions, findings, facts }| {
+        let finished = |Progress { actions, findings, facts, finished_orders, due }| {
             let report =
                 Report::new(target.clone(), self.commit.cloned(), !matches!(mode, Mode::Apply(_)), actions, findings);
             Report {
                 shadowed: self.desired_state.is_shadowed(target),
                 facts,
+                finished_orders,
+                due,
                 owner: self.desired_state.owner(target),
                 cluster: self.desired_state.registry.cluster_of(target).map(String::from),
                 ..report
@@ -117,7 +118,7 @@ impl Run<'_> {
         let is_offered =
             &|endpoint: &_| if let Mode::Preview(trust) = self.mode { trust.offers(endpoint) } else { true };
         let (catalog, is_dry_run) = (self.desired_state.catalog(), !matches!(access, Access::Write(_)));
-        let context = Context { catalog, origin, is_dry_run, is_offered, rollback: self.rollback, reuse: self.reuse };
+        let context = Context { catalog, origin, is_dry_run, is_offered, occasion: self.occasion };
         let run =
             AssertUnwindSafe(runnable.run(context, Terms { access, brake: self.brake }, &mut progress)).catch_unwind();
         match tokio::time::timeout(self.timeout, run).await {

@@ -1,6 +1,7 @@
 //! The order of one run: check, observe, plan, count the deletions, apply. The only place that decides whether to write.
 
 use futures::{FutureExt, future::BoxFuture};
+use jiff::Timestamp;
 use tracing::{Instrument, info_span};
 
 use super::{
@@ -10,7 +11,7 @@ use super::{
 };
 use crate::{
     k8s::write::Permit,
-    model::{Action, Code, Facts, Finding, Verb},
+    model::{Action, Code, Facts, Finding, FinishedOrder, Verb},
 };
 
 /// Keeps a change from deleting too much.
@@ -56,6 +57,8 @@ pub(super) struct Progress {
     pub actions: Vec<Action>,
     pub findings: Vec<Finding>,
     pub facts: Facts,
+    pub finished_orders: Vec<FinishedOrder>,
+    pub due: Option<Timestamp>,
 }
 
 impl Progress {
@@ -83,6 +86,8 @@ pub(super) async fn reconcile<R: Reconciler>(
     let mut plan = R::plan(want, &have);
     progress.findings.append(&mut plan.findings);
     progress.facts = std::mem::take(&mut plan.facts);
+    progress.finished_orders = std::mem::take(&mut plan.finished_orders);
+    progress.due = plan.due;
     if progress.has_error() {
         plan.keep_only_safe_steps();
     }

@@ -134,7 +134,7 @@ impl<R: Reconciler> Runnable for Bound<R> {
 
     fn run<'a>(
         &'a self,
-        Context { catalog, origin, is_dry_run, is_offered, rollback, reuse }: Context<'a, State>,
+        Context { catalog, origin, is_dry_run, is_offered, occasion }: Context<'a, State>,
         terms: Terms<'a>,
         progress: &'a mut Progress,
     ) -> BoxFuture<'a, ()> {
@@ -144,7 +144,7 @@ impl<R: Reconciler> Runnable for Bound<R> {
                 Origin::Unmerged(trusted.and_then(|state| Self::want_of(state.as_deref().ok()?)))
             }
         };
-        let context = Context { catalog, origin, is_dry_run, is_offered, rollback, reuse };
+        let context = Context { catalog, origin, is_dry_run, is_offered, occasion };
         steps::reconcile(&*self.reconciler, &self.want, context, terms, progress).boxed()
     }
 }

@@ -19,6 +19,8 @@ pub enum Deed {
     Rollback,
     /// A rollback has ended.
     Release,
+    /// A Job was ordered to run again.
+    Rerun,
     /// What a removed target left behind is no longer listed.
     Dismissal,
     /// Something had changed live objects, and trueup has put them back.
@@ -51,7 +53,7 @@ pub struct Activity {
     /// The one that was approved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit: Option<Commit>,
-    /// The first 50 objects that were put back, or that may now be deleted.
+    /// The first 50 objects that were put back, that may now be deleted, or that run again.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub objects: Vec<String>,
     /// For an approval, the first 50 targets whose deletions were waiting.
@@ -98,6 +100,7 @@ impl fmt::Display for Activity {
             ),
             Deed::Rollback => write!(f, "{by} rolled back {scope}"),
             Deed::Release => write!(f, "{by} released the rollback of {scope}"),
+            Deed::Rerun => write!(f, "{by} had {objects} of {scope} run again"),
             Deed::Dismissal => write!(f, "{by} dismissed the leftovers of {scope}"),
             Deed::Repair => write!(f, "{by} changed {objects} of {scope}, and trueup put that back"),
             Deed::Unknown => write!(f, "{by} did something to {scope}"),

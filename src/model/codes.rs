@@ -256,29 +256,41 @@ codes! {
             "The commit is among the app's `blockedVersions`."
             "Deploy another commit, or take it off the list.";
         NOT_PROMOTED = wait("not-promoted")
-            "The commit has not been healthy in every stage that the entry subscribes to. Validation rejects it."
+            "The commit has not been healthy in every stage that the entry subscribes to. The plan of validation rejects it."
             "Wait for those stages, or list the commit in `hotfixVersions`.";
         SOAKING = wait("soaking")
-            "The commit has not yet been healthy for `soakDays`. Validation rejects it."
+            "The commit has not yet been healthy for `soakDays`. The plan of validation rejects it."
             "Wait until the time that the message gives.";
         GATE_UNKNOWN = wait("gate-unknown")
-            "A stage that the entry subscribes to has no deploy record. Validation only warns."
-            "Let trueup deploy that stage too.";
+            "A stage that the entry subscribes to has no deploy record, or cannot be read."
+            "Let trueup deploy that stage too, or bring its cluster back.";
         INVALID_RECORD = rejection("invalid-record")
             "A deploy record or its Secret cannot be parsed, or is of a later release of trueup."
             "Restore it, or upgrade trueup. Deleting it forgets the history.";
         PROMOTION_READY = info("promotion-ready")
             "A newer commit has passed the entry's gate."
             "Move the entry's `ref` to it, or let a bot do so.";
+        UNKNOWN_CONFIG_HASH = warning("unknown-config-hash")
+            "No release of the publisher has had the `target_config_hash` of `promotion_data`, so it is passed over."
+            "None. It is most likely qontract-reconcile's, and the next promotion replaces it.";
+        SLO_NOT_MET = wait("slo-not-met")
+            "An SLO of the entry's `slos` is below its target or cannot be measured, so a new release waits."
+            "Mend the service or the query. To deploy a fix, list its commit in the app's `hotfixVersions`.";
+        UPSTREAM_UNPROVEN = wait("upstream-unproven")
+            "The entry has `upstream`, and no image shows that the CI job has built this commit."
+            "Tag an image with the commit, or remove `upstream`.";
         ROLLED_BACK = warning("rolled-back")
-            "`trueup rollback` holds the target at an earlier commit."
-            "Change the `ref` in the data, or run `trueup rollback --release`.";
+            "`trueup rollback` holds an entry at an earlier release."
+            "Give the entry another `ref` or other parameters, or run `trueup rollback --release`.";
         ROLLBACK_ENDED = info("rollback-ended")
-            "The data's `ref` has changed, which ends a rollback."
+            "The data give an entry another release, which ends its rollback."
             "Nothing.";
-        NO_ROLLBACK = rejection("no-rollback")
-            "The deploy record has no commit to roll back to, so nothing is written."
-            "Name one of the record's commits with `--to`, or release the rollback.";
+        NO_ROLLBACK = warning("no-rollback")
+            "The deploy record has no release to roll back to, so the order has ended."
+            "Name one of the record's commits with `--to`, or push a fix.";
+        NO_RERUN = warning("no-rerun")
+            "The Job that was to run again is unknown, is still running, or belongs to a rollback."
+            "Name a Job of the deploy that has ended.";
         ROLLOUT_FAILED = rejection("rollout-failed")
             "What was deployed has failed."
             "Mend the cause that the message gives, or go back to an earlier commit.";

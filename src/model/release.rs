@@ -26,12 +26,40 @@ pub struct Release {
     /// The newest commit in the deploy record. Only `deploy` keeps one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deployed: Option<Commit>,
-    /// Whether that commit has come out healthy.
+    /// Whether that release is healthy now.
     pub healthy: bool,
     pub images: Vec<String>,
     /// What keeps the wanted commit out, or the next one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gate: Option<String>,
+    /// A digest of the parameters that the data give it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parameters: Option<String>,
+    /// What `trueup rollback` would restore now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Restoration>,
+    /// Set while a rollback holds it, to when that was ordered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub rolled_back_at: Option<Timestamp>,
+}
+
+/// An earlier release of an entry.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Restoration {
+    pub commit: Commit,
+    /// What else differs from the newest release, such as `the parameter MODE`. It holds no values.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub differences: Vec<String>,
+}
+
+impl std::fmt::Display for Restoration {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.differences[..] {
+            [] => write!(f, "{}", self.commit.short()),
+            some => write!(f, "{}, with {} as before", self.commit.short(), some.join(", ")),
+        }
+    }
 }
 
 /// A commit has passed every stage that an entry subscribes to, so its `ref` can be moved.
@@ -64,17 +92,6 @@ pub struct ParentConfig {
     pub target_config_hash: String,
 }
 
-/// Somebody's order to hold a deploy at an earlier commit.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Rollback {
-    /// It tells one order from the next.
-    pub since: Timestamp,
-    /// The start of a commit's id. Without it, the last healthy one is meant.
-    pub to: Option<String>,
-    /// The `ref` of each entry when it was ordered, as far as that was known.
-    pub refs: std::collections::BTreeMap<String, String>,
-}
-
 /// What a run has learnt beside its actions and findings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -83,6 +100,10 @@ pub struct Facts {
     pub releases: Vec<Release>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub promotions: Vec<Promotion>,
+    /// When the newest `trueup rerun` that has started its Job was ordered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub rerun_at: Option<Timestamp>,
     /// The images of the live workloads, from `rollout-status`.
     #[serde(skip_serializing_if = "std::collections::BTreeSet::is_empty")]
     pub images: std::collections::BTreeSet<String>,
@@ -109,5 +130,27 @@ pub struct VaultVersion {
 impl PartialEq for VaultVersion {
     fn eq(&self, other: &Self) -> bool {
         self.number == other.number
+    }
+}
+
+/// A message of its own for the bots, which is published once for as long as reports repeat it.
+#[derive(PartialEq)]
+pub enum Announcement<'a> {
+    Promotion(&'a Promotion),
+}
+
+impl Facts {
+    pub fn announcements(&self) -> impl Iterator<Item = Announcement<'_>> {
+        self.promotions.iter().map(Announcement::Promotion)
+    }
+
+    /// Whether a run may come to another result by the clock alone.
+    pub fn may_change_with_time(&self) -> bool {
+        self.releases.iter().any(|release| release.gate.is_some())
+    }
+
+    /// Whether something was written that a later run has yet to find healthy.
+    pub fn awaits_verdict(&self) -> bool {
+        self.releases.iter().any(|release| release.deployed.is_some() && !release.healthy)
     }
 }

@@ -145,6 +145,12 @@ pub struct Report {
     /// How many actions and findings were left out to fit the broker's size limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub omitted: Option<usize>,
+    /// Not sent: the worker that made the report ends them.
+    #[serde(skip)]
+    pub finished_orders: Vec<super::order::FinishedOrder>,
+    /// Not sent: when that worker has the target run again.
+    #[serde(skip)]
+    pub due: Option<jiff::Timestamp>,
 }
 
 impl Report {
@@ -182,6 +188,8 @@ impl Report {
             cluster: None,
             facts: Default::default(),
             omitted: None,
+            finished_orders: Vec::new(),
+            due: None,
         }
     }
 

@@ -121,7 +121,7 @@ pub fn pauses(pauses: &[Pause]) -> String {
             Inert(&pause.resume_command())
         )
     };
-    pauses.iter().map(line).collect()
+    pauses.iter().filter(|pause| pause.is_lasting()).map(line).collect()
 }
 
 fn action(action: &Action, dry_run: bool) -> Vec<String> {

@@ -25,6 +25,8 @@ pub fn advance(
         _ if report.waits() => (Status::Waiting, settings.waiting_grace.0),
         // What is kept back has not been tried, so it shows neither that all is well nor that anything is wrong.
         Status::Held if report.has(Code::PAUSED) || report.has(Code::DELETIONS_COUNTING) => return None,
+        // Nor does a write show that. The run that finds it healthy does.
+        Status::Applied if report.facts.awaits_verdict() => return None,
         _ => {
             history.last_good.clone_from(&report.commit);
             return history
@@ -84,7 +86,7 @@ fn signature(status: Status, report: &Report) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Target;
+    use crate::model::{Action, Release, Target, Verb};
 
     /// Each run is its second and its findings' kind. Returns the transitions with their seconds.
     /// A run whose kind ends in `!` is cut short before it stores the history.
@@ -134,6 +136,24 @@ mod tests {
             let runs = [(0, kind), (1800, &format!("{kind}!")), (1801, kind), (1802, "fine")];
             assert_eq!(told(&runs), [(1800, TransitionKind::Started), (1802, TransitionKind::Ended)]);
         }
+    }
+
+    #[test]
+    fn a_write_is_no_recovery_until_it_is_found_healthy() {
+        let mut history = History::default();
+        let mut advance = |findings, actions, healthy| {
+            let mut report = Report::new(Target::new("r", "t"), None, false, actions, findings);
+            report.facts.releases.push(Release {
+                deployed: "a".repeat(40).parse().ok(),
+                healthy,
+                ..Release::default()
+            });
+            advance(&mut history, &report, None, Timestamp::UNIX_EPOCH, &Worker::default()).map(|told| told.transition)
+        };
+        let written = Action { done: true, ..Action::new(Verb::Update, "Deployment", "web", Vec::new()) };
+        assert_eq!(advance(vec![Code::ROLLOUT_FAILED.finding("")], vec![], false), Some(TransitionKind::Started));
+        assert_eq!(advance(vec![], vec![written], false), None);
+        assert_eq!(advance(vec![], vec![], true), Some(TransitionKind::Ended));
     }
 
     #[test]

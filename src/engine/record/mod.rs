@@ -62,9 +62,9 @@ impl Recorder {
             self.bus.publish_report(&report).await?;
             state.published = Some(Timestamp::now());
         }
-        let known = state.report.as_ref().map_or(&[][..], |last| &last.facts.promotions);
-        for promotion in report.facts.promotions.iter().filter(|promotion| !known.contains(promotion)) {
-            self.bus.publish_promotion(&report.target, promotion).await?;
+        let known = Vec::from_iter(state.report.iter().flat_map(|last| last.facts.announcements()));
+        for announcement in report.facts.announcements().filter(|announcement| !known.contains(announcement)) {
+            self.bus.announce(&report.target, announcement).await?;
         }
         let has_reads = !report.facts.vault_versions.is_empty();
         let has_other_reads =
@@ -194,7 +194,7 @@ impl Recorder {
     }
 
     pub fn next_after(&self, report: &Report, lease: &Lease) -> Next {
-        match report.status {
+        let next = match report.status {
             Status::Failed => Next::RetryIn(Schedule::FAILURE.delay(lease.failures().saturating_add(1))),
             _ if report.has(Code::DELETIONS_COUNTING) => Next::Again(Duration::from_millis(500)),
             status
@@ -204,7 +204,8 @@ impl Recorder {
                 Next::Again(jittered(self.settings.config.worker.recheck_interval.0))
             }
             _ => Next::Done,
-        }
+        };
+        next.no_later_than(report.due)
     }
 }
 

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     bus::{Bus, Fetched, Lane, Policy, TargetState, Trigger},
-    framework::{DesiredTarget, Reuse},
+    framework::{DesiredTarget, Occasion},
 };
 
 /// What a fetch that begins now is for. `None` if the target names no repository.
@@ -31,7 +31,7 @@ pub async fn reuse<'a>(
     task: Task<'_>,
     now: Fetched,
     last: &'a TargetState,
-) -> Reuse<'a> {
+) -> Occasion<'a> {
     // Any task may have replaced another, so the trigger alone does not tell what is new.
     let same_data = last.fetched.filter(|then| then.desired == now.desired);
     let is_only_drift = task.trigger == Trigger::Watch && task.lane == Lane::Changes && same_data == Some(now);
@@ -42,8 +42,9 @@ pub async fn reuse<'a>(
         service_push: now.service_push,
     };
     let report = last.report.as_ref().filter(|_| is_only_drift);
-    Reuse {
+    Occasion {
         fetches_since: horizons.after(bus, epoch, wanted).await.ok(),
-        releases: report.map_or(&[], |report| &report.facts.releases),
+        last_facts: report.map(|report| &report.facts),
+        ..Occasion::default()
     }
 }

@@ -33,8 +33,8 @@ use super::{
 use crate::{
     bus::{Bus, Fetched, Generation, Head, Inputs, Job, Lane, LastRun, Lease, Pause, TargetState, Trigger, since},
     clients::Clients,
-    framework::{Brake, Deletions, DesiredState, Event, Mode, Reuse, Run},
-    model::{Activity, Authored, Code, Deed, Report, Rollback, Status, Target},
+    framework::{Brake, Deletions, DesiredState, Event, Mode, Occasion, Run},
+    model::{Activity, Authored, Code, Order, Report, Status, Target},
     reads,
     retry::jittered,
     telemetry::Metrics,
@@ -80,13 +80,13 @@ struct Attempt<'a> {
     /// Whether the target is applied, pauses aside.
     writes: bool,
     pause: Option<Pause>,
-    rollback: Option<Pause>,
+    orders: Vec<Order>,
     is_first_at_head: bool,
 }
 
 impl Attempt<'_> {
     fn is_held(&self) -> bool {
-        self.pause.is_some() || self.rollback.is_some()
+        self.pause.is_some() || !self.orders.is_empty()
     }
 }
 
@@ -153,7 +153,7 @@ impl TargetRunner {
                 }
             };
             self.wake_readers(&report, &attempt).await?;
-            self.end_outdated_rollback(&report, &attempt).await?;
+            self.end_finished_orders(&report, &attempt).await?;
             let last = TargetState { inputs, ..brake.settle(&report, last) };
             self.record(report, &attempt, last).await?
         };
@@ -183,11 +183,9 @@ impl TargetRunner {
         }
         let writes =
             desired_state.desired(task.target).is_some_and(|desired| desired.is_applied) && !head.policy.dry_run;
-        let (pause, rollback) = (
-            Pause::holding(&holds, task.target).filter(|_| writes).cloned(),
-            Pause::rollback_of(&holds, task.target).cloned(),
-        );
-        Ok(Some((Attempt { task, lease, head, desired_state, writes, pause, rollback, is_first_at_head }, last)))
+        let pause = Pause::holding(&holds, task.target).filter(|_| writes).cloned();
+        let orders = Pause::orders_for(&holds, task.target);
+        Ok(Some((Attempt { task, lease, head, desired_state, writes, pause, orders, is_first_at_head }, last)))
     }
 
     /// The inner error says how long the task has to wait.
@@ -231,7 +229,11 @@ impl TargetRunner {
         Some(Report { commit: Some(head.commit.clone()), owner: desired_state.owner(task.target), ..report.clone() })
     }
 
-    async fn reusable<'a>(&self, attempt: &Attempt<'_>, last: &'a TargetState) -> Result<(Option<Fetched>, Reuse<'a>)> {
+    async fn reusable<'a>(
+        &self,
+        attempt: &Attempt<'_>,
+        last: &'a TargetState,
+    ) -> Result<(Option<Fetched>, Occasion<'a>)> {
         let Attempt { task, lease, head, desired_state, .. } = attempt;
         let purpose = match desired_state.desired(task.target) {
             Some(desired) => fetches::purpose(&self.bus, desired, &self.settings.policy).await?,
@@ -240,7 +242,7 @@ impl TargetRunner {
         // A recheck looks for what is newer than its task, and a run that died may have written more than it has stored.
         let reuse = match purpose.filter(|_| last.run.next.is_none() && lease.failures() == 0) {
             Some(now) => fetches::reuse(&self.bus, &self.horizons, &head.generation.epoch, *task, now, last).await,
-            None => Reuse::default(),
+            None => Occasion::default(),
         };
         Ok((purpose, reuse))
     }
@@ -249,28 +251,22 @@ impl TargetRunner {
         &self,
         attempt: &Attempt<'_>,
         brake: &PushBrake<'_>,
-        reuse: Reuse<'_>,
+        reuse: Occasion<'_>,
     ) -> (Report, Option<Inputs>) {
-        let Attempt { task, lease, head, desired_state, pause, .. } = attempt;
-        let order = attempt.rollback.as_ref().map(|hold| Rollback {
-            since: hold.since,
-            to: hold.to.clone(),
-            refs: hold.refs.clone(),
-        });
-        let fence =
-            Unpaused { bus: &self.bus, target: task.target, lease, rollback: order.as_ref().map(|order| order.since) };
+        let Attempt { task, lease, head, desired_state, pause, orders, .. } = attempt;
+        let fence = Unpaused { bus: &self.bus, target: task.target, lease, orders };
+        let history = self.cache.mirror.history();
         let run = Run {
             desired_state,
             commit: Some(&head.commit),
             mode: if attempt.writes && pause.is_none() { Mode::Apply(Some(&fence)) } else { Mode::Plan },
             brake: Some(brake),
-            rollback: order.as_ref(),
-            reuse,
+            occasion: Occasion { orders, history: Some((&history, &head.commit)), ..reuse },
             timeout: self.settings.config.worker.run_timeout.0,
         };
         let started = Instant::now();
         let (report, reads) = reads::noting(run.report(task.target)).await;
-        let mut report = pause::attributed(pause::explained(report, pause.as_ref()), attempt.rollback.as_ref());
+        let mut report = pause::explained(report, pause.as_ref());
         report.shadowed = !attempt.writes && self.cache.registry.writes(&task.target.reconciler);
         self.metrics.ran(&report, started.elapsed());
         let answers_push = attempt.is_first_at_head && task.lane == Lane::Changes && task.trigger == Trigger::Push;
@@ -288,20 +284,17 @@ impl TargetRunner {
         self.bus.wake_all(Lane::Changes, Trigger::Input, readers).await
     }
 
-    async fn end_outdated_rollback(&self, report: &Report, Attempt { rollback, head, .. }: &Attempt<'_>) -> Result<()> {
-        let Some(outdated) = rollback.as_ref().filter(|_| report.has(Code::ROLLBACK_ENDED)) else { return Ok(()) };
-        for hold in self.bus.end_pauses(|hold| hold.kind == outdated.kind && hold.since == outdated.since).await? {
-            let pushed = self.cache.mirror.history().authored(&head.commit);
-            let reason = Some(format!("commit {} has another `ref`", head.commit.short()));
-            let release = hold.selection.activity(Deed::Release, &pushed.author);
-            self.bus
-                .record_activity(&Activity {
-                    reason,
-                    owner: report.owner.clone(),
-                    cluster: report.cluster.clone(),
-                    ..release
-                })
-                .await?;
+    async fn end_finished_orders(&self, report: &Report, Attempt { task, head, .. }: &Attempt<'_>) -> Result<()> {
+        for finished in &report.finished_orders {
+            let by = match finished.is_by_push {
+                true => self.cache.mirror.history().authored(&head.commit).author,
+                false => "trueup".into(),
+            };
+            let ended = self.bus.end_pauses(|hold| hold.is_order(finished.id, task.target)).await?;
+            for activity in ended.iter().filter_map(|hold| hold.ending(&by, &finished.reason)) {
+                let activity = Activity { owner: report.owner.clone(), cluster: report.cluster.clone(), ..activity };
+                self.bus.record_activity(&activity).await?;
+            }
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use futures::{FutureExt, future::BoxFuture};
 use crate::{
     bus::{Bus, Lease, Pause},
     framework::Fence,
-    model::{Code, Finding, Report, Status, Target},
+    model::{Code, Finding, Order, Report, Status, Target},
 };
 
 /// The fence of a run that began with no pause in force.
@@ -13,15 +13,15 @@ pub struct Unpaused<'a> {
     pub bus: &'a Bus,
     pub target: &'a Target,
     pub lease: &'a Lease,
-    /// That of the rollback which the run goes by.
-    pub rollback: Option<jiff::Timestamp>,
+    /// The ones that the run goes by.
+    pub orders: &'a [Order],
 }
 
 impl Fence for Unpaused<'_> {
     fn objection(&self) -> BoxFuture<'_, Option<Finding>> {
         let objection = |all: anyhow::Result<Vec<Pause>>| match all {
-            Ok(all) if Pause::rollback_of(&all, self.target).map(|hold| hold.since) != self.rollback => {
-                Some(Code::PAUSED.finding("a rollback has begun or ended during the run"))
+            Ok(all) if Pause::orders_for(&all, self.target) != self.orders => {
+                Some(Code::PAUSED.finding("an operator has given or ended an order during the run"))
             }
             Ok(all) => Pause::holding(&all, self.target).map(finding),
             Err(error) => Some(Code::UNREACHABLE.finding(format!("cannot read the pauses: {error:#}"))),
@@ -43,14 +43,6 @@ pub fn explained(mut report: Report, pause: Option<&Pause>) -> Report {
     }
     if report.status == Status::Planned {
         report.status = Status::Held;
-    }
-    report
-}
-
-/// Says who has rolled the target back, and why.
-pub fn attributed(mut report: Report, rollback: Option<&Pause>) -> Report {
-    for (finding, hold) in report.findings.iter_mut().filter(|finding| Code::ROLLED_BACK.is_of(finding)).zip(rollback) {
-        *finding = Code::ROLLED_BACK.finding(format!("{}; {hold}", finding.message)).help(hold.resume_command());
     }
     report
 }

@@ -28,11 +28,11 @@ impl Verifier {
         Self { survey: Survey::new(clients.kube.clone()), vault: clients.vault.clone(), cache, settings }
     }
 
-    /// What to store with the report of a run. Only `in-sync` is trusted to last, and a gate can open by the clock alone.
+    /// What to store with the report of a run. Only `in-sync` is trusted to last.
     pub fn inputs(&self, report: &Report, desired: &DesiredTarget, reads: Vec<(Source, Version)>) -> Option<Inputs> {
         let lasts = self.cache.registry.has_noted_reads(&report.target.reconciler)
             && report.status == Status::InSync
-            && report.facts.releases.iter().all(|release| release.gate.is_none());
+            && !report.facts.may_change_with_time();
         lasts.then(|| Inputs { read_at: Timestamp::now(), desired: version(desired, &self.settings.policy), reads })
     }
 

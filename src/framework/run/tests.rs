@@ -88,8 +88,7 @@ async fn run_with(brake: Option<&dyn Brake>, name: &str, groups: &str, mode: Mod
         commit: None,
         mode,
         brake,
-        rollback: None,
-        reuse: Default::default(),
+        occasion: Default::default(),
         timeout: Duration::from_millis(50),
     }
     .report(&target)
