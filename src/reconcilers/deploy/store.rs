@@ -6,7 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
-    ownership::INTEGRATION,
+    ownership::{INTEGRATION, record_name},
     record::{self, Generated, Record},
 };
 use crate::{
@@ -29,6 +29,11 @@ pub trait Content: Serialize + DeserializeOwned + PartialEq + Clone {
     fn is_understood(&self) -> bool {
         true
     }
+
+    /// `None` if it cannot be made to fit its object.
+    fn fitted(self) -> Option<Self> {
+        Some(self)
+    }
 }
 
 impl Content for Record {
@@ -37,6 +42,10 @@ impl Content for Record {
 
     fn is_understood(&self) -> bool {
         self.version == record::VERSION
+    }
+
+    fn fitted(self) -> Option<Self> {
+        self.trimmed()
     }
 }
 
@@ -55,7 +64,7 @@ pub struct Stored<T> {
 
 impl<T: Content> Stored<T> {
     pub fn absent(saas: &str) -> Self {
-        Self { name: record::name(saas), content: None, live: Value::Null }
+        Self { name: record_name(saas), content: None, live: Value::Null }
     }
 
     pub async fn read(kube: &Kube, namespace: &Namespace, saas: &str) -> Result<Self, Finding> {
@@ -72,6 +81,12 @@ impl<T: Content> Stored<T> {
 
     /// Only if it is still as it was read or last saved.
     pub async fn save(&mut self, writer: Writer<'_>, content: T) -> Result<(), Finding> {
+        let too_large = || {
+            let finding =
+                Code::INVALID_RECORD.finding(format!("{}/{} would be larger than 1 MiB", T::KIND.name, self.name));
+            finding.help("split the saas file, so that fewer of its entries and Jobs land in this namespace")
+        };
+        let content = content.fitted().ok_or_else(too_large)?;
         if self.content.as_ref() == Some(&content) {
             return Ok(());
         }
