@@ -30,6 +30,7 @@ FUNCTION_PACKAGE = "crossplane-function-pythonic==0.6.3"
 DEBIAN_PROGRAMS = {
     "nats-server": "nats-server",
     "amtool": "prometheus-alertmanager",
+    "prometheus": "prometheus",
     "promtool": "prometheus",
     "docker-registry": "docker-registry",
 }

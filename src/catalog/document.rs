@@ -33,9 +33,10 @@ impl Schema {
     pub const QUAY_ORGANIZATION: Self = Self("/dependencies/quay-org-1.yml");
     pub const SAAS_TARGET: Self = Self("/app-sre/saas-file-target-1.yml");
     pub const SHARED_RESOURCES: Self = Self("/openshift/shared-resources-1.yml");
+    pub const SLO_DOCUMENT: Self = Self("/app-sre/slo-document-1.yml");
 
     /// Those that some reconciler reads, and the older saas file, which is spelt like one of them.
-    const KNOWN: [&str; 15] = [
+    const KNOWN: [&str; 16] = [
         Self::APP.0,
         Self::AWS_ACCOUNT.0,
         Self::CLUSTER.0,
@@ -50,6 +51,7 @@ impl Schema {
         Self::OCM_ORGANIZATION.0,
         Self::SAAS_TARGET.0,
         Self::SHARED_RESOURCES.0,
+        Self::SLO_DOCUMENT.0,
         "/app-sre/saas-file-1.yml",
     ];
 }

@@ -91,7 +91,8 @@ impl<'a> View<'a> {
         self.disabled_in(file).and_then(|listed| switches.judge(&listed, Some(integration))) != Ok(None)
     }
 
-    fn disabled_in(&self, file: Field<'a>) -> Result<Vec<Field<'a>>, Finding> {
+    /// The items of its `disable.integrations`.
+    pub fn disabled_in(&self, file: Field<'a>) -> Result<Vec<Field<'a>>, Finding> {
         let Some(disable) = file.optional("disable")? else { return Ok(Vec::new()) };
         self.inline_or_follow(disable, Schema::DISABLED_INTEGRATIONS)?.or_default("integrations")
     }

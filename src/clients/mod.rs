@@ -5,6 +5,7 @@ pub mod function;
 pub mod http;
 pub mod kube;
 pub mod ocm;
+pub mod prometheus;
 pub mod rds;
 pub mod registry;
 mod token;
@@ -21,6 +22,7 @@ pub struct Clients {
     pub vault: Arc<vault::Vault>,
     pub ocm: Arc<ocm::Ocm>,
     pub kube: Arc<kube::Kube>,
+    pub prometheus: Arc<prometheus::Prometheus>,
     pub rds: Arc<rds::Rds>,
     pub functions: Arc<function::Functions>,
 }
@@ -32,6 +34,7 @@ impl Clients {
         let kube = Arc::new(kube::Kube::new(&config.kubernetes, vault.clone())?);
         Ok(Self {
             ocm: Arc::new(ocm::Ocm::new(vault.clone())),
+            prometheus: Arc::new(prometheus::Prometheus::new(config.kubernetes.ca_file.as_deref(), vault.clone())?),
             rds: Arc::new(rds::Rds::new(vault.clone())),
             functions: Arc::new(function::Functions::new(&config.functions)?),
             kube,

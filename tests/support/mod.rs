@@ -8,6 +8,7 @@ pub mod listener;
 pub mod nats;
 pub mod ocm;
 pub mod process;
+pub mod prometheus;
 pub mod registry;
 pub mod relay;
 pub mod repo;

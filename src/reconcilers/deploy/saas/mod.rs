@@ -2,20 +2,26 @@
 
 mod destination;
 mod entries;
-
 mod lints;
 mod parameters;
 mod promotion;
+mod schedule;
 mod selector;
+pub mod slos;
 #[cfg(test)]
 mod tests;
+
+use std::{collections::BTreeMap, sync::Arc};
 
 pub use destination::{Destination, Monitored};
 use entries::Listed;
 pub use entries::landing_in;
 use parameters::Budget;
 pub use parameters::{Parameter, Parameters};
-pub use promotion::{Gate, Publisher};
+pub use promotion::{Channel, Gate, Publisher};
+#[cfg(test)]
+pub use schedule::Schedule;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use smol_str::SmolStr;
 
@@ -27,14 +33,14 @@ use crate::{
         vault::SecretRef,
     },
     framework::{Endpoint, Halt, Objects, TargetInfo, Watch},
-    model::{Code, Finding, Place, Push},
+    model::{Code, Commit, Finding, Place, Push},
     repo::{Reference, Remote, files},
     template::parameter,
 };
 
 const DEFAULT_HASH_LENGTH: u32 = 7;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Deploy {
     /// The saas file's name.
     pub name: SmolStr,
@@ -45,6 +51,10 @@ pub struct Deploy {
     pub warnings: Vec<Finding>,
     /// The keys of the entries that have `disable: true`.
     pub disabled: Vec<String>,
+    /// Set if the cluster's file switches qontract-reconcile's deploy off.
+    pub peer_switch: Option<Box<PeerSwitch>>,
+    /// `allowedSecretParameterPaths`.
+    pub secret_paths: Vec<SmolStr>,
     /// The namespace's file.
     pub namespace_file: SmolStr,
     pub is_namespace_deleted: bool,
@@ -63,18 +73,45 @@ pub struct Deploy {
     pub place: Place,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     /// Its name in the deploy record.
     pub key: String,
     /// Of all that decides its objects, but for the commit.
     pub config_hash: String,
     pub gate: Option<Gate>,
+    pub objectives: Option<Arc<slos::Objectives>>,
     pub source: Source,
     pub parameters: Parameters,
     pub hash_length: usize,
     pub tags_with_channel: bool,
+    /// It has `upstream`, so only a commit that CI has built may be deployed.
+    pub awaits_build: bool,
     pub place: Place,
+    /// Set on a copy that stands for a release of the deploy record, and never by the data.
+    pub recorded: Option<Box<Recorded>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Recorded {
+    pub commit: Commit,
+    /// By Vault path.
+    pub rotations: BTreeMap<String, UndoneRotation>,
+}
+
+/// While Vault's newest version of a secret parameter is `bad`, `good` is read in its place.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UndoneRotation {
+    pub bad: u32,
+    pub good: u32,
+}
+
+/// Where `disable.integrations` names qontract-reconcile's deploy.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PeerSwitch {
+    pub cluster_file: SmolStr,
+    /// The cluster's file, or the one that its `disable` refers to.
+    pub list_file: SmolStr,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -86,7 +123,8 @@ pub struct Source {
     pub provider: Provider,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Provider {
     Template,
     Directory,
@@ -104,7 +142,8 @@ pub fn target_names<'a>(view: &View<'a>, saas: Field<'a>) -> Result<Vec<String>,
     Ok(namespaces.iter().map(|namespace| format!("{namespace}/{name}")).chain(homeless).collect())
 }
 
-/// The repositories that saas files deploy from and apps list as their code, and the registries of `imagePatterns`.
+/// The repositories that saas files deploy from and apps list as their code, the registries of `imagePatterns`, and
+/// each Prometheus of an SLO document.
 pub fn sources(view: &View<'_>) -> Vec<Endpoint> {
     let items = |schema, key| {
         view.all(schema)
@@ -119,7 +158,8 @@ pub fn sources(view: &View<'_>) -> Vec<Endpoint> {
         let start = pattern.read::<&str>().ok()?.split('/').next()?;
         Some(Endpoint::Registry(crate::clients::registry::Image::parse(&format!("{start}/any"))?.host.into()))
     };
-    repositories.chain(items(Schema::SAAS_FILE, "imagePatterns").filter_map(host)).collect()
+    let registries = items(Schema::SAAS_FILE, "imagePatterns").filter_map(host);
+    repositories.chain(registries).chain(slos::endpoints(view)).collect()
 }
 
 /// Whether a saas file of this name exists, and is not deprecated.
@@ -174,6 +214,8 @@ impl Deploy {
             image_patterns: saas.or_default("imagePatterns")?,
             image_credentials: image_credentials(view, saas)?,
             code_token: credentials(view, saas, "code")?.map(Field::read).transpose()?,
+            peer_switch: peer_switch(view, namespace),
+            secret_paths: saas.or_default("allowedSecretParameterPaths")?,
             namespace_file: namespace.place().file,
             is_namespace_deleted: namespace.or_default("delete")?,
             environment: environment.map_or(Ok(None), |environment| environment.optional("name"))?,
@@ -194,19 +236,31 @@ impl Deploy {
     pub fn describe(&self) -> TargetInfo {
         let repositories = self.entries.iter().map(|entry| Endpoint::Repository(entry.source.remote.clone()));
         let clusters = self.publishers().map(|publisher| &publisher.namespace).chain([&self.namespace]);
-        let endpoints = repositories.chain(clusters.map(|namespace| Endpoint::Cluster(namespace.access.clone())));
+        let slos = self.entries.iter().flat_map(|entry| &entry.objectives).flat_map(|objectives| &objectives.slos);
+        let endpoints = repositories
+            .chain(clusters.map(|namespace| Endpoint::Cluster(namespace.access.clone())))
+            .chain(slos.map(slos::Slo::endpoint));
         let needed =
             [Kind::SECRET, Kind::CONFIG_MAP].map(|kind| Watch::within(&self.namespace, kind, Objects::Reported));
         let definitions =
             Watch { namespace: None, ..Watch::within(&self.namespace, Kind::DEFINITION, Objects::Reported) };
         let record = |publisher: &Publisher| {
-            Watch::within(&publisher.namespace, Kind::CONFIG_MAP, Objects::named(&super::record::name(&publisher.saas)))
+            Watch::within(
+                &publisher.namespace,
+                Kind::CONFIG_MAP,
+                Objects::named(&super::ownership::record_name(&publisher.saas)),
+            )
         };
         TargetInfo {
             findings: [&self.faults[..], &self.warnings].concat(),
             watches: needed.into_iter().chain([definitions]).chain(self.publishers().map(record)).collect(),
             ..TargetInfo::dialling(endpoints.collect())
         }
+    }
+
+    /// `CLUSTER/NAMESPACE/SAAS`.
+    pub fn target(&self) -> String {
+        format!("{}/{}/{}", self.namespace.access.cluster, self.namespace.name, self.name)
     }
 
     pub fn publishers(&self) -> impl Iterator<Item = &Publisher> {
@@ -217,6 +271,24 @@ impl Deploy {
         let mut on_that_branch =
             self.entries.iter().filter(|entry| entry.source.reference.full_name() == push.reference);
         on_that_branch.any(|entry| push.urls().iter().any(|url| entry.source.remote.is_known_as(url, &[])))
+    }
+}
+
+impl Entry {
+    /// Whether anything but the data decides which commit it gets.
+    pub fn is_gated(&self) -> bool {
+        self.gate.is_some() || self.objectives.is_some() || self.awaits_build
+    }
+
+    pub fn is_hotfix(&self, commit: &Commit) -> bool {
+        self.gate.as_ref().is_some_and(|gate| gate.is_hotfix(commit))
+            || self.objectives.as_ref().is_some_and(|objectives| objectives.is_hotfix(commit))
+    }
+
+    /// What is fetched for it.
+    pub fn reference(&self) -> Reference {
+        let recorded = self.recorded.as_ref().map(|recorded| Reference::of_commit(&recorded.commit));
+        recorded.unwrap_or_else(|| self.source.reference.clone())
     }
 }
 
@@ -264,11 +336,14 @@ impl<'a> Surroundings<'_, 'a> {
             key: Listed { template, entry }.key()?,
             config_hash: self.config_hash(&source, entry, &parameters)?,
             gate: Gate::read(self.view, self.saas, Listed { template, entry }, &source.reference)?,
+            objectives: slos::Objectives::read(self.view, self.saas, Listed { template, entry })?,
             source,
             parameters,
             hash_length: hash_length as usize,
             tags_with_channel: self.saas.or_default("use_channel_in_image_tag")?,
+            awaits_build: entry.optional::<Field<'_>>("upstream")?.is_some(),
             place: entry.place(),
+            recorded: None,
         }))
     }
 
@@ -336,6 +411,13 @@ fn credentials<'a>(view: &View<'a>, saas: Field<'a>, key: &str) -> Result<Option
 
 fn image_credentials<'a>(view: &View<'a>, saas: Field<'a>) -> Result<Option<(SmolStr, Option<u32>)>, Finding> {
     credentials(view, saas, "image")?.map(|secret| Ok((secret.name("path")?, secret.optional("version")?))).transpose()
+}
+
+fn peer_switch<'a>(view: &View<'a>, namespace: Field<'a>) -> Option<Box<PeerSwitch>> {
+    let cluster = crate::appdata::namespace::cluster_of(view, namespace).ok()?;
+    let listed = view.disabled_in(cluster).ok()?;
+    let item = listed.iter().find(|item| item.read() == Ok(super::ownership::INTEGRATION.name))?;
+    Some(PeerSwitch { cluster_file: cluster.place().file, list_file: item.place().file }.into())
 }
 
 fn require_same_app<'a>(view: &View<'a>, saas: Field<'a>, namespace: Field<'a>) -> Result<(), Finding> {

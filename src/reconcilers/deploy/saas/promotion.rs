@@ -2,21 +2,25 @@
 
 use smol_str::SmolStr;
 
-use super::entries::{self, Listed};
+use super::{
+    entries::{self, Listed},
+    schedule::Schedule,
+};
 use crate::{
     appdata::namespace,
     catalog::{Field, Schema, View},
     clients::kube::Namespace,
-    model::{Finding, Place},
+    model::{Commit, Finding, Place},
     repo::Reference,
 };
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Gate {
     pub channels: Vec<Channel>,
     pub soak_days: u32,
     pub is_automatic: bool,
     pub follows_config: bool,
+    pub schedule: Option<Schedule>,
     pub blocked: Vec<SmolStr>,
     pub hotfixes: Vec<SmolStr>,
     /// Of the entry's `ref`.
@@ -25,7 +29,7 @@ pub struct Gate {
     pub line: u32,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Channel {
     pub name: SmolStr,
     /// There is at least one.
@@ -35,7 +39,7 @@ pub struct Channel {
 }
 
 /// One entry in one of its namespaces.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Publisher {
     pub namespace: Namespace,
     pub saas: SmolStr,
@@ -82,15 +86,6 @@ impl Gate {
         if channels.is_empty() {
             return Ok(None);
         }
-        let (mut blocked, mut hotfixes) = (Vec::new(), Vec::new());
-        for component in
-            view.follow(saas.required("app")?, Schema::APP)?.or_default::<Vec<Field<'_>>>("codeComponents")?
-        {
-            if component.optional("url")? == Some(url) {
-                blocked.extend(component.or_default::<Vec<SmolStr>>("blockedVersions")?);
-                hotfixes.extend(component.or_default::<Vec<SmolStr>>("hotfixVersions")?);
-            }
-        }
         let (place, follows_config) =
             (entry.required::<Field<'_>>("ref")?.place(), promotion.or_default("redeployOnPublisherConfigChange")?);
         Ok(Some(Self {
@@ -98,16 +93,37 @@ impl Gate {
             soak_days: promotion.or_default("soakDays")?,
             is_automatic,
             follows_config,
-            blocked,
-            hotfixes,
+            schedule: Schedule::read(promotion)?,
+            blocked: listed_versions(view, saas, url, "blockedVersions")?,
+            hotfixes: listed_versions(view, saas, url, "hotfixVersions")?,
             line: place.line,
             place,
         }))
     }
 
+    pub fn is_blocked(&self, commit: &Commit) -> bool {
+        self.blocked.iter().any(|blocked| blocked == commit.as_str())
+    }
+
+    pub fn is_hotfix(&self, commit: &Commit) -> bool {
+        self.hotfixes.iter().any(|fix| fix == commit.as_str())
+    }
+
     pub fn publishers(&self) -> impl Iterator<Item = &Publisher> {
         self.channels.iter().flat_map(|channel| &channel.publishers)
     }
+}
+
+/// The commits that the app lists under `key` for its code component at `url`.
+pub(super) fn listed_versions(view: &View<'_>, saas: Field<'_>, url: &str, key: &str) -> Result<Vec<SmolStr>, Finding> {
+    let app = view.follow(saas.required("app")?, Schema::APP)?;
+    let mut versions = Vec::new();
+    for component in app.or_default::<Vec<Field<'_>>>("codeComponents")? {
+        if component.optional("url")? == Some(url) {
+            versions.extend(component.or_default::<Vec<SmolStr>>(key)?);
+        }
+    }
+    Ok(versions)
 }
 
 impl Channel {
