@@ -1,8 +1,8 @@
 //! What deploying a saas file to a namespace would do, doing it, and how it went.
 //!
 //! ```text
-//! saas (the data) ─┬▶ render ─▶ checks (rules, dry runs, images, gates) ─┬▶ validation, which only tells
-//!                  │                                                     └▶ perform, which writes and keeps the record
+//! saas (the data) ─┬▶ release (which one) ─▶ render ─▶ checks (rules, dry runs, images) ─┬▶ validation, which only tells
+//!                  │                                                                     └▶ perform, which writes
 //!                  └▶ rollout (the health of what is live)
 //! ```
 
@@ -12,11 +12,12 @@ mod images;
 mod ownership;
 mod perform;
 mod record;
+mod release;
 mod render;
-mod rollback;
 mod rollout;
 mod saas;
 mod store;
+mod take_over;
 mod validation;
 
 pub use checks::Checker;

@@ -1,0 +1,291 @@
+//! Chooses the release that each entry should run, before anything is rendered. Pure.
+//!
+//! A release is a commit of the service with the entry's parameters. The first rule that fits decides:
+//!
+//! 1. A rollback holds the entry at an earlier release.
+//! 2. While another entry's rollback is going out, the entry stays at its recorded release.
+//! 3. While its gate is closed, it stays there too.
+//! 4. It gets what the data say.
+
+mod gate;
+mod promotion;
+mod rollback;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use self::gate::GateCheck;
+pub use self::rollback::{Rollbacks, is_restoring, previous};
+use super::{
+    record::{Config, Record, Row},
+    saas::{Deploy, Entry, Recorded},
+};
+use crate::{
+    clients::vault,
+    model::{Code, Commit, Finding, Promotion},
+    repo::Reference,
+};
+
+/// The record of each publisher, by target. `None` stands for one that has no record.
+pub type Publishers = BTreeMap<String, Result<Option<Record>, Finding>>;
+
+/// Whether the commit `later` of an entry's repository descends from `earlier`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Descent {
+    pub entry: String,
+    pub earlier: Commit,
+    pub later: Commit,
+}
+
+/// What a decision needs to know, and is too costly to find out in advance.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Question {
+    Descent(Descent),
+    /// Whether the SLOs of this entry are met.
+    Slos(String),
+}
+
+/// What is known from outside the target's namespace. A rollback needs none of it.
+#[derive(Clone, Default)]
+pub struct Evidence {
+    /// What the `ref` of each entry that has a gate stands for, if that could be found out.
+    pub wanted: BTreeMap<String, Commit>,
+    pub publishers: Publishers,
+    /// The answers that git has given. One that it could not give counts as no.
+    pub descents: BTreeMap<Descent, bool>,
+    /// For each entry whose SLOs have been measured, the first one that is not met.
+    pub breaches: BTreeMap<String, Option<String>>,
+    /// For each entry, what else keeps a new release of it out.
+    pub objections: BTreeMap<String, Finding>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Terms {
+    /// Each entry gets what the data say, and a closed gate is only reported.
+    pub renders_data: bool,
+    /// A publisher with no record only gives a warning, since it may be qontract-reconcile's.
+    pub tolerates_unknown: bool,
+    /// qontract-reconcile deploys the target, and measures the SLOs itself.
+    pub ignores_slos: bool,
+}
+
+pub struct Situation<'a> {
+    pub deploy: &'a Deploy,
+    /// The record, with the edits of its [`Rollbacks`] made.
+    pub record: &'a Record,
+    pub is_ordered: bool,
+    pub evidence: &'a Evidence,
+    pub terms: Terms,
+    pub now: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Basis {
+    Data,
+    /// The entry stays at its newest release.
+    Record,
+    Rollback,
+}
+
+/// What is decided for one entry of the data.
+pub struct Choice {
+    /// The entry as it is to be rendered. `None` leaves whatever it has deployed alone.
+    pub entry: Option<Entry>,
+    pub basis: Basis,
+    /// What its gate has to say. It blocks no other entry, unless it is an error.
+    pub findings: Vec<Finding>,
+    pub promotion: Option<Promotion>,
+    /// Why the next commit is not proposed yet.
+    pub promotion_wait: Option<PromotionWait>,
+}
+
+pub struct PromotionWait {
+    pub reason: String,
+    /// When it is worth asking again, if the clock alone decides that.
+    pub until: Option<Timestamp>,
+}
+
+impl From<String> for PromotionWait {
+    fn from(reason: String) -> Self {
+        Self { reason, until: None }
+    }
+}
+
+pub struct Decision {
+    /// One for each entry of the data, in order.
+    pub choices: Vec<Choice>,
+    /// What must be answered before this decision is final.
+    pub questions: BTreeSet<Question>,
+}
+
+pub fn decide(situation: &Situation<'_>) -> Decision {
+    let is_restoring = situation.is_ordered && is_restoring(situation.record, situation.now);
+    let mut decider = Decider { situation, is_restoring, questions: BTreeSet::new() };
+    let choices = situation.deploy.entries.iter().map(|entry| decider.choose(entry)).collect();
+    Decision { choices, questions: decider.questions }
+}
+
+struct Decider<'a> {
+    situation: &'a Situation<'a>,
+    is_restoring: bool,
+    questions: BTreeSet<Question>,
+}
+
+impl Decider<'_> {
+    fn choose(&mut self, entry: &Entry) -> Choice {
+        let Situation { record, terms, .. } = self.situation;
+        let choice =
+            |entry, basis| Choice { entry, basis, findings: Vec::new(), promotion: None, promotion_wait: None };
+        if !terms.renders_data {
+            if record.pin(&entry.key).is_some() {
+                return choice(self.restored(entry), Basis::Rollback);
+            } else if self.is_restoring {
+                return choice(record.newest(&entry.key).and_then(|row| self.kept(entry, row)), Basis::Record);
+            }
+        }
+        let findings = self.obstacles(entry);
+        let is_closed = findings.iter().any(closes_gate);
+        let chosen = match is_closed && !terms.renders_data {
+            true => choice(self.kept_at_gate(entry), Basis::Record),
+            false => choice(Some(entry.clone()), Basis::Data),
+        };
+        let (promotion, promotion_wait) = match self.promotion(entry) {
+            Ok(promotion) => (Some(promotion), None),
+            Err(wait) => (None, wait),
+        };
+        Choice { findings, promotion, promotion_wait, ..chosen }
+    }
+
+    fn check<'e>(&'e self, entry: &'e Entry) -> Option<GateCheck<'e>> {
+        let Situation { record, evidence, now, .. } = self.situation;
+        Some(GateCheck { entry, gate: entry.gate.as_ref()?, record, publishers: &evidence.publishers, now: *now })
+    }
+
+    fn obstacles(&mut self, entry: &Entry) -> Vec<Finding> {
+        let Situation { evidence, terms, .. } = self.situation;
+        // Where the `ref` cannot be resolved, rendering it says why.
+        let at_gate = self.check(entry).zip(evidence.wanted.get(&entry.key));
+        let mut findings =
+            at_gate.map_or_else(Vec::new, |(check, commit)| check.obstacles(commit, terms.tolerates_unknown));
+        findings.extend(evidence.objections.get(&entry.key).cloned());
+        let is_open = !findings.iter().any(closes_gate);
+        if let Some(commit) = evidence.wanted.get(&entry.key).filter(|commit| is_open && self.is_new(entry, commit)) {
+            let waits = |breach| Code::SLO_NOT_MET.finding(format!("{} waits, because {breach}", commit.short()));
+            findings.extend(self.breach(entry, commit).map(|breach| waits(breach).at(&entry.place)));
+        }
+        findings
+    }
+
+    /// A release that has been healthy here is not new, since going back to it may be what mends an SLO.
+    fn is_new(&self, entry: &Entry, commit: &Commit) -> bool {
+        let record = self.situation.record;
+        let is_same = |row: &Row| row.commit == *commit && row.config_hash == entry.config_hash && !row.rolled_back;
+        let is_running = record.history(&entry.key).next().is_some_and(is_same);
+        !is_running && !record.rows(&entry.key).iter().any(|row| is_same(row) && row.has_ever_been_healthy())
+    }
+
+    /// The SLO that keeps `commit` out, in words.
+    fn breach(&mut self, entry: &Entry, commit: &Commit) -> Option<String> {
+        let Situation { evidence, terms, .. } = self.situation;
+        if entry.objectives.is_none() || entry.is_hotfix(commit) || terms.ignores_slos {
+            return None;
+        }
+        evidence.breaches.get(&entry.key).cloned().unwrap_or_else(|| {
+            self.questions.insert(Question::Slos(entry.key.clone()));
+            Some("its SLOs have not been measured".into())
+        })
+    }
+
+    fn promotion(&mut self, entry: &Entry) -> Result<Promotion, Option<PromotionWait>> {
+        let Situation { deploy, record, now, .. } = self.situation;
+        let check = self.check(entry).ok_or(None)?;
+        let promotion = promotion::proposed(&check, &deploy.target()).map_err(|wait| wait.map(PromotionWait::from))?;
+        let next = promotion.to.short();
+        let running = record.newest(&entry.key).map(|row| &row.commit);
+        for earlier in running.into_iter().chain([&promotion.from]) {
+            if !self.descends(entry, earlier, &promotion.to) {
+                return Err(Some(format!("{next} is not known to descend from {}", earlier.short()).into()));
+            }
+        }
+        let schedule = entry.gate.as_ref().and_then(|gate| gate.schedule.as_ref());
+        if let Some(schedule) = schedule.filter(|schedule| !schedule.matches(*now)) {
+            let until = schedule.next_after(*now);
+            let when = until.map_or_else(|| "which never matches".into(), |until| format!("until {until:.0}"));
+            return Err(Some(PromotionWait {
+                reason: format!("{next} waits for `promotion.schedule`, {when}"),
+                until,
+            }));
+        }
+        match self.breach(entry, &promotion.to) {
+            Some(breach) => Err(Some(format!("{next} is not proposed, because {breach}").into())),
+            None => Ok(promotion),
+        }
+    }
+
+    fn descends(&mut self, entry: &Entry, earlier: &Commit, later: &Commit) -> bool {
+        let question = Descent { entry: entry.key.clone(), earlier: earlier.clone(), later: later.clone() };
+        let answer = if earlier == later { Some(&true) } else { self.situation.evidence.descents.get(&question) };
+        self.questions.extend(answer.is_none().then_some(Question::Descent(question)));
+        answer == Some(&true)
+    }
+
+    /// The release may read any Vault path that the saas file may, since an operator has asked for it. A pin with no
+    /// order behind it, which anybody in the namespace could have written, only keeps the entry from being touched.
+    fn restored(&self, entry: &Entry) -> Option<Entry> {
+        let Situation { deploy, record, is_ordered, .. } = self.situation;
+        let pin = record.pin(&entry.key).filter(|_| *is_ordered)?;
+        let rotations = pin.details.as_ref().map(|details| details.rotations.clone()).unwrap_or_default();
+        let recorded = Recorded { commit: pin.commit.clone(), rotations };
+        let is_allowed = |path: &str| deploy.secret_paths.iter().any(|folder| vault::is_within(path, folder));
+        let config = pin.details.as_ref().and_then(|details| record.configs.get_key_value(&details.config_hash));
+        Some(as_recorded(entry, recorded, config.filter(|(_, config)| config.vault_paths().all(is_allowed))))
+    }
+
+    /// Whoever may write in the namespace can edit the record, and nobody has asked for this release. So it gets no
+    /// secret and no right that the data do not give the entry.
+    fn kept(&self, entry: &Entry, row: &Row) -> Option<Entry> {
+        let Situation { deploy, record, .. } = self.situation;
+        let recorded = Recorded { commit: row.commit.clone(), rotations: BTreeMap::new() };
+        if row.rolled_back {
+            return None;
+        } else if row.config_hash == entry.config_hash {
+            return Some(as_recorded(entry, recorded, None));
+        }
+        let (hash, config) = record.configs.get_key_value(&row.config_hash)?;
+        let own = Config::of(entry);
+        let reads_no_more = config.vault_paths().all(|path| own.vault_paths().any(|known| known == path));
+        let is_harmless = reads_no_more && (*config == own || !deploy.is_cluster_admin);
+        is_harmless.then(|| as_recorded(entry, recorded, Some((hash, config))))
+    }
+
+    /// For the same reason, the commit must be one that the data vouch for.
+    fn kept_at_gate(&mut self, entry: &Entry) -> Option<Entry> {
+        let Situation { record, evidence, .. } = self.situation;
+        let row = record.newest(&entry.key)?;
+        let wanted = evidence.wanted.get(&entry.key)?;
+        (entry.is_hotfix(&row.commit) || self.descends(entry, &row.commit, wanted)).then(|| self.kept(entry, row))?
+    }
+}
+
+fn closes_gate(finding: &Finding) -> bool {
+    finding.waits || finding.is_error()
+}
+
+/// With no `config`, the parameters stay those of the data.
+fn as_recorded(entry: &Entry, recorded: Recorded, config: Option<(&String, &Config)>) -> Entry {
+    let mut copy = entry.clone();
+    // The `ref` is part of the links in a PrometheusRule.
+    if !entry.source.reference.is_branch() {
+        copy.source.reference = Reference::of_commit(&recorded.commit);
+    }
+    if let Some((hash, config)) = config {
+        copy.config_hash.clone_from(hash);
+        copy.source.path.clone_from(&config.path);
+        copy.source.provider = config.provider;
+        copy.parameters = config.parameters();
+    }
+    Entry { recorded: Some(recorded.into()), ..copy }
+}
