@@ -1,6 +1,9 @@
 //! Reads commits straight from git's object store. Everything here blocks.
 
-use std::path::{Path, PathBuf};
+use std::{
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use gix::{
@@ -77,6 +80,45 @@ impl History {
         let git = self.git.to_thread_local();
         let base = git.merge_base(id_of(one)?, id_of(other)?)?;
         Ok(base.map(|id| id.to_string().parse()).transpose()?)
+    }
+
+    /// Whether `commit` is `ancestor`, or descends from it.
+    pub fn descends(&self, commit: &Commit, ancestor: &Commit) -> Result<bool> {
+        Ok(self.contains(ancestor) && self.merge_base(commit, ancestor)?.as_ref() == Some(ancestor))
+    }
+
+    /// Shows `visit` each state that these files have had in the last `most` commits of a branch, the newest first, until
+    /// it breaks. A file that is absent or too large is empty.
+    pub fn each_state(
+        &self,
+        tip: &Commit,
+        paths: &[&str],
+        most: usize,
+        mut visit: impl FnMut(&[Vec<u8>]) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let mut git = self.git.to_thread_local();
+        git.object_cache_size_if_unset(4 << 20);
+        let mut last = Vec::new();
+        for step in git.rev_walk([id_of(tip)?]).first_parent_only().all()?.take(most) {
+            let tree = step?.object()?.tree()?;
+            let mut ids = Vec::new();
+            for path in paths {
+                let entry = tree.lookup_entry_by_path(self.top.join(path))?;
+                ids.push(entry.filter(|entry| entry.mode().is_blob()).map(|entry| entry.object_id()));
+            }
+            if ids == last {
+                continue;
+            }
+            let content = |id: &Option<ObjectId>| match *id {
+                Some(id) if git.find_header(id)?.size() <= MAX_FILE_BYTES => Ok(git.find_blob(id)?.take_data()),
+                _ => anyhow::Ok(Vec::new()),
+            };
+            if visit(&ids.iter().map(content).collect::<Result<Vec<_>>>()?).is_break() {
+                break;
+            }
+            last = ids;
+        }
+        Ok(())
     }
 
     /// The edits in `folder` that lead from `base`, or from nothing, to `commit`. Only files that differ are read.

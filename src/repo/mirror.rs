@@ -33,6 +33,8 @@ pub enum Purpose {
     Service,
     /// The same, but fetched with no credentials, since only unmerged data names it.
     Stranger,
+    /// All commits of a service's repository, and none of its files.
+    Lineage,
 }
 
 /// The remote answers, and has no such ref or commit.
@@ -60,6 +62,7 @@ impl Mirror {
             Purpose::Unmerged => "unmerged",
             Purpose::Service => "services",
             Purpose::Stranger => "strangers",
+            Purpose::Lineage => "lineage",
         };
         let copies = cache.join(shelf).join(digest(remote.to_string()));
         let unusable = || format!("cannot use the cache folder {}; set TRUEUP_CACHE_DIR", cache.display());
@@ -89,8 +92,11 @@ impl Mirror {
         }
         let options =
             ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"];
-        let depth =
-            if matches!(self.purpose, Purpose::Service | Purpose::Stranger) { "--depth=1" } else { "--update-shallow" };
+        let depth = match self.purpose {
+            Purpose::Service | Purpose::Stranger => "--depth=1",
+            Purpose::Lineage => "--filter=tree:0",
+            Purpose::Tracked | Purpose::Unmerged => "--update-shallow",
+        };
         let refspec = format!("+{}:{local}", reference.full_name());
         let location = self.location().await?;
         let arguments = [&options[..], &[depth, "--", &location, &refspec]].concat();

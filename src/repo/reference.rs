@@ -28,6 +28,10 @@ impl Reference {
         name.parse::<Commit>().map_or_else(|_| Self::branch(name), |commit| Ok(Self(commit.to_string())))
     }
 
+    pub fn of_commit(commit: &Commit) -> Self {
+        Self(commit.as_str().into())
+    }
+
     pub fn commit(&self) -> Option<Commit> {
         self.0.parse().ok()
     }

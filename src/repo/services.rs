@@ -129,6 +129,11 @@ impl Services {
         Self { purpose: Purpose::Stranger, ..Self::new(settings) }
     }
 
+    /// For finding out which commit descends from which. A checkout has no files.
+    pub fn without_files(settings: &config::Git) -> Self {
+        Self { purpose: Purpose::Lineage, ..Self::new(settings) }
+    }
+
     /// A branch is as it was at some moment after `since`, or else after this call. Callers share a fetch where that allows.
     /// If it stood at `settled` when it was last fetched, it is taken to be there still.
     pub async fn checkout(

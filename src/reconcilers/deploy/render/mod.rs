@@ -1,5 +1,6 @@
 //! From the entries of a saas file to objects, as qontract-reconcile renders them.
 
+mod checkouts;
 mod clock;
 mod code_token;
 mod generated;
@@ -11,16 +12,18 @@ mod template;
 mod values;
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
+    collections::BTreeMap,
+    sync::{Arc, PoisonError},
 };
 
 use futures::{FutureExt, StreamExt, stream};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
-pub use supplies::Supplies;
-use tokio::{sync::OnceCell, task::spawn_blocking};
+use tokio::task::spawn_blocking;
 
+pub use self::{checkouts::Checkouts, supplies::Supplies};
+
+use self::checkouts::Mirrors;
 use super::{
     record::Kept,
     saas::{Deploy, Entry, Parameter, Provider, Source},
@@ -28,7 +31,7 @@ use super::{
 use crate::{
     clients::{
         Clients,
-        vault::{Vault, VaultError},
+        vault::{SecretRef, Vault, VaultError, Versions},
     },
     config::{Config, Restrict},
     framework::{Endpoint, Origin},
@@ -36,7 +39,7 @@ use crate::{
     model::{Authored, Code, Commit, Finding},
     redact::{Mask, PLACEHOLDER},
     repo::{
-        Checkout, FetchError, Reference, Remote, Services,
+        Checkout,
         files::{File, Unusable},
     },
     yaml::{self, Syntax},
@@ -66,6 +69,8 @@ pub struct Rendered {
     pub is_whole: bool,
     pub digests: BTreeMap<String, String>,
     pub generated: BTreeMap<String, Kept>,
+    /// The versions of the secret parameters that follow Vault's newest, by path.
+    pub vault_versions: BTreeMap<String, u32>,
 }
 
 /// What rendering one entry has to say, and what it may still use.
@@ -75,6 +80,7 @@ struct Notes {
     room: usize,
     digests: BTreeMap<String, String>,
     generated: BTreeMap<String, Kept>,
+    vault_versions: BTreeMap<String, u32>,
 }
 
 impl Default for Notes {
@@ -85,6 +91,7 @@ impl Default for Notes {
             room: MAX_RENDERED_BYTES,
             digests: BTreeMap::new(),
             generated: BTreeMap::new(),
+            vault_versions: BTreeMap::new(),
         }
     }
 }
@@ -104,8 +111,7 @@ fn too_large() -> Finding {
 }
 
 pub struct Renderer {
-    services: Services,
-    strangers: Services,
+    pub mirrors: Mirrors,
     vault: Arc<Vault>,
     restrict: Restrict,
 }
@@ -113,8 +119,7 @@ pub struct Renderer {
 impl Renderer {
     pub fn new(clients: &Clients, config: &Config) -> Self {
         Self {
-            services: Services::new(&config.git),
-            strangers: Services::without_credentials(&config.git),
+            mirrors: Mirrors::new(&config.git, clients.vault.clone()),
             vault: clients.vault.clone(),
             restrict: config.restrict.clone(),
         }
@@ -127,12 +132,9 @@ impl Renderer {
     /// An entry that cannot be rendered gives a finding and no objects.
     pub async fn render(&self, supplies: &Supplies<'_>) -> Rendering {
         let deploy = supplies.deploy;
-        // Each ref is resolved once, so that two entries never get two commits of one branch.
-        let source = |entry: &Entry| (entry.source.remote.clone(), supplies.reference(entry));
-        let checkouts: HashMap<_, _> = deploy.entries.iter().map(|entry| (source(entry), OnceCell::new())).collect();
         let one = async |entry: &Entry| {
-            let (mut notes, source) = (Notes::default(), source(entry));
-            let checkout = checkouts[&source].get_or_init(|| self.checkout(&source.0, &source.1, supplies)).await;
+            let mut notes = Notes::default();
+            let checkout = &supplies.checkouts.of(entry).await;
             let objects = match checkout {
                 Ok(checkout) => self.entry(supplies, entry, checkout, &mut notes).await,
                 Err(fault) => Err(Finding::clone(fault)),
@@ -154,6 +156,7 @@ impl Renderer {
                 is_whole: objects.is_ok(),
                 digests: notes.digests,
                 generated: notes.generated,
+                vault_versions: notes.vault_versions,
             });
             all.mask.join(notes.mask);
             all.findings.extend(
@@ -179,34 +182,6 @@ impl Renderer {
             all.findings.push(finding.help("to remove all that was deployed, set `delete: true` on the target"));
         }
         all
-    }
-
-    /// A repository that only unmerged data names is read without credentials, or not at all.
-    async fn checkout(
-        &self,
-        remote: &Remote,
-        reference: &Reference,
-        supplies: &Supplies<'_>,
-    ) -> Result<Arc<Checkout>, Finding> {
-        let is_known = supplies
-            .context
-            .origin
-            .vouches(|trusted| trusted.entries.iter().any(|known| known.source.remote == *remote))
-            || (supplies.context.is_offered)(&Endpoint::Repository(remote.clone()));
-        let services = if is_known { &self.services } else { &self.strangers };
-        let (since, settled) = (supplies.context.reuse.fetches_since, supplies.settled(remote, reference));
-        let token = code_token::for_repository(&self.vault, supplies.deploy, &supplies.context.origin, remote);
-        let is_token_withheld = token.is_none() && supplies.deploy.code_token.is_some();
-        services.checkout(remote, reference, since, settled, token).await.map(Arc::new).map_err(|error| match error {
-            FetchError::NotFound(what) => Code::SOURCE_NOT_FOUND.finding(what),
-            FetchError::Unreachable(_) if !is_known => Code::NOT_READ
-                .finding(format!("{remote} is new to the trusted revision and cannot be read without credentials, so it goes unchecked"))
-                .help("merge the app's `codeComponents` first, to have it checked"),
-            FetchError::Unreachable(_) if is_token_withheld => Code::NOT_READ.finding(format!(
-                "the trusted revision does not give this target that `authentication.code` for {remote}, so it goes unchecked"
-            )),
-            FetchError::Unreachable(why) => Code::UNREACHABLE.finding(why).of_service(format!("git at {}", remote.host())),
-        })
     }
 
     async fn entry(
@@ -307,30 +282,51 @@ impl Renderer {
                     notes.mask.has_placeholders = true;
                     PLACEHOLDER.into()
                 }
-                (Parameter::Secret(secret), Origin::Merged) => match self
-                    .vault
-                    .follow(&secret.path, secret.version, &supplies.versions)
-                    .await
-                    .and_then(|entry| secret.pick(&entry))
-                {
-                    Ok(value) => {
-                        notes.mask.add(value.expose_secret());
-                        value.expose_secret().into()
+                (Parameter::Secret(secret), Origin::Merged) => {
+                    match self.secret(secret, entry, supplies, notes).await {
+                        Ok(value) => {
+                            notes.mask.add(value.expose_secret());
+                            value.expose_secret().into()
+                        }
+                        Err(error @ VaultError::Absent(_)) => {
+                            let fault =
+                                Code::MISSING_PARAMETER.finding(format!("the secret parameter `{name}`: {error}"));
+                            notes.findings.extend(last_absent.replace(fault));
+                            continue;
+                        }
+                        Err(error) => {
+                            notes.findings.extend(last_absent);
+                            return Err(error.finding(format_args!("the secret parameter `{name}`")));
+                        }
                     }
-                    Err(error @ VaultError::Absent(_)) => {
-                        let fault = Code::MISSING_PARAMETER.finding(format!("the secret parameter `{name}`: {error}"));
-                        notes.findings.extend(last_absent.replace(fault));
-                        continue;
-                    }
-                    Err(error) => {
-                        notes.findings.extend(last_absent);
-                        return Err(error.finding(format_args!("the secret parameter `{name}`")));
-                    }
-                },
+                }
             };
             values.insert(name.clone(), value);
         }
         last_absent.map_or(Ok(values), Err)
+    }
+
+    /// Notes the version that it has used, which is Vault's newest unless a rollback has undone that.
+    async fn secret(
+        &self,
+        secret: &SecretRef,
+        entry: &Entry,
+        supplies: &Supplies<'_>,
+        notes: &mut Notes,
+    ) -> Result<SecretString, VaultError> {
+        let seen = Versions::default();
+        let mut values = self.vault.follow(&secret.path, secret.version, &seen).await;
+        for (path, newest) in seen.into_inner().unwrap_or_default() {
+            let undone = entry.recorded.as_ref().and_then(|recorded| recorded.rotations.get(&path));
+            let good = undone.filter(|undone| newest <= undone.bad).map(|undone| undone.good);
+            if good.is_some() {
+                values = self.vault.read(&secret.path, good).await;
+            }
+            // An entry of KV version 1 has no number.
+            notes.vault_versions.extend(Some((path.clone(), good.unwrap_or(newest))).filter(|(_, used)| *used > 0));
+            supplies.versions.lock().unwrap_or_else(PoisonError::into_inner).insert(path, newest);
+        }
+        secret.pick(&values?)
     }
 }
 

@@ -1,23 +1,22 @@
-//! What a rendering needs that is in neither repository: digests, generated values, and the commits of a rollback.
+//! What a rendering needs that is in neither repository: digests and generated values.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::{Notes, generated::Generation, template};
+use super::{Checkouts, Notes, generated::Generation, template};
 use crate::{
     clients::{kube::Kube, registry::Image},
     framework::{Context, Origin},
     model::{Code, Commit, Finding},
     reconcilers::deploy::{
         images::Images,
-        record::{Generated, Pins, Record},
+        record::{Generated, Record},
         saas::{Deploy, Entry},
         store::Stored,
     },
     redact::PLACEHOLDER,
-    repo::{Reference, Remote},
 };
 
 pub struct Supplies<'a> {
@@ -26,7 +25,7 @@ pub struct Supplies<'a> {
     pub context: &'a Context<'a, Deploy>,
     /// Set where trueup is the writer, and empty before its first deploy.
     pub record: Option<&'a Record>,
-    pub pins: Option<&'a Pins>,
+    pub checkouts: &'a Checkouts<'a>,
     /// Set where registries are asked.
     pub images: Option<&'a Images<'a>>,
     pub versions: crate::clients::vault::Versions,
@@ -35,26 +34,6 @@ pub struct Supplies<'a> {
 }
 
 impl Supplies<'_> {
-    pub fn reference(&self, entry: &Entry) -> Reference {
-        let pinned =
-            self.pins.and_then(|pins| Reference::branch_or_commit(pins.commits.get(&entry.key)?.as_str()).ok());
-        pinned.unwrap_or_else(|| entry.source.reference.clone())
-    }
-
-    /// The commit that the last run found on the branch, if the record says that it is deployed. Staying there cannot
-    /// take a deploy back, whoever has made it.
-    pub fn settled(&self, remote: &Remote, branch: &Reference) -> Option<&Commit> {
-        let followers = self.deploy.entries.iter();
-        let followers = followers.filter(|entry| entry.source.remote == *remote && entry.source.reference == *branch);
-        let mut commits = followers.map(|entry| {
-            let release = self.context.reuse.releases.iter().find(|release| release.entry == entry.key)?;
-            let deployed = &self.record?.rows(&entry.key).first()?.commit;
-            (release.wanted.as_ref()?.commit == *deployed).then_some(deployed)
-        });
-        let first = commits.next()??;
-        commits.all(|commit| commit == Some(first)).then_some(first)
-    }
-
     /// Gives values to the parameters that qontract-reconcile or `oc process` would fill.
     pub(super) async fn complete(
         &self,
@@ -112,8 +91,8 @@ impl Supplies<'_> {
         commit: &Commit,
         notes: &mut Notes,
     ) -> Result<Option<String>, Finding> {
-        let row = self.record.and_then(|record| match self.pins {
-            Some(_) => record.rows(&entry.key).iter().find(|row| row.commit == *commit),
+        let row = self.record.and_then(|record| match entry.recorded {
+            Some(_) => record.rows(&entry.key).iter().find(|row| row.commit == *commit && !row.rolled_back),
             None => record.current(&entry.key, commit, &entry.config_hash),
         });
         if let Some(known) = row.and_then(|row| row.digests.get(&notes.mask.hide(image))) {
@@ -124,7 +103,7 @@ impl Supplies<'_> {
             return Err(Code::IMAGE_NOT_ALLOWED
                 .finding(format!("`REGISTRY_IMG` gives `{image}`, which starts with none of `imagePatterns`")));
         }
-        match images.digest(image, self.reference(entry).is_branch()).await {
+        match images.digest(image, entry.reference().is_branch()).await {
             Ok(digest) if digest.split_once(':').is_some_and(|(_, sum)| hex::decode(sum).is_ok()) => Ok(Some(digest)),
             Ok(_) => Err(Code::UNREACHABLE.finding(format!("the registry gives no digest for `{image}`"))),
             Err(unchecked) if Code::NOT_READ.is_of(&unchecked) => {

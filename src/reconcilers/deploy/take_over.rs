@@ -1,0 +1,84 @@
+//! What qontract-reconcile has deployed before trueup took over, as the git history of the data tells it.
+
+use std::{collections::BTreeMap, ops::ControlFlow};
+
+use serde_json::Value;
+
+use super::{
+    ownership::INTEGRATION,
+    saas::{Deploy, Entry, PeerSwitch},
+};
+use crate::{
+    k8s::pod::items,
+    model::Commit,
+    repo::History,
+    yaml::{self, Syntax},
+};
+
+const MAX_COMMITS: usize = 5000;
+const MAX_REFS: usize = 50;
+
+/// The `ref`s that each entry has had while qontract-reconcile deployed it, the last one first. It blocks.
+pub fn peer_refs(deploy: &Deploy, history: &History, tip: &Commit) -> anyhow::Result<BTreeMap<String, Vec<String>>> {
+    let mut refs = BTreeMap::<String, Vec<String>>::new();
+    let Some(PeerSwitch { cluster_file, list_file }) = deploy.peer_switch.as_deref() else { return Ok(refs) };
+    let mut by_file = BTreeMap::<&str, Vec<&Entry>>::new();
+    for entry in &deploy.entries {
+        by_file.entry(&entry.place.file).or_default().push(entry);
+    }
+    for (file, entries) in by_file {
+        let paths = [cluster_file, list_file, file];
+        let has_gate = entries.iter().any(|entry| entry.gate.is_some());
+        history.each_state(tip, &paths, MAX_COMMITS, |contents| {
+            let [cluster, list, saas] = [0, 1, 2].map(|position| parsed(paths[position], &contents[position]));
+            let found = entries.iter().filter_map(|entry| Some((entry, ref_in(&saas, entry, &deploy.namespace_file)?)));
+            let found = Vec::from_iter(found);
+            if found.is_empty() {
+                return ControlFlow::Break(());
+            } else if is_switched_off(&cluster, &list) {
+                return ControlFlow::Continue(());
+            }
+            for (entry, name) in found {
+                let known = refs.entry(entry.key.clone()).or_default();
+                if known.len() < MAX_REFS && !known.iter().any(|other| other == name) {
+                    known.push(name.into());
+                }
+            }
+            // Only a gate has a use for more than the last one.
+            if has_gate { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+    }
+    Ok(refs)
+}
+
+fn parsed(path: &str, content: &[u8]) -> Value {
+    let node = yaml::parse(content, Syntax::of(path)).ok().flatten();
+    node.and_then(|node| node.to_json(&mut (64 << 20))).unwrap_or_default()
+}
+
+/// A file that cannot be read proves nothing, and so counts as switched off.
+fn is_switched_off(cluster: &Value, list: &Value) -> bool {
+    let lists = [&cluster["disable"]["integrations"], &list["integrations"]];
+    cluster.is_null()
+        || !cluster["disable"].is_null() && lists.into_iter().flat_map(items).any(|name| name == INTEGRATION.name)
+}
+
+/// `file` is a saas file, or the file of one entry.
+fn ref_in<'a>(file: &'a Value, entry: &Entry, namespace_file: &str) -> Option<&'a str> {
+    let lands_here = |target: &Value| match target["namespace"]["$ref"].as_str() {
+        Some(path) => namespace_file.strip_prefix("data") == Some(path),
+        None => target["namespaceSelector"].is_object(),
+    };
+    let is_it = |template: &Value, target: &Value| {
+        let names = [template["name"].as_str().unwrap_or_default(), target["name"].as_str().unwrap_or("default")];
+        names.join("/") == entry.key
+    };
+    let listed = items(&file["resourceTemplates"])
+        .flat_map(|template| items(&template["targets"]).filter(move |target| is_it(template, target)));
+    let deployed = |target: &&Value| lands_here(target) && target["disable"] != true && target["delete"] != true;
+    // Of two selectors, it is not known which one took this namespace.
+    match listed.chain([file]).filter(deployed).collect::<Vec<_>>()[..] {
+        [only] => only["ref"].as_str(),
+        _ => None,
+    }
+}
