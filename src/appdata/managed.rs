@@ -9,7 +9,7 @@ use crate::{
     model::{Code, Finding, Place},
 };
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Managed {
     pub types: Vec<KindName>,
     names: Vec<(KindName, Vec<SmolStr>)>,

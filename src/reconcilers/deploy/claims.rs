@@ -49,15 +49,14 @@ impl SaasClaims {
             origin: Origin::Unmerged(inquiry.is_merged.then_some(&deploy)),
             is_dry_run: true,
             is_offered: inquiry.is_offered,
-            rollback: None,
-            reuse: Default::default(),
+            occasion: Default::default(),
         };
         let supplies = Supplies {
             kube: &self.kube,
             deploy: &deploy,
             context: &context,
             record: None,
-            pins: None,
+            checkouts: &self.renderer.mirrors.for_run(&deploy, &context, None),
             images: None,
             versions: Default::default(),
             generated: Default::default(),

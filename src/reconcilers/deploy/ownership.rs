@@ -30,3 +30,12 @@ pub fn deployer(live: &ObjectMeta) -> Option<&str> {
 
 /// The reconciler that writes.
 pub const DEPLOY: &str = "deploy";
+
+pub const RECORD_PREFIX: &str = "trueup-deploy-";
+
+/// The name of the ConfigMap with the deploy record, and of the Secret with the generated values.
+pub fn record_name(saas: &str) -> String {
+    Some(format!("{RECORD_PREFIX}{saas}"))
+        .filter(|name| crate::clients::kube::names::is_dns_subdomain(name))
+        .unwrap_or_else(|| format!("{RECORD_PREFIX}{}", crate::model::digest(saas)))
+}

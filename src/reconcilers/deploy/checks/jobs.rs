@@ -1,4 +1,6 @@
-//! A Job, or a Pod that does not restart, runs once for each checksum. Pure.
+//! A Job, or a Pod that does not restart, runs once for each checksum, and once more for each order. Pure.
+
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
@@ -7,60 +9,154 @@ use crate::{
         checksum,
         dry_run::DryRunResult,
         jobs::{LIFETIME, MIN_LIFETIME_SECONDS, runs_once},
-        object::Object,
+        object::{Identity, Object},
         workloads,
     },
-    model::{Code, Finding, Verb},
+    model::{Code, Finding, FinishedOrder, Order, Request, Verb},
     reconcilers::deploy::record::{Edit, Note, Outcome, Record},
 };
 
-pub fn note(object: &Object, outcome: Outcome) -> Note {
-    Note { checksum: checksum::of(&object.body), outcome, creating_since: None }
+pub fn note(object: &Object, outcome: Outcome, before: Option<&Note>) -> Note {
+    let rerun = before.and_then(|note| note.rerun);
+    Note { checksum: checksum::of(&object.body), outcome, creating_since: None, rerun }
+}
+
+/// What has become of the orders to run a Job again.
+#[derive(Default)]
+pub struct Reruns {
+    /// The Jobs that are to be started, each with its order.
+    pub due: BTreeMap<Identity, Timestamp>,
+    pub finished: Vec<FinishedOrder>,
+    pub refusals: Vec<Finding>,
+}
+
+impl Reruns {
+    fn refuse(&mut self, id: Timestamp, reason: String) {
+        self.refusals.push(Code::NO_RERUN.finding(&reason));
+        self.finished.push(FinishedOrder { id, reason, is_by_push: false });
+    }
+}
+
+pub fn reruns<'a>(orders: &[Order], objects: impl Iterator<Item = &'a Object> + Clone, record: &Record) -> Reruns {
+    let mut reruns = Reruns::default();
+    for order in orders {
+        let Request::Rerun(name) = &order.request else { continue };
+        let is_named = |job: &&Object| runs_once(job) && (job.id.name == name || job.id.to_string() == *name);
+        let Some(job) = objects.clone().find(is_named) else {
+            reruns.refuse(order.id, format!("the release that runs has no Job `{name}` that could run again"));
+            continue;
+        };
+        match record.jobs.get(&job.id.to_string()) {
+            Some(note) if note.rerun == Some(order.id) && note.creating_since.is_none() => {
+                reruns.finished.push(FinishedOrder {
+                    id: order.id,
+                    reason: "it was started".into(),
+                    is_by_push: false,
+                });
+            }
+            // A run has died while it started the Job, and the note alone sees that through.
+            Some(note) if note.rerun == Some(order.id) => {}
+            _ => reruns.due.extend([(job.id.clone(), order.id)]),
+        }
+    }
+    reruns
 }
 
 #[derive(Default)]
 pub struct Runs {
-    /// What the record should say of those that are not about to be written.
+    /// What the record should say of the ones that are not about to be written.
     pub notes: Vec<Edit>,
-    /// The health of those that have gone.
+    /// How each of those stands.
+    pub outcomes: BTreeMap<Identity, Outcome>,
+    /// The health of the ones that have gone.
     pub findings: Vec<Finding>,
+    pub reruns: Reruns,
 }
 
 /// Takes the action from each absent one that has run already.
-pub fn settle(results: &mut [(&Object, &mut DryRunResult)], record: Option<&Record>, now: Timestamp) -> Runs {
-    let mut others = results.iter().filter(|(object, _)| !runs_once(object)).peekable();
-    let is_handed_over = record.is_none() && others.peek().is_some() && others.all(|(_, result)| result.is_current);
-    let mut runs = Runs::default();
+pub fn settle(
+    results: &mut [(&Object, &mut DryRunResult)],
+    record: &Record,
+    reruns: Reruns,
+    is_handed_over: bool,
+    now: Timestamp,
+) -> Runs {
+    let mut runs = Runs { reruns, ..Runs::default() };
     for (object, result) in results.iter_mut().filter(|(object, _)| runs_once(object)) {
-        let wanted = note(object, Outcome::Started);
-        let noted = record
-            .and_then(|record| record.jobs.get(&object.id.to_string()))
-            .filter(|noted| noted.checksum == wanted.checksum);
-        let outcome = match (&result.live, result.action.as_ref().map(|action| action.verb), noted) {
-            (Some(live), None, _) => workloads::outcome(live)
-                .map_or(Outcome::Started, |is_good| if is_good { Outcome::Succeeded } else { Outcome::Failed }),
-            (None, Some(Verb::Create), Some(noted)) if !was_never_created(object, noted, now) => noted.outcome,
-            (None, Some(Verb::Create), None) if is_handed_over => Outcome::Succeeded,
-            _ => continue,
+        let before = record.jobs.get(&object.id.to_string());
+        let wanted = note(object, Outcome::Started, before);
+        let noted = before.filter(|noted| noted.checksum == wanted.checksum);
+        let outcome = match &result.live {
+            Some(live) if result.action.is_none() => match workloads::outcome(live) {
+                None => Outcome::Started,
+                Some(true) => Outcome::Succeeded,
+                Some(false) => Outcome::Failed,
+            },
+            Some(_) => continue,
+            None if !result.has_verb(Verb::Create) || runs.reruns.due.contains_key(&object.id) => continue,
+            None if let Some(noted) = noted.filter(|noted| !was_never_created(object, noted, now)) => noted.outcome,
+            None if noted.is_none() && is_handed_over => Outcome::Succeeded,
+            None => continue,
         };
         if result.live.is_none() {
             **result = DryRunResult::default();
-            let why = if outcome == Outcome::Failed {
-                "failed, and has been deleted"
-            } else {
-                "went away before its end was seen"
-            };
-            let failure =
-                object.finding(Code::ROLLOUT_FAILED, why).help("to run it again, delete its note in the deploy record");
-            runs.findings.extend((outcome != Outcome::Succeeded).then_some(failure));
+            runs.findings.extend(fate_of_absent(object, outcome));
+        } else if outcome == Outcome::Started
+            && let Some(id) = runs.reruns.due.remove(&object.id)
+        {
+            runs.reruns.refuse(id, format!("{} is still running", object.id));
         }
+        runs.outcomes.insert(object.id.clone(), outcome);
         runs.notes.push(Edit::Note(object.id.to_string(), Some(Note { outcome, ..wanted })));
     }
     runs
+}
+
+fn fate_of_absent(job: &Object, outcome: Outcome) -> Option<Finding> {
+    let why = match outcome {
+        Outcome::Succeeded => return None,
+        Outcome::Failed => "failed, and has been deleted",
+        Outcome::Started => "went away before its end was seen",
+    };
+    Some(job.finding(Code::ROLLOUT_FAILED, why).help("run it again with `trueup rerun`"))
 }
 
 /// A worker died between the note and the server's answer, and the Job cannot have run and been collected since.
 fn was_never_created(job: &Object, note: &Note, now: Timestamp) -> bool {
     let lifetime = job.body["spec"][LIFETIME].as_i64().unwrap_or(i64::MAX).max(MIN_LIFETIME_SECONDS);
     note.creating_since.is_some_and(|since| now.duration_since(since).as_secs() < lifetime)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::{Action, Place};
+
+    #[test]
+    fn an_absent_job_is_created_only_if_it_has_not_run_or_is_ordered_to() {
+        let body = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}});
+        let job = Object::new(body, &Place { file: "f".into(), line: 1 }).unwrap();
+        let id = Timestamp::UNIX_EPOCH;
+        let ran = note(&job, Outcome::Succeeded, None);
+        let order = [Order { id, by: String::new(), reason: String::new(), request: Request::Rerun("migrate".into()) }];
+        for (what, noted, orders, is_handed_over, is_created) in [
+            ("new", None, &[][..], false, true),
+            ("handed over", None, &[], true, false),
+            ("collected", Some(ran.clone()), &[], false, false),
+            ("changed", Some(Note { checksum: "other".into(), ..ran.clone() }), &[], false, true),
+            ("unconfirmed", Some(Note { creating_since: Some(id), ..ran.clone() }), &[], false, true),
+            ("ordered", Some(ran.clone()), &order, false, true),
+            ("ordered, and done", Some(Note { rerun: Some(id), ..ran.clone() }), &order, false, false),
+        ] {
+            let record = Record::default().edited(&[Edit::Note("Job/migrate".into(), noted)]);
+            let action = Some(Action::new(Verb::Create, "Job", "migrate", Vec::new()));
+            let mut result = DryRunResult { action, ..DryRunResult::default() };
+            let reruns = reruns(orders, [&job].into_iter(), &record);
+            settle(&mut [(&job, &mut result)], &record, reruns, is_handed_over, id);
+            assert_eq!(result.action.is_some(), is_created, "{what}");
+        }
+        assert_eq!(reruns(&order, [].into_iter(), &Record::default()).refusals[0].code, "no-rerun");
+    }
 }

@@ -1,18 +1,30 @@
 //! All that a run has read about a target.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use jiff::Timestamp;
-
-use super::{composition::Forecast, gates::Records, jobs::Runs, pool::Member, uses::Stores};
+use super::{
+    choose::{Chosen, Grounds},
+    composition::Forecast,
+    jobs::Runs,
+    pool::Member,
+    uses::Stores,
+};
 use crate::{
     framework::objects::Leftovers,
-    k8s::{dry_run::DryRunResult, object::Identity, prune::Candidate},
+    k8s::{
+        dry_run::DryRunResult,
+        jobs::runs_once,
+        object::{Identity, Object},
+        prune::Candidate,
+    },
     model::Finding,
     reconcilers::deploy::{
-        record::{Generated, Record},
+        ownership,
+        record::{Generated, Record, Row},
         render::Rendered,
-        rollback::Hold,
         store::Stored,
     },
     redact::Mask,
@@ -26,20 +38,23 @@ pub enum Purpose {
 
 pub struct Observed {
     pub purpose: Purpose,
-    /// In whole seconds.
-    pub now: Timestamp,
+    /// A closed gate rejects the change that is being judged.
+    pub is_review: bool,
+    pub is_dry_run: bool,
+    /// The record as it was read.
     pub record: Stored<Record>,
     /// Set if some template generates a value.
     pub generated: Option<Stored<Generated>>,
-    pub publishers: Records,
-    pub hold: Hold,
+    pub grounds: Arc<Grounds>,
+    pub chosen: Arc<Chosen>,
+    /// One for each entry that is chosen, in order.
     pub entries: Vec<Rendered>,
     pub members: Vec<Member>,
     /// Rendered, and neither written nor pruned.
     pub left_alone: Vec<Identity>,
     /// The positions of the entries whose Jobs a rollback does not run.
     pub with_skipped_jobs: BTreeSet<usize>,
-    /// Those that are about no one member.
+    /// The findings that are about no one member.
     pub findings: Vec<Finding>,
     pub mask: Mask,
     pub cluster: Answers,
@@ -54,6 +69,60 @@ impl Observed {
     /// Whether trueup deploys the target. Otherwise, what qontract-reconcile would do is predicted.
     pub fn is_writer(&self) -> bool {
         self.purpose == Purpose::Deploy || self.record.content.is_some()
+    }
+
+    /// It is empty if the cluster could not be asked.
+    pub fn results(&self) -> impl Iterator<Item = (&Object, &DryRunResult)> {
+        self.members.iter().map(|member| &*member.object).zip(&self.cluster.results)
+    }
+
+    /// The entry's newest row, if that is of the commit and configuration that were rendered.
+    pub fn current_row(&self, position: usize) -> Option<&Row> {
+        let entry = self.chosen.deploy.entries.get(position)?;
+        let commit = self.entries.get(position)?.commit.as_ref()?;
+        self.grounds.record.current(&entry.key, commit, &entry.config_hash).filter(|row| !row.rolled_back)
+    }
+
+    pub fn is_new_release(&self, position: usize) -> bool {
+        self.chosen.deploy.entries[position].recorded.is_none() && self.current_row(position).is_none()
+    }
+
+    /// Whether a rollback brings, or has brought, the release that the entry is rendered at.
+    pub fn is_restored(&self, position: usize) -> bool {
+        let entry = &self.chosen.deploy.entries[position];
+        let is_pinned = entry.recorded.is_some() && self.grounds.record.pin(&entry.key).is_some();
+        is_pinned || self.current_row(position).is_some_and(|row| row.restored)
+    }
+
+    pub fn has_restored_entry(&self) -> bool {
+        (0..self.entries.len()).any(|position| self.is_restored(position))
+    }
+
+    pub fn has_deployed_objects(&self) -> bool {
+        self.cluster.live.iter().any(|live| ownership::deployer(&live.metadata) == Some(&self.chosen.deploy.name))
+    }
+
+    /// Whether the entry's objects were last written from this very rendering. Its Jobs may have been collected.
+    pub fn is_in_place(&self, position: usize) -> bool {
+        let own = self.members.iter().zip(&self.cluster.results).filter(|(member, _)| member.entry == position);
+        let lasting = own.filter(|(member, result)| !runs_once(&member.object) || result.live.is_some());
+        lasting.map(|(_, result)| result.is_current).reduce(|all, one| all && one).unwrap_or(false)
+    }
+
+    /// Whether another tool has deployed all that is rendered, before there was a record.
+    pub fn is_all_in_place(&self) -> bool {
+        let mut lasting = self.results().filter(|(object, _)| !runs_once(object)).peekable();
+        self.record.content.is_none()
+            && self.entries.iter().all(|entry| entry.is_whole)
+            && lasting.peek().is_some()
+            && lasting.all(|(_, result)| result.is_current)
+    }
+
+    /// Whether the Jobs that are absent have run before trueup took over. With no other object to show that, the
+    /// history of the data must.
+    pub fn is_handed_over(&self) -> bool {
+        self.is_all_in_place()
+            || self.grounds.is_taken_over && self.members.iter().all(|member| runs_once(&member.object))
     }
 }
 

@@ -8,11 +8,9 @@ use crate::{
         pod::{PodSpec, items},
     },
     model::{Code, Finding},
-    reconcilers::deploy::saas::Deploy,
+    reconcilers::deploy::{ownership::RECORD_PREFIX, saas::Deploy},
     redact::{Mask, PLACEHOLDER},
 };
-
-use crate::reconcilers::deploy::record;
 
 /// A managed object, and what is wrong with it so far.
 pub struct Member {
@@ -70,7 +68,7 @@ fn refuse_shared_node_ports(members: &mut [Member]) {
 
 fn faults(deploy: &Deploy, object: &Object, mask: &Mask) -> Vec<Finding> {
     let mut faults = Vec::from_iter(object.misplacement(&deploy.namespace.name));
-    if (object.id.is_core("Secret") || object.id.is_core("ConfigMap")) && object.id.name.starts_with(record::PREFIX) {
+    if (object.id.is_core("Secret") || object.id.is_core("ConfigMap")) && object.id.name.starts_with(RECORD_PREFIX) {
         faults.push(object.finding(Code::OWNED_BY_OTHER, "has a name that trueup keeps for its deploy records"));
     }
     for image in images(object) {

@@ -10,16 +10,17 @@ use crate::{
     model::{Code, Finding},
     reconcilers::deploy::{
         ownership,
-        render::Rendered,
         saas::{Deploy, Entry},
     },
 };
 
 /// The saas file's objects that it no longer renders and may delete, and what there is to say about the others.
-pub fn unrendered(deploy: &Deploy, have: &Observed) -> (Vec<Candidate>, Vec<Finding>) {
-    // What an entry that failed would have rendered is not known, so nothing counts as a leftover.
+pub fn unrendered(have: &Observed) -> (Vec<Candidate>, Vec<Finding>) {
+    let deploy = &have.chosen.deploy;
+    // What an entry that failed or waits would have rendered is not known, so nothing counts as a leftover.
     let is_known = deploy.faults.is_empty()
         && !have.findings.iter().any(Finding::is_error)
+        && !have.chosen.is_partial()
         && have.entries.iter().all(|entry| entry.is_whole);
     if !is_known {
         return Default::default();
@@ -28,12 +29,14 @@ pub fn unrendered(deploy: &Deploy, have: &Observed) -> (Vec<Candidate>, Vec<Find
     // Nor does an object that may be the one whose name comes from a secret that was not read.
     let open_kinds: HashSet<_> =
         rendered.iter().filter(|id| have.mask.is_unknown(&id.name)).map(|id| &id.kind).collect();
+    // The Jobs of a release that was rolled back stay, with their logs.
+    let spares_jobs = have.has_restored_entry();
     let is_spared = |live: &Candidate| {
         rendered.contains(&live.id)
             || open_kinds.contains(&live.id.kind)
-            || have.hold.pins().is_some() && matches!(&*live.id.kind, "Job" | "Pod")
+            || spares_jobs && matches!(&*live.id.kind, "Job" | "Pod")
     };
-    let adopts_until = have.is_writer().then(|| last_deploy(deploy, have));
+    let adopts_until = have.is_writer().then(|| last_deploy(have));
     let mut leftovers = Vec::new();
     let mut findings = Vec::new();
     for live in have.cluster.live.iter().filter(|live| !is_spared(live)) {
@@ -53,19 +56,16 @@ pub fn unrendered(deploy: &Deploy, have: &Observed) -> (Vec<Candidate>, Vec<Find
 }
 
 /// When the rendered releases were deployed. One that is still to be deployed counts as the end of time.
-fn last_deploy(deploy: &Deploy, have: &Observed) -> Timestamp {
-    let deployed_at = |(entry, rendered): (&Entry, &Rendered)| {
-        let record = have.record.content.as_ref()?;
-        Some(record.current(&entry.key, rendered.commit.as_ref()?, &entry.config_hash)?.deployed_at)
-    };
-    let times = deploy.entries.iter().zip(&have.entries).map(|pair| deployed_at(pair).unwrap_or(Timestamp::MAX));
-    times.max().unwrap_or(Timestamp::MIN)
+fn last_deploy(have: &Observed) -> Timestamp {
+    let deployed_at = |position| have.current_row(position).map_or(Timestamp::MAX, |row| row.deployed_at);
+    (0..have.entries.len()).map(deployed_at).max().unwrap_or(Timestamp::MIN)
 }
 
 fn emptied_entry<'a>(deploy: &'a Deploy, have: &Observed) -> Option<&'a Entry> {
     let with_members: HashSet<usize> = have.members.iter().map(|member| member.entry).collect();
-    let position = (0..deploy.entries.len()).find(|position| !with_members.contains(position))?;
-    Some(&deploy.entries[position]).filter(|_| have.is_writer() && have.hold.pins().is_none())
+    let position = (0..deploy.entries.len())
+        .find(|position| !with_members.contains(position) && !have.with_skipped_jobs.contains(position))?;
+    Some(&deploy.entries[position]).filter(|_| have.is_writer())
 }
 
 /// For an object that is not rendered: whether it goes, or a warning if qontract-reconcile would delete it wrongly.

@@ -1,12 +1,21 @@
 //! Which objects a saas file may write.
 
+use std::collections::BTreeMap;
+
 use futures::{FutureExt, future::BoxFuture};
+use jiff::Timestamp;
 use kube::api::ObjectMeta;
 
 use crate::{
     catalog::{Snapshot, View},
     framework::objects::Neighbourhood,
-    k8s::{dry_run::Rights, jobs, marks::Author, object::Object, ownership::Ownership},
+    k8s::{
+        dry_run::Rights,
+        jobs,
+        marks::Author,
+        object::{Identity, Object},
+        ownership::Ownership,
+    },
     model::{Code, Finding},
     reconcilers::deploy::{
         ownership,
@@ -21,6 +30,8 @@ pub struct SaasRights<'a> {
     pub is_writer: bool,
     /// `None` where qontract-reconcile's rule of ownership is predicted.
     pub neighbourhood: Option<&'a Neighbourhood<'a>>,
+    /// The Jobs that are to run again.
+    pub reruns: &'a BTreeMap<Identity, Timestamp>,
 }
 
 impl SaasRights<'_> {
@@ -63,6 +74,10 @@ impl Rights for SaasRights<'_> {
     fn may_replace(&self, kind: &str) -> bool {
         ["Job", "Secret", "Service", "Route", "Deployment", "StatefulSet"].contains(&kind)
             || self.is_writer && ["Pod", "RoleBinding", "ClusterRoleBinding"].contains(&kind)
+    }
+
+    fn runs_again(&self, object: &Object) -> bool {
+        self.reruns.contains_key(&object.id)
     }
 
     fn records_jobs(&self) -> bool {

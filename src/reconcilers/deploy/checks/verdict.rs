@@ -3,27 +3,29 @@
 use std::collections::HashSet;
 
 use super::{
-    gates::Passage,
     observed::{Observed, Purpose},
-    oc_apply, pool,
+    oc_apply,
     uses::{self, Stores},
 };
 use crate::{
     framework::objects::Steps,
     k8s::{dry_run::DryRunResult, object::Object},
-    model::{Code, Effect, Facts, Finding, Release, Verb},
+    model::{Code, Effect, Finding, Place, Verb},
     reconcilers::deploy::saas::Deploy,
 };
 
 pub struct Verdict {
-    /// The steps for the members that have no error. What their own findings wait for blocks nothing else.
+    /// The steps for the members that have no error.
     pub steps: Steps,
+    /// An error or a wait among these keeps the whole target from being written.
     pub findings: Vec<Finding>,
-    pub facts: Facts,
+    /// What concerns one entry or one step, and holds up nothing else.
+    pub remarks: Vec<Finding>,
 }
 
 impl Verdict {
-    pub fn of(deploy: &Deploy, have: &Observed) -> Self {
+    pub fn of(have: &Observed) -> Self {
+        let deploy = &have.chosen.deploy;
         let mut findings = have.findings.clone();
         findings.extend(have.leftovers.findings.iter().filter(|finding| !finding.waits).cloned());
         let leftovers = &have.leftovers.unwanted;
@@ -47,78 +49,27 @@ impl Verdict {
         let mut sound = Vec::new();
         for (position, (object, result)) in results().enumerate() {
             let faults = member_faults(deploy, have, position, &stores, &own);
+            if has_moved_away(have, position, &faults) {
+                findings.extend(faults.into_iter().map(|fault| fault.with_effect(Effect::Nothing)));
+                continue;
+            }
             sound.extend(result.filter(|_| !faults.iter().any(Finding::is_error)).map(|result| (object, result)));
             findings.extend(faults);
         }
         findings.extend(have.cluster.composed.findings.iter().cloned());
-        findings.extend(have.hold.finding());
 
         let mut steps = Steps::new(sound, &have.leftovers);
-        steps.findings.extend(have.leftovers.findings.iter().filter(|finding| finding.waits).cloned());
-        let mut verdict = Self { steps, findings, facts: Facts::default() };
-        if have.purpose == Purpose::Deploy {
-            verdict.facts.vault_versions.clone_from(&have.vault_versions);
-        }
-        verdict.judge_entries(deploy, have);
-        verdict.masked(deploy, have)
-    }
-
-    pub fn has_actions(&self) -> bool {
-        !self.steps.writes.is_empty() || !self.steps.deletions.is_empty()
-    }
-
-    /// Whether every wanted object is as it should be.
-    pub fn is_written(&self) -> bool {
-        self.steps.writes.is_empty() && self.steps.restarts.is_empty() && !self.steps.withholds_writes
+        let (refusals, mut remarks): (Vec<_>, Vec<_>) = of_gates(have).into_iter().partition(Finding::is_error);
+        findings.extend(refusals);
+        remarks.extend(have.grounds.rollbacks.findings.iter().chain(&have.runs.reruns.refusals).cloned());
+        remarks.extend(have.leftovers.findings.iter().filter(|finding| finding.waits).cloned());
+        remarks.append(&mut steps.findings);
+        Self { steps, findings, remarks }.masked(deploy, have)
     }
 
     /// Whether anything is wrong, or is still to come.
     pub fn is_blocked(&self, deploy: &Deploy) -> bool {
         self.findings.iter().chain(&deploy.faults).any(|finding| finding.is_error() || finding.waits)
-    }
-
-    fn judge_entries(&mut self, deploy: &Deploy, have: &Observed) {
-        let (record, is_validation) = (have.record.content.as_ref(), have.purpose == Purpose::Validation);
-        let is_in_place = record.is_none() && !self.has_actions() && !self.is_blocked(deploy);
-        let target = format!("{}/{}/{}", deploy.namespace.access.cluster, deploy.namespace.name, deploy.name);
-        for (position, (entry, rendered)) in deploy.entries.iter().zip(&have.entries).enumerate() {
-            let history = record.map_or(&[][..], |record| record.rows(&entry.key));
-            let members = have.members.iter().filter(|member| member.entry == position);
-            let images: std::collections::BTreeSet<_> =
-                members.flat_map(|member| pool::images(&member.object)).collect();
-            let mut release = Release {
-                entry: entry.key.clone(),
-                url: entry.source.remote.to_string(),
-                environment: deploy.environment.as_deref().map(String::from),
-                reference: entry.source.reference.name().into(),
-                wanted: rendered.authored.clone(),
-                deployed: history.first().map(|row| row.commit.clone()),
-                healthy: history.first().is_some_and(|row| row.healthy_at.is_some()),
-                images: images
-                    .into_iter()
-                    .filter(|_| !have.mask.hides_all_values)
-                    .map(|image| have.mask.hide(image))
-                    .collect(),
-                gate: None,
-            };
-            if let Some((gate, commit)) = entry.gate.as_ref().zip(rendered.commit.as_ref()) {
-                let passage = Passage { entry, gate, records: &have.publishers, history, now: have.now };
-                let obstacles = passage.obstacles(commit, is_in_place, is_validation);
-                let promotion = passage.promotion(&target);
-                release.gate =
-                    obstacles.last().map(|finding| finding.message.clone()).or(promotion.clone().err().flatten());
-                self.findings.extend(obstacles);
-                if let Some(promotion) = promotion.ok().filter(|_| !is_validation) {
-                    self.findings.push(
-                        Code::PROMOTION_READY
-                            .finding(format!("`{}` can move to {}", entry.key, promotion.to))
-                            .at(&gate.place),
-                    );
-                    self.facts.promotions.push(promotion);
-                }
-            }
-            self.facts.releases.push(release);
-        }
     }
 
     fn masked(mut self, deploy: &Deploy, have: &Observed) -> Self {
@@ -128,13 +79,36 @@ impl Verdict {
             if is_rejected && finding.effect == Effect::Fails { finding.into_wait() } else { finding }
         };
         self.findings = self.findings.into_iter().map(|finding| have.mask.finding(put_off(finding))).collect();
-        let Steps { writes, deletions, postponed, findings, .. } = &mut self.steps;
+        self.remarks = self.remarks.into_iter().map(|finding| have.mask.finding(finding)).collect();
+        let Steps { writes, deletions, postponed, .. } = &mut self.steps;
         for step in [writes, deletions, postponed].into_iter().flatten() {
             step.action = step.action.take().map(|action| have.mask.action(action));
         }
-        *findings = findings.drain(..).map(|finding| have.mask.finding(finding)).collect();
         self
     }
+}
+
+/// Whether an earlier release names an object that has since gone to another writer. It is left there.
+fn has_moved_away(have: &Observed, position: usize, faults: &[Finding]) -> bool {
+    let is_earlier = have.chosen.deploy.entries[have.members[position].entry].recorded.is_some();
+    is_earlier && faults.iter().any(|fault| Code::OWNED_BY_OTHER.is_of(fault))
+}
+
+fn of_gates(have: &Observed) -> Vec<Finding> {
+    let is_in_place = have.is_all_in_place() && !have.chosen.has_closed_gate();
+    let mut findings = Vec::new();
+    for choice in &have.chosen.choices {
+        let told = choice.findings.iter().filter(|finding| !is_in_place || finding.is_error()).cloned();
+        findings.extend(told.map(|finding| match have.is_review && finding.waits {
+            true => finding.with_effect(Effect::Rejects),
+            false => finding,
+        }));
+        if let Some(promotion) = choice.promotion.as_ref().filter(|_| have.purpose == Purpose::Deploy) {
+            let ready = Code::PROMOTION_READY.finding(format!("`{}` can move to {}", promotion.entry, promotion.to));
+            findings.push(ready.at(&Place { file: promotion.file.as_str().into(), line: promotion.line }));
+        }
+    }
+    findings
 }
 
 fn member_faults(

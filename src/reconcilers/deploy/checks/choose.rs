@@ -1,0 +1,183 @@
+//! Gathers what the choice of releases rests on, and makes that choice.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::FutureExt;
+use jiff::Timestamp;
+
+use super::requests::all;
+use crate::{
+    clients::{kube::Kube, prometheus::Prometheus},
+    framework::Context,
+    model::{Authored, Code, Commit, Finding},
+    reconcilers::deploy::{
+        record::{Edit, Record},
+        release::{self, Basis, Choice, Evidence, Publishers, Question, Rollbacks, Situation, Terms},
+        render::Checkouts,
+        saas::{Deploy, Entry, slos},
+        store::Stored,
+        take_over,
+    },
+};
+
+/// What a run knows before it renders anything.
+pub struct Grounds {
+    /// In whole seconds.
+    pub now: Timestamp,
+    /// The record with `edits` made. It is empty before the first deploy.
+    pub record: Record,
+    pub edits: Vec<Edit>,
+    pub rollbacks: Rollbacks,
+    pub evidence: Evidence,
+    /// The commit that the `ref` of each entry with a gate stands for.
+    pub wanted: BTreeMap<String, Authored>,
+    /// qontract-reconcile has deployed every entry with its present `ref`, and trueup has yet to make its record.
+    pub is_taken_over: bool,
+}
+
+/// The release that each entry is to run.
+pub struct Chosen {
+    /// One for each entry of the data, in order.
+    pub choices: Vec<Choice>,
+    /// The target with the entries that are rendered.
+    pub deploy: Deploy,
+}
+
+impl Chosen {
+    /// Whether some entry is left alone, so that not all of the target's objects are known.
+    pub fn is_partial(&self) -> bool {
+        self.choices.iter().any(|choice| choice.entry.is_none())
+    }
+
+    pub fn has_closed_gate(&self) -> bool {
+        self.choices.iter().any(|choice| choice.basis == Basis::Record)
+    }
+}
+
+pub struct Chooser<'a> {
+    pub kube: &'a Kube,
+    pub prometheus: &'a Prometheus,
+    pub deploy: &'a Deploy,
+    pub context: &'a Context<'a, Deploy>,
+    pub checkouts: &'a Checkouts<'a>,
+}
+
+impl Chooser<'_> {
+    pub async fn grounds(&self, stored: Option<&Record>) -> Result<Grounds, Finding> {
+        let empty = Record::default();
+        let mut rollbacks = Rollbacks::of(self.deploy, stored.unwrap_or(&empty), self.context.occasion.orders);
+        let mut edits = std::mem::take(&mut rollbacks.edits);
+        let peer_refs = if stored.is_none() { self.peer_refs()? } else { BTreeMap::new() };
+        edits.extend(stored.is_none().then(|| Edit::Inherited(self.inherited(&peer_refs))));
+        let has_same_ref = |entry: &Entry| {
+            peer_refs
+                .get(&entry.key)
+                .and_then(|refs| refs.first())
+                .is_some_and(|last| last == entry.source.reference.name())
+        };
+        let mut grounds = Grounds {
+            now: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
+            record: stored.unwrap_or(&empty).edited(&edits),
+            edits,
+            rollbacks,
+            evidence: Evidence::default(),
+            wanted: BTreeMap::new(),
+            is_taken_over: !peer_refs.is_empty() && self.deploy.entries.iter().all(has_same_ref),
+        };
+        // A rollback must not wait for a publisher that does not answer.
+        if !(grounds.rollbacks.is_ordered && release::is_restoring(&grounds.record, grounds.now)) {
+            let is_free = |entry: &&Entry| self.context.occasion.is_review || grounds.record.pin(&entry.key).is_none();
+            let gated = Vec::from_iter(self.deploy.entries.iter().filter(is_free).filter(|entry| entry.is_gated()));
+            (grounds.wanted, grounds.evidence.publishers) = tokio::join!(self.wanted(&gated), self.publishers(&gated));
+            let commits = grounds.wanted.iter().map(|(entry, wanted)| (entry.clone(), wanted.commit.clone()));
+            grounds.evidence.wanted = commits.collect();
+        }
+        Ok(grounds)
+    }
+
+    /// Decides, and again for as long as that raises questions.
+    pub async fn choose(&self, grounds: &Grounds, objections: BTreeMap<String, Finding>, terms: Terms) -> Chosen {
+        let mut evidence = Evidence { objections, ..grounds.evidence.clone() };
+        let choices = loop {
+            let Grounds { record, now, rollbacks: Rollbacks { is_ordered, .. }, .. } = grounds;
+            let situation = Situation {
+                deploy: self.deploy,
+                record,
+                is_ordered: *is_ordered,
+                evidence: &evidence,
+                terms,
+                now: *now,
+            };
+            let decision = release::decide(&situation);
+            if decision.questions.is_empty() {
+                break decision.choices;
+            }
+            self.answer(decision.questions, &mut evidence).await;
+        };
+        let entries = choices.iter().filter_map(|choice| choice.entry.clone()).collect();
+        Chosen { deploy: Deploy { entries, ..self.deploy.clone() }, choices }
+    }
+
+    async fn answer(&self, questions: BTreeSet<Question>, evidence: &mut Evidence) {
+        let entry = |key: &str| self.deploy.entries.iter().find(|entry| entry.key == key);
+        let (mut descents, mut breaches) = (Vec::new(), Vec::new());
+        for question in questions {
+            match question {
+                Question::Descent(descent) => descents.push(
+                    async move {
+                        let Some(entry) = entry(&descent.entry) else { return (descent, false) };
+                        let answer = self.checkouts.descends(&entry.source.remote, &descent.earlier, &descent.later);
+                        let descends = answer.await == Some(true);
+                        (descent, descends)
+                    }
+                    .boxed(),
+                ),
+                Question::Slos(key) => breaches.push(
+                    async move {
+                        let objectives = entry(&key).and_then(|entry| entry.objectives.as_ref());
+                        let all = objectives.map_or(&[][..], |objectives| &objectives.slos);
+                        (key, slos::breach(self.prometheus, all).await)
+                    }
+                    .boxed(),
+                ),
+            }
+        }
+        let (descents, breaches) = tokio::join!(all(descents), all(breaches));
+        evidence.descents.extend(descents);
+        evidence.breaches.extend(breaches);
+    }
+
+    async fn wanted(&self, entries: &[&Entry]) -> BTreeMap<String, Authored> {
+        let one = async |entry: &Entry| {
+            let checkout = self.checkouts.of(entry).await.ok()?;
+            Some((entry.key.clone(), checkout.history.authored(&checkout.commit)))
+        };
+        all(entries.iter().map(|entry| one(entry).boxed()).collect()).await.into_iter().flatten().collect()
+    }
+
+    async fn publishers(&self, entries: &[&Entry]) -> Publishers {
+        let listed = entries.iter().flat_map(|entry| &entry.gate).flat_map(|gate| gate.publishers());
+        let distinct: BTreeMap<_, _> = listed.map(|publisher| (publisher.to_string(), publisher)).collect();
+        let reads = distinct.values().map(|one| Stored::<Record>::read(self.kube, &one.namespace, &one.saas).boxed());
+        let records = all(reads.collect()).await.into_iter().map(|read| read.map(|stored| stored.content));
+        distinct.into_keys().zip(records).collect()
+    }
+
+    fn peer_refs(&self) -> Result<BTreeMap<String, Vec<String>>, Finding> {
+        let Some((history, tip)) = self.context.occasion.history.filter(|_| self.deploy.peer_switch.is_some()) else {
+            return Ok(BTreeMap::new());
+        };
+        tokio::task::block_in_place(|| take_over::peer_refs(self.deploy, history, tip)).map_err(|error| {
+            Code::UNREACHABLE.finding(format!("cannot read from git what qontract-reconcile has deployed: {error:#}"))
+        })
+    }
+
+    /// Only a gate has a use for them.
+    fn inherited(&self, peer_refs: &BTreeMap<String, Vec<String>>) -> BTreeMap<String, Vec<Commit>> {
+        let of_entry = |entry: &Entry| {
+            let commits = peer_refs.get(&entry.key)?.iter().filter_map(|name| name.parse().ok());
+            Some((entry.key.clone(), commits.collect()))
+        };
+        self.deploy.entries.iter().filter(|entry| entry.gate.is_some()).filter_map(of_entry).collect()
+    }
+}

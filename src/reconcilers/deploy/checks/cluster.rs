@@ -1,0 +1,119 @@
+//! Puts every question about a rendered target to its cluster. Whatever fails, the other checks go on.
+
+use std::collections::BTreeSet;
+
+use futures::FutureExt;
+
+use super::{
+    composition,
+    observed::{Answers, Observed, Purpose},
+    requests::all,
+    rights::SaasRights,
+    uses::{self, Keys},
+};
+use crate::{
+    clients::{
+        function::Functions,
+        kube::{Kube, KubeError, Resource},
+    },
+    k8s::{
+        dry_run::DryRunContext,
+        object::Identity,
+        prune::{Candidate, Reach, candidates},
+    },
+    model::{Code, Finding},
+    reconcilers::deploy::saas::Deploy,
+};
+
+pub struct Questions<'a> {
+    pub kube: &'a Kube,
+    pub functions: &'a Functions,
+    pub rights: &'a SaasRights<'a>,
+    pub lacks_namespace: bool,
+    pub is_merged: bool,
+}
+
+impl Questions<'_> {
+    pub async fn ask(&self, have: &Observed, findings: &mut Vec<Finding>) -> Result<Answers, KubeError> {
+        let Self { kube, rights, lacks_namespace, is_merged, .. } = *self;
+        let Observed { members, mask, .. } = have;
+        let deploy = &have.chosen.deploy;
+        let access = &deploy.namespace.access;
+        let objects: Vec<_> = members.iter().map(|member| &*member.object).collect();
+        let discovery = kube
+            .discovery(access, |known| {
+                known.serves_all(objects.iter().map(|object| (&*object.api_version, &*object.id.kind)))
+            })
+            .await?;
+        findings.extend(discovery.broken.iter().map(|version| {
+            Code::DISCOVERY_INCOMPLETE.finding(format!("`{version}` does not answer on cluster `{}`", access.cluster))
+        }));
+        let (kinds, ambiguities) = deploy.managed.kinds(&discovery);
+        findings.extend(ambiguities.into_iter().map(|fault| fault.at(&deploy.place)));
+
+        let cluster = DryRunContext {
+            kube,
+            namespace: &deploy.namespace,
+            rights,
+            discovery: &discovery,
+            objects,
+            lacks_namespace,
+            mask,
+        };
+        let (results, listed, read) = tokio::join!(
+            all(members.iter().map(|member| cluster.result(&member.object).boxed()).collect()),
+            all(kinds.iter().map(|resource| live_of(deploy, &cluster, resource).boxed()).collect()),
+            all(needed(deploy, &cluster).into_iter().map(|id| store(&cluster, id).boxed()).collect()),
+        );
+        let live =
+            listed.into_iter().filter_map(|list| list.map_err(|fault| findings.push(fault)).ok()).flatten().collect();
+        let stores = read.into_iter().filter_map(|store| store.map_err(|fault| findings.push(fault)).ok()).collect();
+        let sound = members
+            .iter()
+            .zip(&results)
+            .filter(|(member, result)| member.faults.is_empty() && !result.findings.iter().any(Finding::is_error));
+        // A function's verdict must not keep a settled deploy from mending something else.
+        let sound = sound.filter(|(_, result)| have.purpose == Purpose::Validation || result.action.is_some());
+        let composed = composition::forecast(
+            &cluster,
+            self.functions,
+            is_merged,
+            sound.map(|(member, result)| (&*member.object, result)).collect(),
+        )
+        .await;
+        let cluster_scoped = cluster
+            .objects
+            .iter()
+            .filter(|object| !cluster.is_namespaced(object))
+            .map(|object| object.id.clone())
+            .collect();
+        Ok(Answers { results, composed, live, stores, cluster_scoped })
+    }
+}
+
+async fn live_of(deploy: &Deploy, cluster: &DryRunContext<'_>, resource: &Resource) -> Result<Vec<Candidate>, Finding> {
+    let reach = match deploy.managed.names_of(&resource.group, &resource.kind) {
+        _ if resource.is_namespaced && cluster.lacks_namespace => return Ok(Vec::new()),
+        _ if resource.is_namespaced || deploy.is_cluster_admin => Reach::All,
+        // An ordinary token may read the named ones, and not list them all.
+        Some(names) => Reach::Named(names),
+        None => Reach::Unknown,
+    };
+    candidates(cluster.kube, cluster.namespace, resource, reach).await
+}
+
+fn needed(deploy: &Deploy, cluster: &DryRunContext<'_>) -> BTreeSet<Identity> {
+    let planned = uses::planned(cluster.objects.iter().map(|object| (*object, None)));
+    let used = cluster.objects.iter().filter(|_| deploy.validates_planned_data).flat_map(|object| uses::needs(object));
+    used.map(|(id, _)| id).filter(|id| !planned.contains_key(id) && !cluster.mask.is_unknown(&id.name)).collect()
+}
+
+async fn store(cluster: &DryRunContext<'_>, id: Identity) -> Result<(Identity, Option<Keys>), Finding> {
+    let namespace = &cluster.namespace;
+    let Some(resource) = cluster.discovery.find("v1", &id.kind).filter(|_| !cluster.lacks_namespace) else {
+        return Ok((id, None));
+    };
+    let found = cluster.kube.object(&namespace.access, resource, &namespace.name, &id.name).await;
+    let keys = found.map_err(|error| error.finding(&format!("read {id}"), &namespace.access))?.as_ref().map(Keys::of);
+    Ok((id, keys))
+}
