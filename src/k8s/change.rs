@@ -62,6 +62,14 @@ pub enum Change {
 }
 
 impl Change {
+    /// The object that it writes.
+    pub fn object(&self) -> Option<&Object> {
+        match self {
+            Self::Create { object, .. } | Self::Update { object, .. } | Self::Replace { object, .. } => Some(object),
+            Self::Delete { .. } | Self::Restart { .. } | Self::Unknown => None,
+        }
+    }
+
     pub async fn make(&self, writer: Writer<'_>, mask: &Mask) -> Result<Vec<Finding>, Finding> {
         match self {
             Self::Create { object, body } => {

@@ -35,6 +35,10 @@ pub trait Rights: Sync {
     fn may_replace(&self, kind: &str) -> bool;
     /// Whose marks trueup gives the object. `None` predicts qontract-reconcile's `oc apply` instead.
     fn author(&self) -> Option<Author<'_>>;
+    /// Whether a Job that has ended is replaced though nothing about it has changed.
+    fn runs_again(&self, _: &Object) -> bool {
+        false
+    }
     /// Whether a Job is kept from being collected until its outcome is on record.
     fn records_jobs(&self) -> bool {
         false

@@ -16,6 +16,7 @@ use crate::{
         refusal::{self, Refusal},
         replacement,
         wanted::{self, Wanted},
+        workloads,
         write::{Write, Writer},
     },
     model::{Action, Code, Difference, Finding, Verb},
@@ -137,6 +138,10 @@ impl<'a> DryRun<'a> {
         wanted.is_autoscaled = wanted.changes_replicas() && self.cluster.is_autoscaled(object).await?;
         self.is_current =
             *ownership == Ownership::Ours && (wanted.is_marked() || self.cluster.is_partly_unknown(object));
+        let has_ended = |live: &Value| workloads::outcome(live).is_some();
+        if let Some(live) = self.live.clone().filter(|live| self.cluster.rights.runs_again(object) && has_ended(live)) {
+            return self.replace(resource, self.creation(Some(&wanted)), &live, "it is to run again").await;
+        }
         if self.is_current && wanted.is_met() {
             return self.unchanged();
         }

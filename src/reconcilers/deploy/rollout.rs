@@ -37,10 +37,14 @@ impl RolloutStatus {
         Self { kube: clients.kube.clone(), reads_record: config.deploy.enabled }
     }
 
-    async fn read_world(&self, want: &Destination) -> Result<World, KubeError> {
+    async fn read_world(&self, want: &Destination, record: Option<&Record>) -> Result<World, KubeError> {
         let discovery = self.kube.discovery(&want.namespace.access, |_| true).await?;
         let mut kinds = want.managed.kinds(&discovery).0;
         kinds.retain(|resource| resource.is_namespaced || want.is_cluster_admin);
+        if record.is_some_and(Record::has_restored_release) {
+            // A rollback runs no Job, so those that are there belong to another release.
+            kinds.retain(|resource| !matches!(&*resource.kind, "Job" | "Pod"));
+        }
         health::read(&self.kube, &want.namespace, &discovery, kinds, |_, live| {
             ownership::deployer(live) == Some(&want.name) && !marks::has_owner(live)
         })
@@ -92,14 +96,12 @@ impl Reconciler for RolloutStatus {
         if matches!(context.origin, Origin::Unmerged(_)) {
             return Ok(Default::default());
         }
-        let world = self
-            .read_world(want)
-            .await
-            .map_err(|error| error.finding("read what is deployed", &want.namespace.access))?;
         // What is wrong with the record is for `deploy` to report.
         let record =
             if self.reads_record { Stored::read(&self.kube, &want.namespace, &want.name).await.ok() } else { None };
-        Ok((world, record.and_then(|stored| stored.content)))
+        let record: Option<Record> = record.and_then(|stored| stored.content);
+        let world = self.read_world(want, record.as_ref()).await;
+        Ok((world.map_err(|error| error.finding("read what is deployed", &want.namespace.access))?, record))
     }
 
     fn plan(

@@ -1,5 +1,7 @@
 //! The writes of a deploy. Each leaves a state from which the next run can go on.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 
 use super::plan::Change;
@@ -7,6 +9,7 @@ use crate::{
     k8s::{
         change::{self, was_refused},
         jobs::runs_once,
+        object::Identity,
         write::Writer,
     },
     model::{Code, Finding},
@@ -25,6 +28,8 @@ pub struct Books {
     pub record: Stored<Record>,
     /// `None` until it is needed.
     pub generated: Option<Stored<Generated>>,
+    /// The Jobs that this run starts again, each with its order.
+    pub reruns: BTreeMap<Identity, Timestamp>,
 }
 
 impl Books {
@@ -87,12 +92,11 @@ impl Books {
             Update { object, .. } if runs_once(object) => (object, false),
             _ => return change.make(writer.reporting_as(DEPLOY), mask).await,
         };
-        let (key, started) = (job.id.to_string(), jobs::note(job, Outcome::Started));
+        let key = job.id.to_string();
         let before = self.record.content.as_ref().and_then(|record| record.jobs.get(&key)).cloned();
-        let after = Note {
-            outcome: before.as_ref().filter(|_| !starts).map_or(Outcome::Started, |note| note.outcome),
-            ..started
-        };
+        let outcome = before.as_ref().filter(|_| !starts).map_or(Outcome::Started, |note| note.outcome);
+        let mut after = jobs::note(job, outcome, before.as_ref());
+        after.rerun = self.reruns.get(&job.id).copied().or(after.rerun);
         self.edit(
             writer,
             &[Edit::Note(key.clone(), Some(Note { creating_since: starts.then(Timestamp::now), ..after.clone() }))],

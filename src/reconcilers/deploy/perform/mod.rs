@@ -1,7 +1,10 @@
 //! The reconciler `deploy`: writes what the checks have passed, and keeps the record.
 
 mod apply;
+mod hooks;
 mod plan;
+mod rollout;
+mod work;
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -10,41 +13,23 @@ use tokio::sync::Mutex;
 use self::{
     apply::Books,
     plan::{Change, Seen},
+    rollout::Rollout,
+    work::Work,
 };
 use super::{
-    checks::{Checker, Observed, Purpose, Verdict},
-    ownership, record,
+    checks::{Checker, Purpose},
+    ownership,
     saas::{self, Deploy},
 };
 use crate::{
     catalog::{Field, Schema, View},
-    clients::kube::{Kind, KubeError},
+    clients::kube::Kind,
     framework::{Context, Event, Halt, Info, Objects, Plan, Reconciler, TargetInfo, Watch},
-    k8s::{
-        health::{self, World},
-        write::{Permit, Writer},
-    },
+    k8s::write::{Permit, Writer},
     model::{Code, Finding},
 };
 
 pub struct Deployer(pub Arc<Checker>);
-
-impl Deployer {
-    async fn read_health(&self, want: &Deploy, checked: &Observed) -> Result<World, KubeError> {
-        let discovery = self.0.kube.discovery(&want.namespace.access, |_| true).await?;
-        let rendered: HashSet<_> =
-            checked.members.iter().map(|member| &member.object.id).map(|id| (&id.kind, id.name.as_str())).collect();
-        let mut kinds = want.managed.kinds(&discovery).0;
-        kinds.retain(|resource| {
-            (resource.is_namespaced || want.is_cluster_admin)
-                && rendered.iter().any(|(kind, _)| **kind == resource.kind)
-        });
-        health::read(&self.0.kube, &want.namespace, &discovery, kinds, |resource, live| {
-            rendered.contains(&(&resource.kind, live.name.as_deref().unwrap_or_default()))
-        })
-        .await
-    }
-}
 
 impl Reconciler for Deployer {
     type Desired = Deploy;
@@ -84,7 +69,7 @@ impl Reconciler for Deployer {
         let marked = || Objects::Chosen { names: Vec::new(), integrations: vec![ownership::INTEGRATION.name] };
         info.watches.extend(want.managed.types.iter().map(|kind| Watch::within(namespace, kind.clone(), marked())));
         info.owns.extend((!want.entries.is_empty()).then(|| "what its saas file has deployed".into()));
-        let record = Watch::within(namespace, Kind::CONFIG_MAP, Objects::named(&record::name(&want.name)));
+        let record = Watch::within(namespace, Kind::CONFIG_MAP, Objects::named(&ownership::record_name(&want.name)));
         info.watches.extend([Watch::of(namespace), record, Watch::within(namespace, Kind::POD, Objects::Reported)]);
         info
     }
@@ -97,17 +82,18 @@ impl Reconciler for Deployer {
 
     async fn observe(&self, want: &Deploy, context: Context<'_, Deploy>) -> Result<Self::Observed, Finding> {
         let checked = self.0.read_world(want, &context, Purpose::Deploy).await?;
-        let verdict = Verdict::of(want, &checked);
+        let work = Work::of(&checked);
+        let has_release = checked.record.content.is_some() || !work.is_blocked && !checked.entries.is_empty();
         // What is live is not a branch's doing, and must not fail its plan.
-        let is_judged = context.origin.is_merged()
-            && verdict.is_written()
-            && !verdict.is_blocked(want)
-            && plan::awaits_health(want, &checked);
-        let health = if is_judged { Some(self.read_health(want, &checked).await) } else { None };
-        let health =
-            health.transpose().map_err(|error| error.finding("read what is deployed", &want.namespace.access))?;
-        let books = Books { record: checked.record.clone(), generated: checked.generated.clone() };
-        Ok((Seen { checked, health }, books.into()))
+        let is_judged = context.origin.is_merged() && has_release && !work.writes_now();
+        let read = if is_judged { Some(Rollout::read(&self.0.kube, &checked, &work).await) } else { None };
+        let rollout = match read.transpose() {
+            Err(_) if work.is_blocked => None,
+            read => read.map_err(|error| error.finding("read what is deployed", &want.namespace.access))?,
+        };
+        let reruns = checked.runs.reruns.due.clone();
+        let books = Books { record: checked.record.clone(), generated: checked.generated.clone(), reruns };
+        Ok((Seen { checked, rollout }, books.into()))
     }
 
     fn plan(want: &Deploy, (seen, _): &Self::Observed) -> Plan<Change> {

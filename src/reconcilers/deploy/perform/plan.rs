@@ -1,169 +1,152 @@
-//! From the verdict to the writes of a deploy, and of its record. Pure.
+//! From the work of a run to its phases, and to what the record is to say. Pure.
+//!
+//! The record comes first, so that a deploy which stops half way is known to be the newest. Then come the writes, the
+//! restarts, and the deletions.
 
 use std::collections::BTreeSet;
 
+use super::{rollout::Rollout, work::Work};
 use crate::{
-    clients::kube::Kind,
-    framework::{Plan, Risk, Step, objects::Steps},
-    k8s::{
-        self,
-        checksum::REVISION,
-        health::{self, World},
-        jobs,
-        marks::{annotation, has_owner},
-        prune::Candidate,
-        workloads,
-    },
-    model::{Code, Finding},
+    framework::{Plan, Risk, Step},
+    k8s::{self, jobs, workloads},
     reconcilers::deploy::{
-        checks::{Observed, Verdict},
-        ownership,
-        record::{Edit, Generated, Record, Row},
-        rollback::Hold,
+        checks::{Observed, facts},
+        record::{Config, Edit, Generated, Record, Row},
         saas::Deploy,
     },
 };
 
 pub struct Seen {
     pub checked: Observed,
-    /// Read only by a run with nothing to write, until the deploy is known to be healthy.
-    pub health: Option<World>,
+    /// It is read only by a run that has nothing to write.
+    pub rollout: Option<Rollout>,
 }
 
 pub enum Change {
     Object(k8s::change::Change),
     /// Gives a Job whose outcome is on record the lifetime that it declares.
     Lifetime(k8s::change::Change),
-    /// It also creates the record.
+    /// Edits the record, or creates it.
     Record(Vec<Edit>),
     Generated(Generated),
-    /// The history and generated values of entries that have gone.
+    /// Drops the history and generated values of entries that have gone.
     Forget(Vec<String>),
-    /// The record itself, once no entry is left.
+    /// Deletes the record, once no entry is left.
     Close,
 }
 
-pub fn awaits_health(deploy: &Deploy, have: &Observed) -> bool {
-    let record = have.record.content.clone().unwrap_or_default().edited(&due_rows(deploy, have));
-    deploy.entries.iter().any(|entry| record.rows(&entry.key).first().is_none_or(|row| row.healthy_at.is_none()))
-}
+/// `deploy` is what the data say.
+pub fn plan(deploy: &Deploy, Seen { checked: have, rollout }: &Seen) -> Plan<Change> {
+    let mut work = Work::of(have);
+    let verdict = rollout.as_ref().map(|rollout| judge(have, rollout, &mut work)).unwrap_or_default();
+    let Work { is_blocked, steps, withheld, findings } = work;
+    let mut plan = Plan {
+        findings: findings.into_iter().chain(withheld.migration.map(|wait| have.mask.finding(wait))).collect(),
+        finished_orders: [&have.grounds.rollbacks.finished[..], &have.runs.reruns.finished].concat(),
+        postponed: objects(steps.postponed).collect(),
+        is_put_off: is_blocked,
+        due: have.chosen.choices.iter().filter_map(|choice| choice.promotion_wait.as_ref()?.until).min(),
+        ..Plan::default()
+    };
 
-fn due_rows(deploy: &Deploy, have: &Observed) -> Vec<Edit> {
-    let rows = deploy.entries.iter().zip(&have.entries).filter_map(|(entry, rendered)| {
-        let (commit, config_hash) = (rendered.commit.clone()?, entry.config_hash.clone());
-        let is_due =
-            have.record.content.as_ref().is_none_or(|record| {
-                record.current(&entry.key, &commit, &config_hash).is_none_or(|row| row.rolled_back)
-            });
-        let row = Row {
-            commit,
-            config_hash,
-            deployed_at: have.now,
-            healthy_at: None,
-            digests: rendered.digests.clone(),
-            rolled_back: false,
-        };
-        is_due.then(|| Edit::Deployed(entry.key.clone(), row))
-    });
-    rows.collect()
-}
+    let may_be_held = steps.writes.iter().any(|step| step.risk != Risk::None);
+    let releases = if is_blocked { Vec::new() } else { releases(have) };
+    let mut first = have.grounds.edits.clone();
+    if !is_blocked {
+        first.extend(have.runs.notes.iter().cloned().chain(stale_notes(have)));
+    }
+    let mut unless_held = Vec::new();
+    for (entry, row, config) in releases {
+        let list = if may_be_held { &mut unless_held } else { &mut first };
+        list.push(Edit::Deployed(entry.clone(), row.clone(), config));
+        first.extend(may_be_held.then_some(Edit::Held(entry, row)));
+    }
+    first.extend(verdict);
 
-pub fn plan(deploy: &Deploy, Seen { checked: have, health }: &Seen) -> Plan<Change> {
-    let verdict = Verdict::of(deploy, have);
-    let (is_blocked, has_actions) = (verdict.is_blocked(deploy), verdict.has_actions());
-    let Verdict { steps, findings, facts } = verdict;
-    let mut plan = Plan { findings, facts, ..Plan::default() };
-    if is_blocked {
-        return Plan { is_put_off: true, ..plan };
-    }
-    let record = have.record.content.clone().unwrap_or_default();
-    let if_new = |edits: Vec<Edit>| (record.edited(&edits) != record).then_some(Change::Record(edits));
-    let (mut first, mut last) = (opening_edits(have, &record), closing_edits(deploy, have, &record));
+    let stored = have.record.content.clone();
+    let after_first = stored.clone().unwrap_or_default().edited(&first);
+    // Before the first deploy there is nothing to note while the target waits.
+    let has_news = stored.as_ref().map_or(!is_blocked && !have.entries.is_empty(), |stored| *stored != after_first);
+    plan.facts = facts(deploy, have, if have.is_dry_run { &have.grounds.record } else { &after_first });
+    let mut opening = Vec::from_iter(new_values(have).filter(|_| !is_blocked).map(Change::Generated));
+    opening.extend(has_news.then_some(Change::Record(first)));
+    opening.extend(lifetimes(have).filter(|_| !is_blocked));
+    plan.then([opening.into_iter().map(Step::bookkeeping).collect()]);
 
-    let mut deletions = steps.deletions;
-    let mut rollout_findings = steps.findings;
-    if let Some(world) = health {
-        let found: Vec<_> = health::findings(world).into_iter().chain(have.runs.findings.clone()).collect();
-        if found.iter().all(|finding| Code::INVALID_ANNOTATION.is_of(finding)) {
-            deletions.extend(orphans(deploy, world));
-            last.push(Edit::Healthy(proven_entries(deploy, have, &record), have.now));
-        }
-        // Any change to a pod may change the verdict.
-        let about_pods = |finding: Finding| have.mask.finding(finding.at(&deploy.place).missing(Kind::POD.name, "*"));
-        // An error would keep back the deletions, which may be meant to end somebody's access.
-        let shown = found.into_iter().filter(|finding| deletions.is_empty() || !finding.is_error());
-        rollout_findings.extend(shown.map(about_pods));
-    }
-    plan.findings.extend(rollout_findings);
-    if steps.writes.is_empty() {
-        first.append(&mut last);
-    }
-    let creates_record = has_actions && have.record.content.is_none();
-    let first = if creates_record { Some(Change::Record(first)) } else { if_new(first) };
-    let preparations = new_values(deploy, have).map(Change::Generated).into_iter().chain(first).chain(lifetimes(have));
-    plan.then([preparations.map(Step::bookkeeping).collect()]);
-    plan.then_on_success(steps.writes.into_iter().map(|step| step.map(Change::Object)));
-    plan.then_on_success(steps.restarts.into_iter().map(|step| step.map(Change::Object)));
-    plan.then_on_success(if_new(last).map(Step::bookkeeping));
-    plan.then_on_success(deletions.into_iter().map(|step| step.map(Change::Object)));
-    plan.postponed = steps.postponed.into_iter().map(|step| step.map(Change::Object)).collect();
-
-    let is_kept = |key: &String| deploy.entries.iter().any(|entry| entry.key == *key);
-    let gone: Vec<_> = record.entries.keys().filter(|key| !is_kept(key)).cloned().collect();
-    match (deploy.disabled.is_empty(), deploy.entries.is_empty()) {
-        (true, true) if has_actions || have.record.content.is_some() => {
-            plan.then_on_success([Step::bookkeeping(Change::Close)])
-        }
-        (true, false) if !gone.is_empty() => plan.then_on_success([Step::bookkeeping(Change::Forget(gone))]),
-        _ => {}
-    }
+    let on_record = (after_first.edited(&unless_held) != after_first).then_some(Change::Record(unless_held));
+    let on_record = on_record.map(|change| Step::bookkeeping(change).with_risk(Risk::Dependent));
+    plan.then_on_success(on_record.into_iter().chain(objects(steps.writes)));
+    plan.then_on_success(objects(steps.restarts));
+    plan.then_on_success(objects(steps.deletions));
+    plan.then_on_success(
+        stored.filter(|_| !is_blocked).and_then(|record| farewell(deploy, &record)).map(Step::bookkeeping),
+    );
     plan
 }
 
+fn objects(steps: Vec<Step<k8s::change::Change>>) -> impl Iterator<Item = Step<Change>> {
+    steps.into_iter().map(|step| step.map(Change::Object))
+}
+
+/// Adds to `work` what follows from the state of the rollout, and returns what the record is to say of it.
+fn judge(have: &Observed, rollout: &Rollout, work: &mut Work) -> Vec<Edit> {
+    let now = have.grounds.now;
+    // An error would keep back the deletions, which may be meant to end somebody's access.
+    let shown = rollout.findings.iter().filter(|finding| work.steps.deletions.is_empty() || !finding.is_error());
+    work.findings.extend(shown.filter(|finding| !work.is_blocked || finding.is_error()).cloned());
+    if rollout.is_failing() {
+        return vec![Edit::Failing(now)];
+    } else if !rollout.has_ended() || !work.is_written() {
+        return Vec::new();
+    } else if !work.withheld.after_rollout.is_empty() {
+        work.steps.writes.push(work.withheld.after_rollout.remove(0));
+        return Vec::new();
+    }
+    work.steps.deletions.extend(rollout.deletions());
+    proven_entries(have).map(|entry| Edit::Healthy(entry, now)).collect()
+}
+
 /// A rollback runs no Job, so it cannot prove a commit whose Jobs have never been seen to succeed.
-fn proven_entries(deploy: &Deploy, have: &Observed, record: &Record) -> Vec<String> {
-    let entries = deploy.entries.iter().zip(&have.entries).enumerate();
+fn proven_entries(have: &Observed) -> impl Iterator<Item = String> {
+    let entries = have.chosen.deploy.entries.iter().zip(&have.entries).enumerate();
     let proven = entries.filter(|(position, (entry, rendered))| {
-        let was_healthy = |row: &Row| row.healthy_at.is_some() && rendered.commit.as_ref() == Some(&row.commit);
-        !have.with_skipped_jobs.contains(position) || record.rows(&entry.key).iter().any(was_healthy)
+        let was_healthy = |row: &Row| row.has_ever_been_healthy() && rendered.commit.as_ref() == Some(&row.commit);
+        !have.with_skipped_jobs.contains(position) || have.grounds.record.rows(&entry.key).iter().any(was_healthy)
     });
-    proven.map(|(_, (entry, _))| entry.key.clone()).collect()
+    proven.map(|(_, (entry, _))| entry.key.clone())
 }
 
-/// What must be on record before anything is written.
-fn opening_edits(have: &Observed, record: &Record) -> Vec<Edit> {
-    let rollback = match &have.hold {
-        Hold::Pinned(pins) if record.rollback.as_ref() != Some(pins) => Some(Edit::Rollback(Some(pins.clone()))),
-        Hold::None => Some(Edit::Rollback(None)),
-        _ => None,
-    };
-    have.runs.notes.iter().cloned().chain(rollback).collect()
+/// The release that each entry was rendered at.
+fn releases(have: &Observed) -> Vec<(String, Row, Config)> {
+    let entries = have.chosen.deploy.entries.iter().zip(&have.entries).enumerate();
+    let release = entries.filter_map(|(position, (entry, rendered))| {
+        let row = Row {
+            vault_versions: rendered.vault_versions.clone(),
+            digests: rendered.digests.clone(),
+            restored: have.is_restored(position),
+            ..Row::new(rendered.commit.clone()?, entry.config_hash.clone(), have.grounds.now)
+        };
+        Some((entry.key.clone(), row, Config::of(entry)))
+    });
+    release.collect()
 }
 
-/// What is true once every wanted object is in sync.
-fn closing_edits(deploy: &Deploy, have: &Observed, record: &Record) -> Vec<Edit> {
-    let rendered: BTreeSet<_> = have
-        .members
-        .iter()
-        .filter(|member| jobs::runs_once(&member.object))
-        .map(|member| member.object.id.to_string())
-        .collect();
-    let may_forget = deploy.disabled.is_empty() && have.hold.pins().is_none();
-    let stale = record
-        .jobs
-        .keys()
-        .filter(|job| may_forget && !rendered.contains(*job))
-        .map(|job| Edit::Note(job.clone(), None));
-    stale.chain(due_rows(deploy, have)).collect()
+/// Forgets the Jobs that are no longer rendered, if all that the target wants is known.
+fn stale_notes(have: &Observed) -> Vec<Edit> {
+    if !have.chosen.deploy.disabled.is_empty() || have.chosen.is_partial() || have.has_restored_entry() {
+        return Vec::new();
+    }
+    let rendered: BTreeSet<_> = have.members.iter().map(|member| member.object.id.to_string()).collect();
+    let stale = have.grounds.record.jobs.keys().filter(|job| !rendered.contains(*job));
+    stale.map(|job| Edit::Note(job.clone(), None)).collect()
 }
 
 /// All generated values, if some are not stored yet.
-fn new_values(deploy: &Deploy, have: &Observed) -> Option<Generated> {
+fn new_values(have: &Observed) -> Option<Generated> {
     let stored = have.generated.as_ref()?.content.clone().unwrap_or_default();
     let mut all = stored.clone();
-    for (entry, rendered) in
-        deploy.entries.iter().zip(&have.entries).filter(|(_, rendered)| !rendered.generated.is_empty())
-    {
+    let entries = have.chosen.deploy.entries.iter().zip(&have.entries);
+    for (entry, rendered) in entries.filter(|(_, rendered)| !rendered.generated.is_empty()) {
         all.entry(entry.key.clone()).or_default().extend(rendered.generated.clone());
     }
     (all != stored).then_some(all)
@@ -178,16 +161,14 @@ fn lifetimes(have: &Observed) -> impl Iterator<Item = Change> {
     })
 }
 
-/// Deletes the ReplicaSets of a replaced Deployment, which have kept serving until now. The brake has counted that
-/// replacement already.
-fn orphans(deploy: &Deploy, world: &World) -> impl Iterator<Item = Step<k8s::change::Change>> {
-    let all = world.replica_sets.iter().map(|set| &set.metadata);
-    let orphaned = all.filter(|set| {
-        ownership::deployer(set) == Some(&deploy.name)
-            && annotation(set, REVISION).is_some()
-            && !has_owner(set)
-            && set.deletion_timestamp.is_none()
-    });
-    let resource = Kind::v1("apps", "ReplicaSet", "replicasets").into();
-    orphaned.map(move |set| Steps::deletion(&Candidate::new(&resource, set.clone())).with_risk(Risk::None))
+/// What the record no longer needs once the objects of the entries that have gone are deleted.
+fn farewell(deploy: &Deploy, record: &Record) -> Option<Change> {
+    if !deploy.disabled.is_empty() {
+        return None;
+    } else if deploy.entries.is_empty() {
+        return Some(Change::Close);
+    }
+    let is_kept = |key: &&String| deploy.entries.iter().any(|entry| entry.key == **key);
+    let gone: Vec<_> = record.entries.keys().filter(|key| !is_kept(key)).cloned().collect();
+    (!gone.is_empty()).then_some(Change::Forget(gone))
 }

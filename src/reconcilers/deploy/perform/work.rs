@@ -1,0 +1,46 @@
+//! What one run of a deploy may write now, and what has to wait. Pure.
+
+use super::hooks::{self, Withheld};
+use crate::{
+    framework::objects::Steps,
+    k8s::object::Object,
+    model::Finding,
+    reconcilers::deploy::checks::{Observed, Verdict},
+};
+
+pub struct Work {
+    /// An error or a wait keeps the whole target from being written, so there are no steps.
+    pub is_blocked: bool,
+    pub steps: Steps,
+    pub withheld: Withheld,
+    pub findings: Vec<Finding>,
+}
+
+impl Work {
+    pub fn of(have: &Observed) -> Self {
+        let verdict = Verdict::of(have);
+        let is_blocked = verdict.is_blocked(&have.chosen.deploy);
+        let Verdict { steps, mut findings, remarks } = verdict;
+        let mut steps = if is_blocked { Steps::default() } else { steps };
+        // A dry run shows all that the deploy comes to.
+        let withheld =
+            if is_blocked || have.is_dry_run { Withheld::default() } else { hooks::withhold(have, &mut steps) };
+        findings.extend(remarks);
+        Self { is_blocked, steps, withheld, findings }
+    }
+
+    /// Whether this run changes something that the rollout depends on, so that it is too early to judge that.
+    pub fn writes_now(&self) -> bool {
+        !self.steps.writes.is_empty() || !self.steps.restarts.is_empty()
+    }
+
+    /// Whether all of the releases is written, but for the hooks that follow the rollout.
+    pub fn is_written(&self) -> bool {
+        !self.is_blocked && !self.writes_now() && !self.steps.withholds_writes && self.withheld.migration.is_none()
+    }
+
+    /// The objects that a later run will write.
+    pub fn upcoming(&self) -> impl Iterator<Item = &Object> {
+        self.steps.postponed.iter().chain(&self.withheld.after_rollout).filter_map(|step| step.change.object())
+    }
+}
