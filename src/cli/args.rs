@@ -139,8 +139,10 @@ pub enum Command {
     Resume(Resume),
     /// Let some targets out of the pauses that are in force, for a while
     Exempt(Exempt),
-    /// Hold a deploy at the last healthy commit before the one that it runs
+    /// Restore the last healthy release of a deploy, and hold it there
     Rollback(Rollback),
+    /// Run a Job of a deploy again
+    Rerun(Rerun),
     /// Stop listing what removed targets have left behind
     Dismiss(Dismiss),
     /// Let the deletions that the brake holds for a commit go ahead
@@ -354,7 +356,7 @@ pub struct Control {
 
 #[derive(Args)]
 pub struct Why {
-    /// Why; it stands in reports, the history and Slack. Required to begin a pause, an exemption or a rollback
+    /// Why; it stands in reports, the history and Slack. Required to begin a pause, an exemption, a rollback or a rerun
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
     /// Who
@@ -383,15 +385,44 @@ pub struct Exempt {
 }
 
 #[derive(Args)]
+#[command(group = clap::ArgGroup::new("which").args(["name", "target", "app"]).required(true).multiple(true))]
 pub struct Rollback {
     /// CLUSTER/NAMESPACE/SAAS
-    pub target: String,
-    /// Another commit of its deploy record
+    #[arg(value_name = "TARGET", conflicts_with_all = ["target", "app"])]
+    pub name: Option<String>,
+    /// Every deploy whose name matches, or starts with a match and a slash
+    #[arg(long, value_name = "GLOB")]
+    pub target: Option<Pattern>,
+    /// Every deploy of the apps that match
+    #[arg(long, value_name = "GLOB")]
+    pub app: Option<Pattern>,
+    /// Another commit of the deploy record
     #[arg(long, value_name = "COMMIT")]
     pub to: Option<String>,
+    /// Only print what each entry would go from and to
+    #[arg(long)]
+    pub dry_run: bool,
     /// End the rollback
-    #[arg(long, conflicts_with = "to")]
+    #[arg(long, conflicts_with_all = ["to", "dry_run"])]
     pub release: bool,
+    /// How long to wait for the restored release to be healthy. The rollback goes on afterwards
+    #[arg(long, default_value = "90s", value_name = "TIME", value_parser = span)]
+    pub timeout: Span,
+    #[command(flatten)]
+    pub why: Why,
+    #[command(flatten)]
+    pub broker: Broker,
+}
+
+#[derive(Args)]
+pub struct Rerun {
+    /// CLUSTER/NAMESPACE/SAAS
+    pub target: String,
+    /// The name of a Job, or of a Pod that does not restart
+    pub job: String,
+    /// How long to wait for the deploy to be healthy. The Job goes on afterwards
+    #[arg(long, default_value = "90s", value_name = "TIME", value_parser = span)]
+    pub timeout: Span,
     #[command(flatten)]
     pub why: Why,
     #[command(flatten)]

@@ -80,6 +80,12 @@ pub async fn wake(bus: &Bus, reports: Vec<Report>) -> Result<()> {
     Ok(())
 }
 
+/// For the few targets that somebody has named in an incident. They queue behind no routine check.
+pub async fn wake_now(bus: &Bus, reports: Vec<Report>) -> Result<()> {
+    let targets = reports.into_iter().map(|report| report.target).filter(|target| target.reconciler != Target::GIT);
+    bus.wake_all(Lane::Changes, Trigger::Command, targets.collect()).await
+}
+
 pub async fn retry(arguments: args::Control, registry: &Registry, config: &Config) -> Result<Exit> {
     let (selection, bus) = (selection(&arguments.selection, registry)?, connect(&arguments.broker, config).await?);
     let chosen = reports(&bus, |report| {

@@ -1,27 +1,24 @@
-//! `pause`, `resume`, `exempt` and `rollback`.
+//! `pause`, `resume` and `exempt`.
 
 use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
 
 use super::{
     args, connect,
-    control::{MAX_TEXT_BYTES, announce, reports, selected, selection, wake},
+    control::{MAX_TEXT_BYTES, announce, reports, selected, selection, wake, wake_now},
     exit::Exit,
 };
 use crate::{
     bus::{Bus, Hold, Pause, Selection},
     config::{Config, Span},
     framework::Registry,
-    model::{Deed, Report, Status, Target, clipped},
+    model::{Deed, Report, Status, clipped},
     status::text::{self, Inert, targets},
 };
 
-fn hold(kind: Hold, selection: Selection, why: args::Why, length: Option<Span>) -> Result<Pause> {
-    let (reason, since) =
-        (why.reason.filter(|reason| !reason.trim().is_empty()).context("say why, with --reason")?, Timestamp::now());
-    let until = length.map(|length| since.checked_add(length.0)).transpose()?;
-    let [by, reason] = [why.by, reason].map(|text| clipped(text, MAX_TEXT_BYTES));
-    Ok(Pause { kind, selection, by, reason, since, until, to: None, refs: Default::default(), is_ended: false })
+pub fn hold(kind: Hold, selection: Selection, why: &args::Why, length: Option<Span>) -> Result<Pause> {
+    let reason = why.reason.clone().filter(|reason| !reason.trim().is_empty()).context("say why, with --reason")?;
+    let hold = Pause::new(kind, selection, clipped(why.by.clone(), MAX_TEXT_BYTES), clipped(reason, MAX_TEXT_BYTES));
+    Ok(Pause { until: length.map(|length| hold.since.checked_add(length.0)).transpose()?, ..hold })
 }
 
 /// Returns the targets that it concerns.
@@ -48,7 +45,7 @@ pub async fn pause(
     registry: &Registry,
     config: &Config,
 ) -> Result<Exit> {
-    let pause = hold(Hold::Pause, selection(&control.selection, registry)?, why, length)?;
+    let pause = hold(Hold::Pause, selection(&control.selection, registry)?, &why, length)?;
     let bus = connect(&control.broker, config).await?;
     let mut matched = begin(&bus, &pause).await?;
     text::print("Runs that have begun to write still finish their creates and updates.\n");
@@ -107,42 +104,6 @@ pub async fn exempt(
         text::print(&format!("Exemptions ended: {}.\n", ended.len()));
         return Ok(Exit::Fine);
     }
-    let matched = begin(&bus, &hold(Hold::Exemption, selection, why, Some(length))?).await?;
-    wake(&bus, matched).await.map(|()| Exit::Fine)
-}
-
-pub async fn rollback(
-    args::Rollback { target, to, release, why, broker }: args::Rollback,
-    config: &Config,
-) -> Result<Exit> {
-    let (bus, target) = (connect(&broker, config).await?, Target::new("deploy", &target));
-    if release {
-        let ended =
-            end(&bus, Deed::Release, &why, |hold| hold.kind == Hold::Rollback && hold.selection.includes(&target))
-                .await?;
-        ensure!(!ended.is_empty(), "`{}` is not rolled back", target.name);
-        text::print("Released. The target goes back to what the data says.\n");
-        return Ok(Exit::Fine);
-    }
-    let is_id = |start: &String| (7..=40).contains(&start.len()) && start.bytes().all(|byte| byte.is_ascii_hexdigit());
-    ensure!(to.as_ref().is_none_or(is_id), "--to needs seven or more digits of a commit");
-    let report = bus.target_state(&target).await?.and_then(|state| state.report).filter(|report| !report.dry_run);
-    let report = report.with_context(|| {
-        format!("trueup does not deploy `{}`; `trueup status --only deploy` lists what it does", target.name)
-    })?;
-    let hold = Pause {
-        to: to.map(|start| start.to_ascii_lowercase()),
-        refs: report.facts.releases.into_iter().map(|release| (release.entry, release.reference)).collect(),
-        ..hold(Hold::Rollback, Selection::exactly(&target), why, None)?
-    };
-    wake(&bus, begin(&bus, &hold).await?).await?;
-    if let Some(pause) = bus.pause_of(&target).await? {
-        text::print(&format!(
-            "Nothing is written yet, since it is {}\nTo let it out: trueup exempt{} --reason TEXT\n",
-            Inert(&pause.to_string()),
-            hold.selection
-        ));
-        return Ok(Exit::Held);
-    }
-    Ok(Exit::Fine)
+    let matched = begin(&bus, &hold(Hold::Exemption, selection, &why, Some(length))?).await?;
+    wake_now(&bus, matched).await.map(|()| Exit::Fine)
 }

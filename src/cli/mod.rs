@@ -11,6 +11,7 @@ mod guard;
 mod holds;
 mod notify;
 mod once;
+mod orders;
 mod printer;
 mod private_broker;
 
@@ -112,7 +113,8 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
             Command::Retry(arguments) => control::retry(arguments, &registry, &config).await,
             Command::Ui { broker, listen } => ui(broker, listen, &config).await,
             Command::Exempt(arguments) => holds::exempt(arguments, &registry, &config).await,
-            Command::Rollback(arguments) => holds::rollback(arguments, &config).await,
+            Command::Rollback(arguments) => orders::rollback(arguments, &config).await,
+            Command::Rerun(arguments) => orders::rerun(arguments, &config).await,
             Command::Dismiss(arguments) => control::dismiss(arguments, &registry, &config).await,
             Command::Pause(arguments) => holds::pause(arguments, &registry, &config).await,
             Command::Resume(arguments) => holds::resume(arguments, &registry, &config).await,

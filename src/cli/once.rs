@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     config::{ADOPTION_FILE, Config},
-    framework::{DesiredState, Mode, Registry, Reuse, Run, Trust},
+    framework::{DesiredState, Mode, Occasion, Registry, Run, Trust},
     model::Target,
     schema::Schemas,
     status::text,
@@ -54,22 +54,25 @@ pub async fn run(
         .filter(|_| base.is_some() && !desired_state.has_adoption_rules())
         .find_map(|target| Some((*target, desired_state.desired(target)?.disabled_as()?)));
 
+    let history = source::history(&source, trust).filter(|_| !matches!(depth, Depth::Check(_)));
     let trust = trusted.map(Trust::new);
     let mode = match depth {
         Depth::Check(_) => Mode::Check,
         Depth::Plan { .. } => trust.as_ref().map_or(Mode::Plan, Mode::Preview),
         Depth::Apply { .. } => Mode::Apply(None),
     };
+    let is_apply = matches!(mode, Mode::Apply(_));
     let run = Run {
         desired_state: &desired_state,
         commit: commit.as_ref(),
         mode,
         brake: None,
-        rollback: None,
-        // A worker may deploy a newer commit while `apply` runs, so only a plan can go by one fetch throughout.
-        reuse: Reuse {
-            fetches_since: (!matches!(mode, Mode::Apply(_))).then(tokio::time::Instant::now),
-            releases: &[],
+        occasion: Occasion {
+            is_review: !is_apply,
+            history: history.as_ref().map(|(history, merged)| (history, merged)),
+            // A worker may deploy a newer commit while `apply` runs, so only a plan can go by one fetch throughout.
+            fetches_since: (!is_apply).then(tokio::time::Instant::now),
+            ..Occasion::default()
         },
         timeout: config.worker.run_timeout.0,
     };

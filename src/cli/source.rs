@@ -60,3 +60,10 @@ pub fn load(source: &Source, trust: Option<&str>, registry: Arc<Registry>) -> Re
     };
     Ok(Loaded { commit, desired_state: ruled(desired_state), base: base.map(ruled), trusted })
 }
+
+/// The repository's history and its newest merged commit, if the data are in git at all.
+pub fn history(source: &Source, trust: Option<&str>) -> Option<(History, Commit)> {
+    let history = History::around(&source.repo).ok()?;
+    let merged = history.resolve(trust.or(source.rev.as_deref()).unwrap_or("HEAD")).ok()?;
+    Some((history, merged))
+}
