@@ -22,6 +22,7 @@ mod page;
 mod plans;
 mod promote;
 mod pushes;
+mod recipes;
 mod resources;
 mod resync;
 mod rotation;

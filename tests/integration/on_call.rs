@@ -36,9 +36,8 @@ async fn an_incident_from_the_bad_commit_to_the_release() {
     let (target, good) = (shop.target(), shop.served.site.service.head());
     let notifier = shop.served.site.notifier(&shop.served.broker.url(), &slack).await;
     until("its consumer", async || notifier.process.log().contains("notify-activity")).await;
-    shop.served.command(&format!("rollback {target} --reason early")).await;
-    assert_eq!(gist(shop.served.bot.hears("errors.deploy", json!({})).await.data()), "rejected: ; no-rollback");
-    shop.served.command(&format!("rollback {target} --release")).await;
+    let early = shop.served.command(&format!("rollback {target} --reason early")).await;
+    assert!(early.code == 1 && early.stdout.contains("nothing was rolled back"), "{}{}", early.stdout, early.stderr);
 
     let bad = shop.push("bad", &[job("migrate")]).await;
     until("the rollout to fail", async || {
@@ -61,8 +60,8 @@ async fn an_incident_from_the_bad_commit_to_the_release() {
         &["logs web-", "--previous", "no push to the data", &format!("service commit {bad:.8} by ")],
     );
 
-    assert_eq!(shop.served.command(&format!("rollback {target} --reason crashing")).await.code, 0);
-    shop.prod.comes_to_run(&good).await;
+    assert_eq!(shop.command_while_pods_start(&format!("rollback {target} --reason crashing")).await.code, 0);
+    assert_eq!(shop.prod.record().await["entries"]["web/default"][0]["commit"], good);
     hears(&slack, &format!("on-call rolled back deploy {target}: crashing")).await;
     assert_tells(
         &shop.served.command("status").await.stdout,
@@ -93,7 +92,7 @@ async fn an_incident_from_the_bad_commit_to_the_release() {
         .await;
 
     // A change of the data's ref ends a rollback too.
-    shop.served.command(&format!("rollback {target} --to {good:.7} --reason again")).await;
+    shop.command_while_pods_start(&format!("rollback {target} --to {good:.7} --reason again")).await;
     shop.prod.comes_to_run(&good).await;
     shop.served.site.repo.replace(SAAS, "ref: main", &format!("ref: {fix}"));
     let (commit, _) = shop.served.push().await;
@@ -102,7 +101,7 @@ async fn an_incident_from_the_bad_commit_to_the_release() {
             .ends_with("rollback-ended")
     );
     shop.prod.comes_to_run(&fix).await;
-    hears(&slack, "has another 'ref'").await;
+    hears(&slack, "have another 'ref'").await;
     for heard in shop.served.bot.matching("activity", json!({})).await {
         assert_valid("activity-event", &heard.event);
     }

@@ -7,7 +7,7 @@ use super::{
     process::Process,
     registry::Registry,
     repo::SERVICE_URL,
-    site::{Served, Site},
+    site::{Ran, Served, Site},
 };
 
 pub const SAAS: &str = "services/shop/saas.yml";
@@ -47,6 +47,17 @@ impl Shop {
 
     pub fn target(&self) -> String {
         format!("prod/{}/web", self.prod.name)
+    }
+
+    /// For a command that waits for a rollout.
+    pub async fn command_while_pods_start(&self, line: &str) -> Ran {
+        let kubelet = async {
+            loop {
+                self.prod.run_pods().await;
+                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            }
+        };
+        tokio::select! { ran = self.served.command(line) => ran, never = kubelet => never }
     }
 
     pub async fn push(&self, tag: &str, more: &[Value]) -> String {

@@ -174,6 +174,7 @@ async fn run(seed: u64, faults: usize) -> Duration {
     let story: Vec<_> = story.iter().map(|(fault, ticks)| format!("{fault:?} for {ticks}")).collect();
     println!("seed {seed}: {} pushes, {}", intent.commits.len(), story.join(", "));
     pipeline.finish(&world.site);
+    unannounced.push((world.site.service.head(), Some(SERVICE_URL)));
     unannounced.push((intent.push(&world.site, &mut random), None));
     let healed = Instant::now();
     for commit in unannounced {

@@ -1,4 +1,4 @@
-//! A service that is released, promoted early and stripped of its storage, and what an outsider sees of that.
+//! A service that is released, promoted early, crashes after it was healthy, and is stripped of its storage, and what an outsider sees of that.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,6 +20,8 @@ pub struct Pipeline {
     /// The service's commits. Each one's ConfigMap holds its position.
     releases: Vec<String>,
     promoted: usize,
+    /// The releases whose pod crashes in stage once they have been healthy, and whether stage's record has said so.
+    crashing: BTreeMap<usize, bool>,
     /// Every value that was seen of each thing that may only ever have one.
     sightings: BTreeMap<String, BTreeSet<String>>,
     breaches: BTreeSet<String>,
@@ -36,6 +38,7 @@ impl Pipeline {
             store: kube.plan_namespace(),
             releases: Vec::new(),
             promoted: 0,
+            crashing: BTreeMap::new(),
             sightings: BTreeMap::new(),
             breaches: BTreeSet::new(),
             _registry: registry,
@@ -47,7 +50,7 @@ impl Pipeline {
         let staged = "  - {namespace: {$ref: /services/shop/stage.yml}, ref: main, promotion: {publish: [staged]}}\n";
         site.repo.write("../resources/claim.yml", claim.to_string());
         site.repo.write("services/shop/stage.yml", namespace_file(&pipeline.stage, json!({})));
-        site.repo.replace(SAAS, "    ref: main\n", &gated).replace(SAAS, "Deployment, Secret]", "Job, Secret]");
+        site.repo.replace(SAAS, "    ref: main\n", &gated).replace(SAAS, "Deployment, Secret]", "Job, Pod, Secret]");
         site.repo.write(SAAS, site.repo.read(SAAS) + staged);
         pipeline.declare_store(site, json!({}));
         pipeline
@@ -56,15 +59,27 @@ impl Pipeline {
     fn release(&mut self, site: &Site) {
         let number = self.releases.len();
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "stringData": {"password": "${PASSWORD}"}});
-        let objects =
-            [config_map("version", json!({"number": number.to_string()})), secret, job(&format!("migrate-{number}"))];
+        let containers = &job("")["spec"]["template"]["spec"]["containers"];
+        let pod =
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}, "spec": {"containers": containers}});
+        let version = config_map("version", json!({"number": number.to_string()}));
+        let objects = [version, secret, pod, job(&format!("migrate-{number}"))];
         let parameters =
             json!([{"name": "TOKEN_KEY"}, {"name": "PASSWORD", "generate": "expression", "from": "marker-[a-z]{12}"}]);
         let template = json!({"kind": "Template", "parameters": parameters, "objects": objects});
         self.releases.push(site.service.write("template.yml", template.to_string()).commit());
     }
 
+    fn release_one_that_crashes(&mut self, site: &Site) {
+        self.crashing.insert(self.releases.len(), false);
+        self.release(site);
+    }
+
+    /// There is no soak, so a release that is going to crash may rightly pass until it has.
     fn promote_newest(&mut self, site: &Site) {
+        if self.crashing.get(&(self.releases.len() - 1)) == Some(&false) {
+            return;
+        }
         let old = std::mem::replace(&mut self.promoted, self.releases.len() - 1);
         site.repo.replace(SAAS, &self.releases[old], &self.releases[self.promoted]);
     }
@@ -84,12 +99,16 @@ impl Pipeline {
             7 => self.declare_store(site, json!({"delete": true})),
             8 | 9 => self.declare_store(site, json!({})),
             10 => drop(call(&self.stage, Method::DELETE, "secrets/db", Value::Null).await),
+            11 | 12 => self.release_one_that_crashes(site),
             _ => {}
         }
     }
 
     /// Leaves a work tree that can be reached without an approval.
     pub fn finish(&mut self, site: &Site) {
+        if self.crashing.contains_key(&(self.releases.len() - 1)) {
+            self.release(site);
+        }
         self.promote_newest(site);
         self.declare_store(site, json!({}));
     }
@@ -121,12 +140,29 @@ impl Pipeline {
             self.sightings.entry(breach).or_default().insert(value);
         }
 
+        self.run_pods().await;
+
         // Production first, so that the record of stage is at least as new.
         let (running, staged) = (running(&self.prod).await, self.stage.record().await);
         if let Some((number, rows)) = running.zip(staged["entries"]["web/default"].as_array())
-            && !rows.iter().any(|row| row["commit"] == *self.releases[number] && row["healthy_at"].is_string())
+            && !rows.iter().any(|row| row["commit"] == *self.releases[number] && was_healthy(row))
         {
             self.breaches.insert(format!("release {number} passed the gate early"));
+        }
+        if let Some(number) = running.filter(|number| self.crashing.contains_key(number)) {
+            self.breaches.insert(format!("release {number} was promoted after it had crashed in stage"));
+        }
+    }
+
+    /// Does what the kubelet would.
+    async fn run_pods(&mut self) {
+        call(&self.prod, Method::PATCH, "pods/web/status", pod_status(true)).await;
+        let newest = &self.stage.record().await["entries"]["web/default"][0];
+        let Some(number) = self.releases.iter().position(|commit| newest["commit"] == **commit) else { return };
+        let crashes = self.crashing.get_mut(&number).filter(|_| was_healthy(newest));
+        call(&self.stage, Method::PATCH, "pods/web/status", pod_status(crashes.is_none())).await;
+        if let Some(is_on_record) = crashes {
+            *is_on_record = newest["healthy_at"].is_null();
         }
     }
 
@@ -165,6 +201,18 @@ async fn running(namespace: &Namespace) -> Option<usize> {
     namespace.get("configmaps/version").await?["data"]["number"].as_str()?.parse().ok()
 }
 
+fn was_healthy(row: &Value) -> bool {
+    row["healthy_at"].is_string() || row["was_healthy"] == true
+}
+
+fn pod_status(is_ready: bool) -> Value {
+    let state = if is_ready { json!({"running": {}}) } else { json!({"waiting": {"reason": "CrashLoopBackOff"}}) };
+    let container =
+        json!({"name": "run", "image": "shop", "imageID": "", "ready": is_ready, "restartCount": 0, "state": state});
+    let ready = json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }});
+    json!({"status": {"phase": "Running", "conditions": [ready], "containerStatuses": [container]}})
+}
+
 fn completion() -> Value {
     let now = format!("{:.0}", jiff::Timestamp::now());
     let conditions = ["SuccessCriteriaMet", "Complete"].map(|name| json!({"type": name, "status": "True"}));
@@ -179,19 +227,33 @@ async fn each_check_notices_its_breach() {
     site.repo.commit();
     let mut served = site.served(1).await;
     crate::support::until("the first release", async || pipeline.unsettled().await.is_empty()).await;
+    pipeline.release_one_that_crashes(&served.site);
+    served.command("retry --only deploy").await;
+    crate::support::until("the crash to be on record", async || {
+        pipeline.look().await;
+        pipeline.crashing[&1]
+    })
+    .await;
+    pipeline.promote_newest(&served.site);
+    let (commit, _) = served.push().await;
+    served.bot.hears("results.deploy", json!({"commit": commit, "status": "waiting"})).await;
     served.workers[0].process.kill();
     pipeline.look().await;
     assert!(pipeline.breaches().is_empty());
 
-    pipeline.release(&served.site);
     prod.patch("configmaps/version", json!({"data": {"number": "1"}})).await;
+    pipeline.look().await;
+    pipeline.release(&served.site);
+    prod.patch("configmaps/version", json!({"data": {"number": "2"}})).await;
     prod.patch("secrets/db", json!({"stringData": {"password": "another"}})).await;
     prod.create("jobs", job("migrate-0")).await;
     pipeline.store.delete("persistentvolumeclaims/disk").await;
     pipeline.store.delete("").await;
     pipeline.look().await;
     let found = pipeline.breaches().join("\n");
-    for words in ["passed the gate early", "ran twice", "generated value", "the claim was", "its namespace was"] {
+    for words in
+        ["passed the gate early", "had crashed", "ran twice", "generated value", "the claim was", "its namespace was"]
+    {
         assert!(found.contains(words), "{words}: {found}");
     }
 }

@@ -4,10 +4,16 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::{SAAS, config_map, gist, publish, writes::deploying};
+use super::{SAAS, apply, config_map, gist, job, publish, writes::deploying};
 use crate::{
     manifests::top,
-    support::{eventually, process::Process, shop::Shop, until},
+    support::{
+        eventually,
+        process::Process,
+        prometheus::{self, Prometheus},
+        shop::{Shop, release},
+        until,
+    },
 };
 
 #[tokio::test]
@@ -88,7 +94,7 @@ async fn each_rule_of_a_gate_decides_in_its_turn() {
     }
     assert_eq!(verdict("plan", &commit, "soakDays: 1").await, "waiting: ; soaking");
     let other_config = "promotion_data: [{channel: staged, data: [{target_config_hash: other}]}]";
-    assert_eq!(verdict("plan", &commit, other_config).await, "waiting: ; not-promoted");
+    assert_eq!(verdict("plan", &commit, other_config).await, "planned: create a; unknown-config-hash");
     assert_eq!(verdict("plan", &old, "").await, "waiting: ; not-promoted, promotion-ready");
     assert_eq!(verdict("plan", "main", "auto: true").await, "rejected: ; invalid-data");
 
@@ -99,4 +105,86 @@ async fn each_rule_of_a_gate_decides_in_its_turn() {
         .write("services/shop/app.yml", format!("{app}  hotfixVersions: [{old}]\n  blockedVersions: [{commit}]\n"));
     assert_eq!(verdict("apply", &commit, "").await, "rejected: ; version-blocked");
     assert_eq!(verdict("apply", &old, "").await, "applied: create a; ");
+}
+
+#[tokio::test]
+async fn a_take_over_runs_no_job_again_and_what_the_old_tool_has_deployed_passes_the_gate() {
+    let (site, namespace, _registry) = deploying().await;
+    let [last_week, current, unproven] = ["a", "b", "c"].map(|name| publish(&site, json!([job(name)])));
+    let saas = site.repo.read(SAAS)
+        + "  - {namespace: {$ref: /services/shop/stage.yml}, ref: main, promotion: {publish: [staged]}}\n";
+    let stage =
+        json!({"$schema": "/openshift/namespace-1.yml", "name": "absent", "cluster": {"$ref": "/clusters/prod.yml"}});
+    site.repo.write("services/shop/stage.yml", stage.to_string());
+    let pin = |commit: &str| {
+        let gated = format!("    ref: {commit}\n    promotion: {{subscribe: [staged]}}\n");
+        site.repo.write(SAAS, saas.replace("    ref: main\n", &gated)).commit();
+    };
+    let target = format!("prod/{}", namespace.name);
+    pin(&last_week);
+    pin(&current);
+    site.also_configure("[[adoption]]\nmode = 'take-over'\n");
+    site.repo
+        .replace("clusters/prod.yml", "name: prod\n", "name: prod\ndisable: {integrations: [openshift-saas-deploy]}\n")
+        .commit();
+    assert_eq!(apply(&site, &["--target", &target]).await, "in-sync: ; ");
+    for _ in 0..2 {
+        pin(&unproven);
+        assert_eq!(apply(&site, &["--target", &target]).await, "waiting: ; gate-unknown");
+        pin(&current);
+    }
+    pin(&last_week);
+    assert_eq!(apply(&site, &["--target", &target]).await, "applied: create a; ");
+}
+
+#[tokio::test]
+async fn an_entry_with_upstream_gets_only_a_commit_that_has_an_image_of_its_own() {
+    let (site, _namespace, registry) = deploying().await;
+    site.repo.replace(SAAS, "ref: main", "ref: main\n    upstream: {name: build}");
+    release(&site, "1", &[]);
+    assert_eq!(apply(&site, &[]).await, "waiting: ; upstream-unproven");
+    let template = site.service.read("template.yml").replace("shop:1", "shop:${IMAGE_TAG}");
+    let template = template.replacen('{', r#"{"parameters": [{"name": "IMAGE_TAG"}], "#, 1);
+    let commit = site.service.write("template.yml", template).commit();
+    assert_eq!(apply(&site, &[]).await, "waiting: ; image-not-found");
+    registry.build(&commit[..7]).await;
+    assert_eq!(apply(&site, &[]).await, "applied: create web; ");
+}
+
+#[tokio::test]
+async fn a_missed_slo_keeps_a_new_release_out_but_no_repair_and_no_hotfix() {
+    let ((site, namespace, _registry), prometheus) = tokio::join!(deploying(), Prometheus::start());
+    let path = "secret/prometheus";
+    site.vault.write("prometheus", json!({"user": prometheus::USER, "password": prometheus::PASSWORD})).await;
+    let measure = |value: &str| {
+        let access = json!({
+            "url": prometheus.url,
+            "username": {"path": path, "field": "user"},
+            "password": {"path": path, "field": "password"},
+        });
+        let document = json!({
+            "$schema": "/app-sre/slo-document-1.yml",
+            "name": "web",
+            "namespaces": [{"namespace": {"$ref": "/services/shop/prod.yml"}, "prometheusAccess": access}],
+            "slos": [{"name": "up", "expr": value, "SLOTarget": 0.99, "SLOParameters": {"window": "1d"}}],
+        });
+        site.repo.write("services/shop/slo.yml", document.to_string());
+    };
+    site.repo.replace(SAAS, "ref: main", "ref: main\n    slos: [{$ref: /services/shop/slo.yml}]");
+    measure("vector(0.99)");
+    publish(&site, json!([config_map("a", json!({"k": "1"}))]));
+    assert_eq!(apply(&site, &[]).await, "applied: create a; ");
+
+    let fix = publish(&site, json!([config_map("a", json!({"k": "2"}))]));
+    for value in ["vector(0.98)", "absent_series", "("] {
+        measure(value);
+        assert_eq!(apply(&site, &[]).await, "waiting: ; slo-not-met");
+    }
+    namespace.delete("configmaps/a").await;
+    assert_eq!(apply(&site, &[]).await, "waiting: create a; slo-not-met");
+    assert_eq!(namespace.get("configmaps/a").await.unwrap()["data"]["k"], "1");
+
+    let app = site.repo.read("services/shop/app.yml");
+    site.repo.write("services/shop/app.yml", format!("{app}  hotfixVersions: [{fix}]\n"));
+    assert_eq!(apply(&site, &[]).await, "applied: update a; ");
 }
