@@ -155,7 +155,7 @@ impl Recorder {
         for target in reports.iter().map(|(report, _)| &report.target) {
             if !served.contains(&target.reconciler) && target.reconciler != Target::GIT {
                 let last = self.bus.target_state_to_replace(target).await?;
-                self.record_absent(target, Trigger::Resync, head, &nothing, last, None).await?;
+                Box::pin(self.record_absent(target, Trigger::Resync, head, &nothing, last, None)).await?;
             }
         }
         Ok(())

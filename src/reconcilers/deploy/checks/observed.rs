@@ -1,9 +1,6 @@
 //! All that a run has read about a target.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     choose::{Chosen, Grounds},

@@ -318,12 +318,14 @@ impl Renderer {
         let mut values = self.vault.follow(&secret.path, secret.version, &seen).await;
         for (path, newest) in seen.into_inner().unwrap_or_default() {
             let undone = entry.recorded.as_ref().and_then(|recorded| recorded.rotations.get(&path));
-            let good = undone.filter(|undone| newest <= undone.bad).map(|undone| undone.good);
+            let good = undone.filter(|undone| newest.number <= undone.bad).map(|undone| undone.good);
             if good.is_some() {
                 values = self.vault.read(&secret.path, good).await;
             }
             // An entry of KV version 1 has no number.
-            notes.vault_versions.extend(Some((path.clone(), good.unwrap_or(newest))).filter(|(_, used)| *used > 0));
+            notes
+                .vault_versions
+                .extend(Some((path.clone(), good.unwrap_or(newest.number))).filter(|(_, used)| *used > 0));
             supplies.versions.lock().unwrap_or_else(PoisonError::into_inner).insert(path, newest);
         }
         secret.pick(&values?)
