@@ -24,6 +24,8 @@ pub struct Presence {
     pub version: String,
     pub reconcilers: Vec<smol_str::SmolStr>,
     pub started: Timestamp,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
 }
 
 impl Bus {

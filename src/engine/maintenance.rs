@@ -10,7 +10,10 @@ use std::{
 
 use anyhow::Result;
 use jiff::Timestamp;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tracing::warn;
 
 use super::{confirmation::Confirmation, settings::Settings};
@@ -23,6 +26,9 @@ use crate::{
 /// Many queues doubt at once after a restart, and one look answers them all.
 const LEAST_PAUSE: Duration = Duration::from_millis(500);
 
+/// How soon a worker that stands by notices that it is needed.
+const STANDBY_CHECK: Duration = Duration::from_secs(5);
+
 const TOLERATED_SKEW: Duration = Duration::from_secs(2);
 
 pub struct Maintenance {
@@ -31,7 +37,7 @@ pub struct Maintenance {
     confirmation: Arc<Confirmation>,
     started: Timestamp,
     is_prepared: AtomicBool,
-    disagrees: AtomicBool,
+    disagrees: watch::Sender<bool>,
 }
 
 impl Maintenance {
@@ -42,7 +48,7 @@ impl Maintenance {
             confirmation,
             started: Timestamp::now(),
             is_prepared: false.into(),
-            disagrees: false.into(),
+            disagrees: watch::Sender::new(false),
         }
     }
 
@@ -52,7 +58,12 @@ impl Maintenance {
     }
 
     pub fn disagrees(&self) -> bool {
-        self.disagrees.load(Ordering::Relaxed)
+        *self.disagrees.borrow()
+    }
+
+    /// Waits for as long as this worker has to leave the tasks to others.
+    pub async fn agreement(&self) {
+        self.disagrees.subscribe().wait_for(|disagrees| !disagrees).await.ok();
     }
 
     /// At the start, on doubt and every poll interval: puts back what the broker lacks, and has the remote head compared.
@@ -71,6 +82,7 @@ impl Maintenance {
             failures = 0;
             sleep(LEAST_PAUSE).await;
             let rest = jittered(self.settings.config.git.poll_interval.0).saturating_sub(LEAST_PAUSE);
+            let rest = if self.disagrees() { rest.min(STANDBY_CHECK) } else { rest };
             timeout(rest, self.bus.doubted()).await.ok();
         }
     }
@@ -81,6 +93,7 @@ impl Maintenance {
             version: env!("CARGO_PKG_VERSION").into(),
             reconcilers: self.settings.reconcilers.clone(),
             started: self.started,
+            dry_run: self.settings.policy.dry_run,
         };
         loop {
             let is_shown = self.is_prepared() && self.bus.show_presence(&presence).await.is_ok();
@@ -108,28 +121,83 @@ impl Maintenance {
         }
         self.renew_policy().await?;
         self.confirmation.is_given().await?;
+        if self.disagrees() {
+            return Ok(());
+        }
         self.bus.wake(&Job::Dispatch).await?;
         self.bus.wake(&Job::Resync).await
     }
 
-    /// Workers differ in their policy during a rollout. The newest worker's policy wins while any worker with that
-    /// policy renews it.
+    /// Workers differ in their policy during a rollout, and while somebody rehearses.
     async fn renew_policy(&self) -> Result<()> {
         let stored = self.bus.agreed_policy().await?;
-        let is_current = self.bus.age(stored.written) < 3 * self.settings.config.git.poll_interval.0;
         let mut mine = AgreedPolicy { policy: self.settings.policy.clone(), since: self.started };
-        if let Some(other) = stored.value {
-            match other.policy.difference(&mine.policy) {
-                None => mine.since = mine.since.max(other.since),
-                Some(part) if is_current && other.since > mine.since => {
-                    warn!("a newer worker differs in {part}, so this one runs no targets");
-                    self.disagrees.store(true, Ordering::Relaxed);
-                    return Ok(());
-                }
-                Some(_) => {}
+        let rivals = Rivals {
+            agreed: stored.value.as_ref(),
+            is_renewed: self.bus.age(stored.written) < 3 * self.settings.config.git.poll_interval.0,
+            has_writer: mine.policy.dry_run && self.bus.presences().await?.iter().any(|worker| !worker.dry_run),
+        };
+        let reason = rivals.reason_to_stand_by(&mine);
+        let has_stood_by = self.disagrees.send_replace(reason.is_some());
+        if let Some(reason) = reason {
+            if !has_stood_by {
+                warn!("{reason}, so this one runs no targets");
             }
+            return Ok(());
         }
-        self.disagrees.store(false, Ordering::Relaxed);
+        if let Some(same) = stored.value.filter(|other| other.policy.agrees_with(&mine.policy)) {
+            mine.since = mine.since.max(same.since);
+        }
         self.bus.set_agreed_policy(&mine).await
+    }
+}
+
+/// What the broker knows of the other workers.
+struct Rivals<'a> {
+    agreed: Option<&'a AgreedPolicy>,
+    /// Some worker has renewed that policy of late.
+    is_renewed: bool,
+    /// A worker without `--dry-run` is alive.
+    has_writer: bool,
+}
+
+impl Rivals<'_> {
+    /// A worker that writes goes before one that rehearses. Among equals, the newest goes first.
+    fn reason_to_stand_by(&self, mine: &AgreedPolicy) -> Option<String> {
+        let writer_is_agreed = self.is_renewed && self.agreed.is_some_and(|agreed| !agreed.policy.dry_run);
+        if mine.policy.dry_run && (self.has_writer || writer_is_agreed) {
+            return Some("workers without --dry-run use this broker and prefix".into());
+        }
+        let other = self.agreed.filter(|other| self.is_renewed && other.policy.dry_run == mine.policy.dry_run)?;
+        let part = other.policy.difference(&mine.policy).filter(|_| other.since > mine.since)?;
+        Some(format!("a newer worker differs in {part}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bus::Policy;
+
+    #[test]
+    fn a_rehearsal_never_displaces_a_writer_and_the_newest_of_equals_wins() {
+        let worker = |dry_run, adoption: &str, second| AgreedPolicy {
+            policy: Policy { dry_run, adoption: adoption.into(), source: None, settings: None },
+            since: Timestamp::from_second(second).unwrap(),
+        };
+        let (writes, rehearses) = (false, true);
+        for (mine, agreed, is_renewed, has_writer, stands_by) in [
+            (worker(rehearses, "a", 2), worker(writes, "a", 1), true, false, true),
+            (worker(rehearses, "a", 2), worker(writes, "a", 1), false, true, true),
+            (worker(rehearses, "a", 2), worker(writes, "a", 1), false, false, false),
+            (worker(writes, "a", 1), worker(rehearses, "a", 2), true, true, false),
+            (worker(writes, "a", 1), worker(writes, "b", 2), true, true, true),
+            (worker(writes, "a", 1), worker(writes, "b", 2), false, true, false),
+            (worker(writes, "a", 2), worker(writes, "b", 1), true, true, false),
+            (worker(writes, "a", 1), worker(writes, "a", 2), true, true, false),
+        ] {
+            let reason = Rivals { agreed: Some(&agreed), is_renewed, has_writer }.reason_to_stand_by(&mine);
+            assert_eq!(reason.is_some(), stands_by, "{:?} beside {:?}", mine.policy, agreed.policy);
+        }
     }
 }

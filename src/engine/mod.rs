@@ -94,7 +94,7 @@ pub async fn serve(
     let tasks = TaskTracker::new();
     for queue in settings.queues() {
         let slots = pull::slots(&queue, &settings.config, &cache.registry);
-        tasks.spawn(pull::run(worker.clone(), queue, slots, tasks.clone()));
+        tasks.spawn(pull::run(worker.clone(), maintenance.clone(), queue, slots, tasks.clone()));
     }
     tasks.spawn(watcher.run(follower.subscribe(), tasks.clone()));
     tasks.close();

@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 use tracing::debug;
 
-use super::worker::Worker;
+use super::{maintenance::Maintenance, worker::Worker};
 use crate::{
     bus::{Lane, Queue},
     config::Config,
@@ -27,13 +27,18 @@ pub fn slots(queue: &Queue, config: &Config, registry: &Registry) -> usize {
     }
 }
 
-pub async fn run(worker: Arc<Worker>, queue: Queue, slots: usize, tasks: TaskTracker) {
+pub async fn run(worker: Arc<Worker>, maintenance: Arc<Maintenance>, queue: Queue, slots: usize, tasks: TaskTracker) {
     let slots = Arc::new(Semaphore::new(slots));
     let mut subscription = worker.bus.subscribe(queue.clone());
     let mut failures = 0;
 
+    // A worker that stands by would only delay the tasks that it takes.
+    let ready = async || {
+        maintenance.agreement().await;
+        slots.acquire().await
+    };
     // An open pull is always read to its end, even while draining, or its tasks would wait for their time-out.
-    while let Some(free_slot) = worker.draining.run_until_cancelled(slots.acquire()).await {
+    while let Some(free_slot) = worker.draining.run_until_cancelled(ready()).await {
         drop(free_slot);
         let pulled: Result<()> = async {
             subscription.pull(slots.available_permits()).await?;

@@ -201,6 +201,15 @@ async fn a_dry_run_changes_nothing_and_the_first_real_worker_catches_up() {
 }
 
 #[tokio::test]
+async fn a_rehearsal_beside_a_real_worker_stands_by() {
+    let mut served = Site::new().await.served(1).await;
+    let rehearsal = served.site.spawn(|command| command.args(["--dry-run", "--nats", &served.broker.url()]));
+    until("the rehearsal to stand by", async || rehearsal.process.log().contains("so this one runs no targets")).await;
+    served.site.repo.replace("clusters/prod.yml", "replicas: 3", "replicas: 6");
+    assert_eq!((served.push().await.1, served.site.ocm.replicas()), (json!({"applied": 1}), 6));
+}
+
+#[tokio::test]
 async fn workers_that_serve_different_reconcilers_share_one_broker() {
     let mut site = Site::new().await;
     site.only = vec!["terraform-exclusions"];
