@@ -19,6 +19,8 @@ use super::{Bus, Delivery, Job, bucket::Bucket, names};
 use crate::model::Target;
 
 pub const LIFETIME: Duration = Duration::from_secs(12);
+/// A task can be caught in the crash of a worker by chance, but not so often in a row.
+const MAX_DEATHS: u32 = 5;
 const VALIDITY: Duration = Duration::from_secs(10);
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -27,6 +29,16 @@ pub(super) struct Record {
     /// Unique to one run; none when the lease is free.
     holder: Option<String>,
     failures: u32,
+    /// How many runs in a row have ended without giving the lease back.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    deaths: u32,
+    /// The place in the task stream of the last run's task.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    task: u64,
+}
+
+fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
+    *number == T::default()
 }
 
 #[derive(Clone, Copy)]
@@ -42,13 +54,15 @@ pub struct Lease {
     bucket: &'static str,
     key: String,
     record: Record,
+    /// The task of the run before.
+    last_task: u64,
     term: watch::Sender<Term>,
 }
 
 impl Bus {
-    /// `None` while another run has the job.
-    pub async fn lease(&self, job: &Job) -> Result<Option<Lease>> {
-        self.acquire(self.leases(), job.key()).await
+    /// `None` while another run has the job. A run that no task has asked for has no `task`.
+    pub async fn lease(&self, job: &Job, task: Option<&Delivery>) -> Result<Option<Lease>> {
+        self.acquire_for(self.leases(), job.key(), task.map_or(0, Delivery::sequence)).await
     }
 
     /// `None` while another worker watches the cluster.
@@ -71,14 +85,23 @@ impl Bus {
     }
 
     async fn acquire(&self, bucket: Bucket<'_>, key: String) -> Result<Option<Lease>> {
+        self.acquire_for(bucket, key, 0).await
+    }
+
+    async fn acquire_for(&self, bucket: Bucket<'_>, key: String, task: u64) -> Result<Option<Lease>> {
         let stored = bucket.get::<Record>(&key).await?;
         let found = stored.value.unwrap_or_default();
         if found.holder.is_some() && self.age(stored.written) < LIFETIME {
             return Ok(None);
         }
         // A run that never gave the lease back has failed too.
-        let failures = found.failures.saturating_add(found.holder.is_some().into());
-        let record = Record { holder: Some(Uuid::new_v4().to_string()), failures };
+        let died = u32::from(found.holder.is_some());
+        let record = Record {
+            holder: Some(Uuid::new_v4().to_string()),
+            failures: found.failures.saturating_add(died),
+            deaths: found.deaths.saturating_add(died),
+            task,
+        };
         let ends = Instant::now() + VALIDITY;
         let won = bucket.swap(&key, stored.revision, &record).await?;
         Ok(won.map(|revision| Lease {
@@ -86,6 +109,7 @@ impl Bus {
             bucket: bucket.name,
             key,
             record,
+            last_task: found.task,
             term: watch::Sender::new(Term { revision, ends }),
         }))
     }
@@ -95,6 +119,16 @@ impl Lease {
     /// How many runs in a row have failed before this one.
     pub fn failures(&self) -> u32 {
         self.record.failures
+    }
+
+    /// Whether the job seems to kill each worker that runs it.
+    pub fn is_deadly(&self) -> bool {
+        self.record.deaths >= MAX_DEATHS
+    }
+
+    /// Whether the job has been woken again since its last run began.
+    pub fn has_new_task(&self) -> bool {
+        self.record.task != self.last_task
     }
 
     pub fn is_valid(&self) -> bool {
@@ -136,7 +170,12 @@ impl Lease {
 
     /// Returns whether the lease was still ours. The key is kept, since creating one anew is a race on a 2.9 cluster.
     pub async fn release(self, failures: u32) -> Result<bool> {
-        self.write(&Record { holder: None, failures }).await
+        self.write(&Record { failures, ..Record::default() }).await
+    }
+
+    /// Like [`Self::release`], if the job was not run. Its counts stand.
+    pub async fn release_unused(self) -> Result<bool> {
+        self.write(&Record { holder: None, task: self.last_task, ..self.record.clone() }).await
     }
 
     /// Returns whether the lease was still ours.

@@ -83,10 +83,10 @@ fn every_released_format_opens_whole_also_with_fields_that_are_added_later() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn work_that_blocks_its_thread_keeps_its_lease() {
     let (_server, bus) = crate::testing::broker().await;
-    let lease = bus.lease(&Job::Resync).await.unwrap().unwrap();
+    let lease = bus.lease(&Job::Resync, None).await.unwrap().unwrap();
     let rival = lease.guard(None, async {
         std::thread::sleep(lease::LIFETIME + std::time::Duration::from_secs(1));
-        bus.lease(&Job::Resync).await.unwrap()
+        bus.lease(&Job::Resync, None).await.unwrap()
     });
     assert!(rival.await.is_some_and(|rival| rival.is_none()));
 }

@@ -15,6 +15,8 @@ pub enum Next {
     RetryIn(Duration),
     /// It has failed, and a probe will wake it.
     Parked,
+    /// It was not run, since it kills its workers. Only news brings it back.
+    GivenUp,
 }
 
 impl Next {

@@ -38,6 +38,12 @@ impl Previewer {
         if self.bus.head().await?.value.is_some_and(|head| !head.policy.agrees_with(&self.settings.policy)) {
             return Ok(Next::for_another_worker());
         }
+        if lease.is_deadly() && !lease.has_new_task() {
+            let finding =
+                Code::WORKER_DIED.finding("each worker that has planned this branch has died, so it is given up");
+            let report = Report::new(Target::new(Target::GIT, reference), None, true, Vec::new(), vec![finding]);
+            return self.bus.publish_plan(&report).await.map(|()| Next::GivenUp);
+        }
         let Err(error) = self.plan_tip(reference, task).await else { return Ok(Next::Done) };
         if lease.failures() + 1 < MAX_TRIES {
             return Ok(Next::Retry);

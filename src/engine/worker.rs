@@ -102,7 +102,7 @@ impl Worker {
         delivery: &Delivery,
         work: impl AsyncFnOnce(&Lease) -> Result<Next>,
     ) -> Result<()> {
-        let Some(lease) = self.bus.lease(job).await? else {
+        let Some(lease) = self.bus.lease(job, Some(delivery)).await? else {
             // Never an ack: the run under way may have read its desired state before this task was published.
             return delivery.again_in(Schedule::BUSY.delay(delivery.attempt())).await;
         };
@@ -117,16 +117,20 @@ impl Worker {
         });
         let failures = match next {
             Next::Done | Next::Again(_) => 0,
-            Next::NotNow(_) => lease.failures(),
+            Next::NotNow(_) | Next::GivenUp => lease.failures(),
             Next::Retry | Next::RetryIn(_) | Next::Parked => lease.failures().saturating_add(1),
         };
-        if lease.release(failures).await? { settle(delivery, next, failures).await } else { Ok(()) }
+        let was_ours = match next {
+            Next::GivenUp | Next::NotNow(_) => lease.release_unused().await?,
+            _ => lease.release(failures).await?,
+        };
+        if was_ours { settle(delivery, next, failures).await } else { Ok(()) }
     }
 }
 
 async fn settle(delivery: &Delivery, next: Next, failures: u32) -> Result<()> {
     match next {
-        Next::Done | Next::Parked => delivery.done().await,
+        Next::Done | Next::Parked | Next::GivenUp => delivery.done().await,
         Next::Again(delay) | Next::NotNow(delay) | Next::RetryIn(delay) => delivery.again_in(delay).await,
         Next::Retry => delivery.again_in(Schedule::FAILURE.delay(failures)).await,
     }

@@ -51,6 +51,9 @@ codes! {
         INTERNAL_ERROR = failure("internal-error")
             "trueup hit a bug."
             "Report it, with the place that the log names.";
+        WORKER_DIED = rejection("worker-died")
+            "Five runs in a row have ended with the death of their worker, so the task is not handed on."
+            "Look for what takes the workers' memory. A push that affects the target, or `trueup retry`, runs it again.";
         PAUSED = hold("paused")
             "A pause keeps the actions back."
             "Run the `resume` command that the finding gives.";

@@ -221,3 +221,25 @@ async fn a_dispatch_that_died_before_it_published_its_tasks_is_finished() {
     assert_eq!(bot.summary(&commit).await["counts"], json!({"applied": 1}));
     assert_eq!(bot.all().await.len(), base + 2);
 }
+
+#[tokio::test]
+async fn a_task_that_keeps_killing_its_workers_is_given_up_until_somebody_asks_again() {
+    let mut served = Site::new().await.served(1).await;
+    served.bot.idle().await;
+    // As four workers leave the lease that have died in a row. The fifth dies for real.
+    let leases = served.bot.jetstream().get_key_value("TRUEUP_LEASES").await.unwrap();
+    leases.put("machine-pools.prod", json!({"failures": 4, "deaths": 4}).to_string().into()).await.unwrap();
+    let (read, commit) = ("GET /clusters/prod/machine_pools", served.site.repo.resize(4));
+    let reads = served.site.ocm.count(read);
+    served.site.ocm.world().stalled = Some(read);
+    served.workers[0].announce(&commit).await;
+    until("the run to begin", async || served.site.ocm.count(read) > reads).await;
+    served.workers.clear();
+    served.site.ocm.world().stalled = None;
+
+    let _successor = served.site.worker(&served.broker).await;
+    let report = served.bot.hears("errors.machine-pools.prod", json!({"commit": commit})).await;
+    assert_eq!((&report.data()["findings"][0]["code"], served.site.ocm.replicas()), (&json!("worker-died"), 3));
+    served.command("retry").await;
+    until("the run that was asked for", async || served.site.ocm.replicas() == 4).await;
+}

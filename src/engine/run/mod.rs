@@ -31,7 +31,10 @@ use super::{
     settings::Settings,
 };
 use crate::{
-    bus::{Bus, Fetched, Generation, Head, Inputs, Job, Lane, LastRun, Lease, Pause, TargetState, Trigger, since},
+    bus::{
+        Bus, Fetched, Generation, Head, Inputs, Job, Lane, LastRun, Lease, Pause, Selection, TargetState, Trigger,
+        since,
+    },
     clients::Clients,
     framework::{Brake, Deletions, DesiredState, Event, Mode, Occasion, Run},
     model::{Activity, Authored, Code, Order, Report, Status, Target},
@@ -88,6 +91,13 @@ impl Attempt<'_> {
     fn is_held(&self) -> bool {
         self.pause.is_some() || !self.orders.is_empty()
     }
+
+    /// Whether somebody may have mended the target since its last run.
+    fn brings_news(&self) -> bool {
+        let Task { trigger, lane, .. } = self.task;
+        let is_deliberate = matches!(trigger, Trigger::Push | Trigger::ServicePush | Trigger::Vault | Trigger::Command);
+        self.lease.has_new_task() && (is_deliberate || self.is_first_at_head && lane == Lane::Changes)
+    }
 }
 
 impl TargetRunner {
@@ -135,6 +145,8 @@ impl TargetRunner {
                 leftovers::remaining(&self.bus, &self.kube, &self.cache, desired_state, task.target, &last).await?;
             Box::pin(self.recorder.record_absent(task.target, task.trigger, head, desired_state, last, left)).await?;
             Next::Done
+        } else if lease.is_deadly() && !attempt.brings_news() {
+            Box::pin(self.give_up(&attempt, last)).await?
         } else {
             last.file = desired_state.file_of(task.target).filter(|file| **file != task.target.name).cloned();
             let brake =
@@ -186,6 +198,24 @@ impl TargetRunner {
         let pause = Pause::holding(&holds, task.target).filter(|_| writes).cloned();
         let orders = Pause::orders_for(&holds, task.target);
         Ok(Some((Attempt { task, lease, head, desired_state, writes, pause, orders, is_first_at_head }, last)))
+    }
+
+    async fn give_up(&self, attempt: &Attempt<'_>, last: TargetState) -> Result<Next> {
+        let Attempt { task, lease, head, desired_state, writes, .. } = attempt;
+        let finding = Code::WORKER_DIED
+            .finding(
+                "the last runs of this target have all ended with the death of their worker, so it is not run again",
+            )
+            .help(format!("push a fix, or run: trueup retry{}", Selection::exactly(task.target)));
+        let report = Report {
+            owner: desired_state.owner(task.target),
+            cluster: self.cache.registry.cluster_of(task.target).map(String::from),
+            ..Report::new(task.target.clone(), Some(head.commit.clone()), !writes, Vec::new(), vec![finding])
+        };
+        let run = LastRun { is_routine: true, ..last_run(task.trigger, &Next::GivenUp, lease) };
+        let generation = Some(head.generation.clone());
+        let state = TargetState { counted: generation.clone(), generation, run, inputs: None, ..last };
+        self.recorder.record(report, state).await.map(|()| Next::GivenUp)
     }
 
     /// The inner error says how long the task has to wait.
