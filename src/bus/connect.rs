@@ -31,6 +31,17 @@ impl BrokerUrl {
     }
 }
 
+/// The name under which the broker knows this client. A token has none, and is a secret.
+fn account(url: &BrokerUrl, settings: &config::Nats) -> Option<String> {
+    let user = url.0.iter().find_map(|server| server.password().and(server.username()));
+    let file = [&settings.credentials_file, &settings.nkey_file, &settings.cert_file].into_iter().flatten().next();
+    user.map(decoded).or_else(|| Some(file?.file_name()?.to_string_lossy().into()))
+}
+
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
 impl fmt::Display for BrokerUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shown = self.0.iter().map(|server| format!("{}://{}:{}", server.scheme(), server.host(), server.port()));
@@ -76,6 +87,7 @@ impl Bus {
             jetstream: jetstream::new(client),
             names: Names::new(&settings.prefix),
             settings: Arc::new(settings.clone()),
+            account: account(url, settings).map(Arc::from),
             doubt,
             created: Arc::default(),
             seen_pauses: Arc::default(),
@@ -113,7 +125,6 @@ async fn options(url: &BrokerUrl, settings: &config::Nats, doubt: Arc<Notify>) -
             async {}
         });
 
-    let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
     match url.0.iter().find_map(|server| Some((server.username()?, server.password()))) {
         Some((user, Some(password))) => options = options.user_and_password(decoded(user), decoded(password)),
         Some((token, None)) => options = options.token(decoded(token)),

@@ -61,6 +61,7 @@ pub struct Bus {
     jetstream: jetstream::Context,
     names: Names,
     settings: Arc<config::Nats>,
+    account: Option<Arc<str>>,
     doubt: Arc<Notify>,
     created: Arc<last_message::CreatedStreams>,
     seen_pauses: Arc<tokio::sync::Mutex<Vec<Pause>>>,
@@ -72,6 +73,11 @@ pub struct Bus {
 impl Bus {
     pub fn is_connected(&self) -> bool {
         self.jetstream.client().connection_state() == State::Connected
+    }
+
+    /// The user that has logged in, or else the name of its file of credentials.
+    pub fn account(&self) -> Option<&str> {
+        self.account.as_deref()
     }
 
     pub fn connections_made(&self) -> u64 {

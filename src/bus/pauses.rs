@@ -57,12 +57,20 @@ impl Selection {
 
     /// Whether all that `other` selects is plainly selected by this too.
     pub fn covers(&self, other: &Self) -> bool {
+        let has_reconcilers = self.only.is_empty() || !other.only.is_empty() && other.only.is_subset(&self.only);
+        has_reconcilers && self.covers_names_of(other)
+    }
+
+    fn covers_names_of(&self, other: &Self) -> bool {
+        let Some(own) = &self.target else { return true };
         let theirs = other.target.as_ref().map_or("*", Pattern::as_str);
-        (self.only.is_empty() || !other.only.is_empty() && other.only.is_subset(&self.only))
-            && self
-                .target
-                .as_ref()
-                .is_none_or(|own| own.as_str() == theirs || !own.as_str().contains(['?', '[']) && own.covers(theirs))
+        // Our `?` would match their `*`, which stands for more than one letter.
+        let can_be_compared = !own.as_str().contains(['?', '[']) || !theirs.contains(['*', '?', '[', '{']);
+        own.as_str() == theirs || can_be_compared && own.covers(theirs)
+    }
+
+    fn has_more_names_than(&self, other: &Self) -> bool {
+        self.covers_names_of(other) && !other.covers_names_of(self)
     }
 
     pub fn described(&self) -> String {
@@ -74,15 +82,20 @@ impl Selection {
 impl fmt::Display for Selection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.only.iter().try_for_each(|name| write!(f, " --only {name}"))?;
-        self.target.iter().try_for_each(|glob| write!(f, " --target '{}'", glob.as_str().replace('\'', r"'\''")))
+        self.target.iter().try_for_each(|glob| write!(f, " --target {}", quoted(glob.as_str())))
     }
+}
+
+/// As one word of a shell's command line.
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 /// A release that knows only pauses takes the others for pauses too, and so writes nothing.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Hold {
-    /// It lets its targets out of the pauses that are older than it.
+    /// It lets its targets out of older pauses: those that are wider than it, and those that it names.
     Exemption,
     Rollback,
     /// It ends the rollbacks that a deploy record holds.
@@ -109,6 +122,9 @@ pub struct Pause {
     /// The Job that is to run again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<String>,
+    /// An exemption also lifts the pauses that these people have made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pauses_by: Vec<String>,
     #[serde(flatten)]
     pub selection: Selection,
     pub by: String,
@@ -128,6 +144,7 @@ impl Pause {
             refs: BTreeMap::new(),
             parameters: BTreeMap::new(),
             job: None,
+            pauses_by: Vec::new(),
             selection,
             by,
             reason,
@@ -160,11 +177,24 @@ impl Pause {
 
     /// The one of `all` that keeps `target` from writing.
     pub fn holding<'a>(all: &'a [Self], target: &Target) -> Option<&'a Self> {
-        let of_kind =
-            |kind| all.iter().enumerate().filter(move |(_, hold)| hold.kind == kind && hold.selection.includes(target));
+        let concerning = Vec::from_iter(all.iter().filter(|hold| hold.selection.includes(target)));
         // The list is in the order of their making, which no clock can upset.
-        let exempted = of_kind(Hold::Exemption).next_back().map(|(position, _)| position);
-        of_kind(Hold::Pause).find(|(position, _)| Some(*position) > exempted).map(|(_, pause)| pause)
+        let is_lifted = |position: usize| concerning[position..].iter().any(|later| later.lifts(concerning[position]));
+        let holds = |position: &usize| concerning[*position].kind == Hold::Pause && !is_lifted(*position);
+        (0..concerning.len()).find(holds).map(|position| concerning[position])
+    }
+
+    /// A pause that is aimed at the very targets of an exemption is somebody's work on them, and is lifted only by name.
+    pub fn lifts(&self, older: &Self) -> bool {
+        (self.kind, older.kind) == (Hold::Exemption, Hold::Pause)
+            && (older.selection.has_more_names_than(&self.selection) || self.pauses_by.contains(&older.by))
+    }
+
+    /// The command that lets `selection` out of this pause.
+    pub fn exempt_command(&self, selection: &Selection) -> String {
+        let is_wider = self.selection.has_more_names_than(selection);
+        let naming = if is_wider { String::new() } else { format!(" --pause-by {}", quoted(&self.by)) };
+        format!("trueup exempt{selection}{naming} --reason TEXT")
     }
 
     pub fn rollback_of<'a>(all: &'a [Self], target: &Target) -> Option<&'a Self> {
@@ -331,6 +361,24 @@ mod tests {
         let stored =
             json!({"kind": kind, "only": [], "target": target, "by": "on-call", "reason": kind, "since": since});
         serde_json::from_value(stored).unwrap()
+    }
+
+    #[test]
+    fn an_exemption_lifts_only_what_is_wider_or_named() {
+        let target = Target::new("deploy", "prod/shop/web");
+        for (paused, exempted, is_named, is_held) in [
+            ("*", "prod/shop", false, false),
+            ("prod", "prod/shop", false, false),
+            ("pro?", "prod/shop", false, false),
+            ("prod/shop", "prod/shop", false, true),
+            ("prod/shop/web", "prod/shop", false, true),
+            ("*/shop", "prod", false, true),
+            ("prod/shop/web", "prod/shop", true, false),
+        ] {
+            let pauses_by = Vec::from_iter(is_named.then(|| "on-call".into()));
+            let all = [hold("pause", paused, 1), Pause { pauses_by, ..hold("exemption", exempted, 2) }];
+            assert_eq!(Pause::holding(&all, &target).is_some(), is_held, "{exempted} out of {paused}");
+        }
     }
 
     #[test]

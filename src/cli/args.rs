@@ -137,7 +137,7 @@ pub enum Command {
     Pause(Pause),
     /// End the pauses that the selection covers; with no selection, list them
     Resume(Resume),
-    /// Let some targets out of the pauses that are in force, for a while
+    /// Let some targets out of a freeze, or of another pause that is wider than they are, for a while
     Exempt(Exempt),
     /// Restore the last healthy release of a deploy, and hold it there
     Rollback(Rollback),
@@ -377,6 +377,9 @@ pub struct Exempt {
     /// How long
     #[arg(long = "for", default_value = "1h", value_name = "TIME", value_parser = span)]
     pub length: Span,
+    /// Also lift the pauses that NAME has made, though they are no wider than the selection; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub pause_by: Vec<String>,
     /// End the exemptions that the selection covers
     #[arg(long)]
     pub end: bool,

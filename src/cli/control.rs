@@ -46,7 +46,8 @@ pub async fn announce(bus: &Bus, activity: Activity, concerned: &[Report]) -> Re
         clipped(activity.by.clone(), MAX_TEXT_BYTES),
         activity.reason.clone().map(|reason| clipped(reason, MAX_TEXT_BYTES)),
     );
-    bus.record_activity(&Activity { owner, cluster, by, reason, ..activity }).await
+    let account = bus.account().map(|account| clipped(account.into(), MAX_TEXT_BYTES));
+    bus.record_activity(&Activity { owner, cluster, by, account, reason, ..activity }).await
 }
 
 pub async fn dismiss(

@@ -90,7 +90,7 @@ pub async fn resume(
 }
 
 pub async fn exempt(
-    args::Exempt { why, length, end: is_end, control }: args::Exempt,
+    args::Exempt { why, length, pause_by, end: is_end, control }: args::Exempt,
     registry: &Registry,
     config: &Config,
 ) -> Result<Exit> {
@@ -104,6 +104,22 @@ pub async fn exempt(
         text::print(&format!("Exemptions ended: {}.\n", ended.len()));
         return Ok(Exit::Fine);
     }
-    let matched = begin(&bus, &hold(Hold::Exemption, selection, &why, Some(length))?).await?;
+    let exemption = Pause { pauses_by: pause_by, ..hold(Hold::Exemption, selection, &why, Some(length))? };
+    let reports = selected(&bus, &exemption.selection).await?;
+    let mut pauses = bus.pauses().await?;
+    pauses.retain(|hold| {
+        hold.kind == Hold::Pause && reports.iter().any(|(report, _)| hold.selection.includes(&report.target))
+    });
+    let (lifted, kept): (Vec<_>, Vec<_>) = pauses.iter().partition(|pause| exemption.lifts(pause));
+    let line = |pause: &Pause| Inert(&format!("{} {pause}", pause.selection.described())).to_string();
+    for pause in &lifted {
+        text::print(&format!("Lifted: {}\n", line(pause)));
+    }
+    for pause in &kept {
+        let command = pause.exempt_command(&exemption.selection);
+        text::print(&format!("Not lifted: {}\n  to lift it too: {}\n", line(pause), Inert(&command)));
+    }
+    ensure!(kept.is_empty() || !lifted.is_empty(), "nothing was let out, since no pause is wider than the selection");
+    let matched = begin(&bus, &exemption).await?;
     wake_now(&bus, matched).await.map(|()| Exit::Fine)
 }

@@ -183,7 +183,7 @@ async fn outcome(
     loop {
         let holds = bus.pauses().await?;
         if let Some(pause) = Pause::holding(&holds, target) {
-            let cure = format!("trueup exempt{} --reason TEXT", order.selection);
+            let cure = pause.exempt_command(&order.selection);
             let words = format!("{}: nothing is written yet, since it is {pause}", target.name);
             text::print(&format!("{}\nTo let it out: {}\n", Inert(&words), Inert(&cure)));
             return Ok(Exit::Held);

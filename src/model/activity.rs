@@ -40,6 +40,9 @@ pub struct Activity {
     pub kind: Deed,
     /// The name that was given to the command. For a repair, the field manager of the edit, such as `kubectl-edit`.
     pub by: String,
+    /// The broker's account that the command has logged in with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The reconcilers that it concerns; all, if there is none.
@@ -83,7 +86,11 @@ impl fmt::Display for Deed {
 /// Such as `ada paused secret-sync of prod until …: a migration`.
 impl fmt::Display for Activity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (by, objects) = (&self.by, self.objects.join(", "));
+        let by = match self.account.as_ref().filter(|account| **account != self.by) {
+            Some(account) => format!("{} (as {account})", self.by),
+            None => self.by.clone(),
+        };
+        let objects = self.objects.join(", ");
         let scope = match (self.only.join(", "), &self.target) {
             (only, None) if only.is_empty() => "everything".into(),
             (only, None) => only,

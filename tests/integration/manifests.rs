@@ -296,6 +296,8 @@ async fn a_reader_only_reads_and_an_operator_cannot_move_the_head() {
     ] {
         assert_eq!(run("operator", line).await, 0, "{line}");
     }
+    let history = site.run(&["explain", "machine-pools", "prod", "--nats", &url("reader")]).await.stdout;
+    assert!(history.contains("someone (as operator) paused everything"), "{history}");
     let page = site.page(&url("reader")).await;
     until("the page", async || page.json("/").await["total"] == 3).await;
     assert!(!broker.log().contains("Violation"), "{}", broker.log());

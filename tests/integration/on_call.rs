@@ -144,6 +144,19 @@ async fn an_approval_and_the_brakes_message_name_what_goes() {
 }
 
 #[tokio::test]
+async fn an_exemption_from_a_freeze_leaves_a_colleagues_pause_until_it_is_named() {
+    let mut served = Site::new().await.served(1).await;
+    served.command("pause --reason freeze").await;
+    served.command("pause --target prod --reason migration --by dba").await;
+    let said = served.command("exempt --target prod --reason hotfix").await.stdout;
+    assert_tells(&said, &["Lifted: everything paused by on-call", "Not lifted: --target 'prod'", "--pause-by 'dba'"]);
+    served.site.repo.replace("clusters/prod.yml", "replicas: 3", "replicas: 5");
+    assert_eq!(served.push().await.1, json!({"held": 1}));
+    served.command("exempt --target prod --reason hotfix --pause-by dba").await;
+    served.bot.hears("results.machine-pools.prod", json!({"status": "applied"})).await;
+}
+
+#[tokio::test]
 async fn one_target_is_let_out_of_a_freeze_until_a_newer_pause() {
     let mut served = Site::new().await.served(1).await;
     served.command("pause --reason freeze").await;
