@@ -123,6 +123,16 @@ impl Entry {
         }
     }
 
+    pub fn has_same_content_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Document(own), Self::Document(theirs)) => Arc::ptr_eq(own, theirs) || own.root == theirs.root,
+            (Self::Unreadable(own), Self::Unreadable(theirs)) => own.fault == theirs.fault,
+            (Self::Barrier(own), Self::Barrier(theirs)) => own == theirs,
+            (Self::Resource(own), Self::Resource(theirs)) => own == theirs,
+            _ => false,
+        }
+    }
+
     pub fn submodule() -> Self {
         Self::Barrier("submodule")
     }

@@ -18,6 +18,6 @@ pub use field::{Field, FromField};
 pub use multimap::MultiMap;
 pub use snapshot::{Key, Snapshot};
 pub use spelling::{is_near_miss, likely_word};
-pub use switches::{PeerSwitches, Switches};
+pub use switches::{DisabledEntries, OldSwitches, PeerSwitches, Switches};
 pub use unreadable::Unreadable;
 pub use view::View;

@@ -59,6 +59,19 @@ impl Snapshot {
         self.entries.iter()
     }
 
+    /// The paths that hold something else than in `base`.
+    pub fn changed_since<'a>(&'a self, base: &'a Self) -> impl Iterator<Item = &'a SmolStr> {
+        let is_new =
+            |(path, entry): &(&SmolStr, &Entry)| base.get(path).is_none_or(|old| !old.has_same_content_as(entry));
+        let gone = base.entries.keys().filter(|path| self.get(path).is_none());
+        self.entries().filter(is_new).map(|(path, _)| path).chain(gone)
+    }
+
+    /// The questions whose answer holds the file at `path`.
+    pub fn keys_of(&self, path: &SmolStr) -> Vec<Key> {
+        self.get(path).into_iter().flat_map(index_keys).chain([Key::Path(path.clone())]).collect()
+    }
+
     pub fn has_data_files(&self) -> bool {
         self.entries.values().any(|entry| matches!(entry, Entry::Document(_) | Entry::Unreadable(_)))
     }

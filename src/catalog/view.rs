@@ -4,7 +4,10 @@ use std::cell::RefCell;
 
 use smol_str::{SmolStr, format_smolstr};
 
-use super::{Entry, Field, Key, Schema, Snapshot, Switches, Unreadable, document::parse};
+use super::{
+    DisabledEntries, Entry, Field, Key, OldSwitches, PeerSwitches, Schema, Snapshot, Switches, Unreadable,
+    document::parse,
+};
 use crate::model::{Code, Finding};
 
 pub struct View<'a> {
@@ -82,13 +85,33 @@ impl<'a> View<'a> {
     /// The reason to stop, if the `disable.integrations` of a cluster, organization or account names the reconciler that
     /// asks, or `integration`, which does the same work in qontract-reconcile.
     pub fn disables(&self, file: Field<'a>, integration: Option<&'static str>) -> Result<Option<Finding>, Finding> {
-        self.switches.borrow_mut().judge(&self.disabled_in(file)?, integration)
+        self.switches.borrow_mut().judge(file, &self.disabled_in(file)?, integration)
     }
 
     /// Like [`Self::disables`], for an integration that a take-over of the target need not switch off.
     pub fn would_disable(&self, file: Field<'a>, integration: &'static str) -> bool {
         let mut switches = self.switches.borrow().clone();
-        self.disabled_in(file).and_then(|listed| switches.judge(&listed, Some(integration))) != Ok(None)
+        self.disabled_in(file).and_then(|listed| switches.judge(file, &listed, Some(integration))) != Ok(None)
+    }
+
+    /// Whether `disable: true` on an entry of a saas file is meant for qontract-reconcile alone.
+    pub fn ignores_disabled_entries(&self) -> bool {
+        self.switches.borrow().peers == PeerSwitches::IgnoredWithEntries
+    }
+
+    pub fn note_disabled_entries(&self, disabled: DisabledEntries) {
+        self.switches.borrow_mut().disabled_entries = disabled;
+    }
+
+    /// All that any `disable.integrations` lists.
+    pub fn all_switches(&self) -> OldSwitches {
+        let schemas = [Schema::CLUSTER, Schema::OCM_ORGANIZATION, Schema::AWS_ACCOUNT];
+        let mut all = OldSwitches::new();
+        for file in schemas.into_iter().flat_map(|schema| self.all(schema).unwrap_or_default()) {
+            let listed = self.disabled_in(file).unwrap_or_default();
+            all.extend(listed.iter().filter_map(|item| Some((file.name("name").ok()?, item.read().ok()?))));
+        }
+        all
     }
 
     /// The items of its `disable.integrations`.

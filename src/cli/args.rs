@@ -256,6 +256,12 @@ pub struct Selection {
     pub target: Option<Pattern>,
 }
 
+impl Selection {
+    pub fn is_everything(&self) -> bool {
+        self.only.is_empty() && self.target.is_none()
+    }
+}
+
 // URLs are taken as text, since clap would quote a bad one, password and all.
 #[derive(Args)]
 pub struct Serve {

@@ -75,7 +75,7 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
     config.enable(command.only());
     // Whoever tries trueup out most likely has another tool managing the same clusters.
     if matches!(&command, Command::Serve(serve) if serve.nats.is_none()) && config.adoption.is_empty() {
-        config.adoption.push(Adoption { reconciler: None, target: None, mode: Role::Repository });
+        config.adoption.push(Adoption { reconciler: None, target: None, saas_file: None, mode: Role::Repository });
     }
     // A certificate that is absent on this machine must not matter to a command that reaches no managed service.
     let reaches_services =
@@ -85,6 +85,18 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
     registry.keeps_resources = match &command {
         Command::Check { review, .. } | Command::Plan { review, .. } => review.schemas.is_some(),
         Command::Serve(_) => config.plans.schemas.is_some(),
+        _ => false,
+    };
+    registry.includes_off = match &command {
+        Command::Check { source, selection, .. } | Command::Plan { source, selection, .. } => {
+            source.since.is_some() && selection.is_everything()
+        }
+        _ => false,
+    };
+    // The trusted revision may turn on a reconciler that the reviewed one does not.
+    registry.keeps_resources |= match &command {
+        Command::Check { source, .. } => source.since.is_some(),
+        Command::Plan { source, trust, .. } => source.since.is_some() || trust.is_some(),
         _ => false,
     };
     let registry = Arc::new(registry);

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     config::{ADOPTION_FILE, Config},
-    framework::{DesiredState, Mode, Occasion, Registry, Run, Trust},
+    framework::{DesiredState, Management, Mode, Occasion, Registry, Run, Trust},
     model::Target,
     schema::Schemas,
     status::text,
@@ -38,20 +38,21 @@ pub async fn run(
     registry: Arc<Registry>,
     config: &Config,
 ) -> Result<Exit> {
-    let reconcilers = chosen(&registry, &selection.only)?;
+    let mut reconcilers = chosen(&registry, &selection.only)?;
     let (review, trust) = match &depth {
         Depth::Check(review) => (Some(review), source.since.as_deref()),
         Depth::Plan { review, trust } => (Some(review), trust.as_deref().or(source.since.as_deref())),
         Depth::Apply { .. } => (None, None),
     };
     let schemas = review.and_then(|review| review.schemas.as_deref()).map(Schemas::load).transpose()?;
-    let Loaded { commit, desired_state, base, trusted } = source::load(&source, trust, registry)?;
+    let Loaded { commit, desired_state, base, trusted, hand_over_faults } = source::load(&source, trust, registry)?;
+    reconcilers.retain(|name| desired_state.rules().is_on(name));
     let judged = |desired_state: DesiredState| desired_state.judged_by(schemas.as_ref());
-    let (desired_state, base) = (judged(desired_state), base.map(judged));
+    let (desired_state, base) = (judged(desired_state).with_faults(hand_over_faults), base.map(judged));
     let targets = select(&desired_state, base.as_ref(), &reconcilers, &selection)?;
     let unclaimed = targets
         .iter()
-        .filter(|_| base.is_some() && !desired_state.has_adoption_rules())
+        .filter(|_| base.is_some() && !desired_state.rules().exist())
         .find_map(|target| Some((*target, desired_state.desired(target)?.disabled_as()?)));
 
     let history = source::history(&source, trust).filter(|_| !matches!(depth, Depth::Check(_)));
@@ -115,7 +116,9 @@ pub async fn run(
             && selection.target.as_ref().is_none_or(|glob| glob.covers(&target.name))
     };
     let left_behind = base.as_ref().map(|base| desired_state.left_behind_since(base, is_chosen)).unwrap_or_default();
-    let exit = printer.finish(matches!(mode, Mode::Check), left_behind, commit.as_ref(), &config.ui);
+    let reviewed = base.as_ref().filter(|_| !is_apply && selection.is_everything());
+    let unreviewed = reviewed.map(|base| desired_state.unreviewed_since(base)).unwrap_or_default();
+    let exit = printer.finish(matches!(mode, Mode::Check), left_behind, unreviewed, commit.as_ref(), &config.ui);
     if let Some((target, integration)) = unclaimed {
         bail!(
             "`{target}` has changed, but `disable.integrations` switches `{integration}` off for it and no adoption rules \

@@ -48,22 +48,34 @@ impl Printer {
     }
 
     /// `is_check` says that nothing live was read.
-    pub fn finish(self, is_check: bool, left_behind: Vec<Finding>, commit: Option<&Commit>, ui: &Ui) -> Exit {
+    pub fn finish(
+        self,
+        is_check: bool,
+        left_behind: Vec<Finding>,
+        unreviewed: Vec<Finding>,
+        commit: Option<&Commit>,
+        ui: &Ui,
+    ) -> Exit {
         self.bar.finish_and_clear();
+        let remarks = text::findings(&left_behind) + &text::findings(&unreviewed);
         match self.format {
             // Standard output has one report a line, and a target that has gone has none.
-            Format::Json => anstream::eprint!("{}", text::findings(&left_behind)),
-            Format::Text if self.statuses.is_empty() && !left_behind.is_empty() => {
-                text::print(&text::findings(&left_behind))
-            }
-            Format::Text => text::print(&(text::findings(&left_behind) + &text::tally(&self.statuses, is_check))),
+            Format::Json => anstream::eprint!("{}", remarks),
+            Format::Text if self.statuses.is_empty() && !left_behind.is_empty() => text::print(&remarks),
+            Format::Text => text::print(&(remarks + &text::tally(&self.statuses, is_check))),
             Format::Markdown => {
                 let verdict = match (self.statuses.len(), left_behind.len()) {
                     (0, 1..) => "it removes targets, and leaves their objects behind".into(),
                     _ => anstream::adapter::strip_str(text::tally(&self.statuses, is_check).trim_end()).to_string(),
                 };
                 text::print(
-                    &markdown::Comment { verdict, commit, review: &Review::of(self.kept, left_behind), ui }.text(None),
+                    &markdown::Comment {
+                        verdict,
+                        commit,
+                        review: &Review { unreviewed, ..Review::of(self.kept, left_behind) },
+                        ui,
+                    }
+                    .text(None),
                 );
             }
         }

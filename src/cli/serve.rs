@@ -34,7 +34,8 @@ pub async fn run(arguments: args::Serve, registry: Arc<Registry>, clients: Clien
     let schemas = config.plans.schemas.as_deref().map(Schemas::load).transpose()?.map(Arc::new);
     let remote: Remote = repo.parse()?;
     let source = format!("{} {}", remote.identity(), branch.name());
-    let behaviour = digest(format!("{} {:?}", config.behaviour(), Vec::from_iter(registry.names())));
+    let turned_on = Vec::from_iter(registry.names().filter(|name| registry.rules().is_on(name)));
+    let behaviour = digest(format!("{} {turned_on:?}", config.behaviour()));
     let policy = Policy { dry_run, adoption, source: Some(digest(&source)), settings: Some(behaviour) };
     let mirror = Mirror::open(&config.git, remote.clone(), Purpose::Tracked)?;
     let listener = TcpListener::bind(&listen)

@@ -1,13 +1,14 @@
 //! Reads what `--repo`, `--rev`, `--since` and `--trust` name.
 
-use std::{fmt::Display, sync::Arc};
+use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
+use smol_str::SmolStr;
 
 use super::args::Source;
 use crate::{
     framework::{DesiredState, Registry},
-    model::Commit,
+    model::{Commit, Finding},
     repo::History,
 };
 
@@ -17,6 +18,8 @@ pub struct Loaded {
     /// The merge base with `--since`.
     pub base: Option<DesiredState>,
     pub trusted: Option<DesiredState>,
+    /// What the change since `base` does wrong in moving targets between the tools.
+    pub hand_over_faults: BTreeMap<SmolStr, Vec<Finding>>,
 }
 
 /// With `trust`, the adoption rules are those of that revision.
@@ -29,9 +32,15 @@ pub fn load(source: &Source, trust: Option<&str>, registry: Arc<Registry>) -> Re
         );
         Ok(desired_state)
     };
-    let on_disk = || with_data(empty.with_work_tree(&source.repo), &source.repo.display());
+    let on_disk = || with_data(empty.with_work_tree(&source.repo)?, &source.repo.display());
     if source.rev.is_none() && source.since.is_none() && trust.is_none() {
-        return Ok(Loaded { commit: None, desired_state: on_disk()?, base: None, trusted: None });
+        return Ok(Loaded {
+            commit: None,
+            desired_state: on_disk()?,
+            base: None,
+            trusted: None,
+            hand_over_faults: BTreeMap::new(),
+        });
     }
 
     let history = History::around(&source.repo)?;
@@ -55,10 +64,12 @@ pub fn load(source: &Source, trust: Option<&str>, registry: Arc<Registry>) -> Re
     };
     let base = source.since.as_deref().map(|since| read(merge_base(since)?)).transpose()?;
     let trusted = trust.map(|revision| read(history.resolve(revision)?)).transpose()?;
+    let reviewed = base.as_ref().filter(|_| trusted.is_some());
+    let hand_over_faults = reviewed.map(|base| desired_state.hand_over_faults_since(base)).unwrap_or_default();
     let ruled = |desired_state: DesiredState| {
         trusted.as_ref().map_or(desired_state.clone(), |trusted| desired_state.under_rules_of(trusted))
     };
-    Ok(Loaded { commit, desired_state: ruled(desired_state), base: base.map(ruled), trusted })
+    Ok(Loaded { commit, desired_state: ruled(desired_state), base: base.map(ruled), trusted, hand_over_faults })
 }
 
 /// The repository's history and its newest merged commit, if the data are in git at all.

@@ -18,7 +18,29 @@ pub struct Adoption {
     pub reconciler: Option<Pattern>,
     /// A name also covers the targets below it.
     pub target: Option<Pattern>,
+    /// The `name` of one saas file. With `take-over`, `disable: true` on its entries stops only qontract-reconcile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saas_file: Option<String>,
     pub mode: Role,
+}
+
+/// What an [`ADOPTION_FILE`] holds.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AdoptionFile {
+    /// The reconcilers that are off by default, and that the repository turns on.
+    pub enabled: Vec<String>,
+    pub adoption: Vec<Adoption>,
+}
+
+impl AdoptionFile {
+    pub fn parse(bytes: &[u8]) -> Result<Self, TomlError> {
+        toml_file::parse(&String::from_utf8_lossy(bytes))
+    }
+
+    pub fn has_take_over(&self) -> bool {
+        self.adoption.iter().any(|rule| rule.mode == Role::TakeOver)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -34,31 +56,22 @@ pub enum Role {
 }
 
 impl Adoption {
-    /// The rules of an [`ADOPTION_FILE`].
-    pub fn parse_all(bytes: &[u8]) -> Result<Vec<Self>, TomlError> {
-        #[derive(Deserialize)]
-        #[serde(deny_unknown_fields)]
-        struct File {
-            #[serde(default)]
-            adoption: Vec<Adoption>,
-        }
-        toml_file::parse::<File>(&String::from_utf8_lossy(bytes)).map(|file| file.adoption)
+    pub fn matches(&self, reconciler: &str, target: &str) -> bool {
+        let saas_file = target.splitn(3, '/').nth(2);
+        Pattern::admits(self.reconciler.as_ref(), Some(reconciler))
+            && self.target.as_ref().is_none_or(|pattern| pattern.covers(target))
+            && self.saas_file.as_deref().is_none_or(|name| saas_file == Some(name))
+    }
+
+    /// Whether its author has spelt out the cluster, account or saas file that it is for.
+    pub fn is_specific(&self) -> bool {
+        let first_part = self.target.as_ref().and_then(|pattern| pattern.as_str().split('/').next());
+        self.saas_file.is_some() || first_part.is_some_and(|part| !part.contains(['*', '?', '[']))
     }
 
     /// The first `reconciler` glob among `rules` that matches none of `names`.
     pub fn unmatched<'a>(rules: &'a [Self], names: &[&str]) -> Option<&'a str> {
         let mut patterns = rules.iter().filter_map(|rule| rule.reconciler.as_ref());
         patterns.find(|pattern| !names.iter().any(|name| pattern.matches(name))).map(Pattern::as_str)
-    }
-}
-
-impl Role {
-    /// The mode of the first rule that matches.
-    pub fn of(rules: &[Adoption], reconciler: &str, target: &str) -> Option<Self> {
-        let matches = |rule: &&Adoption| {
-            Pattern::admits(rule.reconciler.as_ref(), Some(reconciler))
-                && rule.target.as_ref().is_none_or(|pattern| pattern.covers(target))
-        };
-        rules.iter().find(matches).map(|rule| rule.mode)
     }
 }

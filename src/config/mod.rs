@@ -15,7 +15,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use adoption::{ADOPTION_FILE, Adoption, Role};
+pub use adoption::{ADOPTION_FILE, Adoption, AdoptionFile, Role};
 use anyhow::{Context, Result, ensure};
 pub use engine::{Git, Nats, Plans, Worker};
 pub use notify::{CommitStatus, Forge, Notify, Ui};

@@ -23,7 +23,7 @@ impl Default for Brake {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Switch {
-    /// `--only` turns it on too.
+    /// `enabled` in the repository's `.trueup/adoption.toml` turns it on too, and so does `--only`.
     pub enabled: bool,
 }
 
@@ -46,7 +46,7 @@ impl Restrict {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Deploy {
-    /// `--only deploy` turns it on too.
+    /// `enabled` in the repository's `.trueup/adoption.toml` turns it on too, and so does `--only`.
     pub enabled: bool,
     /// Whether deploy-validation asks the registries too.
     pub validate_images: bool,

@@ -157,9 +157,13 @@ async fn branch_states(
     let (history, head, trusted, tip) = (mirror.history(), head.clone(), trusted.clone(), tip.clone());
     spawn_blocking(move || {
         let base = history.merge_base(&head, &tip)?.unwrap_or_else(|| head.clone());
-        let before = trusted.under_rules_of(&trusted).moved(&history, Some(&head), &base)?;
-        let after = crate::template::as_unmerged(|| before.moved(&history, Some(&base), &tip))?;
-        Ok((before.judged_by(schemas.as_deref()), after.judged_by(schemas.as_deref())))
+        let own_before = trusted.moved(&history, Some(&head), &base)?;
+        crate::template::as_unmerged(|| {
+            let own_after = own_before.moved(&history, Some(&base), &tip)?;
+            let [before, after] =
+                [&own_before, &own_after].map(|state| state.under_rules_of(&trusted).judged_by(schemas.as_deref()));
+            Ok((before, after.with_faults(own_after.hand_over_faults_since(&own_before))))
+        })
     })
     .await?
 }

@@ -9,23 +9,29 @@ use imbl::{OrdMap, ordmap::DiffItem};
 use rayon::prelude::*;
 use smol_str::SmolStr;
 
-use super::{DesiredTarget, Event, Registry, adoption::RepositoryRules, dependencies::Dependencies};
+use super::{
+    DesiredTarget, Event, Registry,
+    adoption::{self, Keeper, Management, Rules},
+    dependencies::Dependencies,
+};
 use crate::{
-    catalog::{Edit, Entry, Field, Key, MultiMap, Snapshot, View},
-    config::ADOPTION_FILE,
+    catalog::{Edit, Entry, Field, Key, MultiMap, OldSwitches, Snapshot, View},
+    config::{ADOPTION_FILE, AdoptionFile},
     model::{Code, Commit, Finding, Target},
     repo::{History, work_tree},
     schema::Schemas,
 };
+
+const OWN_FOLDER: &str = ".trueup";
 
 /// Immutable and cheap to clone; desired states that derive from one another share most of their memory.
 #[derive(Clone)]
 pub struct DesiredState {
     pub(super) registry: Arc<Registry>,
     snapshot: Snapshot,
-    rules: RepositoryRules,
-    /// The rules are those of a trusted revision, whatever this one's file says.
-    has_pinned_rules: bool,
+    rules: Rules,
+    /// `resources/` is read from the first commit that needs it.
+    has_resources: bool,
     definitions: OrdMap<SmolStr, Arc<Definition>>,
     definers: MultiMap<Target, SmolStr>,
     desired: OrdMap<Target, DesiredTarget>,
@@ -43,10 +49,10 @@ struct Definition {
 impl DesiredState {
     pub fn empty(registry: Arc<Registry>) -> Self {
         Self {
+            rules: registry.rules(),
             registry,
             snapshot: Snapshot::default(),
-            rules: RepositoryRules::default(),
-            has_pinned_rules: false,
+            has_resources: false,
             definitions: OrdMap::new(),
             definers: MultiMap::default(),
             desired: OrdMap::new(),
@@ -57,30 +63,70 @@ impl DesiredState {
 
     /// The desired state of `commit`, given that this one is that of `base`, or empty. It blocks.
     pub fn moved(&self, history: &History, base: Option<&Commit>, commit: &Commit) -> anyhow::Result<Self> {
-        let edits = self.registry.folders().map(|folder| history.edits(folder, base, commit));
-        Ok(self.edited(edits.collect::<Result<Vec<_>, _>>()?.concat()))
+        let mut edits = history.edits(OWN_FOLDER, base, commit)?;
+        let rules = self.rules_after(&edits, || old_switches(history, commit))?;
+        edits.extend(history.edits("data", base, commit)?);
+        let has_resources = self.has_resources || self.registry.reads_resources(&rules);
+        if has_resources {
+            edits.extend(history.edits("resources", base.filter(|_| self.has_resources), commit)?);
+        }
+        Ok(Self { has_resources, ..self.clone() }.edited_under(edits, rules))
     }
 
     /// With the files that lie in `root`. It blocks.
-    pub fn with_work_tree(&self, root: &Path) -> Self {
-        self.edited(self.registry.folders().flat_map(|folder| work_tree::read(root, folder)).collect())
+    pub fn with_work_tree(&self, root: &Path) -> anyhow::Result<Self> {
+        let mut edits = work_tree::read(root, OWN_FOLDER);
+        let rules = self.rules_after(&edits, || {
+            let head = History::around(root).and_then(|history| Ok((history.resolve("HEAD")?, history)));
+            head.map_or(Ok(OldSwitches::new()), |(head, history)| old_switches(&history, &head))
+        })?;
+        edits.extend(work_tree::read(root, "data"));
+        let has_resources = self.registry.reads_resources(&rules);
+        if has_resources {
+            edits.extend(work_tree::read(root, "resources"));
+        }
+        Ok(Self { has_resources, ..self.clone() }.edited_under(edits, rules))
+    }
+
+    #[cfg(test)]
+    pub fn edited(&self, edits: Vec<Edit>) -> Self {
+        let rules = self.rules_after(&edits, || Ok(OldSwitches::new())).unwrap();
+        self.edited_under(edits, rules)
+    }
+
+    /// With the rules of `trusted`, whatever this one's own file says.
+    pub fn under_rules_of(&self, trusted: &Self) -> Self {
+        self.edited_under(Vec::new(), trusted.rules.clone())
     }
 
     pub fn catalog(&self) -> &Snapshot {
         &self.snapshot
     }
 
-    pub fn edited(&self, edits: Vec<Edit>) -> Self {
-        let mut next = self.clone();
+    fn rules_after(
+        &self,
+        edits: &[Edit],
+        old_switches: impl FnOnce() -> anyhow::Result<OldSwitches>,
+    ) -> anyhow::Result<Rules> {
+        match edits.iter().rfind(|(path, _)| path == ADOPTION_FILE) {
+            Some((_, entry)) => self.rules.with_file(entry.as_ref(), &self.registry.all_names(), old_switches),
+            None => Ok(self.rules.clone()),
+        }
+    }
+
+    fn edited_under(&self, edits: Vec<Edit>, rules: Rules) -> Self {
+        let mut next = Self { rules, ..self.clone() };
         let mut files: BTreeSet<SmolStr> = edits.iter().map(|(path, _)| path.clone()).collect();
         let mut targets = BTreeSet::new();
         for key in next.snapshot.edit(edits) {
             files.extend(self.file_reads.readers_of(&key).cloned());
             targets.extend(self.target_reads.readers_of(&key).cloned());
         }
-        if files.contains(ADOPTION_FILE) && !next.has_pinned_rules {
-            next.rules = RepositoryRules::read(&next.snapshot, &next.registry.all_names()).0;
+        if !next.rules.has_same_file_as(&self.rules) {
             targets.extend(self.targets().cloned());
+        }
+        if !next.rules.turns_on_the_same_as(&self.rules) {
+            files.extend(self.snapshot.entries().map(|(path, _)| path.clone()));
         }
         let defined: Vec<_> = files.into_par_iter().map(|path| (next.define(&path), path)).collect();
         for ((definition, reads), path) in defined {
@@ -90,23 +136,15 @@ impl DesiredState {
         next.evaluated(targets)
     }
 
-    /// With the adoption rules of `trusted`, which later edits leave as they are.
-    pub fn under_rules_of(&self, trusted: &Self) -> Self {
-        let next = Self { rules: trusted.rules.clone(), has_pinned_rules: true, ..self.clone() };
-        if self.rules.is_same_file_as(&trusted.rules) {
-            next
-        } else {
-            next.evaluated(self.targets().cloned().collect())
-        }
-    }
-
-    pub fn has_adoption_rules(&self) -> bool {
-        self.rules.exist_beside(&self.registry.adoption)
-    }
-
     /// With what `schemas` find as further `catalog` findings; a line that has one gets no second. Later edits do not keep them.
-    pub fn judged_by(mut self, schemas: Option<&Schemas>) -> Self {
-        for (path, mut found) in schemas.map(|schemas| schemas.judge(&self.snapshot)).unwrap_or_default() {
+    pub fn judged_by(self, schemas: Option<&Schemas>) -> Self {
+        let found = schemas.map(|schemas| schemas.judge(&self.snapshot)).unwrap_or_default();
+        self.with_faults(found)
+    }
+
+    /// With further `catalog` findings for these paths.
+    pub fn with_faults(mut self, faults: impl IntoIterator<Item = (SmolStr, Vec<Finding>)>) -> Self {
+        for (path, mut found) in faults {
             let target = Target::new(Target::CATALOG, &path);
             let known = self.desired(&target).map(DesiredTarget::faults).unwrap_or_default();
             found.retain(|fault| known.iter().all(|known| known.line != fault.line));
@@ -114,6 +152,17 @@ impl DesiredState {
             self.desired.insert(target, DesiredTarget::faulty(all));
         }
         self
+    }
+
+    /// The targets that the file at `path` defines, or that have looked at it.
+    pub(super) fn readers_of(&self, path: &SmolStr) -> Vec<&Target> {
+        let defined_by = |path: &SmolStr| self.definitions.get(path).into_iter().flat_map(|defined| &defined.targets);
+        let mut readers = Vec::from_iter(defined_by(path));
+        for key in self.snapshot.keys_of(path) {
+            readers.extend(self.target_reads.readers_of(&key));
+            readers.extend(self.file_reads.readers_of(&key).flat_map(defined_by));
+        }
+        readers
     }
 
     /// Why the file at `path` may define fewer targets than its author means.
@@ -187,10 +236,12 @@ impl DesiredState {
     fn define(&self, path: &SmolStr) -> (Definition, Vec<Key>) {
         let view = View::new(&self.snapshot);
         let (mut targets, faults) = match self.snapshot.get(path) {
-            _ if path == ADOPTION_FILE => {
-                (Vec::new(), Vec::from_iter(RepositoryRules::read(&self.snapshot, &self.registry.all_names()).1))
+            Some(entry) if path == ADOPTION_FILE => {
+                (Vec::new(), Vec::from_iter(adoption::fault(entry, &self.registry.all_names())))
             }
-            Some(Entry::Document(document)) => self.registry.targets(&view, document.root(), &document.schema),
+            Some(Entry::Document(document)) => {
+                self.registry.targets(&view, document.root(), &document.schema, &self.rules)
+            }
             Some(Entry::Unreadable(file)) => (Vec::new(), vec![file.fault.clone()]),
             _ => Default::default(),
         };
@@ -221,11 +272,10 @@ impl DesiredState {
             let faults = self.definitions.get(&target.name).map(|definition| definition.faults.clone());
             return (faults.filter(|faults| !faults.is_empty()).map(DesiredTarget::faulty), Vec::new());
         }
-        let (role, view) =
-            (self.rules.role(&self.registry.adoption, &self.registry.ruling(target)), View::new(&self.snapshot));
+        let view = View::new(&self.snapshot);
         let desired = match *self.defining_files(target) {
             [] => None,
-            [file] => self.registry.desired(&view, file, target, role),
+            [file] => self.registry.desired(&view, file, target, &self.rules),
             ref rivals => Some(DesiredTarget::faulty(vec![defined_twice(target, rivals)])),
         };
         (desired, view.into_reads())
@@ -238,6 +288,28 @@ impl DesiredState {
         };
         self.definers.get(target.clone()).filter_map(root).collect()
     }
+}
+
+impl Management for DesiredState {
+    fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    fn keeper(&self, target: &Target) -> Option<Keeper> {
+        Some(self.desired(target)?.keeper)
+    }
+}
+
+/// What `disable.integrations` listed just before the branch of `tip` got its first `take-over` rule.
+fn old_switches(history: &History, tip: &Commit) -> anyhow::Result<OldSwitches> {
+    // A file that was broken for a while has not ended the take-over.
+    let takes_over = |bytes: &[u8]| AdoptionFile::parse(bytes).ok().is_none_or(|file| file.has_take_over());
+    let Some(before) = history.last_without(tip, ADOPTION_FILE, takes_over)? else { return Ok(OldSwitches::new()) };
+    let may_list =
+        |bytes: &[u8]| ["disable", "integrations"].iter().any(|word| String::from_utf8_lossy(bytes).contains(word));
+    let mut snapshot = Snapshot::default();
+    snapshot.edit(history.edits_of_files("data", None, &before, may_list)?);
+    Ok(View::new(&snapshot).all_switches())
 }
 
 fn defined_twice(target: &Target, rivals: &[Field<'_>]) -> Finding {

@@ -1,6 +1,6 @@
 //! What lives on when a target leaves the data. trueup deletes none of it, since a file can vanish by accident.
 
-use super::desired_state::DesiredState;
+use super::{adoption::Management, desired_state::DesiredState};
 use crate::{
     appdata,
     catalog::{Schema, View},
@@ -28,9 +28,12 @@ impl DesiredState {
         let is_hidden = |target: &Target| {
             base.file_of(target).is_some_and(|file| !self.faults_hiding_targets(file, &target.reconciler).is_empty())
         };
-        let gone = self
-            .changed_since(base)
-            .filter(|target| is_chosen(target) && self.desired(target).is_none() && !is_hidden(target));
+        let gone = self.changed_since(base).filter(|target| {
+            is_chosen(target)
+                && self.rules().is_on(&target.reconciler)
+                && self.desired(target).is_none()
+                && !is_hidden(target)
+        });
         gone.filter_map(|target| Some(base.leftovers_of(target)?.1)).collect()
     }
 

@@ -8,6 +8,7 @@ mod adoption;
 mod dependencies;
 mod desired_state;
 mod endpoint;
+mod hand_over;
 mod leftovers;
 pub mod objects;
 mod owner;
@@ -18,8 +19,10 @@ mod run;
 mod steps;
 mod target;
 mod trust;
+mod unreviewed;
 mod watch;
 
+pub use adoption::{Keeper, Management};
 pub use desired_state::DesiredState;
 pub use endpoint::Endpoint;
 pub use plan::{Chain, Deletions, Plan, Risk, Step};

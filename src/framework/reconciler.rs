@@ -2,7 +2,7 @@
 
 use std::{fmt::Debug, time::Duration};
 
-use super::{endpoint::Endpoint, plan::Plan, watch::Watch};
+use super::{adoption::Management, endpoint::Endpoint, plan::Plan, watch::Watch};
 use crate::{
     catalog::{Field, Schema, Snapshot, View},
     k8s::write::Permit,
@@ -133,6 +133,8 @@ pub struct TargetInfo {
     pub watches: Vec<Watch>,
     /// What would live on if the target left the data: each object as `Kind/name`, or else in words.
     pub owns: Vec<String>,
+    /// The reconciler's targets that this one depends on, and that the same tool must manage.
+    pub moves_with: Vec<String>,
     /// False if the reconciler's own settings let it only plan this target.
     pub may_apply: bool,
 }
@@ -144,6 +146,7 @@ impl TargetInfo {
             findings: Vec::new(),
             offline_findings: Vec::new(),
             owns: Vec::new(),
+            moves_with: Vec::new(),
             endpoints,
             watches: Vec::new(),
             may_apply: true,
@@ -176,6 +179,7 @@ impl<'a> Event<'a> {
 pub struct Context<'a, D> {
     /// For look-ups that depend on what is live. A change to what they read wakes nobody.
     pub catalog: &'a Snapshot,
+    pub management: &'a dyn Management,
     pub origin: Origin<'a, D>,
     pub is_dry_run: bool,
     /// Whether the trusted revision offers an endpoint to all. Merged data trusts every one.

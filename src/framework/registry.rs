@@ -1,4 +1,4 @@
-//! The reconcilers that are turned on, with their associated types hidden.
+//! The reconcilers, with their associated types hidden.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -6,12 +6,13 @@ use std::{
 };
 
 use super::{
+    adoption::{Keeper, Rules, Ruling},
     endpoint::Endpoint,
     reconciler::{Event, Halt, Info, Mandate, Reconciler, RunLimits},
     target::{Bound, DesiredTarget, Runnable, State, SwitchedOff},
 };
 use crate::{
-    catalog::{Field, PeerSwitches, Switches, View},
+    catalog::{DisabledEntries, Field, PeerSwitches, Switches, View},
     config::{Adoption, Config, Restrict, Role},
     model::{Code, Finding, Target},
 };
@@ -19,11 +20,15 @@ use crate::{
 pub struct Registry {
     reconcilers: Vec<(Info, Box<dyn Registered>)>,
     restrict: Restrict,
-    pub(super) adoption: Vec<Adoption>,
-    /// The reconcilers that the settings do not turn on.
-    dormant: Vec<&'static str>,
+    adoption: Vec<Adoption>,
+    /// The reconcilers that are off unless the repository turns them on.
+    optional: Vec<&'static str>,
+    /// The reconcilers that lack settings without which they cannot run.
+    unavailable: Vec<&'static str>,
     /// Whether `resources/` is read although no reconciler needs it.
     pub keeps_resources: bool,
+    /// Whether the reconcilers that are off have targets too, so that a review can say what it passes over.
+    pub includes_off: bool,
 }
 
 impl Registry {
@@ -32,8 +37,10 @@ impl Registry {
             reconcilers: Vec::new(),
             restrict: config.restrict.clone(),
             adoption: config.adoption.clone(),
-            dormant: Vec::new(),
+            optional: Vec::new(),
+            unavailable: Vec::new(),
             keeps_resources: false,
+            includes_off: false,
         }
     }
 
@@ -41,18 +48,29 @@ impl Registry {
         self.reconcilers.push((reconciler.info(), Box::new(Arc::new(reconciler))));
     }
 
-    /// One that is off is noted, so that an adoption rule may still name it.
-    pub fn add_if(&mut self, is_on: bool, reconciler: impl Reconciler) {
-        if is_on { self.add(reconciler) } else { self.dormant.push(reconciler.info().name) }
+    /// If the settings do not turn it on, the repository can.
+    pub fn add_optional(&mut self, is_on: bool, reconciler: impl Reconciler) {
+        self.optional.extend((!is_on).then(|| reconciler.info().name));
+        self.add(reconciler);
     }
 
+    /// One that cannot run is noted, so that an adoption rule may still name it.
+    pub fn add_if(&mut self, can_run: bool, reconciler: impl Reconciler) {
+        if can_run { self.add(reconciler) } else { self.unavailable.push(reconciler.info().name) }
+    }
+
+    /// Those that are on, or that a repository can turn on.
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
         self.infos().map(|info| info.name)
     }
 
-    /// Those that are off too.
     pub fn all_names(&self) -> Vec<&'static str> {
-        self.names().chain(self.dormant.iter().copied()).collect()
+        self.names().chain(self.unavailable.iter().copied()).collect()
+    }
+
+    /// What holds for a repository that has no file of rules.
+    pub fn rules(&self) -> Rules {
+        Rules::new(&self.adoption, &self.optional)
     }
 
     pub fn limits(&self, name: &str) -> Option<RunLimits> {
@@ -78,19 +96,25 @@ impl Registry {
         target.name.split('/').next()
     }
 
-    /// The target whose adoption rule holds for `target`.
-    pub(super) fn ruling(&self, target: &Target) -> Target {
-        let leader = self.info(&target.reconciler).and_then(|info| self.info(info.follows?));
-        Target {
-            reconciler: leader.map_or_else(|| target.reconciler.clone(), |leader| leader.name.into()),
-            name: target.name.clone(),
-        }
+    /// The reconciler that writes what this one only looks at, if that is on.
+    fn leader(&self, info: &Info, rules: &Rules) -> Option<&'static str> {
+        info.follows.filter(|leader| self.info(leader).is_some() && rules.is_on(leader))
     }
 
     /// The targets that a file of `schema` defines, and the reasons why it could not name others.
-    pub(super) fn targets<'a>(&self, view: &View<'a>, file: Field<'a>, schema: &str) -> (Vec<Target>, Vec<Finding>) {
+    pub(super) fn targets<'a>(
+        &self,
+        view: &View<'a>,
+        file: Field<'a>,
+        schema: &str,
+        rules: &Rules,
+    ) -> (Vec<Target>, Vec<Finding>) {
         let (mut targets, mut faults) = (Vec::new(), Vec::new());
         for (info, reconciler) in self.reconcilers.iter().filter(|(info, _)| info.defined_by.0 == schema) {
+            let is_on = rules.is_on(info.name);
+            if !is_on && !self.includes_off {
+                continue;
+            }
             match contained(|| reconciler.targets(view, file)) {
                 Ok(names) if names.iter().any(|name| name.len() > Target::MAX_NAME_BYTES) => {
                     faults.push(file.invalid(&format!(
@@ -99,7 +123,7 @@ impl Registry {
                     )));
                 }
                 Ok(names) => targets.extend(names.iter().map(|name| Target::new(info.name, name))),
-                Err(fault) if faults.contains(&fault) => {}
+                Err(fault) if !is_on || faults.contains(&fault) => {}
                 Err(fault) => faults.push(fault),
             }
         }
@@ -111,38 +135,49 @@ impl Registry {
         view: &View<'a>,
         file: Field<'a>,
         target: &Target,
-        role: Role,
+        rules: &Rules,
     ) -> Option<DesiredTarget> {
         let (info, reconciler) = self.reconcilers.iter().find(|(info, _)| info.name == target.reconciler)?;
         let read = || contained(|| reconciler.desired(view, file, &target.name));
-        let takes_over =
-            role == Role::TakeOver && (info.writes() || info.follows.is_some_and(|leader| self.info(leader).is_some()));
-        view.replace_switches(Switches::new(
-            info.name,
-            if takes_over { PeerSwitches::Ignored } else { PeerSwitches::Obeyed },
-        ));
+        let leader = self.leader(info, rules);
+        let ruling = rules.ruling(leader.unwrap_or(info.name), &target.name);
+        let peers = peer_switches(&ruling, info.writes() || leader.is_some());
+        let takes_over = peers != PeerSwitches::Obeyed;
+        view.replace_switches(Switches::new(info.name, peers, ruling.old_switches.clone()));
         let state = read().and_then(|runnable| self.allowed(runnable, file));
         let switches = view.replace_switches(Switches::all_ignored());
 
-        let (off, on) = (switches.integrations(true), switches.integrations(false));
-        let is_switched_off = matches!(state, Err(Halt::Disabled(_))) || !takes_over && !off.is_empty();
+        let (off, mut on) = (switches.integrations(true), switches.integrations(false));
+        let is_disabled = matches!(state, Err(Halt::Disabled(_)));
         let peer_integration = off.first().copied().filter(|_| info.writes());
-        let switched_off = is_switched_off.then(|| Arc::new(SwitchedOff { peer_integration, if_on: read() }));
-        let is_taken = takes_over && info.writes() && !off.is_empty();
-        let may_apply = || state.as_ref().ok().is_none_or(|runnable| runnable.describe().may_apply);
+        let switched_off = (is_disabled || !takes_over && !off.is_empty())
+            .then(|| Arc::new(SwitchedOff { peer_integration, if_on: read() }));
+        let disabled_entries = switches.disabled_entries;
+        let is_handed_over = peers == PeerSwitches::IgnoredWithEntries && disabled_entries == DisabledEntries::All;
+        if is_handed_over {
+            on.clear();
+        }
+        let is_taken = takes_over && info.writes() && (is_handed_over || !off.is_empty());
         let is_dry_only = matches!(info.mandate, Mandate::Validator | Mandate::Monitor);
-        Some(DesiredTarget {
-            is_applied: (role == Role::Apply && !is_dry_only || is_taken && on.is_empty()) && may_apply(),
-            still_on: if is_taken { on } else { Vec::new() },
-            switched_off,
-            state,
-        })
+        let is_applied = (ruling.role == Role::Apply && !is_dry_only || is_taken && on.is_empty())
+            && state.as_ref().ok().is_none_or(|runnable| runnable.describe().may_apply);
+        let stops_peer = match disabled_entries {
+            DisabledEntries::All => true,
+            DisabledEntries::Some if ruling.hands_over_saas_file() => true,
+            _ => !off.is_empty(),
+        };
+        let keeper = match is_applied && !is_disabled && rules.is_on(info.name) {
+            true => Keeper::Trueup,
+            false if stops_peer => Keeper::Nobody,
+            false => Keeper::Peer,
+        };
+        let still_on = if is_taken { on } else { Vec::new() };
+        Some(DesiredTarget { is_applied, keeper, disabled_entries, still_on, switched_off, state })
     }
 
-    /// The folders of the repository that are read.
-    pub(super) fn folders(&self) -> impl Iterator<Item = &'static str> {
-        let reads_resources = self.keeps_resources || self.infos().any(|info| info.reads_resources);
-        ["data", ".trueup"].into_iter().chain(reads_resources.then_some("resources"))
+    pub(super) fn reads_resources(&self, rules: &Rules) -> bool {
+        let is_needed = |info: &Info| info.reads_resources && (self.includes_off || rules.is_on(info.name));
+        self.keeps_resources || self.infos().any(is_needed)
     }
 
     pub fn hears(&self, name: &str, event: Event<'_>) -> bool {
@@ -165,6 +200,14 @@ impl Registry {
 
     pub(super) fn info(&self, name: &str) -> Option<&Info> {
         self.infos().find(|info| info.name == name)
+    }
+}
+
+fn peer_switches(ruling: &Ruling<'_>, can_take_over: bool) -> PeerSwitches {
+    match ruling.role {
+        Role::TakeOver if can_take_over && ruling.names_saas_file() => PeerSwitches::IgnoredWithEntries,
+        Role::TakeOver if can_take_over => PeerSwitches::Ignored,
+        _ => PeerSwitches::Obeyed,
     }
 }
 

@@ -118,7 +118,14 @@ impl Run<'_> {
         let is_offered =
             &|endpoint: &_| if let Mode::Preview(trust) = self.mode { trust.offers(endpoint) } else { true };
         let (catalog, is_dry_run) = (self.desired_state.catalog(), !matches!(access, Access::Write(_)));
-        let context = Context { catalog, origin, is_dry_run, is_offered, occasion: self.occasion };
+        let context = Context {
+            catalog,
+            management: self.desired_state,
+            origin,
+            is_dry_run,
+            is_offered,
+            occasion: self.occasion,
+        };
         let run =
             AssertUnwindSafe(runnable.run(context, Terms { access, brake: self.brake }, &mut progress)).catch_unwind();
         match tokio::time::timeout(self.timeout, run).await {

@@ -9,11 +9,12 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{
+    adoption::Keeper,
     endpoint::Endpoint,
     reconciler::{Context, Event, Halt, Origin, Reconciler, TargetInfo},
     steps::{self, Progress, Terms},
 };
-use crate::model::Finding;
+use crate::{catalog::DisabledEntries, model::Finding};
 
 #[derive(Clone, Debug)]
 pub struct DesiredTarget {
@@ -21,6 +22,8 @@ pub struct DesiredTarget {
     pub(super) switched_off: Option<Arc<SwitchedOff>>,
     /// False if its runs are always dry: it is shadowed, or its reconciler only validates.
     pub is_applied: bool,
+    pub(super) keeper: Keeper,
+    pub(super) disabled_entries: DisabledEntries,
     /// The integrations of qontract-reconcile that keep it shadowed, though others are switched off.
     pub(super) still_on: Vec<&'static str>,
 }
@@ -38,7 +41,14 @@ pub(super) struct SwitchedOff {
 
 impl DesiredTarget {
     pub fn faulty(findings: Vec<Finding>) -> Self {
-        Self { state: Err(Halt::Faulty(findings)), switched_off: None, is_applied: true, still_on: Vec::new() }
+        Self {
+            state: Err(Halt::Faulty(findings)),
+            switched_off: None,
+            is_applied: true,
+            keeper: Keeper::Trueup,
+            disabled_entries: DisabledEntries::None,
+            still_on: Vec::new(),
+        }
     }
 
     /// The integration of qontract-reconcile whose name switches this target off, wholly or in part.
@@ -134,7 +144,7 @@ impl<R: Reconciler> Runnable for Bound<R> {
 
     fn run<'a>(
         &'a self,
-        Context { catalog, origin, is_dry_run, is_offered, occasion }: Context<'a, State>,
+        Context { catalog, management, origin, is_dry_run, is_offered, occasion }: Context<'a, State>,
         terms: Terms<'a>,
         progress: &'a mut Progress,
     ) -> BoxFuture<'a, ()> {
@@ -144,7 +154,7 @@ impl<R: Reconciler> Runnable for Bound<R> {
                 Origin::Unmerged(trusted.and_then(|state| Self::want_of(state.as_deref().ok()?)))
             }
         };
-        let context = Context { catalog, origin, is_dry_run, is_offered, occasion };
+        let context = Context { catalog, management, origin, is_dry_run, is_offered, occasion };
         steps::reconcile(&*self.reconciler, &self.want, context, terms, progress).boxed()
     }
 }

@@ -90,6 +90,22 @@ pub fn last_editor(live: &ObjectMeta) -> Option<String> {
     last.manager.clone().filter(|_| !is_ours(&last.manager))
 }
 
+/// When its marks were set. qontract-reconcile writes that time in UTC, with or without a zone.
+pub fn written_at(live: &ObjectMeta) -> Option<Timestamp> {
+    let text = annotation(live, UPDATED)?;
+    text.parse().or_else(|_| format!("{text}Z").parse()).ok()
+}
+
+/// The same, if it was not trueup that set them.
+pub fn written_by_peer_at(live: &ObjectMeta) -> Option<Timestamp> {
+    let mut edits = live.managed_fields.iter().flatten();
+    let field = format!("f:{UPDATED}");
+    let setter = edits.find(|edit| {
+        edit.fields_v1.as_ref().is_some_and(|fields| fields.0["f:metadata"]["f:annotations"].get(&field).is_some())
+    })?;
+    written_at(live).filter(|_| setter.manager.as_deref().is_some_and(|manager| manager.starts_with("kubectl")))
+}
+
 /// Controllers copy annotations to what they make, so on such an object the marks are no proof.
 pub fn has_owner(live: &ObjectMeta) -> bool {
     live.owner_references.iter().flatten().next().is_some()

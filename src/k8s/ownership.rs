@@ -46,6 +46,13 @@ pub struct Claim {
     pub undecided: Vec<KindName>,
 }
 
+impl Claim {
+    /// For a writer that another tool runs. It keeps what has its marks.
+    pub fn with_unknown_objects(self) -> Self {
+        Self { signature: self.signature, writer: self.writer, ..Self::default() }
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Ownership {
     /// It has our marks, or does not exist.

@@ -69,6 +69,12 @@ codes! {
         HALF_ADOPTED = warning("half-adopted")
             "qontract-reconcile is switched off for only a part of the target."
             "Add the other integration to `disable.integrations`.";
+        HAND_OVER_BROKEN = rejection("hand-over-broken")
+            "A change leaves a target to neither tool, splits a promotion chain between them, or revives a disabled entry."
+            "Do as the finding says, in the same commit.";
+        NOT_REVIEWED = info("not-reviewed")
+            "No report tells of this part of a change, since its reconciler is off or it affects no target."
+            "If trueup runs that reconciler, list it in `enabled` of `.trueup/adoption.toml`.";
         FIGHT = warning("fight")
             "Something keeps undoing a repair, so repairs are slowed down."
             "Find the other writer, and let only one manage the object.";

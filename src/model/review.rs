@@ -20,6 +20,9 @@ pub struct Review {
     pub groups: Vec<Group>,
     /// What targets that the change removes would leave behind.
     pub left_behind: Vec<Finding>,
+    /// The parts of the change that no report tells of.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unreviewed: Vec<Finding>,
     /// How many groups were left out for their size.
     pub omitted: usize,
 }
@@ -62,7 +65,7 @@ impl Review {
             let breaks = report.findings.iter().any(|finding| finding.is_error() && !finding.in_base);
             (!deletes, !breaks, !report.status.is_error(), report.status == Status::InSync)
         });
-        Self { groups, left_behind, omitted: 0 }
+        Self { groups, left_behind, ..Self::default() }
     }
 
     /// Drops groups from the end until the JSON fits in `limit` bytes.

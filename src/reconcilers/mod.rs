@@ -25,24 +25,26 @@ pub fn registry(clients: &Clients, config: &Config) -> Registry {
         let terraform = config.terraform.clone();
         Box::new(move |view, file| secret_sync::claim(view, file, &terraform))
     };
-    let renders = config.resources.enabled;
     let renderer = Arc::new(deploy::Renderer::new(clients, config));
     let neighbours = Arc::new(Neighbours {
-        declared: vec![synced(), Box::new(move |view, file| resources::claim(view, file, renders))],
+        declared: vec![("secret-sync", synced()), ("resources", Box::new(resources::claim))],
         rendered: Arc::new(deploy::SaasClaims { kube: clients.kube.clone(), renderer: renderer.clone() }),
     });
     let checker = Arc::new(deploy::Checker::new(clients, config, renderer, neighbours.clone()));
     let resources = resources::Resources { vault: clients.vault.clone(), synced: synced() };
 
     let mut registry = Registry::new(config);
-    registry.add_if(config.deploy.enabled, deploy::Deployer(checker.clone()));
+    registry.add_optional(config.deploy.enabled, deploy::Deployer(checker.clone()));
     registry.add(deploy::DeployValidation(checker));
     registry.add(machine_pools::MachinePools::new(clients));
-    registry.add(deploy::RolloutStatus::new(clients, config));
+    registry.add(deploy::RolloutStatus { kube: clients.kube.clone() });
     registry.add(secret_sync::SecretSync::new(clients, config, neighbours.clone()));
     registry.add(terraform::Exclusions);
-    registry.add_if(config.namespaces.enabled, namespaces::Namespaces::new(clients));
-    registry.add_if(renders, SetReconciler { set: resources, kube: clients.kube.clone(), neighbours });
+    registry.add_optional(config.namespaces.enabled, namespaces::Namespaces::new(clients));
+    registry.add_optional(
+        config.resources.enabled,
+        SetReconciler { set: resources, kube: clients.kube.clone(), neighbours },
+    );
     registry.add_if(!config.terraform.modules.is_empty(), terraform::Resources::new(clients, config));
     registry
 }

@@ -121,8 +121,36 @@ impl History {
         Ok(())
     }
 
+    /// The newest commit of a branch at which the file at `path` is absent, or fails `test`.
+    pub fn last_without(&self, tip: &Commit, path: &str, test: impl Fn(&[u8]) -> bool) -> Result<Option<Commit>> {
+        let mut git = self.git.to_thread_local();
+        git.object_cache_size_if_unset(4 << 20);
+        let mut passed = None;
+        for step in git.rev_walk([id_of(tip)?]).first_parent_only().all()? {
+            let step = step?;
+            let entry = step.object()?.tree()?.lookup_entry_by_path(self.top.join(path))?;
+            let blob = entry.filter(|entry| entry.mode().is_blob()).map(|entry| entry.object_id());
+            match blob {
+                Some(id) if blob == passed || test(&git.find_blob(id)?.data) => passed = blob,
+                _ => return Ok(Some(step.id.to_string().parse()?)),
+            }
+        }
+        Ok(None)
+    }
+
     /// The edits in `folder` that lead from `base`, or from nothing, to `commit`. Only files that differ are read.
     pub fn edits(&self, folder: &str, base: Option<&Commit>, commit: &Commit) -> Result<Vec<Edit>> {
+        self.edits_of_files(folder, base, commit, |_| true)
+    }
+
+    /// The same, as if there were only the files whose content `is_wanted`.
+    pub fn edits_of_files(
+        &self,
+        folder: &str,
+        base: Option<&Commit>,
+        commit: &Commit,
+        is_wanted: fn(&[u8]) -> bool,
+    ) -> Result<Vec<Edit>> {
         let git = self.git.to_thread_local();
         let old =
             base.map(|base| self.tree(&git, base, folder)).transpose()?.flatten().unwrap_or_else(|| git.empty_tree());
@@ -148,7 +176,8 @@ impl History {
         let read = present.into_par_iter().map_init(
             || self.git.to_thread_local(),
             |git, (path, mode, id)| {
-                let entry = entry(git, &path, mode, id).with_context(|| format!("cannot read {path} from git"))?;
+                let entry =
+                    entry(git, &path, mode, id, is_wanted).with_context(|| format!("cannot read {path} from git"))?;
                 Ok((path, entry))
             },
         );
@@ -163,7 +192,13 @@ impl History {
     }
 }
 
-fn entry(git: &Repository, path: &SmolStr, mode: EntryMode, id: ObjectId) -> Result<Option<Entry>> {
+fn entry(
+    git: &Repository,
+    path: &SmolStr,
+    mode: EntryMode,
+    id: ObjectId,
+    is_wanted: fn(&[u8]) -> bool,
+) -> Result<Option<Entry>> {
     Ok(match mode.kind() {
         _ if path.len() > Target::MAX_NAME_BYTES => Some(Entry::unreadable(
             path,
@@ -174,7 +209,9 @@ fn entry(git: &Repository, path: &SmolStr, mode: EntryMode, id: ObjectId) -> Res
         EntryKind::Tree => None,
         _ if !is_read(path) => None,
         _ if git.find_header(id)?.size() > MAX_FILE_BYTES => Some(Entry::too_large(path)),
-        _ => Entry::parse(path, &git.find_blob(id)?.data),
+        _ => Some(git.find_blob(id)?)
+            .filter(|blob| is_wanted(&blob.data))
+            .and_then(|blob| Entry::parse(path, &blob.data)),
     })
 }
 

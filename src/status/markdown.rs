@@ -42,6 +42,7 @@ impl Comment<'_> {
         });
         comment += &section("Deletions", deletions);
         comment += &section("Left behind", self.review.left_behind.iter().map(|finding| self.finding(finding)));
+        comment += &section("Not judged", self.review.unreviewed.iter().map(|finding| self.finding(finding)));
         let mut findings: Vec<_> =
             groups.iter().flat_map(|group| group.report.findings.iter().map(move |finding| (group, finding))).collect();
         findings.sort_by_key(|(_, finding)| {

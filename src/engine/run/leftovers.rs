@@ -7,7 +7,7 @@ use crate::{
     bus::{Bus, Leftovers, Selection, TargetState},
     clients::kube::Kube,
     engine::cache::DesiredStateCache,
-    framework::DesiredState,
+    framework::{DesiredState, Management},
     model::{Deed, Finding, Status, Target},
 };
 
@@ -20,6 +20,9 @@ pub async fn remaining(
     target: &Target,
     last: &TargetState,
 ) -> Result<Option<(Leftovers, Finding)>> {
+    if !now.rules().is_on(&target.reconciler) {
+        return Ok(None);
+    }
     let Some(report) = last.report.as_ref().filter(|report| !report.dry_run || last.leftovers.is_some()) else {
         return Ok(None);
     };

@@ -11,7 +11,7 @@ use crate::{
     appdata::namespace::cluster_of,
     catalog::{Field, Schema, Snapshot, View},
     clients::kube::Namespace,
-    framework::{Context, Endpoint},
+    framework::{Context, Endpoint, Management},
     k8s::{
         marks::{INTEGRATION, annotation},
         object::Identity,
@@ -30,12 +30,14 @@ pub trait Rendered: Send + Sync {
 
 /// Every writer of objects.
 pub struct Neighbours {
-    pub declared: Vec<Declared>,
+    /// With the name of each one's reconciler.
+    pub declared: Vec<(&'static str, Declared)>,
     pub rendered: Arc<dyn Rendered>,
 }
 
 pub struct Inquiry<'a> {
     pub catalog: &'a Snapshot,
+    pub management: &'a dyn Management,
     pub namespace: &'a Namespace,
     /// The writer that asks, whose own claim is left out.
     pub asker: Signature,
@@ -58,8 +60,9 @@ impl Neighbours {
         asker: Signature,
         context: &Context<'a, D>,
     ) -> Neighbourhood<'a> {
-        let Context { catalog, is_offered, .. } = *context;
-        let inquiry = Inquiry { catalog, namespace, asker, is_merged: context.origin.is_merged(), is_offered };
+        let Context { catalog, management, is_offered, .. } = *context;
+        let inquiry =
+            Inquiry { catalog, management, namespace, asker, is_merged: context.origin.is_merged(), is_offered };
         Neighbourhood { neighbours: self, inquiry, declared: OnceLock::new(), rendered: OnceCell::new() }
     }
 }
@@ -70,7 +73,7 @@ impl Neighbourhood<'_> {
         self.declared.get_or_init(|| {
             // These look-ups are no part of the target's desired state.
             reads::note_unverifiable();
-            let Inquiry { catalog, namespace, asker, .. } = &self.inquiry;
+            let Inquiry { catalog, management, namespace, asker, .. } = &self.inquiry;
             let view = View::new(catalog);
             let is_on_cluster = |file: &Field<'_>| {
                 let name = cluster_of(&view, *file).and_then(|cluster| cluster.name("name"));
@@ -79,7 +82,14 @@ impl Neighbourhood<'_> {
             let files = view.named(Schema::NAMESPACE, &namespace.name).into_iter().filter(is_on_cluster);
             let mut claims = Vec::new();
             for file in files {
-                claims.extend(self.neighbours.declared.iter().map(|claim_of| claim_of(&view, file)));
+                for (reconciler, claim_of) in &self.neighbours.declared {
+                    let claim = claim_of(&view, file);
+                    claims.push(if management.rules().is_on(reconciler) {
+                        claim
+                    } else {
+                        claim.with_unknown_objects()
+                    });
+                }
             }
             claims.retain(|claim| !claim.signature.integrations.iter().any(|name| asker.integrations.contains(name)));
             claims

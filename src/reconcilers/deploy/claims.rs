@@ -46,6 +46,7 @@ impl SaasClaims {
         }
         let context = Context {
             catalog: inquiry.catalog,
+            management: inquiry.management,
             origin: Origin::Unmerged(inquiry.is_merged.then_some(&deploy)),
             is_dry_run: true,
             is_offered: inquiry.is_offered,
@@ -81,11 +82,10 @@ impl SaasClaims {
 /// A claim for each saas file that is in use, with what is still to be rendered for it.
 fn read_all(inquiry: &Inquiry<'_>) -> Vec<(Claim, Option<Deploy>)> {
     let view = View::new(inquiry.catalog);
-    view.replace_switches(Switches::all_ignored());
     let home = format!("{}/{}", inquiry.namespace.access.cluster, inquiry.namespace.name);
     let files = view.all(Schema::SAAS_FILE).unwrap_or_default().into_iter();
     let in_use = files.filter(|file| file.or_default("deprecated") != Ok(true));
-    let mut all: Vec<_> = in_use.filter_map(|file| read(&view, file, &home, &inquiry.asker)).collect();
+    let mut all: Vec<_> = in_use.filter_map(|file| read(&view, file, &home, inquiry)).collect();
     // An object whose saas file cannot be read is not abandoned.
     if view.unreadable(Schema::SAAS_FILE).next().is_some() {
         let signature = Signature { integrations: vec![ownership::INTEGRATION.name], caller: None };
@@ -94,15 +94,18 @@ fn read_all(inquiry: &Inquiry<'_>) -> Vec<(Claim, Option<Deploy>)> {
     all
 }
 
-fn read<'a>(view: &View<'a>, file: Field<'a>, home: &str, asker: &Signature) -> Option<(Claim, Option<Deploy>)> {
-    let name = file.name("name").ok().filter(|name| asker.caller.as_ref() != Some(name))?;
+fn read<'a>(view: &View<'a>, file: Field<'a>, home: &str, inquiry: &Inquiry<'_>) -> Option<(Claim, Option<Deploy>)> {
+    let name = file.name("name").ok().filter(|name| inquiry.asker.caller.as_ref() != Some(name))?;
     let claim =
         Claim { signature: ownership::signature(&name), writer: ownership::described(&name), ..Claim::default() };
     let (landing, faults) = saas::landing_in(view, file, home);
     if landing.is_empty() {
         return Some((Claim { is_complete: faults.is_empty(), ..claim }, None));
     }
-    Some(match Deploy::read(view, file, &format!("{home}/{name}")) {
+    let target = format!("{home}/{name}");
+    let is_handed_over = inquiry.management.rules().ruling(ownership::DEPLOY, &target).hands_over_saas_file();
+    view.replace_switches(if is_handed_over { Switches::all_ignored_with_entries() } else { Switches::all_ignored() });
+    Some(match Deploy::read(view, file, &target) {
         Ok(deploy) => (claim, Some(deploy)),
         Err(Halt::Disabled(_)) => (claim, None),
         Err(Halt::Faulty(_)) => {

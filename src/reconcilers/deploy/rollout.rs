@@ -1,42 +1,31 @@
 //! The reconciler `rollout-status`: whether what a saas file has deployed is healthy.
 
-use super::{record::Record, store::Stored};
-use crate::{
-    k8s::pod::PodSpec,
-    model::{Facts, Release},
-};
 use std::{convert::Infallible, sync::Arc};
 
 use super::{
     ownership,
+    record::Record,
     saas::{self, Destination, Monitored},
+    store::Stored,
 };
 use crate::{
     catalog::{Field, Schema, View},
-    clients::{
-        Clients,
-        kube::{Kind, Kube, KubeError},
-    },
+    clients::kube::{Kind, Kube, KubeError},
     framework::{Context, Endpoint, Halt, Info, Mandate, Objects, Origin, Plan, Reconciler, TargetInfo, Watch},
     k8s::{
         health::{self, Disclosure, World},
         marks,
+        pod::PodSpec,
         write::Permit,
     },
-    model::Finding,
+    model::{Facts, Finding, Release},
 };
 
 pub struct RolloutStatus {
-    kube: Arc<Kube>,
-    /// Only `deploy` keeps the record that names the commit.
-    reads_record: bool,
+    pub kube: Arc<Kube>,
 }
 
 impl RolloutStatus {
-    pub fn new(clients: &Clients, config: &crate::config::Config) -> Self {
-        Self { kube: clients.kube.clone(), reads_record: config.deploy.enabled }
-    }
-
     async fn read_world(&self, want: &Destination, record: Option<&Record>) -> Result<World, KubeError> {
         let discovery = self.kube.discovery(&want.namespace.access, |_| true).await?;
         let mut kinds = want.managed.kinds(&discovery).0;
@@ -96,9 +85,9 @@ impl Reconciler for RolloutStatus {
         if matches!(context.origin, Origin::Unmerged(_)) {
             return Ok(Default::default());
         }
+        let has_record = context.management.rules().is_on(ownership::DEPLOY);
         // What is wrong with the record is for `deploy` to report.
-        let record =
-            if self.reads_record { Stored::read(&self.kube, &want.namespace, &want.name).await.ok() } else { None };
+        let record = if has_record { Stored::read(&self.kube, &want.namespace, &want.name).await.ok() } else { None };
         let record: Option<Record> = record.and_then(|stored| stored.content);
         let world = self.read_world(want, record.as_ref()).await;
         Ok((world.map_err(|error| error.finding("read what is deployed", &want.namespace.access))?, record))

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     clients::kube::{Kind, Kube, Namespace},
     k8s::{
-        change, checksum,
+        change, checksum, marks,
         wanted::metadata,
         write::{Propagation, Write, Writer},
     },
@@ -67,6 +67,15 @@ impl<T: Content> Stored<T> {
         Self { name: record_name(saas), content: None, live: Value::Null }
     }
 
+    /// As if it were absent. Saving it writes over what is there.
+    pub fn discarded(self) -> Self {
+        Self { content: None, ..self }
+    }
+
+    pub fn written_at(&self) -> Option<Timestamp> {
+        marks::written_at(&metadata(&self.live)).filter(|_| self.content.is_some())
+    }
+
     pub async fn read(kube: &Kube, namespace: &Namespace, saas: &str) -> Result<Self, Finding> {
         let (absent, access) = (Self::absent(saas), &namespace.access);
         let id = format!("{}/{} in `{}`", T::KIND.name, absent.name, namespace.name);
@@ -97,9 +106,9 @@ impl<T: Content> Stored<T> {
         object["metadata"]["annotations"] =
             json!(INTEGRATION.marks(Some(CALLER), checksum::of(&object), Timestamp::now()));
         object["data"] = json!({T::KEY: text});
-        let write = match self.content {
-            None => Write::Create(object),
-            Some(_) => Write::Patch { name: self.name.clone(), patch: object }.at_version_of(&self.live),
+        let write = match self.live {
+            Value::Null => Write::Create(object),
+            _ => Write::Patch { name: self.name.clone(), patch: object }.at_version_of(&self.live),
         };
         let saved = writer.make(&T::KIND.into(), &write).await;
         self.live =

@@ -31,14 +31,18 @@ pub fn peer_refs(deploy: &Deploy, history: &History, tip: &Commit) -> anyhow::Re
         let has_gate = entries.iter().any(|entry| entry.gate.is_some());
         history.each_state(tip, &paths, MAX_COMMITS, |contents| {
             let [cluster, list, saas] = [0, 1, 2].map(|position| parsed(paths[position], &contents[position]));
-            let found = entries.iter().filter_map(|entry| Some((entry, ref_in(&saas, entry, &deploy.namespace_file)?)));
+            let found = entries.iter().filter_map(|entry| Some((entry, find(&saas, entry, &deploy.namespace_file)?)));
             let found = Vec::from_iter(found);
             if found.is_empty() {
                 return ControlFlow::Break(());
-            } else if is_switched_off(&cluster, &list) {
+            }
+            let is_deployed = |(_, item): &(_, &Value)| item["disable"] != true && !is_switched_off(&cluster, &list);
+            let deployed = Vec::from_iter(found.into_iter().filter(is_deployed));
+            if deployed.is_empty() {
                 return ControlFlow::Continue(());
             }
-            for (entry, name) in found {
+            for (entry, item) in deployed {
+                let name = item["ref"].as_str().unwrap_or_default();
                 let known = refs.entry(entry.key.clone()).or_default();
                 if known.len() < MAX_REFS && !known.iter().any(|other| other == name) {
                     known.push(name.into());
@@ -64,7 +68,7 @@ fn is_switched_off(cluster: &Value, list: &Value) -> bool {
 }
 
 /// `file` is a saas file, or the file of one entry.
-fn ref_in<'a>(file: &'a Value, entry: &Entry, namespace_file: &str) -> Option<&'a str> {
+fn find<'a>(file: &'a Value, entry: &Entry, namespace_file: &str) -> Option<&'a Value> {
     let lands_here = |target: &Value| match target["namespace"]["$ref"].as_str() {
         Some(path) => namespace_file.strip_prefix("data") == Some(path),
         None => target["namespaceSelector"].is_object(),
@@ -75,10 +79,10 @@ fn ref_in<'a>(file: &'a Value, entry: &Entry, namespace_file: &str) -> Option<&'
     };
     let listed = items(&file["resourceTemplates"])
         .flat_map(|template| items(&template["targets"]).filter(move |target| is_it(template, target)));
-    let deployed = |target: &&Value| lands_here(target) && target["disable"] != true && target["delete"] != true;
+    let deployed = |target: &&Value| lands_here(target) && target["ref"].is_string() && target["delete"] != true;
     // Of two selectors, it is not known which one took this namespace.
     match listed.chain([file]).filter(deployed).collect::<Vec<_>>()[..] {
-        [only] => only["ref"].as_str(),
+        [only] => Some(only),
         _ => None,
     }
 }

@@ -116,11 +116,11 @@ fn parts<'a>(
     Ok(parts)
 }
 
-/// What a namespace's entries want, as far as that can be told without Vault. Their files are known only if `is_on`.
-pub fn claim<'a>(view: &View<'a>, file: Field<'a>, is_on: bool) -> Claim {
+/// What a namespace's entries want, as far as that can be told without Vault.
+pub fn claim<'a>(view: &View<'a>, file: Field<'a>) -> Claim {
     let mut claim =
         Claim { signature: Provider::signature(), writer: "the reconciler `resources`".into(), ..Claim::default() };
-    let Some(items) = entry::items(view, file).ok().filter(|_| is_on) else { return claim };
+    let Ok(items) = entry::items(view, file) else { return claim };
     claim.is_complete = true;
     for item in items {
         let provider = item.as_ref().map_or(Provider::Resource, |(provider, _)| *provider);

@@ -5,6 +5,7 @@ mod code_token;
 mod compositions;
 mod crashes;
 mod gates;
+mod hand_over;
 mod ownership;
 mod pruning;
 mod registries;

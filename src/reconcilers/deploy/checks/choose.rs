@@ -8,13 +8,14 @@ use jiff::Timestamp;
 use super::requests::all;
 use crate::{
     clients::{kube::Kube, prometheus::Prometheus},
-    framework::Context,
-    model::{Authored, Code, Commit, Finding},
+    framework::{Context, Keeper},
+    model::{Authored, Code, Commit, Finding, Target},
     reconcilers::deploy::{
+        ownership::DEPLOY,
         record::{Edit, Record},
         release::{self, Basis, Choice, Evidence, Publishers, Question, Rollbacks, Situation, Terms},
         render::Checkouts,
-        saas::{Deploy, Entry, slos},
+        saas::{Deploy, Entry, Publisher, slos},
         store::Stored,
         take_over,
     },
@@ -158,9 +159,18 @@ impl Chooser<'_> {
     async fn publishers(&self, entries: &[&Entry]) -> Publishers {
         let listed = entries.iter().flat_map(|entry| &entry.gate).flat_map(|gate| gate.publishers());
         let distinct: BTreeMap<_, _> = listed.map(|publisher| (publisher.to_string(), publisher)).collect();
-        let reads = distinct.values().map(|one| Stored::<Record>::read(self.kube, &one.namespace, &one.saas).boxed());
-        let records = all(reads.collect()).await.into_iter().map(|read| read.map(|stored| stored.content));
+        let records = all(distinct.values().map(|publisher| self.record_of(publisher).boxed()).collect()).await;
         distinct.into_keys().zip(records).collect()
+    }
+
+    /// The record of a target that has been handed back says nothing of what runs there now.
+    async fn record_of(&self, publisher: &Publisher) -> Result<Option<Record>, Finding> {
+        let management = self.context.management;
+        let keeper = management.keeper(&Target::new(DEPLOY, &publisher.to_string()));
+        if management.rules().is_on(DEPLOY) && keeper.is_some_and(|keeper| keeper != Keeper::Trueup) {
+            return Ok(None);
+        }
+        Ok(Stored::read(self.kube, &publisher.namespace, &publisher.saas).await?.content)
     }
 
     fn peer_refs(&self) -> Result<BTreeMap<String, Vec<String>>, Finding> {

@@ -88,15 +88,32 @@ impl Checker {
             Err(fault) if is_deploy || Code::INVALID_RECORD.is_of(&fault) => return Err(fault),
             read => read.unwrap_or_else(|_| Stored::absent(&deploy.name)),
         };
+        let have = Box::pin(self.read_with(deploy, context, purpose, &record, lacks_namespace.clone())).await?;
+        if !have.has_later_deploy_of_peer() {
+            return Ok(have);
+        }
+        // The target was handed back for a while, so this is a take-over again.
+        Box::pin(self.read_with(deploy, context, purpose, &record.discarded(), lacks_namespace)).await
+    }
+
+    async fn read_with(
+        &self,
+        deploy: &Deploy,
+        context: &Context<'_, Deploy>,
+        purpose: Purpose,
+        record: &Stored<Record>,
+        lacks_namespace: Result<bool, KubeError>,
+    ) -> Result<Observed, Finding> {
+        let (namespace, is_deploy) = (&deploy.namespace, purpose == Purpose::Deploy);
         let checkouts = &self.renderer.mirrors.for_run(deploy, context, record.content.as_ref());
         let chooser = Chooser { kube: &self.kube, prometheus: &self.prometheus, deploy, context, checkouts };
         let grounds = Arc::new(Box::pin(chooser.grounds(record.content.as_ref())).await?);
         let is_writer = is_deploy || record.content.is_some();
         let is_review = !is_deploy && context.occasion.is_review;
-        let is_peers = !is_writer && !self.config.deploy.enabled;
+        let is_peers = !is_writer && !context.management.rules().is_on(ownership::DEPLOY);
         let terms = Terms { renders_data: is_review, tolerates_unknown: is_review || is_peers, ignores_slos: is_peers };
         let neighbourhood = &self.neighbours.of(namespace, ownership::signature(&deploy.name), context);
-        let run = Run { checker: self, context, purpose, record: &record, lacks_namespace, checkouts, neighbourhood };
+        let run = Run { checker: self, context, purpose, record, lacks_namespace, checkouts, neighbourhood };
         let look = async |objections, terms| {
             let chosen = Box::pin(chooser.choose(&grounds, objections, terms)).await;
             Box::pin(run.look(grounds.clone(), chosen)).await
@@ -148,7 +165,8 @@ impl Run<'_> {
         let images = Some(&images).filter(|_| self.purpose == Purpose::Deploy || config.deploy.validate_images);
         let mut have = self.render(grounds, chosen.clone(), images).await;
         // Where trueup deploys nothing, qontract-reconcile's rule of ownership is predicted.
-        let neighbourhood = Some(self.neighbourhood).filter(|_| have.is_writer() || config.deploy.enabled);
+        let deploys = have.is_writer() || self.context.management.rules().is_on(ownership::DEPLOY);
+        let neighbourhood = Some(self.neighbourhood).filter(|_| deploys);
         self.ask_cluster(&mut have, neighbourhood).await;
         if let Some(images) = images {
             builds::require_images(images, &mut have).await;

@@ -14,8 +14,10 @@ use crate::{
     k8s::{
         dry_run::DryRunResult,
         jobs::runs_once,
+        marks,
         object::{Identity, Object},
         prune::Candidate,
+        wanted::metadata,
     },
     model::Finding,
     reconcilers::deploy::{
@@ -97,6 +99,14 @@ impl Observed {
 
     pub fn has_deployed_objects(&self) -> bool {
         self.cluster.live.iter().any(|live| ownership::deployer(&live.metadata) == Some(&self.chosen.deploy.name))
+    }
+
+    /// Whether qontract-reconcile has deployed the target since the record was last written.
+    pub fn has_later_deploy_of_peer(&self) -> bool {
+        let Some(recorded) = self.record.written_at() else { return false };
+        let own = self.cluster.results.iter().filter_map(|result| result.live.as_ref()).map(metadata);
+        own.filter(|live| ownership::deployer(live) == Some(&self.chosen.deploy.name))
+            .any(|live| marks::written_by_peer_at(&live).is_some_and(|written| written > recorded))
     }
 
     /// Whether the entry's objects were last written from this very rendering. Its Jobs may have been collected.

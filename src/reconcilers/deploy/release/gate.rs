@@ -52,7 +52,9 @@ impl<'a> GateCheck<'a> {
         }
         let (known, unknown): (Vec<_>, Vec<_>) = self.gate.publishers().partition(|one| self.record_of(one).is_some());
         if let Some(publisher) = unknown.first() {
-            let message = format!("{publisher} has no deploy record, so nothing shows that {short} was healthy there");
+            let message = format!(
+                "trueup keeps no deploy record of {publisher}, so nothing shows that {short} was healthy there"
+            );
             let finding = self.finding(Code::GATE_UNKNOWN, message);
             if !tolerates_unknown {
                 return vec![finding];

@@ -7,7 +7,7 @@ use super::{
     entries::{self, Listed},
 };
 use crate::{
-    catalog::{Field, Schema, View},
+    catalog::{DisabledEntries, Field, Schema, View},
     clients::kube::Namespace,
     framework::Halt,
     k8s::health::Disclosure,
@@ -75,8 +75,15 @@ impl Destination {
     pub(super) fn of<'a>(view: &View<'a>, saas: Field<'a>, landing: &Landing<'a>) -> Result<Self, Halt> {
         let (namespace, is_cluster_admin) = (landing[0].1, saas.or_default("clusterAdmin")?);
         let cluster = view.follow(namespace.required("cluster")?, Schema::CLUSTER)?;
+        let is_disabled = |(listed, _): &(Listed<'a>, _)| listed.entry.or_default("disable") == Ok(true);
+        let disabled = match landing.iter().any(is_disabled) {
+            true if landing.iter().all(is_disabled) => DisabledEntries::All,
+            true => DisabledEntries::Some,
+            false => DisabledEntries::None,
+        };
+        view.note_disabled_entries(disabled);
         Halt::if_disabled(view.disables(cluster, Some(INTEGRATION.name))?)?;
-        if landing.iter().all(|(listed, _)| listed.entry.or_default("disable") == Ok(true)) {
+        if disabled == DisabledEntries::All && !view.ignores_disabled_entries() {
             return Err(Halt::disabled_by(landing[0].0.entry, "every entry for this namespace has `disable: true`"));
         }
         let namespace = crate::appdata::namespace::read(namespace, cluster, is_cluster_admin)?;

@@ -51,7 +51,7 @@ pub struct Deploy {
     pub warnings: Vec<Finding>,
     /// The keys of the entries that have `disable: true`.
     pub disabled: Vec<String>,
-    /// Set if the cluster's file switches qontract-reconcile's deploy off.
+    /// Set if the cluster's file, or a hand-over of the saas file, switches qontract-reconcile's deploy off.
     pub peer_switch: Option<Box<PeerSwitch>>,
     /// `allowedSecretParameterPaths`.
     pub secret_paths: Vec<SmolStr>,
@@ -190,7 +190,7 @@ impl Deploy {
         let (mut warnings, mut disabled) = (lints::unlisted_organizations(view, saas), Vec::new());
         for (listed, namespace) in landing {
             match around.entry(listed, namespace) {
-                Ok(None) if listed.entry.or_default("disable")? => disabled.push(listed.key()?),
+                Ok(None) if is_disabled(view, listed.entry)? => disabled.push(listed.key()?),
                 Ok(None) => {}
                 Ok(Some(entry)) => {
                     warnings.extend(lints::of_entry(view, listed, environment)?);
@@ -252,6 +252,7 @@ impl Deploy {
             )
         };
         TargetInfo {
+            moves_with: self.publishers().map(ToString::to_string).collect(),
             findings: [&self.faults[..], &self.warnings].concat(),
             watches: needed.into_iter().chain([definitions]).chain(self.publishers().map(record)).collect(),
             ..TargetInfo::dialling(endpoints.collect())
@@ -308,7 +309,7 @@ impl<'a> Surroundings<'_, 'a> {
         namespace: Field<'a>,
     ) -> Result<Option<Entry>, Vec<Finding>> {
         entries::require_one_destination(entry)?;
-        if entry.or_default("disable")? || entry.or_default("delete")? {
+        if is_disabled(self.view, entry)? || entry.or_default("delete")? {
             return Ok(None);
         }
         let mut parameters = parameters::Levels::of(self.saas)?;
@@ -416,8 +417,13 @@ fn image_credentials<'a>(view: &View<'a>, saas: Field<'a>) -> Result<Option<(Smo
 fn peer_switch<'a>(view: &View<'a>, namespace: Field<'a>) -> Option<Box<PeerSwitch>> {
     let cluster = crate::appdata::namespace::cluster_of(view, namespace).ok()?;
     let listed = view.disabled_in(cluster).ok()?;
-    let item = listed.iter().find(|item| item.read() == Ok(super::ownership::INTEGRATION.name))?;
-    Some(PeerSwitch { cluster_file: cluster.place().file, list_file: item.place().file }.into())
+    let item = listed.iter().copied().find(|item| item.read() == Ok(super::ownership::INTEGRATION.name));
+    let list = item.or(view.ignores_disabled_entries().then_some(cluster))?;
+    Some(PeerSwitch { cluster_file: cluster.place().file, list_file: list.place().file }.into())
+}
+
+fn is_disabled(view: &View<'_>, entry: Field<'_>) -> Result<bool, Finding> {
+    Ok(entry.or_default("disable")? && !view.ignores_disabled_entries())
 }
 
 fn require_same_app<'a>(view: &View<'a>, saas: Field<'a>, namespace: Field<'a>) -> Result<(), Finding> {

@@ -1,0 +1,99 @@
+//! What a change does wrong in moving targets between qontract-reconcile and trueup. Pure.
+
+use std::collections::BTreeMap;
+
+use smol_str::SmolStr;
+
+use super::{
+    adoption::{Keeper, Management},
+    desired_state::DesiredState,
+    target::DesiredTarget,
+};
+use crate::{
+    catalog::DisabledEntries,
+    config::{ADOPTION_FILE, Role},
+    model::{Code, Finding, Place, Target},
+};
+
+/// Both sides of a change, each under its own rules.
+struct Change<'a> {
+    before: &'a DesiredState,
+    after: &'a DesiredState,
+}
+
+impl DesiredState {
+    /// By the path of the file that defines the target. Each state must be under its own rules.
+    pub fn hand_over_faults_since(&self, base: &Self) -> BTreeMap<SmolStr, Vec<Finding>> {
+        let change = Change { before: base, after: self };
+        let mut faults = BTreeMap::<SmolStr, Vec<Finding>>::new();
+        for target in self.targets().filter(|target| self.registry.writes(&target.reconciler)) {
+            let (Some(file), Some(now)) = (self.file_of(target), self.desired(target)) else { continue };
+            let fault = (change.abandonment(target, now))
+                .or_else(|| change.revival(target))
+                .or_else(|| change.split_chain(target, now));
+            if let Some(fault) = fault {
+                faults.entry(file.clone()).or_default().push(fault.at(&Place { file: file.clone(), line: 1 }));
+            }
+        }
+        faults
+    }
+}
+
+impl Change<'_> {
+    fn abandonment(&self, target: &Target, now: &DesiredTarget) -> Option<Finding> {
+        let rules = self.after.rules();
+        let ruling = rules.ruling(&target.reconciler, &target.name);
+        let is_on = rules.is_on(&target.reconciler);
+        let is_meant = match ruling.rule.map(|rule| rule.mode) {
+            _ if ruling.hands_over_saas_file() => false,
+            Some(Role::Shadow) => true,
+            // Where trueup would apply it, the data switch it off for both tools.
+            _ => now.is_applied || !is_on || !rules.has_file(),
+        };
+        if is_meant || now.keeper != Keeper::Nobody || self.before.keeper(target)? == Keeper::Nobody {
+            return None;
+        }
+        let cure = match now.disabled_entries {
+            _ if !is_on => format!("add `{}` to `enabled`", target.reconciler),
+            _ if !now.still_on.is_empty() => {
+                format!("also list `{}` in `disable.integrations`", now.still_on.join("`, `"))
+            }
+            DisabledEntries::Some if ruling.names_saas_file() => "set `disable: true` on all of its entries".into(),
+            DisabledEntries::All => "add a `take-over` rule whose `saas_file` names its file".into(),
+            _ => "add a `take-over` rule for it".into(),
+        };
+        let finding = Code::HAND_OVER_BROKEN
+            .finding(format!("qontract-reconcile is switched off for `{target}`, and trueup would not apply it"));
+        Some(finding.help(format!("{cure}; or, if nothing should manage it, add a `shadow` rule to {ADOPTION_FILE}")))
+    }
+
+    /// An entry that somebody has disabled for another reason would be deployed again.
+    fn revival(&self, target: &Target) -> Option<Finding> {
+        let [before, after] =
+            [self.before, self.after].map(|state| state.rules().ruling(&target.reconciler, &target.name));
+        let was_disabled = self.before.desired(target)?.disabled_entries != DisabledEntries::None;
+        let is_disabled = self.after.desired(target)?.disabled_entries != DisabledEntries::None;
+        (was_disabled && is_disabled && after.hands_over_saas_file() && !before.names_saas_file()).then(|| {
+            Code::HAND_OVER_BROKEN
+                .finding(format!(
+                    "`{target}` has an entry that was disabled before its rule came, and would be deployed"
+                ))
+                .help("remove that entry; or, if it should be deployed, first merge the rule with `mode = \"shadow\"`")
+        })
+    }
+
+    fn split_chain(&self, target: &Target, now: &DesiredTarget) -> Option<Finding> {
+        let is_split = |state: &DesiredState, other: &Target| {
+            let keepers = [state.keeper(target), state.keeper(other)];
+            keepers.contains(&Some(Keeper::Trueup)) && keepers.contains(&Some(Keeper::Peer))
+        };
+        let mut others = now.describe().moves_with.into_iter().map(|name| Target::new(&target.reconciler, &name));
+        let other = others.find(|other| is_split(self.after, other) && !is_split(self.before, other))?;
+        let (ours, theirs) = if now.keeper == Keeper::Trueup { (target, &other) } else { (&other, target) };
+        let message = format!(
+            "trueup would deploy `{}` and qontract-reconcile `{}`, and neither tool can judge the other's promotions",
+            ours.name, theirs.name
+        );
+        Some(Code::HAND_OVER_BROKEN.finding(message).help("move all saas files of a promotion chain in one commit"))
+    }
+}

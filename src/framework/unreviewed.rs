@@ -1,0 +1,48 @@
+//! The parts of a change that no report tells of. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{adoption::Management, desired_state::DesiredState};
+use crate::{
+    config::ADOPTION_FILE,
+    model::{Code, Effect, Finding},
+};
+
+const MAX_NAMED: usize = 5;
+
+impl DesiredState {
+    pub fn unreviewed_since(&self, base: &Self) -> Vec<Finding> {
+        let changed = BTreeSet::from_iter(self.changed_since(base));
+        let mut of_reconcilers = BTreeMap::<&str, Vec<&str>>::new();
+        for target in changed.iter().filter(|target| !self.rules().is_on(&target.reconciler)) {
+            of_reconcilers.entry(&target.reconciler).or_default().push(&target.name);
+        }
+        let off = of_reconcilers.into_iter().map(|(reconciler, targets)| {
+            let message = format!("`{reconciler}` is off, so what this does to {} is not judged", listed(&targets));
+            let cure = format!("if trueup runs it, add it to `enabled` in {ADOPTION_FILE}");
+            Code::NOT_REVIEWED.finding(message).with_effect(Effect::Nothing).help(cure)
+        });
+        let mut findings = Vec::from_iter(off);
+
+        let mut idle = Vec::new();
+        for path in self.catalog().changed_since(base.catalog()) {
+            let mut readers = [self, base].into_iter().flat_map(|state| state.readers_of(path));
+            if path == ADOPTION_FILE {
+                let message = format!("{path} is read from the trusted revision, so what its change does is not shown");
+                findings.push(Code::NOT_REVIEWED.finding(message).with_effect(Effect::Nothing));
+            } else if !readers.any(|target| changed.contains(target)) {
+                idle.push(path.as_str());
+            }
+        }
+        let unaffected = || Code::NOT_REVIEWED.finding(format!("the change to {} affects no target", listed(&idle)));
+        findings.extend((!idle.is_empty()).then(unaffected));
+        findings
+    }
+}
+
+fn listed(names: &[&str]) -> String {
+    match names.split_at_checked(MAX_NAMED) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
