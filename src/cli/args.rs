@@ -28,7 +28,7 @@ Exit status:
   1  a report is rejected: the desired state is wrong
   2  wrong usage or settings, or nothing matches what was asked for
   3  a report is failed, or the broker is down: a service misbehaved
-  4  the brake holds deletions back; for `wait`, also a pause";
+  4  the brake holds deletions back; for `wait` and `apply`, any other hold too";
 
 const SERVE_HELP: &str = "\
 Routes:
@@ -90,16 +90,13 @@ pub enum Command {
         trust: Option<String>,
     },
     /// Make the live systems match the data, once
-    ///
-    /// It takes no lease, so do not aim it at targets that `serve` is applying.
     Apply {
         #[command(flatten)]
         source: Source,
         #[command(flatten)]
         selection: Selection,
-        /// Delete however much is planned, past the brake's limit
-        #[arg(long)]
-        approve_deletions: bool,
+        #[command(flatten)]
+        terms: ApplyTerms,
     },
     /// Judge a Terraform or OpenTofu plan: its deletions, and what it does to databases
     Guard(Guard),
@@ -200,6 +197,21 @@ pub struct Review {
     /// Also judge every file by this checkout of qontract-schemas
     #[arg(long, value_name = "DIR")]
     pub schemas: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ApplyTerms {
+    /// Delete however much is planned, past the brake's limit
+    #[arg(long)]
+    pub approve_deletions: bool,
+
+    /// Write even where that undoes what was written from newer data
+    #[arg(long)]
+    pub allow_stale: bool,
+
+    /// The workers' broker, whose leases, pauses and rollbacks are then obeyed
+    #[arg(long, env = "NATS_URL", hide_env_values = true, value_name = "URL")]
+    pub nats: Option<String>,
 }
 
 #[derive(Args)]

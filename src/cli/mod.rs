@@ -1,20 +1,18 @@
 //! The commands, and the wiring of everything else.
 
+mod apply;
 mod args;
-mod brake;
 mod control;
 mod exit;
 mod explain;
 mod findings;
 mod guard;
-
 mod holds;
 mod notify;
 mod once;
 mod orders;
 mod printer;
 mod private_broker;
-
 mod schema;
 mod serve;
 mod signals;
@@ -113,8 +111,8 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
             Command::Plan { source, selection, review, trust } => {
                 once::run(Depth::Plan { review, trust }, source, selection, registry, &config).await
             }
-            Command::Apply { source, selection, approve_deletions } => {
-                once::run(Depth::Apply { approve_deletions }, source, selection, registry, &config).await
+            Command::Apply { source, selection, terms } => {
+                once::run(Depth::Apply(terms), source, selection, registry, &config).await
             }
             Command::Guard(arguments) => guard::run(arguments, &clients, &config).await,
             Command::Serve(arguments) => serve::run(arguments, registry, clients, &config).await,

@@ -1,4 +1,4 @@
-//! `check`, `plan` and `apply`: the reconcilers of `serve`, run once with no broker.
+//! `check`, `plan` and `apply`: the reconcilers of `serve`, run once.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -10,16 +10,16 @@ use tracing::{Instrument, info_span};
 
 use super::{
     Exit,
-    args::{Review, Selection, Source},
-    brake::Counted,
-    chosen,
+    apply::{Applier, Counted, Freshness},
+    args::{ApplyTerms, Broker, Review, Selection, Source},
+    chosen, connect,
     printer::Printer,
     signals::stop_signals,
     source::{self, Loaded},
 };
 use crate::{
     config::{ADOPTION_FILE, Config},
-    framework::{DesiredState, Management, Mode, Occasion, Registry, Run, Trust},
+    framework::{Brake, DesiredState, Management, Mode, Occasion, Registry, Run, Trust},
     model::Target,
     schema::Schemas,
     status::text,
@@ -28,7 +28,7 @@ use crate::{
 pub enum Depth {
     Check(Review),
     Plan { review: Review, trust: Option<String> },
-    Apply { approve_deletions: bool },
+    Apply(ApplyTerms),
 }
 
 pub async fn run(
@@ -42,7 +42,7 @@ pub async fn run(
     let (review, trust) = match &depth {
         Depth::Check(review) => (Some(review), source.since.as_deref()),
         Depth::Plan { review, trust } => (Some(review), trust.as_deref().or(source.since.as_deref())),
-        Depth::Apply { .. } => (None, None),
+        Depth::Apply(_) => (None, None),
     };
     let schemas = review.and_then(|review| review.schemas.as_deref()).map(Schemas::load).transpose()?;
     let Loaded { commit, desired_state, base, trusted, hand_over_faults } = source::load(&source, trust, registry)?;
@@ -60,9 +60,9 @@ pub async fn run(
     let mode = match depth {
         Depth::Check(_) => Mode::Check,
         Depth::Plan { .. } => trust.as_ref().map_or(Mode::Plan, Mode::Preview),
-        Depth::Apply { .. } => Mode::Apply(None),
+        Depth::Apply(_) => Mode::Plan,
     };
-    let is_apply = matches!(mode, Mode::Apply(_));
+    let is_apply = matches!(depth, Depth::Apply(_));
     let run = Run {
         desired_state: &desired_state,
         commit: commit.as_ref(),
@@ -80,10 +80,15 @@ pub async fn run(
     let mut printer = Printer::new(source.output.format, targets.len())?;
     let work = async {
         match (&depth, &base) {
-            (Depth::Apply { approve_deletions: false }, _) => {
-                apply_with_brake(run, targets, config, &mut printer).await
+            (Depth::Apply(terms), _) => {
+                let freshness = if terms.allow_stale { Freshness::Ignored } else { Freshness::of(history.clone())? };
+                let bus = match terms.nats.clone() {
+                    Some(nats) => Some(connect(&Broker { nats }, config).await?),
+                    None => None,
+                };
+                Box::pin(apply(&Applier { run, freshness, bus }, terms, targets, config, &mut printer)).await
             }
-            (Depth::Apply { .. }, _) | (_, None) => {
+            (_, None) => {
                 in_order(
                     targets,
                     config,
@@ -152,7 +157,17 @@ fn select<'a>(
 }
 
 /// The targets that have deletions are reported last.
-async fn apply_with_brake(run: Run<'_>, targets: Vec<&Target>, config: &Config, printer: &mut Printer) -> Result<()> {
+async fn apply(
+    applier: &Applier<'_>,
+    terms: &ApplyTerms,
+    targets: Vec<&Target>,
+    config: &Config,
+    printer: &mut Printer,
+) -> Result<()> {
+    let report = async |target: &Target, brake: Option<&dyn Brake>| traced(target, applier.report(target, brake)).await;
+    if terms.approve_deletions {
+        return in_order(targets, config, async |target| report(target, None).await, |one| printer.print(one)).await;
+    }
     let mut deleting = Vec::new();
     let sort = |counted: Counted| {
         if counted.deletions.all.is_empty() {
@@ -161,12 +176,16 @@ async fn apply_with_brake(run: Run<'_>, targets: Vec<&Target>, config: &Config, 
         deleting.push(counted);
         Ok(())
     };
-    in_order(targets, config, async |target| traced(target, Counted::of(run, target)).await, sort).await?;
+    in_order(targets, config, async |target| Counted::of(async |brake| report(target, Some(brake)).await).await, sort)
+        .await?;
     let total = deleting.iter().map(|counted| counted.deletions.all.len()).sum();
     in_order(
         deleting,
         config,
-        async |counted| counted.finish(run, total, config.brake.max_deletions).await,
+        async |counted| {
+            let target = counted.report.target.clone();
+            counted.finish(async |brake| report(&target, Some(brake)).await, total, config.brake.max_deletions).await
+        },
         |report| printer.print(report),
     )
     .await

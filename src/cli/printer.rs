@@ -37,7 +37,7 @@ impl Printer {
     pub fn print(&mut self, report: Report) -> Result<()> {
         self.bar.inc(1);
         self.statuses.push(report.status);
-        self.exit = self.exit.max(Exit::of_report(&report));
+        self.exit = self.exit.max(Exit::of_status(report.status));
         match self.format {
             Format::Json => text::json_line(&report).map(|line| self.bar.suspend(|| text::print(&line)))?,
             _ if !report.is_of_note() => {}

@@ -41,6 +41,7 @@ use preview::Previewer;
 use record::Recorder;
 use resync::Resyncer;
 use run::TargetRunner;
+pub use run::Unpaused;
 pub use settings::Settings;
 use summary::Summariser;
 use tokio::net::TcpListener;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use crate::model::{Action, Facts, Finding, FinishedOrder, Verb};
+use crate::model::{Action, DataVersion, Facts, Finding, FinishedOrder, Verb};
 
 /// One write, as the reconciler carries it out.
 pub struct Step<C> {
@@ -83,6 +83,8 @@ pub struct Plan<C> {
     pub findings: Vec<Finding>,
     pub facts: Facts,
     pub finished_orders: Vec<FinishedOrder>,
+    /// The versions of the data that the live things were last written from, as far as they say.
+    pub written_from: BTreeSet<DataVersion>,
     /// When a run would come to another result by the clock alone.
     pub due: Option<Timestamp>,
 }
@@ -96,6 +98,7 @@ impl<C> Default for Plan<C> {
             findings: Vec::new(),
             facts: Facts::default(),
             finished_orders: Vec::new(),
+            written_from: BTreeSet::new(),
             due: None,
         }
     }

@@ -23,8 +23,8 @@ pub enum Mode<'a> {
     Plan,
     /// The same for unmerged data, which may reach only what is trusted.
     Preview(&'a Trust),
-    /// Change it. A run with no broker has no fence.
-    Apply(Option<&'a dyn Fence>),
+    /// Change it.
+    Apply(&'a dyn Fence),
 }
 
 #[derive(Clone, Copy)]

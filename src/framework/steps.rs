@@ -1,5 +1,7 @@
 //! The order of one run: check, observe, plan, count the deletions, apply. The only place that decides whether to write.
 
+use std::collections::BTreeSet;
+
 use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use tracing::{Instrument, info_span};
@@ -11,7 +13,7 @@ use super::{
 };
 use crate::{
     k8s::write::Permit,
-    model::{Action, Code, Facts, Finding, FinishedOrder, Verb},
+    model::{Action, Code, DataVersion, Facts, Finding, FinishedOrder, Verb},
 };
 
 /// Keeps a change from deleting too much.
@@ -31,7 +33,7 @@ pub trait Brake: Sync {
 /// What can take away a run's right to write.
 pub trait Fence: Sync {
     /// Asked once there is something to write, since a run can wait for hours. A finding keeps the whole plan back.
-    fn objection(&self) -> BoxFuture<'_, Option<Finding>>;
+    fn objection<'a>(&'a self, written_from: &'a BTreeSet<DataVersion>) -> BoxFuture<'a, Option<Finding>>;
 
     /// Asked before each write whether this run still has the target to itself.
     fn holds(&self) -> bool;
@@ -42,7 +44,7 @@ pub trait Fence: Sync {
 pub(super) enum Access<'a> {
     None,
     Read,
-    Write(Option<&'a dyn Fence>),
+    Write(&'a dyn Fence),
 }
 
 #[derive(Clone, Copy)]
@@ -79,6 +81,7 @@ pub(super) async fn reconcile<R: Reconciler>(
     if matches!(access, Access::None) {
         return progress.findings.extend(offline_findings);
     }
+    let history = context.occasion.history;
     let have = match reconciler.observe(want, context).instrument(info_span!("observe")).await {
         Ok(have) => have,
         Err(finding) => return progress.findings.push(finding),
@@ -99,13 +102,15 @@ pub(super) async fn reconcile<R: Reconciler>(
         progress.findings.extend(brake.count(plan.deletions()).await.err());
     }
     let Access::Write(fence) = access else { return };
-    if let Some(fence) = fence.filter(|_| plan.steps().next().is_some())
-        && let Some(objection) = fence.objection().await
-    {
+    if plan.steps().next().is_none() {
+        return;
+    }
+    if let Some(objection) = fence.objection(&plan.written_from).await {
         return progress.findings.push(objection);
     }
+    let permit = Permit::for_apply(history.and_then(|(history, commit)| history.version(commit).ok()));
     let braking = Braking { brake, state: BrakeState::NotAsked, reconsiders: !prunes_at_once };
-    Applier { reconciler, want, have: &have, fence, braking, progress, next_action: 0 }.carry_out(&plan).await;
+    Applier { reconciler, want, have: &have, fence, permit, braking, progress, next_action: 0 }.carry_out(&plan).await;
 }
 
 #[derive(PartialEq)]
@@ -146,7 +151,8 @@ struct Applier<'a, R: Reconciler> {
     reconciler: &'a R,
     want: &'a R::Desired,
     have: &'a R::Observed,
-    fence: Option<&'a dyn Fence>,
+    fence: &'a dyn Fence,
+    permit: Permit,
     braking: Braking<'a>,
     progress: &'a mut Progress,
     /// The position, among the report's actions, of the first one of the next chain.
@@ -195,9 +201,9 @@ impl<R: Reconciler> Applier<'_, R> {
 
     /// Returns whether the change was made.
     async fn make(&mut self, change: &R::Change) -> bool {
-        let outcome = match self.fence {
-            Some(fence) if !fence.holds() => Err(Code::TIMED_OUT.finding("the lease on this target ran out")),
-            _ => self.reconciler.apply(self.want, self.have, change, Permit::for_apply()).await,
+        let outcome = match self.fence.holds() {
+            true => self.reconciler.apply(self.want, self.have, change, self.permit.clone()).await,
+            false => Err(Code::TIMED_OUT.finding("the lease on this target ran out")),
         };
         let is_made = outcome.is_ok();
         self.progress.findings.extend(outcome.unwrap_or_else(Vec::from));

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use smol_str::SmolStr;
 
 pub use crate::clients::kube::LAST_APPLIED;
+use crate::model::DataVersion;
 
 pub const INTEGRATION: &str = "qontract.integration";
 pub const VERSION: &str = "qontract.integration_version";
@@ -19,12 +20,15 @@ pub const RECYCLE: &str = "qontract.recycle";
 pub const STAMP: &str = "external-resources/updated_at";
 /// Holds a [`Written`].
 pub const MANAGED: &str = "trueup/managed";
+/// The commit of the data that the last write was made from.
+pub const DATA_VERSION: &str = "trueup/data-version";
 /// Set with new data and removed after the restarts, so that neither a failure nor a crash can lose one.
 pub const RESTART_PENDING: &str = "trueup/restart-pending";
 
 /// Whether an annotation is set by the writer, and is no part of what is wanted.
 pub fn is_bookkeeping(key: &str) -> bool {
-    [INTEGRATION, VERSION, CALLER, UPDATED, CHECKSUM, LAST_APPLIED, MANAGED, RESTART_PENDING].contains(&key)
+    [INTEGRATION, VERSION, CALLER, UPDATED, CHECKSUM, LAST_APPLIED, MANAGED, DATA_VERSION, RESTART_PENDING]
+        .contains(&key)
 }
 
 /// One of qontract-reconcile's, in whose name trueup writes.
@@ -88,6 +92,10 @@ pub fn last_editor(live: &ObjectMeta) -> Option<String> {
     let is_ours = |manager: &Option<String>| manager.as_deref() == Some("trueup");
     let last = edits.max_by_key(|edit| (edit.time.clone(), !is_ours(&edit.manager)))?;
     last.manager.clone().filter(|_| !is_ours(&last.manager))
+}
+
+pub fn data_version(live: &ObjectMeta) -> Option<DataVersion> {
+    DataVersion::parse(annotation(live, DATA_VERSION)?)
 }
 
 /// When its marks were set. qontract-reconcile writes that time in UTC, with or without a zone.

@@ -1,18 +1,26 @@
-//! The only code that sends a write to a cluster. A dry run and the real write send the same body.
+//! The only code that sends a write to a cluster. A dry run and the real write send the same body, but for
+//! the version of the data that the real one notes.
 
 use http::Method;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
-use crate::clients::kube::{Access, Answer, Kube, KubeError, Namespace, Resource, encoded};
+use super::marks::{CHECKSUM, DATA_VERSION};
+use crate::{
+    clients::kube::{Access, Answer, Kube, KubeError, Namespace, Resource, encoded},
+    model::DataVersion,
+};
 
 /// The right to write for real. The framework hands one to `apply`, and a test sees that nothing else makes one.
-#[derive(Clone, Copy)]
-pub struct Permit(());
+#[derive(Clone)]
+pub struct Permit {
+    /// What the writes are made from. It is unknown for data that are not in git.
+    data: Option<DataVersion>,
+}
 
 impl Permit {
-    pub fn for_apply() -> Self {
-        Self(())
+    pub fn for_apply(data: Option<DataVersion>) -> Self {
+        Self { data }
     }
 }
 
@@ -79,17 +87,19 @@ pub struct Writer<'a> {
     pub access: &'a Access,
     pub namespace: &'a str,
     is_dry: bool,
+    data: Option<&'a DataVersion>,
     /// The reconciler in whose name each write leaves an Event.
     reporter: Option<&'static str>,
 }
 
 impl<'a> Writer<'a> {
     pub fn dry(kube: &'a Kube, access: &'a Access, namespace: &'a str) -> Self {
-        Self { kube, access, namespace, is_dry: true, reporter: None }
+        Self { kube, access, namespace, is_dry: true, data: None, reporter: None }
     }
 
-    pub fn real(kube: &'a Kube, namespace: &'a Namespace, _: Permit) -> Self {
-        Self { kube, access: &namespace.access, namespace: &namespace.name, is_dry: false, reporter: None }
+    pub fn real(kube: &'a Kube, namespace: &'a Namespace, permit: &'a Permit) -> Self {
+        let data = permit.data.as_ref();
+        Self { kube, access: &namespace.access, namespace: &namespace.name, is_dry: false, data, reporter: None }
     }
 
     pub fn as_dry(self) -> Self {
@@ -133,6 +143,8 @@ impl<'a> Writer<'a> {
             query += "dryRun=All&";
         }
         let path = resource.path(Some(self.namespace), name);
+        let noted = self.with_data_version(body);
+        let body = noted.as_ref().unwrap_or(body);
         let answer = self.kube.send(self.access, method, &format!("{path}?{query}"), content_type, body).await?;
         if let (Ok(object), Some(reporter), false, true) =
             (&answer.outcome, self.reporter, self.is_dry, resource.is_namespaced)
@@ -140,6 +152,14 @@ impl<'a> Writer<'a> {
             self.leave_event(resource, write, name.unwrap_or_else(|| name_of(body)), object, reporter).await;
         }
         Ok(answer)
+    }
+
+    /// For a body that sets our marks. By this, `apply` knows what is newer than its own data.
+    fn with_data_version(self, body: &Value) -> Option<Value> {
+        let data = self.data.filter(|_| body["metadata"]["annotations"][CHECKSUM].is_string())?;
+        let mut noted = body.clone();
+        noted["metadata"]["annotations"][DATA_VERSION] = data.to_string().into();
+        Some(noted)
     }
 
     /// The token need not have the right, and the write stands either way.

@@ -57,6 +57,9 @@ codes! {
         PAUSED = hold("paused")
             "A pause keeps the actions back."
             "Run the `resume` command that the finding gives.";
+        STALE_DATA = hold("stale-data")
+            "`apply` would undo what has been written from newer data than its own, so it writes nothing."
+            "Pull first. To go back on purpose, pass `--allow-stale`.";
         DELETIONS_HELD = hold("deletions-held")
             "The deletion brake keeps deletions back."
             "Revert the commit, or run `trueup approve`.";

@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -63,5 +64,25 @@ pub struct Authored {
 impl std::fmt::Display for Authored {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} by {}: {}", self.commit.short(), self.author, self.subject)
+    }
+}
+
+/// A commit of the data, with its time. The time orders two commits where git cannot.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DataVersion {
+    pub committed_at: Timestamp,
+    pub commit: Commit,
+}
+
+impl DataVersion {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (commit, time) = text.split_once(' ')?;
+        Some(Self { commit: commit.parse().ok()?, committed_at: time.parse().ok()? })
+    }
+}
+
+impl fmt::Display for DataVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:.0}", self.commit, self.committed_at)
     }
 }

@@ -15,7 +15,7 @@ mod transition;
 
 pub use activity::{Activity, Deed};
 pub use codes::Explained;
-pub use commit::{Authored, Commit};
+pub use commit::{Authored, Commit, DataVersion};
 pub use event::{CloudEvent, Push, Repository, VaultChange};
 pub use finding::{Code, Effect, Finding, Place, Severity};
 pub use order::{FinishedOrder, Order, Request, Rollback};

@@ -19,7 +19,7 @@ use smol_str::SmolStr;
 
 use crate::{
     catalog::{Edit, Entry, MAX_FILE_BYTES, is_read},
-    model::{Authored, Commit, Target, clipped},
+    model::{Authored, Commit, DataVersion, Target, clipped},
 };
 
 #[derive(Clone)]
@@ -67,6 +67,11 @@ impl History {
         });
         let (author, subject) = words.unwrap_or_default();
         Authored { commit: commit.clone(), author: clipped(author, 100), subject: clipped(subject, 200) }
+    }
+
+    pub fn version(&self, commit: &Commit) -> Result<DataVersion> {
+        let seconds = self.git.to_thread_local().find_commit(id_of(commit)?)?.time()?.seconds;
+        Ok(DataVersion { commit: commit.clone(), committed_at: jiff::Timestamp::from_second(seconds)? })
     }
 
     /// The newest `most` commits that `tip` has and `base` has not, but for `tip` itself.

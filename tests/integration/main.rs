@@ -1,6 +1,7 @@
 //! trueup from outside, against real servers. `make tools` provides them, and a missing one fails the test.
 
 mod adoption;
+mod apply;
 mod bounds;
 mod brake;
 mod brokers;

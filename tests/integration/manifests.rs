@@ -291,6 +291,7 @@ async fn a_reader_only_reads_and_an_operator_cannot_move_the_head() {
         "pause --reason x",
         "exempt --target prod --reason x",
         "resume --all",
+        "apply",
         "retry --target prod",
         &format!("approve {head}"),
     ] {

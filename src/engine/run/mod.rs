@@ -20,7 +20,7 @@ use brake::PushBrake;
 use bulkhead::{Admission, Bulkheads};
 use horizon::Sequences;
 use jiff::Timestamp;
-use pause::Unpaused;
+pub use pause::Unpaused;
 use tokio::time::{Instant, timeout};
 
 use super::{
@@ -289,7 +289,7 @@ impl TargetRunner {
         let run = Run {
             desired_state,
             commit: Some(&head.commit),
-            mode: if attempt.writes && pause.is_none() { Mode::Apply(Some(&fence)) } else { Mode::Plan },
+            mode: if attempt.writes && pause.is_none() { Mode::Apply(&fence) } else { Mode::Plan },
             brake: Some(brake),
             occasion: Occasion { orders, history: Some((&history, &head.commit)), ..reuse },
             timeout: self.settings.config.worker.run_timeout.0,

@@ -6,4 +6,4 @@ mod steps;
 
 pub use neighbours::{Declared, Inquiry, Neighbourhood, Neighbours, Rendered};
 pub use set::{Member, ObjectSet, Part, Rendering, Scope, SetReconciler};
-pub use steps::{Leftovers, Steps};
+pub use steps::{Leftovers, Steps, written_from};

@@ -11,7 +11,7 @@ use kube::api::ObjectMeta;
 
 use super::{
     neighbours::{Neighbourhood, Neighbours},
-    steps::{Leftovers, Steps},
+    steps::{Leftovers, Steps, written_from},
 };
 use crate::{
     appdata::Managed,
@@ -191,6 +191,7 @@ impl<S: ObjectSet> Reconciler for SetReconciler<S> {
             findings: findings.map(|finding| mask.finding(finding.clone())).collect(),
             facts: facts.clone(),
             postponed: steps.postponed,
+            written_from: written_from(&have.results, &have.leftovers),
             ..Plan::default()
         };
         // Each write stands alone, so one that fails stops no other.
@@ -206,7 +207,7 @@ impl<S: ObjectSet> Reconciler for SetReconciler<S> {
         change: &Change,
         permit: Permit,
     ) -> Result<Vec<Finding>, Finding> {
-        let writer = Writer::real(&self.kube, &want.as_ref().namespace, permit).reporting_as(self.set.info().name);
+        let writer = Writer::real(&self.kube, &want.as_ref().namespace, &permit).reporting_as(self.set.info().name);
         change.make(writer, &have.rendering.mask).await
     }
 }

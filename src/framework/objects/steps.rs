@@ -1,6 +1,6 @@
 //! From dry runs and leftovers to the steps of a plan.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::neighbours::Neighbourhood;
 use crate::{
@@ -9,15 +9,16 @@ use crate::{
     k8s::{
         change::Change,
         dry_run::DryRunResult,
-        jobs,
+        jobs, marks,
         object::{Identity, Object},
         order::Stage,
         ownership::{Successor, successor},
         pod::{PodSpec, Store},
         prune::{Candidate, may_hold_data},
         serving::Serving,
+        wanted::metadata,
     },
-    model::{Action, Code, Finding, Verb},
+    model::{Action, Code, DataVersion, Finding, Verb},
 };
 
 /// The objects that a target no longer wants, and what stands in the way of deleting them.
@@ -70,6 +71,12 @@ impl Leftovers {
             Err(error) => self.findings.push(error.finding("look at the pods that serve", &namespace.access)),
         }
     }
+}
+
+/// The versions of the data that a target's objects were last written from.
+pub fn written_from(results: &[DryRunResult], leftovers: &Leftovers) -> BTreeSet<DataVersion> {
+    let wanted = results.iter().filter_map(|result| marks::data_version(&metadata(result.live.as_ref()?)));
+    wanted.chain(leftovers.unwanted.iter().filter_map(|live| marks::data_version(&live.metadata))).collect()
 }
 
 #[derive(Default)]

@@ -3,7 +3,9 @@ use std::sync::{
     atomic::{AtomicI32, Ordering},
 };
 
+use crate::model::DataVersion;
 use futures::future::BoxFuture;
+use std::collections::BTreeSet;
 
 use super::*;
 use crate::{
@@ -72,6 +74,19 @@ impl Reconciler for Scripted {
     }
 }
 
+/// Lets so many writes through.
+struct Countdown(AtomicI32);
+
+impl Fence for Countdown {
+    fn objection<'a>(&'a self, _: &'a BTreeSet<DataVersion>) -> BoxFuture<'a, Option<Finding>> {
+        async { None }.boxed()
+    }
+
+    fn holds(&self) -> bool {
+        self.0.fetch_sub(1, Ordering::Relaxed) > 0
+    }
+}
+
 /// The report, and the writes that were really made.
 async fn run(name: &str, groups: &str, mode: Mode<'_>) -> (Report, Vec<String>) {
     run_with(None, name, groups, mode).await
@@ -105,19 +120,19 @@ async fn a_plan_writes_nothing_and_an_apply_prunes_last() {
     let (report, writes) = run("t", "[[a, b], [c]]", Mode::Plan).await;
     assert_eq!((report.status, report.actions.len(), writes.len()), (Status::Planned, 4, 0));
 
-    let (report, writes) = run("t", "[[a, b], [c]]", Mode::Apply(None)).await;
+    let (report, writes) = run("t", "[[a, b], [c]]", Mode::Apply(&Countdown(i32::MAX.into()))).await;
     assert_eq!((report.status, writes.join(" ")), (Status::Applied, "a b c prune".into()));
 }
 
 #[tokio::test]
 async fn a_failure_ends_its_own_group_and_the_pruning() {
-    let (report, writes) = run("t", "[[a, fail, b], [c]]", Mode::Apply(None)).await;
+    let (report, writes) = run("t", "[[a, fail, b], [c]]", Mode::Apply(&Countdown(i32::MAX.into()))).await;
     assert_eq!((report.status, writes.join(" ")), (Status::Failed, "a c".into()));
 }
 
 #[tokio::test]
 async fn after_a_refusal_pruning_is_not_even_planned() {
-    let (report, writes) = run("t", "[[], [a]]", Mode::Apply(None)).await;
+    let (report, writes) = run("t", "[[], [a]]", Mode::Apply(&Countdown(i32::MAX.into()))).await;
     assert_eq!((report.status, report.actions.len(), writes.join(" ")), (Status::Rejected, 1, "a".into()));
 }
 
@@ -128,7 +143,7 @@ async fn a_panic_or_a_time_out_fails_the_run_and_tells_what_was_done() {
         ("t", "[[a, hang]]", "timed-out", "a"),
         ("cursed", "[]", "internal-error", ""),
     ] {
-        let (report, writes) = run(name, groups, Mode::Apply(None)).await;
+        let (report, writes) = run(name, groups, Mode::Apply(&Countdown(i32::MAX.into()))).await;
         assert_eq!((report.status, &*report.findings[0].code, &*writes.join(" ")), (Status::Failed, code, done));
         assert!(!format!("{report:?}").contains("tulip-9"));
     }
@@ -136,19 +151,7 @@ async fn a_panic_or_a_time_out_fails_the_run_and_tells_what_was_done() {
 
 #[tokio::test]
 async fn nothing_is_written_once_the_fence_gives_way() {
-    struct Countdown(AtomicI32);
-
-    impl Fence for Countdown {
-        fn objection(&self) -> BoxFuture<'_, Option<Finding>> {
-            async { None }.boxed()
-        }
-
-        fn holds(&self) -> bool {
-            self.0.fetch_sub(1, Ordering::Relaxed) > 0
-        }
-    }
-
-    let (report, writes) = run("t", "[[a, b], [c]]", Mode::Apply(Some(&Countdown(1.into())))).await;
+    let (report, writes) = run("t", "[[a, b], [c]]", Mode::Apply(&Countdown(1.into()))).await;
     assert_eq!((report.status, writes.join(" ")), (Status::Failed, "a".into()));
 }
 
@@ -169,13 +172,14 @@ async fn the_brake_counts_the_whole_plan_and_holds_back_what_depends_on_a_replac
     }
 
     let brake = Holding::default();
-    let (report, writes) = run_with(Some(&brake), "t", "[[a, dependent, replace, b]]", Mode::Apply(None)).await;
+    let (report, writes) =
+        run_with(Some(&brake), "t", "[[a, dependent, replace, b]]", Mode::Apply(&Countdown(i32::MAX.into()))).await;
     assert_eq!((report.status, writes.join(" ")), (Status::Held, "a b".into()));
     assert_eq!(Vec::from_iter(&brake.0.lock().unwrap().all), ["Thing/prune", "Thing/replace"]);
 }
 
 #[tokio::test]
 async fn no_step_with_a_risk_follows_a_failure() {
-    let (_, writes) = run("t", "[[fail], [dependent], [replace], [a]]", Mode::Apply(None)).await;
+    let (_, writes) = run("t", "[[fail], [dependent], [replace], [a]]", Mode::Apply(&Countdown(i32::MAX.into()))).await;
     assert_eq!(writes, ["a"]);
 }

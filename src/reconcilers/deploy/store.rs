@@ -16,7 +16,7 @@ use crate::{
         wanted::metadata,
         write::{Propagation, Write, Writer},
     },
-    model::{Code, Finding, decode_base64},
+    model::{Code, DataVersion, Finding, decode_base64},
 };
 
 /// No saas file has this name, so neither tool's deploy prunes the two.
@@ -70,6 +70,10 @@ impl<T: Content> Stored<T> {
     /// As if it were absent. Saving it writes over what is there.
     pub fn discarded(self) -> Self {
         Self { content: None, ..self }
+    }
+
+    pub fn data_version(&self) -> Option<DataVersion> {
+        marks::data_version(&metadata(&self.live))
     }
 
     pub fn written_at(&self) -> Option<Timestamp> {

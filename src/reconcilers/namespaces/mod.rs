@@ -52,7 +52,7 @@ impl Namespaces {
     }
 
     async fn make(&self, want: &Desired, have: &Observed, change: &Change, permit: Permit) -> Result<(), Finding> {
-        let (writer, name) = (Writer::real(&self.kube, &want.namespace, permit), want.namespace.name.as_str());
+        let (writer, name) = (Writer::real(&self.kube, &want.namespace, &permit), want.namespace.name.as_str());
         let namespaces: &Resource = &Kind::NAMESPACE.into();
         let patch = |metadata: &Value| Write::Patch { name: name.into(), patch: json!({"metadata": metadata}) };
         let write = async |resource, write: Write| {

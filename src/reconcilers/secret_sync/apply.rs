@@ -18,7 +18,7 @@ impl SecretSync {
             Change::Secret(change) => (own, change),
             Change::Elsewhere(namespace, change) => (&**namespace, change),
         };
-        let writer = Writer::real(&self.kube, namespace, permit).reporting_as("secret-sync");
+        let writer = Writer::real(&self.kube, namespace, &permit).reporting_as("secret-sync");
         change.make(writer, &Mask::default()).await.map_err(|refusal| {
             let is_invalid = Code::INVALID_OBJECT.is_of(&refusal) || Code::IMMUTABLE_FIELD.is_of(&refusal);
             if is_invalid { Finding { code: Code::INVALID_SECRET.name.into(), ..refusal } } else { refusal }

@@ -29,7 +29,7 @@ use crate::{
     },
     k8s::{
         change,
-        marks::{RESTART_PENDING, annotation, last_editor, stamp},
+        marks::{RESTART_PENDING, annotation, data_version, last_editor, stamp},
         object::{Identity, Object},
         ownership::Ownership,
         pod::Store,
@@ -101,6 +101,8 @@ pub fn unnamed(want: &Desired, listed: &[ObjectMeta]) -> Vec<Candidate> {
 pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
     let mut plan = Plan::default();
     plan.facts.vault_versions.clone_from(&have.versions);
+    let own = have.listed.iter().filter(|secret| marks::signature().is_on(secret));
+    plan.written_from = own.filter_map(data_version).collect();
     let mut chains = Vec::new();
     let mut restarts = Vec::new();
     for (entry, seen) in want.entries.iter().zip(&have.entries) {

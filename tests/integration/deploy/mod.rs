@@ -16,7 +16,7 @@ mod sources;
 mod trust;
 mod updates;
 mod wakes;
-mod writes;
+pub mod writes;
 
 use serde_json::{Value, json};
 

@@ -107,7 +107,7 @@ impl Reconciler for Deployer {
         change: &Change,
         permit: Permit,
     ) -> Result<Vec<Finding>, Finding> {
-        let (writer, mask) = (Writer::real(&self.0.kube, &want.namespace, permit), &seen.checked.mask);
+        let (writer, mask) = (Writer::real(&self.0.kube, &want.namespace, &permit), &seen.checked.mask);
         let found =
             books.lock().await.make(writer, want, change, mask).await.map_err(|finding| mask.finding(finding))?;
         Ok(found.into_iter().map(|finding| mask.finding(finding)).collect())

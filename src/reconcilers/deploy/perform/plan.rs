@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::{rollout::Rollout, work::Work};
 use crate::{
-    framework::{Plan, Risk, Step},
+    framework::{Plan, Risk, Step, objects::written_from},
     k8s::{self, jobs, workloads},
     reconcilers::deploy::{
         checks::{Observed, facts},
@@ -46,8 +46,10 @@ pub fn plan(deploy: &Deploy, Seen { checked: have, rollout }: &Seen) -> Plan<Cha
         postponed: objects(steps.postponed).collect(),
         is_put_off: is_blocked,
         due: have.chosen.choices.iter().filter_map(|choice| choice.promotion_wait.as_ref()?.until).min(),
+        written_from: written_from(&have.cluster.results, &have.leftovers),
         ..Plan::default()
     };
+    plan.written_from.extend(have.record.data_version());
 
     let may_be_held = steps.writes.iter().any(|step| step.risk != Risk::None);
     let releases = if is_blocked { Vec::new() } else { releases(have) };

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, sync::OnceLock};
 use futures::{FutureExt, future::BoxFuture};
 
 use crate::{
-    framework::{Brake, Deletions, Run},
-    model::{Code, Finding, Report, Target},
+    framework::{Brake, Deletions},
+    model::{Code, Finding, Report},
 };
 
 /// Lets only `allowed` through, and notes what it has kept back.
@@ -40,14 +40,14 @@ pub struct Counted {
 }
 
 impl Counted {
-    pub async fn of(run: Run<'_>, target: &Target) -> Self {
+    pub async fn of(run: impl AsyncFn(&dyn Brake) -> Report) -> Self {
         let gate = Gate::default();
-        let report = Run { brake: Some(&gate), ..run }.report(target).await;
+        let report = run(&gate).await;
         Self { report, deletions: gate.kept_back.into_inner().unwrap_or_default() }
     }
 
     /// The report of both passes. `total` is the number of deletions over all targets.
-    pub async fn finish(self, run: Run<'_>, total: usize, limit: usize) -> Report {
+    pub async fn finish(self, run: impl AsyncFn(&dyn Brake) -> Report, total: usize, limit: usize) -> Report {
         let Self { report: mut first, deletions } = self;
         first.findings.retain(|finding| !Code::DELETIONS_HELD.is_of(finding));
         let why = match deletions.with_data.first() {
@@ -63,8 +63,7 @@ impl Counted {
             first.findings.push(finding.help("if that is meant, pass --approve-deletions"));
             return first;
         }
-        let second =
-            Run { brake: Some(&Gate { allowed: deletions.all, ..Gate::default() }), ..run }.report(&first.target).await;
+        let second = run(&Gate { allowed: deletions.all, ..Gate::default() }).await;
         let actions = first.actions.into_iter().filter(|action| action.done).chain(second.actions).collect();
         first.findings.retain(|finding| !second.findings.contains(finding));
         let both = Report::new(first.target, first.commit, false, actions, [first.findings, second.findings].concat());
