@@ -1,4 +1,4 @@
-//! Runs another program within limits of time and output, and leaves none of its helpers behind.
+//! Runs another program within limits of time, memory and output, and leaves none of its helpers behind.
 
 use std::{
     io,
@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures::{FutureExt, future::FusedFuture};
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, kill_process_group, prlimit};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{Child, Command},
@@ -18,6 +18,8 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 /// Programs outlive the runs that started them by their grace, and this process has to outlive them.
 static RUNNING: LazyLock<(TaskTracker, CancellationToken)> = LazyLock::new(Default::default);
+
+const MEMORY_CHECK: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -43,6 +45,8 @@ pub enum Stopped {
     Late(Duration),
     #[error("printed more than the limit of {} MiB", .0 >> 20)]
     Verbose(u64),
+    #[error("needed more than the limit of {} MiB of memory", .0 >> 20)]
+    Greedy(u64),
     #[error("was stopped")]
     Cancelled,
 }
@@ -71,9 +75,6 @@ pub async fn wind_down() {
 
 async fn supervise(mut child: Child, limits: Limits, cancelled: CancellationToken) -> Result<Ended, Stopped> {
     let leader = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).ok_or(Stopped::Cancelled)?;
-    if let Some(bytes) = limits.memory_bytes {
-        prlimit(Some(leader), Resource::Data, Rlimit { current: Some(bytes), maximum: Some(bytes) }).ok();
-    }
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
     let mut printed = std::pin::pin!(
         async { tokio::try_join!(read(stdout, limits.output_bytes), read(stderr, limits.output_bytes)) }.fuse()
@@ -85,6 +86,7 @@ async fn supervise(mut child: Child, limits: Limits, cancelled: CancellationToke
     let outcome = tokio::select! {
         outcome = ended => outcome,
         () = sleep(limits.time) => Err(Stopped::Late(limits.time)),
+        Some(bytes) = outgrows(leader, limits.memory_bytes) => Err(Stopped::Greedy(bytes)),
         () = cancelled.cancelled() => Err(Stopped::Cancelled),
     };
     if outcome.is_err() {
@@ -98,6 +100,20 @@ async fn supervise(mut child: Child, limits: Limits, cancelled: CancellationToke
         child.wait().await.ok();
     }
     outcome
+}
+
+/// Ends once the process has more than `limit`. A resource limit would not do, since Go maps its heap in a way that the
+/// kernel does not count.
+async fn outgrows(process: Pid, limit: Option<u64>) -> Option<u64> {
+    let (limit, path) = (limit?, format!("/proc/{}/status", process.as_raw_nonzero()));
+    loop {
+        sleep(MEMORY_CHECK).await;
+        let status = std::fs::read_to_string(&path).ok()?;
+        let size = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"))?;
+        if size.trim().parse::<u64>().ok()? << 10 > limit {
+            return Some(limit);
+        }
+    }
 }
 
 async fn read(pipe: Option<impl AsyncRead + Unpin>, limit: u64) -> Result<Vec<u8>, Stopped> {

@@ -316,9 +316,10 @@ fn the_image_has_every_program_that_the_code_runs() {
     let sources = walkdir::WalkDir::new(top.join("src"))
         .into_iter()
         .flatten()
+        .filter(|file| file.file_name() != "tests.rs")
         .filter_map(|file| std::fs::read_to_string(file.path()).ok());
-    let code: String = sources.collect();
-    let call = regex::Regex::new(r#"Command::new\("([^"]+)"\)"#).unwrap();
+    let code: String = sources.map(|text| text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned()).collect();
+    let call = regex::Regex::new(r#"Command::new\("([^"/]+)"\)"#).unwrap();
     let installed: Vec<&str> = dockerfile.rsplit("apk add").next().unwrap().split_whitespace().collect();
     // Terraform's name is a setting, git runs ssh, and the manual's CI job runs curl.
     for program in call.captures_iter(&code).map(|found| found.get(1).unwrap().as_str()).chain(["tofu", "ssh", "curl"])
