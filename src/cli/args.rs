@@ -350,6 +350,10 @@ pub struct Wait {
     #[command(flatten)]
     pub broker: Broker,
 
+    /// Wait only for the targets whose name matches
+    #[arg(long, value_name = "GLOB", conflicts_with = "plan")]
+    pub target: Option<Pattern>,
+
     /// Wait for its plan as an unmerged branch instead
     #[arg(long)]
     pub plan: bool,

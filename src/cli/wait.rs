@@ -7,9 +7,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{args, connect, exit::Exit};
 use crate::{
-    bus::Bus,
+    bus::{Bus, Pause},
     config::Config,
-    model::{Commit, Report, Status},
+    model::{Code, Commit, Report, Status, Target},
     repo::History,
     status::{
         progress::{Progress, releases_starting},
@@ -73,6 +73,7 @@ fn only(start: &str, mut found: BTreeSet<Commit>) -> Result<Option<Commit>> {
 }
 
 async fn look(bus: &Bus, start: &str, arguments: &args::Wait, may_search: bool) -> Result<Option<Word>> {
+    let is_awaited = |target: &Target| arguments.target.as_ref().is_none_or(|glob| glob.covers(&target.name));
     let mut commit = match start.parse() {
         Ok(commit) => Some(commit),
         Err(_) => only(start, bus.commits_starting(start).await?)?,
@@ -101,25 +102,31 @@ async fn look(bus: &Bus, start: &str, arguments: &args::Wait, may_search: bool) 
         if !ledger.published && !may_search {
             return Ok(None);
         }
-        let targets = bus.all_ledger_targets(&ledger).await?;
+        let mut targets = bus.all_ledger_targets(&ledger).await?;
+        targets.retain(is_awaited);
         let states = bus.states_of(&targets).await?;
-        return word(
-            &Progress::of_push(&ledger, targets.iter().zip(states.iter().map(Option::as_ref))),
-            arguments.json,
-            ledger.published,
-        );
+        let progress = Progress::of_push(&ledger, targets.iter().zip(states.iter().map(Option::as_ref)));
+        return word(&progress, arguments.json, ledger.published && !has_ended_pause(bus, &progress).await?);
     } else if !may_search || arguments.plan {
         return Ok(None);
     }
     let all = bus.last_reports().await?;
-    let all = all.iter().map(|(report, state)| (report, state));
+    let all = all.iter().filter(|(report, _)| is_awaited(&report.target)).map(|(report, state)| (report, state));
     let Some(progress) =
         only(start, releases_starting(start, all.clone()))?.and_then(|commit| Progress::of_release(&commit, all))
     else {
         return Ok(None);
     };
     let waits = |report: &&Report| report.status == Status::Waiting;
-    word(&progress, arguments.json, progress.summary.pending_count == 0 && !progress.unfinished.iter().any(waits))
+    let is_settled = progress.summary.pending_count == 0 && !progress.unfinished.iter().any(waits);
+    word(&progress, arguments.json, is_settled && !has_ended_pause(bus, &progress).await?)
+}
+
+/// Whether some report tells of a pause that holds its target no more, so that another report is about to come.
+async fn has_ended_pause(bus: &Bus, progress: &Progress<'_>) -> Result<bool> {
+    let paused = Vec::from_iter(progress.unfinished.iter().filter(|report| report.has(Code::PAUSED)));
+    let pauses = if paused.is_empty() { Vec::new() } else { bus.stored_pauses().await? };
+    Ok(paused.iter().any(|report| Pause::holding(&pauses, &report.target).is_none()))
 }
 
 fn word(progress: &Progress<'_>, as_json: bool, is_final: bool) -> Result<Option<Word>> {
