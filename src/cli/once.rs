@@ -111,7 +111,7 @@ pub async fn run(
     // Programs have groups of their own, which a signal to ours does not reach. They are stopped on the way out.
     let interrupted = CancellationToken::new();
     tokio::spawn(stop_signals(interrupted.clone(), false)?);
-    let Some(outcome) = interrupted.run_until_cancelled(work).await else {
+    let Some(outcome) = interrupted.run_until_cancelled(Box::pin(work)).await else {
         text::error(&anyhow!("interrupted, so some targets have no report"));
         return Ok(Exit::Failed);
     };
@@ -127,7 +127,7 @@ pub async fn run(
     if let Some((target, integration)) = unclaimed {
         bail!(
             "`{target}` has changed, but `disable.integrations` switches `{integration}` off for it and no adoption rules \
-         were found, so it is unknown whether trueup manages it. Merge a file {ADOPTION_FILE} that says so: a rule with \
+         were found, so it is unknown whether trueup manages it. Merge a file {ADOPTION_FILE} that says so: a rule that names it, with \
          mode = \"take-over\" if it does, or with mode = \"shadow\" if it does not"
         );
     }

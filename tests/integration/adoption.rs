@@ -103,8 +103,11 @@ async fn a_review_judges_what_the_trusted_revision_turns_on_and_names_what_it_pa
         (ran.code, ran.stdout)
     };
     let (code, said) = review().await;
-    for words in ["`resources` is off, so what this does to prod/shop is not judged", "data/user.yml affects no target"]
-    {
+    for words in [
+        "not-reviewed",
+        "`resources` is off, so what this does to prod/shop is not judged",
+        "data/user.yml affects no target",
+    ] {
         assert!(code == 0 && said.contains(words), "{said}");
     }
     site.repo.write(RULES, "enabled = ['resources']").commit();

@@ -63,7 +63,7 @@ async fn review_takes_its_adoption_rules_from_the_trusted_revision() {
     assert_eq!((blind.code, blind.verdicts()), (2, vec!["prod skipped disabled".into()]));
     assert!(blind.stderr.contains(".trueup/adoption.toml"), "{}", blind.stderr);
 
-    site.repo.write(RULES, "[[adoption]]\nmode = 'take-over'\n").commit();
+    site.repo.write(RULES, "[[adoption]]\ntarget = 'prod'\nmode = 'take-over'\n").commit();
     let seeing = review().await;
     assert_eq!((seeing.code, seeing.verdicts()), (0, vec!["prod planned".into()]));
 }

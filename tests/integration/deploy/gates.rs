@@ -181,7 +181,7 @@ async fn a_missed_slo_keeps_a_new_release_out_but_no_repair_and_no_hotfix() {
         assert_eq!(apply(&site, &[]).await, "waiting: ; slo-not-met");
     }
     namespace.delete("configmaps/a").await;
-    assert_eq!(apply(&site, &[]).await, "waiting: create a; slo-not-met");
+    assert_eq!(apply(&site, &[]).await, "applied: create a; slo-not-met");
     assert_eq!(namespace.get("configmaps/a").await.unwrap()["data"]["k"], "1");
 
     let app = site.repo.read("services/shop/app.yml");

@@ -50,7 +50,8 @@ async fn a_review_rejects_half_a_hand_over() {
     }
     site.repo.commit();
     write_rules(&site, &["web", "early"]);
-    assert!(site.run(&["check", "--since", "main"]).await.stdout.contains("disabled before its rule came"));
+    let said = site.run(&["check", "--since", "main"]).await.stdout;
+    assert!(said.contains("hand-over-broken") && said.contains("disabled before its rule came"), "{said}");
 }
 
 #[tokio::test]

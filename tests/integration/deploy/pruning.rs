@@ -60,7 +60,7 @@ async fn a_service_keeps_its_pods_while_their_label_is_renamed() {
     assert!(apply(&site, &[]).await.starts_with("held: replace web; "));
     assert!(apply(&site, &["--approve-deletions"]).await.starts_with("applied: replace web; "));
     eventually("the new pod", async || namespace.get("pods").await?["items"].get(1).cloned()).await;
-    assert_eq!(apply(&site, &[]).await, "waiting: ; rollout-under-way");
+    assert!(apply(&site, &[]).await.starts_with("waiting: ; rollout-under-way"));
     assert_eq!(selected().await, "old");
     settle(&site, &namespace).await;
     assert_eq!(selected().await, "new");

@@ -89,10 +89,7 @@ async fn objects_are_judged_as_the_cluster_will_be_and_as_oc_will_really_apply_t
     site.repo.replace(SAAS, "Secret]", "Secret, Service]");
     let (map, port) =
         (config_map("a", json!({})), |number: u32| json!([{"name": "a", "port": 80, "nodePort": number}]));
-    let unnamed = [
-        json!({"approvers": []}),
-        json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"generateName": "hook-"}}),
-    ];
+    let unnamed = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"generateName": "hook-"}});
     let driver = json!({"volumes": [{"name": "v", "csi": {"driver": "d", "nodePublishSecretRef": {"name": "login"}}}]});
     let trust = with_metadata(
         config_map("trust", json!({})),
@@ -100,7 +97,8 @@ async fn objects_are_judged_as_the_cluster_will_be_and_as_oc_will_really_apply_t
     );
     let trusting = json!({"volumes": [{"name": "v", "configMap": {"name": "trust", "items": [{"key": "ca-bundle.crt", "path": "p"}]}}]});
     for (objects, expected) in [
-        (json!([map, unnamed[0], unnamed[1]]), "planned: create a; not-managed"),
+        (json!([map, unnamed]), "planned: create a; not-managed"),
+        (json!([map, {"approvers": []}]), "rejected: ; render-error"),
         (json!([service("one", port(31_411)), service("two", port(31_411))]), "rejected: create one; invalid-object"),
         (json!([web(driver)]), "rejected: ; missing-reference"),
         (json!([trust, web(trusting)]), "planned: create trust, create web; "),
