@@ -1,7 +1,7 @@
 TOOLS := $(CURDIR)/.tools
 PYTHON := $(TOOLS)/venv/bin/python
 SEEDS ?= 1-20
-RELEASED ?= e2f9f67
+RELEASED ?= 1c4a0cc
 
 # Programs that are already on PATH come first.
 export PATH := $(PATH):$(TOOLS)/bin
