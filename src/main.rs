@@ -21,6 +21,7 @@ mod redact;
 mod repo;
 mod retry;
 mod schema;
+mod slots;
 mod status;
 mod telemetry;
 mod template;

@@ -310,7 +310,7 @@ impl Delivery {
     }
 
     /// If this is lost, the task goes to another worker, which finds the lease taken.
-    pub(super) async fn still_working(&self) {
+    pub async fn still_working(&self) {
         self.0.ack_with(AckKind::Progress).await.ok();
     }
 }

@@ -3,11 +3,11 @@
 use std::{error::Error, fs, path::Path, sync::OnceLock, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use reqwest::{Certificate, Client, RequestBuilder, StatusCode, redirect};
+use reqwest::{Certificate, Client, Request, RequestBuilder, StatusCode, redirect};
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use crate::retry;
+use crate::{retry, slots};
 
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
@@ -29,7 +29,14 @@ impl Http {
 
     /// Sends the request once.
     pub async fn send(&self, request: impl Fn(&Client) -> RequestBuilder) -> Result<Reply, NoAnswer> {
-        let mut response = request(self.client()?).send().await?;
+        let (client, request) = request(self.client()?).build_split();
+        let request = request?;
+        let service = request.url().origin().ascii_serialization();
+        slots::waiting_for(&service, Self::exchange(client, request)).await
+    }
+
+    async fn exchange(client: Client, request: Request) -> Result<Reply, NoAnswer> {
+        let mut response = client.execute(request).await?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             body.extend_from_slice(&chunk);

@@ -33,7 +33,7 @@ impl<E: Clone> TokenCache<E> {
         log_in: impl Future<Output = Result<Grant, E>>,
     ) -> Result<SecretString, E> {
         let asked = Instant::now();
-        let mut last = self.0.lock().await;
+        let mut last = crate::slots::waiting_for("another run's login", self.0.lock()).await;
         let serves = |attempt: &&Attempt<E>| match &attempt.outcome {
             Ok(token) => {
                 attempt.renew_at.is_none_or(|due| Instant::now() < due)

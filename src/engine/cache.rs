@@ -1,11 +1,12 @@
 //! This process's own copy of the desired state: a mirror, and the desired states of the last few commits.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use tokio::{
     sync::{Mutex, watch},
     task::spawn_blocking,
+    time::timeout,
 };
 use tracing::{Instrument, info_span};
 
@@ -16,6 +17,8 @@ use crate::{
 };
 
 const KEPT: usize = 3;
+/// A fetch of the head that takes longer leaves the tasks to the workers that have it.
+const FETCH_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct DesiredStateCache {
     pub(super) mirror: Mirror,
@@ -24,11 +27,19 @@ pub struct DesiredStateCache {
     /// The newest first.
     recent: watch::Sender<VecDeque<(Commit, DesiredState)>>,
     loading: Mutex<()>,
+    is_stuck: watch::Sender<bool>,
 }
 
 impl DesiredStateCache {
     pub fn new(mirror: Mirror, branch: Reference, registry: Arc<Registry>) -> Self {
-        Self { mirror, branch, registry, recent: watch::Sender::default(), loading: Mutex::new(()) }
+        Self {
+            mirror,
+            branch,
+            registry,
+            recent: watch::Sender::default(),
+            loading: Mutex::new(()),
+            is_stuck: watch::Sender::new(false),
+        }
     }
 
     /// Every reconciler that this build can work out targets for.
@@ -50,7 +61,7 @@ impl DesiredStateCache {
             return Ok(desired_state);
         }
         if !self.mirror.history().contains(commit) {
-            self.mirror.fetch(&self.branch).await?;
+            Box::pin(self.fetch()).await?;
             ensure!(
                 self.mirror.history().contains(commit),
                 "commit {commit} is no longer on branch {}",
@@ -66,6 +77,40 @@ impl DesiredStateCache {
             Err(damage) => self.mirror.rebuild(damage).await,
         }
         loaded
+    }
+
+    async fn fetch(&self) -> Result<Commit> {
+        struct Stuck<'a>(&'a watch::Sender<bool>);
+
+        impl Drop for Stuck<'_> {
+            fn drop(&mut self) {
+                self.0.send_replace(false);
+            }
+        }
+
+        let mut fetch = std::pin::pin!(self.mirror.fetch(&self.branch));
+        if let Ok(tip) = timeout(FETCH_PATIENCE, &mut fetch).await {
+            return tip;
+        }
+        self.is_stuck.send_replace(true);
+        let _stuck = Stuck(&self.is_stuck);
+        fetch.await
+    }
+
+    /// Like [`Self::at`], or `None` as soon as the fetch is stuck. It then goes on for the next caller.
+    pub(super) async fn unless_stuck(self: &Arc<Self>, commit: &Commit) -> Result<Option<DesiredState>> {
+        if let Some(desired_state) = self.cached(commit) {
+            return Ok(Some(desired_state));
+        }
+        let (cache, commit, mut is_stuck) = (self.clone(), commit.clone(), self.is_stuck.subscribe());
+        tokio::select! {
+            loaded = tokio::spawn(async move { cache.at(&commit).await }.in_current_span()) => loaded?.map(Some),
+            _ = is_stuck.wait_for(|is_stuck| *is_stuck) => Ok(None),
+        }
+    }
+
+    pub(super) async fn until_unstuck(&self) {
+        self.is_stuck.subscribe().wait_for(|is_stuck| !is_stuck).await.ok();
     }
 
     /// Like [`Self::at`] without the fetch. `None` if a force push has taken the commit away.

@@ -17,7 +17,12 @@ use crate::{
 /// A replica of the repository may lag, and then looks like a force push. This is how long it gets to catch up.
 const REPLICA_LAG: Duration = Duration::from_secs(3);
 
+const FETCH_PATIENCE: Duration = Duration::from_secs(5);
 const MAX_MERGED: usize = 200;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the fetch is left to another worker")]
+struct LeftToOthers;
 
 pub struct Dispatcher {
     bus: Bus,
@@ -47,6 +52,7 @@ impl Dispatcher {
         }
         let source = Target::new(Target::GIT, self.settings.branch.name());
         let (commit, findings) = match Box::pin(self.advance(lease, announced)).await {
+            Err(error) if error.is::<LeftToOthers>() => return Ok(Next::RetryIn(Duration::ZERO)),
             Ok(_) if lease.failures() == 0 => return Ok(Next::Done),
             Ok(tip) => (Some(tip), Vec::new()),
             Err(error) => (
@@ -69,7 +75,8 @@ impl Dispatcher {
         if let Some(head) = head.as_mut().filter(|head| !head.dispatched) {
             revision = self.finish_interrupted(head, revision).await?;
         }
-        let (tip, served) = tokio::try_join!(self.tip_after(head.as_ref()), self.bus.served(self.cache.reconcilers()))?;
+        let (tip, served) =
+            tokio::try_join!(self.tip_unless_slow(head.as_ref(), lease), self.bus.served(self.cache.reconcilers()))?;
         let policy = self.settings.policy.clone();
 
         if let Some(head) = head.as_ref().filter(|head| !head.reconcilers.is_subset(&served)) {
@@ -127,6 +134,16 @@ impl Dispatcher {
         }
         self.bus.mark_fetched(&tip).await?;
         Ok(tip)
+    }
+
+    /// Only this worker's way to git may hang. So a slow fetch is left to another worker, but only once.
+    async fn tip_unless_slow(&self, head: Option<&Head>, lease: &Lease) -> Result<Commit> {
+        let mut tip = Box::pin(self.tip_after(head));
+        if let Ok(tip) = tokio::time::timeout(FETCH_PATIENCE, &mut tip).await {
+            return tip;
+        }
+        let may_leave_it = head.is_some() && lease.failures() == 0 && self.bus.presences().await?.len() > 1;
+        if may_leave_it { Err(LeftToOthers.into()) } else { tip.await }
     }
 
     async fn tip_after(&self, head: Option<&Head>) -> Result<Commit> {

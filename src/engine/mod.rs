@@ -12,6 +12,7 @@ mod follow;
 mod gauges;
 mod http;
 mod ingest;
+mod line;
 mod maintenance;
 mod next;
 mod preview;
@@ -94,8 +95,8 @@ pub async fn serve(
 
     let tasks = TaskTracker::new();
     for queue in settings.queues() {
-        let slots = pull::slots(&queue, &settings.config, &cache.registry);
-        tasks.spawn(pull::run(worker.clone(), maintenance.clone(), queue, slots, tasks.clone()));
+        let puller = pull::Puller::new(worker.clone(), maintenance.clone(), cache.clone(), queue, &settings.config);
+        tasks.spawn(puller.run(tasks.clone()));
     }
     tasks.spawn(watcher.run(follower.subscribe(), tasks.clone()));
     tasks.close();

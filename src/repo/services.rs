@@ -11,6 +11,7 @@ use crate::{
     config,
     model::Commit,
     reads::{self, Source, Version},
+    slots,
 };
 
 /// An open mirror holds files open. One that is closed stays on disk.
@@ -149,7 +150,7 @@ impl Services {
         // Ahead of the lock, which a fetch that hangs would hold.
         let commit = match reference.commit().or(settled.cloned()) {
             Some(held) if service.mirror.holds(reference, &held) => held,
-            _ => Box::pin(service.tip(remote, reference, asked, since, spare)).await?,
+            _ => slots::waiting_for(remote.identity(), service.tip(remote, reference, asked, since, spare)).await?,
         };
         if reference.is_branch() {
             reads::note(Source::Branch(remote.identity().into(), reference.name().into()), Version::of(&commit));

@@ -29,6 +29,7 @@ mod resync;
 mod rotation;
 mod secret_sync;
 mod services;
+mod slots;
 #[path = "../support/mod.rs"]
 mod support;
 mod templates;

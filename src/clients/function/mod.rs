@@ -88,13 +88,12 @@ impl Function {
         let late = |_| {
             FunctionError::Unreachable(format!("it gave no answer within {}", humantime::format_duration(self.timeout)))
         };
+        let answer = crate::slots::waiting_for("composition functions", tokio::time::timeout(self.timeout, call)).await;
         // The server's own words are left out, since they can quote the request.
-        tokio::time::timeout(self.timeout, call).await.map_err(late)?.map_err(|status| {
-            match (status.code(), std::error::Error::source(&status)) {
-                (Code::OutOfRange | Code::ResourceExhausted, _) => FunctionError::TooLarge,
-                (_, Some(cause)) => FunctionError::Unreachable(root_cause(cause)),
-                (code, None) => FunctionError::Unreachable(format!("its answer is not usable: gRPC status {code:?}")),
-            }
+        answer.map_err(late)?.map_err(|status| match (status.code(), std::error::Error::source(&status)) {
+            (Code::OutOfRange | Code::ResourceExhausted, _) => FunctionError::TooLarge,
+            (_, Some(cause)) => FunctionError::Unreachable(root_cause(cause)),
+            (code, None) => FunctionError::Unreachable(format!("its answer is not usable: gRPC status {code:?}")),
         })
     }
 

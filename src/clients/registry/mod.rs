@@ -34,6 +34,10 @@ impl Registries {
     /// `login` is `USER:PASSWORD` in base64, and is sent only in answer to a challenge of the registry itself.
     pub async fn digest(&self, image: &Image, login: Option<&SecretString>) -> Result<Option<String>, RegistryError> {
         crate::reads::note_unverifiable();
+        crate::slots::waiting_for(&image.host, self.ask(image, login)).await
+    }
+
+    async fn ask(&self, image: &Image, login: Option<&SecretString>) -> Result<Option<String>, RegistryError> {
         let refusal = match digest_of(&mut self.lookup(image, login)?).await {
             Err(refusal @ RegistryError::Denied(_)) if login.is_some() => refusal,
             outcome => return outcome,

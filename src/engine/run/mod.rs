@@ -1,7 +1,6 @@
 //! Runs one target at the newest commit: admit, run, record.
 
 mod brake;
-mod bulkhead;
 mod fetches;
 mod horizon;
 mod leftovers;
@@ -17,7 +16,6 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use brake::PushBrake;
-use bulkhead::{Admission, Bulkheads};
 use horizon::Sequences;
 use jiff::Timestamp;
 pub use pause::Unpaused;
@@ -39,7 +37,6 @@ use crate::{
     framework::{Brake, Deletions, DesiredState, Event, Mode, Occasion, Run},
     model::{Activity, Authored, Code, Order, Report, Status, Target},
     reads,
-    retry::jittered,
     telemetry::Metrics,
 };
 
@@ -66,7 +63,6 @@ pub struct TargetRunner {
     recorder: Recorder,
     confirmation: Arc<Confirmation>,
     metrics: Arc<Metrics>,
-    bulkheads: Bulkheads,
     verifier: unchanged::Verifier,
     horizons: horizon::Horizons,
     head_and_holds: shared_read::SharedRead<(Option<Head>, Vec<Pause>)>,
@@ -109,7 +105,6 @@ impl TargetRunner {
         clients: &Clients,
     ) -> Self {
         let (bus, settings) = (recorder.bus.clone(), recorder.settings.clone());
-        let bulkheads = Bulkheads::new(settings.config.worker.cluster_slots.get().into());
         Self {
             verifier: unchanged::Verifier::new(clients, cache.clone(), settings.clone()),
             bus,
@@ -119,7 +114,6 @@ impl TargetRunner {
             confirmation,
             metrics,
             kube: clients.kube.clone(),
-            bulkheads,
             horizons: Default::default(),
             head_and_holds: shared_read::SharedRead::new(),
             outages: Default::default(),
@@ -151,10 +145,9 @@ impl TargetRunner {
             last.file = desired_state.file_of(task.target).filter(|file| **file != task.target.name).cloned();
             let brake =
                 PushBrake::new(&self.bus, &self.cache, &self.pushes, &self.settings.config, task.target, head, &last);
-            let _admission = match self.admit(&attempt, &last, &brake).await? {
-                Ok(admission) => admission,
-                Err(wait) => return Ok(Next::NotNow(wait)),
-            };
+            if let Some(wait) = self.delay(&attempt, &last, &brake).await? {
+                return Ok(Next::NotNow(wait));
+            }
             let (report, inputs) = match self.confirm(&attempt, &last, &brake).await {
                 Some(report) => (report, last.inputs.take()),
                 None => {
@@ -176,7 +169,7 @@ impl TargetRunner {
     }
 
     /// Reads under the lease, so that no run can follow a newer one with an older commit. `None` if the head belongs
-    /// to workers with another policy.
+    /// to workers with another policy, or if this one is stuck in fetching it.
     async fn begin<'a>(&self, task: Task<'a>, lease: &'a Lease) -> Result<Option<(Attempt<'a>, TargetState)>> {
         let both =
             async { tokio::try_join!(self.bus.head(), self.bus.pauses()).map(|(head, holds)| (head.value, holds)) };
@@ -186,7 +179,7 @@ impl TargetRunner {
         if !head.policy.agrees_with(&self.settings.policy) {
             return Ok(None);
         }
-        let desired_state = self.cache.at(&head.commit).await?;
+        let Some(desired_state) = self.cache.unless_stuck(&head.commit).await? else { return Ok(None) };
         let is_first_at_head = last.generation.as_ref() != Some(&head.generation);
         if is_first_at_head {
             (last.was_applied, last.repairs) = (false, None);
@@ -218,30 +211,18 @@ impl TargetRunner {
         self.recorder.record(report, state).await.map(|()| Next::GivenUp)
     }
 
-    /// The inner error says how long the task has to wait.
-    async fn admit(
+    /// How long the task has to wait, if it is not to run now.
+    async fn delay(
         &self,
         attempt: &Attempt<'_>,
         last: &TargetState,
         brake: &PushBrake<'_>,
-    ) -> Result<Result<Option<Admission>, Duration>> {
-        let task = attempt.task;
+    ) -> Result<Option<Duration>> {
         if let Some(wait) = last.repairs.as_ref().and_then(|repairs| repair_loop::backoff(repairs, Timestamp::now())) {
-            return Ok(Err(wait));
-        } else if task.is_repeated
-            && !attempt.is_first_at_head
-            && last.is_counting()
-            && brake.is_still_counting().await?
-        {
-            return Ok(Err(NOT_NOW));
+            return Ok(Some(wait));
         }
-        let Some(cluster) = self.cache.registry.cluster_of(task.target) else { return Ok(Ok(None)) };
-        Ok(self
-            .bulkheads
-            .enter(task.lane, &task.target.reconciler, cluster)
-            .await
-            .map(Some)
-            .ok_or_else(|| jittered(NOT_NOW)))
+        let has_counted = attempt.task.is_repeated && !attempt.is_first_at_head && last.is_counting();
+        Ok((has_counted && brake.is_still_counting().await?).then_some(NOT_NOW))
     }
 
     /// The last report as of this head, if the task comes with no news and finds none.

@@ -55,7 +55,11 @@ impl Resources {
         let all = || entries.into_iter().map(one).collect();
         let span = tracing::Span::current();
         let notes = crate::reads::Notes::current();
-        let rendered = spawn_blocking(move || span.in_scope(|| notes.in_scope(all))).await;
+        let rendering = spawn_blocking(move || span.in_scope(|| notes.in_scope(all)));
+        let rendered = match want.vault_names.is_empty() {
+            true => rendering.await,
+            false => crate::slots::waiting_for("Vault, for templates", rendering).await,
+        };
         rendered.map_err(|_| Code::INTERNAL_ERROR.finding("trueup hit a bug while rendering this target"))
     }
 }

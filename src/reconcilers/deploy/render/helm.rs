@@ -25,6 +25,7 @@ use crate::{
         Checkout,
         files::{File, joined},
     },
+    slots,
 };
 
 const LIMITS: Limits = Limits {
@@ -217,7 +218,9 @@ async fn run(home: &Path, arguments: &[&str], code: Code, mask: &Mask) -> Result
     let mut helm = Command::new("helm");
     helm.args(arguments).current_dir(home).env_clear().envs(program::variables(program::is_plumbing)).env("HOME", home);
     helm.env("GOMEMLIMIT", SOFT_MEMORY_LIMIT);
-    match program::run(&mut helm, LIMITS, ()).await {
+    let ended = program::run(&mut helm, LIMITS, ());
+    let is_download = Code::UNREACHABLE.name == code.name;
+    match if is_download { slots::waiting_for("chart repositories", ended).await } else { ended.await } {
         Ok(ended) if ended.status.success() => Ok(ended.stdout),
         Ok(ended) => {
             let said = mask.hide(&ended.stderr);
