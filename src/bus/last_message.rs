@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -10,8 +11,11 @@ use async_nats::jetstream::{
     message::StreamMessage,
     stream::{LastRawMessageErrorKind, Stream},
 };
+use tokio::time::timeout;
 
 use super::Bus;
+
+const FIRST_PATIENCE: Duration = Duration::from_millis(1500);
 
 /// The streams that are known to be wholly created, each with the connection on which that was seen.
 #[derive(Default)]
@@ -25,7 +29,7 @@ impl CreatedStreams {
 
 impl Bus {
     pub(super) async fn last_message(&self, name: &str, subject: &str) -> Result<Option<StreamMessage>> {
-        let read = async {
+        let read = async || {
             let stream = self.jetstream.get_stream_no_info(name).await?;
             if self.is_unwritten(name, &stream).await? {
                 return Ok(None);
@@ -35,7 +39,16 @@ impl Bus {
                 found => anyhow::Ok(Some(found?)),
             }
         };
-        read.await.with_context(|| format!("cannot read {subject} from the broker"))
+        // A request that was on its way to a leader when that died is never answered.
+        let patiently = async {
+            for tries in 1..=2 {
+                if let Ok(outcome) = timeout(tries * FIRST_PATIENCE, read()).await {
+                    return outcome;
+                }
+            }
+            read().await
+        };
+        Box::pin(patiently).await.with_context(|| format!("cannot read {subject} from the broker"))
     }
 
     /// A lone server 2.9.10 crashes when it is asked for a message of a stream that it is still creating, and such a

@@ -16,7 +16,7 @@ use tracing::{Instrument, warn};
 use uuid::Uuid;
 
 use super::{Bus, Delivery, Job, bucket::Bucket, names};
-use crate::model::Target;
+use crate::{model::Target, retry::Schedule};
 
 pub const LIFETIME: Duration = Duration::from_secs(12);
 /// A task can be caught in the crash of a worker by chance, but not so often in a row.
@@ -103,15 +103,23 @@ impl Bus {
             task,
         };
         let ends = Instant::now() + VALIDITY;
-        let won = bucket.swap(&key, stored.revision, &record).await?;
-        Ok(won.map(|revision| Lease {
+        let won = bucket.swap(&key, stored.revision, &record).await;
+        let lease = |revision| Lease {
             bus: self.clone(),
             bucket: bucket.name,
             key,
             record,
             last_task: found.task,
             term: watch::Sender::new(Term { revision, ends }),
-        }))
+        };
+        match won {
+            Ok(won) => Ok(won.map(lease)),
+            Err(error) => {
+                // Only the answer may have been lost, and then everybody would wait for a lease that nobody uses.
+                tokio::spawn(lease(stored.revision).release_unused());
+                Err(error)
+            }
+        }
     }
 }
 
@@ -170,12 +178,24 @@ impl Lease {
 
     /// Returns whether the lease was still ours. The key is kept, since creating one anew is a race on a 2.9 cluster.
     pub async fn release(self, failures: u32) -> Result<bool> {
-        self.write(&Record { failures, ..Record::default() }).await
+        self.give_back(&Record { failures, ..Record::default() }).await
     }
 
     /// Like [`Self::release`], if the job was not run. Its counts stand.
     pub async fn release_unused(self) -> Result<bool> {
-        self.write(&Record { holder: None, task: self.last_task, ..self.record.clone() }).await
+        self.give_back(&Record { holder: None, task: self.last_task, ..self.record.clone() }).await
+    }
+
+    /// It keeps trying for as long as that would save the next run some waiting.
+    async fn give_back(&self, free: &Record) -> Result<bool> {
+        let mut tries = 0;
+        loop {
+            tries += 1;
+            match self.write(free).await {
+                Err(_) if self.is_valid() => sleep(Schedule::BUSY.delay(tries)).await,
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Returns whether the lease was still ours.

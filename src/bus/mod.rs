@@ -98,8 +98,7 @@ impl Bus {
         if let Some(parent) = trace::current() {
             message = message.header(trace::HEADER, parent);
         }
-        let stored = async { self.jetstream.send_publish(subject.clone(), message).await?.await };
-        let stored = stored.await;
+        let stored = async { self.jetstream.send_publish(subject.clone(), message).await?.await }.await;
         self.note_write(&subject, stored.as_ref().err());
         stored.map(drop).with_context(|| format!("the broker did not store a message on {subject}"))
     }

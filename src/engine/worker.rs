@@ -44,7 +44,7 @@ impl Worker {
             };
             if let Err(error) = outcome {
                 warn!("{error:#}; the task will come again");
-                delivery.again_in(Schedule::FAILURE.delay(delivery.attempt())).await.ok();
+                delivery.again_in(Schedule::REQUEST.delay(delivery.attempt())).await.ok();
             }
         };
         handled.instrument(span).await;
