@@ -4,7 +4,13 @@ use std::collections::BTreeMap;
 
 use smol_str::SmolStr;
 
-use crate::clients::kube::{Access, Kind, KindName, Namespace};
+use crate::{
+    clients::kube::{Access, Kind, KindName, Namespace},
+    k8s::{
+        marks::{CALLER, INTEGRATION},
+        ownership::Signature,
+    },
+};
 
 #[derive(Debug, PartialEq)]
 pub struct Watch {
@@ -23,6 +29,8 @@ pub enum Objects {
         names: Vec<SmolStr>,
         integrations: Vec<&'static str>,
     },
+    /// Those that have the marks of this writer.
+    Signed(Signature),
     /// Those that the target's last report has as `missing`, or as an action that is not done.
     Reported,
 }
@@ -44,9 +52,14 @@ impl Objects {
     }
 
     pub fn may_include(&self, name: &str, annotations: &BTreeMap<String, String>) -> bool {
-        let Self::Chosen { names, integrations } = self else { return true };
-        let is_marked =
-            annotations.get(crate::k8s::marks::INTEGRATION).is_some_and(|found| integrations.contains(&&**found));
-        is_marked || names.iter().any(|wanted| wanted == name)
+        let mark = |key| annotations.get(key).map(String::as_str);
+        let is_of = |integrations: &[&str]| mark(INTEGRATION).is_some_and(|found| integrations.contains(&found));
+        match self {
+            Self::All | Self::Reported => true,
+            Self::Chosen { names, integrations } => is_of(integrations) || names.iter().any(|wanted| wanted == name),
+            Self::Signed(Signature { integrations, caller }) => {
+                is_of(integrations) && mark(CALLER) == caller.as_deref()
+            }
+        }
     }
 }

@@ -70,7 +70,7 @@ impl Reconciler for RolloutStatus {
             let namespace = Some(want.namespace.name.clone()).filter(|_| kind != Kind::DEFINITION);
             Watch { access: want.namespace.access.clone(), kind: kind.into(), namespace, objects }
         };
-        let deployed = || Objects::Chosen { names: Vec::new(), integrations: vec![ownership::INTEGRATION.name] };
+        let deployed = || Objects::Signed(ownership::signature(&want.name));
         let managed = health::WATCHED.into_iter().filter(|kind| want.managed.has_type(kind.group, kind.name));
         let watches = managed.map(|kind| watch(kind, deployed())).chain([watch(Kind::POD, Objects::All)]).collect();
         TargetInfo { watches, ..TargetInfo::dialling(vec![Endpoint::Cluster(want.namespace.access.clone())]) }

@@ -66,7 +66,7 @@ impl Reconciler for Deployer {
 
     fn describe(want: &Deploy) -> TargetInfo {
         let (mut info, namespace) = (want.describe(), &want.namespace);
-        let marked = || Objects::Chosen { names: Vec::new(), integrations: vec![ownership::INTEGRATION.name] };
+        let marked = || Objects::Signed(ownership::signature(&want.name));
         info.watches.extend(want.managed.types.iter().map(|kind| Watch::within(namespace, kind.clone(), marked())));
         info.owns.extend((!want.entries.is_empty()).then(|| "what its saas file has deployed".into()));
         let record = Watch::within(namespace, Kind::CONFIG_MAP, Objects::named(&ownership::record_name(&want.name)));
