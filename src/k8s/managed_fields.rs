@@ -14,7 +14,8 @@ use super::{
     restart::RESTART_TIMES,
 };
 
-const OUR_MANAGERS: [&str; 2] = ["trueup", "kubectl-client-side-apply"];
+const KUBECTL_APPLY: &str = "kubectl-client-side-apply";
+const OUR_MANAGERS: [&str; 2] = ["trueup", KUBECTL_APPLY];
 /// qontract-reconcile writes as these when an object is too large to apply.
 const MANAGERS_OF_LARGE_OBJECTS: [&str; 2] = ["kubectl-create", "kubectl-replace"];
 /// Each part of these has a manager of its own. To have one of them with none of its parts looks like having it whole.
@@ -45,7 +46,11 @@ impl ManagedFields {
         let mut theirs = Value::Null;
         for entry in items(&live["metadata"]["managedFields"]).filter(|entry| entry["fieldsV1"].is_object()) {
             let side = if is_ours(entry, is_only_record) { &mut ours } else { &mut theirs };
-            json_patch::merge(side, &entry["fieldsV1"]);
+            let mut fields = entry["fieldsV1"].clone();
+            if entry["manager"] == KUBECTL_APPLY && !is_only_record {
+                keep_only_possible_defaults(&mut fields);
+            }
+            json_patch::merge(side, &fields);
         }
         disown_what_stays(id, &mut ours);
         Self { ours, theirs, is_only_record }
@@ -174,6 +179,19 @@ fn is_ours(entry: &Value, is_only_record: bool) -> bool {
     let has_marked = entry["fieldsV1"]["f:metadata"]["f:annotations"][format!("f:{INTEGRATION}")].is_object();
     let has_written_whole = is_only_record && (has_marked || MANAGERS_OF_LARGE_OBJECTS.contains(&manager));
     entry["subresource"].is_null() && (OUR_MANAGERS.contains(&manager) || has_written_whole)
+}
+
+/// People apply under the same manager as qontract-reconcile. So its labels, keys and list items are ours only if
+/// last-applied says so.
+fn keep_only_possible_defaults(fields: &mut Value) {
+    let Some(parts) = fields.as_object_mut() else { return };
+    parts.retain(|step, _| !["f:labels", "f:annotations", "f:data", "f:binaryData"].contains(&&**step));
+    for (step, part) in parts {
+        if let Some(item) = part.as_object_mut().filter(|_| step.starts_with("k:")) {
+            item.remove(".");
+        }
+        keep_only_possible_defaults(part);
+    }
 }
 
 /// trueup also writes what no manifest declares: marks, restarts, a successor's replicas, and other reconcilers' fields.
