@@ -56,7 +56,8 @@ async fn a_stale_checkout_runs_no_old_migration_and_prunes_nothing_newer() {
 
     // A commit of its own does not make the clone any fresher.
     site.repo.git(&["-C", clone.to_str().unwrap(), "commit", "-q", "--allow-empty", "-m", "Local"]);
-    for flags in [["--rev", "HEAD~"], ["--repo", clone.to_str().unwrap()]] {
+    site.repo.git(&["branch", "fix", &site.repo.git(&["commit-tree", "-p", "HEAD~", "-m", "Fix", "HEAD~^{tree}"])]);
+    for flags in [["--rev", "HEAD~"], ["--rev", "fix"], ["--repo", clone.to_str().unwrap()]] {
         assert!(apply(&site, &flags).await.ends_with("stale-data"));
     }
     assert!(namespace.get("jobs/old").await.is_none() && namespace.get("configmaps/newer").await.is_some());

@@ -7,6 +7,9 @@ use crate::{
     repo::History,
 };
 
+/// The branches that a checkout may have been cut from.
+const TRUNKS: [&str; 6] = ["@{upstream}", "origin/HEAD", "origin/main", "origin/master", "main", "master"];
+
 pub enum Freshness {
     /// The operator has asked to go back.
     Ignored,
@@ -18,16 +21,18 @@ pub enum Freshness {
 pub struct Checkout {
     history: History,
     commit: Commit,
-    /// The time of its newest commit that came from upstream. A local commit does not make a checkout any fresher.
+    /// When it has left the trunk. A commit of its own does not make a checkout any fresher.
     known_until: Timestamp,
 }
 
 impl Freshness {
     pub fn of(checkout: Option<(History, Commit)>) -> anyhow::Result<Self> {
         let Some((history, commit)) = checkout else { return Ok(Self::NotInGit) };
-        let upstream = history.resolve("@{upstream}").and_then(|upstream| history.merge_base(&commit, &upstream));
-        let pulled = upstream.ok().flatten().unwrap_or_else(|| commit.clone());
-        let known_until = history.version(&pulled)?.committed_at;
+        let forks = TRUNKS.iter().filter_map(|name| history.merge_base(&commit, &history.resolve(name).ok()?).ok()?);
+        let mut known_until = Timestamp::MAX;
+        for fork in forks.chain([commit.clone()]) {
+            known_until = known_until.min(history.version(&fork)?.committed_at);
+        }
         Ok(Self::InGit(Box::new(Checkout { history, commit, known_until })))
     }
 
