@@ -224,9 +224,9 @@ impl Pause {
     }
 
     /// What there is to tell when a run ends it.
-    pub fn ending(&self, by: &str, reason: &str) -> Option<Activity> {
-        let activity = Activity { reason: Some(reason.into()), ..self.selection.activity(Deed::Release, by) };
-        (self.kind == Hold::Rollback).then_some(activity)
+    pub fn ending(&self, deed: Deed, by: &str, reason: &str) -> Option<Activity> {
+        let activity = Activity { reason: Some(reason.into()), ..self.selection.activity(deed, by) };
+        (self.kind == Hold::Rollback || deed == Deed::Refusal).then_some(activity)
     }
 
     pub fn activity(&self) -> Activity {
@@ -257,6 +257,7 @@ impl Pause {
         // A second rollback may find nothing to do, and must not end the first.
         self.kind != Hold::Rollback
             && (self.kind, &self.job) == (other.kind, &other.job)
+            && (self.kind != Hold::Pause || self.by == other.by)
             && self.selection.to_string() == other.selection.to_string()
     }
 }
@@ -302,7 +303,7 @@ impl Bus {
         Ok(Pause::holding(&self.pauses().await?, target).cloned())
     }
 
-    /// It replaces one of the same kind and selection.
+    /// It replaces one of the same kind and selection, but never the pause of somebody else.
     pub async fn add_pause(&self, pause: &Pause) -> Result<()> {
         self.change_pauses(|pauses| {
             end(pauses, |other| other.has_same_aim(pause));

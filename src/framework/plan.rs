@@ -81,6 +81,10 @@ pub struct Plan<C> {
     /// The steps are withheld until something else has happened, so their absence tells the brake nothing.
     pub is_put_off: bool,
     pub findings: Vec<Finding>,
+    /// Errors that concern none of the steps, and so hold none back. They may repeat those of `describe`.
+    pub unrelated_errors: Vec<Finding>,
+    /// Notes of what was seen, which change nothing that runs. They are made in place of the steps under a pause.
+    pub observations: Vec<C>,
     pub facts: Facts,
     pub finished_orders: Vec<FinishedOrder>,
     /// The versions of the data that the live things were last written from, as far as they say.
@@ -96,6 +100,8 @@ impl<C> Default for Plan<C> {
             postponed: Vec::new(),
             is_put_off: false,
             findings: Vec::new(),
+            unrelated_errors: Vec::new(),
+            observations: Vec::new(),
             facts: Facts::default(),
             finished_orders: Vec::new(),
             written_from: BTreeSet::new(),

@@ -21,6 +21,8 @@ pub enum Mode<'a> {
     Check,
     /// Read the world, and say what would change.
     Plan,
+    /// The same for a target that a pause keeps from being written. What is seen of its health is still noted.
+    Paused,
     /// The same for unmerged data, which may reach only what is trusted.
     Preview(&'a Trust),
     /// Change it.
@@ -77,6 +79,7 @@ impl Run<'_> {
         };
         let access = match mode {
             Mode::Apply(fence) => Access::Write(fence),
+            Mode::Paused => Access::Note,
             Mode::Plan | Mode::Preview(_) if refusals.is_empty() => Access::Read,
             _ => Access::None,
         };
@@ -99,6 +102,7 @@ impl Run<'_> {
         let mut report = self.report(target).await;
         let begins =
             base.is_shadowed(target) && self.desired_state.desired(target).is_some_and(|desired| desired.is_applied);
+        let ends = self.desired_state.is_shadowed(target) && base.desired(target).is_some_and(|was| was.is_applied);
         if !report.findings.is_empty() {
             let known = Run { desired_state: base, ..*self }.report(target).await.findings;
             for finding in &mut report.findings {
@@ -110,6 +114,11 @@ impl Run<'_> {
         report.findings.extend(begins.then(|| {
             Code::WRITING_BEGINS.finding("this change ends the shadowing, so trueup begins to write to this target")
         }));
+        report.findings.extend(
+            ends.then(|| {
+                Code::WRITING_ENDS.finding("this change shadows the target, so trueup no longer writes to it")
+            }),
+        );
         report
     }
 

@@ -44,6 +44,8 @@ pub trait Fence: Sync {
 pub(super) enum Access<'a> {
     None,
     Read,
+    /// It also notes what it has seen.
+    Note,
     Write(&'a dyn Fence),
 }
 
@@ -73,12 +75,12 @@ pub(super) async fn reconcile<R: Reconciler>(
     reconciler: &R,
     want: &R::Desired,
     context: Context<'_, R::Desired>,
-    Terms { access, brake }: Terms<'_>,
+    terms: Terms<'_>,
     progress: &mut Progress,
 ) {
     let TargetInfo { findings, offline_findings, .. } = R::describe(want);
     progress.findings = findings;
-    if matches!(access, Access::None) {
+    if matches!(terms.access, Access::None) {
         return progress.findings.extend(offline_findings);
     }
     let history = context.occasion.history;
@@ -87,6 +89,26 @@ pub(super) async fn reconcile<R: Reconciler>(
         Err(finding) => return progress.findings.push(finding),
     };
     let mut plan = R::plan(want, &have);
+    let unrelated = std::mem::take(&mut plan.unrelated_errors);
+    progress.findings.retain(|finding| !unrelated.contains(finding));
+    let permit = || Permit::for_apply(history.and_then(|(history, commit)| history.version(commit).ok()));
+    follow(Planned { reconciler, want, have: &have, plan }, terms, permit, progress).await;
+    progress.findings.extend(unrelated);
+}
+
+struct Planned<'a, R: Reconciler> {
+    reconciler: &'a R,
+    want: &'a R::Desired,
+    have: &'a R::Observed,
+    plan: Plan<R::Change>,
+}
+
+async fn follow<R: Reconciler>(
+    Planned { reconciler, want, have, mut plan }: Planned<'_, R>,
+    Terms { access, brake }: Terms<'_>,
+    permit: impl Fn() -> Permit,
+    progress: &mut Progress,
+) {
     progress.findings.append(&mut plan.findings);
     progress.facts = std::mem::take(&mut plan.facts);
     progress.finished_orders = std::mem::take(&mut plan.finished_orders);
@@ -101,6 +123,9 @@ pub(super) async fn reconcile<R: Reconciler>(
     if let Some(brake) = brake.filter(|_| shows_all_deletions) {
         progress.findings.extend(brake.count(plan.deletions()).await.err());
     }
+    for note in plan.observations.iter().filter(|_| matches!(access, Access::Note)) {
+        progress.findings.extend(reconciler.apply(want, have, note, permit()).await.unwrap_or_else(Vec::from));
+    }
     let Access::Write(fence) = access else { return };
     if plan.steps().next().is_none() {
         return;
@@ -108,9 +133,10 @@ pub(super) async fn reconcile<R: Reconciler>(
     if let Some(objection) = fence.objection(&plan.written_from).await {
         return progress.findings.push(objection);
     }
-    let permit = Permit::for_apply(history.and_then(|(history, commit)| history.version(commit).ok()));
     let braking = Braking { brake, state: BrakeState::NotAsked, reconsiders: !prunes_at_once };
-    Applier { reconciler, want, have: &have, fence, permit, braking, progress, next_action: 0 }.carry_out(&plan).await;
+    Applier { reconciler, want, have, fence, permit: permit(), braking, progress, next_action: 0 }
+        .carry_out(&plan)
+        .await;
 }
 
 #[derive(PartialEq)]

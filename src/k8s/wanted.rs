@@ -29,7 +29,7 @@ pub struct Wanted<'a> {
     live: &'a Value,
     /// As it was rendered, which is what the checksum and last-applied hold.
     body: Value,
-    has_same_checksum: bool,
+    pub has_same_checksum: bool,
     /// The live object as an update would leave it, before the marks and the server's defaults.
     merged: Value,
     /// An autoscaler decides `spec.replicas`.

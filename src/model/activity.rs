@@ -21,6 +21,8 @@ pub enum Deed {
     Release,
     /// A Job was ordered to run again.
     Rerun,
+    /// A rollback or a rerun could not be carried out.
+    Refusal,
     /// What a removed target left behind is no longer listed.
     Dismissal,
     /// Something had changed live objects, and trueup has put them back.
@@ -108,6 +110,7 @@ impl fmt::Display for Activity {
             Deed::Rollback => write!(f, "{by} rolled back {scope}"),
             Deed::Release => write!(f, "{by} released the rollback of {scope}"),
             Deed::Rerun => write!(f, "{by} had {objects} of {scope} run again"),
+            Deed::Refusal => write!(f, "{by} could not carry out the order for {scope}"),
             Deed::Dismissal => write!(f, "{by} dismissed the leftovers of {scope}"),
             Deed::Repair => write!(f, "{by} changed {objects} of {scope}, and trueup put that back"),
             Deed::Unknown => write!(f, "{by} did something to {scope}"),

@@ -90,6 +90,9 @@ codes! {
         WRITING_BEGINS = info("writing-begins")
             "The change ends a target's shadowing, so trueup will write to it."
             "Check that the plan's actions are what you expect.";
+        WRITING_ENDS = info("writing-ends")
+            "The change shadows a target, so trueup will no longer write to it."
+            "Check that qontract-reconcile takes it back, or that nothing should manage it.";
         DISABLED = info("disabled")
             "The data switches the target off."
             "Remove the switch at the line that is given, if it is not meant.";

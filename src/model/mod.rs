@@ -18,7 +18,7 @@ pub use codes::Explained;
 pub use commit::{Authored, Commit, DataVersion};
 pub use event::{CloudEvent, Push, Repository, VaultChange};
 pub use finding::{Code, Effect, Finding, Place, Severity};
-pub use order::{FinishedOrder, Order, Request, Rollback};
+pub use order::{Ending, FinishedOrder, Order, Request, Rollback};
 pub use release::{Announcement, ChannelData, Facts, ParentConfig, Promotion, Release, Restoration};
 pub use release::{VaultVersion, VaultVersions};
 pub use report::{Action, Difference, Owner, Report, Status, Verb};

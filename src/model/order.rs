@@ -37,6 +37,14 @@ pub struct Rollback {
 pub struct FinishedOrder {
     pub id: Timestamp,
     pub reason: String,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Done,
     /// The newest push has ended it.
-    pub is_by_push: bool,
+    ByPush,
+    /// It could do nothing.
+    Refused,
 }

@@ -28,6 +28,9 @@ pub struct Release {
     pub deployed: Option<Commit>,
     /// Whether that release is healthy now.
     pub healthy: bool,
+    /// Whether its rollout has failed. A release that is neither is still rolling out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub failing: bool,
     pub images: Vec<String>,
     /// What keeps the wanted commit out, or the next one.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -35,7 +35,7 @@ use crate::{
     },
     clients::Clients,
     framework::{Brake, Deletions, DesiredState, Event, Mode, Occasion, Run},
-    model::{Activity, Authored, Code, Order, Report, Status, Target},
+    model::{Activity, Authored, Code, Deed, Ending, Order, Report, Status, Target},
     reads,
     telemetry::Metrics,
 };
@@ -270,7 +270,11 @@ impl TargetRunner {
         let run = Run {
             desired_state,
             commit: Some(&head.commit),
-            mode: if attempt.writes && pause.is_none() { Mode::Apply(&fence) } else { Mode::Plan },
+            mode: match pause {
+                _ if !attempt.writes => Mode::Plan,
+                Some(_) => Mode::Paused,
+                None => Mode::Apply(&fence),
+            },
             brake: Some(brake),
             occasion: Occasion { orders, history: Some((&history, &head.commit)), ..reuse },
             timeout: self.settings.config.worker.run_timeout.0,
@@ -297,12 +301,13 @@ impl TargetRunner {
 
     async fn end_finished_orders(&self, report: &Report, Attempt { task, head, .. }: &Attempt<'_>) -> Result<()> {
         for finished in &report.finished_orders {
-            let by = match finished.is_by_push {
-                true => self.cache.mirror.history().authored(&head.commit).author,
-                false => "trueup".into(),
+            let (deed, by) = match finished.ending {
+                Ending::ByPush => (Deed::Release, self.cache.mirror.history().authored(&head.commit).author),
+                Ending::Done => (Deed::Release, "trueup".into()),
+                Ending::Refused => (Deed::Refusal, "trueup".into()),
             };
             let ended = self.bus.end_pauses(|hold| hold.is_order(finished.id, task.target)).await?;
-            for activity in ended.iter().filter_map(|hold| hold.ending(&by, &finished.reason)) {
+            for activity in ended.iter().filter_map(|hold| hold.ending(deed, &by, &finished.reason)) {
                 let activity = Activity { owner: report.owner.clone(), cluster: report.cluster.clone(), ..activity };
                 self.bus.record_activity(&activity).await?;
             }

@@ -59,6 +59,8 @@ pub struct DryRunResult {
     pub restarts_users: bool,
     /// The live object was last written from this very rendering, though it may have drifted since.
     pub is_current: bool,
+    /// The same, whoever has written it.
+    pub has_same_checksum: bool,
 }
 
 impl DryRunResult {

@@ -33,6 +33,7 @@ pub(super) struct DryRun<'a> {
     pub live: Option<Value>,
     stored: Option<Value>,
     is_current: bool,
+    has_same_checksum: bool,
     /// What trueup would send, if it is the writer.
     pub write: Option<Write>,
     pub growths: Vec<Write>,
@@ -50,6 +51,7 @@ impl<'a> DryRun<'a> {
             live: None,
             stored: None,
             is_current: false,
+            has_same_checksum: false,
             write: None,
             growths: Vec::new(),
             refusal: None,
@@ -57,7 +59,9 @@ impl<'a> DryRun<'a> {
     }
 
     pub fn result(self, outcome: Outcome) -> DryRunResult {
-        let Self { warnings: mut findings, live, stored, is_current, object: Object { id, .. }, .. } = self;
+        let Self {
+            warnings: mut findings, live, stored, is_current, has_same_checksum, object: Object { id, .. }, ..
+        } = self;
         findings.extend(outcome.as_ref().err().cloned());
         DryRunResult {
             action: outcome.ok().flatten().map(|(verb, diff)| Action::new(verb, &id.kind, &id.name, diff)),
@@ -65,6 +69,7 @@ impl<'a> DryRun<'a> {
             live,
             stored,
             is_current,
+            has_same_checksum,
             ..DryRunResult::default()
         }
     }
@@ -138,6 +143,7 @@ impl<'a> DryRun<'a> {
         wanted.is_autoscaled = wanted.changes_replicas() && self.cluster.is_autoscaled(object).await?;
         self.is_current =
             *ownership == Ownership::Ours && (wanted.is_marked() || self.cluster.is_partly_unknown(object));
+        self.has_same_checksum = wanted.has_same_checksum;
         let has_ended = |live: &Value| workloads::outcome(live).is_some();
         if let Some(live) = self.live.clone().filter(|live| self.cluster.rights.runs_again(object) && has_ended(live)) {
             return self.replace(resource, self.creation(Some(&wanted)), &live, "it is to run again").await;

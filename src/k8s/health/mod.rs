@@ -16,4 +16,4 @@ mod workloads;
 pub use cause::Disclosure;
 pub use live::World;
 pub use read::{WATCHED, read};
-pub use verdict::{findings, findings_within};
+pub use verdict::{failing, findings, findings_within};

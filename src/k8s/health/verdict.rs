@@ -9,7 +9,10 @@ use super::{
     progress::{Health, Progress, duration},
     workloads,
 };
-use crate::model::{Code, Finding};
+use crate::{
+    k8s::object::Identity,
+    model::{Code, Finding},
+};
 
 const TIMEOUT_OVERRIDE: &str = "timeout-override";
 
@@ -26,6 +29,11 @@ pub fn findings_within(world: &World, disclosure: &Disclosure) -> Vec<Finding> {
         findings.extend(unreadable_annotations(live, &object));
     }
     findings
+}
+
+pub fn failing(world: &World) -> impl Iterator<Item = &Identity> {
+    let fails = |live: &&Live| verdict(live, "", world, &Disclosure::All).is_some_and(|finding| finding.is_error());
+    world.deployed.iter().filter(fails).map(|live| &live.id)
 }
 
 fn verdict(live: &Live, object: &str, world: &World, disclosure: &Disclosure) -> Option<Finding> {

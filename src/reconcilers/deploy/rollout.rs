@@ -97,12 +97,14 @@ impl Reconciler for RolloutStatus {
         Monitored { destination: want, disclosure }: &Monitored,
         (world, record): &Self::Observed,
     ) -> Plan<Infallible> {
+        let is_failing = health::failing(world).next().is_some();
         let newest =
             record.iter().flat_map(|record| &record.entries).filter_map(|(entry, rows)| Some((entry, rows.first()?)));
         let releases = newest.map(|(entry, row)| Release {
             entry: entry.clone(),
             deployed: Some(row.commit.clone()),
-            healthy: row.healthy_at.is_some(),
+            healthy: row.is_good() && !is_failing,
+            failing: is_failing,
             ..Release::default()
         });
         let images = world.deployed.iter().filter(|_| *disclosure == Disclosure::All).flat_map(|live| {

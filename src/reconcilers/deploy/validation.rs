@@ -59,14 +59,14 @@ impl Reconciler for DeployValidation {
     }
 
     fn plan(want: &Deploy, have: &Observed) -> Plan<()> {
-        let Verdict { steps, findings, remarks } = Verdict::of(have);
+        let Verdict { steps, findings, remarks, unrelated_errors } = Verdict::of(have);
         let facts = facts(want, have, &have.grounds.record);
         let composed = have.cluster.composed.actions.iter().map(|action| have.mask.action(action.clone()));
         let own = steps.writes.into_iter().chain(steps.deletions).filter_map(|step| step.action);
         // Beside an error, all that passed is still shown, but for the deletions.
         let all = own.chain(composed).map(|action| Step::new(action, ()).with_risk(Risk::None));
         let (deletions, writes): (Vec<_>, Vec<_>) = all.partition(|step| step.has_verb(Verb::Delete));
-        let mut plan = Plan { findings: [findings, remarks].concat(), facts, ..Plan::default() };
+        let mut plan = Plan { findings: [findings, remarks].concat(), unrelated_errors, facts, ..Plan::default() };
         plan.then([writes]);
         plan.then_on_success(deletions);
         plan

@@ -14,6 +14,7 @@ mod rollouts;
 mod rules;
 mod sources;
 mod trust;
+mod undoing;
 mod updates;
 mod wakes;
 pub mod writes;

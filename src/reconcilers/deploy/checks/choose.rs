@@ -36,6 +36,13 @@ pub struct Grounds {
     pub is_taken_over: bool,
 }
 
+impl Grounds {
+    /// Whether an operator's rollback has yet to turn out healthy or failing.
+    pub fn is_restoring(&self) -> bool {
+        self.rollbacks.is_ordered && release::is_restoring(&self.record, self.now)
+    }
+}
+
 /// The release that each entry is to run.
 pub struct Chosen {
     /// One for each entry of the data, in order.
@@ -66,8 +73,10 @@ pub struct Chooser<'a> {
 impl Chooser<'_> {
     pub async fn grounds(&self, stored: Option<&Record>) -> Result<Grounds, Finding> {
         let empty = Record::default();
-        let mut rollbacks = Rollbacks::of(self.deploy, stored.unwrap_or(&empty), self.context.occasion.orders);
-        let mut edits = std::mem::take(&mut rollbacks.edits);
+        let mut edits = release::renames(self.deploy, stored.unwrap_or(&empty));
+        let renamed = stored.unwrap_or(&empty).edited(&edits);
+        let mut rollbacks = Rollbacks::of(self.deploy, &renamed, self.context.occasion.orders);
+        edits.append(&mut rollbacks.edits);
         let peer_refs = if stored.is_none() { self.peer_refs()? } else { BTreeMap::new() };
         edits.extend(stored.is_none().then(|| Edit::Inherited(self.inherited(&peer_refs))));
         let has_same_ref = |entry: &Entry| {
@@ -86,7 +95,7 @@ impl Chooser<'_> {
             is_taken_over: !peer_refs.is_empty() && self.deploy.entries.iter().all(has_same_ref),
         };
         // A rollback must not wait for a publisher that does not answer.
-        if !(grounds.rollbacks.is_ordered && release::is_restoring(&grounds.record, grounds.now)) {
+        if !grounds.is_restoring() {
             let is_free = |entry: &&Entry| self.context.occasion.is_review || grounds.record.pin(&entry.key).is_none();
             let gated = Vec::from_iter(self.deploy.entries.iter().filter(is_free).filter(|entry| entry.is_gated()));
             (grounds.wanted, grounds.evidence.publishers) = tokio::join!(self.wanted(&gated), self.publishers(&gated));

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     model::{Facts, Release},
     reconcilers::deploy::{
-        record::{Config, Record},
+        record::{Config, Record, Row},
         release,
         saas::Deploy,
     },
@@ -38,6 +38,7 @@ pub fn facts(deploy: &Deploy, have: &Observed, record: &Record) -> Facts {
             wanted: have.grounds.wanted.get(&entry.key).or(rendered).cloned(),
             deployed: newest.map(|row| row.commit.clone()),
             healthy: newest.is_some_and(|row| row.is_good()),
+            failing: newest.is_some_and(Row::is_failing),
             images: images.into_iter().map(|image| have.mask.hide(image)).collect(),
             gate: obstacle.map(|finding| finding.message.clone()).or(promotion_wait),
             parameters: is_deploy.then(|| Config::of(entry).digest()),

@@ -12,13 +12,25 @@ use crate::{
         object::{Identity, Object},
         workloads,
     },
-    model::{Code, Finding, FinishedOrder, Order, Request, Verb},
+    model::{Code, Ending, Finding, FinishedOrder, Order, Request, Verb, digest},
     reconcilers::deploy::record::{Edit, Note, Outcome, Record},
+    redact::Mask,
 };
 
 pub fn note(object: &Object, outcome: Outcome, before: Option<&Note>) -> Note {
     let rerun = before.and_then(|note| note.rerun);
     Note { checksum: checksum::of(&object.body), outcome, creating_since: None, rerun }
+}
+
+/// A name that is made of a secret stays out of the record.
+pub fn key_of_note(id: &Identity, mask: &Mask) -> String {
+    let plain = id.to_string();
+    if mask.hide(&plain) == plain { plain } else { digest(plain) }
+}
+
+pub fn noted<'a>(record: &'a Record, id: &Identity) -> Option<&'a Note> {
+    let plain = id.to_string();
+    record.jobs.get(&digest(&plain)).or_else(|| record.jobs.get(&plain))
 }
 
 /// What has become of the orders to run a Job again.
@@ -33,7 +45,7 @@ pub struct Reruns {
 impl Reruns {
     fn refuse(&mut self, id: Timestamp, reason: String) {
         self.refusals.push(Code::NO_RERUN.finding(&reason));
-        self.finished.push(FinishedOrder { id, reason, is_by_push: false });
+        self.finished.push(FinishedOrder { id, reason, ending: Ending::Refused });
     }
 }
 
@@ -46,12 +58,12 @@ pub fn reruns<'a>(orders: &[Order], objects: impl Iterator<Item = &'a Object> + 
             reruns.refuse(order.id, format!("the release that runs has no Job `{name}` that could run again"));
             continue;
         };
-        match record.jobs.get(&job.id.to_string()) {
+        match noted(record, &job.id) {
             Some(note) if note.rerun == Some(order.id) && note.creating_since.is_none() => {
                 reruns.finished.push(FinishedOrder {
                     id: order.id,
                     reason: "it was started".into(),
-                    is_by_push: false,
+                    ending: Ending::Done,
                 });
             }
             // A run has died while it started the Job, and the note alone sees that through.
@@ -79,11 +91,12 @@ pub fn settle(
     record: &Record,
     reruns: Reruns,
     is_handed_over: bool,
+    mask: &Mask,
     now: Timestamp,
 ) -> Runs {
     let mut runs = Runs { reruns, ..Runs::default() };
     for (object, result) in results.iter_mut().filter(|(object, _)| runs_once(object)) {
-        let before = record.jobs.get(&object.id.to_string());
+        let before = noted(record, &object.id);
         let wanted = note(object, Outcome::Started, before);
         let noted = before.filter(|noted| noted.checksum == wanted.checksum);
         let outcome = match &result.live {
@@ -107,7 +120,7 @@ pub fn settle(
             runs.reruns.refuse(id, format!("{} is still running", object.id));
         }
         runs.outcomes.insert(object.id.clone(), outcome);
-        runs.notes.push(Edit::Note(object.id.to_string(), Some(Note { outcome, ..wanted })));
+        runs.notes.push(Edit::Note(key_of_note(&object.id, mask), Some(Note { outcome, ..wanted })));
     }
     runs
 }
@@ -154,7 +167,7 @@ mod tests {
             let action = Some(Action::new(Verb::Create, "Job", "migrate", Vec::new()));
             let mut result = DryRunResult { action, ..DryRunResult::default() };
             let reruns = reruns(orders, [&job].into_iter(), &record);
-            settle(&mut [(&job, &mut result)], &record, reruns, is_handed_over, id);
+            settle(&mut [(&job, &mut result)], &record, reruns, is_handed_over, &Mask::default(), id);
             assert_eq!(result.action.is_some(), is_created, "{what}");
         }
         assert_eq!(reruns(&order, [].into_iter(), &Record::default()).refusals[0].code, "no-rerun");

@@ -260,7 +260,8 @@ impl Run<'_> {
             let is_handed_over = have.is_handed_over();
             let objects = have.members.iter().map(|member| &*member.object);
             let mut results = Vec::from_iter(objects.zip(&mut have.cluster.results));
-            have.runs = jobs::settle(&mut results, &have.grounds.record, reruns, is_handed_over, have.grounds.now);
+            have.runs =
+                jobs::settle(&mut results, &have.grounds.record, reruns, is_handed_over, &have.mask, have.grounds.now);
         }
     }
 

@@ -89,8 +89,14 @@ impl Observed {
     /// Whether a rollback brings, or has brought, the release that the entry is rendered at.
     pub fn is_restored(&self, position: usize) -> bool {
         let entry = &self.chosen.deploy.entries[position];
-        let is_pinned = entry.recorded.is_some() && self.grounds.record.pin(&entry.key).is_some();
-        is_pinned || self.current_row(position).is_some_and(|row| row.restored)
+        let versions = self.entries.get(position).map(|rendered| &rendered.vault_versions);
+        let used = |path: &String| versions.and_then(|versions| versions.get(path));
+        match self.grounds.record.pin(&entry.key).filter(|_| entry.recorded.is_some()) {
+            Some(pin) => !pin.is_outgrown_by(used),
+            None => self.current_row(position).is_some_and(|row| {
+                row.restored && row.vault_versions.iter().all(|(path, own)| used(path).is_none_or(|used| used == own))
+            }),
+        }
     }
 
     pub fn has_restored_entry(&self) -> bool {
@@ -118,17 +124,21 @@ impl Observed {
 
     /// Whether another tool has deployed all that is rendered, before there was a record.
     pub fn is_all_in_place(&self) -> bool {
+        self.has_only_old_objects(|result| result.is_current)
+    }
+
+    fn has_only_old_objects(&self, is_old: impl Fn(&DryRunResult) -> bool) -> bool {
         let mut lasting = self.results().filter(|(object, _)| !runs_once(object)).peekable();
         self.record.content.is_none()
             && self.entries.iter().all(|entry| entry.is_whole)
             && lasting.peek().is_some()
-            && lasting.all(|(_, result)| result.is_current)
+            && lasting.all(|(_, result)| is_old(result))
     }
 
-    /// Whether the Jobs that are absent have run before trueup took over. With no other object to show that, the
+    /// Whether the Jobs that are absent have run under another tool, or another saas file. With no other object to show that, the
     /// history of the data must.
     pub fn is_handed_over(&self) -> bool {
-        self.is_all_in_place()
+        self.has_only_old_objects(|result| result.is_current || result.has_same_checksum)
             || self.grounds.is_taken_over && self.members.iter().all(|member| runs_once(&member.object))
     }
 }

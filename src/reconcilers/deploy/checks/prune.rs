@@ -31,10 +31,17 @@ pub fn unrendered(have: &Observed) -> (Vec<Candidate>, Vec<Finding>) {
         rendered.iter().filter(|id| have.mask.is_unknown(&id.name)).map(|id| &id.kind).collect();
     // The Jobs of a release that was rolled back stay, with their logs.
     let spares_jobs = have.has_restored_entry();
+    // What is older than that release has come from another writer, and was there before it.
+    let undone_since = start_of_undone_release(have);
     let is_spared = |live: &Candidate| {
         rendered.contains(&live.id)
             || open_kinds.contains(&live.id.kind)
             || spares_jobs && matches!(&*live.id.kind, "Job" | "Pod")
+            || live
+                .metadata
+                .creation_timestamp
+                .as_ref()
+                .is_some_and(|created| Some(created.0.as_second()) < undone_since)
     };
     let adopts_until = have.is_writer().then(|| last_deploy(have));
     let mut leftovers = Vec::new();
@@ -53,6 +60,17 @@ pub fn unrendered(have: &Observed) -> (Vec<Candidate>, Vec<Finding>) {
         leftovers.clear();
     }
     (leftovers, findings)
+}
+
+/// The second in which the oldest release that a rollback now holds back was deployed, with a margin for the clocks.
+fn start_of_undone_release(have: &Observed) -> Option<i64> {
+    let record = &have.grounds.record;
+    let pinned = record.rollback.iter().flat_map(|pins| pins.entries.keys());
+    let undone = pinned.filter_map(|entry| {
+        let rows = record.rows(entry).iter().skip_while(|row| !row.rolled_back);
+        rows.take_while(|row| row.rolled_back).last()
+    });
+    undone.map(|row| row.deployed_at.as_second() - 1).min()
 }
 
 /// When the rendered releases were deployed. One that is still to be deployed counts as the end of time.

@@ -21,6 +21,8 @@ pub struct Verdict {
     pub findings: Vec<Finding>,
     /// What concerns one entry or one step, and holds up nothing else.
     pub remarks: Vec<Finding>,
+    /// The errors of entries that are left alone: a blocked version, and any fault while a rollback goes out.
+    pub unrelated_errors: Vec<Finding>,
 }
 
 impl Verdict {
@@ -59,17 +61,23 @@ impl Verdict {
         findings.extend(have.cluster.composed.findings.iter().cloned());
 
         let mut steps = Steps::new(sound, &have.leftovers);
-        let (refusals, mut remarks): (Vec<_>, Vec<_>) = of_gates(have).into_iter().partition(Finding::is_error);
-        findings.extend(refusals);
+        let (mut unrelated_errors, mut remarks): (Vec<_>, Vec<_>) =
+            of_gates(have).into_iter().partition(Finding::is_error);
+        if have.is_review {
+            findings.append(&mut unrelated_errors);
+        } else if have.grounds.is_restoring() {
+            unrelated_errors.extend(deploy.faults.iter().cloned());
+        }
         remarks.extend(have.grounds.rollbacks.findings.iter().chain(&have.runs.reruns.refusals).cloned());
         remarks.extend(have.leftovers.findings.iter().filter(|finding| finding.waits).cloned());
         remarks.append(&mut steps.findings);
-        Self { steps, findings, remarks }.masked(deploy, have)
+        Self { steps, findings, remarks, unrelated_errors }.masked(deploy, have)
     }
 
     /// Whether anything is wrong, or is still to come.
     pub fn is_blocked(&self, deploy: &Deploy) -> bool {
-        self.findings.iter().chain(&deploy.faults).any(|finding| finding.is_error() || finding.waits)
+        let faults = deploy.faults.iter().filter(|fault| !self.unrelated_errors.contains(fault));
+        self.findings.iter().chain(faults).any(|finding| finding.is_error() || finding.waits)
     }
 
     fn masked(mut self, deploy: &Deploy, have: &Observed) -> Self {

@@ -92,8 +92,8 @@ impl Books {
             Update { object, .. } if runs_once(object) => (object, false),
             _ => return change.make(writer.reporting_as(DEPLOY), mask).await,
         };
-        let key = job.id.to_string();
-        let before = self.record.content.as_ref().and_then(|record| record.jobs.get(&key)).cloned();
+        let key = jobs::key_of_note(&job.id, mask);
+        let before = self.record.content.as_ref().and_then(|record| jobs::noted(record, &job.id)).cloned();
         let outcome = before.as_ref().filter(|_| !starts).map_or(Outcome::Started, |note| note.outcome);
         let mut after = jobs::note(job, outcome, before.as_ref());
         after.rerun = self.reruns.get(&job.id).copied().or(after.rerun);

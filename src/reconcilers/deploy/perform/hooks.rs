@@ -82,17 +82,31 @@ pub fn withhold(have: &Observed, steps: &mut Steps) -> Withheld {
                 || is_foundation && (grants_rights || step.has_verb(Verb::Create))
         })
     };
-    let later = Vec::from_iter(steps.writes.extract_if(.., |step| !goes_first(step)));
+    let must_end_first = is_running(have, &migration.id);
+    let waits_its_turn = |step: &Step<Change>| !goes_first(step) || must_end_first && writes(step, &migration.id);
+    let later = Vec::from_iter(steps.writes.extract_if(.., |step| waits_its_turn(step)));
     // The migration comes after all that it may need.
     steps.writes.sort_by_key(|step| writes(step, &migration.id));
     let waits = !later.is_empty() || !steps.restarts.is_empty() || !steps.deletions.is_empty();
     withheld.migration = waits.then(|| {
-        migration
-            .finding(Code::ROLLOUT_UNDER_WAY, "is a hook that must succeed before the rest of the deploy is written")
+        let why = match must_end_first {
+            true => "is still running for an earlier release, and is replaced once it has ended or been deleted",
+            false => "is a hook that must succeed before the rest of the deploy is written",
+        };
+        migration.finding(Code::ROLLOUT_UNDER_WAY, why)
     });
     steps.restarts.clear();
     steps.postponed.extend(later.into_iter().chain(steps.deletions.drain(..)));
     withheld
+}
+
+/// Whether a hook that is about to be replaced is in the middle of its work. One whose pod cannot start is not.
+fn is_running(have: &Observed, hook: &Identity) -> bool {
+    let replaced = have.results().find(|(object, result)| object.id == *hook && result.has_verb(Verb::Replace));
+    replaced.and_then(|(_, result)| result.live.as_ref()).is_some_and(|live| {
+        let status = &live["status"];
+        status["active"].as_u64() > Some(0) && status["ready"] != 0 || status["phase"] == "Running"
+    })
 }
 
 fn writes(step: &Step<Change>, id: &Identity) -> bool {

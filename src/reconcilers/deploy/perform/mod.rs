@@ -84,8 +84,9 @@ impl Reconciler for Deployer {
         let checked = self.0.read_world(want, &context, Purpose::Deploy).await?;
         let work = Work::of(&checked);
         let has_release = checked.record.content.is_some() || !work.is_blocked && !checked.entries.is_empty();
+        let watches_old_release = context.is_dry_run && !context.occasion.is_review && checked.record.content.is_some();
         // What is live is not a branch's doing, and must not fail its plan.
-        let is_judged = context.origin.is_merged() && has_release && !work.writes_now();
+        let is_judged = context.origin.is_merged() && has_release && (!work.writes_now() || watches_old_release);
         let read = if is_judged { Some(Rollout::read(&self.0.kube, &checked, &work).await) } else { None };
         let rollout = match read.transpose() {
             Err(_) if work.is_blocked => None,

@@ -10,7 +10,7 @@ use crate::{
     framework::{Plan, Risk, Step, objects::written_from},
     k8s::{self, jobs, workloads},
     reconcilers::deploy::{
-        checks::{Observed, facts},
+        checks::{Observed, facts, jobs::key_of_note},
         record::{Config, Edit, Generated, Record, Row},
         saas::Deploy,
     },
@@ -39,11 +39,12 @@ pub enum Change {
 pub fn plan(deploy: &Deploy, Seen { checked: have, rollout }: &Seen) -> Plan<Change> {
     let mut work = Work::of(have);
     let verdict = rollout.as_ref().map(|rollout| judge(have, rollout, &mut work)).unwrap_or_default();
-    let Work { is_blocked, steps, withheld, findings } = work;
+    let Work { is_blocked, steps, withheld, findings, unrelated_errors } = work;
     let mut plan = Plan {
         findings: findings.into_iter().chain(withheld.migration.map(|wait| have.mask.finding(wait))).collect(),
         finished_orders: [&have.grounds.rollbacks.finished[..], &have.runs.reruns.finished].concat(),
         postponed: objects(steps.postponed).collect(),
+        unrelated_errors,
         is_put_off: is_blocked,
         due: have.chosen.choices.iter().filter_map(|choice| choice.promotion_wait.as_ref()?.until).min(),
         written_from: written_from(&have.cluster.results, &have.leftovers),
@@ -63,6 +64,8 @@ pub fn plan(deploy: &Deploy, Seen { checked: have, rollout }: &Seen) -> Plan<Cha
         list.push(Edit::Deployed(entry.clone(), row.clone(), config));
         first.extend(may_be_held.then_some(Edit::Held(entry, row)));
     }
+    let failures = Vec::from_iter(verdict.iter().filter(|edit| matches!(edit, Edit::Failing(..))).cloned());
+    plan.observations.extend((!failures.is_empty()).then_some(Change::Record(failures)));
     first.extend(verdict);
 
     let stored = have.record.content.clone();
@@ -97,7 +100,9 @@ fn judge(have: &Observed, rollout: &Rollout, work: &mut Work) -> Vec<Edit> {
     let shown = rollout.findings.iter().filter(|finding| work.steps.deletions.is_empty() || !finding.is_error());
     work.findings.extend(shown.filter(|finding| !work.is_blocked || finding.is_error()).cloned());
     if rollout.is_failing() {
-        return vec![Edit::Failing(now)];
+        let is_to_blame = |entry: &&String| rollout.culprits.as_ref().is_none_or(|culprits| culprits.contains(*entry));
+        let blamed = have.grounds.record.entries.keys().filter(is_to_blame);
+        return blamed.map(|entry| Edit::Failing(entry.clone(), now)).collect();
     } else if !rollout.has_ended() || !work.is_written() {
         return Vec::new();
     } else if !work.withheld.after_rollout.is_empty() {
@@ -138,7 +143,7 @@ fn stale_notes(have: &Observed) -> Vec<Edit> {
     if !have.chosen.deploy.disabled.is_empty() || have.chosen.is_partial() || have.has_restored_entry() {
         return Vec::new();
     }
-    let rendered: BTreeSet<_> = have.members.iter().map(|member| member.object.id.to_string()).collect();
+    let rendered: BTreeSet<_> = have.members.iter().map(|member| key_of_note(&member.object.id, &have.mask)).collect();
     let stale = have.grounds.record.jobs.keys().filter(|job| !rendered.contains(*job));
     stale.map(|job| Edit::Note(job.clone(), None)).collect()
 }

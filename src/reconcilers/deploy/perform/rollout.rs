@@ -1,6 +1,6 @@
 //! How the rollout of the newest releases stands. It is judged at every run that has nothing to write.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::work::Work;
 use crate::{
@@ -11,6 +11,7 @@ use crate::{
         checksum::REVISION,
         health::{self, World},
         marks::{annotation, has_owner},
+        object::Identity,
         prune::Candidate,
     },
     model::{Code, Finding},
@@ -20,6 +21,8 @@ use crate::{
 pub struct Rollout {
     /// What is failing or under way.
     pub findings: Vec<Finding>,
+    /// The entries that have a failing object. It is `None` if that cannot be told.
+    pub culprits: Option<BTreeSet<String>>,
     /// Deletes the ReplicaSets of a replaced Deployment, which serve until the rollout has ended.
     pub clean_up: Vec<Candidate>,
 }
@@ -33,7 +36,7 @@ impl Rollout {
         let members = have.members.iter().map(|member| &member.object.id).filter(|id| !upcoming.contains(id));
         let rendered: HashSet<_> = members.map(|id| (id.kind.as_str(), id.name.as_str())).collect();
         // Where not all that runs was rendered, its marks tell it.
-        let goes_by_marks = work.is_blocked || have.chosen.is_partial();
+        let goes_by_marks = work.is_blocked || work.writes_now() || have.chosen.is_partial();
         let has_old_jobs = have.grounds.record.has_restored_release();
         let mut kinds = deploy.managed.kinds(&discovery).0;
         kinds.retain(|resource| {
@@ -52,7 +55,13 @@ impl Rollout {
         // Any change to a pod may change the verdict.
         let told = |finding: Finding| have.mask.finding(finding.at(&deploy.place).missing(Kind::POD.name, "*"));
         let findings = health::findings(&world).into_iter().chain(of_absent_jobs).map(told).collect();
-        Ok(Self { findings, clean_up: orphans(&deploy.name, &world) })
+        let entry_of = |id: &Identity| {
+            let member = have.members.iter().find(|member| member.object.id == *id)?;
+            Some(deploy.entries[member.entry].key.clone())
+        };
+        let culprits =
+            if have.runs.findings.is_empty() { health::failing(&world).map(entry_of).collect() } else { None };
+        Ok(Self { findings, culprits, clean_up: orphans(&deploy.name, &world) })
     }
 
     pub fn has_ended(&self) -> bool {

@@ -14,19 +14,20 @@ pub struct Work {
     pub steps: Steps,
     pub withheld: Withheld,
     pub findings: Vec<Finding>,
+    pub unrelated_errors: Vec<Finding>,
 }
 
 impl Work {
     pub fn of(have: &Observed) -> Self {
         let verdict = Verdict::of(have);
         let is_blocked = verdict.is_blocked(&have.chosen.deploy);
-        let Verdict { steps, mut findings, remarks } = verdict;
+        let Verdict { steps, mut findings, remarks, unrelated_errors } = verdict;
         let mut steps = if is_blocked { Steps::default() } else { steps };
         // A dry run shows all that the deploy comes to.
         let withheld =
             if is_blocked || have.is_dry_run { Withheld::default() } else { hooks::withhold(have, &mut steps) };
         findings.extend(remarks);
-        Self { is_blocked, steps, withheld, findings }
+        Self { is_blocked, steps, withheld, findings, unrelated_errors }
     }
 
     /// Whether this run changes something that the rollout depends on, so that it is too early to judge that.

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use smol_str::SmolStr;
 
 use crate::{
-    clients::vault::SecretRef,
+    clients::vault::{self, SecretRef},
     model::digest,
-    reconcilers::deploy::saas::{Entry, Parameter, Parameters, Provider},
+    reconcilers::deploy::saas::{Deploy, Entry, Parameter, Parameters, Provider},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +68,11 @@ impl Config {
 
     pub fn vault_paths(&self) -> impl Iterator<Item = &str> {
         self.secret_parameters.values().map(|secret| &*secret.path)
+    }
+
+    /// Whether the saas file may still read all of its secret parameters.
+    pub fn is_allowed_in(&self, deploy: &Deploy) -> bool {
+        self.vault_paths().all(|path| deploy.secret_paths.iter().any(|folder| vault::is_within(path, folder)))
     }
 
     /// In words, and with no values.

@@ -16,8 +16,13 @@ pub enum Edit {
     Held(String, Row),
     /// The newest release of this entry is healthy.
     Healthy(String, Timestamp),
-    /// The rollout of the target fails, which is held against the newest release of every entry.
-    Failing(Timestamp),
+    /// The newest release of this entry fails.
+    Failing(String, Timestamp),
+    /// An entry has a new key.
+    Renamed {
+        old: String,
+        new: String,
+    },
     /// Blames so many of the entry's newest releases.
     RolledBack(String, usize),
     Pins(Option<Pins>),
@@ -55,12 +60,23 @@ impl Record {
                     row.healthy_at.get_or_insert(now);
                 }
             }
-            Edit::Failing(now) => {
-                let newest = self.entries.values_mut().filter_map(|rows| rows.first_mut());
-                for row in newest.filter(|row| row.healthy_at.is_some() || row.failed_at.is_none()) {
+            Edit::Failing(entry, now) => {
+                let newest = self.entries.get_mut(&entry).and_then(|rows| rows.first_mut());
+                if let Some(row) = newest.filter(|row| row.healthy_at.is_some() || row.failed_at.is_none()) {
                     row.was_healthy |= row.healthy_at.take().is_some();
                     row.failed_at = Some(now);
                 }
+            }
+            Edit::Renamed { old, new } => {
+                fn rename<V>(map: &mut BTreeMap<String, V>, old: &str, new: &str) {
+                    let moved = map.remove(old);
+                    map.extend(moved.map(|value| (new.to_owned(), value)));
+                }
+
+                rename(&mut self.entries, &old, &new);
+                rename(&mut self.held, &old, &new);
+                rename(&mut self.inherited, &old, &new);
+                self.rollback.iter_mut().for_each(|pins| rename(&mut pins.entries, &old, &new));
             }
             Edit::RolledBack(entry, count) => {
                 let held = self.held.remove(&entry);

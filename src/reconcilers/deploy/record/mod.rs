@@ -33,7 +33,7 @@ pub struct Record {
     /// Each entry's releases, the newest first.
     #[serde(default)]
     pub entries: BTreeMap<String, Vec<Row>>,
-    /// By `Kind/name`.
+    /// By `Kind/name`, or by its digest if the name holds a secret.
     #[serde(default)]
     pub jobs: BTreeMap<String, Note>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -100,6 +100,10 @@ impl Row {
     /// Whether it is healthy, or was until it was replaced, and nobody has rolled it back.
     pub fn is_good(&self) -> bool {
         self.healthy_at.is_some() && !self.rolled_back
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.healthy_at.is_none() && self.failed_at.is_some()
     }
 
     pub fn has_ever_been_healthy(&self) -> bool {

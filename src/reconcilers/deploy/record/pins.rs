@@ -25,6 +25,14 @@ pub struct Pin {
     pub details: Option<PinDetails>,
 }
 
+impl Pin {
+    /// Whether only rotations were rolled back, and the versions that are `used` now are all newer.
+    pub fn is_outgrown_by<'a>(&self, used: impl Fn(&String) -> Option<&'a u32>) -> bool {
+        let is_newer = |(path, undone): (&String, &UndoneRotation)| used(path).is_some_and(|used| *used > undone.bad);
+        self.details.as_ref().is_some_and(|details| details.is_only_rotation && details.rotations.iter().all(is_newer))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PinDetails {
     pub ordered_at: Timestamp,

@@ -25,7 +25,8 @@ fn a_failure_ends_the_healthy_span_and_a_recovery_begins_another() {
     let healthy = |second| Edit::Healthy("a".into(), at(second));
     let record = Record::default().edited(&[deployed("a", 1, 0), healthy(2), healthy(3)]);
     assert_eq!(record.rows("a")[0].healthy_at, Some(at(2)));
-    let record = record.edited(&[Edit::Failing(at(4)), Edit::Failing(at(5)), deployed("a", 1, 0)]);
+    let record =
+        record.edited(&[Edit::Failing("a".into(), at(4)), Edit::Failing("a".into(), at(5)), deployed("a", 1, 0)]);
     let [row] = record.rows("a") else { panic!("the same release got another row") };
     assert_eq!((row.healthy_at, row.failed_at, row.was_healthy), (None, Some(at(4)), true));
     assert_eq!(record.edited(&[healthy(6)]).rows("a")[0].healthy_at, Some(at(6)));

@@ -9,6 +9,7 @@
 
 mod gate;
 mod promotion;
+mod rename;
 mod rollback;
 #[cfg(test)]
 mod tests;
@@ -18,13 +19,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use self::gate::GateCheck;
-pub use self::rollback::{Rollbacks, is_restoring, previous};
+pub use self::{
+    rename::renames,
+    rollback::{Rollbacks, is_restoring, previous},
+};
 use super::{
     record::{Config, Record, Row},
     saas::{Deploy, Entry, Recorded},
 };
 use crate::{
-    clients::vault,
     model::{Code, Commit, Finding, Promotion},
     repo::Reference,
 };
@@ -239,9 +242,8 @@ impl Decider<'_> {
         let pin = record.pin(&entry.key).filter(|_| *is_ordered)?;
         let rotations = pin.details.as_ref().map(|details| details.rotations.clone()).unwrap_or_default();
         let recorded = Recorded { commit: pin.commit.clone(), rotations };
-        let is_allowed = |path: &str| deploy.secret_paths.iter().any(|folder| vault::is_within(path, folder));
         let config = pin.details.as_ref().and_then(|details| record.configs.get_key_value(&details.config_hash));
-        Some(as_recorded(entry, recorded, config.filter(|(_, config)| config.vault_paths().all(is_allowed))))
+        config.is_none_or(|(_, config)| config.is_allowed_in(deploy)).then(|| as_recorded(entry, recorded, config))
     }
 
     /// Whoever may write in the namespace can edit the record, and nobody has asked for this release. So it gets no

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    model::{Code, Finding, FinishedOrder, Order, Request, Restoration, Rollback},
+    model::{Code, Commit, Effect, Ending, Finding, FinishedOrder, Order, Request, Restoration, Rollback},
     reconcilers::deploy::{
         record::{Config, Edit, Pin, PinDetails, Pins, Record, Row},
         saas::{Deploy, Entry, UndoneRotation},
@@ -37,12 +37,12 @@ impl Rollbacks {
             match &order.request {
                 Request::Release if pins.take_if(is_older).is_some() => {}
                 // It has ended only once a run has found the pins gone.
-                Request::Release => rollbacks.finish(order, "it was released".into(), false),
+                Request::Release => rollbacks.finish(order, "it was released".into(), Ending::Done),
                 Request::Rollback(request) if record.rollback.as_ref().is_none_or(|pins| pins.since < order.id) => {
                     rollbacks.begin(deploy, record, order, request, &mut pins);
                 }
                 Request::Rollback(_) if pins.is_none() => {
-                    rollbacks.finish(order, "the data have another `ref` or other parameters".into(), true);
+                    rollbacks.finish(order, "the data have another `ref` or other parameters".into(), Ending::ByPush);
                 }
                 Request::Rollback(_) | Request::Rerun(_) => {}
             }
@@ -54,8 +54,13 @@ impl Rollbacks {
         rollbacks
     }
 
-    fn finish(&mut self, order: &Order, reason: String, is_by_push: bool) {
-        self.finished.push(FinishedOrder { id: order.id, reason, is_by_push });
+    fn finish(&mut self, order: &Order, reason: String, ending: Ending) {
+        self.finished.push(FinishedOrder { id: order.id, reason, ending });
+    }
+
+    fn refuse(&mut self, order: &Order, reason: String) {
+        self.findings.push(Code::NO_ROLLBACK.finding(&reason));
+        self.finish(order, reason, Ending::Refused);
     }
 
     /// A pin ends for its own entry alone. One whose entry has a fault in the data stays, since it may be unchanged.
@@ -66,8 +71,17 @@ impl Rollbacks {
                 Some(entry) => !is_outdated(pin, entry, record),
                 None => !deploy.faults.is_empty() || deploy.disabled.contains(key),
             };
-            let ended =
-                || Code::ROLLBACK_ENDED.finding(format!("`{key}` has another release, so its rollback is over"));
+            let ended = || {
+                let over =
+                    Code::ROLLBACK_ENDED.finding(format!("`{key}` has another release, so its rollback is over"));
+                let entry = deploy.entries.iter().find(|entry| entry.key == *key);
+                match entry.and_then(|entry| returning_commit(entry, pin, record)) {
+                    Some(commit) => over
+                        .about(format_args!("{} is no longer held back", commit.short()))
+                        .with_effect(Effect::Nothing),
+                    None => over,
+                }
+            };
             self.findings.extend((!stays).then(ended));
             stays
         });
@@ -81,27 +95,33 @@ impl Rollbacks {
             return;
         }
         let mut targets = targets(deploy, record, request.to.as_deref());
+        let is_forbidden = |target: &Target<'_>| {
+            record.configs.get(&target.to.config_hash).is_some_and(|config| !config.is_allowed_in(deploy))
+        };
+        if let Some(Target { entry, .. }) = targets.iter().find(|target| is_forbidden(target)) {
+            let why = "has a secret parameter outside the present `allowedSecretParameterPaths`";
+            return self.refuse(order, format!("the earlier release of `{}` {why}", entry.key));
+        }
         let had_targets = !targets.is_empty();
         // A paused target writes no pins, and its fix may be merged meanwhile.
         targets.retain(|target| !has_moved_since(request, target.entry));
         if targets.is_empty() && had_targets {
             let ended = "the data have another `ref` or other parameters";
             self.findings.push(Code::ROLLBACK_ENDED.finding(format!("{ended}, so the rollback is over")));
-            return self.finish(order, ended.into(), true);
+            return self.finish(order, ended.into(), Ending::ByPush);
         } else if targets.is_empty() {
             let why = match request.to {
                 Some(_) => "the deploy record has no earlier release of that commit",
                 None => "no earlier release was healthy",
             };
-            let reason = format!("there is nothing to roll back to: {why}");
-            self.findings.push(Code::NO_ROLLBACK.finding(&reason));
-            return self.finish(order, reason, false);
+            return self.refuse(order, format!("there is nothing to roll back to: {why}"));
         }
         let pins = pins.get_or_insert(Pins { since: order.id, entries: BTreeMap::new() });
         pins.since = order.id;
         for target in targets {
             self.edits.push(Edit::RolledBack(target.entry.key.clone(), target.position));
-            pins.entries.insert(target.entry.key.clone(), target.pin(order));
+            let pin = target.pin(order, pins.entries.get(&target.entry.key));
+            pins.entries.insert(target.entry.key.clone(), pin);
         }
     }
 }
@@ -125,12 +145,16 @@ fn is_outdated(pin: &Pin, entry: &Entry, record: &Record) -> bool {
     let has_new_ref = pin.reference.as_ref().is_some_and(|old| old != entry.source.reference.name());
     let Some(details) = &pin.details else { return has_new_ref };
     let versions = record.newest(&entry.key).map(|row| &row.vault_versions);
-    let is_rotated = |(path, undone): (&String, &UndoneRotation)| {
-        versions.and_then(|versions| versions.get(path)).is_some_and(|version| *version > undone.bad)
-    };
     has_new_ref
         || details.data_parameters != Config::of(entry).digest()
-        || details.is_only_rotation && details.rotations.iter().all(is_rotated)
+        || pin.is_outgrown_by(|path| versions?.get(path))
+}
+
+/// The commit that was rolled back, if only the parameters are new.
+fn returning_commit<'a>(entry: &Entry, pin: &Pin, record: &'a Record) -> Option<&'a Commit> {
+    let blamed = record.rows(&entry.key).iter().find(|row| row.rolled_back)?;
+    let has_same_ref = pin.reference.as_deref() == Some(entry.source.reference.name());
+    (has_same_ref && blamed.commit != pin.commit).then_some(&blamed.commit)
 }
 
 fn notice(deploy: &Deploy, record: &Record, pins: &Pins) -> Finding {
@@ -192,7 +216,15 @@ impl<'a> Target<'a> {
             .enumerate()
             .filter(|(_, row)| !is_blocked(row) && would_differ(entry, record, from, row));
         let (position, to) = match commit {
-            None => earlier.find(|(_, row)| row.is_good())?,
+            None => {
+                let is_blamed = |(position, row): &(usize, &Row)| {
+                    record
+                        .history(&entry.key)
+                        .take(*position)
+                        .any(|newer| newer.rolled_back && newer.is_same_release(row))
+                };
+                earlier.find(|candidate| candidate.1.is_good() && !is_blamed(candidate))?
+            }
             Some(start) => {
                 let mut named = earlier.filter(|(_, row)| row.commit.as_str().starts_with(start));
                 named.clone().find(|(_, row)| row.is_good()).or_else(|| named.next())?
@@ -205,15 +237,21 @@ impl<'a> Target<'a> {
         rotations(self.from, self.to)
     }
 
-    fn pin(&self, order: &Order) -> Pin {
+    /// A rotation that the `earlier` pin has undone stays undone.
+    fn pin(&self, order: &Order, earlier: Option<&Pin>) -> Pin {
         let Self { entry, from, to, .. } = self;
+        let mut rotations = self.rotations();
+        for (path, undone) in earlier.iter().flat_map(|pin| &pin.details).flat_map(|details| &details.rotations) {
+            let own = rotations.entry(path.clone()).or_insert(*undone);
+            own.bad = own.bad.max(undone.bad);
+        }
         let details = PinDetails {
             ordered_at: order.id,
             by: order.by.clone(),
             reason: order.reason.clone(),
             config_hash: to.config_hash.clone(),
             data_parameters: Config::of(entry).digest(),
-            rotations: self.rotations(),
+            rotations,
             is_only_rotation: from.commit == to.commit && from.config_hash == to.config_hash,
         };
         Pin { commit: to.commit.clone(), reference: Some(entry.source.reference.name().into()), details: Some(details) }

@@ -105,7 +105,7 @@ impl World {
                 self.stage = self.stage.edited(&[Edit::Deployed(WEB.into(), row, Config::of(web))]);
             }
             "healthy" => self.stage = self.stage.edited(&[Edit::Healthy(WEB.into(), now)]),
-            "crash" => self.stage = self.stage.edited(&[Edit::Failing(now)]),
+            "crash" => self.stage = self.stage.edited(&[Edit::Failing(WEB.into(), now)]),
             "down" | "up" => self.is_stage_down = name == "down",
             "ref" => web.source.reference = Reference::of_commit(&commit(given())),
             "hotfix" => web.gate.as_mut()?.hotfixes.push(commit(given()).as_str().into()),
@@ -118,7 +118,7 @@ impl World {
             "hours" => web.gate.as_mut()?.schedule = Schedule::parse(&format!("* {argument} * * *")),
             "push" => self.tip = given(),
             "good" => self.record = self.record.edited(&[WEB, EXTRA].map(|entry| Edit::Healthy(entry.into(), now))),
-            "bad" => self.record = self.record.edited(&[Edit::Failing(now)]),
+            "bad" => self.record = self.record.edited(&[WEB, EXTRA].map(|entry| Edit::Failing(entry.into(), now))),
             "rollback" => self.order(Request::Rollback(Rollback {
                 to: (!argument.is_empty()).then(|| commit(given()).as_str()[..7].into()),
                 ..Rollback::default()
@@ -263,6 +263,7 @@ fn a_rollback_restores_the_last_healthy_release_of_the_entry_that_is_to_blame() 
         ("push:2 run good push:3 run rollback run rollback", "1 2 rolled-back"),
         ("push:2 run good push:3 run rollback run good rollback", "1 1 rolled-back"),
         ("push:2 run good push:3 run good rollback:1", "1 1 rolled-back"),
+        ("push:2 run good push:3 run good push:2 run good rollback run good rollback", "1 1 rolled-back"),
         ("push:2 run rollback:7", "1 2 no-rollback"),
         ("hotfix:2 ref:2 run bad down rollback run good ref:3", "1 1 gate-unknown rollback-ended"),
     ] {
