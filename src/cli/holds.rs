@@ -113,7 +113,7 @@ pub async fn exempt(
     let (lifted, kept): (Vec<_>, Vec<_>) = pauses.iter().partition(|pause| exemption.lifts(pause));
     let line = |pause: &Pause| Inert(&format!("{} {pause}", pause.selection.described())).to_string();
     for pause in &lifted {
-        text::print(&format!("Lifted: {}\n", line(pause)));
+        text::print(&format!("Lifted for these targets: {}\n", line(pause)));
     }
     for pause in &kept {
         let command = pause.exempt_command(&exemption.selection);
@@ -121,5 +121,9 @@ pub async fn exempt(
     }
     ensure!(kept.is_empty() || !lifted.is_empty(), "nothing was let out, since no pause is wider than the selection");
     let matched = begin(&bus, &exemption).await?;
-    wake_now(&bus, matched).await.map(|()| Exit::Fine)
+    wake_now(&bus, matched).await?;
+    if !kept.is_empty() {
+        text::print("Some of them are still held, by the pauses that were not lifted.\n");
+    }
+    Ok(if kept.is_empty() { Exit::Fine } else { Exit::Held })
 }

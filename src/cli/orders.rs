@@ -87,7 +87,8 @@ fn is_selected(report: &Report, arguments: &args::Rollback) -> bool {
 
 async fn deployed(bus: &Bus, name: &str) -> Result<Report> {
     let report = bus.target_state(&Target::new(DEPLOY, name)).await?.and_then(|state| state.report);
-    report.filter(|report| !report.dry_run).ok_or_else(|| {
+    ensure!(report.as_ref().is_none_or(|report| !report.dry_run), "`{name}` is shadowed, so trueup does not deploy it");
+    report.ok_or_else(|| {
         anyhow::anyhow!("trueup does not deploy `{name}`; `trueup status --only deploy` lists what it does")
     })
 }
@@ -126,7 +127,10 @@ fn intention(report: &Report, to: Option<&str>) -> String {
         };
         Some(format!("  {}\n", Inert(&format!("{}: {course}", release.entry))))
     };
-    let lines: String = report.facts.releases.iter().filter_map(line).collect();
+    let mut lines: String = report.facts.releases.iter().filter_map(line).collect();
+    if to.is_none() && report.facts.releases.iter().all(|release| release.previous.is_none()) {
+        lines += "  no earlier release is on record as healthy; --to COMMIT names one that is not\n";
+    }
     format!("{}\n{lines}", Inert(&report.target.name))
 }
 
@@ -146,7 +150,13 @@ fn rollback_outcome(Answer { report, order, is_in_force }: Answer<'_>) -> Outcom
         return (!is_in_force).then_some((Exit::Rejected, "nothing was rolled back"));
     }
     let is_written = report.actions.iter().all(|action| action.done);
+    let is_under_way = !report.actions.is_empty() || report.has(Code::ROLLOUT_UNDER_WAY);
     match report.status {
+        Status::Rejected if is_written && held.iter().all(|one| one.healthy) => {
+            Some((Exit::Fine, "rolled back, and healthy"))
+        }
+        // Another entry's fault rejects the target too.
+        Status::Rejected if is_written && is_under_way && !held.iter().any(|one| one.failing) => None,
         Status::Rejected => Some((Exit::Rejected, "the rollback has failed")),
         Status::Held if report.has(Code::DELETIONS_HELD) => Some((Exit::Held, "the rollback waits for an approval")),
         Status::InSync => Some((Exit::Fine, "rolled back, and healthy")),

@@ -62,7 +62,9 @@ pub fn status_style(status: Status) -> Style {
 
 pub fn report(report: &Report) -> String {
     let title = paint(BOLD, Inert(&report.target.to_string()));
-    format!("{title}: {}\n{}\n", paint(status_style(report.status), report.status), details(report))
+    let remark =
+        if report.shadowed && report.status == Status::Planned { paint(DIM, " (shadowed)") } else { String::new() };
+    format!("{title}: {}{remark}\n{}\n", paint(status_style(report.status), report.status), details(report))
 }
 
 /// The actions and findings, indented.
@@ -75,8 +77,12 @@ pub fn details(report: &Report) -> String {
 /// What runs there, indented.
 pub fn running(report: &Report) -> String {
     let releases = report.facts.releases.iter().filter_map(|release| {
-        let health = if release.healthy { "healthy" } else { "not known to be healthy" };
-        Some(format!("runs {} at {}, {health}", release.entry, release.deployed.as_ref()?.short()))
+        let (entry, commit) = (&release.entry, release.deployed.as_ref()?.short());
+        Some(match (release.healthy, release.failing) {
+            (true, _) => format!("runs {entry} at {commit}, healthy"),
+            (_, true) => format!("{entry} at {commit} is failing"),
+            _ => format!("{entry} at {commit} is rolling out"),
+        })
     });
     let images = report.facts.images.iter().map(|image| format!("runs the image {image}"));
     releases.chain(images).map(|line| format!("  {}\n", paint(DIM, Inert(&line)))).collect()

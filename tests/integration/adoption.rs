@@ -31,6 +31,7 @@ async fn one_commit_cuts_a_cluster_over_and_its_revert_rolls_back() {
         "replicas: 4",
         "replicas: 5",
     );
+    assert!(served.site.run(&["check", "--since", "main"]).await.stdout.contains("writing-ends"));
     assert_eq!((served.push().await.1, served.site.ocm.replicas()), (json!({"planned": 1}), 4));
 }
 

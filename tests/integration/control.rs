@@ -31,6 +31,8 @@ async fn a_pause_reports_drift_and_ends_by_resume_or_by_itself() {
     served.command("pause --reason window --for 1h").await;
     served.site.repo.replace("clusters/prod.yml", "replicas: 4", "replicas: 5");
     assert_eq!(served.push().await.1, json!({"held": 1}));
+    served.command("pause --reason mine --by colleague --for 1s").await;
+    assert!(served.command("status").await.stdout.contains("window"), "a colleague's pause has replaced ours");
     served.command("pause --reason window --for 2s").await;
     until("the pause to expire", async || served.site.ocm.replicas() == 5).await;
     assert!(served.bot.matching("transitions", json!({})).await.is_empty(), "a pause is no trouble");

@@ -149,7 +149,10 @@ async fn an_exemption_from_a_freeze_leaves_a_colleagues_pause_until_it_is_named(
     served.command("pause --reason freeze").await;
     served.command("pause --target prod --reason migration --by dba").await;
     let said = served.command("exempt --target prod --reason hotfix").await.stdout;
-    assert_tells(&said, &["Lifted: everything paused by on-call", "Not lifted: --target 'prod'", "--pause-by 'dba'"]);
+    assert_tells(
+        &said,
+        &["Lifted for these targets: everything paused by on-call", "Not lifted: --target 'prod'", "--pause-by 'dba'"],
+    );
     served.site.repo.replace("clusters/prod.yml", "replicas: 3", "replicas: 5");
     assert_eq!(served.push().await.1, json!({"held": 1}));
     served.command("exempt --target prod --reason hotfix --pause-by dba").await;
