@@ -15,9 +15,8 @@ async fn workers_on_different_branches_do_not_move_the_head_back_and_forth() {
     for _ in 0..5 {
         served.workers[0].announce(&served.site.repo.head()).await;
     }
-    let complaints = || served.workers[0].process.log().matches("differs in --repo or --branch").count();
-    let before = complaints();
-    until("three more polls", async || complaints() >= before + 3).await;
+    until("it to stand by", async || served.workers[0].process.log().contains("differs in --repo or --branch")).await;
+    served.bot.idle().await;
     assert_eq!((served.site.ocm.replicas(), served.site.ocm.count("PATCH")), (4, 1));
 }
 

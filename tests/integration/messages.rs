@@ -109,9 +109,16 @@ async fn the_settings_in_the_manual_are_accepted_and_fit_their_schema() {
     let examples: Vec<_> = manual.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     assert!(!examples.is_empty());
     for example in examples.into_iter().chain([include_str!("../../deploy/base/trueup.toml")]) {
-        assert_valid("config", &toml::from_str(example).unwrap());
-        site.configure(example);
-        assert_eq!(site.run(&["check"]).await.stderr, "");
+        // An example of a file in the repository starts with that file's path.
+        match example.strip_prefix("# .trueup/").and_then(|rest| rest.lines().next()) {
+            Some(file) => drop(site.repo.write(&format!("../.trueup/{file}"), example)),
+            None => {
+                assert_valid("config", &toml::from_str(example).unwrap());
+                site.configure(example);
+            }
+        }
+        let checked = site.run(&["check"]).await;
+        assert!(checked.stderr.is_empty() && !checked.stdout.contains(".trueup/"), "{example}");
     }
 }
 

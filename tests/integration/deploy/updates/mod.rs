@@ -97,7 +97,7 @@ async fn a_large_object_without_managed_fields_loses_its_dropped_key() {
 }
 
 #[tokio::test]
-async fn what_oc_has_left_behind_stays_until_the_manifest_changes() {
+async fn a_null_that_oc_has_dropped_returns_with_the_next_change_and_a_key_of_unknown_origin_stays() {
     let written = Written::start(Kube::shared().await.namespace().await).await;
     let mut map = super::config_map("settings", json!({"blank": null, "mode": "fast"}));
     written.apply(&[map.clone()]).await;
@@ -113,5 +113,5 @@ async fn what_oc_has_left_behind_stays_until_the_manifest_changes() {
 
     map["data"]["mode"] = "slow".into();
     written.apply(&[map.clone()]).await;
-    assert_eq!(written.live(&map, "configmaps").await["data"], json!({"blank": "", "mode": "slow"}));
+    assert_eq!(written.live(&map, "configmaps").await["data"], json!({"blank": "", "leftover": "1", "mode": "slow"}));
 }
