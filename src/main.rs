@@ -28,6 +28,7 @@ mod template;
 #[cfg(test)]
 mod testing;
 mod ui;
+mod waves;
 mod yaml;
 
 /// With glibc's allocator, the heap grows by what each push leaves fragmented.

@@ -8,6 +8,7 @@ mod services;
 mod terraform;
 mod toml_file;
 mod values;
+mod waves;
 
 use std::{
     collections::BTreeMap,
@@ -27,6 +28,7 @@ pub use services::{Function, Kubernetes, SecretSync, Vault, VaultAuth};
 pub use terraform::Terraform;
 use url::Url;
 pub use values::{Pattern, Span};
+pub use waves::{WAVES_FILE, Waves, WavesFile};
 
 /// The file that `TRUEUP_CONFIG` names. Every setting has a default. Secrets are named by file, and never stand here.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -37,6 +39,7 @@ pub struct Config {
     pub worker: Worker,
     pub plans: Plans,
     pub brake: Brake,
+    pub waves: Waves,
     /// The first rule that matches a target decides whether it is applied. These come before the repository's rules.
     /// Once there is any rule, a target that matches none is shadowed.
     pub adoption: Vec<Adoption>,
@@ -94,8 +97,9 @@ impl Config {
         let Terraform { accounts, apply, outputs_path, modules, .. } = &self.terraform;
         let functions: Vec<_> = self.functions.iter().map(|(name, function)| (name, function.secrets)).collect();
         let terraform = (accounts, apply, outputs_path, modules.keys());
+        let waves = if self.waves.enabled { "" } else { " without waves" };
         format!(
-            "{:?}",
+            "{:?}{waves}",
             (
                 &self.restrict.hosts,
                 &self.restrict.vault_prefixes,

@@ -1,0 +1,444 @@
+//! One change on its way through an app's namespaces. Later releases read it, so fields are only ever added.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    cause::{Basis, Cause, SKEW},
+    news::{Turn, WaveNews, listed, quoted},
+    order::{Phase, Rank, next_wave},
+    staging::{Disrupted, LastChange},
+};
+use crate::model::{Code, Finding, Owner, Target};
+
+/// One request that fails does not put a namespace out of reach.
+const OUTAGE: SignedDuration = SignedDuration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rollout {
+    pub owner: Owner,
+    pub cause: Cause,
+    pub opened: Timestamp,
+    /// When the oldest of the rollouts that it has overtaken was opened.
+    pub since: Timestamp,
+    pub bake: Duration,
+    /// In the order in which they get the change.
+    pub members: Vec<Member>,
+    /// It counts from 1.
+    pub wave: u32,
+    /// The last wave that bots were told of.
+    pub told_wave: u32,
+    pub halt: Option<Halt>,
+    pub proceeded_by: Option<String>,
+    /// When the members that it waits for were last woken.
+    pub nudged: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Halt {
+    pub at: Timestamp,
+    pub failed: Target,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    #[serde(flatten)]
+    pub target: Target,
+    pub rank: Rank,
+    /// The wave in which it was let in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wave: Option<u32>,
+    pub standing: Standing,
+    /// Since when it has been healthy with the change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    healthy_since: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unreachable_since: Option<Timestamp>,
+}
+
+/// The last [`Observation`] of a member, as people see it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    /// It has not run since the change.
+    Unseen,
+    Waiting,
+    RollingOut,
+    Healthy,
+    Failing,
+    RolledBack,
+    /// It proves nothing, and holds up nobody.
+    Skipped,
+}
+
+/// What is seen of one member.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Observation {
+    Unseen,
+    Waiting,
+    /// The change replaces none of its pods, or it was failing before, or it is paused or shadowed.
+    Skipped,
+    Unreachable,
+    RollingOut {
+        changed_at: Timestamp,
+    },
+    Healthy {
+        changed_at: Timestamp,
+    },
+    Failing(String),
+    RolledBack,
+}
+
+/// A change that no rollout accounts for yet.
+pub struct NewChange {
+    pub cause: Cause,
+    /// The app's targets that it may affect.
+    pub audience: Vec<(Target, Rank)>,
+    pub owner: Owner,
+    pub bake: Duration,
+}
+
+/// What has come of [`Rollout::advance`].
+#[derive(Default)]
+pub struct Advance {
+    pub news: Vec<WaveNews>,
+    /// The members that may now write.
+    pub let_in: Vec<Target>,
+    pub is_over: bool,
+}
+
+impl Member {
+    fn observe(&mut self, seen: &Observation, now: Timestamp) {
+        let unbroken = |changed_at: &Timestamp| self.healthy_since.filter(|since| since >= changed_at);
+        let unreachable_since = (*seen == Observation::Unreachable).then(|| self.unreachable_since.unwrap_or(now));
+        (self.standing, self.healthy_since) = match seen {
+            Observation::Unreachable if unreachable_since.is_some_and(|since| now.duration_since(since) >= OUTAGE) => {
+                (Standing::Skipped, None)
+            }
+            Observation::Unseen | Observation::Unreachable => (Standing::Unseen, self.healthy_since),
+            Observation::Waiting => (Standing::Waiting, None),
+            Observation::Skipped => (Standing::Skipped, None),
+            // A scale-up after it was healthy is no failure, and does not start the bake again.
+            Observation::RollingOut { changed_at } => (Standing::RollingOut, unbroken(changed_at)),
+            Observation::Healthy { changed_at } => (Standing::Healthy, unbroken(changed_at).or(Some(now))),
+            Observation::Failing(_) => (Standing::Failing, None),
+            Observation::RolledBack => (Standing::RolledBack, None),
+        };
+        self.unreachable_since = unreachable_since;
+    }
+
+    /// Whether the change has been written to it.
+    pub fn is_reached(&self) -> bool {
+        matches!(self.standing, Standing::RollingOut | Standing::Healthy | Standing::Failing | Standing::RolledBack)
+    }
+
+    fn is_pending(&self) -> bool {
+        matches!(self.standing, Standing::Unseen | Standing::Waiting)
+    }
+}
+
+impl Rollout {
+    pub(super) fn open(change: &NewChange, overtaken: Vec<Self>, now: Timestamp) -> Self {
+        let since = overtaken.iter().map(|rollout| rollout.since).fold(now, Timestamp::min);
+        let earlier = overtaken.into_iter().flat_map(|rollout| rollout.members);
+        let new = change.audience.iter().map(|(target, rank)| Member {
+            target: target.clone(),
+            rank: *rank,
+            wave: None,
+            standing: Standing::Unseen,
+            healthy_since: None,
+            unreachable_since: None,
+        });
+        let mut known = BTreeSet::new();
+        let mut members = Vec::from_iter(earlier.chain(new).filter(|member| known.insert(member.target.clone())));
+        for member in &mut members {
+            (member.wave, member.standing) = (None, Standing::Unseen);
+        }
+        members.sort_by_cached_key(|member| (member.rank, member.target.home().to_owned(), member.target.clone()));
+        let mut rollout = Self {
+            owner: change.owner.clone(),
+            cause: change.cause.clone(),
+            opened: now,
+            since,
+            bake: change.bake,
+            members,
+            wave: 1,
+            told_wave: 0,
+            halt: None,
+            proceeded_by: None,
+            nudged: now,
+        };
+        rollout.let_next_wave_in();
+        rollout
+    }
+
+    pub fn member(&self, target: &Target) -> Option<&Member> {
+        self.members.iter().find(|member| member.target == *target)
+    }
+
+    pub(super) fn is_overtaken_by(&self, cause: &Cause, audience: &[Target]) -> bool {
+        let audience = BTreeSet::from_iter(audience);
+        self.cause.has_source_of(cause) && self.members.iter().any(|member| audience.contains(&member.target))
+    }
+
+    /// A halt also stops the members of the present wave that have not written yet.
+    pub(super) fn admits(&self, target: &Target) -> bool {
+        let may_write = |member: &Member| member.wave.is_some() && (self.halt.is_none() || member.is_reached());
+        self.proceeded_by.is_some() || self.member(target).is_some_and(may_write)
+    }
+
+    pub(super) fn let_in_at_once(&mut self, target: &Target) {
+        if let Some(member) = self.members.iter_mut().find(|member| member.target == *target) {
+            member.wave.get_or_insert(self.wave);
+        }
+    }
+
+    pub(super) fn proceed(&mut self, by: &str) -> WaveNews {
+        let news = WaveNews { by: Some(by.into()), ..self.news(Turn::Proceeded) };
+        (self.proceeded_by, self.halt) = (Some(by.into()), None);
+        news
+    }
+
+    /// Whether this change, or one that it has overtaken, is what replaced a target's pods.
+    pub fn has_caused(&self, disrupted: &Disrupted) -> bool {
+        disrupted.basis.shows(&self.cause) || self.has_begun_by(disrupted.at)
+    }
+
+    /// Whether it is what was last written to a target, with or without new pods.
+    pub fn has_brought(&self, change: &LastChange) -> bool {
+        match &self.cause {
+            Cause::Data { head, .. } if self.since == self.opened => change.heads.1 >= *head,
+            Cause::Vault { path, .. } => change.undo.vault.contains_key(path) && self.has_begun_by(change.at),
+            _ => self.has_begun_by(change.at),
+        }
+    }
+
+    pub fn has_begun_by(&self, time: Timestamp) -> bool {
+        self.since.duration_since(time) <= SKEW
+    }
+
+    /// Whether a target that began to be rejected on `basis` was in trouble before this change.
+    pub fn is_younger_than(&self, trouble: &Basis) -> bool {
+        let goes_by_time = !self.cause.is_exact() || self.since < self.opened;
+        let may_be_ours = trouble.shows(&self.cause) || goes_by_time && self.has_begun_by(trouble.at);
+        self.cause != Cause::Unknown && !may_be_ours
+    }
+
+    /// `seen` has one observation for each member. `is_mended` says that the namespace which has halted the change has
+    /// had another change since.
+    pub fn advance(&mut self, seen: &[Observation], is_mended: bool, now: Timestamp) -> Advance {
+        for (member, seen) in self.members.iter_mut().zip(seen) {
+            member.observe(seen, now);
+        }
+        let mut advance = Advance::default();
+        let failure = self.failure(seen, now);
+        if self.halt.is_some() && is_mended && failure.is_none() && self.members.iter().any(Member::is_pending) {
+            self.halt = None;
+            advance.news.push(self.news(Turn::Resumed));
+            advance.let_in = self.admitted_and_waiting();
+        }
+        if self.proceeded_by.is_some() {
+            advance.is_over = !self.members.iter().any(Member::is_pending);
+        } else if self.halt.is_some() {
+            let needs_it = |member: &Member| member.is_pending() || member.standing == Standing::Failing;
+            advance.is_over = !self.members.iter().any(needs_it);
+        } else if let Some(halt) = failure {
+            advance.news.extend(self.news_of_wave());
+            let (failed, reason) = (Some(halt.failed.home().into()), Some(halt.reason.clone()));
+            advance.news.push(WaveNews { failed, reason, ..self.news(Turn::Halted) });
+            self.halt = Some(halt);
+        } else {
+            self.go_on(&mut advance, now);
+        }
+        if advance.is_over && self.told_wave > 0 {
+            advance.news.push(self.news(Turn::Ended));
+        }
+        advance
+    }
+
+    fn go_on(&mut self, advance: &mut Advance, now: Timestamp) {
+        loop {
+            advance.news.extend(self.news_of_wave());
+            if !self.members.iter().all(|member| self.is_settled(member, now)) {
+                return;
+            }
+            // A wave in which nobody was affected is not counted.
+            let wave = self.wave;
+            self.wave = self.told_wave + 1;
+            let let_in = self.let_next_wave_in();
+            if let_in.is_empty() {
+                (self.wave, advance.is_over) = (wave, true);
+                return;
+            }
+            advance.let_in.extend(let_in);
+        }
+    }
+
+    fn failure(&self, seen: &[Observation], now: Timestamp) -> Option<Halt> {
+        let mut let_in = self.members.iter().zip(seen).filter(|(member, _)| member.wave.is_some());
+        let_in.find_map(|(member, seen)| {
+            let reason = match seen {
+                Observation::Failing(reason) => reason.clone(),
+                Observation::RolledBack => "it was rolled back".into(),
+                _ => return None,
+            };
+            Some(Halt { at: now, failed: member.target.clone(), reason })
+        })
+    }
+
+    /// Whether the member does not hold up the next wave.
+    fn is_settled(&self, member: &Member, now: Timestamp) -> bool {
+        let is_baked = self.baked_at(member).is_some_and(|baked_at| baked_at <= now);
+        match member.standing {
+            _ if member.wave.is_none() => true,
+            Standing::Skipped => true,
+            Standing::Healthy => is_baked,
+            Standing::RollingOut => is_baked && member.wave < Some(self.wave),
+            _ => false,
+        }
+    }
+
+    fn baked_at(&self, member: &Member) -> Option<Timestamp> {
+        member.healthy_since?.checked_add(self.bake).ok()
+    }
+
+    /// When the present wave has baked, if nothing changes.
+    pub fn due(&self) -> Option<Timestamp> {
+        self.members.iter().filter(|member| member.wave.is_some()).filter_map(|member| self.baked_at(member)).max()
+    }
+
+    /// Returns those that have to run for it.
+    fn let_next_wave_in(&mut self) -> Vec<Target> {
+        // Without a history, a healthy namespace may never have had the change.
+        let proves = |member: &&Member| {
+            let has_baked = member.wave.is_some() && member.healthy_since.is_some();
+            has_baked && member.rank.phase == Phase::Prod && self.cause != Cause::Unknown
+        };
+        let proven = namespaces(self.members.iter().filter(proves)).len();
+        let candidates =
+            self.members.iter().filter(|member| member.wave.is_none() && member.standing != Standing::Skipped);
+        let wave = next_wave(candidates.map(|member| (member.target.home(), member.rank)), proven);
+        let wave = BTreeSet::from_iter(wave.into_iter().map(String::from));
+        let mut let_in = Vec::new();
+        for member in &mut self.members {
+            if member.wave.is_none() && wave.contains(member.target.home()) {
+                member.wave = Some(self.wave);
+                let_in.push(member.target.clone());
+            }
+        }
+        let_in
+    }
+
+    fn admitted_and_waiting(&self) -> Vec<Target> {
+        let admitted = self.members.iter().filter(|member| member.is_pending() && self.admits(&member.target));
+        admitted.map(|member| member.target.clone()).collect()
+    }
+
+    /// The members to wake, in case a wake-up was lost or the change is not for them.
+    pub fn nudge(&mut self, now: Timestamp) -> Vec<Target> {
+        let age = self.nudged.duration_since(self.opened);
+        let patience = age.clamp(SKEW + SignedDuration::from_secs(1), SignedDuration::from_mins(1));
+        if now.duration_since(self.nudged) < patience {
+            return Vec::new();
+        }
+        self.nudged = now;
+        let is_admitted = |member: &Member| self.proceeded_by.is_some() || member.wave.is_some() && self.halt.is_none();
+        let is_awaited = |member: &&Member| match member.standing {
+            Standing::Unseen => is_admitted(member) || self.halt.is_some(),
+            Standing::Waiting => is_admitted(member),
+            _ => false,
+        };
+        self.members.iter().filter(is_awaited).map(|member| member.target.clone()).collect()
+    }
+
+    /// A wave is told once somebody in it turns out to be affected.
+    fn news_of_wave(&mut self) -> Option<WaveNews> {
+        let is_affected = |member: &Member| member.is_reached() || member.standing == Standing::Waiting;
+        let has_begun = self.members.iter().any(|member| member.wave == Some(self.wave) && is_affected(member));
+        (has_begun && self.told_wave < self.wave).then(|| {
+            self.told_wave = self.wave;
+            self.news(Turn::Wave)
+        })
+    }
+
+    fn news(&self, turn: Turn) -> WaveNews {
+        let owned = |names: Vec<&str>| names.into_iter().map(String::from).collect();
+        WaveNews {
+            owner: self.owner.clone(),
+            turn,
+            change: self.cause.clone(),
+            opened: self.opened,
+            wave: self.wave,
+            namespaces: owned(self.present_wave()),
+            spared: owned(self.unreached()),
+            failed: None,
+            reason: None,
+            by: None,
+        }
+    }
+
+    fn present_wave(&self) -> Vec<&str> {
+        let is_in_it = |member: &&Member| member.wave == Some(self.wave) && member.standing != Standing::Skipped;
+        namespaces(self.members.iter().filter(is_in_it))
+    }
+
+    /// The namespaces that wait for a later wave, or that a halt has spared.
+    pub fn unreached(&self) -> Vec<&str> {
+        let is_spared = |member: &&Member| member.is_pending() && (member.wave.is_none() || self.halt.is_some());
+        namespaces(self.members.iter().filter(is_spared))
+    }
+
+    /// Whether nothing is left to wait for in this member but its bake.
+    pub fn has_arrived_at(&self, member: &Member) -> bool {
+        match member.standing {
+            Standing::Unseen | Standing::Waiting | Standing::RollingOut => false,
+            Standing::Failing | Standing::RolledBack => self.proceeded_by.is_some(),
+            Standing::Healthy | Standing::Skipped => true,
+        }
+    }
+
+    pub fn undo_command(&self) -> String {
+        format!("trueup rollback --app {} --reason TEXT", quoted(&globset::escape(&self.owner.app)))
+    }
+
+    pub fn proceed_command(&self) -> String {
+        format!("trueup proceed --app {} --reason TEXT", quoted(&self.owner.app))
+    }
+
+    /// Where it stands, in one sentence.
+    pub fn summary(&self) -> String {
+        let (cause, wave) = (&self.cause, self.wave);
+        match (&self.halt, &self.proceeded_by) {
+            (Some(Halt { failed, reason, .. }), _) => {
+                format!("{cause} is halted, because it has failed in {}: {reason}", failed.home())
+            }
+            (None, Some(by)) => format!("{cause} goes to all namespaces at once, as {by} has said"),
+            (None, None) => format!("{cause} is in wave {wave}, with {}", listed(&self.present_wave())),
+        }
+    }
+
+    /// For the report of a member that has not been let in.
+    pub fn finding(&self) -> Finding {
+        if self.halt.is_some() {
+            let cure = format!("push a fix, or undo it: {}", self.undo_command());
+            return Code::WAVE_HALTED.finding(self.summary()).help(cure);
+        }
+        let (cause, wave, bake) = (&self.cause, self.wave, humantime::format_duration(self.bake));
+        let names = listed(&self.present_wave());
+        let words = format!(
+            "{cause} goes out in waves, and this waits until wave {wave} ({names}) has been healthy for {bake}"
+        );
+        // The rollout wakes it, so it needs no rechecks.
+        Finding { waits: false, ..Code::WAVE_WAITING.finding(words) }
+    }
+}
+
+/// Each once, in order. The members of one namespace stand together.
+fn namespaces<'a>(members: impl Iterator<Item = &'a Member>) -> Vec<&'a str> {
+    let mut names = Vec::from_iter(members.map(|member| member.target.home()));
+    names.dedup();
+    names
+}
