@@ -21,6 +21,10 @@ pub enum Deed {
     Release,
     /// A Job was ordered to run again.
     Rerun,
+    /// A change has failed in one namespace, and goes to no further one.
+    Halt,
+    /// The rest of an app's waves were let through at once.
+    Proceed,
     /// A rollback or a rerun could not be carried out.
     Refusal,
     /// What a removed target left behind is no longer listed.
@@ -61,9 +65,13 @@ pub struct Activity {
     /// The first 50 objects that were put back, that may now be deleted, or that run again.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub objects: Vec<String>,
-    /// For an approval, the first 50 targets whose deletions were waiting.
+    /// For an approval, the first 50 targets whose deletions were waiting. For a halt or a proceed, the namespaces that
+    /// the change had not reached.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub targets: Vec<String>,
+    /// For a halt, the command that undoes the change. It is absent if trueup does that by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undo: Option<String>,
     /// Set if all that it concerns has one owner.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<Owner>,
@@ -98,7 +106,10 @@ impl fmt::Display for Activity {
             (only, None) => only,
             (only, Some(target)) => format!("{only} {target}").trim_start().into(),
         };
+        let app = self.owner.as_ref().map_or("", |owner| &owner.app);
         match self.kind {
+            Deed::Halt => write!(f, "{by} halted a change of {app}"),
+            Deed::Proceed => write!(f, "{by} let the waves of {app} through at once"),
             Deed::Pause => write!(f, "{by} paused {scope}"),
             Deed::Resume => write!(f, "{by} resumed {scope}"),
             Deed::Exemption => write!(f, "{by} let {scope} out of the pauses"),

@@ -57,6 +57,12 @@ codes! {
         PAUSED = hold("paused")
             "A pause keeps the actions back."
             "Run the `resume` command that the finding gives.";
+        WAVE_WAITING = wait("wave-waiting")
+            "A change replaces pods in several namespaces of the app, and has not reached this one."
+            "Wait, or let it through with `trueup proceed`.";
+        WAVE_HALTED = hold("wave-halted")
+            "A change has failed in another namespace of the app, so it is kept from this one."
+            "Push a fix, undo it with `trueup rollback --app`, or let it through with `trueup proceed`.";
         STALE_DATA = hold("stale-data")
             "`apply` would undo what has been written from newer data than its own, so it writes nothing."
             "Pull first. To go back on purpose, pass `--allow-stale`.";
@@ -295,8 +301,8 @@ codes! {
             "The entry has `upstream`, and no image shows that the CI job has built this commit."
             "Tag an image with the commit, or remove `upstream`.";
         ROLLED_BACK = warning("rolled-back")
-            "`trueup rollback` holds an entry at an earlier release."
-            "Give the entry another `ref` or other parameters, or run `trueup rollback --release`.";
+            "`trueup rollback` holds an entry at an earlier release, or a target at earlier data or an earlier version of Vault."
+            "Push or write a newer one, or run `trueup rollback --release`.";
         ROLLBACK_ENDED = info("rollback-ended")
             "The data give an entry another release, which ends its rollback."
             "Nothing.";

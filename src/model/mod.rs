@@ -18,11 +18,13 @@ pub use codes::Explained;
 pub use commit::{Authored, Commit, DataVersion};
 pub use event::{CloudEvent, Push, Repository, VaultChange};
 pub use finding::{Code, Effect, Finding, Place, Severity};
-pub use order::{Ending, FinishedOrder, Order, Request, Rollback};
+pub use order::{
+    Ending, FinishedOrder, Order, Request, Restraint, Rollback, Undo, UndoneData, UndoneRotation, UndoneRotations,
+};
 pub use release::{Announcement, ChannelData, Facts, ParentConfig, Promotion, Release, Restoration};
 pub use release::{VaultVersion, VaultVersions};
 pub use report::{Action, Difference, Owner, Report, Status, Verb};
-pub use review::{Group, Review};
+pub use review::{Group, PlannedWaves, Review};
 pub use summary::Summary;
 pub use target::Target;
 pub use transition::{Transition, TransitionKind};

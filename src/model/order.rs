@@ -1,8 +1,11 @@
-//! What an operator asks of one target. The engine only passes it on, and the target's reconciler gives it its meaning.
+//! What an operator asks of one target. The target's reconciler gives it its meaning.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::commit::Commit;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Order {
@@ -20,6 +23,8 @@ pub enum Request {
     Release,
     /// Runs the Job of this name again.
     Rerun(String),
+    /// A rollback of a target that keeps no record of its own. The engine carries it out.
+    Undo(Undo),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -47,4 +52,76 @@ pub enum Ending {
     ByPush,
     /// It could do nothing.
     Refused,
+}
+
+/// What takes a change of the data or of Vault back.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Undo {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data: Option<UndoneData>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub vault: UndoneRotations,
+}
+
+/// While the data want the same of the target as at `bad`, it is kept at `good`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UndoneData {
+    pub good: Commit,
+    pub bad: Commit,
+}
+
+/// By Vault path.
+pub type UndoneRotations = BTreeMap<String, UndoneRotation>;
+
+/// While Vault's newest version of an entry is no newer than `bad`, `good` is read in its place.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UndoneRotation {
+    pub bad: u32,
+    pub good: u32,
+}
+
+impl UndoneRotation {
+    /// The version to read.
+    pub fn in_place_of(self, newest: u32) -> u32 {
+        if (self.good..=self.bad).contains(&newest) { self.good } else { newest }
+    }
+}
+
+impl Undo {
+    pub fn is_empty(&self) -> bool {
+        self.data.is_none() && self.vault.is_empty()
+    }
+
+    /// What takes back both this change and the `earlier` one.
+    pub fn after(mut self, earlier: &Self) -> Self {
+        self.data = match (self.data, &earlier.data) {
+            (Some(own), Some(earlier)) => Some(UndoneData { good: earlier.good.clone(), ..own }),
+            (own, earlier) => own.or(earlier.clone()),
+        };
+        for (path, earlier) in &earlier.vault {
+            self.vault.entry(path.clone()).or_insert(*earlier).good = earlier.good;
+        }
+        self
+    }
+}
+
+impl std::fmt::Display for Undo {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let data = self.data.iter().map(|data| format!("commit {} of the data", data.good.short()));
+        let vault = self.vault.iter().map(|(path, undone)| format!("version {} of {path}", undone.good));
+        f.write_str(&Vec::from_iter(data.chain(vault)).join(", "))
+    }
+}
+
+/// What a run goes by in place of the newest, since a change has not reached its target or was undone there.
+#[derive(Clone, Debug, Default)]
+pub struct Restraint {
+    pub vault: UndoneRotations,
+    /// The commit that each entry stays at.
+    pub commits: BTreeMap<String, Commit>,
+}
+
+impl Restraint {
+    pub const NONE: &Self = &Self { vault: BTreeMap::new(), commits: BTreeMap::new() };
 }

@@ -151,6 +151,12 @@ pub struct Report {
     /// Not sent: when that worker has the target run again.
     #[serde(skip)]
     pub due: Option<jiff::Timestamp>,
+    /// Not sent: the run came as far as a plan, and nothing kept the steps out of that.
+    #[serde(skip)]
+    pub shows_all_steps: bool,
+    /// Not sent: its actions bring something new, and replace pods for it.
+    #[serde(skip)]
+    pub replaces_pods: bool,
 }
 
 impl Report {
@@ -190,6 +196,8 @@ impl Report {
             omitted: None,
             finished_orders: Vec::new(),
             due: None,
+            shows_all_steps: false,
+            replaces_pods: false,
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::{
     finding::Finding,
@@ -23,6 +24,9 @@ pub struct Review {
     /// The parts of the change that no report tells of.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unreviewed: Vec<Finding>,
+    /// How the change would go out to each app whose pods it replaces in several namespaces.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waves: Vec<PlannedWaves>,
     /// How many groups were left out for their size.
     pub omitted: usize,
 }
@@ -49,9 +53,8 @@ impl Review {
                 .iter()
                 .map(|finding| (&finding.code, &finding.message, &finding.file, finding.in_base))
                 .collect();
-            let likeness = super::digest(
-                serde_json::json!([report.target.reconciler, report.status, report.actions, words]).to_string(),
-            );
+            let likeness =
+                super::digest(json!([report.target.reconciler, report.status, report.actions, words]).to_string());
             let (position, target) = (*positions.entry(likeness).or_insert(groups.len()), report.target.clone());
             if position == groups.len() {
                 groups.push(Group { report: report.shortened(MAX_REPORT_BYTES), count: 0, targets: Vec::new() });
@@ -71,12 +74,24 @@ impl Review {
     /// Drops groups from the end until the JSON fits in `limit` bytes.
     pub fn shortened(mut self, limit: usize) -> Self {
         self.left_behind.truncate(50);
-        let (mut room, whole) =
-            (limit.saturating_sub(serde_json::json!(self.left_behind).to_string().len()), self.groups.len());
-        let mut fits = |group: &Group| {
-            room.checked_sub(serde_json::json!(group).to_string().len()).map(|left| room = left).is_some()
-        };
+        self.waves.truncate(50);
+        let (mut room, whole) = (
+            limit.saturating_sub(json!([json!(self.left_behind), json!(self.waves)]).to_string().len()),
+            self.groups.len(),
+        );
+        let mut fits =
+            |group: &Group| room.checked_sub(json!(group).to_string().len()).map(|left| room = left).is_some();
         self.groups.retain(|group| fits(group));
         Self { omitted: self.omitted + whole - self.groups.len(), ..self }
     }
+}
+
+/// How a change would go out to one app.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PlannedWaves {
+    pub app: String,
+    /// How long each wave must be healthy, such as `1m`.
+    pub bake: String,
+    /// The namespaces of each, as `CLUSTER/NAMESPACE`.
+    pub waves: Vec<Vec<String>>,
 }

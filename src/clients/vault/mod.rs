@@ -22,12 +22,40 @@ use super::{
 };
 use crate::{
     config,
-    model::{Code, Finding, VaultVersion, VaultVersions},
+    model::{Code, Finding, UndoneRotations, VaultVersion, VaultVersions},
     reads::{self, Source, Version},
 };
 
-/// The versions that one run has read, by path.
-pub type Versions = std::sync::Mutex<VaultVersions>;
+/// The newest version of each entry that one run has followed, and the ones that it reads in their place.
+#[derive(Default)]
+pub struct Versions {
+    undone: UndoneRotations,
+    newest: std::sync::Mutex<VaultVersions>,
+}
+
+impl Versions {
+    pub fn undoing(undone: UndoneRotations) -> Self {
+        Self { undone, ..Self::default() }
+    }
+
+    pub fn note(&self, path: String, newest: VaultVersion) {
+        self.newest.lock().unwrap_or_else(std::sync::PoisonError::into_inner).insert(path, newest);
+    }
+
+    pub fn newest(&self) -> VaultVersions {
+        self.newest.lock().unwrap_or_else(std::sync::PoisonError::into_inner).clone()
+    }
+
+    /// The version that is read while the newest of `path` is `newest`.
+    pub fn used(&self, path: &str, newest: u32) -> u32 {
+        self.undone.get(path).map_or(newest, |undone| undone.in_place_of(newest))
+    }
+
+    /// It undoes the same, and notes what it follows apart.
+    pub fn apart(&self) -> Self {
+        Self::undoing(self.undone.clone())
+    }
+}
 
 pub const SERVICE: &str = "Vault";
 /// The kind of an action that writes an entry. Its name is the path.
@@ -128,10 +156,12 @@ impl Vault {
         let read = self.read_versioned(path, version).await;
         if matches!(version, None | Some(0)) && matches!(read, Ok(_) | Err(VaultError::Absent(_))) {
             let found = read.as_ref().map(|(_, found)| found.clone()).unwrap_or_default();
-            seen.lock().unwrap_or_else(std::sync::PoisonError::into_inner).insert(
-                path.trim_matches('/').into(),
-                VaultVersion { number: found.number, created: found.created_time },
-            );
+            let name = path.trim_matches('/');
+            seen.note(name.into(), VaultVersion { number: found.number, created: found.created_time });
+            let used = seen.used(name, found.number);
+            if used != found.number {
+                return self.read(path, Some(used)).await;
+            }
         }
         Ok(read?.0)
     }

@@ -23,7 +23,7 @@ use crate::{
     catalog::{Field, Schema, View},
     clients::vault::Vault,
     framework::{
-        Event, Halt, Info, Origin,
+        Context, Event, Halt, Info, PodReplacement,
         objects::{Declared, Member, ObjectSet, Rendering},
     },
     k8s::ownership::Signature,
@@ -38,17 +38,18 @@ pub struct Resources {
 
 impl Resources {
     /// Unmerged data reads Vault only through an entry that the trusted revision has as it is.
-    async fn render_entries(&self, want: &Desired, origin: &Origin<'_, Desired>) -> Result<Vec<Rendered>, Finding> {
+    async fn render_entries(&self, want: &Desired, context: &Context<'_, Desired>) -> Result<Vec<Rendered>, Finding> {
         let entries: Vec<_> = want
             .entries
             .iter()
-            .map(|entry| (entry.clone(), origin.vouches(|trusted| trusted.entries.contains(entry))))
+            .map(|entry| (entry.clone(), context.origin.vouches(|trusted| trusted.entries.contains(entry))))
             .collect();
         let vault = self.vault.clone();
         let runtime = Handle::current();
+        let undone = context.occasion.restraint().vault.clone();
         let one = move |(entry, may_read)| match Rendered::with_placeholders(&entry) {
             outline if outline.is_unread && may_read => {
-                outline.with_secrets(|nameable| Secrets::real(vault.clone(), runtime.clone(), nameable))
+                outline.with_secrets(|nameable| Secrets::real(vault.clone(), runtime.clone(), nameable, undone.clone()))
             }
             whole => whole,
         };
@@ -72,6 +73,7 @@ impl ObjectSet for Resources {
             hears: |event| event.vault_path().is_some(),
             to_delete: "set `openshiftResources: []`, or `delete: true` on the namespace",
             reads_resources: true,
+            replaces_pods: PodReplacement::Unjudged,
             ..Info::new("resources", Schema::NAMESPACE)
         }
     }
@@ -92,8 +94,8 @@ impl ObjectSet for Resources {
         event.vault_path().is_some_and(|path| want.vault_names.contains(path))
     }
 
-    async fn render(&self, want: &Desired, origin: &Origin<'_, Desired>) -> Result<Rendering, Finding> {
-        let rendered = self.render_entries(want, origin).await?;
+    async fn render(&self, want: &Desired, context: &Context<'_, Desired>) -> Result<Rendering, Finding> {
+        let rendered = self.render_entries(want, context).await?;
         let (sound, findings) = Rules { parts: &want.scope.parts, synced: &want.synced }.sound(&rendered);
         let is_whole = rendered.iter().all(|one| one.outcome.is_ok());
         let mut rendering = Rendering { findings, is_whole, ..Rendering::default() };

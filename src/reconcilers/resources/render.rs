@@ -46,8 +46,8 @@ impl Rendered {
     /// `outline` is what placeholders gave, when these are the real secrets.
     fn with(entry: &Arc<Entry>, secrets: &Secrets, outline: Option<&Outcome>) -> Self {
         let outcome = object(entry, secrets, outline).map(Arc::new);
-        let mut used = secrets.used();
-        let versions = std::mem::take(&mut used.versions).into_inner().unwrap_or_default();
+        let used = secrets.used();
+        let versions = used.versions.newest();
         let long = used.values.iter().map(String::as_str).filter(|value| value.len() >= MIN_SECRET_BYTES);
         Self {
             entry: entry.clone(),

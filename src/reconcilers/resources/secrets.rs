@@ -8,8 +8,8 @@ use std::{
 use tokio::runtime::Handle;
 
 use crate::{
-    clients::vault::{Values, Vault, VaultError},
-    model::{Code, Finding},
+    clients::vault::{Values, Vault, VaultError, Versions},
+    model::{Code, Finding, UndoneRotations},
     redact::PLACEHOLDER,
     template::resource::{self, Lookup},
 };
@@ -31,7 +31,7 @@ pub struct Used {
     /// Every path and field that was asked for.
     pub names: BTreeSet<String>,
     pub values: BTreeSet<String>,
-    pub versions: crate::clients::vault::Versions,
+    pub versions: Versions,
 }
 
 impl Secrets {
@@ -40,8 +40,9 @@ impl Secrets {
     }
 
     /// `nameable` is what the same entry asks for when it gets placeholders.
-    pub fn real(vault: Arc<Vault>, runtime: Handle, nameable: BTreeSet<String>) -> Self {
-        Self { vault: Some((vault, runtime)), nameable, used: Arc::default() }
+    pub fn real(vault: Arc<Vault>, runtime: Handle, nameable: BTreeSet<String>, undone: UndoneRotations) -> Self {
+        let used = Used { versions: Versions::undoing(undone), ..Used::default() };
+        Self { vault: Some((vault, runtime)), nameable, used: Arc::new(used.into()) }
     }
 
     pub fn source(&self) -> resource::Vault {
@@ -93,9 +94,9 @@ impl Secrets {
         let Some((vault, runtime)) = &self.vault else { return Ok(None) };
         let Used { entries, versions, .. } = &mut *used;
         // Those are reported, so a path that may be made of a secret stays out.
-        let unreported = Default::default();
+        let unreported = versions.apart();
         let seen = if self.nameable.contains(path) {
-            versions
+            &*versions
         } else {
             crate::reads::note_unverifiable();
             &unreported

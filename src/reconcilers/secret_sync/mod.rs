@@ -35,7 +35,8 @@ use crate::{
     },
     config::{self, Config},
     framework::{
-        Context, Endpoint, Event, Halt, Info, Objects, Plan, Reconciler, TargetInfo, Watch, objects::Neighbours,
+        Context, Endpoint, Event, Halt, Info, Objects, Plan, PodReplacement, Reconciler, TargetInfo, Watch,
+        objects::Neighbours,
     },
     k8s::write::Permit,
     model::{Code, Finding},
@@ -75,6 +76,7 @@ impl Reconciler for SecretSync {
             to_delete,
             is_on_cluster: true,
             has_noted_reads: true,
+            replaces_pods: PodReplacement::Unjudged,
             ..Info::new("secret-sync", Schema::NAMESPACE)
         }
     }

@@ -44,14 +44,14 @@ impl SecretSync {
         }
         let listed = listed.map_err(|error| error.finding("list the Secrets", &namespace.access))?;
 
-        let versions = Versions::default();
+        let versions = Versions::undoing(context.occasion.restraint().vault.clone());
         let reads: Vec<_> = want
             .entries
             .iter()
             .map(|entry| self.read_entry(namespace, entry, &listed, context, &versions).boxed())
             .collect();
         let entries = stream::iter(reads).buffered(8).collect().await;
-        let versions = versions.into_inner().unwrap_or_default();
+        let versions = versions.newest();
         let neighbourhood = self.neighbours.of(namespace, marks::signature(), context);
         let leftovers = Leftovers::among(&neighbourhood, plan::unnamed(want, &listed)).await;
         let now = Timestamp::now();

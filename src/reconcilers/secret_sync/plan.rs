@@ -29,7 +29,7 @@ use crate::{
     },
     k8s::{
         change,
-        marks::{RESTART_PENDING, annotation, data_version, last_editor, stamp},
+        marks::{CHECKSUM, RESTART_PENDING, annotation, data_version, last_editor, stamp},
         object::{Identity, Object},
         ownership::Ownership,
         pod::Store,
@@ -82,6 +82,8 @@ pub enum Change {
 struct EntryPlan {
     chain: Chain<Change>,
     restart: Option<Step<Change>>,
+    /// The restart is for a new value in Vault, and not for a repair.
+    is_rotation: bool,
     findings: Vec<Finding>,
 }
 
@@ -109,9 +111,12 @@ pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
         let planned = seen.as_ref().map_err(Finding::clone).and_then(|seen| plan_entry(entry, seen, have));
         let own = planned.unwrap_or_else(|obstacle| EntryPlan {
             chain: Vec::from_iter(Code::NOT_READ.is_of(&obstacle).then(|| unread(entry, &have.listed))),
-            restart: None,
             findings: vec![obstacle],
+            ..EntryPlan::default()
         });
+        if own.is_rotation && own.restart.is_some() {
+            plan.disruption.get_or_insert_default().pods.add(Kind::SECRET.name, &entry.name);
+        }
         chains.push(own.chain);
         restarts.extend(own.restart.map(|restart| vec![restart]));
         plan.findings.extend(own.findings.into_iter().map(|finding| finding.at(&entry.place)));
@@ -200,6 +205,8 @@ fn plan_entry(entry: &Entry, seen: &Seen, have: &Observed) -> Result<EntryPlan, 
             }
             needs::may_change_keys(name, &before, &keys(&secret), &have.workloads)?;
             let written = secret.metadata.clone();
+            let is_new = |live: &Secret| annotation(&live.metadata, CHECKSUM) != annotation(&written, CHECKSUM);
+            plan.is_rotation = matches!(entry.source, Source::Vault(_)) && live.is_some_and(is_new);
             plan.chain.push(write(&wanted, live, secret));
             written
         }

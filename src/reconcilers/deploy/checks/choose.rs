@@ -90,7 +90,7 @@ impl Chooser<'_> {
             record: stored.unwrap_or(&empty).edited(&edits),
             edits,
             rollbacks,
-            evidence: Evidence::default(),
+            evidence: Evidence { restrained: self.context.occasion.restraint().commits.clone(), ..Evidence::default() },
             wanted: BTreeMap::new(),
             is_taken_over: !peer_refs.is_empty() && self.deploy.entries.iter().all(has_same_ref),
         };

@@ -198,7 +198,7 @@ impl Run<'_> {
             is_dry_run: self.context.is_dry_run,
             record: self.record.clone(),
             generated: supplies.generated.into_inner().and_then(Result::ok),
-            vault_versions: supplies.versions.into_inner().unwrap_or_default(),
+            vault_versions: supplies.versions.newest(),
             grounds,
             chosen,
             entries,

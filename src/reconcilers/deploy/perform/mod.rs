@@ -24,7 +24,7 @@ use super::{
 use crate::{
     catalog::{Field, Schema, View},
     clients::kube::Kind,
-    framework::{Context, Event, Halt, Info, Objects, Plan, Reconciler, TargetInfo, Watch},
+    framework::{Context, Event, Halt, Info, Objects, Plan, PodReplacement, Reconciler, TargetInfo, Watch},
     k8s::write::{Permit, Writer},
     model::{Code, Finding},
 };
@@ -40,6 +40,7 @@ impl Reconciler for Deployer {
         Info {
             is_on_cluster: true,
             has_noted_reads: true,
+            replaces_pods: PodReplacement::Judged,
             hears: |event| !matches!(event, Event::Done(_)),
             to_delete: "set `delete: true` on its entries in the saas file",
             ..Info::new(ownership::DEPLOY, Schema::SAAS_FILE)
@@ -55,6 +56,7 @@ impl Reconciler for Deployer {
         if deploy.is_namespace_deleted {
             return Err(Halt::disabled_by(saas, "the namespace has `delete: true`"));
         }
+        deploy.hotfixes = saas::hotfixes(view, saas).unwrap_or_default();
         let mut keys = HashSet::new();
         for entry in deploy.entries.iter().filter(|entry| !keys.insert(&entry.key)) {
             let finding =
@@ -71,6 +73,9 @@ impl Reconciler for Deployer {
         info.owns.extend((!want.entries.is_empty()).then(|| "what its saas file has deployed".into()));
         let record = Watch::within(namespace, Kind::CONFIG_MAP, Objects::named(&ownership::record_name(&want.name)));
         info.watches.extend([Watch::of(namespace), record, Watch::within(namespace, Kind::POD, Objects::Reported)]);
+        info.namespace_file = Some(want.namespace_file.clone());
+        let home = |it: &saas::Publisher| format!("{}/{}", it.namespace.access.cluster, it.namespace.name);
+        info.promoted_from = want.publishers().map(home).collect();
         info
     }
 

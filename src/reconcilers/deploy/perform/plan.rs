@@ -14,6 +14,7 @@ use crate::{
         record::{Config, Edit, Generated, Record, Row},
         saas::Deploy,
     },
+    waves::Disruption,
 };
 
 pub struct Seen {
@@ -54,6 +55,9 @@ pub fn plan(deploy: &Deploy, Seen { checked: have, rollout }: &Seen) -> Plan<Cha
 
     let may_be_held = steps.writes.iter().any(|step| step.risk != Risk::None);
     let releases = if is_blocked { Vec::new() } else { releases(have) };
+    let entries = staged_entries(&have.grounds.record, &releases, &deploy.hotfixes);
+    plan.disruption = steps.disruption.filter(|_| !entries.is_empty()).map(|found| Disruption { entries, ..found });
+    plan.facts_if_withheld = plan.disruption.is_some().then(|| facts(deploy, have, &have.grounds.record));
     let mut first = have.grounds.edits.clone();
     if !is_blocked {
         first.extend(have.runs.notes.iter().cloned().chain(stale_notes(have)));
@@ -136,6 +140,20 @@ fn releases(have: &Observed) -> Vec<(String, Row, Config)> {
         Some((entry.key.clone(), row, Config::of(entry)))
     });
     release.collect()
+}
+
+/// The entries that get a new release, unless that is a hotfix. What a rollback restores is not new.
+fn staged_entries(record: &Record, releases: &[(String, Row, Config)], hotfixes: &[smol_str::SmolStr]) -> Vec<String> {
+    let mut entries = Vec::new();
+    for (entry, row, _) in releases.iter().filter(|(_, row, _)| !row.restored) {
+        let last = record.history(entry).next().filter(|last| !last.rolled_back);
+        let has_new_commit = last.is_none_or(|last| last.commit != row.commit);
+        if has_new_commit && hotfixes.iter().any(|fix| fix == row.commit.as_str()) {
+            return Vec::new();
+        }
+        entries.extend(last.is_none_or(|last| !last.is_same_release(row)).then(|| entry.clone()));
+    }
+    entries
 }
 
 /// Forgets the Jobs that are no longer rendered, if all that the target wants is known.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{model::Commit, reconcilers::deploy::saas::UndoneRotation};
+use crate::model::{Commit, UndoneRotation};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "StoredPins", into = "StoredPins")]

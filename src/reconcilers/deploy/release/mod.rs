@@ -4,8 +4,9 @@
 //!
 //! 1. A rollback holds the entry at an earlier release.
 //! 2. While another entry's rollback is going out, the entry stays at its recorded release.
-//! 3. While its gate is closed, it stays there too.
-//! 4. It gets what the data say.
+//! 3. While a change has not reached the target in its wave, the entry stays at its commit.
+//! 4. While its gate is closed, it stays at its recorded release.
+//! 5. It gets what the data say.
 
 mod gate;
 mod promotion;
@@ -61,6 +62,8 @@ pub struct Evidence {
     pub descents: BTreeMap<Descent, bool>,
     /// For each entry whose SLOs have been measured, the first one that is not met.
     pub breaches: BTreeMap<String, Option<String>>,
+    /// The commit that each entry stays at, while a change waits for its wave.
+    pub restrained: BTreeMap<String, Commit>,
     /// For each entry, what else keeps a new release of it out.
     pub objections: BTreeMap<String, Finding>,
 }
@@ -147,6 +150,9 @@ impl Decider<'_> {
                 return choice(self.restored(entry), Basis::Rollback);
             } else if self.is_restoring {
                 return choice(record.newest(&entry.key).and_then(|row| self.kept(entry, row)), Basis::Record);
+            } else if let Some(commit) = self.situation.evidence.restrained.get(&entry.key) {
+                let recorded = Recorded { commit: commit.clone(), rotations: BTreeMap::new() };
+                return choice(Some(as_recorded(entry, recorded, None)), Basis::Record);
             }
         }
         let findings = self.obstacles(entry);

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
-    model::{Code, Commit, Effect, Ending, Finding, FinishedOrder, Order, Request, Restoration, Rollback},
+    model::{
+        Code, Commit, Effect, Ending, Finding, FinishedOrder, Order, Request, Restoration, Rollback, UndoneRotation,
+    },
     reconcilers::deploy::{
         record::{Config, Edit, Pin, PinDetails, Pins, Record, Row},
-        saas::{Deploy, Entry, UndoneRotation},
+        saas::{Deploy, Entry},
     },
 };
 
@@ -44,7 +46,7 @@ impl Rollbacks {
                 Request::Rollback(_) if pins.is_none() => {
                     rollbacks.finish(order, "the data have another `ref` or other parameters".into(), Ending::ByPush);
                 }
-                Request::Rollback(_) | Request::Rerun(_) => {}
+                Request::Rollback(_) | Request::Rerun(_) | Request::Undo(_) => {}
             }
         }
         let is_behind = |order: &Order| pins.as_ref().is_some_and(|pins| pins.since == order.id);

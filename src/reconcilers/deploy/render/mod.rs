@@ -11,10 +11,7 @@ mod supplies;
 mod template;
 mod values;
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, PoisonError},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{FutureExt, StreamExt, stream};
 use secrecy::{ExposeSecret, SecretString};
@@ -306,7 +303,7 @@ impl Renderer {
         last_absent.map_or(Ok(values), Err)
     }
 
-    /// Notes the version that it has used, which is Vault's newest unless a rollback has undone that.
+    /// Notes the version that it has used, which is Vault's newest unless that is undone or has to wait.
     async fn secret(
         &self,
         secret: &SecretRef,
@@ -314,19 +311,16 @@ impl Renderer {
         supplies: &Supplies<'_>,
         notes: &mut Notes,
     ) -> Result<SecretString, VaultError> {
-        let seen = Versions::default();
-        let mut values = self.vault.follow(&secret.path, secret.version, &seen).await;
-        for (path, newest) in seen.into_inner().unwrap_or_default() {
-            let undone = entry.recorded.as_ref().and_then(|recorded| recorded.rotations.get(&path));
-            let good = undone.filter(|undone| newest.number <= undone.bad).map(|undone| undone.good);
-            if good.is_some() {
-                values = self.vault.read(&secret.path, good).await;
-            }
+        let mut undone = supplies.context.occasion.restraint().vault.clone();
+        undone.extend(entry.recorded.iter().flat_map(|recorded| recorded.rotations.clone()));
+        let seen = Versions::undoing(undone);
+        let values = self.vault.follow(&secret.path, secret.version, &seen).await;
+        for (path, newest) in seen.newest() {
             // An entry of KV version 1 has no number.
-            notes
-                .vault_versions
-                .extend(Some((path.clone(), good.unwrap_or(newest.number))).filter(|(_, used)| *used > 0));
-            supplies.versions.lock().unwrap_or_else(PoisonError::into_inner).insert(path, newest);
+            if newest.number > 0 {
+                notes.vault_versions.insert(path.clone(), seen.used(&path, newest.number));
+            }
+            supplies.versions.note(path, newest);
         }
         secret.pick(&values?)
     }

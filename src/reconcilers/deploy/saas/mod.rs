@@ -33,7 +33,7 @@ use crate::{
         vault::SecretRef,
     },
     framework::{Endpoint, Halt, Objects, TargetInfo, Watch},
-    model::{Code, Commit, Finding, Place, Push},
+    model::{Code, Commit, Finding, Place, Push, UndoneRotation},
     repo::{Reference, Remote, files},
     template::parameter,
 };
@@ -70,6 +70,8 @@ pub struct Deploy {
     pub is_cluster_admin: bool,
     pub takes_over: bool,
     pub validates_planned_data: bool,
+    /// The commits that wait for no wave. Only `deploy` reads them.
+    pub hotfixes: Vec<SmolStr>,
     pub place: Place,
 }
 
@@ -97,13 +99,6 @@ pub struct Recorded {
     pub commit: Commit,
     /// By Vault path.
     pub rotations: BTreeMap<String, UndoneRotation>,
-}
-
-/// While Vault's newest version of a secret parameter is `bad`, `good` is read in its place.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct UndoneRotation {
-    pub bad: u32,
-    pub good: u32,
 }
 
 /// Where `disable.integrations` names qontract-reconcile's deploy.
@@ -162,6 +157,16 @@ pub fn sources(view: &View<'_>) -> Vec<Endpoint> {
     repositories.chain(registries).chain(slos::endpoints(view)).collect()
 }
 
+/// The `hotfixVersions` of all of the app's code.
+pub fn hotfixes<'a>(view: &View<'a>, saas: Field<'a>) -> Result<Vec<SmolStr>, Finding> {
+    let app = view.follow(saas.required("app")?, Schema::APP)?;
+    let mut versions = Vec::new();
+    for component in app.or_default::<Vec<Field<'_>>>("codeComponents")? {
+        versions.extend(component.or_default::<Vec<SmolStr>>("hotfixVersions")?);
+    }
+    Ok(versions)
+}
+
 /// Whether a saas file of this name exists, and is not deprecated.
 pub fn is_active(view: &View<'_>, name: &str) -> bool {
     view.named(Schema::SAAS_FILE, name).iter().any(|file| file.or_default("deprecated") != Ok(true))
@@ -210,6 +215,7 @@ impl Deploy {
         entries.shrink_to_fit();
         Ok(Self {
             namespace: home,
+            hotfixes: Vec::new(),
             managed,
             image_patterns: saas.or_default("imagePatterns")?,
             image_credentials: image_credentials(view, saas)?,
