@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{
     catalog::{Edit, Entry, Field, Key, MultiMap, OldSwitches, Snapshot, View},
-    config::{ADOPTION_FILE, AdoptionFile},
-    model::{Code, Commit, Finding, Target},
+    config::{ADOPTION_FILE, AdoptionFile, WAVES_FILE, WavesFile},
+    model::{Code, Commit, Finding, Place, Target},
     repo::{History, work_tree},
     schema::Schemas,
 };
@@ -209,6 +209,16 @@ impl DesiredState {
         self.desired.keys()
     }
 
+    /// The targets of one reconciler whose names start so.
+    pub(super) fn targets_starting<'a>(
+        &'a self,
+        reconciler: &'a str,
+        start: &'a str,
+    ) -> impl Iterator<Item = &'a Target> {
+        let from_there = self.desired.range(Target::new(reconciler, start)..).map(|(target, _)| target);
+        from_there.take_while(move |target| target.reconciler == reconciler && target.name.starts_with(start))
+    }
+
     /// The targets of `reconcilers` that have to run again after `event`.
     pub fn woken_by(&self, event: Event<'_>, reconcilers: &BTreeSet<SmolStr>) -> Vec<Target> {
         let listeners = reconcilers.iter().filter(|name| self.registry.hears(name, event));
@@ -239,6 +249,7 @@ impl DesiredState {
             Some(entry) if path == ADOPTION_FILE => {
                 (Vec::new(), Vec::from_iter(adoption::fault(entry, &self.registry.all_names())))
             }
+            Some(Entry::Resource(bytes)) if path == WAVES_FILE => (Vec::new(), Vec::from_iter(waves_fault(bytes))),
             Some(Entry::Document(document)) => {
                 self.registry.targets(&view, document.root(), &document.schema, &self.rules)
             }
@@ -310,6 +321,12 @@ fn old_switches(history: &History, tip: &Commit) -> anyhow::Result<OldSwitches> 
     let mut snapshot = Snapshot::default();
     snapshot.edit(history.edits_of_files("data", None, &before, may_list)?);
     Ok(View::new(&snapshot).all_switches())
+}
+
+fn waves_fault(bytes: &[u8]) -> Option<Finding> {
+    let error = WavesFile::parse(bytes).err()?;
+    let words = format!("{}; until that is mended, every app has the waves of the settings", error.cause);
+    Some(Code::INVALID_DATA.finding(words).at(&Place { file: WAVES_FILE.into(), line: error.line }))
 }
 
 fn defined_twice(target: &Target, rivals: &[Field<'_>]) -> Finding {

@@ -15,21 +15,26 @@ mod owner;
 mod plan;
 mod reconciler;
 mod registry;
+mod replaced_pods;
 mod run;
 mod steps;
 mod target;
 mod trust;
 mod unreviewed;
 mod watch;
+mod wave_order;
 
 pub use adoption::{Keeper, Management};
 pub use desired_state::DesiredState;
 pub use endpoint::Endpoint;
 pub use plan::{Chain, Deletions, Plan, Risk, Step};
-pub use reconciler::{Context, Event, Halt, Info, Mandate, Occasion, Origin, Reconciler, RunLimits, TargetInfo};
+pub use reconciler::{
+    Context, Event, Halt, Info, Mandate, Occasion, Origin, PodReplacement, Reconciler, RunLimits, TargetInfo,
+};
 pub use registry::Registry;
+pub use replaced_pods::PodHealth;
 pub use run::{Mode, Run};
-pub use steps::{Brake, Fence};
+pub use steps::{Brake, Fence, Proposal};
 pub use target::DesiredTarget;
 pub use trust::Trust;
 pub use watch::{Objects, Watch};

@@ -29,7 +29,7 @@ impl DesiredState {
 }
 
 /// Follows references on the way, and takes the first item of each list.
-fn reach<'a>(view: &View<'a>, from: Field<'a>, keys: &[&str]) -> Option<Field<'a>> {
+pub(super) fn reach<'a>(view: &View<'a>, from: Field<'a>, keys: &[&str]) -> Option<Field<'a>> {
     keys.iter().try_fold(from, |above, key| {
         let field: Field<'a> = above.get(key)?;
         let field = field.read::<Vec<Field<'a>>>().map_or(Some(field), |items| items.first().copied())?;

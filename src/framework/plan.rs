@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use crate::model::{Action, DataVersion, Facts, Finding, FinishedOrder, Verb};
+use crate::{
+    model::{Action, DataVersion, Facts, Finding, FinishedOrder, Verb},
+    waves::Disruption,
+};
 
 /// One write, as the reconciler carries it out.
 pub struct Step<C> {
@@ -86,6 +89,10 @@ pub struct Plan<C> {
     /// Notes of what was seen, which change nothing that runs. They are made in place of the steps under a pause.
     pub observations: Vec<C>,
     pub facts: Facts,
+    /// They stand in for `facts` if no step may be taken.
+    pub facts_if_withheld: Option<Facts>,
+    /// Set if the steps bring something new, and replace pods for it.
+    pub disruption: Option<Disruption>,
     pub finished_orders: Vec<FinishedOrder>,
     /// The versions of the data that the live things were last written from, as far as they say.
     pub written_from: BTreeSet<DataVersion>,
@@ -103,6 +110,8 @@ impl<C> Default for Plan<C> {
             unrelated_errors: Vec::new(),
             observations: Vec::new(),
             facts: Facts::default(),
+            facts_if_withheld: None,
+            disruption: None,
             finished_orders: Vec::new(),
             written_from: BTreeSet::new(),
             due: None,

@@ -6,7 +6,7 @@ use super::{adoption::Management, endpoint::Endpoint, plan::Plan, watch::Watch};
 use crate::{
     catalog::{Field, Schema, Snapshot, View},
     k8s::write::Permit,
-    model::{Action, Code, Commit, Facts, Finding, Order, Push},
+    model::{Action, Code, Commit, Facts, Finding, Order, Push, Restraint},
     repo::History,
 };
 
@@ -65,6 +65,7 @@ pub struct Info {
     pub has_noted_reads: bool,
     /// Whether it reads files under `resources/`, which are otherwise not kept in memory.
     pub reads_resources: bool,
+    pub replaces_pods: PodReplacement,
     /// For one whose runs are heavy: what to use in place of the worker's settings.
     pub limits: Option<RunLimits>,
     /// How to have what a target owns deleted, since removing the target leaves it. It completes "put it back and …".
@@ -87,6 +88,7 @@ impl Info {
             is_on_cluster: false,
             has_noted_reads: false,
             reads_resources: false,
+            replaces_pods: PodReplacement::Never,
             limits: None,
             follows: None,
             to_delete: "",
@@ -115,6 +117,16 @@ pub enum Mandate {
     Monitor,
 }
 
+/// Whether a reconciler's plans may replace pods, and so go out in waves.
+#[derive(Clone, Copy, PartialEq)]
+pub enum PodReplacement {
+    Never,
+    /// Its reports do not say what has come of the pods, and it keeps no record to roll back by.
+    Unjudged,
+    /// Its reports have releases with their health, and it carries out rollbacks.
+    Judged,
+}
+
 #[derive(Clone, Copy)]
 pub struct RunLimits {
     pub slots: usize,
@@ -137,6 +149,10 @@ pub struct TargetInfo {
     pub moves_with: Vec<String>,
     /// False if the reconciler's own settings let it only plan this target.
     pub may_apply: bool,
+    /// The file of its namespace, if another one defines the target.
+    pub namespace_file: Option<smol_str::SmolStr>,
+    /// The namespaces that get each release before it does, as `CLUSTER/NAMESPACE`.
+    pub promoted_from: Vec<String>,
 }
 
 impl TargetInfo {
@@ -150,6 +166,8 @@ impl TargetInfo {
             endpoints,
             watches: Vec::new(),
             may_apply: true,
+            namespace_file: None,
+            promoted_from: Vec::new(),
         }
     }
 }
@@ -200,6 +218,13 @@ pub struct Occasion<'a> {
     pub fetches_since: Option<tokio::time::Instant>,
     /// The facts of the target's last run, if neither the data nor a branch is known to have changed since.
     pub last_facts: Option<&'a Facts>,
+    pub restraint: Option<&'a Restraint>,
+}
+
+impl<'a> Occasion<'a> {
+    pub fn restraint(&self) -> &'a Restraint {
+        self.restraint.unwrap_or(Restraint::NONE)
+    }
 }
 
 pub enum Origin<'a, D> {

@@ -8,7 +8,7 @@ use std::{
 use super::{
     adoption::{Keeper, Rules, Ruling},
     endpoint::Endpoint,
-    reconciler::{Event, Halt, Info, Mandate, Reconciler, RunLimits},
+    reconciler::{Event, Halt, Info, Mandate, PodReplacement, Reconciler, RunLimits},
     target::{Bound, DesiredTarget, Runnable, State, SwitchedOff},
 };
 use crate::{
@@ -79,6 +79,10 @@ impl Registry {
 
     pub fn writes(&self, name: &str) -> bool {
         self.info(name).is_some_and(Info::writes)
+    }
+
+    pub fn replaces_pods(&self, name: &str) -> PodReplacement {
+        self.info(name).map_or(PodReplacement::Never, |info| info.replaces_pods)
     }
 
     pub fn has_noted_reads(&self, name: &str) -> bool {

@@ -47,7 +47,7 @@ impl Run<'_> {
             Mode::Apply(_) if desired.is_some_and(|desired| !desired.is_applied) => Mode::Plan,
             mode => mode,
         };
-        let finished = |Progress { actions, findings, facts, finished_orders, due }| {
+        let finished = |Progress { actions, findings, facts, finished_orders, due, shows_all_steps, replaces_pods }| {
             let report =
                 Report::new(target.clone(), self.commit.cloned(), !matches!(mode, Mode::Apply(_)), actions, findings);
             Report {
@@ -55,6 +55,8 @@ impl Run<'_> {
                 facts,
                 finished_orders,
                 due,
+                shows_all_steps,
+                replaces_pods,
                 owner: self.desired_state.owner(target),
                 cluster: self.desired_state.registry.cluster_of(target).map(String::from),
                 ..report

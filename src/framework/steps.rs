@@ -14,6 +14,7 @@ use super::{
 use crate::{
     k8s::write::Permit,
     model::{Action, Code, DataVersion, Facts, Finding, FinishedOrder, Verb},
+    waves::Disruption,
 };
 
 /// Keeps a change from deleting too much.
@@ -30,10 +31,18 @@ pub trait Brake: Sync {
     }
 }
 
+/// What a fence is told of a plan.
+#[derive(Clone, Copy)]
+pub struct Proposal<'a> {
+    pub written_from: &'a BTreeSet<DataVersion>,
+    pub disruption: Option<&'a Disruption>,
+    pub facts: &'a Facts,
+}
+
 /// What can take away a run's right to write.
 pub trait Fence: Sync {
     /// Asked once there is something to write, since a run can wait for hours. A finding keeps the whole plan back.
-    fn objection<'a>(&'a self, written_from: &'a BTreeSet<DataVersion>) -> BoxFuture<'a, Option<Finding>>;
+    fn objection<'a>(&'a self, proposal: Proposal<'a>) -> BoxFuture<'a, Option<Finding>>;
 
     /// Asked before each write whether this run still has the target to itself.
     fn holds(&self) -> bool;
@@ -63,6 +72,8 @@ pub(super) struct Progress {
     pub facts: Facts,
     pub finished_orders: Vec<FinishedOrder>,
     pub due: Option<Timestamp>,
+    pub shows_all_steps: bool,
+    pub replaces_pods: bool,
 }
 
 impl Progress {
@@ -113,6 +124,8 @@ async fn follow<R: Reconciler>(
     progress.facts = std::mem::take(&mut plan.facts);
     progress.finished_orders = std::mem::take(&mut plan.finished_orders);
     progress.due = plan.due;
+    progress.shows_all_steps = !plan.is_put_off;
+    progress.replaces_pods = plan.disruption.is_some();
     if progress.has_error() {
         plan.keep_only_safe_steps();
     }
@@ -130,7 +143,12 @@ async fn follow<R: Reconciler>(
     if plan.steps().next().is_none() {
         return;
     }
-    if let Some(objection) = fence.objection(&plan.written_from).await {
+    let proposal =
+        Proposal { written_from: &plan.written_from, disruption: plan.disruption.as_ref(), facts: &progress.facts };
+    if let Some(objection) = fence.objection(proposal).await {
+        if let Some(facts) = plan.facts_if_withheld {
+            progress.facts = facts;
+        }
         return progress.findings.push(objection);
     }
     let braking = Braking { brake, state: BrakeState::NotAsked, reconsiders: !prunes_at_once };

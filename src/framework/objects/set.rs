@@ -17,7 +17,7 @@ use crate::{
     appdata::Managed,
     catalog::{Field, View},
     clients::kube::{Discovery, Kube, Namespace},
-    framework::{Context, Endpoint, Event, Halt, Info, Objects, Origin, Plan, Reconciler, TargetInfo, Watch},
+    framework::{Context, Endpoint, Event, Halt, Info, Objects, Plan, Reconciler, TargetInfo, Watch},
     k8s::{
         change::Change,
         dry_run::{DryRunContext, DryRunResult, Rights},
@@ -54,7 +54,7 @@ pub trait ObjectSet: Send + Sync + 'static {
     fn render(
         &self,
         want: &Self::Desired,
-        origin: &Origin<'_, Self::Desired>,
+        context: &Context<'_, Self::Desired>,
     ) -> impl Future<Output = Result<Rendering, Finding>> + Send;
 }
 
@@ -156,7 +156,7 @@ impl<S: ObjectSet> Reconciler for SetReconciler<S> {
     async fn observe(&self, want: &S::Desired, context: Context<'_, S::Desired>) -> Result<Observed, Finding> {
         let scope: &Scope = want.as_ref();
         let Namespace { access, name } = &scope.namespace;
-        let mut rendering = self.set.render(want, &context.origin).await?;
+        let mut rendering = self.set.render(want, &context).await?;
         let kinds = || rendering.members.iter().map(|member| (&*member.object.api_version, &*member.object.id.kind));
         let (discovery, lacks_namespace) = tokio::try_join!(
             self.kube.discovery(access, |known| known.serves_all(kinds())),
@@ -191,6 +191,7 @@ impl<S: ObjectSet> Reconciler for SetReconciler<S> {
             findings: findings.map(|finding| mask.finding(finding.clone())).collect(),
             facts: facts.clone(),
             postponed: steps.postponed,
+            disruption: steps.disruption,
             written_from: written_from(&have.results, &have.leftovers),
             ..Plan::default()
         };

@@ -17,8 +17,10 @@ use crate::{
         prune::{Candidate, may_hold_data},
         serving::Serving,
         wanted::metadata,
+        workloads::RESTARTABLE,
     },
     model::{Action, Code, DataVersion, Finding, Verb},
+    waves::Disruption,
 };
 
 /// The objects that a target no longer wants, and what stands in the way of deleting them.
@@ -89,6 +91,7 @@ pub struct Steps {
     pub postponed: Vec<Step<Change>>,
     /// A write waits for the rollout, so not all is as it is wanted.
     pub withholds_writes: bool,
+    pub disruption: Option<Disruption>,
     /// What waits, and why.
     pub findings: Vec<Finding>,
 }
@@ -99,7 +102,8 @@ impl Steps {
         results.sort_by_key(|(_, result)| result.stage);
         let objects: Vec<&Object> = results.iter().map(|(object, _)| *object).collect();
         let dependents = Dependents::among(&results);
-        let mut steps = Self { restarts: restarts(&results), ..Self::default() };
+        let mut steps =
+            Self { restarts: restarts(&results), disruption: disruption(&results, leftovers), ..Self::default() };
         for (object, result) in results {
             let Some(action) = result.action.clone() else { continue };
             if leftovers.serving.would_lose_endpoints(result, &objects) {
@@ -144,6 +148,27 @@ impl Steps {
 /// before a pod misses it.
 fn interrupts(object: &Object, result: &DryRunResult) -> bool {
     result.has_verb(Verb::Replace) && !jobs::runs_once(object) && !object.id.is_core("Secret")
+}
+
+/// The pods that are replaced for something new. A first creation and a repair of drift do not count.
+fn disruption(results: &[(&Object, &DryRunResult)], leftovers: &Leftovers) -> Option<Disruption> {
+    let is_workload = |id: &Identity| RESTARTABLE.iter().any(|kind| kind.group == id.group && kind.name == id.kind);
+    let has_predecessor = leftovers.unwanted.iter().any(|live| is_workload(&live.id));
+    let mut found: Option<Disruption> = None;
+    for (object, result) in results.iter().filter(|(_, result)| result.action.is_some() && !result.is_current) {
+        let is_created = result.has_verb(Verb::Create);
+        let gets_new_pods = match is_created {
+            true => has_predecessor,
+            false => result.makes_pods() && (result.stored.is_some() || result.change.is_some()),
+        };
+        let rewrites_workload = is_workload(&object.id) && gets_new_pods;
+        if rewrites_workload || result.restarts_users && !is_created {
+            let disruption = found.get_or_insert_default();
+            disruption.pods.add(&object.id.kind, &object.id.name);
+            disruption.rewrites_workload |= rewrites_workload;
+        }
+    }
+    found
 }
 
 fn restarts(results: &[(&Object, &DryRunResult)]) -> Vec<Step<Change>> {

@@ -3,9 +3,7 @@ use std::sync::{
     atomic::{AtomicI32, Ordering},
 };
 
-use crate::model::DataVersion;
 use futures::future::BoxFuture;
-use std::collections::BTreeSet;
 
 use super::*;
 use crate::{
@@ -78,7 +76,7 @@ impl Reconciler for Scripted {
 struct Countdown(AtomicI32);
 
 impl Fence for Countdown {
-    fn objection<'a>(&'a self, _: &'a BTreeSet<DataVersion>) -> BoxFuture<'a, Option<Finding>> {
+    fn objection<'a>(&'a self, _: crate::framework::Proposal<'a>) -> BoxFuture<'a, Option<Finding>> {
         async { None }.boxed()
     }
 

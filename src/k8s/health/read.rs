@@ -7,13 +7,17 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     live::{Live, World},
     nodes, workloads,
 };
-use crate::clients::kube::{Discovery, Kind, Kube, KubeError, Namespace, Resource};
+use crate::{
+    clients::kube::{Discovery, Kind, Kube, KubeError, Namespace, Resource},
+    k8s::workloads::{RESTARTABLE, Workload},
+    waves::Pods,
+};
 
 /// Any other kind is left to rechecks and the resync.
 pub const WATCHED: [Kind; 9] = [
@@ -36,8 +40,37 @@ pub async fn read(
     kube: &Kube,
     namespace: &Namespace,
     discovery: &Discovery,
+    kinds: Vec<&Resource>,
+    is_judged: impl Fn(&Resource, &ObjectMeta) -> bool,
+) -> Result<World, KubeError> {
+    read_as_allowed(kube, namespace, discovery, kinds, is_judged, false).await
+}
+
+/// The workloads among `pods`, and those that use a Secret or ConfigMap among them. One that runs no pods, or keeps its
+/// old ones, says nothing of a change.
+pub async fn read_replaced(kube: &Kube, namespace: &Namespace, pods: &Pods) -> Result<World, KubeError> {
+    let discovery = kube.discovery(&namespace.access, |_| true).await?;
+    let served = |kind: &Kind| discovery.find(&Resource::from(*kind).api_version, kind.name);
+    let kinds = RESTARTABLE.iter().filter_map(served).collect();
+    let mut world = read_as_allowed(kube, namespace, &discovery, kinds, |_, _| true, true).await?;
+    world.deployed.retain(|live| {
+        let Some(kind) = RESTARTABLE.iter().find(|kind| kind.name == live.id.kind) else { return false };
+        let workload = Workload { kind: kind.name, name: live.id.name.to_string(), body: json!({"spec": live.spec}) };
+        let is_replaced = pods.includes(kind.name, &workload.name)
+            || workload.uses().iter().any(|used| pods.includes(used.store.kind(), used.name));
+        is_replaced && live.spec["replicas"] != 0 && workload.keeps_its_pods().is_none()
+    });
+    Ok(world)
+}
+
+/// Without the right to list pods, a crash shows only when the rollout runs out of time.
+async fn read_as_allowed(
+    kube: &Kube,
+    namespace: &Namespace,
+    discovery: &Discovery,
     mut kinds: Vec<&Resource>,
     is_judged: impl Fn(&Resource, &ObjectMeta) -> bool,
+    may_lack_pods: bool,
 ) -> Result<World, KubeError> {
     kinds.retain(|resource| !INERT.contains(&&*resource.kind));
     let lists = try_join_all(kinds.iter().map(|resource| list::<Value>(kube, namespace, Some(resource)))).await?;
@@ -63,10 +96,14 @@ pub async fn read(
     };
     let with_pods = ["Deployment", "DeploymentConfig", "StatefulSet", "DaemonSet", "Job", "Pod", "Service"];
     // After their owners, so that a new generation never meets an older list of its children.
-    let (replica_sets, pods) = tokio::try_join!(
+    let children = tokio::try_join!(
         list(kube, namespace, if_any(&["Deployment"], "apps/v1", "ReplicaSet")),
         list(kube, namespace, if_any(&with_pods, "v1", "Pod"))
-    )?;
+    );
+    let (replica_sets, pods) = match children {
+        Err(error) if may_lack_pods && error.code() == Some(403) => Default::default(),
+        listed => listed?,
+    };
     let storage_classes =
         match list(kube, namespace, if_any(&["PersistentVolumeClaim"], "storage.k8s.io/v1", "StorageClass")).await {
             Err(error) if error.code() == Some(403) => None,
