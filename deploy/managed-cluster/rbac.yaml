@@ -15,6 +15,10 @@ rules:
 - apiGroups: ["", batch]
   resources: [pods, jobs, cronjobs]
   verbs: [list]
+# To see at once that a restart has failed, and halt its wave.
+- apiGroups: [apps]
+  resources: [replicasets]
+  verbs: [list]
 # Optional. Each write then leaves an Event.
 - apiGroups: [""]
   resources: [events]

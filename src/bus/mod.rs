@@ -20,6 +20,7 @@ mod target_state;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod waves;
 mod workers;
 
 use std::{

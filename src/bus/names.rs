@@ -50,6 +50,11 @@ pub fn tokens(target: &Target) -> String {
     format!("{}.{name}", token(&target.reconciler))
 }
 
+/// The key of an app's waves, of their job, and of their messages.
+pub fn of_waves(app: &str) -> String {
+    tokens(&Target::new("waves", app))
+}
+
 fn token(part: &str) -> String {
     if part.is_empty() {
         return "=".into();

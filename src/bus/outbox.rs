@@ -7,7 +7,10 @@ use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
 use super::{Bus, Delivery, Generation, json, names};
-use crate::model::{Activity, Announcement, CloudEvent, Report, Summary, Target, Transition, clipped};
+use crate::{
+    model::{Activity, Announcement, CloudEvent, Report, Summary, Target, Transition, clipped},
+    waves::WaveNews,
+};
 
 const MAX_DEAD_LETTER_BYTES: usize = 16 << 10;
 
@@ -62,6 +65,15 @@ impl Bus {
         let id = crate::model::digest(serde_json::to_vec(promotion)?);
         let event = self.event(id, "trueup.promotion.v1", format!("{}/{}", target.reconciler, target.name), promotion);
         self.publish("promotions", &names::tokens(target), &event).await
+    }
+
+    /// Repeats share an id.
+    pub async fn publish_wave(&self, news: &WaveNews) -> Result<()> {
+        let id = crate::model::digest(serde_json::to_vec(news)?);
+        let key = names::of_waves(&news.owner.app);
+        let (family, app) = key.split_once('.').unwrap_or_default();
+        let event = self.event(id, "trueup.wave.v1", news.owner.app.clone(), news);
+        self.publish(family, app, &event).await
     }
 
     pub async fn last_result(&self, target: &Target) -> Result<Option<Report>> {

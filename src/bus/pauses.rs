@@ -15,7 +15,7 @@ use tracing::warn;
 use super::Bus;
 use crate::{
     config::Pattern,
-    model::{Activity, Deed, Order, Request, Rollback, Target},
+    model::{Activity, Deed, Order, Report, Request, Rollback, Target, Undo},
 };
 
 const KEY: &str = "pauses";
@@ -119,6 +119,9 @@ pub struct Pause {
     /// The digest of each entry's parameters at that time.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub parameters: BTreeMap<String, String>,
+    /// What a rollback takes back, for a target that keeps no record of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo: Option<Undo>,
     /// The Job that is to run again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<String>,
@@ -143,6 +146,7 @@ impl Pause {
             to: None,
             refs: BTreeMap::new(),
             parameters: BTreeMap::new(),
+            undo: None,
             job: None,
             pauses_by: Vec::new(),
             selection,
@@ -151,6 +155,17 @@ impl Pause {
             since: Timestamp::now(),
             until: None,
             is_ended: false,
+        }
+    }
+
+    /// Makes it the order to roll back what a target has as of `report`. One with no releases needs its `undo`.
+    pub fn rolling_back(self, report: &Report, undo: Option<&Undo>) -> Self {
+        let releases = &report.facts.releases;
+        Self {
+            refs: releases.iter().map(|one| (one.entry.clone(), one.reference.clone())).collect(),
+            parameters: releases.iter().filter_map(|one| Some((one.entry.clone(), one.parameters.clone()?))).collect(),
+            undo: undo.cloned(),
+            ..self
         }
     }
 
@@ -208,6 +223,7 @@ impl Pause {
     fn order(&self) -> Option<Order> {
         let request = match self.kind {
             Hold::Pause | Hold::Exemption => return None,
+            Hold::Rollback if let Some(undo) = &self.undo => Request::Undo(undo.clone()),
             Hold::Rollback => Request::Rollback(Rollback {
                 to: self.to.clone(),
                 refs: self.refs.clone(),
@@ -267,7 +283,7 @@ impl fmt::Display for Pause {
         let (state, end) = match self.kind {
             Hold::Pause => ("paused", "it is resumed"),
             Hold::Exemption => ("let out of the pauses", "that is ended"),
-            Hold::Rollback => ("rolled back", "it is released, or the data give it another release"),
+            Hold::Rollback => ("rolled back", "it is released, or a newer change comes"),
             Hold::Release => ("released from its rollback", "that is done"),
             Hold::Rerun => ("told to run a Job again", "that is done"),
         };

@@ -57,6 +57,8 @@ pub enum Trigger {
     Probe,
     /// An entry of Vault has changed.
     Vault,
+    /// A change that goes out in waves has moved on.
+    Wave,
     /// A later release may know more.
     #[default]
     #[serde(other)]
@@ -77,6 +79,8 @@ pub enum Job {
     Plan { reference: String },
     /// Find out whether a service is back, for the targets that are parked.
     Probe { service: String },
+    /// Let the next wave of an app's changes in, if it is time.
+    Waves { app: String },
     /// Run one target at the newest commit.
     Reconcile {
         lane: Lane,
@@ -96,6 +100,7 @@ impl Job {
             Self::Summary { commit } => format!("summary.{commit}"),
             Self::Plan { reference } => names::tokens(&Target::new("plan", reference)),
             Self::Probe { service } => format!("probe.{}", crate::model::digest(service)),
+            Self::Waves { app } => names::of_waves(app),
             Self::Reconcile { target, .. } => names::tokens(target),
         }
     }
@@ -118,6 +123,7 @@ pub enum Queue {
     Summaries,
     Plans,
     Probes,
+    Waves,
     Targets(Lane, SmolStr),
     /// The notifier's.
     Transitions,
@@ -144,6 +150,7 @@ impl Queue {
             Self::Summaries => "engine-summary".into(),
             Self::Plans => "engine-plan".into(),
             Self::Probes => "engine-probe".into(),
+            Self::Waves => "engine-waves".into(),
             Self::Transitions => "notify-transitions".into(),
             Self::FinishedSummaries => "notify-summaries".into(),
             Self::Activities => "notify-activity".into(),
@@ -159,6 +166,7 @@ impl Queue {
             Self::Summaries => "tasks.engine.summary.*".into(),
             Self::Plans => "tasks.engine.plan.>".into(),
             Self::Probes => "tasks.engine.probe.*".into(),
+            Self::Waves => "tasks.engine.waves.>".into(),
             Self::Transitions => "transitions.>".into(),
             Self::FinishedSummaries => "summaries.*".into(),
             Self::Activities => "activity.*".into(),

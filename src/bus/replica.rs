@@ -39,6 +39,11 @@ impl Bus {
         }
     }
 
+    pub fn replica_of_waves(&self) -> Replica<crate::waves::Waves> {
+        let pattern = super::waves::PATTERN;
+        Replica { bus: self.clone(), bucket: self.state().name, pattern, position: None, values: PhantomData }
+    }
+
     pub fn replica_of_vault_reads(&self) -> Replica<VaultReads> {
         Replica {
             bus: self.clone(),

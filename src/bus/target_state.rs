@@ -10,6 +10,7 @@ use super::{Bus, Generation, Trigger, names};
 use crate::{
     model::{Action, Authored, Code, Commit, Report, Status, Target},
     reads::{Source, Version},
+    waves::{LastChange, Staging},
 };
 
 /// The last word on a target.
@@ -52,6 +53,9 @@ pub struct TargetState {
     /// When each of the report's Vault versions was written. The stored report has only their numbers.
     #[serde(skip_serializing_if = "std::collections::BTreeMap::is_empty")]
     pub vault_created: std::collections::BTreeMap<String, String>,
+    /// Set for a target whose changes may replace pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub staging: Option<Box<Staging>>,
     /// Of the stored one that this follows.
     #[serde(skip)]
     pub revision: u64,
@@ -65,6 +69,10 @@ impl TargetState {
     pub fn outcome(&self) -> Option<Status> {
         let status = self.report.as_ref().filter(|_| self.leftovers.is_none())?.status;
         Some(if status == Status::InSync && self.was_applied { Status::Applied } else { status })
+    }
+
+    pub fn last_change(&self) -> Option<&LastChange> {
+        self.staging.as_ref()?.last_change.as_ref()
     }
 
     /// Whether its deletions wait for other targets to count theirs.

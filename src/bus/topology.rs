@@ -133,7 +133,7 @@ impl Bus {
                 ..stream(
                     RESULTS,
                     50,
-                    &["results", "errors", "summaries", "plans", "transitions", "promotions", "activity"],
+                    &["results", "errors", "summaries", "plans", "transitions", "promotions", "activity", "waves"],
                 )
             },
             Config { max_age: retention, max_messages: 1000, ..stream(DEAD_LETTERS, 1, &["dead-letters"]) },

@@ -35,6 +35,10 @@ rules:
 - apiGroups: [apps, apps.openshift.io]
   resources: [deployments, statefulsets, daemonsets, deploymentconfigs]
   verbs: [list, patch]
+# To see at once that new pods fail, and halt their wave.
+- apiGroups: ["", apps]
+  resources: [pods, replicasets]
+  verbs: [list]
 - apiGroups: [autoscaling]
   resources: [horizontalpodautoscalers]
   verbs: [list]
