@@ -17,6 +17,7 @@ use crate::{
 };
 
 const KEPT: usize = 3;
+const EARLIER_KEPT: usize = 8;
 /// A fetch of the head that takes longer leaves the tasks to the workers that have it.
 const FETCH_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -26,6 +27,8 @@ pub struct DesiredStateCache {
     pub(super) registry: Arc<Registry>,
     /// The newest first.
     recent: watch::Sender<VecDeque<(Commit, DesiredState)>>,
+    /// Those that targets are kept at while they wait for a wave, or are rolled back. The last used comes first.
+    earlier: Mutex<VecDeque<(Commit, DesiredState)>>,
     loading: Mutex<()>,
     is_stuck: watch::Sender<bool>,
 }
@@ -37,6 +40,7 @@ impl DesiredStateCache {
             branch,
             registry,
             recent: watch::Sender::default(),
+            earlier: Mutex::default(),
             loading: Mutex::new(()),
             is_stuck: watch::Sender::new(false),
         }
@@ -117,6 +121,23 @@ impl DesiredStateCache {
     pub(super) async fn if_held(&self, commit: &Commit) -> Result<Option<DesiredState>> {
         let is_held = self.cached(commit).is_some() || self.mirror.history().contains(commit);
         Ok(if is_held { Some(self.at(commit).await?) } else { None })
+    }
+
+    /// Like [`Self::if_held`], for a commit that is no longer the head and must not crowd that out.
+    pub(super) async fn earlier(&self, commit: &Commit) -> Result<Option<DesiredState>> {
+        if let Some(desired_state) = self.cached(commit) {
+            return Ok(Some(desired_state));
+        }
+        let mut earlier = self.earlier.lock().await;
+        let known = earlier.iter().position(|(known, _)| known == commit).and_then(|position| earlier.remove(position));
+        let desired_state = match known {
+            Some((_, desired_state)) => desired_state,
+            None if self.mirror.history().contains(commit) => self.load(commit.clone()).await?,
+            None => return Ok(None),
+        };
+        earlier.push_front((commit.clone(), desired_state.clone()));
+        earlier.truncate(EARLIER_KEPT);
+        Ok(Some(desired_state))
     }
 
     pub(super) fn is_last_fetched(&self, commit: &Commit) -> bool {

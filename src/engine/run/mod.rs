@@ -9,6 +9,7 @@ mod pause;
 mod pushes;
 mod repair_loop;
 mod shared_read;
+mod staged;
 mod survey;
 mod unchanged;
 
@@ -34,10 +35,11 @@ use crate::{
         since,
     },
     clients::Clients,
-    framework::{Brake, Deletions, DesiredState, Event, Mode, Occasion, Run},
+    framework::{Brake, Deletions, DesiredState, Event, Mode, Occasion, PodReplacement, Run},
     model::{Activity, Authored, Code, Deed, Ending, Order, Report, Status, Target},
     reads,
     telemetry::Metrics,
+    waves::Staging,
 };
 
 const NOT_NOW: Duration = Duration::from_secs(1);
@@ -81,6 +83,14 @@ struct Attempt<'a> {
     pause: Option<Pause>,
     orders: Vec<Order>,
     is_first_at_head: bool,
+}
+
+struct Reconciled {
+    report: Report,
+    inputs: Option<Inputs>,
+    staging: Option<Box<Staging>>,
+    /// The app whose waves have to hear of the run.
+    waves: Option<String>,
 }
 
 impl Attempt<'_> {
@@ -148,19 +158,29 @@ impl TargetRunner {
             if let Some(wait) = self.delay(&attempt, &last, &brake).await? {
                 return Ok(Next::NotNow(wait));
             }
-            let (report, inputs) = match self.confirm(&attempt, &last, &brake).await {
-                Some(report) => (report, last.inputs.take()),
+            let (report, inputs, waves) = match self.confirm(&attempt, &last, &brake).await {
+                Some(report) => {
+                    if let Some(kept) = last.staging.as_mut().and_then(|staging| staging.kept.as_mut()) {
+                        (kept.basis.head, kept.commit) = (head.generation.number, head.commit.clone());
+                    }
+                    (report, last.inputs.take(), None)
+                }
                 None => {
                     let (fetched, reuse) = self.reusable(&attempt, &last).await?;
-                    let outcome = self.reconcile(&attempt, &brake, reuse).await;
-                    last.fetched = fetched.filter(|_| !attempt.is_held());
-                    outcome
+                    let Reconciled { report, inputs, staging, waves } =
+                        self.reconcile(&attempt, &last, &brake, reuse).await?;
+                    (last.fetched, last.staging) = (fetched.filter(|_| !attempt.is_held()), staging);
+                    (report, inputs, waves)
                 }
             };
             self.wake_readers(&report, &attempt).await?;
             self.end_finished_orders(&report, &attempt).await?;
             let last = TargetState { inputs, ..brake.settle(&report, last) };
-            self.record(report, &attempt, last).await?
+            let next = self.record(report, &attempt, last).await?;
+            if let Some(app) = waves {
+                self.bus.wake_waves(&app).await?;
+            }
+            next
         };
         if wakes_summary {
             self.bus.wake(&Job::Summary { commit: attempt.head.commit }).await?;
@@ -261,9 +281,10 @@ impl TargetRunner {
     async fn reconcile(
         &self,
         attempt: &Attempt<'_>,
+        last: &TargetState,
         brake: &PushBrake<'_>,
         reuse: Occasion<'_>,
-    ) -> (Report, Option<Inputs>) {
+    ) -> Result<Reconciled> {
         let Attempt { task, lease, head, desired_state, pause, orders, .. } = attempt;
         let fence = Unpaused { bus: &self.bus, target: task.target, lease, orders };
         let history = self.cache.mirror.history();
@@ -280,7 +301,15 @@ impl TargetRunner {
             timeout: self.settings.config.worker.run_timeout.0,
         };
         let started = Instant::now();
-        let (report, reads) = reads::noting(run.report(task.target)).await;
+        let passes = async {
+            let Some(stage) = self.stage(attempt, last) else {
+                return anyhow::Ok((run.report(task.target).await, None, None));
+            };
+            let staged::Outcome { report, staging, wakes } = Box::pin(stage.run(run)).await?;
+            Ok((report, Some(staging.into()), wakes))
+        };
+        let (outcome, reads) = reads::noting(passes).await;
+        let (report, staging, waves) = outcome?;
         let mut report = pause::explained(report, pause.as_ref());
         report.shadowed = !attempt.writes && self.cache.registry.writes(&task.target.reconciler);
         self.metrics.ran(&report, started.elapsed());
@@ -290,7 +319,31 @@ impl TargetRunner {
         }
         let known = desired_state.desired(task.target).zip(reads).filter(|_| !attempt.is_held());
         let inputs = known.and_then(|(desired, reads)| self.verifier.inputs(&report, desired, reads));
-        (report, inputs)
+        Ok(Reconciled { report, inputs, staging, waves })
+    }
+
+    /// `None` for a target that replaces no pods, or belongs to no app.
+    fn stage<'a>(&'a self, attempt: &'a Attempt<'_>, last: &'a TargetState) -> Option<staged::Stage<'a>> {
+        let Attempt { task, lease, head, desired_state, .. } = attempt;
+        if self.cache.registry.replaces_pods(&task.target.reconciler) == PodReplacement::Never {
+            return None;
+        }
+        let has_same_epoch = last.generation.as_ref().is_some_and(|seen| seen.epoch == head.generation.epoch);
+        Some(staged::Stage {
+            bus: &self.bus,
+            kube: &self.kube,
+            cache: &self.cache,
+            large_pushes: &self.pushes,
+            settings: &self.settings.config.waves,
+            target: task.target,
+            owner: desired_state.owner(task.target)?,
+            head,
+            desired_state,
+            began: Timestamp::now(),
+            staging: last.staging.as_deref().filter(|_| has_same_epoch).cloned().unwrap_or_default(),
+            last_report: last.report.as_ref(),
+            follows_crash: lease.failures() > last.run.failures,
+        })
     }
 
     async fn wake_readers(&self, report: &Report, Attempt { desired_state, head, .. }: &Attempt<'_>) -> Result<()> {

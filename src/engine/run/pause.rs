@@ -1,13 +1,11 @@
 //! How a pause meets a run: one that is there first makes the run dry, and a later one keeps its plan back.
 
-use std::collections::BTreeSet;
-
 use futures::{FutureExt, future::BoxFuture};
 
 use crate::{
     bus::{Bus, Lease, Pause},
-    framework::Fence,
-    model::{Code, DataVersion, Finding, Order, Report, Status, Target},
+    framework::{Fence, Proposal},
+    model::{Code, Finding, Order, Report, Status, Target},
 };
 
 /// The fence of a run that began with no pause in force.
@@ -20,7 +18,7 @@ pub struct Unpaused<'a> {
 }
 
 impl Fence for Unpaused<'_> {
-    fn objection<'a>(&'a self, _: &'a BTreeSet<DataVersion>) -> BoxFuture<'a, Option<Finding>> {
+    fn objection<'a>(&'a self, _: Proposal<'a>) -> BoxFuture<'a, Option<Finding>> {
         let objection = |all: anyhow::Result<Vec<Pause>>| match all {
             Ok(all) if Pause::orders_for(&all, self.target) != self.orders => {
                 Some(Code::PAUSED.finding("an operator has given or ended an order during the run"))
