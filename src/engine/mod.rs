@@ -25,6 +25,7 @@ mod run;
 mod settings;
 mod summary;
 mod watch;
+mod waves;
 mod worker;
 
 use std::sync::Arc;
@@ -75,6 +76,12 @@ pub async fn serve(
         summariser: Summariser { bus: bus.clone(), settings: settings.clone(), cache: cache.clone() },
         previewer: Previewer::new(bus.clone(), settings.clone(), cache.clone()),
         resyncer: Resyncer { bus: bus.clone(), recorder, cache: cache.clone() },
+        driver: waves::Driver {
+            bus: bus.clone(),
+            kube: clients.kube.clone(),
+            cache: cache.clone(),
+            settings: settings.clone(),
+        },
         prober: probe::Prober { bus: bus.clone(), draining: draining.clone() },
         bus: bus.clone(),
         metrics: metrics.clone(),

@@ -141,7 +141,9 @@ impl Previewer {
         summary.left_behind =
             desired_state.left_behind_since(&base, |target| head.reconcilers.contains(&target.reconciler));
         summary.left_behind.truncate(50);
-        let review = Review::of(all, summary.left_behind.clone());
+        let disrupting = Vec::from_iter(all.iter().filter(|report| report.replaces_pods).map(|it| it.target.clone()));
+        let waves = desired_state.planned_waves(&disrupting, &self.settings.config.waves);
+        let review = Review { waves, ..Review::of(all, summary.left_behind.clone()) };
         Ok((summary, review))
     }
 }

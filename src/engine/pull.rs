@@ -103,7 +103,9 @@ impl Puller {
 fn slots(queue: &Queue, config: &Config, registry: &Registry) -> usize {
     match queue {
         Queue::Targets(_, name) if let Some(limits) = registry.limits(name) => limits.slots,
-        Queue::Targets(Lane::Changes, _) | Queue::Events | Queue::Probes => config.worker.slots.get().into(),
+        Queue::Targets(Lane::Changes, _) | Queue::Events | Queue::Probes | Queue::Waves => {
+            config.worker.slots.get().into()
+        }
         Queue::Targets(Lane::Resync, _) => config.worker.resync_slots.get().into(),
         Queue::Plans => config.plans.slots.get().into(),
         _ => 1,

@@ -35,7 +35,7 @@ impl Settings {
         let plans = self.config.plans.enabled.then_some(Queue::Plans);
         targets
             .chain(plans)
-            .chain([Queue::Events, Queue::Probes, Queue::Summaries, Queue::Resync, Queue::Dispatch])
+            .chain([Queue::Events, Queue::Probes, Queue::Waves, Queue::Summaries, Queue::Resync, Queue::Dispatch])
             .collect()
     }
 }

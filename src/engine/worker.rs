@@ -12,6 +12,7 @@ use super::{
     next::Next,
     probe::Prober,
     run::Task,
+    waves::Driver,
 };
 use crate::{
     bus::{Delivery, Job, Lease, Queue},
@@ -31,6 +32,7 @@ pub struct Worker {
     pub previewer: Previewer,
     pub resyncer: Resyncer,
     pub prober: Prober,
+    pub driver: Driver,
 }
 
 impl Worker {
@@ -80,6 +82,7 @@ impl Worker {
             }
             Job::Resync => self.with_lease(&job, delivery, async |_| self.resyncer.run().await).await,
             Job::Probe { service } => self.with_lease(&job, delivery, async |_| self.prober.run(service).await).await,
+            Job::Waves { app } => self.with_lease(&job, delivery, async |_| self.driver.run(app).await).await,
             Job::Plan { reference } => {
                 self.with_lease(&job, delivery, async |lease| self.previewer.run(reference, delivery, lease).await)
                     .await

@@ -1,0 +1,177 @@
+//! The job that takes an app's changes from one wave to the next. It comes again for as long as one is going out.
+
+mod observe;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use futures::{FutureExt, StreamExt, stream};
+use jiff::Timestamp;
+use tracing::info;
+
+use self::observe::Observer;
+use super::{cache::DesiredStateCache, next::Next, settings::Settings};
+use crate::{
+    bus::{Bus, Hold, Lane, Pause, Selection, TargetState, Trigger},
+    clients::kube::Kube,
+    framework::PodReplacement,
+    model::{Activity, Deed, Target},
+    waves::{Observation, Rollout, Standing, Turn, WaveNews, Waves},
+};
+
+const SHORTEST_REST: Duration = Duration::from_millis(300);
+const REST_PER_MEMBER: Duration = Duration::from_millis(20);
+/// A halted change waits for a person.
+const HALTED_REST: Duration = Duration::from_secs(2);
+const AT_ONCE: usize = 8;
+
+pub struct Driver {
+    pub bus: Bus,
+    pub kube: Arc<Kube>,
+    pub cache: Arc<DesiredStateCache>,
+    pub settings: Arc<Settings>,
+}
+
+/// The targets to wake once the waves are stored.
+#[derive(Default)]
+struct Wakes {
+    urgent: Vec<Target>,
+    /// Only the words of their reports are out of date.
+    outdated: Vec<Target>,
+}
+
+impl Driver {
+    pub async fn run(&self, app: &str) -> Result<Next> {
+        let (stored, head, holds) = tokio::try_join!(self.bus.waves(app), self.bus.head(), self.bus.pauses())?;
+        let Some(before) = stored.value else { return Ok(Next::Done) };
+        if !before.untold.is_empty() {
+            return self.tell(&before).await;
+        }
+        let head = head.value.context("there is no head")?;
+        if !head.policy.agrees_with(&self.settings.policy) {
+            return Ok(Next::for_another_worker());
+        }
+        let desired_state = self.cache.at(&head.commit).await?;
+        let (mut waves, mut wakes) = (Waves { rollouts: Vec::new(), ..before.clone() }, Wakes::default());
+        let is_on = desired_state.wave_order(app, &self.settings.config.waves).is_some() && !head.policy.dry_run;
+        for mut rollout in before.rollouts.iter().cloned() {
+            if !is_on {
+                wakes.urgent.extend(waiting(&rollout));
+                continue;
+            }
+            let observer = Observer {
+                kube: &self.kube,
+                registry: &self.cache.registry,
+                desired_state: &desired_state,
+                head: &head,
+                holds: &holds,
+            };
+            let seen = self.observe(&observer, &rollout).await?;
+            let advance = rollout.advance(&seen, self.is_mended(&rollout).await?, Timestamp::now());
+            wakes.urgent.extend(advance.let_in.into_iter().chain(rollout.nudge(Timestamp::now())));
+            if advance.news.iter().any(|news| news.turn != Turn::Wave || news.wave > 1) {
+                wakes.outdated.extend(waiting(&rollout));
+            }
+            if advance.is_over {
+                let unreachable =
+                    rollout.members.iter().zip(&seen).filter(|(_, seen)| **seen == Observation::Unreachable);
+                wakes.outdated.extend(unreachable.map(|(member, _)| member.target.clone()));
+            }
+            waves.untold.extend(advance.news);
+            waves.rollouts.extend((!advance.is_over).then_some(rollout));
+        }
+        if waves != before && !self.bus.swap_waves(stored.revision, &waves).await? {
+            return Ok(Next::Again(Duration::ZERO));
+        }
+        wakes.outdated.retain(|target| !wakes.urgent.contains(target));
+        self.bus.wake_all(Lane::Changes, Trigger::Wave, wakes.urgent).await?;
+        self.bus.wake_all(Lane::Resync, Trigger::Wave, wakes.outdated).await?;
+        match waves.untold.is_empty() {
+            true => Ok(waves.rollouts.iter().map(rest).min().map_or(Next::Done, Next::Again)),
+            false => self.tell(&waves).await,
+        }
+    }
+
+    async fn observe(&self, observer: &Observer<'_>, rollout: &Rollout) -> Result<Vec<Observation>> {
+        let targets = Vec::from_iter(rollout.members.iter().map(|member| member.target.clone()));
+        let states = self.bus.states_of(&targets).await?;
+        let each = targets
+            .iter()
+            .zip(&states)
+            .map(|(target, state)| observer.observe(rollout, target, state.as_ref()).boxed());
+        Ok(stream::iter(Vec::from_iter(each)).buffered(AT_ONCE).collect().await)
+    }
+
+    /// Whether the namespace that has halted the change is well again, and has had another change or a rerun for that.
+    async fn is_mended(&self, rollout: &Rollout) -> Result<bool> {
+        let is_well =
+            |failed: &Target| rollout.member(failed).is_some_and(|member| member.standing == Standing::Healthy);
+        let Some(halt) = rollout.halt.as_ref().filter(|halt| is_well(&halt.failed)) else { return Ok(false) };
+        let has_changed = |state: &TargetState| {
+            let Some(report) = &state.report else { return false };
+            // The halt may have been noticed only after the other change.
+            let since = if rollout.member(&report.target).is_some() { halt.at } else { rollout.opened };
+            state.last_change().map(|change| change.at).max(report.facts.rerun_at) > Some(since)
+        };
+        Ok(self.bus.neighbours(&halt.failed).await?.iter().any(has_changed))
+    }
+
+    /// A crash before the end repeats a message, and loses none.
+    async fn tell(&self, waves: &Waves) -> Result<Next> {
+        for news in &waves.untold {
+            info!(app = waves.app, wave = news.wave, "{}: {:?}", news.change.to_string().escape_debug(), news.turn);
+            self.bus.publish_wave(news).await?;
+            let halted = waves.rollouts.iter().find(|rollout| rollout.opened == news.opened && rollout.halt.is_some());
+            if let Some(rollout) = halted.filter(|_| news.turn == Turn::Halted) {
+                self.alert(rollout, news).await?;
+            }
+        }
+        self.bus.change_waves(&waves.app, |stored| stored.untold.retain(|news| !waves.untold.contains(news))).await?;
+        Ok(Next::Again(Duration::ZERO))
+    }
+
+    async fn alert(&self, rollout: &Rollout, news: &WaveNews) -> Result<()> {
+        let rolls_back = self.settings.config.waves.roll_back;
+        let activity = Activity {
+            target: news.failed.as_deref().map(globset::escape),
+            reason: Some(rollout.summary()),
+            targets: rollout.unreached().into_iter().take(Activity::MAX_NAMED).map(String::from).collect(),
+            undo: (!rolls_back).then(|| rollout.undo_command()),
+            owner: Some(rollout.owner.clone()),
+            cluster: news.failed.as_ref().and_then(|failed| failed.split('/').next()).map(String::from),
+            ..Activity::new(Deed::Halt, "trueup")
+        };
+        self.bus.record_activity(&activity).await?;
+        if rolls_back { self.roll_back(rollout).await } else { Ok(()) }
+    }
+
+    async fn roll_back(&self, rollout: &Rollout) -> Result<()> {
+        for member in rollout.members.iter().filter(|member| member.standing != Standing::RolledBack) {
+            let Some(state) = self.bus.target_state(&member.target).await? else { continue };
+            let Some((report, change)) = state.report.as_ref().zip(state.last_change()) else { continue };
+            let is_judged = self.cache.registry.replaces_pods(&member.target.reconciler) == PodReplacement::Judged;
+            if !rollout.has_brought(change) || !is_judged && change.undo.is_empty() {
+                continue;
+            }
+            let order =
+                Pause::new(Hold::Rollback, Selection::exactly(&member.target), "trueup".into(), rollout.summary())
+                    .rolling_back(report, (!is_judged).then_some(&change.undo));
+            self.bus.add_pause(&order).await?;
+            self.bus.wake_all(Lane::Changes, Trigger::Command, vec![member.target.clone()]).await?;
+        }
+        Ok(())
+    }
+}
+
+fn waiting(rollout: &Rollout) -> impl Iterator<Item = Target> {
+    rollout.members.iter().filter(|member| member.standing == Standing::Waiting).map(|member| member.target.clone())
+}
+
+/// How long until the next look. The end of a bake is met exactly.
+fn rest(rollout: &Rollout) -> Duration {
+    let members = u32::try_from(rollout.members.len()).unwrap_or(u32::MAX);
+    let shortest = if rollout.halt.is_some() { HALTED_REST } else { SHORTEST_REST };
+    let rest = shortest.max(REST_PER_MEMBER * members);
+    let until_baked = rollout.due().and_then(|due| Timestamp::now().duration_until(due).try_into().ok());
+    until_baked.map_or(rest, |left| rest.min(left))
+}

@@ -1,0 +1,135 @@
+//! What one member of a rollout has come to. Health counts only if it was seen with the change.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    bus::{Head, Pause, TargetState},
+    clients::kube::Kube,
+    framework::{DesiredState, PodHealth, PodReplacement, Registry},
+    model::{Code, Report, Status, Target},
+    waves::{Basis, Cause, Disrupted, Observation, Pods, Rollout, Staging},
+};
+
+/// A target that had been failing for this long when a change came was failing before it.
+const OLD_FAILURE: SignedDuration = SignedDuration::from_secs(30);
+
+pub struct Observer<'a> {
+    pub kube: &'a Kube,
+    pub registry: &'a Registry,
+    pub desired_state: &'a DesiredState,
+    pub head: &'a Head,
+    pub holds: &'a [Pause],
+}
+
+/// A member's last run.
+struct LastRun<'a> {
+    state: &'a TargetState,
+    report: &'a Report,
+    staging: &'a Staging,
+}
+
+impl Observer<'_> {
+    pub async fn observe(&self, rollout: &Rollout, target: &Target, state: Option<&TargetState>) -> Observation {
+        let is_applied = self.desired_state.desired(target).is_some_and(|desired| desired.is_applied);
+        if !is_applied || !self.head.reconcilers.contains(&target.reconciler) {
+            return Observation::Skipped;
+        }
+        let last = state.and_then(|state| {
+            Some(LastRun { state, report: state.report.as_ref()?, staging: state.staging.as_deref()? })
+        });
+        let seen = match last {
+            Some(last) => self.after(rollout, last).await,
+            None => Observation::Unseen,
+        };
+        match seen {
+            Observation::Failing(_) | Observation::RolledBack => seen,
+            _ if Pause::holding(self.holds, target).is_some() => Observation::Skipped,
+            _ => seen,
+        }
+    }
+
+    async fn after(&self, rollout: &Rollout, last: LastRun<'_>) -> Observation {
+        let LastRun { state, report, staging } = last;
+        // With no history, any member that has nothing to do may have had the change.
+        let presumed = (rollout.cause == Cause::Unknown).then(|| Disrupted {
+            at: Timestamp::UNIX_EPOCH,
+            basis: Basis::default(),
+            pods: Pods::default(),
+            was_failing: false,
+        });
+        let disrupted = staging.disrupted.as_ref().filter(|it| rollout.has_caused(it)).or(presumed.as_ref());
+        let rolled_back_at = Pause::rollback_of(self.holds, &report.target).map(|order| order.since);
+        let rolled_back_at =
+            report.facts.releases.iter().map(|one| one.rolled_back_at).fold(rolled_back_at, Option::max);
+        let is_waiting = staging.waits_for.iter().any(|cause| cause.has_source_of(&rollout.cause));
+        let head = state.generation.as_ref().map_or(0, |generation| generation.number);
+        let has_met_it = disrupted.is_some_and(|it| !rollout.cause.is_exact() && it.at >= rollout.opened)
+            || Basis::seen(staging.began, head, &report.facts).has_met(&rollout.cause, rollout.opened);
+        let was_rejected = staging.trouble.as_ref().is_some_and(|trouble| rollout.is_younger_than(trouble));
+        match (report.status, disrupted) {
+            (Status::Skipped, _) => Observation::Skipped,
+            (Status::Failed, _) => outage(rollout, state, report),
+            _ if is_waiting => Observation::Waiting,
+            _ if !has_met_it => Observation::Unseen,
+            (_, Some(disrupted)) if disrupted.was_failing => Observation::Skipped,
+            (_, Some(disrupted)) if rolled_back_at >= Some(disrupted.at) => Observation::RolledBack,
+            (_, Some(disrupted)) => self.health(report, disrupted, was_rejected).await,
+            (Status::Rejected, None) if !was_rejected => failing(report),
+            (_, None) => Observation::Skipped,
+        }
+    }
+
+    async fn health(&self, report: &Report, disrupted: &Disrupted, was_rejected: bool) -> Observation {
+        let changed_at = disrupted.at;
+        let is_failing = report.facts.releases.iter().any(|release| release.failing);
+        if is_failing || report.status == Status::Rejected && !was_rejected {
+            return failing(report);
+        } else if report.actions.iter().any(|action| !action.done) && report.facts.releases.is_empty() {
+            return Observation::RollingOut { changed_at };
+        }
+        let health = match self.registry.replaces_pods(&report.target.reconciler) {
+            PodReplacement::Judged if report.has(Code::ROLLOUT_PAUSED) => PodHealth::NoPods,
+            PodReplacement::Judged if report.facts.awaits_verdict() || report.has(Code::DELETIONS_HELD) => {
+                PodHealth::RollingOut
+            }
+            PodReplacement::Judged => PodHealth::Healthy,
+            _ => self.desired_state.pod_health(self.kube, &report.target, &disrupted.pods).await,
+        };
+        match health {
+            PodHealth::NoPods => Observation::Skipped,
+            PodHealth::RollingOut => Observation::RollingOut { changed_at },
+            PodHealth::Healthy => Observation::Healthy { changed_at },
+            PodHealth::Failing(finding) => Observation::Failing(finding.message),
+            PodHealth::Unreadable(_) => Observation::Unreachable,
+        }
+    }
+}
+
+fn failing(report: &Report) -> Observation {
+    Observation::Failing(report.causes().next().map(|cause| cause.message.clone()).unwrap_or_default())
+}
+
+/// Only its own cluster puts a member out of reach. Vault or a registry fails the later waves too, and when it is back,
+/// the first wave must still go first.
+fn outage(rollout: &Rollout, state: &TargetState, report: &Report) -> Observation {
+    let began = state.history.incident.as_ref().map(|incident| incident.since);
+    if failing_cluster(report).is_some() {
+        Observation::Unreachable
+    } else if began.is_some_and(|began| rollout.since.duration_since(began) > OLD_FAILURE) && state.at > rollout.opened
+    {
+        Observation::Skipped
+    } else {
+        Observation::Unseen
+    }
+}
+
+/// The target's own cluster, if that is what fails it.
+fn failing_cluster(report: &Report) -> Option<&str> {
+    let failing = report.failed_service()?.strip_prefix("cluster ")?;
+    report.cluster.as_deref().filter(|own| *own == failing)
+}
+
+/// A refusal may concern one namespace alone, and no answer at all concerns every one.
+pub fn cluster_that_is_down(report: &Report) -> Option<&str> {
+    failing_cluster(report).filter(|_| report.has(Code::UNREACHABLE))
+}
