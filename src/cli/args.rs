@@ -136,8 +136,10 @@ pub enum Command {
     Resume(Resume),
     /// Let some targets out of a freeze, or of another pause that is wider than they are, for a while
     Exempt(Exempt),
-    /// Restore the last healthy release of a deploy, and hold it there
+    /// Undo the last deploy, change of resources or Vault version, and hold that until a newer one comes
     Rollback(Rollback),
+    /// Let the rest of an app's waves through at once, as after a revoked credential
+    Proceed(Proceed),
     /// Run a Job of a deploy again
     Rerun(Rerun),
     /// Stop listing what removed targets have left behind
@@ -378,7 +380,7 @@ pub struct Control {
 
 #[derive(Args)]
 pub struct Why {
-    /// Why; it stands in reports, the history and Slack. Required to begin a pause, an exemption, a rollback or a rerun
+    /// Why; it stands in reports, the history and Slack. Required to begin a pause, an exemption, a rollback or a rerun, and to proceed
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
     /// Who
@@ -412,15 +414,18 @@ pub struct Exempt {
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("which").args(["name", "target", "app"]).required(true).multiple(true))]
 pub struct Rollback {
-    /// CLUSTER/NAMESPACE/SAAS
+    /// CLUSTER/NAMESPACE/SAAS for a deploy; CLUSTER/NAMESPACE for resources and Secrets
     #[arg(value_name = "TARGET", conflicts_with_all = ["target", "app"])]
     pub name: Option<String>,
-    /// Every deploy whose name matches, or starts with a match and a slash
+    /// The targets whose name matches, or starts with a match and a slash
     #[arg(long, value_name = "GLOB")]
     pub target: Option<Pattern>,
-    /// Every deploy of the apps that match
+    /// The targets of the apps that match. While a change is going out, only those that it has reached
     #[arg(long, value_name = "GLOB")]
     pub app: Option<Pattern>,
+    /// Only this reconciler's targets; by default, those of the newest change
+    #[arg(long, value_name = "NAME", value_parser = ["deploy", "resources", "secret-sync"])]
+    pub only: Option<String>,
     /// Another commit of the deploy record
     #[arg(long, value_name = "COMMIT")]
     pub to: Option<String>,
@@ -433,6 +438,17 @@ pub struct Rollback {
     /// How long to wait for the restored release to be healthy. The rollback goes on afterwards
     #[arg(long, default_value = "90s", value_name = "TIME", value_parser = span)]
     pub timeout: Span,
+    #[command(flatten)]
+    pub why: Why,
+    #[command(flatten)]
+    pub broker: Broker,
+}
+
+#[derive(Args)]
+pub struct Proceed {
+    /// The app's `name`
+    #[arg(long, value_name = "APP")]
+    pub app: String,
     #[command(flatten)]
     pub why: Why,
     #[command(flatten)]

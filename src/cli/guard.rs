@@ -43,7 +43,7 @@ pub async fn run(
     };
     let mut printer = Printer::new(source.output.format, 1)?;
     printer.print(Report::new(Target::new(TERRAFORM_RESOURCES, &account), loaded.commit, true, actions, findings))?;
-    Ok(printer.finish(false, Vec::new(), Vec::new(), None, &config.ui))
+    Ok(printer.finish(false, Vec::new(), Vec::new(), Vec::new(), None, &config.ui))
 }
 
 /// One byte past the limit is enough for it to be refused.

@@ -13,6 +13,8 @@ mod once;
 mod orders;
 mod printer;
 mod private_broker;
+mod proceed;
+mod rollback_choice;
 mod schema;
 mod serve;
 mod signals;
@@ -106,13 +108,13 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
     let exit = runtime.block_on(async {
         match command {
             Command::Check { source, selection, review } => {
-                once::run(Depth::Check(review), source, selection, registry, &config).await
+                once::run(Depth::Check(review), source, selection, registry, &clients.kube, &config).await
             }
             Command::Plan { source, selection, review, trust } => {
-                once::run(Depth::Plan { review, trust }, source, selection, registry, &config).await
+                once::run(Depth::Plan { review, trust }, source, selection, registry, &clients.kube, &config).await
             }
             Command::Apply { source, selection, terms } => {
-                once::run(Depth::Apply(terms), source, selection, registry, &config).await
+                once::run(Depth::Apply(terms), source, selection, registry, &clients.kube, &config).await
             }
             Command::Guard(arguments) => guard::run(arguments, &clients, &config).await,
             Command::Serve(arguments) => serve::run(arguments, registry, clients, &config).await,
@@ -124,6 +126,7 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
             Command::Ui { broker, listen } => ui(broker, listen, &config).await,
             Command::Exempt(arguments) => holds::exempt(arguments, &registry, &config).await,
             Command::Rollback(arguments) => orders::rollback(arguments, &config).await,
+            Command::Proceed(arguments) => proceed::run(arguments, &config).await,
             Command::Rerun(arguments) => orders::rerun(arguments, &config).await,
             Command::Dismiss(arguments) => control::dismiss(arguments, &registry, &config).await,
             Command::Pause(arguments) => holds::pause(arguments, &registry, &config).await,

@@ -1,6 +1,9 @@
 //! `check`, `plan` and `apply`: the reconcilers of `serve`, run once.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use futures::{StreamExt, stream};
@@ -10,7 +13,7 @@ use tracing::{Instrument, info_span};
 
 use super::{
     Exit,
-    apply::{Applier, Counted, Freshness},
+    apply::{Admission, Applier, Counted, Freshness},
     args::{ApplyTerms, Broker, Review, Selection, Source},
     chosen, connect,
     printer::Printer,
@@ -18,9 +21,10 @@ use super::{
     source::{self, Loaded},
 };
 use crate::{
+    clients::kube::Kube,
     config::{ADOPTION_FILE, Config},
     framework::{Brake, DesiredState, Management, Mode, Occasion, Registry, Run, Trust},
-    model::Target,
+    model::{Code, Target},
     schema::Schemas,
     status::text,
 };
@@ -36,6 +40,7 @@ pub async fn run(
     source: Source,
     selection: Selection,
     registry: Arc<Registry>,
+    kube: &Kube,
     config: &Config,
 ) -> Result<Exit> {
     let mut reconcilers = chosen(&registry, &selection.only)?;
@@ -86,7 +91,7 @@ pub async fn run(
                     Some(nats) => Some(connect(&Broker { nats }, config).await?),
                     None => None,
                 };
-                Box::pin(apply(&Applier { run, freshness, bus }, terms, targets, config, &mut printer)).await
+                Box::pin(apply(&Applier { run, freshness, bus, kube }, terms, targets, config, &mut printer)).await
             }
             (_, None) => {
                 in_order(
@@ -123,7 +128,8 @@ pub async fn run(
     let left_behind = base.as_ref().map(|base| desired_state.left_behind_since(base, is_chosen)).unwrap_or_default();
     let reviewed = base.as_ref().filter(|_| !is_apply && selection.is_everything());
     let unreviewed = reviewed.map(|base| desired_state.unreviewed_since(base)).unwrap_or_default();
-    let exit = printer.finish(matches!(mode, Mode::Check), left_behind, unreviewed, commit.as_ref(), &config.ui);
+    let waves = desired_state.planned_waves(&printer.disrupting, &config.waves);
+    let exit = printer.finish(matches!(mode, Mode::Check), left_behind, unreviewed, waves, commit.as_ref(), &config.ui);
     if let Some((target, integration)) = unclaimed {
         bail!(
             "`{target}` has changed, but `disable.integrations` switches `{integration}` off for it and no adoption rules \
@@ -156,7 +162,7 @@ fn select<'a>(
     Ok(targets)
 }
 
-/// The targets that have deletions are reported last.
+/// The targets that have deletions are reported after the others, and those that go in waves come last.
 async fn apply(
     applier: &Applier<'_>,
     terms: &ApplyTerms,
@@ -164,31 +170,43 @@ async fn apply(
     config: &Config,
     printer: &mut Printer,
 ) -> Result<()> {
-    let report = async |target: &Target, brake: Option<&dyn Brake>| traced(target, applier.report(target, brake)).await;
-    if terms.approve_deletions {
-        return in_order(targets, config, async |target| report(target, None).await, |one| printer.print(one)).await;
-    }
-    let mut deleting = Vec::new();
+    let desired_state = applier.run.desired_state;
+    let may_go_in_waves = desired_state.in_waves(targets.iter().copied(), &config.waves);
+    let may_go_in_waves = BTreeSet::from_iter(may_go_in_waves.iter().flat_map(|(_, _, waves)| waves).flatten());
+    let report = async |target: &Target, brake: &dyn Brake, admission: &Admission| {
+        let brake = (!terms.approve_deletions).then_some(brake);
+        traced(target, applier.report(target, brake, admission)).await
+    };
+    let first_pass = async |target: &Target| {
+        let admission = Admission::new(!may_go_in_waves.contains(target));
+        Counted::of(async |brake| report(target, brake, &admission).await).await
+    };
+    let (mut deleting, mut waiting, mut total) = (Vec::new(), BTreeMap::new(), 0);
     let sort = |counted: Counted| {
-        if counted.deletions.all.is_empty() {
-            return printer.print(counted.report);
+        if counted.report.has(Code::WAVE_WAITING) {
+            total += counted.planned;
+            waiting.insert(counted.report.target.clone(), counted.report);
+        } else if counted.deletions.all.is_empty() {
+            printer.print(counted.report)?;
+        } else {
+            total += counted.deletions.all.len();
+            deleting.push(counted);
         }
-        deleting.push(counted);
         Ok(())
     };
-    in_order(targets, config, async |target| Counted::of(async |brake| report(target, Some(brake)).await).await, sort)
-        .await?;
-    let total = deleting.iter().map(|counted| counted.deletions.all.len()).sum();
-    in_order(
-        deleting,
-        config,
-        async |counted| {
-            let target = counted.report.target.clone();
-            counted.finish(async |brake| report(&target, Some(brake)).await, total, config.brake.max_deletions).await
-        },
-        |report| printer.print(report),
-    )
-    .await
+    in_order(targets, config, first_pass, sort).await?;
+    let finish = async |counted: Counted, admission: &Admission| {
+        let target = counted.report.target.clone();
+        counted.finish(async |brake| report(&target, brake, admission).await, total, config.brake.max_deletions).await
+    };
+    let second_pass = async |counted| finish(counted, &Admission::new(true)).await;
+    in_order(deleting, config, second_pass, |report| printer.print(report)).await?;
+
+    let whole_run = async |target: &Target, admission: &Admission| {
+        let counted = Counted::of(async |brake| report(target, brake, admission).await).await;
+        if counted.deletions.all.is_empty() { counted.report } else { finish(counted, admission).await }
+    };
+    applier.in_waves(waiting, whole_run, config).await.into_iter().try_for_each(|report| printer.print(report))
 }
 
 fn traced<T>(target: &Target, work: impl Future<Output = T>) -> impl Future<Output = T> {

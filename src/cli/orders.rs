@@ -1,4 +1,4 @@
-//! `rollback` and `rerun`. Each gives a deploy an order, and waits for what comes of it.
+//! `rollback` and `rerun`. Each gives a target an order, and waits for what comes of it.
 
 use std::time::Duration;
 
@@ -8,9 +8,10 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     args, connect,
-    control::{MAX_TEXT_BYTES, announce, reports, wake_now},
+    control::{MAX_TEXT_BYTES, announce, wake_now},
     exit::Exit,
     holds::hold,
+    rollback_choice::{self, Candidate, DEPLOY},
 };
 use crate::{
     bus::{Bus, Hold, Pause, Selection, TargetState},
@@ -19,7 +20,7 @@ use crate::{
     status::text::{self, Inert},
 };
 
-const DEPLOY: &str = "deploy";
+const UNDONE_BY_ENGINE: [&str; 2] = ["resources", "secret-sync"];
 const POLL: Duration = Duration::from_millis(200);
 /// One failed run may be a conflict that the next gets past.
 const MAX_FAILURES: u32 = 3;
@@ -30,39 +31,47 @@ pub async fn rollback(arguments: args::Rollback, config: &Config) -> Result<Exit
     let is_id = |start: &String| (7..=40).contains(&start.len()) && start.bytes().all(|byte| byte.is_ascii_hexdigit());
     ensure!(arguments.to.as_ref().is_none_or(is_id), "--to needs seven or more digits of a commit");
     let bus = connect(&arguments.broker, config).await?;
-    let chosen = match &arguments.name {
-        Some(name) => vec![deployed(&bus, name).await?],
-        None => reports(&bus, |report| is_selected(report, &arguments)).await?,
-    };
-    ensure!(!chosen.is_empty(), "trueup deploys no such target; `trueup status --only deploy` lists what it does");
+    let mut selected = Vec::from_iter(bus.last_reports().await?.into_iter().map(Candidate::new));
+    selected.retain(|candidate| is_selected(&candidate.report, &arguments));
+    if let Some(name) = arguments.name.as_ref().filter(|_| selected.is_empty()) {
+        deployed(&bus, name).await?;
+    }
+    ensure!(!selected.is_empty(), "trueup deploys no such target; `trueup status` lists what it does");
     if arguments.release {
-        return release(&bus, chosen, &arguments.why).await;
+        return release(&bus, selected.into_iter().map(|candidate| candidate.report).collect(), &arguments.why).await;
     }
     let to = arguments.to.as_ref().map(|start| start.to_ascii_lowercase());
-    for report in &chosen {
-        text::print(&intention(report, to.as_deref()));
+    let is_named = to.is_some() || arguments.name.is_some() && selected.iter().all(Candidate::is_deploy);
+    let rollouts = Vec::from_iter(bus.all_waves().await?.into_iter().flat_map(|waves| waves.rollouts));
+    let chosen = if is_named { selected } else { rollback_choice::meant(selected, &rollouts) };
+    if chosen.is_empty() {
+        text::print("Nothing was rolled back, since no change on record has reached these targets.\n");
+        return Ok(Exit::Rejected);
+    }
+    for candidate in &chosen {
+        text::print(&match candidate.undo() {
+            Some(undo) => {
+                format!("{}\n  back to {}\n", Inert(&candidate.report.target.to_string()), Inert(&undo.to_string()))
+            }
+            None => intention(&candidate.report, to.as_deref()),
+        });
     }
     if arguments.dry_run {
-        let can =
-            to.is_some() || chosen.iter().flat_map(|report| &report.facts.releases).any(|one| one.previous.is_some());
-        return Ok(if can { Exit::Fine } else { Exit::Rejected });
+        let has_earlier =
+            |it: &Candidate| it.undo().is_some() || it.report.facts.releases.iter().any(|one| one.previous.is_some());
+        return Ok(if to.is_some() || chosen.iter().any(has_earlier) { Exit::Fine } else { Exit::Rejected });
     }
     let mut orders = Vec::new();
-    for report in &chosen {
-        let releases = &report.facts.releases;
-        let order = Pause {
-            to: to.clone(),
-            refs: releases.iter().map(|one| (one.entry.clone(), one.reference.clone())).collect(),
-            parameters: releases.iter().filter_map(|one| Some((one.entry.clone(), one.parameters.clone()?))).collect(),
-            ..hold(Hold::Rollback, Selection::exactly(&report.target), &arguments.why, None)?
-        };
+    for candidate @ Candidate { report, .. } in &chosen {
+        let order = hold(Hold::Rollback, Selection::exactly(&report.target), &arguments.why, None)?;
+        let order = Pause { to: to.clone(), ..order.rolling_back(report, candidate.undo()) };
         give(&bus, &order, report).await?;
-        orders.push(order);
+        orders.push((&report.target, order));
     }
-    let waits = chosen
-        .iter()
-        .zip(&orders)
-        .map(|(report, order)| outcome(&bus, &report.target, order, arguments.timeout.0, rollback_outcome));
+    let waits = orders.iter().map(|(target, order)| {
+        let judge = if order.undo.is_some() { undo_outcome } else { rollback_outcome };
+        outcome(&bus, target, order, arguments.timeout.0, judge)
+    });
     Ok(try_join_all(waits).await?.into_iter().max().unwrap_or_default())
 }
 
@@ -79,8 +88,11 @@ pub async fn rerun(arguments: args::Rerun, config: &Config) -> Result<Exit> {
 
 fn is_selected(report: &Report, arguments: &args::Rollback) -> bool {
     let app = report.owner.as_ref().map(|owner| &owner.app);
-    report.target.reconciler == DEPLOY
+    let reconciler = &*report.target.reconciler;
+    (reconciler == DEPLOY || arguments.to.is_none() && UNDONE_BY_ENGINE.contains(&reconciler))
         && !report.dry_run
+        && arguments.only.as_ref().is_none_or(|only| only == reconciler)
+        && arguments.name.as_ref().is_none_or(|name| *name == report.target.name)
         && arguments.target.as_ref().is_none_or(|glob| glob.covers(&report.target.name))
         && arguments.app.as_ref().is_none_or(|glob| app.is_some_and(|app| glob.covers(app)))
 }
@@ -95,6 +107,10 @@ async fn deployed(bus: &Bus, name: &str) -> Result<Report> {
 
 async fn give(bus: &Bus, order: &Pause, report: &Report) -> Result<()> {
     bus.add_pause(order).await?;
+    tell(bus, order, report).await
+}
+
+async fn tell(bus: &Bus, order: &Pause, report: &Report) -> Result<()> {
     announce(bus, order.activity(), std::slice::from_ref(report)).await?;
     wake_now(bus, vec![report.clone()]).await
 }
@@ -110,7 +126,11 @@ async fn release(bus: &Bus, chosen: Vec<Report>, why: &args::Why) -> Result<Exit
         let [by, reason] =
             [why.by.clone(), why.reason.clone().unwrap_or_default()].map(|text| clipped(text, MAX_TEXT_BYTES));
         bus.end_pauses(|hold| hold.kind == Hold::Rollback && hold.selection.includes(&report.target)).await?;
-        give(bus, &Pause::new(Hold::Release, Selection::exactly(&report.target), by, reason), &report).await?;
+        let order = Pause::new(Hold::Release, Selection::exactly(&report.target), by, reason);
+        if report.target.reconciler == DEPLOY {
+            bus.add_pause(&order).await?;
+        }
+        tell(bus, &order, &report).await?;
         text::print(&format!("{}: released, so it goes back to what the data say\n", Inert(&report.target.name)));
     }
     Ok(Exit::Fine)
@@ -139,12 +159,14 @@ struct Answer<'a> {
     report: &'a Report,
     order: &'a Pause,
     is_in_force: bool,
+    /// When the newest rollback that the engine has carried out was ordered.
+    undone_at: Option<jiff::Timestamp>,
 }
 
 /// How an order has ended, in words.
 type Outcome = Option<(Exit, &'static str)>;
 
-fn rollback_outcome(Answer { report, order, is_in_force }: Answer<'_>) -> Outcome {
+fn rollback_outcome(Answer { report, order, is_in_force, .. }: Answer<'_>) -> Outcome {
     let held = Vec::from_iter(report.facts.releases.iter().filter(|one| one.rolled_back_at >= Some(order.since)));
     if held.is_empty() {
         return (!is_in_force).then_some((Exit::Rejected, "nothing was rolled back"));
@@ -165,7 +187,20 @@ fn rollback_outcome(Answer { report, order, is_in_force }: Answer<'_>) -> Outcom
     }
 }
 
-fn rerun_outcome(Answer { report, order, is_in_force }: Answer<'_>) -> Outcome {
+fn undo_outcome(Answer { report, order, is_in_force, undone_at }: Answer<'_>) -> Outcome {
+    if undone_at < Some(order.since) {
+        return (!is_in_force).then_some((Exit::Rejected, "nothing was rolled back"));
+    }
+    match report.status {
+        Status::Rejected => Some((Exit::Rejected, "the rollback has failed")),
+        Status::Held if report.has(Code::DELETIONS_HELD) => Some((Exit::Held, "the rollback waits for an approval")),
+        Status::Failed => None,
+        _ if report.has(Code::DELETIONS_COUNTING) => None,
+        _ => Some((Exit::Fine, "rolled back")),
+    }
+}
+
+fn rerun_outcome(Answer { report, order, is_in_force, .. }: Answer<'_>) -> Outcome {
     if report.facts.rerun_at < Some(order.since) {
         return (!is_in_force).then_some((Exit::Rejected, "nothing was run"));
     }
@@ -199,11 +234,12 @@ async fn outcome(
             return Ok(Exit::Held);
         }
         let state = bus.target_state(target).await?;
-        let TargetState { report, run, revision, .. } = state.unwrap_or_default();
+        let TargetState { report, run, revision, staging, .. } = state.unwrap_or_default();
+        let undone_at = staging.and_then(|staging| staging.undone_at);
         // A run ends an order just before it stores its report, so the order counts as ended one look later.
         let is_in_force = !was_ended || bus.is_running(target).await?;
         was_ended = !holds.iter().any(|hold| hold.is_order(order.since, target));
-        let judged = report.as_ref().and_then(|report| judge(Answer { report, order, is_in_force }));
+        let judged = report.as_ref().and_then(|report| judge(Answer { report, order, is_in_force, undone_at }));
         let has_failed = Some(revision) != first && run.failures >= MAX_FAILURES;
         let ending = judged
             .or(has_failed.then_some((Exit::Failed, "a service is failing; the order stands, and is tried again")))

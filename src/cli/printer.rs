@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     config::Ui,
-    model::{Commit, Finding, Review},
+    model::{Commit, Finding, PlannedWaves, Review, Target},
 };
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -22,6 +22,8 @@ pub struct Printer {
     exit: Exit,
     /// A comment starts with its tally, so it has to wait for the last report.
     kept: Vec<Report>,
+    /// The targets whose pods a plan would replace.
+    pub disrupting: Vec<Target>,
 }
 
 impl Printer {
@@ -31,12 +33,13 @@ impl Printer {
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(120));
         }
-        Ok(Self { format, bar, statuses: Vec::new(), exit: Exit::Fine, kept: Vec::new() })
+        Ok(Self { format, bar, statuses: Vec::new(), exit: Exit::Fine, kept: Vec::new(), disrupting: Vec::new() })
     }
 
     pub fn print(&mut self, report: Report) -> Result<()> {
         self.bar.inc(1);
         self.statuses.push(report.status);
+        self.disrupting.extend((report.replaces_pods && report.dry_run).then(|| report.target.clone()));
         self.exit = self.exit.max(Exit::of_status(report.status));
         match self.format {
             Format::Json => text::json_line(&report).map(|line| self.bar.suspend(|| text::print(&line)))?,
@@ -53,11 +56,12 @@ impl Printer {
         is_check: bool,
         left_behind: Vec<Finding>,
         unreviewed: Vec<Finding>,
+        waves: Vec<PlannedWaves>,
         commit: Option<&Commit>,
         ui: &Ui,
     ) -> Exit {
         self.bar.finish_and_clear();
-        let remarks = text::findings(&left_behind) + &text::findings(&unreviewed);
+        let remarks = text::planned_waves(&waves) + &text::findings(&left_behind) + &text::findings(&unreviewed);
         match self.format {
             // Standard output has one report a line, and a target that has gone has none.
             Format::Json => anstream::eprint!("{}", remarks),
@@ -72,7 +76,7 @@ impl Printer {
                     &markdown::Comment {
                         verdict,
                         commit,
-                        review: &Review { unreviewed, ..Review::of(self.kept, left_behind) },
+                        review: &Review { unreviewed, waves, ..Review::of(self.kept, left_behind) },
                         ui,
                     }
                     .text(None),

@@ -9,6 +9,7 @@ use crate::{
     config::Config,
     model::{Activity, CloudEvent, Promotion, Push, Report, Summary, Transition, VaultChange},
     status::text,
+    waves::WaveNews,
 };
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -29,6 +30,8 @@ pub enum SchemaName {
     PromotionEvent,
     /// A message on activity.*
     ActivityEvent,
+    /// A message on waves.*
+    WaveEvent,
     /// A hint on events.vault.changed
     VaultChange,
     /// A message on dead-letters.*
@@ -47,6 +50,7 @@ pub fn print(name: SchemaName) -> Result<Exit> {
         SchemaName::SummaryEvent => schema_for!(CloudEvent<Summary>),
         SchemaName::PromotionEvent => schema_for!(CloudEvent<Promotion>),
         SchemaName::ActivityEvent => schema_for!(CloudEvent<Activity>),
+        SchemaName::WaveEvent => schema_for!(CloudEvent<WaveNews>),
         SchemaName::VaultChange => schema_for!(VaultChange),
         SchemaName::DeadLetter => schema_for!(DeadLetter),
         SchemaName::Task => schema_for!(Job),

@@ -10,6 +10,7 @@ use crate::{
     framework::Registry,
     model::{Commit, Report},
     status::text::{self, DIM, Inert, age, paint},
+    waves::Rollout,
 };
 
 pub async fn run(arguments: args::Status, registry: &Registry, config: &Config) -> Result<Exit> {
@@ -31,6 +32,11 @@ pub async fn run(arguments: args::Status, registry: &Registry, config: &Config) 
         return Ok(Exit::Fine);
     }
     let exit = reports.iter().map(|(report, _)| Exit::of_report(report)).max().unwrap_or_default();
+    let is_selected = |rollout: &Rollout| reports.iter().any(|(report, _)| rollout.member(&report.target).is_some());
+    let rollouts =
+        Vec::from_iter(bus.all_waves().await?.into_iter().flat_map(|waves| waves.rollouts).filter(is_selected));
+    let has_halt = rollouts.iter().any(|rollout| rollout.halt.is_some());
+    let exit = if has_halt { exit.max(Exit::Held) } else { exit };
     let statuses: Vec<_> = reports.iter().map(|(report, _)| report.status).collect();
     reports.retain(|(report, _)| !arguments.failing || report.needs_attention());
 
@@ -40,6 +46,7 @@ pub async fn run(arguments: args::Status, registry: &Registry, config: &Config) 
         }
     } else {
         text::print(&(table(&reports) + &text::tally(&statuses, false) + &text::pauses(&bus.pauses().await?)));
+        text::print(&rollouts.iter().map(text::rollout).collect::<String>());
         if let (stream, count @ 1..) = bus.dead_letters().await? {
             text::print(&format!("Messages that could not be decoded: {count}, kept in the stream {stream}.\n"));
         }

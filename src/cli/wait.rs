@@ -15,6 +15,7 @@ use crate::{
         progress::{Progress, releases_starting},
         text::{self, Inert},
     },
+    waves::Cause,
 };
 
 const POLL: Duration = Duration::from_millis(100);
@@ -106,7 +107,9 @@ async fn look(bus: &Bus, start: &str, arguments: &args::Wait, may_search: bool) 
         targets.retain(is_awaited);
         let states = bus.states_of(&targets).await?;
         let progress = Progress::of_push(&ledger, targets.iter().zip(states.iter().map(Option::as_ref)));
-        return word(&progress, arguments.json, ledger.published && !has_ended_pause(bus, &progress).await?);
+        let is_settled = ledger.published && !has_ended_pause(bus, &progress).await?;
+        let is_its = |cause: &Cause| matches!(cause, Cause::Data { head, .. } if *head >= ledger.generation.number);
+        return after_waves(bus, &progress, is_its, word(&progress, arguments.json, is_settled)?, arguments.json).await;
     } else if !may_search || arguments.plan {
         return Ok(None);
     }
@@ -119,7 +122,44 @@ async fn look(bus: &Bus, start: &str, arguments: &args::Wait, may_search: bool) 
     };
     let waits = |report: &&Report| report.status == Status::Waiting;
     let is_settled = progress.summary.pending_count == 0 && !progress.unfinished.iter().any(waits);
-    word(&progress, arguments.json, is_settled && !has_ended_pause(bus, &progress).await?)
+    let word = word(&progress, arguments.json, is_settled && !has_ended_pause(bus, &progress).await?)?;
+    let is_its = |cause: &Cause| !matches!(cause, Cause::Vault { .. });
+    after_waves(bus, &progress, is_its, word, arguments.json).await
+}
+
+/// A change that goes out in waves has ended once the last of them is healthy, or when it is halted.
+async fn after_waves(
+    bus: &Bus,
+    progress: &Progress<'_>,
+    is_its: impl Fn(&Cause) -> bool,
+    word: Option<Word>,
+    as_json: bool,
+) -> Result<Option<Word>> {
+    let Some(mut word) = word else { return Ok(None) };
+    word.is_final &= !progress.reports.iter().any(|report| report.has(Code::WAVE_WAITING));
+    let apps =
+        BTreeSet::from_iter(progress.reports.iter().filter_map(|report| report.owner.as_ref()).map(|it| &it.app));
+    let mut has_halt = false;
+    for app in if word.is_final { apps } else { BTreeSet::new() } {
+        let rollouts = bus.waves(app).await?.value.unwrap_or_default().rollouts;
+        for rollout in rollouts.iter().filter(|rollout| is_its(&rollout.cause) || rollout.halt.is_some()) {
+            let mut awaited = progress.reports.iter().filter_map(|report| rollout.member(&report.target)).peekable();
+            if awaited.peek().is_none() {
+                continue;
+            } else if rollout.halt.is_none() {
+                word.is_final &= awaited.all(|member| rollout.has_arrived_at(member));
+                continue;
+            }
+            has_halt = true;
+            if is_its(&rollout.cause) {
+                word.exit = word.exit.max(Exit::Rejected);
+                word.text.insert_str(0, &if as_json { String::new() } else { text::rollout(rollout) });
+            }
+        }
+    }
+    // A report that still tells of a halt which has ended is about to be replaced.
+    word.is_final &= has_halt || !progress.reports.iter().any(|report| report.has(Code::WAVE_HALTED));
+    Ok(Some(word))
 }
 
 /// Whether some report tells of a pause that holds its target no more, so that another report is about to come.

@@ -36,19 +36,23 @@ impl Brake for Gate {
 /// A target after the first pass.
 pub struct Counted {
     pub report: Report,
+    /// Those that were kept back.
     pub deletions: Deletions,
+    /// How many its plan has.
+    pub planned: usize,
 }
 
 impl Counted {
     pub async fn of(run: impl AsyncFn(&dyn Brake) -> Report) -> Self {
         let gate = Gate::default();
         let report = run(&gate).await;
-        Self { report, deletions: gate.kept_back.into_inner().unwrap_or_default() }
+        let planned = gate.planned.get().map_or(0, |planned| planned.all.len());
+        Self { report, deletions: gate.kept_back.into_inner().unwrap_or_default(), planned }
     }
 
     /// The report of both passes. `total` is the number of deletions over all targets.
     pub async fn finish(self, run: impl AsyncFn(&dyn Brake) -> Report, total: usize, limit: usize) -> Report {
-        let Self { report: mut first, deletions } = self;
+        let Self { report: mut first, deletions, .. } = self;
         first.findings.retain(|finding| !Code::DELETIONS_HELD.is_of(finding));
         let why = match deletions.with_data.first() {
             Some(object) => {
@@ -63,10 +67,14 @@ impl Counted {
             first.findings.push(finding.help("if that is meant, pass --approve-deletions"));
             return first;
         }
-        let second = run(&Gate { allowed: deletions.all, ..Gate::default() }).await;
-        let actions = first.actions.into_iter().filter(|action| action.done).chain(second.actions).collect();
-        first.findings.retain(|finding| !second.findings.contains(finding));
-        let both = Report::new(first.target, first.commit, false, actions, [first.findings, second.findings].concat());
-        Report { owner: first.owner, cluster: first.cluster, facts: second.facts, shadowed: first.shadowed, ..both }
+        joined(first, run(&Gate { allowed: deletions.all, ..Gate::default() }).await)
     }
+}
+
+/// One report for two runs of a target.
+pub fn joined(mut first: Report, second: Report) -> Report {
+    let actions = first.actions.into_iter().filter(|action| action.done).chain(second.actions).collect();
+    first.findings.retain(|finding| !second.findings.contains(finding));
+    let both = Report::new(first.target, first.commit, false, actions, [first.findings, second.findings].concat());
+    Report { owner: first.owner, cluster: first.cluster, facts: second.facts, shadowed: first.shadowed, ..both }
 }

@@ -1,0 +1,128 @@
+//! The waves of one `apply`. It keeps their order and their bake, and stops an app's change at its first failure.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::{StreamExt, future::join_all, stream};
+use tokio::time::{Instant, sleep};
+
+use super::{Admission, Applier, brake::joined};
+use crate::{
+    config::Config,
+    framework::PodHealth,
+    model::{Code, Report, Status, Target},
+    status::text::Inert,
+    waves::{Pods, listed},
+};
+
+const POLL: Duration = Duration::from_millis(500);
+
+impl Applier<'_> {
+    /// `waiting` has the first report of each target that would replace pods. Apps do not wait for one another.
+    pub async fn in_waves(
+        &self,
+        mut waiting: BTreeMap<Target, Report>,
+        run: impl AsyncFn(&Target, &Admission) -> Report,
+        config: &Config,
+    ) -> Vec<Report> {
+        let mut apps = self.run.desired_state.in_waves(waiting.keys(), &config.waves);
+        let mut take = |wave: &Vec<Target>| Vec::from_iter(wave.iter().filter_map(|target| waiting.remove(target)));
+        let mut apps = Vec::from_iter(
+            apps.iter_mut().map(|(app, bake, waves)| (&**app, *bake, Vec::from_iter(waves.iter().map(&mut take)))),
+        );
+        apps.push(("", Duration::ZERO, vec![waiting.into_values().collect()]));
+        let slots = config.worker.slots.get().into();
+        let each = apps.into_iter().map(|(app, bake, waves)| self.roll_out(app, waves, bake, &run, slots));
+        join_all(each).await.concat()
+    }
+
+    async fn roll_out(
+        &self,
+        app: &str,
+        waves: Vec<Vec<Report>>,
+        bake: Duration,
+        run: &impl AsyncFn(&Target, &Admission) -> Report,
+        slots: usize,
+    ) -> Vec<Report> {
+        let (mut reports, mut failed, count) = (Vec::new(), None::<String>, waves.len());
+        for (number, wave) in (1..).zip(waves) {
+            if let Some(failed) = &failed {
+                reports.extend(wave.into_iter().map(|report| held(report, failed)));
+                continue;
+            } else if count > 1 {
+                let names = Vec::from_iter(wave.iter().map(|report| report.target.home()));
+                anstream::eprintln!("{}: wave {number} of {count}: {}", Inert(app), Inert(&listed(&names)));
+            }
+            let written = stream::iter(&wave)
+                .map(|first| self.write(&first.target, run))
+                .buffered(slots)
+                .collect::<Vec<_>>()
+                .await;
+            let watched = written.into_iter().map(async |(report, pods)| match pods.filter(|_| number < count) {
+                Some(pods) => self.watch(report, &pods, bake, run).await,
+                None => (report, true),
+            });
+            for (report, has_passed) in join_all(watched).await {
+                failed = failed.or((!has_passed).then(|| report.target.home().to_owned()));
+                reports.push(report);
+            }
+        }
+        reports
+    }
+
+    /// With the pods that have to prove the change. Those that were failing before prove nothing.
+    async fn write(
+        &self,
+        target: &Target,
+        run: &impl AsyncFn(&Target, &Admission) -> Report,
+    ) -> (Report, Option<Pods>) {
+        let closed = Admission::new(false);
+        let report = run(target, &closed).await;
+        let Some(pods) = closed.asked.into_inner() else { return (report, None) };
+        let before = self.run.desired_state.pod_health(self.kube, target, &pods).await;
+        let report = run(target, &Admission::new(true)).await;
+        (report, (!matches!(before, PodHealth::Failing(_) | PodHealth::Unreadable(_))).then_some(pods))
+    }
+
+    /// Returns whether the next wave may follow.
+    async fn watch(
+        &self,
+        mut report: Report,
+        pods: &Pods,
+        bake: Duration,
+        run: &impl AsyncFn(&Target, &Admission) -> Report,
+    ) -> (Report, bool) {
+        let (target, mut healthy_since) = (report.target.clone(), None);
+        loop {
+            if report.status.is_error() || report.status == Status::Held {
+                let is_paused = report.has(Code::PAUSED);
+                return (report, is_paused);
+            }
+            match self.run.desired_state.pod_health(self.kube, &target, pods).await {
+                // Only a further run takes a deploy past its migration, and notes its health.
+                _ if report.facts.awaits_verdict() && !report.has(Code::ROLLOUT_PAUSED) => {
+                    sleep(POLL).await;
+                    report.findings.retain(|finding| !finding.waits);
+                    report = joined(report, run(&target, &Admission::new(true)).await);
+                    continue;
+                }
+                PodHealth::NoPods => return (report, true),
+                PodHealth::Healthy if healthy_since.get_or_insert_with(Instant::now).elapsed() >= bake => {
+                    return (report, true);
+                }
+                PodHealth::Healthy | PodHealth::RollingOut => sleep(POLL).await,
+                PodHealth::Failing(finding) | PodHealth::Unreadable(finding) => {
+                    let failure = Report::new(target.clone(), None, false, Vec::new(), vec![finding]);
+                    report = joined(report.clone(), Report { facts: report.facts, ..failure });
+                }
+            }
+        }
+    }
+}
+
+fn held(mut report: Report, failed: &str) -> Report {
+    report.findings.retain(|finding| !Code::WAVE_WAITING.is_of(finding));
+    let halt =
+        Code::WAVE_HALTED.finding(format!("the change is halted, because it has not turned out healthy in {failed}"));
+    report.findings.push(halt.help("mend that, and run `apply` again"));
+    Report { status: if report.status.is_error() { report.status } else { Status::Held }, ..report }
+}
