@@ -1,6 +1,10 @@
 //! Posts troubles to Slack, and only then notes that they were told. A crash in between repeats a message, and loses none.
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    time::Duration,
+};
 
 use anyhow::Result;
 use futures::future::{join_all, try_join_all};
@@ -15,8 +19,12 @@ use super::{
 use crate::{
     bus::Queue,
     config,
-    model::{Activity, Transition},
+    model::{Activity, Deed, Status, Target, Transition},
+    waves::{Halt, Rollout},
 };
+
+/// A trouble that begins this close to a halt in its namespace is the failure that the halt tells of.
+const SAME_FAILURE: jiff::SignedDuration = jiff::SignedDuration::from_secs(30);
 
 impl Notifier {
     pub(super) async fn post_incidents(&self) -> Result<()> {
@@ -30,7 +38,10 @@ impl Notifier {
             let batch = self.gather::<Transition>(&mut subscription).await?;
             let transitions = batch.iter().map(|(delivery, transition)| (delivery.sequence(), transition));
             let mut by_route = BTreeMap::<_, Vec<Post>>::new();
-            for post in digest::posts(&said, transitions, &self.settings, &self.ui) {
+            let in_alerts = self.told_by_halts(batch.iter().map(|(_, transition)| transition)).await?;
+            for mut post in digest::posts(&said, transitions, &self.settings, &self.ui) {
+                post.text
+                    .take_if(|_| post.notes.iter().all(|note| note.told.is_some() && in_alerts.contains(&note.target)));
                 by_route.entry(post.route.clone()).or_default().push(post);
             }
 
@@ -56,6 +67,25 @@ impl Notifier {
         Ok(())
     }
 
+    /// The targets whose trouble has halted a change, and so has an alert already.
+    async fn told_by_halts(&self, transitions: impl Iterator<Item = &Transition>) -> Result<BTreeSet<Target>> {
+        let (mut told, mut by_app) = (BTreeSet::new(), BTreeMap::new());
+        for Transition { report, since, .. } in transitions.filter(|it| it.report.status == Status::Rejected) {
+            let Some(owner) = &report.owner else { continue };
+            if !by_app.contains_key(&owner.app) {
+                by_app.insert(&owner.app, self.bus.waves(&owner.app).await?.value.unwrap_or_default());
+            }
+            let has_halted = |rollout: &Rollout| {
+                let is_here = |halt: &Halt| {
+                    halt.failed.home() == report.target.home() && halt.at.duration_since(*since).abs() < SAME_FAILURE
+                };
+                rollout.halt.as_ref().is_some_and(is_here)
+            };
+            told.extend(by_app[&owner.app].rollouts.iter().any(has_halted).then(|| report.target.clone()));
+        }
+        Ok(told)
+    }
+
     pub(super) async fn post_activities(&self) -> Result<()> {
         if self.default_hook.is_none() && self.settings.routes.is_empty() {
             return Ok(());
@@ -67,9 +97,11 @@ impl Notifier {
                 let reconciler = activity.only.first().filter(|_| activity.only.len() == 1).map(String::as_str);
                 let route =
                     digest::route(&self.settings, activity.owner.as_ref(), reconciler, activity.cluster.as_deref());
-                by_route.entry(route).or_default().push((delivery, activity));
+                // A halt is an alert, and gets a message of its own.
+                let alone = (activity.kind == Deed::Halt).then(|| delivery.sequence());
+                by_route.entry((route, alone)).or_default().push((delivery, activity));
             }
-            for (route, batch) in by_route {
+            for ((route, _), batch) in by_route {
                 let outcome = self
                     .send(
                         route.as_deref(),

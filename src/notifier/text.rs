@@ -2,8 +2,9 @@
 
 use crate::{
     bus::{Cause, since},
-    model::{Activity, Report, Status, Transition},
+    model::{Activity, Deed, Report, Status, Transition},
     status::links,
+    waves::listed,
 };
 
 /// Slack asks for less than 4,000.
@@ -76,6 +77,7 @@ pub fn link(ui: &crate::config::Ui, transitions: &[&Transition]) -> String {
 
 pub fn activities(all: &[&Activity]) -> String {
     match all {
+        [only] if only.kind == Deed::Halt => halt(only),
         [only] => format!(":memo: {}", code(&only.to_string())),
         _ => listing(
             ":memo:".into(),
@@ -83,6 +85,21 @@ pub fn activities(all: &[&Activity]) -> String {
             all.len(),
         ),
     }
+}
+
+fn halt(Activity { owner, reason, targets, undo, .. }: &Activity) -> String {
+    let app = code(owner.as_ref().map_or("", |owner| &owner.app));
+    let spared = if targets.is_empty() {
+        "No namespace was spared.".into()
+    } else {
+        format!("Spared: {}", code(&listed(targets)))
+    };
+    let cure =
+        undo.as_ref().map_or_else(|| "trueup is rolling it back.".into(), |undo| format!("To undo it: {}", code(undo)));
+    format!(
+        ":octagonal_sign: *A change of {app} is halted*\n> {}\n{spared}\n{cure}",
+        code(reason.as_deref().unwrap_or_default())
+    )
 }
 
 pub fn notice(report: &Report) -> String {

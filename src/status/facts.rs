@@ -26,6 +26,7 @@ pub fn of(
         Trigger::Input => "another run, which changed an input",
         Trigger::Command => "a command",
         Trigger::Vault => "a change in Vault",
+        Trigger::Wave => "a change that goes out in waves",
         Trigger::Probe => "the probe of a service that was down",
         Trigger::Unknown => "something unknown",
     };

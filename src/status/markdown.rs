@@ -9,7 +9,8 @@ use super::{
 };
 use crate::{
     config::Ui,
-    model::{Commit, Finding, Group, Review, Severity, Verb, clipped},
+    model::{Commit, Finding, Group, PlannedWaves, Review, Severity, Verb, clipped},
+    waves::listed,
 };
 
 /// GitHub takes 65,536 characters.
@@ -41,6 +42,7 @@ impl Comment<'_> {
             destructive.map(move |action| format!("{} in {}", span(&action.to_string()), whom(group)))
         });
         comment += &section("Deletions", deletions);
+        comment += &section("Waves", self.review.waves.iter().flat_map(waves));
         comment += &section("Left behind", self.review.left_behind.iter().map(|finding| self.finding(finding)));
         comment += &section("Not judged", self.review.unreviewed.iter().map(|finding| self.finding(finding)));
         let mut findings: Vec<_> =
@@ -93,6 +95,14 @@ fn section(title: &str, items: impl Iterator<Item = String>) -> String {
         (_, 0) => format!("\n#### {title}\n\n{text}"),
         _ => format!("\n#### {title}\n\n{text}- and {left_out} more\n"),
     }
+}
+
+fn waves(PlannedWaves { app, bake, waves }: &PlannedWaves) -> impl Iterator<Item = String> {
+    let line = move |(number, wave): (usize, &Vec<String>)| {
+        let after = if number > 1 { format!(", after {bake} of health") } else { String::new() };
+        format!("{}, wave {number}{after}: {}", span(app), span(&listed(wave)))
+    };
+    (1..).zip(waves).map(line)
 }
 
 fn whom(group: &Group) -> String {

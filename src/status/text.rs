@@ -11,7 +11,8 @@ use anyhow::Result;
 
 use crate::{
     bus::Pause,
-    model::{Action, Difference, Finding, Report, Severity, Status, Verb},
+    model::{Action, Difference, Finding, PlannedWaves, Report, Severity, Status, Verb},
+    waves::{Rollout, Standing, listed},
 };
 
 const BOLD: Style = Style::new().bold();
@@ -128,6 +129,34 @@ pub fn pauses(pauses: &[Pause]) -> String {
         )
     };
     pauses.iter().filter(|pause| pause.is_lasting()).map(line).collect()
+}
+
+pub fn planned_waves(all: &[PlannedWaves]) -> String {
+    let of_app = |PlannedWaves { app, bake, waves }: &PlannedWaves| {
+        let line = |(number, wave): (usize, &Vec<String>)| format!("  wave {number}: {}\n", Inert(&listed(wave)));
+        let lines: String = (1..).zip(waves).map(line).collect();
+        let title = format!("The pods of {} are replaced in {} waves", Inert(app), waves.len());
+        format!("{}, each after the last has been healthy for {bake}:\n{lines}\n", paint(BOLD, title))
+    };
+    all.iter().map(of_app).collect()
+}
+
+/// Where one change has got to, and what can be done about it.
+pub fn rollout(rollout: &Rollout) -> String {
+    let style = if rollout.halt.is_some() { RED } else { YELLOW };
+    let mut text = paint(style, Inert(&format!("{}: {}", rollout.owner.app, rollout.summary()))) + "\n";
+    let mut add = |label: &str, words: String| text += &format!("  {} {}\n", paint(BLUE, label), Inert(&words));
+    let unreached = rollout.unreached();
+    if !unreached.is_empty() {
+        add(if rollout.halt.is_some() { "spared:" } else { "waiting:" }, listed(&unreached));
+    }
+    if rollout.halt.is_some() && rollout.members.iter().all(|member| member.standing != Standing::RolledBack) {
+        add("to undo it:", rollout.undo_command());
+    }
+    if !unreached.is_empty() {
+        add("to let it through:", rollout.proceed_command());
+    }
+    text
 }
 
 fn action(action: &Action, dry_run: bool) -> Vec<String> {

@@ -16,6 +16,7 @@ use tokio::{
 use crate::{
     bus::{Bus, Pause, Presence, TargetState},
     model::{Activity, Commit, Report, Target},
+    waves::{Rollout, Waves},
 };
 
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -27,6 +28,8 @@ pub struct Board {
     pub states: BTreeMap<Target, TargetState>,
     /// By the key of their state.
     keys: HashMap<String, Target>,
+    /// By their key.
+    waves: BTreeMap<String, Waves>,
     pub rest: Rest,
     pub is_connected: bool,
     /// Goes up whenever something has changed.
@@ -56,6 +59,10 @@ impl Board {
         self.states.values().filter_map(|state| Some((state.report.as_ref()?, state)))
     }
 
+    pub fn rollouts(&self) -> impl Iterator<Item = &Rollout> {
+        self.waves.values().flat_map(|waves| &waves.rollouts)
+    }
+
     pub fn pulse(&self) -> Pulse {
         Pulse { version: self.version, connected: self.is_connected, heard: self.heard }
     }
@@ -79,6 +86,7 @@ pub async fn briefly<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
 /// Never ends. While the broker is away, what was last known stays.
 pub async fn follow(bus: &Bus, board: &RwLock<Board>) {
     let mut replica = bus.replica_of_targets();
+    let mut replica_of_waves = bus.replica_of_waves();
     loop {
         let read = async {
             anyhow::ensure!(bus.is_connected(), "not connected");
@@ -89,7 +97,9 @@ pub async fn follow(bus: &Bus, board: &RwLock<Board>) {
                 replica.changes().await?,
             ))
         };
-        let (outcome, mut board) = (read.await, board.write().await);
+        let outcome = read.await;
+        let waves = if outcome.is_ok() { replica_of_waves.changes().await.ok() } else { None };
+        let mut board = board.write().await;
         let mut has_changed = std::mem::replace(&mut board.is_connected, outcome.is_ok()) != outcome.is_ok();
         if let Ok((rest, changes)) = outcome {
             has_changed |= changes.is_whole
@@ -100,6 +110,11 @@ pub async fn follow(bus: &Bus, board: &RwLock<Board>) {
             }
             changes.values.into_iter().for_each(|(key, state)| board.put(key, state));
             (board.rest, board.heard) = (rest, Some(Timestamp::now()));
+        }
+        if let Some(changes) = waves {
+            has_changed |= changes.is_whole || !changes.values.is_empty();
+            board.waves.retain(|_, _| !changes.is_whole);
+            board.waves.extend(changes.values.into_iter().map(|(key, waves)| (key, waves.unwrap_or_default())));
         }
         board.version += u64::from(has_changed);
         drop(board);

@@ -7,6 +7,7 @@ use super::{
     board::Board,
     overview::rank,
     targets::{PAGE, Row, app_of},
+    waves::Drawn,
 };
 use crate::{
     bus::{Bus, Ledger},
@@ -77,6 +78,7 @@ pub struct App<'a> {
     name: &'a str,
     /// The stages that follow a branch come first.
     releases: Vec<Running<'a>>,
+    rollouts: Vec<Drawn<'a>>,
     total: usize,
     /// The worst first.
     rows: Vec<Row<'a>>,
@@ -110,6 +112,7 @@ impl<'a> App<'a> {
         let releases = releases.into_values().take(PAGE).collect();
         own.sort_by_key(|(report, _)| rank(report.status));
         let rows = own.iter().take(PAGE).map(|(report, state)| Row::of(report, Some(state.at))).collect();
-        (!own.is_empty()).then_some(Self { name, releases, total: own.len(), rows })
+        let rollouts = board.rollouts().filter(|rollout| rollout.owner.app == name).map(Drawn::from).collect();
+        (!own.is_empty()).then_some(Self { name, releases, rollouts, total: own.len(), rows })
     }
 }

@@ -10,6 +10,7 @@ mod changes;
 mod html;
 mod overview;
 mod targets;
+mod waves;
 
 use std::sync::Arc;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::board::Board;
+use super::{board::Board, waves::Drawn};
 use crate::{
     bus::{Pause, Presence},
     model::{Activity, Code, Commit, Finding, Report, Status, Target},
@@ -42,6 +42,8 @@ pub struct Overview<'a> {
     /// The worst first. The one with no name has the targets that are on no cluster.
     clusters: Vec<Cluster<'a>>,
     more_clusters: usize,
+    rollouts: Vec<Drawn<'a>>,
+    halted: usize,
     holds: Vec<Held<'a>>,
     held_deletions: Vec<Deletions<'a>>,
     left_behind: Vec<&'a Report>,
@@ -142,7 +144,13 @@ impl<'a> Overview<'a> {
         let more_clusters = clusters.len().saturating_sub(MAX_CLUSTERS);
         clusters.truncate(MAX_CLUSTERS);
         let rest = &board.rest;
+        let mut rollouts = Vec::from_iter(board.rollouts().map(Drawn::from));
+        rollouts.sort_by_key(|rollout| !rollout.is_halted);
+        let halted = rollouts.iter().filter(|rollout| rollout.is_halted).count();
+        rollouts.truncate(MAX_LINES);
         Self {
+            rollouts,
+            halted,
             head: rest.head.as_ref(),
             holds: rest.holds.iter().map(Held::from).collect(),
             held_deletions: deletions.into_values().collect(),
