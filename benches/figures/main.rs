@@ -12,6 +12,7 @@ mod rig;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 mod throughput;
+mod waves;
 
 #[tokio::main]
 async fn main() {
@@ -40,6 +41,9 @@ async fn main() {
     }
     if is_wanted("deploy") {
         delivery::deploy().await;
+    }
+    if is_wanted("waves") {
+        waves::cost().await;
     }
     if is_wanted("cost") {
         fleet::cost(100).await;

@@ -11,6 +11,7 @@ use anstyle::{AnsiColor, Style};
 use serde_json::{Value, json};
 use support::{
     bot::Heard,
+    fleet::{self, Fleet},
     kube::Kube,
     ocm::Fault,
     site::{Served, Site, api_values},
@@ -37,7 +38,7 @@ async fn main() {
         return;
     }
     tokio::select! {
-        () = async { play().await; promote().await } => println!("\nAll servers are stopped, and their files removed."),
+        () = async { play().await; rotate_wrongly().await; promote().await } => println!("\nAll servers are stopped, and their files removed."),
         _ = tokio::signal::ctrl_c() => {}
     }
 }
@@ -129,8 +130,29 @@ async fn play() {
     demo.listen().await;
 }
 
+async fn rotate_wrongly() {
+    scene(
+        "On a second site, an app runs in stage and in three namespaces of production. A wrong secret is written to Vault.",
+    );
+    let (site, fleet, _registry) = fleet::site("bake = '2s'").await;
+    let (demo, slack) = (Demo { served: site.served(2).await, shown: 0 }, Slack::start().await);
+    let _notifier = demo.site().notifier(&demo.served.broker.url(), &slack).await;
+    until("its pods", async || demo.served.command("status").await.stdout.matches(", healthy").count() == 4).await;
+    println!("  {DIM}$ vault kv put secret/{} value=…{DIM:#}", fleet::SECRET_PATH);
+    demo.site().vault.write(fleet::SECRET_PATH, Fleet::secret(fleet::WRONG)).await;
+    fleet.comes_to_have("secret", "wrong 0 0 0").await;
+
+    scene("Stage restarts with it, and crashes. Production is spared, and Slack says so once.");
+    chat(&slack, 1).await;
+
+    scene("One command undoes it, until a newer version is written.");
+    demo.run(&["rollback", "--app", "till", "--reason", "wrong password"]).await;
+    until("stage to recover", async || fleet.is_healthy().await).await;
+    println!("  All four namespaces are healthy.");
+}
+
 async fn promote() {
-    scene("On a second site, trueup deploys. A commit of the service goes to stage, turns healthy, and is promoted.");
+    scene("On a third site, trueup deploys. A commit of the service goes to stage, turns healthy, and is promoted.");
     let mut shop = Shop::start(&["deploy", "rollout-status", "secret-sync", "machine-pools"]).await;
     let (stage, running) = (shop.add_stage().await, shop.served.site.service.head());
     let mut shown = shop.served.bot.all().await.len();

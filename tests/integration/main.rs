@@ -37,4 +37,5 @@ mod terraform;
 mod tutorial;
 mod upgrade;
 mod vault_login;
+mod waves;
 mod webhooks;

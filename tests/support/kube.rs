@@ -246,20 +246,22 @@ impl Namespace {
             .iter()
             .filter(|pod| pod["status"]["phase"] == "Pending")
         {
-            let container = &pod["spec"]["containers"][0];
-            let is_good = !container["image"].as_str().unwrap().ends_with(":bad");
-            let state =
-                if is_good { json!({"running": {}}) } else { json!({"waiting": {"reason": "CrashLoopBackOff"}}) };
-            let last = if is_good { json!({}) } else { json!({"terminated": {"exitCode": 1}}) };
-            let status = json!({
-                "phase": "Running",
-                "conditions": [{"type": "Ready", "status": if is_good { "True" } else { "False" }}],
-                "containerStatuses": [{"name": container["name"], "image": container["image"], "imageID": "", "ready": is_good,
-                    "restartCount": if is_good { 0 } else { 5 }, "state": state, "lastState": last}],
-            });
-            let path = self.path(&format!("pods/{}/status", pod["metadata"]["name"].as_str().unwrap()));
-            self.kube.call(Method::PATCH, &path, &json!({"status": status})).await;
+            self.start_pod(pod, !pod["spec"]["containers"][0]["image"].as_str().unwrap().ends_with(":bad")).await;
         }
+    }
+
+    pub async fn start_pod(&self, pod: &Value, is_good: bool) {
+        let container = &pod["spec"]["containers"][0];
+        let state = if is_good { json!({"running": {}}) } else { json!({"waiting": {"reason": "CrashLoopBackOff"}}) };
+        let last = if is_good { json!({}) } else { json!({"terminated": {"exitCode": 1}}) };
+        let status = json!({
+            "phase": "Running",
+            "conditions": [{"type": "Ready", "status": if is_good { "True" } else { "False" }}],
+            "containerStatuses": [{"name": container["name"], "image": container["image"], "imageID": "", "ready": is_good,
+                "restartCount": if is_good { 0 } else { 5 }, "state": state, "lastState": last}],
+        });
+        let path = self.path(&format!("pods/{}/status", pod["metadata"]["name"].as_str().unwrap()));
+        self.kube.call(Method::PATCH, &path, &json!({"status": status})).await;
     }
 
     /// Does what the Job controller does when a Job has ended.

@@ -2,6 +2,7 @@
 
 pub mod bot;
 pub mod browser;
+pub mod fleet;
 pub mod forge;
 pub mod kube;
 pub mod listener;

@@ -3,6 +3,7 @@
 mod checker;
 mod faults;
 mod pipeline;
+mod waves;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,7 +16,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use self::pipeline::Pipeline;
+use self::{pipeline::Pipeline, waves::Changes};
 use crate::support::{
     bot::Bot,
     http,
@@ -50,14 +51,17 @@ struct World {
 }
 
 impl World {
-    async fn new() -> (Self, Intent, Pipeline) {
+    async fn new() -> (Self, Intent, Pipeline, Changes) {
         let namespace = Kube::start().await.namespace().await;
         let only = vec!["machine-pools", "secret-sync", "namespaces", "resources", "deploy"];
         let site = Site { only, ..Site::on(&namespace).await };
+        let mut changes = Changes::new(&site, &namespace.kube).await;
         let mut pipeline = Pipeline::new(&site, &namespace).await;
         faults::let_git_hang(&site);
         site.vault.write("shop/api", Intent::default().secret_values()).await;
         site.also_configure("nats.replicas = 3\nworker.summary_deadline = '20s'\nbrake.max_deletions = 100\n");
+        // A kubelet of the tests starts a pod as crashed or as ready, so no failure needs a bake to show.
+        site.also_configure("waves.bake = '200ms'\n");
         site.write_fleet(0..CLUSTERS, 4, 1);
         site.repo.write(SHOP, site.repo.read(SHOP) + "  labels: {push: '0'}\n");
         namespace.create("secrets", json!({"metadata": {"name": "bystander"}})).await;
@@ -73,7 +77,8 @@ impl World {
         world.workers = join_all([(); 3].map(|()| world.new_worker().ready())).await;
         Bot::connect(&world.broker_urls()).await.summary(&intent.commits[0]).await;
         until("the first release", async || pipeline.unsettled().await.is_empty()).await;
-        (world, intent, pipeline)
+        until("the first pods", async || changes.unsettled().await.is_empty()).await;
+        (world, intent, pipeline, changes)
     }
 
     fn broker_urls(&self) -> String {
@@ -129,7 +134,8 @@ async fn announce(worker: &Worker, (commit, service): &(String, Option<&str>)) -
 
 /// Returns how long it took to settle once the last fault had ended.
 async fn run(seed: u64, faults: usize) -> Duration {
-    let ((mut world, mut intent, mut pipeline), mut random) = (World::new().await, fastrand::Rng::with_seed(seed));
+    let (mut world, mut intent, mut pipeline, mut changes) = World::new().await;
+    let mut random = fastrand::Rng::with_seed(seed);
     let (mut unannounced, mut story) = (Vec::new(), Vec::new());
     let mut ongoing: Vec<(usize, faults::Fault)> = Vec::new();
     for tick in 0.. {
@@ -146,6 +152,7 @@ async fn run(seed: u64, faults: usize) -> Duration {
         }
         let released = world.site.service.head();
         pipeline.stir(&world.site, &mut random).await;
+        changes.stir(&world.site, &mut random).await;
         if world.site.service.head() != released {
             unannounced.push((world.site.service.head(), Some(SERVICE_URL)));
         }
@@ -167,6 +174,7 @@ async fn run(seed: u64, faults: usize) -> Duration {
             _ => {}
         }
         pipeline.look().await;
+        changes.look().await;
         sleep(Duration::from_millis(400)).await;
     }
 
@@ -174,6 +182,7 @@ async fn run(seed: u64, faults: usize) -> Duration {
     let story: Vec<_> = story.iter().map(|(fault, ticks)| format!("{fault:?} for {ticks}")).collect();
     println!("seed {seed}: {} pushes, {}", intent.commits.len(), story.join(", "));
     pipeline.finish(&world.site);
+    changes.finish(&world.site).await;
     unannounced.push((world.site.service.head(), Some(SERVICE_URL)));
     unannounced.push((intent.push(&world.site, &mut random), None));
     let healed = Instant::now();
@@ -184,6 +193,7 @@ async fn run(seed: u64, faults: usize) -> Duration {
     let mut unsettled = Vec::new();
     while healed.elapsed() < Duration::from_secs(120) {
         unsettled = [pipeline.unsettled().await, checker::unsettled(&world, &intent, &mut bot).await].concat();
+        unsettled.extend(changes.unsettled().await);
         if unsettled.is_empty() {
             break;
         }
@@ -193,6 +203,7 @@ async fn run(seed: u64, faults: usize) -> Duration {
     let breaches = [
         unsettled,
         pipeline.breaches(),
+        changes.breaches.into_iter().collect(),
         checker::overlaps(&world.site),
         checker::breaches(&world, &intent, &mut bot).await,
     ]
