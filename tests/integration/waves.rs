@@ -231,7 +231,10 @@ async fn a_lost_broker_does_not_let_a_halted_change_through() {
 #[tokio::test]
 async fn apply_keeps_the_order_and_stops_at_a_failure() {
     let (site, fleet, _registry) = site("bake = '1s'").await;
-    until("the first deploy", async || site.run(&["apply"]).await.code == 0 && fleet.is_healthy().await).await;
+    site.run(&["apply"]).await;
+    let first = site.run(&["apply"]).await;
+    assert_eq!(first.code, 0, "{}", first.stdout);
+    until("the first deploy", async || fleet.is_healthy().await).await;
     Fleet::set_parameter(&site, WRONG);
     site.repo.commit();
     let ran = site.run(&["apply"]).await;

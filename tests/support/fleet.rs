@@ -76,6 +76,7 @@ impl Fleet {
         let template = json!({"name": "web", "url": SERVICE_URL, "path": "/till.yml", "targets": Vec::from_iter((0..4).map(target))});
         let saas = json!({
             "$schema": "/app-sre/saas-file-2.yml", "name": "till", "app": {"$ref": "/services/till/app.yml"}, "imagePatterns": ["images.example.com/acme/"],
+            "authentication": {"image": {"path": "secret/shop/pull", "field": "all"}},
             "managedResourceTypes": ["Deployment"], "parameters": {"MODE": value}, "resourceTemplates": [template],
         });
         site.repo.write(SAAS, saas.to_string());

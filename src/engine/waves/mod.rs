@@ -95,11 +95,17 @@ impl Driver {
     async fn observe(&self, observer: &Observer<'_>, rollout: &Rollout) -> Result<Vec<Observation>> {
         let targets = Vec::from_iter(rollout.members.iter().map(|member| member.target.clone()));
         let states = self.bus.states_of(&targets).await?;
-        let each = targets
-            .iter()
-            .zip(&states)
-            .map(|(target, state)| observer.observe(rollout, target, state.as_ref()).boxed());
-        Ok(stream::iter(Vec::from_iter(each)).buffered(AT_ONCE).collect().await)
+        let reports = states.iter().flatten().filter_map(|state| state.report.as_ref());
+        let down = BTreeSet::from_iter(reports.filter_map(observe::cluster_that_is_down));
+        let mut each = Vec::new();
+        for (target, state) in targets.iter().zip(&states) {
+            // When a cluster is back, its namespaces must still go in order, so none is let in meanwhile.
+            each.push(match self.cache.registry.cluster_of(target).is_some_and(|cluster| down.contains(cluster)) {
+                true => std::future::ready(Observation::Unreachable).boxed(),
+                false => observer.observe(rollout, target, state.as_ref()).boxed(),
+            });
+        }
+        Ok(stream::iter(each).buffered(AT_ONCE).collect().await)
     }
 
     /// Whether the namespace that has halted the change is well again, and has had another change or a rerun for that.

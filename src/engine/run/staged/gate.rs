@@ -67,6 +67,11 @@ impl Gate<'_> {
             return Ok((Ruling::default(), Some(Code::WAVE_WAITING.finding("it has newer objects"))));
         }
         let Some(disruption) = proposal.disruption else {
+            if proposal.creates
+                && let Some((ruling, finding)) = self.still_waits().await?
+            {
+                return Ok((ruling, Some(finding)));
+            }
             let has_changed = self.stage.staging.last_change.is_some();
             let waves = if has_changed { bus.waves(&owner.app).await?.value } else { None };
             return Ok((Ruling { continues: self.continues(&waves.unwrap_or_default()), ..Ruling::default() }, None));
@@ -84,6 +89,25 @@ impl Gate<'_> {
             stored = bus.waves(&owner.app).await?;
         }
         bail!("they keep changing")
+    }
+
+    /// To create a deleted object again replaces no pod, but it would bring along the change that the target waits for.
+    async fn still_waits(&self) -> Result<Option<(Ruling, Finding)>> {
+        let Stage { bus, owner, target, staging, .. } = self.stage;
+        if self.pass.is_replay || staging.waits_for.is_empty() {
+            return Ok(None);
+        }
+        let waves = bus.waves(&owner.app).await?.value.unwrap_or_default();
+        let going_out = waves.rollouts.iter().map(|rollout| &rollout.cause);
+        let awaited = going_out.filter(|cause| staging.waits_for.iter().any(|own| own.has_source_of(cause)));
+        let causes = Vec::from_iter(awaited.cloned());
+        let holding = waves.holding_back(&causes, target);
+        let Some((_, rollout)) = holding.iter().max_by_key(|(_, rollout)| rollout.halt.is_some()) else {
+            return Ok(None);
+        };
+        let finding = rollout.finding();
+        let blocked = holding.iter().map(|(cause, _)| (*cause).clone()).collect();
+        Ok(Some((Ruling { causes, blocked, is_in_waves: true, ..Ruling::default() }, finding)))
     }
 
     /// `before` keeps how the pods were found, for the next try.
@@ -111,7 +135,7 @@ impl Gate<'_> {
         if before.is_none() {
             *before = Some(self.health_before(disruption).await);
         }
-        if matches!(before, Some(PodHealth::NoPods)) {
+        if matches!(before, Some(PodHealth::NoPods)) && self.stage.staging.waits_for.is_empty() {
             return (Ruling { admitted: None, is_in_waves: true, ..ruling }, None);
         }
         for (cause, audience) in new {

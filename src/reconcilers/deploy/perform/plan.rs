@@ -56,8 +56,8 @@ pub fn plan(deploy: &Deploy, Seen { checked: have, rollout }: &Seen) -> Plan<Cha
     let may_be_held = steps.writes.iter().any(|step| step.risk != Risk::None);
     let releases = if is_blocked { Vec::new() } else { releases(have) };
     let entries = staged_entries(&have.grounds.record, &releases, &deploy.hotfixes);
+    plan.facts_if_withheld = (!entries.is_empty()).then(|| facts(deploy, have, &have.grounds.record));
     plan.disruption = steps.disruption.filter(|_| !entries.is_empty()).map(|found| Disruption { entries, ..found });
-    plan.facts_if_withheld = plan.disruption.is_some().then(|| facts(deploy, have, &have.grounds.record));
     let mut first = have.grounds.edits.clone();
     if !is_blocked {
         first.extend(have.runs.notes.iter().cloned().chain(stale_notes(have)));
