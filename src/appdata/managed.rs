@@ -50,6 +50,22 @@ impl Managed {
         })
     }
 
+    /// Every object of one type, written as `Kind` or `Kind.group`.
+    pub fn all_of(file: Field<'_>, kind: &str) -> Self {
+        Self { types: vec![KindName::parse(kind)], names: Vec::new(), place: file.place() }
+    }
+
+    /// The same, unless an item of the file's `managedResourceNames` spells the type just so.
+    pub fn named_of(file: Field<'_>, kind: &str) -> Result<Self, Finding> {
+        let mut managed = Self::all_of(file, kind);
+        for item in file.or_default::<Vec<Field<'_>>>("managedResourceNames")? {
+            if item.required::<&str>("resource")? == kind {
+                managed.names.push((KindName::parse(kind), item.or_default("resourceNames")?));
+            }
+        }
+        Ok(managed)
+    }
+
     /// The error for a rendered object whose type is not listed, while one that is spelt nearly like it is.
     pub fn misspelling_of(&self, id: &Identity) -> Option<Finding> {
         let listed = self

@@ -11,6 +11,8 @@ use super::{Bus, Generation};
 use crate::model::{Commit, Target, digest};
 
 const WHOLE: &str = ".whole";
+/// Starts the digest of a deletion that counts once, however many targets have it.
+pub const SHARED_DELETION: &str = "shared-";
 
 #[derive(Serialize, Deserialize)]
 pub struct Approval {
@@ -36,7 +38,11 @@ impl Bus {
         digests: impl Iterator<Item = &String>,
     ) -> Result<()> {
         let start = format!("{}.{}", tally_key(generation), digest(target.to_string()));
-        let keys: Vec<String> = digests.map(|object| format!("{start}.{object}")).collect();
+        let key = |object: &String| match object.starts_with(SHARED_DELETION) {
+            true => format!("{}.{object}", tally_key(generation)),
+            false => format!("{start}.{object}"),
+        };
+        let keys: Vec<String> = digests.map(key).collect();
         let ledgers = self.ledgers();
         try_join_all(keys.iter().map(|key| ledgers.put(key, &1))).await?;
         ledgers.put(&format!("{start}{WHOLE}"), &1).await

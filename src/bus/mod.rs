@@ -38,7 +38,7 @@ use async_nats::{
 };
 pub use bucket::Stored;
 pub use connect::{BrokerUrl, Patience, is_outage};
-pub use deletions::Approval;
+pub use deletions::{Approval, SHARED_DELETION};
 use jiff::Timestamp;
 pub use lease::Lease;
 use names::Names;

@@ -138,6 +138,9 @@ pub struct History {
     pub incident: Option<Incident>,
     /// The last commit at which there was none.
     pub last_good: Option<Commit>,
+    /// When to remind people next that a revocation of access is kept back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_reminder: Option<Timestamp>,
     /// The last changes of status or cause, the newest first.
     #[serde(rename = "history")]
     pub entries: Vec<HistoryEntry>,

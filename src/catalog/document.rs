@@ -19,9 +19,14 @@ pub struct Schema(pub &'static str);
 impl Schema {
     pub const APP: Self = Self("/app-sre/app-1.yml");
     pub const AWS_ACCOUNT: Self = Self("/aws/account-1.yml");
+    pub const BOT: Self = Self("/access/bot-1.yml");
     pub const CLUSTER: Self = Self("/openshift/cluster-1.yml");
     pub const ENVIRONMENT: Self = Self("/app-sre/environment-1.yml");
     pub const NAMESPACE: Self = Self("/openshift/namespace-1.yml");
+    pub const LIMIT_RANGE: Self = Self("/openshift/limitrange-1.yml");
+    pub const QUOTA: Self = Self("/openshift/quota-1.yml");
+    pub const ROLE: Self = Self("/access/role-1.yml");
+    pub const USER: Self = Self("/access/user-1.yml");
     pub const SAAS_FILE: Self = Self("/app-sre/saas-file-2.yml");
     pub const SETTINGS: Self = Self("/app-interface/app-interface-settings-1.yml");
     pub const DISABLED_INTEGRATIONS: Self = Self("/openshift/cluster-integrations-1.yml");
@@ -36,7 +41,10 @@ impl Schema {
     pub const SLO_DOCUMENT: Self = Self("/app-sre/slo-document-1.yml");
 
     /// Those that some reconciler reads, and the older saas file, which is spelt like one of them.
-    const KNOWN: [&str; 16] = [
+    const KNOWN: [&str; 19] = [
+        Self::BOT.0,
+        Self::ROLE.0,
+        Self::USER.0,
         Self::APP.0,
         Self::AWS_ACCOUNT.0,
         Self::CLUSTER.0,

@@ -160,6 +160,10 @@ impl<'a> View<'a> {
         self.documents(schema, Key::Referrers(reference))
     }
 
+    pub fn has_unreadable_files(&self) -> bool {
+        self.indexed(Key::Unreadable).next().is_some()
+    }
+
     /// The files that cannot be read, and may be of `schema`.
     pub fn unreadable(&self, schema: Schema) -> impl Iterator<Item = &'a Unreadable> + use<'a> {
         self.indexed(Key::Unreadable).filter_map(move |entry| match entry {

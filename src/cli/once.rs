@@ -181,20 +181,21 @@ async fn apply(
         let admission = Admission::new(!may_go_in_waves.contains(target));
         Counted::of(async |brake| report(target, brake, &admission).await).await
     };
-    let (mut deleting, mut waiting, mut total) = (Vec::new(), BTreeMap::new(), 0);
+    let (mut deleting, mut waiting, mut total) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
     let sort = |counted: Counted| {
         if counted.report.has(Code::WAVE_WAITING) {
-            total += counted.planned;
+            counted.add_to(&mut total);
             waiting.insert(counted.report.target.clone(), counted.report);
         } else if counted.deletions.all.is_empty() {
             printer.print(counted.report)?;
         } else {
-            total += counted.deletions.all.len();
+            counted.add_to(&mut total);
             deleting.push(counted);
         }
         Ok(())
     };
     in_order(targets, config, first_pass, sort).await?;
+    let total = total.len();
     let finish = async |counted: Counted, admission: &Admission| {
         let target = counted.report.target.clone();
         counted.finish(async |brake| report(&target, brake, admission).await, total, config.brake.max_deletions).await

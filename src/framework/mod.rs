@@ -27,7 +27,7 @@ mod wave_order;
 pub use adoption::{Keeper, Management};
 pub use desired_state::DesiredState;
 pub use endpoint::Endpoint;
-pub use plan::{Chain, Deletions, Plan, Risk, Step};
+pub use plan::{Chain, Deletions, Plan, Revocation, Risk, Step};
 pub use reconciler::{
     Context, Event, Halt, Info, Mandate, Occasion, Origin, PodReplacement, Reconciler, RunLimits, TargetInfo,
 };

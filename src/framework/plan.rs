@@ -15,6 +15,15 @@ pub struct Step<C> {
     pub action: Option<Action>,
     pub change: C,
     pub risk: Risk,
+    /// Set for a step that takes somebody's access away.
+    pub revocation: Option<Box<Revocation>>,
+}
+
+pub struct Revocation {
+    /// The brake counts each holder once for a commit, over all targets.
+    pub holder: String,
+    /// Such as `user-a keeps edit in prod/shop`, for a run that does not take the step.
+    pub lingering: String,
 }
 
 /// What the deletion brake makes of a step. It holds back either all steps that have a risk, or none.
@@ -39,11 +48,11 @@ impl<C> Step<C> {
     /// A deletion or a replacement is destructive, and any other action has no risk.
     pub fn new(action: Action, change: C) -> Self {
         let risk = if matches!(action.verb, Verb::Delete | Verb::Replace) { Risk::Destructive } else { Risk::None };
-        Self { action: Some(action), change, risk }
+        Self { action: Some(action), change, risk, revocation: None }
     }
 
     pub fn bookkeeping(change: C) -> Self {
-        Self { action: None, change, risk: Risk::None }
+        Self { action: None, change, risk: Risk::None, revocation: None }
     }
 
     pub fn with_risk(self, risk: Risk) -> Self {
@@ -51,7 +60,7 @@ impl<C> Step<C> {
     }
 
     pub fn map<D>(self, convert: impl FnOnce(C) -> D) -> Step<D> {
-        Step { action: self.action, change: convert(self.change), risk: self.risk }
+        Step { action: self.action, change: convert(self.change), risk: self.risk, revocation: self.revocation }
     }
 
     pub fn has_verb(&self, verb: Verb) -> bool {
@@ -71,9 +80,19 @@ pub struct Phase<C> {
 /// The objects that a plan would delete or replace, as `Kind/name`.
 #[derive(Clone, Default)]
 pub struct Deletions {
+    /// A revocation stands here by its holder.
     pub all: BTreeSet<String>,
     /// The ones that need an approval, whatever the limit.
     pub with_data: BTreeSet<String>,
+}
+
+impl Deletions {
+    const HOLDER: &str = "the access of ";
+
+    /// Whether other targets may count the same one.
+    pub fn is_shared(deletion: &str) -> bool {
+        deletion.starts_with(Self::HOLDER)
+    }
 }
 
 pub struct Plan<C> {
@@ -141,7 +160,10 @@ impl<C> Plan<C> {
     pub fn deletions(&self) -> Deletions {
         let mut deletions = Deletions::default();
         for step in self.steps().chain(&self.postponed).filter(|step| step.risk.is_counted()) {
-            let object = step.action.as_ref().map(Action::object);
+            let object = match step.revocation.as_ref().filter(|_| step.risk == Risk::Destructive) {
+                Some(revocation) => Some(format!("{}{}", Deletions::HOLDER, revocation.holder)),
+                None => step.action.as_ref().map(Action::object),
+            };
             deletions.all.extend(object.clone());
             deletions.with_data.extend(object.filter(|_| step.risk == Risk::LosesData));
         }

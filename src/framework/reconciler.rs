@@ -261,6 +261,14 @@ impl Halt {
         Self::Disabled(Code::DISABLED.finding(reason).at(&field.place()).into())
     }
 
+    /// Stops for a namespace that has `delete: true`.
+    pub fn if_deleted(namespace: Field<'_>) -> Result<(), Self> {
+        match namespace.or_default("delete")? {
+            true => Err(Self::disabled_by(namespace.required("delete")?, "the namespace has `delete: true`")),
+            false => Ok(()),
+        }
+    }
+
     /// Stops for the reason that [`View::disables`] gives, if it gives one.
     pub fn if_disabled(reason: Option<Finding>) -> Result<(), Self> {
         reason.map_or(Ok(()), |reason| Err(Self::Disabled(reason.into())))

@@ -36,6 +36,8 @@ pub trait Brake: Sync {
 pub struct Proposal<'a> {
     pub written_from: &'a BTreeSet<DataVersion>,
     pub disruption: Option<&'a Disruption>,
+    /// It creates an object, which may be one that somebody has deleted.
+    pub creates: bool,
     pub facts: &'a Facts,
 }
 
@@ -77,6 +79,24 @@ pub(super) struct Progress {
 }
 
 impl Progress {
+    /// `revocations` has each action that takes access away, with what is so while it is not done.
+    fn warn_of_lingering(&mut self, revocations: Vec<(Action, String)>) {
+        let has = |code: Code| self.findings.iter().any(|finding| code.is_of(finding));
+        let cause = if has(Code::DELETIONS_COUNTING) {
+            return;
+        } else if has(Code::DELETIONS_HELD) {
+            "the deletion brake holds the revocation"
+        } else if self.has_error() {
+            "the run has failed before the revocation"
+        } else {
+            "the target is held"
+        };
+        let done = BTreeSet::from_iter(self.actions.iter().filter(|action| action.done).map(Action::object));
+        let lingering = revocations.into_iter().filter(|(action, _)| !done.contains(&action.object()));
+        self.findings
+            .extend(lingering.map(|(_, words)| Code::ACCESS_LINGERS.finding(format!("{words}, because {cause}"))));
+    }
+
     fn has_error(&self) -> bool {
         self.findings.iter().any(Finding::is_error)
     }
@@ -103,7 +123,12 @@ pub(super) async fn reconcile<R: Reconciler>(
     let unrelated = std::mem::take(&mut plan.unrelated_errors);
     progress.findings.retain(|finding| !unrelated.contains(finding));
     let permit = || Permit::for_apply(history.and_then(|(history, commit)| history.version(commit).ok()));
+    let revoking = |step: &Step<_>| Some((step.action.clone()?, step.revocation.as_ref()?.lingering.clone()));
+    let revocations = Vec::from_iter(plan.steps().filter_map(revoking));
     follow(Planned { reconciler, want, have: &have, plan }, terms, permit, progress).await;
+    if matches!(terms.access, Access::Note | Access::Write(_)) {
+        progress.warn_of_lingering(revocations);
+    }
     progress.findings.extend(unrelated);
 }
 
@@ -143,8 +168,12 @@ async fn follow<R: Reconciler>(
     if plan.steps().next().is_none() {
         return;
     }
-    let proposal =
-        Proposal { written_from: &plan.written_from, disruption: plan.disruption.as_ref(), facts: &progress.facts };
+    let proposal = Proposal {
+        written_from: &plan.written_from,
+        disruption: plan.disruption.as_ref(),
+        creates: plan.actions().any(|action| action.verb == Verb::Create),
+        facts: &progress.facts,
+    };
     if let Some(objection) = fence.objection(proposal).await {
         if let Some(facts) = plan.facts_if_withheld {
             progress.facts = facts;

@@ -53,6 +53,8 @@ pub struct Object {
     /// Set if a template has made it with secrets, which filters may have disguised. It holds what the template and
     /// its variables say in the open. No value of the object is shown, and no key that is not found there.
     pub open_text: Option<std::sync::Arc<str>>,
+    /// Set where qontract-reconcile sums something else than the body.
+    pub checksum: Option<String>,
 }
 
 impl Object {
@@ -70,7 +72,7 @@ impl Object {
         } else if matches!(&*id.name, "." | "..") || id.name.contains(['/', '%']) {
             return Err(Unfit::Name(id));
         }
-        Ok(Self { id, api_version, body, place: place.clone(), open_text: None })
+        Ok(Self { id, api_version, body, place: place.clone(), open_text: None, checksum: None })
     }
 
     /// Whether its values, and what a server says about it, must stay out of reports.

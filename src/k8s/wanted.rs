@@ -18,6 +18,10 @@ use super::{
     write::Write,
 };
 
+fn checksum_of(object: &Object, body: &Value) -> String {
+    object.checksum.clone().unwrap_or_else(|| checksum::of(body))
+}
+
 pub fn metadata(object: &Value) -> ObjectMeta {
     ObjectMeta::deserialize(&object["metadata"]).unwrap_or_default()
 }
@@ -40,7 +44,7 @@ impl<'a> Wanted<'a> {
     pub fn new(object: &'a Object, author: Author<'a>, live: &'a Value) -> Self {
         let body = with_restarts_of(live, object);
         let live_sum = live["metadata"]["annotations"][CHECKSUM].as_str();
-        let is_sum_of = |body: &Value| live_sum.is_some_and(|sum| sum == checksum::of(body));
+        let is_sum_of = |body: &Value| live_sum.is_some_and(|sum| sum == checksum_of(object, body));
         let has_same_checksum =
             is_sum_of(&body) || is_sum_of(&with_restarts_of(&last_applied(live).unwrap_or_default(), object));
         let merged = if live.is_null() { Value::Null } else { merged(object, &body, live, has_same_checksum) };
@@ -97,7 +101,7 @@ impl<'a> Wanted<'a> {
 
     /// The marks, and the record of this write. A null removes an annotation.
     fn bookkeeping(&self, now: Timestamp) -> Map<String, Value> {
-        let marks = self.author.integration.marks(self.author.caller, checksum::of(&self.body), now);
+        let marks = self.author.integration.marks(self.author.caller, checksum_of(self.object, &self.body), now);
         let mut all: Map<_, _> = marks.into_iter().map(|(key, value)| (key, value.into())).collect();
         let mut copy = self.body.clone();
         let last_applied = if self.object.id.is_core("Secret") {

@@ -212,7 +212,7 @@ codes! {
             "Vault's outputs are older than the live Secret."
             "Run the module again.";
         ORPHAN = warning("orphan")
-            "No entry names a Secret, and it stays because no entry is left at all."
+            "An object stays although nothing names it, because the last entry or the key that it was made for is gone."
             "Delete it by hand if it is not needed.";
         EXTRA_KEYS = warning("extra-keys")
             "A Secret has keys that the next write will drop."
@@ -253,8 +253,8 @@ codes! {
             "A pod uses a key that its Secret or ConfigMap lacks."
             "Provide it, or mark the use `optional`.";
         NOT_MANAGED = warning("not-managed")
-            "A rendered object is dropped, because its type or name is not managed."
-            "Add it to `managedResourceTypes`.";
+            "A rendered object is dropped, because its type or name is not managed. So is a key of a quota that trueup does not set."
+            "Add it to `managedResourceTypes`, or remove the key.";
         APPLY_DIFFERS = warning("apply-differs")
             "`oc apply` would not leave the object as it is declared."
             "Make that change by hand, or delete the object before the deploy.";
@@ -324,6 +324,44 @@ codes! {
         INVALID_ANNOTATION = warning("invalid-annotation")
             "An annotation that tunes the rollout cannot be read."
             "Mend its value.";
+    }
+    "Access and namespace policies" {
+        ACCESS_GRANTED = info("access-granted")
+            "Somebody gains a right, or a namespace gets a copy of a token."
+            "None, if that is meant.";
+        ACCESS_REVOKED = info("access-revoked")
+            "Somebody loses a right."
+            "None, if that is meant.";
+        ACCESS_EXPIRING = warning("access-expiring")
+            "A grant ends within seven days, with its role's `expirationDate`."
+            "Move the date, if the access is still needed.";
+        ACCESS_LINGERS = warning("access-lingers")
+            "Somebody should have lost a right, and the revocation is kept back."
+            "Mend the file, approve the deletions, or end the pause that the report names.";
+        OWN_ACCESS = warning("own-access")
+            "An action takes a right from the user that trueup acts as, so it needs an approval."
+            "Give trueup its rights in another way first, and then approve.";
+        GRANT_IGNORED = warning("grant-ignored")
+            "A role gives a right that is not made, because its place does not manage roles or its bot has no usable account."
+            "Set the key that the message names.";
+        ROLE_MISSING = warning("role-missing")
+            "A binding names a role that the cluster lacks."
+            "Mend the name, or create the role.";
+        UNMANAGED_ACCESS = warning("unmanaged-access")
+            "A binding that trueup does not manage gives a user a right."
+            "Move the grant into a role of the data, and delete the binding.";
+        QUOTA_BELOW_USE = warning("quota-below-use")
+            "A quota is set below what the namespace uses, so no new pod will start."
+            "Raise it, or scale down first.";
+        TRAFFIC_CUT = warning("traffic-cut")
+            "A network policy stops traffic that is let in today."
+            "List each namespace that must get in under `networkPoliciesAllow`, the namespace itself included.";
+        TRAFFIC_OPENED = warning("traffic-opened")
+            "Deleting the last network policy opens the namespace to all, so it needs an approval."
+            "Keep one source, or approve.";
+        TOKEN_PENDING = wait("token-pending")
+            "The service account to copy a token from has none yet, or does not exist."
+            "Create the account. The cluster then fills the Secret that trueup asks for.";
     }
     "Crossplane compositions" {
         FUNCTION_FATAL = rejection("function-fatal")
@@ -415,7 +453,7 @@ codes! {
             "The live database has deletion protection."
             "Turn that off in a change of its own first.";
         DELETION_UNSAFE = rejection("deletion-unsafe")
-            "The plan deletes something while an unreadable file or a broken reference may hide its spec."
+            "The plan deletes something while an unreadable file or a broken reference may hide its spec or its grant."
             "Mend that file.";
         INVALID_UPGRADE = rejection("invalid-upgrade")
             "AWS offers no such engine upgrade."

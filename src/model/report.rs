@@ -221,6 +221,11 @@ impl Report {
         self.status.is_error() || self.has(Code::DELETIONS_HELD)
     }
 
+    /// Whether trueup should have revoked somebody's access, and has not.
+    pub fn has_lingering_access(&self) -> bool {
+        self.has(Code::ACCESS_LINGERS) && !self.shadowed
+    }
+
     /// The service that its first failure is blamed on.
     pub fn failed_service(&self) -> Option<&str> {
         self.findings.iter().filter(|_| self.status == Status::Failed).find_map(|finding| finding.service.as_deref())

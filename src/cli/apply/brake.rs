@@ -6,7 +6,7 @@ use futures::{FutureExt, future::BoxFuture};
 
 use crate::{
     framework::{Brake, Deletions},
-    model::{Code, Finding, Report},
+    model::{Code, Finding, Report, Target},
 };
 
 /// Lets only `allowed` through, and notes what it has kept back.
@@ -38,16 +38,22 @@ pub struct Counted {
     pub report: Report,
     /// Those that were kept back.
     pub deletions: Deletions,
-    /// How many its plan has.
-    pub planned: usize,
+    /// All that its plan has.
+    planned: BTreeSet<String>,
 }
 
 impl Counted {
     pub async fn of(run: impl AsyncFn(&dyn Brake) -> Report) -> Self {
         let gate = Gate::default();
         let report = run(&gate).await;
-        let planned = gate.planned.get().map_or(0, |planned| planned.all.len());
+        let planned = gate.planned.into_inner().unwrap_or_default().all;
         Self { report, deletions: gate.kept_back.into_inner().unwrap_or_default(), planned }
+    }
+
+    /// Adds its deletions to those of the other targets.
+    pub fn add_to(&self, total: &mut BTreeSet<(Option<Target>, String)>) {
+        let own = |deletion: &String| (!Deletions::is_shared(deletion)).then(|| self.report.target.clone());
+        total.extend(self.planned.iter().map(|deletion| (own(deletion), deletion.clone())));
     }
 
     /// The report of both passes. `total` is the number of deletions over all targets.
@@ -56,7 +62,7 @@ impl Counted {
         first.findings.retain(|finding| !Code::DELETIONS_HELD.is_of(finding));
         let why = match deletions.with_data.first() {
             Some(object) => {
-                Some(format!("deleting {object} can lose data for good, so nothing of this target is deleted"))
+                Some(format!("deleting {object} always needs an approval, so nothing of this target is deleted"))
             }
             None => (total > limit).then(|| {
                 format!("this run would delete {total} live things, which is more than {limit}, so it deletes none")
@@ -67,6 +73,7 @@ impl Counted {
             first.findings.push(finding.help("if that is meant, pass --approve-deletions"));
             return first;
         }
+        first.findings.retain(|finding| !Code::ACCESS_LINGERS.is_of(finding));
         joined(first, run(&Gate { allowed: deletions.all, ..Gate::default() }).await)
     }
 }

@@ -17,7 +17,7 @@ use breaker::Breaker;
 pub use discovery::{Discovery, Resource};
 pub use kind::{Kind, KindName};
 use kube::{Client, client::ClientBuilder, core::Status};
-pub use raw::{Answer, Stamp, encoded};
+pub use raw::{Answer, Caller, Stamp, encoded};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Mutex;
 use tower::{BoxError, util::MapResultLayer};

@@ -35,6 +35,12 @@ pub struct Answer {
 }
 
 #[derive(Deserialize)]
+pub struct Caller {
+    pub username: String,
+    pub groups: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
 struct Page<T> {
     items: Option<Vec<T>>,
     #[serde(default)]
@@ -146,6 +152,25 @@ impl Kube {
             Ok(found) => Ok(found.is_none_or(|found| !found["metadata"]["deletionTimestamp"].is_null())),
             Err(error) if error.code() == Some(403) => Ok(false),
             Err(error) => Err(error),
+        }
+    }
+
+    /// Whom the cluster takes the token for. `None` if it has no way to say, or does not allow the question.
+    pub async fn caller(&self, access: &Access) -> Result<Option<Caller>, KubeError> {
+        const REVIEWS: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews?";
+        let review = serde_json::json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        match self.send(access, Method::POST, REVIEWS, JSON, &review).await?.outcome {
+            Ok(answer) => return Ok(Caller::deserialize(&answer["status"]["userInfo"]).ok()),
+            Err(status) if matches!(status.code, 403 | 404) => {}
+            Err(status) => return Err(kube::Error::Api(status).into()),
+        }
+        match self.get::<Value>(access, "/apis/user.openshift.io/v1/users/~", JSON).await {
+            Err(error) if matches!(error.code(), Some(403 | 404)) => Ok(None),
+            user => {
+                let user = user?;
+                let named = serde_json::json!({"username": user["metadata"]["name"], "groups": user["groups"]});
+                Ok(Caller::deserialize(&named).ok())
+            }
         }
     }
 

@@ -20,7 +20,7 @@ use tokio::{
 
 use super::pushes::LargePushes;
 use crate::{
-    bus::{Basis, Generation, Head, PendingDeletions, TargetState, since},
+    bus::{Basis, Generation, Head, PendingDeletions, SHARED_DELETION, TargetState, since},
     config::Config,
     engine::{Bus, DesiredStateCache},
     framework::{Brake, Deletions},
@@ -60,7 +60,7 @@ impl Brake for PushBrake<'_> {
     fn count(&self, deletions: Deletions) -> BoxFuture<'_, Result<(), Finding>> {
         let counted = async move {
             let mut batches = self.batches.lock().await;
-            self.attribute(&mut batches, deletions.all.iter().map(digest).collect()).await?;
+            self.attribute(&mut batches, deletions.all.iter().map(key).collect()).await?;
             for batch in batches.iter_mut() {
                 batch.with_data =
                     deletions.with_data.iter().find(|object| batch.objects.contains(&digest(object))).cloned();
@@ -82,6 +82,11 @@ impl Brake for PushBrake<'_> {
     fn reconsider(&self) -> BoxFuture<'_, Option<Finding>> {
         self.overtaking().map(|outcome| outcome.unwrap_or_else(|error| Some(uncounted(error)))).boxed()
     }
+}
+
+fn key(deletion: &String) -> String {
+    let start = if Deletions::is_shared(deletion) { SHARED_DELETION } else { "" };
+    format!("{start}{}", digest(deletion))
 }
 
 fn uncounted(error: anyhow::Error) -> Finding {
@@ -286,7 +291,7 @@ impl<'a> PushBrake<'a> {
         let why = match basis {
             _ if let Some(object) = with_data => {
                 format!(
-                    "deleting {object} can lose data for good, so nothing of this target is deleted at commit {commit}"
+                    "deleting {object} always needs an approval, so nothing of this target is deleted at commit {commit}"
                 )
             }
             Basis::Unproven => {

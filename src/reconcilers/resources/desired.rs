@@ -12,7 +12,7 @@ use crate::{
     catalog::{Field, View},
     framework::{
         Halt,
-        objects::{Declared, Part, Scope},
+        objects::{Declared, Duty, Part, Scope},
     },
     k8s::{object::Identity, order::Stage, ownership::Claim},
     model::Finding,
@@ -48,9 +48,7 @@ pub fn is_target<'a>(view: &View<'a>, file: Field<'a>) -> bool {
 
 impl Desired {
     pub fn read<'a>(view: &View<'a>, file: Field<'a>, synced: &Declared) -> Result<Self, Halt> {
-        if file.or_default("delete")? {
-            return Err(Halt::disabled_by(file.required("delete")?, "the namespace has `delete: true`"));
-        }
+        Halt::if_deleted(file)?;
         let cluster = namespace::cluster_of(view, file)?;
         let items = entry::items(view, file)?;
         let used: BTreeSet<_> = items.iter().flatten().map(|(provider, _)| *provider).collect();
@@ -105,8 +103,9 @@ fn parts<'a>(
         } else if view.would_disable(cluster, provider.switch()) {
             continue;
         }
+        let duty = if is_empty { Duty::Prune } else { Duty::Keep };
         match provider.managed(file) {
-            Ok(managed) => parts.push(Part { integration: provider.integration(), managed, is_empty }),
+            Ok(managed) => parts.push(Part { integration: provider.integration(), managed, duty }),
             Err(fault) if !is_empty => return Err(fault.into()),
             Err(_) => {}
         }

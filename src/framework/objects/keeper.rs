@@ -1,0 +1,242 @@
+//! Keeps a set of objects: dry runs, ownership, the order of the writes, restarts and pruning.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, try_join_all},
+    stream,
+};
+use kube::api::ObjectMeta;
+use serde_json::Value;
+
+use super::{
+    neighbours::{Neighbourhood, Neighbours},
+    scope::{Duty, Member, Part, Rendering, Scope},
+    steps::{Leftovers, Steps, written_from},
+};
+use crate::{
+    clients::kube::{Discovery, Kind, Kube, Namespace},
+    framework::{Context, Plan},
+    k8s::{
+        change::Change,
+        dry_run::{DryRunContext, DryRunResult, Rights},
+        marks::{self, Author, Integration},
+        object::Object,
+        ownership::{Ownership, Signature},
+        prune::{Candidate, Reach, candidates},
+        write::{Permit, Writer},
+    },
+    model::{Code, Finding},
+};
+
+const AT_ONCE: usize = 8;
+
+#[derive(Clone)]
+pub struct ObjectKeeper {
+    pub kube: Arc<Kube>,
+    pub neighbours: Arc<Neighbours>,
+}
+
+pub struct Observed {
+    pub rendering: Rendering,
+    /// One for each member, unless the namespace is absent.
+    pub results: Vec<DryRunResult>,
+    pub leftovers: Leftovers,
+    pub lacks_namespace: bool,
+}
+
+impl ObjectKeeper {
+    /// `signature` has the marks by which the target knows its objects.
+    pub async fn observe<D: Sync>(
+        &self,
+        scope: &Scope,
+        mut rendering: Rendering,
+        signature: Signature,
+        context: &Context<'_, D>,
+    ) -> Result<Observed, Finding> {
+        let Namespace { access, name } = &scope.namespace;
+        let kinds = || rendering.members.iter().map(|member| (&*member.object.api_version, &*member.object.id.kind));
+        let (discovery, lacks_namespace) =
+            tokio::try_join!(self.kube.discovery(access, |known| known.serves_all(kinds())), async {
+                Ok(!scope.is_whole_cluster() && self.kube.lacks_namespace(access, name).await?)
+            },)
+            .map_err(|error| error.finding("look at the namespace", access))?;
+        if lacks_namespace {
+            rendering.findings.push(scope.namespace.missing());
+            return Ok(Observed { rendering, results: Vec::new(), leftovers: Leftovers::default(), lacks_namespace });
+        }
+
+        let neighbourhood = self.neighbours.of(&scope.namespace, signature, context);
+        let cluster = Cluster { kube: &self.kube, discovery: &discovery, scope, neighbourhood: &neighbourhood };
+        let (results, unnamed) = tokio::join!(cluster.results(&rendering), cluster.unnamed(&rendering));
+        let leftovers = match unnamed {
+            Ok(mut unnamed) if rendering.is_whole => {
+                let orphans = unnamed.extract_if(.., |(duty, _)| *duty == Duty::PointOut);
+                rendering.findings.extend(orphans.map(|(_, live)| orphan(&live)));
+                Leftovers::among(&neighbourhood, unnamed.into_iter().map(|(_, live)| live).collect()).await
+            }
+            other => Leftovers { findings: Vec::from_iter(other.err()), ..Leftovers::default() },
+        };
+        Ok(Observed { rendering, results, leftovers, lacks_namespace })
+    }
+
+    /// For objects that pods may use, which are pruned only once no serving pod needs them.
+    pub async fn look_at_pods(&self, scope: &Scope, have: &mut Observed) -> Result<(), Finding> {
+        let access = &scope.namespace.access;
+        let discovery = self.kube.discovery(access, |_| true).await;
+        let discovery = discovery.map_err(|error| error.finding("list the kinds", access))?;
+        let results = paired(&have.rendering, &have.results);
+        have.leftovers.read_serving(&self.kube, &scope.namespace, &discovery, &results).await;
+        Ok(())
+    }
+
+    /// All the live objects of one kind, whoever has made them.
+    pub async fn live(&self, scope: &Scope, kind: Kind) -> Result<Vec<Value>, Finding> {
+        let Namespace { access, name } = &scope.namespace;
+        let mut resource = crate::clients::kube::Resource::from(kind);
+        resource.is_namespaced = !scope.is_whole_cluster();
+        let listed = self.kube.objects(access, &resource, name, &Default::default()).await;
+        listed.map_err(|error| error.finding(&format!("list the {}", kind.plural), access))
+    }
+
+    pub fn writer<'a>(&'a self, namespace: &'a Namespace, permit: &'a Permit, reconciler: &'static str) -> Writer<'a> {
+        Writer::real(&self.kube, namespace, permit).reporting_as(reconciler)
+    }
+}
+
+fn orphan(live: &Candidate) -> Finding {
+    let words = format!("{} stays, because the key of the data that it was made for is gone", live.id);
+    Code::ORPHAN.finding(words).help("put the key back with nothing in it to have it deleted, or delete it by hand")
+}
+
+fn paired<'a>(rendering: &'a Rendering, results: &'a [DryRunResult]) -> Vec<(&'a Object, &'a DryRunResult)> {
+    rendering.members.iter().map(|member| &*member.object).zip(results).collect()
+}
+
+impl Observed {
+    pub fn results(&self) -> Vec<(&Object, &DryRunResult)> {
+        paired(&self.rendering, &self.results)
+    }
+
+    /// A plan with all but its phases, and the steps for those. Pure.
+    pub fn outline<C>(&self) -> (Plan<C>, Steps) {
+        let Rendering { findings, mask, facts, .. } = &self.rendering;
+        let mut steps = Steps::new(self.results(), &self.leftovers);
+        let of_objects = self.results.iter().flat_map(|result| &result.findings);
+        let findings = findings.iter().chain(&self.leftovers.findings).chain(of_objects).chain(&steps.findings);
+        let plan = Plan {
+            findings: findings.map(|finding| mask.finding(finding.clone())).collect(),
+            facts: facts.clone(),
+            disruption: steps.disruption.take(),
+            written_from: written_from(&self.results, &self.leftovers),
+            ..Plan::default()
+        };
+        (plan, steps)
+    }
+}
+
+impl Steps {
+    /// Each write stands alone, so one that fails stops no other. The deletions follow if all has gone well.
+    pub fn add_to<C: From<Change>>(self, plan: &mut Plan<C>) {
+        plan.postponed.extend(self.postponed.into_iter().map(|step| step.map(C::from)));
+        plan.then(self.writes.into_iter().chain(self.restarts).map(|step| vec![step.map(C::from)]));
+        plan.then_on_success(self.deletions.into_iter().map(|step| step.map(C::from)));
+    }
+}
+
+/// What one run asks of its cluster.
+struct Cluster<'a> {
+    kube: &'a Kube,
+    discovery: &'a Discovery,
+    scope: &'a Scope,
+    neighbourhood: &'a Neighbourhood<'a>,
+}
+
+impl Cluster<'_> {
+    async fn results(&self, rendering: &Rendering) -> Vec<DryRunResult> {
+        let asked: Vec<_> = rendering.members.iter().map(|member| self.result(member, rendering).boxed()).collect();
+        stream::iter(asked).buffered(AT_ONCE).collect().await
+    }
+
+    async fn result(&self, Member { object, integration, is_unread }: &Member, all: &Rendering) -> DryRunResult {
+        let context = DryRunContext {
+            kube: self.kube,
+            namespace: &self.scope.namespace,
+            rights: &MemberRights { cluster: self, integration: *integration },
+            discovery: self.discovery,
+            objects: all.members.iter().map(|member| &*member.object).collect(),
+            lacks_namespace: false,
+            mask: &all.mask,
+        };
+        match object.misplacement(&self.scope.namespace.name).filter(|_| context.is_namespaced(object)) {
+            Some(fault) => DryRunResult { findings: vec![fault], ..DryRunResult::default() },
+            None if *is_unread => context.without_dry_run(object).await,
+            None => context.result(object).await,
+        }
+    }
+
+    /// The live objects of each part that are provably ours, and that neither the data nor the rendering name.
+    async fn unnamed(&self, rendering: &Rendering) -> Result<Vec<(Duty, Candidate)>, Finding> {
+        let rendered = rendering.members.iter().map(|member| &member.object.id).chain(&rendering.left_alone);
+        let wanted = BTreeSet::from_iter(rendered.chain(&self.scope.named));
+        let found = try_join_all(self.scope.parts.iter().map(|part| self.prunable(part))).await?;
+        let by_duty =
+            self.scope.parts.iter().zip(found).flat_map(|(part, all)| all.into_iter().map(|live| (part.duty, live)));
+        Ok(by_duty.filter(|(_, live)| !wanted.contains(&live.id)).collect())
+    }
+
+    async fn prunable(&self, Part { integration, managed, duty }: &Part) -> Result<Vec<Candidate>, Finding> {
+        let (kinds, mut ambiguities) = managed.kinds(self.discovery);
+        ambiguities.pop().filter(|_| duty.writes()).map_or(Ok(()), Err)?;
+        let is_whole_cluster = self.scope.is_whole_cluster();
+        let lists = kinds.into_iter().filter_map(|resource| {
+            let reach = match resource.is_namespaced || is_whole_cluster {
+                true if duty.writes() => Reach::All,
+                true => Reach::Unknown,
+                false => Reach::Named(managed.names_of(&resource.group, &resource.kind)?),
+            };
+            Some(candidates(self.kube, &self.scope.namespace, resource, reach))
+        });
+        let mut found = try_join_all(lists).await?.concat();
+        found.retain(|live| {
+            let Candidate { id, metadata, .. } = live;
+            let is_stray = *duty == Duty::KeepAlone && marks::annotation(metadata, marks::INTEGRATION).is_none();
+            let is_named = is_whole_cluster || managed.names_of(&id.group, &id.kind).is_some();
+            (integration.has_written(metadata) || is_stray)
+                && managed.includes(id)
+                && !marks::is_argo_cds(metadata)
+                && metadata.deletion_timestamp.is_none()
+                && live.reason_to_stay(is_named).is_none()
+        });
+        Ok(found)
+    }
+}
+
+struct MemberRights<'a> {
+    cluster: &'a Cluster<'a>,
+    integration: Integration,
+}
+
+impl Rights for MemberRights<'_> {
+    fn allow_cluster_scoped(&self, object: &Object) -> Result<(), Finding> {
+        let mut own = self.cluster.scope.parts.iter().filter(|part| part.integration == self.integration);
+        let is_named = own.any(|part| part.managed.names_of(&object.id.group, &object.id.kind).is_some());
+        if is_named || self.cluster.scope.is_whole_cluster() {
+            return Ok(());
+        }
+        Err(object.finding(Code::CLUSTER_SCOPED, "belongs to no namespace").help("name it in `managedResourceNames`"))
+    }
+
+    fn ownership<'a>(&'a self, object: &'a Object, live: Option<&'a ObjectMeta>) -> BoxFuture<'a, Ownership> {
+        self.cluster.neighbourhood.ownership(&object.id, live, false).boxed()
+    }
+
+    fn may_replace(&self, kind: &str) -> bool {
+        ["ClusterRoleBinding", "Job", "ResourceQuota", "RoleBinding", "Route", "Secret", "Service"].contains(&kind)
+    }
+
+    fn author(&self) -> Option<Author<'_>> {
+        Some(Author { integration: self.integration, caller: None })
+    }
+}
