@@ -98,6 +98,8 @@ pub enum Command {
         #[command(flatten)]
         terms: ApplyTerms,
     },
+    /// Show who may do what, and why, from the data alone
+    Who(Who),
     /// Judge a Terraform or OpenTofu plan: its deletions, and what it does to databases
     Guard(Guard),
     /// Reconcile on every push, as one of any number of identical workers
@@ -192,6 +194,25 @@ pub struct Source {
 
     #[command(flatten)]
     pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Who {
+    /// Only the clusters and namespaces whose name matches, such as prod/shop
+    #[arg(long, value_name = "GLOB")]
+    pub target: Option<Pattern>,
+    /// Only this user, by either login, or this bot, as NAMESPACE/ACCOUNT
+    #[arg(long, value_name = "NAME")]
+    pub holder: Option<String>,
+    /// The folder that holds data/
+    #[arg(long, default_value = ".", value_name = "DIR")]
+    pub repo: PathBuf,
+    /// Read this revision from git, instead of the work tree
+    #[arg(long)]
+    pub rev: Option<String>,
+    /// Print one JSON object a line
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]

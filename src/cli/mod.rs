@@ -21,6 +21,7 @@ mod signals;
 mod source;
 mod status;
 mod wait;
+mod who;
 
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
@@ -116,6 +117,7 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
             Command::Apply { source, selection, terms } => {
                 once::run(Depth::Apply(terms), source, selection, registry, &clients.kube, &config).await
             }
+            Command::Who(arguments) => who::run(&arguments, &config),
             Command::Guard(arguments) => guard::run(arguments, &clients, &config).await,
             Command::Serve(arguments) => serve::run(arguments, registry, clients, &config).await,
             Command::Status(arguments) => status::run(arguments, &registry, &config).await,
