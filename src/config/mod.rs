@@ -20,7 +20,7 @@ pub use adoption::{ADOPTION_FILE, Adoption, AdoptionFile, Role};
 use anyhow::{Context, Result, ensure};
 pub use engine::{Git, Nats, Plans, Worker};
 pub use notify::{CommitStatus, Forge, Notify, Ui};
-pub use policy::{Brake, Deploy, Restrict, Switch};
+pub use policy::{Access, Brake, Deploy, Restrict, RoleKind, Switch, TokenSync};
 use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::Deserialize;
@@ -52,6 +52,10 @@ pub struct Config {
     pub namespaces: Switch,
     pub resources: Switch,
     pub deploy: Deploy,
+    pub access: Access,
+    pub cluster_access: Switch,
+    pub namespace_policies: Switch,
+    pub token_sync: TokenSync,
     pub terraform: Terraform,
     /// The servers of Crossplane functions, by `functionRef.name`.
     pub functions: BTreeMap<String, Function>,
@@ -87,6 +91,10 @@ impl Config {
             ("namespaces", &mut self.namespaces.enabled),
             ("resources", &mut self.resources.enabled),
             ("deploy", &mut self.deploy.enabled),
+            ("access", &mut self.access.enabled),
+            ("cluster-access", &mut self.cluster_access.enabled),
+            ("namespace-policies", &mut self.namespace_policies.enabled),
+            ("token-sync", &mut self.token_sync.enabled),
         ] {
             *enabled |= only.iter().any(|named| named == name);
         }
@@ -97,9 +105,15 @@ impl Config {
         let Terraform { accounts, apply, outputs_path, modules, .. } = &self.terraform;
         let functions: Vec<_> = self.functions.iter().map(|(name, function)| (name, function.secrets)).collect();
         let terraform = (accounts, apply, outputs_path, modules.keys());
-        let waves = if self.waves.enabled { "" } else { " without waves" };
+        // These count only where they are set, so that workers which lack them agree with the defaults.
+        let newer = [
+            (!self.waves.enabled).then_some("without waves"),
+            (self.access.role_kind == RoleKind::Role).then_some("with roles"),
+            self.token_sync.vault_path.as_deref(),
+        ];
+        let newer: String = newer.into_iter().flatten().map(|setting| format!(" {setting}")).collect();
         format!(
-            "{:?}{waves}",
+            "{:?}{newer}",
             (
                 &self.restrict.hosts,
                 &self.restrict.vault_prefixes,

@@ -54,3 +54,28 @@ pub struct Deploy {
     #[schemars(with = "std::collections::BTreeMap<String, String>")]
     pub mirrors: std::collections::BTreeMap<String, url::Url>,
 }
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Access {
+    /// `enabled` in the repository's `.trueup/adoption.toml` turns it on too, and so does `--only`.
+    pub enabled: bool,
+    /// What the key `role` of a grant names. `Role` stands for qontract-reconcile's `--support-role-ref`.
+    pub role_kind: RoleKind,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, serde::Serialize, JsonSchema)]
+pub enum RoleKind {
+    #[default]
+    ClusterRole,
+    Role,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TokenSync {
+    /// `enabled` in the repository's `.trueup/adoption.toml` turns it on too, and so does `--only`.
+    pub enabled: bool,
+    /// The folder of Vault that also gets each token, as with qontract-reconcile's `--vault-output-path`.
+    pub vault_path: Option<String>,
+}

@@ -1,14 +1,18 @@
 //! The reconcilers. Each has a folder of its own, and one line here.
 
+mod access;
 mod deploy;
 mod machine_pools;
+mod namespace_policies;
 mod namespaces;
 mod resources;
 mod secret_sync;
 mod terraform;
+mod token_sync;
 
 use std::sync::Arc;
 
+pub use access::who;
 pub use terraform::{TERRAFORM_RESOURCES, guard};
 
 use crate::{
@@ -16,7 +20,7 @@ use crate::{
     config::Config,
     framework::{
         Registry,
-        objects::{Declared, Neighbours, SetReconciler},
+        objects::{Declared, Neighbours, ObjectKeeper, SetReconciler},
     },
 };
 
@@ -41,10 +45,16 @@ pub fn registry(clients: &Clients, config: &Config) -> Registry {
     registry.add(secret_sync::SecretSync::new(clients, config, neighbours.clone()));
     registry.add(terraform::Exclusions);
     registry.add_optional(config.namespaces.enabled, namespaces::Namespaces::new(clients));
-    registry.add_optional(
-        config.resources.enabled,
-        SetReconciler { set: resources, kube: clients.kube.clone(), neighbours },
-    );
+    let keeper = ObjectKeeper { kube: clients.kube.clone(), neighbours };
+    registry.add_optional(config.resources.enabled, SetReconciler { set: resources, keeper: keeper.clone() });
+    let role_kind = config.access.role_kind;
+    let access = |extent| access::Access { keeper: keeper.clone(), extent, role_kind };
+    registry.add_optional(config.access.enabled, access(access::Extent::Namespace));
+    registry.add_optional(config.cluster_access.enabled, access(access::Extent::Cluster));
+    registry.add_optional(config.namespace_policies.enabled, namespace_policies::Policies(keeper.clone()));
+    let vault_path = config.token_sync.vault_path.clone();
+    let tokens = token_sync::TokenSync { keeper, vault: clients.vault.clone(), vault_path, synced: synced() };
+    registry.add_optional(config.token_sync.enabled, tokens);
     registry.add_if(!config.terraform.modules.is_empty(), terraform::Resources::new(clients, config));
     registry
 }

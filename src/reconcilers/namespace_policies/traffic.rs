@@ -1,0 +1,74 @@
+//! What creating and deleting network policies does to the traffic into a namespace. Pure.
+
+use serde_json::Value;
+
+use super::desired::{Desired, SOURCE_LABEL};
+use crate::{
+    clients::kube::Kind,
+    framework::{
+        Risk, Step,
+        objects::{Observed, Steps},
+    },
+    k8s::{change::Change, pod::items},
+    model::{Code, Finding, Verb},
+};
+
+pub const POLICY: Kind = Kind::v1("networking.k8s.io", "NetworkPolicy", "networkpolicies");
+
+/// Holds back what would cut off more than is meant, and returns what there is to warn of. `live` has every policy.
+pub fn judge(want: &Desired, have: &Observed, live: &[Value], steps: &mut Steps) -> Vec<Finding> {
+    let wanted = Vec::from_iter(have.results().into_iter().filter(|(object, _)| object.id.kind == POLICY.name));
+    let mut findings = Vec::new();
+    let is_closed = live.iter().any(closes);
+    if !is_closed
+        && (want.lacks_source || wanted.iter().any(|(_, result)| result.findings.iter().any(Finding::is_error)))
+    {
+        // With half of its sources, the first policy would cut off the other half.
+        steps.writes.retain(|step| policy_name(step).is_none());
+    } else if !is_closed && steps.writes.iter().any(|step| policy_name(step).is_some()) {
+        let own = &want.scope.namespace.name;
+        let sources = Vec::from_iter(wanted.iter().flat_map(|(object, _)| sources(&object.body)));
+        let remark = if sources.contains(&&**own) { "" } else { "; even its own pods no longer reach each other" };
+        let words =
+            format!("the first policy closes `{own}` to all traffic but that from {}{remark}", sources.join(", "));
+        findings.push(Code::TRAFFIC_CUT.finding(words));
+    }
+
+    let is_deleted = |name: &Value| steps.deletions.iter().any(|step| policy_name(step) == name.as_str());
+    let stays_closed = !wanted.is_empty() || live.iter().any(|it| closes(it) && !is_deleted(&it["metadata"]["name"]));
+    for step in steps.deletions.iter_mut().filter(|step| step.has_verb(Verb::Delete)) {
+        let Some(name) = policy_name(step) else { continue };
+        if stays_closed {
+            let deleted = live.iter().filter(|policy| policy["metadata"]["name"] == name);
+            let sources = Vec::from_iter(deleted.flat_map(sources)).join(", ");
+            findings.push(
+                Code::TRAFFIC_CUT
+                    .finding(format!("deleting {}/{name} cuts off the traffic from {sources}", POLICY.name)),
+            );
+        } else if is_closed {
+            findings.push(
+                Code::TRAFFIC_OPENED
+                    .finding(format!("deleting {}/{name} opens the namespace to all traffic", POLICY.name)),
+            );
+            step.risk = Risk::LosesData;
+        }
+    }
+    findings
+}
+
+pub fn policy_name(step: &Step<Change>) -> Option<&str> {
+    step.action.as_ref().filter(|action| action.kind == POLICY.name).map(|action| &*action.name)
+}
+
+/// Whether it selects all pods for ingress.
+fn closes(policy: &Value) -> bool {
+    let (selector, types) = (&policy["spec"]["podSelector"], &policy["spec"]["policyTypes"]);
+    selector["matchLabels"].as_object().is_none_or(|labels| labels.is_empty())
+        && items(&selector["matchExpressions"]).next().is_none()
+        && items(types).any(|kind| kind == "Ingress")
+}
+
+fn sources(policy: &Value) -> impl Iterator<Item = &str> {
+    let peers = items(&policy["spec"]["ingress"]).flat_map(|rule| items(&rule["from"]));
+    peers.filter_map(|peer| peer["namespaceSelector"]["matchLabels"][SOURCE_LABEL].as_str())
+}
