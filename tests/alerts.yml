@@ -30,6 +30,17 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning, reconciler: namespaces, app: shop, cluster: prod}
       exp_annotations: {summary: Deletions of namespaces await `trueup approve` or a revert.}
+- name: access that lingers is an alert after a quarter of an hour
+  interval: 1m
+  input_series:
+  - {series: trueup_lingering_access, values: 2+0x20}
+  alert_rule_test:
+  - {alertname: TrueupAccessLingers, eval_time: 14m}
+  - alertname: TrueupAccessLingers
+    eval_time: 16m
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations: {summary: "In 2 targets, somebody keeps access that should have been revoked."}
 - name: one live notifier is enough, and none is an alert
   interval: 1m
   input_series:

@@ -55,6 +55,7 @@ impl Gauges {
             self.metrics.troubled(
                 reports.iter().map(|(report, _)| report).filter(|report| report.needs_attention() && !report.shadowed),
             );
+            self.metrics.lingering(reports.iter().filter(|(report, _)| report.has_lingering_access()).count());
             let checked = reports
                 .iter()
                 .filter(|(report, _)| report.target.reconciler != Target::GIT && !report.target.is_catalog());

@@ -60,7 +60,10 @@ pub fn posts<'a>(
     for (target, (sequence, transition)) in newest {
         let (route, known) = (route_of(&transition.report, settings), after.remove(target));
         let key = match (transition.transition, known) {
-            (TransitionKind::Notice, _) => (route, Topic::Notice(sequence)),
+            (TransitionKind::Notice, known) => {
+                after.extend(known.map(|told| (target, told)));
+                (route, Topic::Notice(sequence))
+            }
             (TransitionKind::Ended, None) => (route, Topic::Nothing),
             // Another tool manages it, so its trouble pages nobody.
             (_, None) if transition.report.shadowed => (route, Topic::Nothing),

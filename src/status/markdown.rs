@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     config::Ui,
-    model::{Commit, Finding, Group, PlannedWaves, Review, Severity, Verb, clipped},
+    model::{Code, Commit, Finding, Group, PlannedWaves, Review, Severity, Verb, clipped},
     waves::listed,
 };
 
@@ -36,6 +36,8 @@ impl Comment<'_> {
                 .unwrap_or_default();
             comment += &format!("\nFor commit {commit}.{link}\n");
         }
+        let of_access = groups.iter().flat_map(|group| &group.report.findings).filter(|it| is_change_of_access(it));
+        comment += &section("Access", of_access.map(|finding| span(&finding.message)));
         let deletions = groups.iter().flat_map(|group| {
             let destructive =
                 group.report.actions.iter().filter(|action| matches!(action.verb, Verb::Delete | Verb::Replace));
@@ -47,6 +49,7 @@ impl Comment<'_> {
         comment += &section("Not judged", self.review.unreviewed.iter().map(|finding| self.finding(finding)));
         let mut findings: Vec<_> =
             groups.iter().flat_map(|group| group.report.findings.iter().map(move |finding| (group, finding))).collect();
+        findings.retain(|(_, finding)| !is_change_of_access(finding));
         findings.sort_by_key(|(_, finding)| {
             (finding.in_base, finding.severity != Severity::Error, finding.severity == Severity::Info)
         });
@@ -103,6 +106,10 @@ fn waves(PlannedWaves { app, bake, waves }: &PlannedWaves) -> impl Iterator<Item
         format!("{}, wave {number}{after}: {}", span(app), span(&listed(wave)))
     };
     (1..).zip(waves).map(line)
+}
+
+fn is_change_of_access(finding: &Finding) -> bool {
+    Code::ACCESS_GRANTED.is_of(finding) || Code::ACCESS_REVOKED.is_of(finding)
 }
 
 fn whom(group: &Group) -> String {

@@ -32,6 +32,7 @@ pub struct Metrics {
     commit_lag: Gauge<f64>,
     failing_targets: Gauge<f64>,
     pauses: Gauge<f64>,
+    lingering: Gauge<f64>,
     undecodable: Gauge<f64>,
     oldest_check: Gauge<f64>,
     broker_refusing: Gauge<f64>,
@@ -82,6 +83,7 @@ impl Metrics {
                 "",
                 "Targets that are rejected, failed, or held by the deletion brake.",
             ),
+            lingering: gauge("trueup.lingering_access", "", "Targets in which a revocation of access is kept back."),
             pauses: gauge("trueup.pauses", "", "Pauses in force."),
             undecodable: gauge("trueup.undecodable_values", "", "Stored values that this worker has passed over."),
             oldest_check: gauge(
@@ -154,6 +156,10 @@ impl Metrics {
         self.broker_refusing.record(is_refused.into(), &[]);
         self.disagrees.record(disagrees.into(), &[]);
         self.clock_skew.record(clock_skew_seconds, &[]);
+    }
+
+    pub fn lingering(&self, targets: usize) {
+        self.lingering.record(targets as f64, &[]);
     }
 
     pub fn oldest_check(&self, age: Duration) {

@@ -59,6 +59,12 @@ spec:
       labels: {severity: warning}
       annotations:
         summary: "Deletions of {{ $labels.reconciler }} await `trueup approve` or a revert."
+    - alert: TrueupAccessLingers
+      expr: max(trueup_lingering_access) > 0
+      for: 15m
+      labels: {severity: critical}
+      annotations:
+        summary: "In {{ $value }} targets, somebody keeps access that should have been revoked."
     - alert: TrueupPausedForADay
       expr: max(trueup_pauses) > 0
       for: 24h

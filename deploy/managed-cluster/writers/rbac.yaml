@@ -83,3 +83,65 @@ rules:
 #   resources: [clusterroles, roles]
 #   resourceNames: [view]
 #   verbs: [bind]
+---
+# Bind it in each namespace that has managedRoles.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trueup-access
+rules:
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [rolebindings]
+  verbs: [get, list, watch, create, patch, delete]
+# This list is the most that a merge can grant. `get` is for the warning role-missing, and works for a ClusterRole only
+# if this role is bound across the cluster.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles, roles]
+  resourceNames: [view, edit, admin]
+  verbs: [bind, get]
+---
+# Bind it across the cluster.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trueup-cluster-access
+rules:
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterrolebindings]
+  verbs: [get, list, watch, create, patch, delete]
+# This list is the most that a merge can grant.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  resourceNames: [view]
+  verbs: [bind, get]
+- apiGroups: [user.openshift.io]
+  resources: [groups]
+  verbs: [get, list, watch, create]
+# Whoever may patch a Group can put anybody into it, so name your managedGroups here.
+- apiGroups: [user.openshift.io]
+  resources: [groups]
+  resourceNames: [developers]
+  verbs: [patch]
+---
+# Bind it in each managed namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trueup-namespace-policies
+rules:
+- apiGroups: ["", networking.k8s.io]
+  resources: [resourcequotas, limitranges, networkpolicies]
+  verbs: [get, list, watch, create, patch, delete]
+---
+# Bind it in each namespace that gets a token, and in each that one is copied from.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trueup-token-sync
+rules:
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  verbs: [get]

@@ -10,6 +10,9 @@ use crate::{
     model::{Code, Commit, Report, Status, Transition, TransitionKind, digest},
 };
 
+const FIRST_REMINDER: Duration = Duration::from_secs(15 * 60);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(60 * 60);
+
 /// Returns what there is to tell of a report. `pushed` has changed the target since its last run.
 pub fn advance(
     history: &mut History,
@@ -56,9 +59,25 @@ pub fn advance(
     Some(told(turn, incident.since))
 }
 
+/// Access that should have ended is told of after a quarter of an hour, and then every hour.
+pub fn reminder(history: &mut History, report: &Report, now: Timestamp) -> Option<Transition> {
+    if report.status != Status::Failed && !report.has_lingering_access() {
+        history.next_reminder = None;
+    }
+    if !report.has_lingering_access() || now < *history.next_reminder.get_or_insert(now + FIRST_REMINDER) {
+        return None;
+    }
+    history.next_reminder = Some(now + REMINDER_INTERVAL);
+    let findings = report.findings.iter().filter(|finding| Code::ACCESS_LINGERS.is_of(finding)).cloned().collect();
+    let report = Report { status: Status::Held, findings, ..report.clone() };
+    Some(Transition { report, transition: TransitionKind::Notice, since: now })
+}
+
 /// Takes in the last transition that was published, which a run that was cut short may not have stored.
 pub fn catch_up(history: &mut History, Transition { report, transition, since }: Transition) {
-    if transition == TransitionKind::Ended {
+    if transition == TransitionKind::Notice {
+        return;
+    } else if transition == TransitionKind::Ended {
         history.incident.take_if(|incident| incident.told.is_some());
         return;
     }
@@ -154,6 +173,19 @@ mod tests {
         assert_eq!(advance(vec![Code::ROLLOUT_FAILED.finding("")], vec![], false), Some(TransitionKind::Started));
         assert_eq!(advance(vec![], vec![written], false), None);
         assert_eq!(advance(vec![], vec![], true), Some(TransitionKind::Ended));
+    }
+
+    #[test]
+    fn lingering_access_is_told_after_a_quarter_of_an_hour_and_then_hourly_unless_it_is_shadowed() {
+        let told = |shadowed| {
+            let lingers = vec![Code::ACCESS_LINGERS.finding("user-a keeps edit")];
+            let report = Report { shadowed, ..Report::new(Target::new("r", "t"), None, false, Vec::new(), lingers) };
+            let mut history = History::default();
+            let is_told =
+                |minute: &i64| reminder(&mut history, &report, Timestamp::from_second(minute * 60).unwrap()).is_some();
+            Vec::from_iter((0..150).filter(is_told))
+        };
+        assert_eq!((told(false), told(true)), (vec![15, 75, 135], vec![]));
     }
 
     #[test]

@@ -165,9 +165,8 @@ impl Recorder {
         state.at = Timestamp::now();
         history::remember(&mut state.history, state.report.as_ref(), report, &state.run, state.at);
         let pushed = state.run.pushed.as_ref().map(|pushed| &pushed.commit);
-        if let Some(transition) =
-            incident::advance(&mut state.history, report, pushed, state.at, &self.settings.config.worker)
-        {
+        let turn = incident::advance(&mut state.history, report, pushed, state.at, &self.settings.config.worker);
+        for transition in turn.into_iter().chain(incident::reminder(&mut state.history, report, state.at)) {
             self.bus.publish_transition(uuid::Uuid::new_v4().to_string(), &transition).await?;
         }
         Ok(state)
@@ -199,6 +198,7 @@ impl Recorder {
             _ if report.has(Code::DELETIONS_COUNTING) => Next::Again(Duration::from_millis(500)),
             status
                 if report.waits()
+                    || report.has_lingering_access()
                     || status == Status::Rejected && self.registry.is_monitor(&report.target.reconciler) =>
             {
                 Next::Again(jittered(self.settings.config.worker.recheck_interval.0))
