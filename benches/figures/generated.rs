@@ -30,7 +30,8 @@ impl Generator {
             .map(|number| self.cluster(number, 3))
             .chain(count(50).map(account))
             .chain(count(1000).flat_map(app))
-            .chain(common());
+            .chain(common())
+            .chain([quota()]);
         add_clusters(site, 100 * self.scale);
         let map = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: settings\ndata:\n  home: {{ resource.namespace.name }}\n";
         site.repo
@@ -63,6 +64,7 @@ impl Generator {
         let text = format!(
             "$schema: /openshift/namespace-1.yml\nlabels: {{}}\nname: ns{number}\ndescription: A service in production\nenvironment:\n  $ref: /common/production.yml\n\
              cluster:\n  $ref: /clusters/c{cluster}/cluster.yml\napp:\n  $ref: /services/app{app}/app.yml\n\
+             managedRoles: true\nquota:\n  $ref: /common/quota.yml\nnetworkPoliciesAllow:\n- $ref: /services/app{app}/ns{number}.yml\n\
              managedResourceTypes:\n- Secret\n- ConfigMap\nopenshiftResources:\n- provider: vault-secret\n  path: secret/shop/api\n  version: 1\n\
              - provider: resource-template\n  path: /settings.yml.j2\n\
              managedExternalResources: true\nexternalResources:\n- provider: aws\n  provisioner:\n    $ref: /aws/a{account}/account.yml\n  resources:\n\
@@ -93,6 +95,11 @@ fn common() -> [File; 3] {
     [("production", "environment"), ("escalation", "escalation-policy"), ("pipelines", "pipelines-provider")].map(
         |(name, schema)| (format!("common/{name}.yml"), format!("$schema: /app-sre/{schema}-1.yml\nname: {name}\n")),
     )
+}
+
+fn quota() -> File {
+    let text = "$schema: /openshift/quota-1.yml\nlabels: {}\nname: small\ndescription: A small namespace\nquotas:\n- name: compute\n  resources:\n    pods: 10\n";
+    ("common/quota.yml".into(), text.into())
 }
 
 fn app(number: usize) -> [File; 3] {

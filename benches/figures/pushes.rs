@@ -49,6 +49,7 @@ pub async fn latency_and_memory() {
     for (scale, memory_limit) in [(1, 50.0), (10, 250.0)] {
         let (site, generator) = (Site::new().await, Generator::offline(scale));
         site.configure("namespaces.enabled = true\nresources.enabled = true\ndeploy.enabled = true\n");
+        site.also_configure("access.enabled = true\nnamespace_policies.enabled = true\n");
         generator.create(&site);
         let mirror = site.folder.path().join("mirror").to_str().unwrap().to_owned();
         site.repo.git(&["clone", "-q", "--mirror", &site.repo.url(), &mirror]);

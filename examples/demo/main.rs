@@ -48,14 +48,25 @@ async fn play() {
     let shop = Kube::start().await.namespace().await;
     let site = Site { only: Vec::new(), ..Site::on(&shop).await };
     site.also_configure("namespaces.enabled = true\nresources.enabled = true\n");
+    site.also_configure("access.enabled = true\nnamespace_policies.enabled = true\n");
     let mut demo = Demo { served: site.served(2).await, shown: 0 };
     demo.settle(0).await;
 
-    scene("One push adds an app, its namespace, a Secret and a ConfigMap.");
+    scene(
+        "One push adds an app, its namespace, a Secret, a ConfigMap, its quota, its network policy and its team's access.",
+    );
     let (billing, repo) = (shop.kube.plan_namespace(), &demo.site().repo);
     repo.write("services/billing/app.yml", "$schema: /app-sre/app-1.yml\nname: billing\n");
     repo.write("../resources/billing.yml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}");
+    let here = json!({"$ref": "/services/billing/prod.yml"});
+    let quota = json!({"$schema": "/openshift/quota-1.yml", "quotas": [{"name": "small", "resources": {"pods": 10}}]});
+    let role = json!({"$schema": "/access/role-1.yml", "name": "billing-dev", "access": [{"namespace": here, "role": "edit"}]});
+    let user = json!({"$schema": "/access/user-1.yml", "github_username": "user-a", "roles": [{"$ref": "/roles/billing.yml"}]});
+    for (path, file) in [("quotas/small.yml", quota), ("roles/billing.yml", role), ("users/a.yml", user)] {
+        repo.write(path, file.to_string());
+    }
     let file = json!({
+        "managedRoles": true, "quota": {"$ref": "/quotas/small.yml"}, "networkPoliciesAllow": [here],
         "$schema": "/openshift/namespace-1.yml", "name": billing.name, "managedResourceTypes": ["ConfigMap"],
         "app": {"$ref": "/services/billing/app.yml"}, "cluster": {"$ref": "/clusters/prod.yml"},
         "openshiftResources": [{"provider": "vault-secret", "path": "secret/shop/api"}, {"provider": "resource", "path": "/billing.yml"}],
@@ -64,6 +75,9 @@ async fn play() {
     demo.served.workers[0].announce(&commit).await;
     billing.comes_to_hold("api", &api_values()).await;
     until("the ConfigMap", async || billing.get("configmaps/settings").await.is_some()).await;
+    for subject in ["results.access", "results.namespace-policies"] {
+        demo.served.bot.hears(subject, json!({"status": "applied"})).await;
+    }
     println!("  {DIM}$ git push    # all exist after {} ms{DIM:#}", started.elapsed().as_millis());
     demo.settle(demo.shown).await;
 

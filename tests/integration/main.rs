@@ -1,5 +1,6 @@
 //! trueup from outside, against real servers. `make tools` provides them, and a missing one fails the test.
 
+mod access;
 mod adoption;
 mod apply;
 mod bounds;
