@@ -24,7 +24,7 @@ use crate::{
     clients::kube::Kube,
     config::{ADOPTION_FILE, Config},
     framework::{Brake, DesiredState, Management, Mode, Occasion, Registry, Run, Trust},
-    model::{Code, Target},
+    model::{Code, Status, Target},
     schema::Schemas,
     status::text,
 };
@@ -171,8 +171,8 @@ async fn apply(
     printer: &mut Printer,
 ) -> Result<()> {
     let desired_state = applier.run.desired_state;
-    let may_go_in_waves = desired_state.in_waves(targets.iter().copied(), &config.waves);
-    let may_go_in_waves = BTreeSet::from_iter(may_go_in_waves.iter().flat_map(|(_, _, waves)| waves).flatten());
+    let apps = desired_state.in_waves(targets.iter().copied(), &config.waves);
+    let may_go_in_waves = BTreeSet::from_iter(apps.iter().flat_map(|(_, _, waves)| waves).flatten());
     let report = async |target: &Target, brake: &dyn Brake, admission: &Admission| {
         let brake = (!terms.approve_deletions).then_some(brake);
         traced(target, applier.report(target, brake, admission)).await
@@ -182,7 +182,9 @@ async fn apply(
         Counted::of(async |brake| report(target, brake, &admission).await).await
     };
     let (mut deleting, mut waiting, mut total) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
+    let mut rejected = BTreeSet::new();
     let sort = |counted: Counted| {
+        rejected.extend((counted.report.status == Status::Rejected).then(|| counted.report.target.clone()));
         if counted.report.has(Code::WAVE_WAITING) {
             counted.add_to(&mut total);
             waiting.insert(counted.report.target.clone(), counted.report);
@@ -207,6 +209,10 @@ async fn apply(
         let counted = Counted::of(async |brake| report(target, brake, admission).await).await;
         if counted.deletions.all.is_empty() { counted.report } else { finish(counted, admission).await }
     };
+    for (_, _, waves) in &apps {
+        let held = applier.held_by_earlier_waves(waves, &rejected, &mut waiting).await;
+        held.into_iter().try_for_each(|report| printer.print(report))?;
+    }
     applier.in_waves(waiting, whole_run, config).await.into_iter().try_for_each(|report| printer.print(report))
 }
 

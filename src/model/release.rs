@@ -47,6 +47,18 @@ pub struct Release {
     pub rolled_back_at: Option<Timestamp>,
 }
 
+impl Release {
+    pub fn is_pinned(&self) -> bool {
+        self.reference.parse::<Commit>().is_ok()
+    }
+
+    /// The wanted commit, if another one is deployed or none is.
+    pub fn coming(&self) -> Option<&Commit> {
+        let wanted = self.wanted.as_ref().map(|wanted| &wanted.commit);
+        wanted.filter(|wanted| self.deployed.as_ref() != Some(wanted))
+    }
+}
+
 /// An earlier release of an entry.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Restoration {

@@ -1,6 +1,9 @@
 //! The waves of one `apply`. It keeps their order and their bake, and stops an app's change at its first failure.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use futures::{StreamExt, future::join_all, stream};
 use tokio::time::{Instant, sleep};
@@ -17,6 +20,35 @@ use crate::{
 const POLL: Duration = Duration::from_millis(500);
 
 impl Applier<'_> {
+    /// Takes the targets out of `waiting` that come after one which has the change already and has failed with it. An
+    /// earlier `apply` may have stopped there. `rejected` are those that this one could not bring it to.
+    pub async fn held_by_earlier_waves(
+        &self,
+        waves: &[Vec<Target>],
+        rejected: &BTreeSet<Target>,
+        waiting: &mut BTreeMap<Target, Report>,
+    ) -> Vec<Report> {
+        let waiting_in = |waves: &[Vec<Target>], waiting: &BTreeMap<Target, Report>| {
+            Vec::from_iter(waves.iter().flatten().filter(|target| waiting.contains_key(target)).cloned())
+        };
+        for (position, wave) in waves.iter().enumerate() {
+            let (own, later) =
+                (waiting_in(&waves[position..=position], waiting), waiting_in(&waves[position + 1..], waiting));
+            let has_it = |target: &&Target| {
+                own.iter().all(|other| other.home() != target.home())
+                    && later.iter().any(|other| other.reconciler == target.reconciler)
+            };
+            for target in wave.iter().filter(has_it) {
+                let health = self.run.desired_state.pod_health(self.kube, target, &Pods::default()).await;
+                if rejected.contains(target) || matches!(health, PodHealth::Failing(_)) {
+                    let reports = later.iter().filter_map(|other| waiting.remove(other));
+                    return reports.map(|report| held(report, target.home())).collect();
+                }
+            }
+        }
+        Vec::new()
+    }
+
     /// `waiting` has the first report of each target that would replace pods. Apps do not wait for one another.
     pub async fn in_waves(
         &self,
@@ -59,7 +91,10 @@ impl Applier<'_> {
                 .await;
             let watched = written.into_iter().map(async |(report, pods)| match pods.filter(|_| number < count) {
                 Some(pods) => self.watch(report, &pods, bake, run).await,
-                None => (report, true),
+                None => {
+                    let has_passed = report.status != Status::Rejected || report.has(Code::ROLLOUT_FAILED);
+                    (report, has_passed)
+                }
             });
             for (report, has_passed) in join_all(watched).await {
                 failed = failed.or((!has_passed).then(|| report.target.home().to_owned()));

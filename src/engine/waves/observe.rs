@@ -6,12 +6,14 @@ use crate::{
     bus::{Head, Pause, TargetState},
     clients::kube::Kube,
     framework::{DesiredState, PodHealth, PodReplacement, Registry},
-    model::{Code, Report, Status, Target},
+    model::{Code, Release, Report, Status, Target},
     waves::{Basis, Cause, Disrupted, Observation, Pods, Rollout, Staging},
 };
 
 /// A target that had been failing for this long when a change came was failing before it.
 const OLD_FAILURE: SignedDuration = SignedDuration::from_secs(30);
+/// A wait that began this long before a change could be written anywhere may be a wait for that change's inputs.
+const BUILD_TIME: SignedDuration = SignedDuration::from_mins(30);
 
 pub struct Observer<'a> {
     pub kube: &'a Kube,
@@ -75,6 +77,7 @@ impl Observer<'_> {
             (_, Some(disrupted)) if rolled_back_at >= Some(disrupted.at) => Observation::RolledBack,
             (_, Some(disrupted)) => self.health(report, disrupted, was_rejected).await,
             (Status::Rejected, None) if !was_rejected => failing(report),
+            (Status::Waiting, None) if is_about_to_get_it(rollout, state, report) => Observation::Unseen,
             (_, None) => Observation::Skipped,
         }
     }
@@ -103,6 +106,19 @@ impl Observer<'_> {
             PodHealth::Unreadable(_) => Observation::Unreachable,
         }
     }
+}
+
+/// Whether it only waits for something that the change needs, such as its image. A later wave may find that first.
+fn is_about_to_get_it(rollout: &Rollout, state: &TargetState, report: &Report) -> bool {
+    let gates = [Code::NOT_PROMOTED, Code::SOAKING, Code::GATE_UNKNOWN, Code::SLO_NOT_MET];
+    let began = state.history.incident.as_ref().map_or(state.at, |incident| incident.status_since);
+    let awaits_its_commit = |release: &Release| match &rollout.cause {
+        Cause::Service { commit, .. } => release.deployed.is_some() && release.coming() == Some(commit),
+        _ => false,
+    };
+    let is_for_the_change =
+        report.facts.releases.iter().any(awaits_its_commit) || rollout.since.duration_since(began) < BUILD_TIME;
+    is_for_the_change && !gates.into_iter().any(|gate| report.has(gate))
 }
 
 fn failing(report: &Report) -> Observation {

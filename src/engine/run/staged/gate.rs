@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     framework::{Fence, PodHealth, PodReplacement, Proposal},
-    model::{Code, Finding},
-    waves::{Cause, Disruption, NewChange, Pods, Waves},
+    model::{Code, Finding, Release},
+    waves::{Cause, Disruption, NewChange, Pods, Rollout, Waves},
 };
 
 /// Many targets may open the same rollout at once. All but one then find it open.
@@ -67,9 +67,7 @@ impl Gate<'_> {
             return Ok((Ruling::default(), Some(Code::WAVE_WAITING.finding("it has newer objects"))));
         }
         let Some(disruption) = proposal.disruption else {
-            if proposal.creates
-                && let Some((ruling, finding)) = self.still_waits().await?
-            {
+            if let Some((ruling, finding)) = self.still_waits(proposal).await? {
                 return Ok((ruling, Some(finding)));
             }
             let has_changed = self.stage.staging.last_change.is_some();
@@ -91,15 +89,34 @@ impl Gate<'_> {
         bail!("they keep changing")
     }
 
-    /// To create a deleted object again replaces no pod, but it would bring along the change that the target waits for.
-    async fn still_waits(&self) -> Result<Option<(Ruling, Finding)>> {
+    /// Neither a hotfix nor the repair of a deleted object waits, but they must not bring along a change that does.
+    async fn still_waits(&self, proposal: Proposal<'_>) -> Result<Option<(Ruling, Finding)>> {
         let Stage { bus, owner, target, staging, .. } = self.stage;
-        if self.pass.is_replay || staging.waits_for.is_empty() {
+        let releases = &proposal.facts.releases;
+        let has_new_commit = |release: &Release| {
+            let kept = staging.kept.as_ref().and_then(|kept| kept.basis.commits.get(&release.entry));
+            kept.is_some_and(|kept| release.deployed.as_ref() != Some(kept))
+        };
+        let has_waited_for_it = |release: &Release| {
+            let is_its = |cause: &Cause| matches!(cause, Cause::Service { commit, .. } if release.deployed.as_ref() == Some(commit));
+            staging.waits_for.iter().any(is_its)
+        };
+        let is_repair = proposal.creates
+            && releases.iter().filter(|it| has_new_commit(it)).all(|it| it.is_pinned() || has_waited_for_it(it));
+        let is_hotfix = !is_repair && releases.iter().any(has_new_commit);
+        if self.pass.is_replay || staging.waits_for.is_empty() || !proposal.creates && !is_hotfix {
             return Ok(None);
         }
+        let comes_along = |rollout: &&Rollout| match &rollout.cause {
+            _ if !staging.waits_for.iter().any(|own| own.has_source_of(&rollout.cause)) => false,
+            _ if !is_hotfix => true,
+            Cause::Vault { .. } => true,
+            // For a pinned entry, that push may be the very promotion which the hotfix replaces.
+            Cause::Data { .. } => rollout.halt.is_some() && !releases.iter().any(Release::is_pinned),
+            _ => false,
+        };
         let waves = bus.waves(&owner.app).await?.value.unwrap_or_default();
-        let going_out = waves.rollouts.iter().map(|rollout| &rollout.cause);
-        let awaited = going_out.filter(|cause| staging.waits_for.iter().any(|own| own.has_source_of(cause)));
+        let awaited = waves.rollouts.iter().filter(comes_along).map(|rollout| &rollout.cause);
         let causes = Vec::from_iter(awaited.cloned());
         let holding = waves.holding_back(&causes, target);
         let Some((_, rollout)) = holding.iter().max_by_key(|(_, rollout)| rollout.halt.is_some()) else {

@@ -149,7 +149,7 @@ fn staged_entries(record: &Record, releases: &[(String, Row, Config)], hotfixes:
         let last = record.history(entry).next().filter(|last| !last.rolled_back);
         let has_new_commit = last.is_none_or(|last| last.commit != row.commit);
         if has_new_commit && hotfixes.iter().any(|fix| fix == row.commit.as_str()) {
-            return Vec::new();
+            continue;
         }
         entries.extend(last.is_none_or(|last| !last.is_same_release(row)).then(|| entry.clone()));
     }
