@@ -43,9 +43,9 @@ pub async fn rollback(arguments: args::Rollback, config: &Config) -> Result<Exit
     let to = arguments.to.as_ref().map(|start| start.to_ascii_lowercase());
     let is_named = to.is_some() || arguments.name.is_some() && selected.iter().all(Candidate::is_deploy);
     let rollouts = Vec::from_iter(bus.all_waves().await?.into_iter().flat_map(|waves| waves.rollouts));
-    let chosen = if is_named { selected } else { rollback_choice::meant(selected, &rollouts) };
+    let chosen = if is_named { selected } else { rollback_choice::meant(selected, &rollouts)? };
     if chosen.is_empty() {
-        text::print("Nothing was rolled back, since no change on record has reached these targets.\n");
+        text::print("Nothing was rolled back, since the change has not reached these targets, or is undone already.\n");
         return Ok(Exit::Rejected);
     }
     for candidate in &chosen {

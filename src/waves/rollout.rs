@@ -207,12 +207,39 @@ impl Rollout {
         disrupted.basis.shows(&self.cause) || self.has_begun_by(disrupted.at)
     }
 
-    /// Whether it is what was last written to a target, with or without new pods.
-    pub fn has_brought(&self, change: &LastChange) -> bool {
+    /// Whether it is what was last written to a target, with or without new pods. A namespace that still waits for it
+    /// has had some other change.
+    pub fn has_brought(&self, target: &Target, change: &LastChange) -> bool {
+        let has_had_its_turn = |member: &Member| match member.standing {
+            Standing::Waiting => false,
+            Standing::Unseen => member.wave.is_some() || self.proceeded_by.is_some(),
+            _ => true,
+        };
+        self.member(target).is_some_and(has_had_its_turn) && self.is_origin_of(change)
+    }
+
+    fn is_origin_of(&self, change: &LastChange) -> bool {
         match &self.cause {
             Cause::Data { head, .. } if self.since == self.opened => change.heads.1 >= *head,
             Cause::Vault { path, .. } => change.undo.vault.contains_key(path) && self.has_begun_by(change.at),
             _ => self.has_begun_by(change.at),
+        }
+    }
+
+    /// Takes back the failures that are the doing of a newer change, in namespaces that were healthy with this one.
+    pub fn leave_to_newer(&self, others: &[Self], seen: &mut [Observation]) {
+        let has_newer = |member: &Member| {
+            let mut reached = others.iter().filter(|other| other.opened > self.opened).flat_map(|other| &other.members);
+            reached.any(|other| {
+                other.target.home() == member.target.home()
+                    && other.wave.is_some()
+                    && other.standing != Standing::Skipped
+            })
+        };
+        for (member, seen) in self.members.iter().zip(seen) {
+            if matches!(seen, Observation::Failing(_)) && member.healthy_since.is_some() && has_newer(member) {
+                *seen = Observation::RollingOut { changed_at: Timestamp::UNIX_EPOCH };
+            }
         }
     }
 

@@ -239,6 +239,7 @@ async fn apply_keeps_the_order_and_stops_at_a_failure() {
     site.repo.commit();
     let ran = site.run(&["apply"]).await;
     assert!(ran.code == 1 && ran.stdout.matches("[wave-halted]").count() == 3, "{}", ran.stdout);
+    assert_eq!(site.run(&["apply"]).await.stdout.matches("[wave-halted]").count(), 3, "a retry gets no further");
     assert_eq!(fleet.has("parameter").await.join(" "), "wrong 0 0 0");
 
     Fleet::set_parameter(&site, "1");
@@ -249,4 +250,26 @@ async fn apply_keeps_the_order_and_stops_at_a_failure() {
     site.vault.write(SECRET_PATH, Fleet::secret(WRONG)).await;
     assert_eq!(site.run(&["apply"]).await.code, 1);
     assert_eq!(fleet.has("secret").await.join(" "), "wrong 0 0 0");
+}
+
+#[tokio::test]
+async fn a_rollback_undoes_only_the_change_that_has_failed_and_only_once() {
+    let mut scene = Scene::start("bake = '1h'").await;
+    scene.push_parameter("1").await;
+    scene.comes_to_say("[wave-waiting]").await;
+    scene.served.command("proceed --app till --reason test").await;
+    scene.fleet.comes_to_have("parameter", "1 1 1 1").await;
+    scene.comes_to_rest().await;
+
+    scene.push_parameter("2").await;
+    scene.fleet.comes_to_have("parameter", "2 1 1 1").await;
+    let page = scene.served.site.page(&scene.served.broker.url()).await;
+    until("stage to bake", async || page.json("/apps/till").await.to_string().contains("healthy_since")).await;
+    scene.rotate(WRONG).await;
+    let said = scene.comes_to_halt().await;
+    assert!(!said.contains("of the data is halted"), "{said}");
+    assert_eq!(scene.served.command("rollback --app till --reason test").await.code, 0);
+    assert_eq!(scene.fleet.has("secret").await.join(" "), "0 0 0 0");
+    assert_eq!(scene.served.command("rollback --app till --reason again").await.code, 1);
+    assert_eq!(scene.fleet.has("parameter").await.join(" "), "2 1 1 1");
 }

@@ -66,7 +66,8 @@ impl Driver {
                 head: &head,
                 holds: &holds,
             };
-            let seen = self.observe(&observer, &rollout).await?;
+            let mut seen = self.observe(&observer, &rollout).await?;
+            rollout.leave_to_newer(&before.rollouts, &mut seen);
             let advance = rollout.advance(&seen, self.is_mended(&rollout).await?, Timestamp::now());
             wakes.urgent.extend(advance.let_in.into_iter().chain(rollout.nudge(Timestamp::now())));
             if advance.news.iter().any(|news| news.turn != Turn::Wave || news.wave > 1) {
@@ -156,7 +157,7 @@ impl Driver {
             let Some(state) = self.bus.target_state(&member.target).await? else { continue };
             let Some((report, change)) = state.report.as_ref().zip(state.last_change()) else { continue };
             let is_judged = self.cache.registry.replaces_pods(&member.target.reconciler) == PodReplacement::Judged;
-            if !rollout.has_brought(change) || !is_judged && change.undo.is_empty() {
+            if !rollout.has_brought(&member.target, change) || !is_judged && change.undo.is_empty() {
                 continue;
             }
             let order =
