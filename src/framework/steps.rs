@@ -180,7 +180,12 @@ async fn follow<R: Reconciler>(
         }
         return progress.findings.push(objection);
     }
-    let braking = Braking { brake, state: BrakeState::NotAsked, reconsiders: !prunes_at_once };
+    let braking = Braking {
+        brake,
+        state: BrakeState::NotAsked,
+        reconsiders: !prunes_at_once,
+        has_begun_well: !progress.has_error(),
+    };
     Applier { reconciler, want, have, fence, permit: permit(), braking, progress, next_action: 0 }
         .carry_out(&plan)
         .await;
@@ -198,12 +203,16 @@ struct Braking<'a> {
     brake: Option<&'a dyn Brake>,
     state: BrakeState,
     reconsiders: bool,
+    /// There was no error before the first write.
+    has_begun_well: bool,
 }
 
 impl Braking<'_> {
     /// Whether a step that has a risk may be taken.
     async fn lets_through<C>(&mut self, step: &Step<C>, progress: &mut Progress) -> bool {
-        if self.state == BrakeState::Holding || progress.has_error() {
+        // One revocation that fails must not leave everybody after it with their access.
+        let stands_alone = step.revocation.is_some() && self.has_begun_well;
+        if self.state == BrakeState::Holding || progress.has_error() && !stands_alone {
             return false;
         }
         let Some(brake) = self.brake else { return true };

@@ -29,7 +29,8 @@ impl DesiredState {
             let mut readers = [self, base].into_iter().flat_map(|state| state.readers_of(path));
             if path == ADOPTION_FILE {
                 let message = format!("{path} is read from the trusted revision, so what its change does is not shown");
-                findings.push(Code::NOT_REVIEWED.finding(message).with_effect(Effect::Nothing));
+                let preview = "once you trust this change, `trueup plan` without --since shows what it turns on";
+                findings.push(Code::NOT_REVIEWED.finding(message).with_effect(Effect::Nothing).help(preview));
             } else if !readers.any(|target| changed.contains(target)) {
                 idle.push(path.as_str());
             }

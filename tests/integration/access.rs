@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::support::{
-    kube::{Kube, Namespace},
+    kube::{ADMIN_TOKEN, Kube, Namespace},
     site::{Ran, Site},
     until,
 };
@@ -292,12 +292,41 @@ async fn it_names_grants_that_give_nothing_and_keeps_its_own_access() {
 
     bot(json!([]));
     scene.user("b", &[]);
+    let said = scene.site.run(&["plan"]).await.stdout;
+    assert!(said.contains("[own-access]") && said.contains("[access-revoked]"), "{said}");
+
     scene.role("odd", json!({"access": [{"namespace": reference("/services/shop/prod.yml"), "role": "absent"}]}));
     scene.user("a", &["dev", "odd"]);
-    let said = scene.site.run(&["plan"]).await.stdout;
-    for code in ["own-access", "access-revoked", "role-missing"] {
-        assert!(said.contains(&format!("[{code}]")), "{code}: {said}");
-    }
+    scene.site.vault.write("clusters/prod", json!({"token": ADMIN_TOKEN})).await;
+    assert!(scene.site.run(&["plan"]).await.stdout.contains("[role-missing]"));
+}
+
+#[tokio::test]
+async fn a_bot_keeps_its_role_while_the_next_is_refused_and_a_token_stays_while_a_workload_needs_it() {
+    let scene = Scene::start().await;
+    let bot = |role: &str| {
+        let fields = json!({"name": "ci", "openshift_serviceaccount": "ci/runner", "roles": [reference(role)]});
+        scene.file("bots/ci.yml", fields, json!({"$schema": "/access/bot-1.yml"}));
+    };
+    bot("/roles/dev.yml");
+    let entry =
+        json!({"name": "copy", "namespace": reference("/services/shop/ci.yml"), "serviceAccountName": "trueup"});
+    scene.namespace("shop", json!({"openshiftServiceAccountTokens": [entry]}));
+    scene.apply(0).await;
+    scene.ci.patch("secrets/trueup-token-trueup", json!({"stringData": {"token": "marker-token"}})).await;
+    scene.apply(0).await;
+    let container = json!({"name": "web", "image": "web", "envFrom": [{"secretRef": {"name": "copy"}}]});
+    let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [container]}});
+    let spec = json!({"selector": {"matchLabels": {"app": "web"}}, "template": template});
+    scene.shop.create("deployments", json!({"metadata": {"name": "web"}, "spec": spec})).await;
+
+    let root = json!({"namespace": reference("/services/shop/prod.yml"), "role": "cluster-admin"});
+    scene.role("root", json!({"access": [root]}));
+    bot("/roles/root.yml");
+    scene.namespace("shop", json!({"openshiftServiceAccountTokens": []}));
+    assert!(scene.apply(3).await.stdout.contains("Deployment/web needs it"));
+    assert!(has_binding(&scene.shop, "edit-ci-runner").await && !has_binding(&scene.ci, "edit-ci-runner").await);
+    assert!(scene.shop.get("secrets/copy").await.is_some());
 }
 
 #[tokio::test]

@@ -145,3 +145,7 @@ rules:
 - apiGroups: [""]
   resources: [serviceaccounts]
   verbs: [get]
+# To see who needs a copy before it is deleted.
+- apiGroups: ["", apps, apps.openshift.io, batch]
+  resources: [pods, deployments, statefulsets, daemonsets, deploymentconfigs, jobs, cronjobs]
+  verbs: [list]

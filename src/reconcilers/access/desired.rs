@@ -10,6 +10,7 @@ use super::grants::{Expiry, Extent, Grant, Grants, Holder, Right, login_keys};
 use crate::{
     appdata::{self, Managed, namespace},
     catalog::{Field, View},
+    clients::kube::Access,
     clients::kube::Kind,
     config::RoleKind,
     framework::{
@@ -34,6 +35,8 @@ pub struct Desired {
     pub has_unknown_holder: bool,
     /// The Groups whose members it keeps.
     pub groups: Vec<SmolStr>,
+    /// The cluster's credentials that this target does not use. It must not take their rights either.
+    pub other_access: Option<Access>,
 }
 
 impl Extent {
@@ -128,7 +131,9 @@ impl Desired {
         scope.faults = findings;
         let groups = listed.into_iter().flatten().filter(|group| keeps_groups && !is_of_ocm(cluster, group));
         let groups = Vec::from_iter(BTreeSet::from_iter(groups));
-        let mut desired = Self { scope, extent, role_kind, grants, has_unknown_holder, groups };
+        let mut both = [false, true].into_iter().filter_map(|as_admin| appdata::access(cluster, as_admin).ok());
+        let other_access = both.find(|access| *access != scope.namespace.access);
+        let mut desired = Self { scope, extent, role_kind, grants, has_unknown_holder, groups, other_access };
         desired.scope.offline_findings = desired.bindings(Timestamp::MAX).findings;
         Ok(desired)
     }

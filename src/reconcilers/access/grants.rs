@@ -201,13 +201,15 @@ impl Grants {
                 let listed = self.unless_faulty(file.or_default::<Vec<Field<'_>>>("roles")).unwrap_or_default();
                 let is_it = |listed: &Field<'_>| listed.reference().is_some_and(|path| role.is_named_by(path));
                 let Some(reference) = listed.into_iter().find(is_it) else { continue };
+                // A fault in one login takes nothing from the other.
                 let named = match schema.0 == Schema::USER.0 {
-                    true => login_keys.iter().map(|key| file.name(key).map(Holder::User)).collect(),
-                    false => self.account(file).map(Vec::from_iter),
+                    true => Vec::from_iter(login_keys.iter().map(|key| file.name(key).map(Holder::User))),
+                    false => Vec::from_iter(self.account(file).transpose()),
                 };
-                self.has_unknown_holder |= named.is_err();
-                holders
-                    .extend(self.unless_faulty(named).into_iter().flatten().map(|holder| (holder, reference.place())));
+                for holder in named {
+                    self.has_unknown_holder |= holder.is_err();
+                    holders.extend(self.unless_faulty(holder).map(|holder| (holder, reference.place())));
+                }
             }
         }
         holders

@@ -28,7 +28,7 @@ use crate::{
     clients::kube::{KindName, Namespace},
     config::RoleKind,
     framework::{
-        Context, Halt, Info, Objects, Plan, Reconciler, TargetInfo,
+        Context, Halt, Info, Objects, Origin, Plan, Reconciler, TargetInfo,
         objects::{self, ObjectKeeper},
     },
     k8s::write::Permit,
@@ -97,13 +97,17 @@ impl Reconciler for Access {
             missing_roles: self.missing_roles(&scope.namespace, &objects).await,
             objects,
             doubts: Doubts::default(),
-            caller: None,
+            callers: Vec::new(),
         };
         if plan::plan(want, &have).steps().any(|step| step.revocation.is_some() || step.has_verb(Verb::Replace)) {
             let access = &scope.namespace.access;
             have.doubts = Doubts::of(context.catalog, want.has_unknown_holder);
-            have.caller =
-                kube.caller(access).await.map_err(|error| error.finding("ask whom trueup acts as", access))?;
+            let caller = kube.caller(access).await.map_err(|error| error.finding("ask whom trueup acts as", access))?;
+            have.callers.push(caller);
+            // Unmerged data could name any path for the other token.
+            for other in want.other_access.iter().filter(|_| !matches!(context.origin, Origin::Unmerged(_))) {
+                have.callers.push(kube.caller(other).await.ok().flatten());
+            }
         }
         Ok(have)
     }

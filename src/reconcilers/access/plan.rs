@@ -37,7 +37,8 @@ pub struct Observed {
     pub missing_roles: Vec<Finding>,
     /// These two are found out only if something would be taken away.
     pub doubts: Doubts,
-    pub caller: Option<Caller>,
+    /// Whom each of trueup's tokens stands for, or `None` where the cluster does not say.
+    pub callers: Vec<Option<Caller>>,
 }
 
 pub enum Change {
@@ -64,6 +65,26 @@ impl Right {
     }
 }
 
+#[derive(PartialEq)]
+enum Successor {
+    Accepted,
+    Refused,
+}
+
+fn moving_accounts(have: &Observed) -> BTreeMap<Holder, Successor> {
+    let mut moving = BTreeMap::new();
+    for (binding, result) in have.objects.results().into_iter().filter(|(_, result)| result.live.is_none()) {
+        let holders = Right::of_binding(&binding.body).into_iter().map(|right| right.holder);
+        for holder in holders.filter(|holder| matches!(holder, Holder::Account { .. })) {
+            let successor = moving.entry(holder).or_insert(Successor::Accepted);
+            if result.findings.iter().any(Finding::is_error) {
+                *successor = Successor::Refused;
+            }
+        }
+    }
+    moving
+}
+
 struct Planner<'a> {
     want: &'a Desired,
     have: &'a Observed,
@@ -71,6 +92,9 @@ struct Planner<'a> {
     findings: Vec<Finding>,
     revocations: Vec<Step<Change>>,
     additions: Vec<Chain<Change>>,
+    /// The service accounts that get a new binding. A running service must not be left with neither that nor its old one.
+    moving: BTreeMap<Holder, Successor>,
+    after_additions: Vec<Step<Change>>,
     /// What trueup takes from itself may be what it needs for the rest.
     own: Vec<Step<Change>>,
 }
@@ -86,6 +110,8 @@ pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
         findings: Vec::new(),
         revocations: Vec::new(),
         additions: Vec::new(),
+        moving: moving_accounts(have),
+        after_additions: Vec::new(),
         own: Vec::new(),
     };
     let wanted = BTreeMap::from_iter(have.objects.results().into_iter().map(|(it, _)| (&*it.id.name, &it.body)));
@@ -101,7 +127,7 @@ pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
     }
     planner.warn_of_expiries();
 
-    let Planner { findings, revocations, additions, own, .. } = planner;
+    let Planner { findings, revocations, additions, after_additions, own, .. } = planner;
     let unmanaged = have.bindings.iter().filter(|(name, _)| !wanted.contains_key(name.as_str()));
     let remarks =
         have.missing_roles.iter().cloned().chain(unmanaged.filter_map(|(_, live)| unmanaged_access(want, live)));
@@ -111,6 +137,7 @@ pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
     plan.due = next_look(&want.grants, have.now);
     plan.then(revocations.into_iter().map(|step| vec![step]));
     plan.then(additions);
+    plan.then_on_success(after_additions);
     plan.then([own]);
     plan
 }
@@ -119,7 +146,7 @@ impl Planner<'_> {
     /// `before` and `after` are what the step's object gives.
     fn add(&mut self, mut step: Step<Change>, before: &BTreeSet<Right>, after: &BTreeSet<Right>) {
         let lost = Vec::from_iter(before - after);
-        let doubt = lost.iter().find_map(|right| Some((right, self.have.doubts.about(&right.holder)?)));
+        let doubt = lost.iter().find_map(|right| Some((right, self.doubt_about(&right.holder)?)));
         if let Some((right, why)) = doubt.filter(|_| step.has_verb(Verb::Delete)) {
             let words = format!("{}, because {why}", self.keeps(right));
             // Mending that file may change nothing that this target wants.
@@ -135,22 +162,34 @@ impl Planner<'_> {
             .map(|right| Revocation { holder: right.holder.to_string(), lingering: self.keeps(right) }.into());
 
         let touched = if step.has_verb(Verb::Replace) { Vec::from_iter(before) } else { Vec::from_iter(&lost) };
-        let caller = self.have.caller.as_ref();
-        if let Some(right) =
-            touched.iter().find(|right| caller.is_some_and(|caller| live::is_caller(&right.holder, caller)))
-        {
+        let may_be_us = |holder: &Holder| {
+            self.have.callers.iter().any(|caller| match caller {
+                Some(caller) => live::is_caller(holder, caller),
+                None => matches!(holder, Holder::Account { .. }),
+            })
+        };
+        if let Some(right) = touched.iter().find(|right| may_be_us(&right.holder)) {
             let action = step.action.as_ref().map(Action::to_string).unwrap_or_default();
+            let verb = if self.have.callers.iter().all(Option::is_some) { "is" } else { "may be" };
             let words =
-                format!("`{action}` takes `{}` from {}, which is whom trueup acts as", right.name, right.holder);
+                format!("`{action}` takes `{}` from {}, which {verb} whom trueup acts as", right.name, right.holder);
             self.findings.push(Code::OWN_ACCESS.finding(words));
             self.own.push(step.with_risk(Risk::LosesData));
         } else if !lost.is_empty() && lost.iter().all(|right| self.has_expired_since_commit(right)) {
             self.revocations.insert(0, step.with_risk(Risk::None));
+        } else if step.has_verb(Verb::Delete) && lost.iter().any(|right| self.moving.contains_key(&right.holder)) {
+            self.after_additions.push(step);
         } else if step.has_verb(Verb::Delete) || !touched.is_empty() {
             self.revocations.push(step);
         } else {
             self.additions.push(vec![step.with_risk(Risk::None)]);
         }
+    }
+
+    fn doubt_about(&self, holder: &Holder) -> Option<String> {
+        let is_refused = self.moving.get(holder) == Some(&Successor::Refused);
+        let refusal = is_refused.then(|| "the binding that is to take its place is refused".to_owned());
+        self.have.doubts.about(holder).map(|why| why.to_string()).or(refusal)
     }
 
     fn group(&mut self, name: &SmolStr, live: Option<&BTreeSet<SmolStr>>) {

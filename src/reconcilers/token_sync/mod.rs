@@ -22,9 +22,14 @@ use crate::{
     },
     framework::{
         Context, Endpoint, Halt, Info, Keeper, Objects, Plan, Reconciler, Step, TargetInfo, Watch,
-        objects::{self, Declared, ObjectKeeper, Rendering},
+        objects::{self, Declared, Leftovers, ObjectKeeper, Rendering},
     },
-    k8s::{change, write::Permit},
+    k8s::{
+        change,
+        pod::{Store, Use},
+        workloads::{self, Workload},
+        write::Permit,
+    },
     model::{Action, Code, Finding, Target, Verb},
 };
 
@@ -114,7 +119,10 @@ impl Reconciler for TokenSync {
                 rendering.findings.push(fault);
             }
         }
-        let copies = self.keeper.observe(scope, rendering, scope.signature(), &context).await?;
+        let mut copies = self.keeper.observe(scope, rendering, scope.signature(), &context).await?;
+        if !copies.leftovers.unwanted.is_empty() {
+            keep_those_in_use(&mut copies.leftovers, &workloads::live(&self.keeper.kube, &scope.namespace).await?);
+        }
         elsewhere.retain(|_| !copies.lacks_namespace);
         Ok(Observed { copies, elsewhere })
     }
@@ -151,6 +159,19 @@ impl Reconciler for TokenSync {
         };
         change.make(self.keeper.writer(namespace, &permit, NAME), &have.copies.rendering.mask).await
     }
+}
+
+/// A pod that needs a Secret cannot start without it.
+fn keep_those_in_use(leftovers: &mut Leftovers, workloads: &[Workload]) {
+    leftovers.unwanted.retain(|copy| {
+        let needs_it = |used: &Use<'_>| used.store == Store::Secret && used.name == copy.id.name && !used.is_optional;
+        let user = workloads.iter().find(|workload| workload.uses().iter().any(needs_it));
+        leftovers.findings.extend(user.map(|Workload { kind, name, .. }| {
+            let words = format!("no entry names {}, but {kind}/{name} needs it, so it is not deleted", copy.id);
+            Finding { waits: true, ..Code::DELETION_UNSAFE.finding(words) }
+        }));
+        user.is_none()
+    });
 }
 
 impl TokenSync {
