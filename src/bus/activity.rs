@@ -11,8 +11,8 @@ const MAX_BYTES: usize = 256 << 10;
 
 impl Bus {
     pub async fn record_activity(&self, activity: &Activity) -> Result<()> {
-        // A repair is in its target's history, and must not crowd out what people did.
-        if activity.kind != Deed::Repair {
+        // These are in their target's history, and must not crowd out what people did.
+        if !matches!(activity.kind, Deed::Repair | Deed::Deploy) {
             let add = |kept: &mut Vec<Activity>| {
                 kept.insert(0, activity.clone());
                 kept.truncate(MAX_KEPT);

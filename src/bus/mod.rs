@@ -42,11 +42,11 @@ pub use deletions::{Approval, SHARED_DELETION};
 use jiff::Timestamp;
 pub use lease::Lease;
 use names::Names;
-pub use notifier::{Cause, Said, Told};
+pub use notifier::{Cause, Route, Said, Told};
 pub use outbox::DeadLetter;
-pub use pauses::{Hold, Pause, Selection};
+pub use pauses::{Apps, Hold, Pause, Selection};
 pub use queue::{Delivery, Job, Lane, Queue, Subscription, Trigger};
-pub use state::{AgreedPolicy, Generation, Head, Ledger, Policy, StoredPlan, VaultReads};
+pub use state::{AgreedPolicy, Generation, Head, Ledger, ListedPlan, Policy, PollOutage, StoredPlan, VaultReads};
 pub use target_state::{
     Basis, Fetched, History, HistoryEntry, Incident, Inputs, LastRun, Leftovers, PendingDeletions, Repairs, TargetState,
 };

@@ -20,11 +20,25 @@ pub struct Said {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Told {
-    /// The file that holds the webhook's URL; none for the default one.
-    pub route: Option<PathBuf>,
+    #[serde(flatten)]
+    pub route: Route,
     pub cause: Cause,
     /// When the trouble began.
     pub since: Timestamp,
+    /// The id of the change that began it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<String>,
+}
+
+/// Where a message goes. With neither part, that is the default webhook.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Route {
+    /// The file that holds a webhook's URL.
+    #[serde(rename = "route")]
+    pub hook_file: Option<PathBuf>,
+    /// A channel that the bot posts to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub channel: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -26,33 +26,55 @@ const ENDED_ARE_KEPT: SignedDuration = SignedDuration::from_hours(24);
 pub struct Selection {
     pub only: BTreeSet<String>,
     pub target: Option<Pattern>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub apps: Option<Apps>,
+}
+
+/// The apps whose name matches, with the targets that they had when they were selected.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Apps {
+    pub glob: Pattern,
+    pub targets: BTreeSet<Target>,
 }
 
 impl Selection {
     pub fn exactly(target: &Target) -> Self {
-        Self { only: [target.reconciler.to_string()].into(), target: globset::escape(&target.name).parse().ok() }
+        let name = globset::escape(&target.name).parse().ok();
+        Self { only: [target.reconciler.to_string()].into(), target: name, apps: None }
     }
 
     /// What was done to these targets.
     pub fn activity(&self, kind: Deed, by: &str) -> Activity {
-        let target = self.target.as_ref().map(|glob| glob.as_str().into());
-        Activity { only: self.only.iter().cloned().collect(), target, ..Activity::new(kind, by) }
+        Activity {
+            only: self.only.iter().cloned().collect(),
+            target: self.target.as_ref().map(|glob| glob.as_str().into()),
+            app: self.app_glob().map(String::from),
+            ..Activity::new(kind, by)
+        }
     }
 
+    /// But for its apps, whose targets an activity does not keep.
     pub fn of_activity(activity: &Activity) -> Self {
         Self {
             only: activity.only.iter().cloned().collect(),
             target: activity.target.as_ref().and_then(|glob| glob.parse().ok()),
+            apps: None,
         }
     }
 
+    fn app_glob(&self) -> Option<&str> {
+        self.apps.as_ref().map(|apps| apps.glob.as_str())
+    }
+
     pub fn is_everything(&self) -> bool {
-        self.only.is_empty() && self.target.as_ref().is_none_or(|glob| glob.as_str().bytes().all(|byte| byte == b'*'))
+        let has_all_names = self.target.as_ref().is_none_or(|glob| glob.as_str().bytes().all(|byte| byte == b'*'));
+        self.only.is_empty() && self.apps.is_none() && has_all_names
     }
 
     pub fn includes(&self, target: &Target) -> bool {
         (self.only.is_empty() || self.only.contains(&*target.reconciler))
             && self.target.as_ref().is_none_or(|glob| glob.covers(&target.name))
+            && self.apps.as_ref().is_none_or(|apps| apps.targets.contains(target))
     }
 
     /// Whether all that `other` selects is plainly selected by this too.
@@ -62,6 +84,9 @@ impl Selection {
     }
 
     fn covers_names_of(&self, other: &Self) -> bool {
+        if self.apps.is_some() && self.app_glob() != other.app_glob() {
+            return false;
+        }
         let Some(own) = &self.target else { return true };
         let theirs = other.target.as_ref().map_or("*", Pattern::as_str);
         // Our `?` would match their `*`, which stands for more than one letter.
@@ -74,7 +99,7 @@ impl Selection {
     }
 
     pub fn described(&self) -> String {
-        if self.is_everything() { "everything".into() } else { self.to_string().trim_start().into() }
+        self.activity(Deed::Unknown, "").scope()
     }
 }
 
@@ -82,7 +107,8 @@ impl Selection {
 impl fmt::Display for Selection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.only.iter().try_for_each(|name| write!(f, " --only {name}"))?;
-        self.target.iter().try_for_each(|glob| write!(f, " --target {}", quoted(glob.as_str())))
+        self.target.iter().try_for_each(|glob| write!(f, " --target {}", quoted(glob.as_str())))?;
+        self.app_glob().iter().try_for_each(|glob| write!(f, " --app {}", quoted(glob)))
     }
 }
 
@@ -210,6 +236,12 @@ impl Pause {
         let is_wider = self.selection.has_more_names_than(selection);
         let naming = if is_wider { String::new() } else { format!(" --pause-by {}", quoted(&self.by)) };
         format!("trueup exempt{selection}{naming} --reason TEXT")
+    }
+
+    /// The command that lets `target` write again, and nothing else.
+    pub fn cure_for(&self, target: &Target) -> String {
+        let own = Selection::exactly(target);
+        if own.covers(&self.selection) { self.resume_command() } else { self.exempt_command(&own) }
     }
 
     pub fn rollback_of<'a>(all: &'a [Self], target: &Target) -> Option<&'a Self> {

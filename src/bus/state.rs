@@ -115,6 +115,25 @@ pub struct StoredPlan {
     pub review: Review,
 }
 
+/// What a list needs of a [`StoredPlan`], which may be large.
+#[derive(Serialize, Deserialize)]
+pub struct ListedPlan {
+    pub summary: Summary,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PollOutage {
+    pub since: Timestamp,
+    pub why: String,
+}
+
+impl std::fmt::Display for PollOutage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Rotations in Vault have not been seen since {:.0}: {}", self.since, self.why)
+    }
+}
+
 /// The versions at which a target's last run read the Vault entries that it follows.
 #[derive(Serialize, Deserialize)]
 pub struct VaultReads {
@@ -201,7 +220,29 @@ impl Bus {
     }
 
     pub async fn store_plan(&self, plan: &StoredPlan) -> Result<()> {
-        self.ledgers().put(&format!("plans.{}", plan.summary.commit), plan).await
+        let commit = &plan.summary.commit;
+        self.ledgers().put(&format!("plans.{commit}"), plan).await?;
+        let listed = ListedPlan { summary: plan.summary.clone(), at: Timestamp::now() };
+        self.ledgers().put(&format!("planned.{commit}"), &listed).await
+    }
+
+    /// The newest plan of each branch, the newest first.
+    pub async fn listed_plans(&self) -> Result<Vec<ListedPlan>> {
+        let stored = self.ledgers().entries::<ListedPlan>("planned.*").await?;
+        let mut plans = Vec::from_iter(stored.into_iter().filter_map(|stored| stored.value));
+        plans.sort_by_key(|plan| std::cmp::Reverse(plan.at));
+        let mut branches = BTreeSet::new();
+        plans.retain(|plan| plan.summary.superseded_by.is_none() && branches.insert(plan.summary.plan_of.clone()));
+        Ok(plans)
+    }
+
+    /// Set while the poll for new versions cannot reach Vault.
+    pub async fn poll_outage(&self) -> Result<Option<PollOutage>> {
+        Ok(self.state().get_or_skip("poll-outage").await?.value.flatten())
+    }
+
+    pub async fn set_poll_outage(&self, outage: Option<&PollOutage>) -> Result<()> {
+        self.state().put("poll-outage", &outage).await
     }
 
     pub async fn plan(&self, commit: &Commit) -> Result<Option<StoredPlan>> {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Bus, Generation, Trigger, names};
 use crate::{
-    model::{Action, Authored, Code, Commit, Report, Status, Target},
+    model::{Action, Authored, Blame, Code, Commit, Outcome, Release, Report, Status, Target},
     reads::{Source, Version},
     waves::{LastChange, Staging},
 };
@@ -71,6 +71,12 @@ impl TargetState {
         Some(if status == Status::InSync && self.was_applied { Status::Applied } else { status })
     }
 
+    /// What began its trouble.
+    pub fn blame(&self) -> Option<&Blame> {
+        let incident = self.history.incident.as_ref()?;
+        Some(&incident.blame).filter(|blame| !blame.changes.is_empty() && incident.status != Status::Failed)
+    }
+
     pub fn last_change(&self) -> Option<&LastChange> {
         self.staging.as_ref()?.last_change.as_ref()
     }
@@ -121,6 +127,9 @@ pub struct LastRun {
     /// The push that has changed the target since the run before, if one has.
     #[serde(skip)]
     pub pushed: Option<Authored>,
+    /// The number of the head that the run before had seen.
+    #[serde(skip)]
+    pub earlier_head: u64,
     /// It has put back what something else had changed.
     #[serde(skip)]
     pub is_repair: bool,
@@ -144,6 +153,12 @@ pub struct History {
     /// The last changes of status or cause, the newest first.
     #[serde(rename = "history")]
     pub entries: Vec<HistoryEntry>,
+    /// What came of the last changes, the newest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outcomes: Vec<Outcome>,
+    /// The releases of the last report that had any, for as long as an error keeps the runs from finding out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub last_releases: Vec<Release>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -155,6 +170,25 @@ pub struct Incident {
     pub status_since: Timestamp,
     /// A digest of what the last transition said; none until the trouble has lasted long enough for one.
     pub told: Option<String>,
+    #[serde(default, flatten)]
+    pub blame: Blame,
+    /// The codes of the causes that `blame` was worked out for.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub blamed_for: BTreeSet<String>,
+}
+
+impl Incident {
+    pub fn new(status: Status, since: Timestamp, first_bad: Option<Commit>) -> Self {
+        Self {
+            since,
+            first_bad,
+            status,
+            status_since: since,
+            told: None,
+            blame: Blame::default(),
+            blamed_for: BTreeSet::new(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

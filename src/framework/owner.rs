@@ -1,6 +1,6 @@
 //! Whose a target is, and where. It is looked up for each report, so a change to it runs nothing.
 
-use super::DesiredState;
+use super::{DesiredState, Halt, adoption::Management};
 use crate::{
     catalog::{Entry, Field, Schema, View},
     model::{Owner, Target, clipped},
@@ -12,10 +12,21 @@ impl DesiredState {
     pub fn owner(&self, target: &Target) -> Option<Owner> {
         let (view, file) = (View::new(self.catalog()), self.defining_files(target).first().copied());
         let app = file.map_or_else(|| self.app_mentioned_in(&target.name), |file| reach(&view, file, &["app"]))?;
-        let channel = file
-            .and_then(|file| reach(&view, file, &["slack", "channel"]))
-            .or_else(|| reach(&view, app, &["escalationPolicy", "channels", "slackUserGroup", "channels"]));
-        Some(Owner { app: text(reach(&view, app, &["name"])?)?, slack_channel: channel.and_then(text) })
+        let own_channel = file.and_then(|file| reach(&view, file, &["slack", "channel"]));
+        let channel =
+            own_channel.or_else(|| reach(&view, app, &["escalationPolicy", "channels", "slackUserGroup", "channels"]));
+        Some(Owner {
+            app: text(reach(&view, app, &["name"])?)?,
+            slack_channel: channel.and_then(text),
+            hears_of_deploys: own_channel.is_some(),
+        })
+    }
+
+    /// The reconciler that applies what `target` only looks at.
+    pub fn writer_of(&self, target: &Target) -> Option<&'static str> {
+        let writer = self.registry.info(&target.reconciler)?.follows.filter(|writer| self.rules().is_on(writer))?;
+        let written = self.desired(&Target::new(writer, &target.name))?;
+        (written.is_applied && !matches!(written.state, Err(Halt::Disabled(_)))).then_some(writer)
     }
 
     /// The first app whose path stands in a file that cannot be read.

@@ -52,6 +52,7 @@ impl Run<'_> {
                 Report::new(target.clone(), self.commit.cloned(), !matches!(mode, Mode::Apply(_)), actions, findings);
             Report {
                 shadowed: self.desired_state.is_shadowed(target),
+                written_by: self.desired_state.writer_of(target).map(String::from),
                 facts,
                 finished_orders,
                 due,

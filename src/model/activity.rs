@@ -15,7 +15,12 @@ pub enum Deed {
     Resume,
     /// Targets were let out of the pauses in force.
     Exemption,
+    /// An exemption was ended, so the pauses that it had lifted hold again.
+    #[serde(rename = "exemption-end")]
+    ExemptionEnd,
     Approval,
+    /// A change was deployed and is healthy. It is told only for a saas file that names a Slack channel.
+    Deploy,
     Rollback,
     /// A rollback has ended.
     Release,
@@ -56,6 +61,9 @@ pub struct Activity {
     /// A glob of the targets that it concerns; all, if it is absent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
+    /// A glob of the apps that it concerns; all, if it is absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub app: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub until: Option<Timestamp>,
@@ -66,7 +74,7 @@ pub struct Activity {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub objects: Vec<String>,
     /// For an approval, the first 50 targets whose deletions were waiting. For a halt or a proceed, the namespaces that
-    /// the change had not reached.
+    /// the change had not reached. For a deploy, its target.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub targets: Vec<String>,
     /// For a halt, the command that undoes the change. It is absent if trueup does that by itself.
@@ -85,6 +93,14 @@ impl Activity {
     pub fn new(kind: Deed, by: &str) -> Self {
         Self { at: Timestamp::now(), kind, by: by.into(), ..Self::default() }
     }
+
+    /// What it concerns, in words.
+    pub fn scope(&self) -> String {
+        let only = Some(self.only.join(", ")).filter(|only| !only.is_empty());
+        let app = self.app.as_ref().map(|app| format!("the app {app}"));
+        let parts = Vec::from_iter([only, self.target.clone(), app].into_iter().flatten());
+        if parts.is_empty() { "everything".into() } else { parts.join(" ") }
+    }
 }
 
 impl fmt::Display for Deed {
@@ -101,11 +117,7 @@ impl fmt::Display for Activity {
             None => self.by.clone(),
         };
         let objects = self.objects.join(", ");
-        let scope = match (self.only.join(", "), &self.target) {
-            (only, None) if only.is_empty() => "everything".into(),
-            (only, None) => only,
-            (only, Some(target)) => format!("{only} {target}").trim_start().into(),
-        };
+        let scope = self.scope();
         let app = self.owner.as_ref().map_or("", |owner| &owner.app);
         match self.kind {
             Deed::Halt => write!(f, "{by} halted a change of {app}"),
@@ -113,6 +125,8 @@ impl fmt::Display for Activity {
             Deed::Pause => write!(f, "{by} paused {scope}"),
             Deed::Resume => write!(f, "{by} resumed {scope}"),
             Deed::Exemption => write!(f, "{by} let {scope} out of the pauses"),
+            Deed::ExemptionEnd => write!(f, "{by} ended the exemption of {scope}"),
+            Deed::Deploy => write!(f, "{app} was deployed to {}, and is healthy", self.targets.join(", ")),
             Deed::Approval => write!(
                 f,
                 "{by} approved the deletions of commit {} ({objects})",

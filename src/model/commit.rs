@@ -54,11 +54,25 @@ impl fmt::Display for Commit {
 }
 
 /// A commit as people know it.
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Authored {
     pub commit: Commit,
     pub author: String,
     pub subject: String,
+    /// When it was committed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub committed_at: Option<Timestamp>,
+    /// Not sent: the last few commits before one of a service, the newest first.
+    #[serde(skip)]
+    pub ancestors: Vec<Commit>,
+}
+
+/// The rest follows from the id.
+impl PartialEq for Authored {
+    fn eq(&self, other: &Self) -> bool {
+        self.commit == other.commit
+    }
 }
 
 impl std::fmt::Display for Authored {

@@ -1,6 +1,7 @@
 //! The words that every other module speaks. No I/O.
 
 mod activity;
+mod change;
 mod codes;
 mod commit;
 mod event;
@@ -14,6 +15,7 @@ mod target;
 mod transition;
 
 pub use activity::{Activity, Deed};
+pub use change::{Blame, Change, Outcome, Verdict};
 pub use codes::Explained;
 pub use commit::{Authored, Commit, DataVersion};
 pub use event::{CloudEvent, Push, Repository, VaultChange};

@@ -119,6 +119,9 @@ pub struct Owner {
     /// That of its saas file, or else of its app's escalation policy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slack_channel: Option<String>,
+    /// Not sent: the channel is that of the saas file, which also hears of deploys that succeed.
+    #[serde(skip)]
+    pub hears_of_deploys: bool,
 }
 
 /// The outcome of one run of one target.
@@ -132,6 +135,9 @@ pub struct Report {
     /// Its reconciler could write, and an adoption rule or `--dry-run` keeps it from doing so.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shadowed: bool,
+    /// The reconciler that writes what this one only looks at. Its report on the same target is the one to act on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written_by: Option<String>,
     pub status: Status,
     pub actions: Vec<Action>,
     pub findings: Vec<Finding>,
@@ -187,6 +193,7 @@ impl Report {
             commit,
             dry_run,
             shadowed: false,
+            written_by: None,
             status,
             actions,
             findings,
@@ -219,6 +226,20 @@ impl Report {
     /// Whether someone has to act: it is an error, or has deletions that await approval.
     pub fn needs_attention(&self) -> bool {
         self.status.is_error() || self.has(Code::DELETIONS_HELD)
+    }
+
+    /// Whether it is trueup's own word on the target. Another tool or another report speaks for the rest.
+    pub fn is_authoritative(&self) -> bool {
+        !self.shadowed && self.written_by.is_none()
+    }
+
+    /// Whether something that was deployed has failed, as opposed to a change that was refused.
+    pub fn has_failed_rollout(&self) -> bool {
+        self.has(Code::ROLLOUT_FAILED) || self.has(Code::ROLLOUT_TIMED_OUT)
+    }
+
+    pub fn app(&self) -> Option<&str> {
+        self.owner.as_ref().map(|owner| &*owner.app)
     }
 
     /// Whether trueup should have revoked somebody's access, and has not.

@@ -1,6 +1,6 @@
 //! The reports of one change, with equal ones grouped. Pure.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -45,14 +45,17 @@ impl Review {
     /// Targets that are simply in sync are left out.
     pub fn of(mut reports: Vec<Report>, left_behind: Vec<Finding>) -> Self {
         reports.retain(Report::is_of_note);
+        drop_repetitions(&mut reports);
         reports.sort_by(|one, other| one.target.cmp(&other.target));
         let (mut groups, mut positions) = (Vec::<Group>::new(), HashMap::new());
         for report in reports {
-            let words: Vec<_> = report
-                .findings
-                .iter()
-                .map(|finding| (&finding.code, &finding.message, &finding.file, finding.in_base))
-                .collect();
+            // One template is one entry, though each namespace's file includes it.
+            let namespace = report.target.home().split_once('/').filter(|_| report.cluster.is_some());
+            let quoted_namespace = format!("`{}`", namespace.map_or("", |(_, name)| name));
+            let words = Vec::from_iter(report.findings.iter().map(|finding| {
+                let file = finding.file.as_ref().filter(|_| !finding.message.contains("`resources/"));
+                (&finding.code, finding.message.replace(&quoted_namespace, ""), file, finding.in_base)
+            }));
             let likeness =
                 super::digest(json!([report.target.reconciler, report.status, report.actions, words]).to_string());
             let (position, target) = (*positions.entry(likeness).or_insert(groups.len()), report.target.clone());
@@ -84,6 +87,18 @@ impl Review {
         self.groups.retain(|group| fits(group));
         Self { omitted: self.omitted + whole - self.groups.len(), ..self }
     }
+}
+
+/// Drops the reports of those that only look at a target, if they add nothing to that of its writer.
+fn drop_repetitions(reports: &mut Vec<Report>) {
+    let errors = |report: &Report| {
+        BTreeSet::from_iter(report.findings.iter().filter(|it| it.is_error()).map(|it| it.code.to_string()))
+    };
+    let of_writers: HashMap<_, _> = reports.iter().map(|report| (report.target.clone(), errors(report))).collect();
+    reports.retain(|report| {
+        let writer = report.written_by.as_ref().map(|writer| Target::new(writer, &report.target.name));
+        writer.and_then(|writer| of_writers.get(&writer)).is_none_or(|told| !errors(report).is_subset(told))
+    });
 }
 
 /// How a change would go out to one app.

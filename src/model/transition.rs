@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Report;
+use super::{Blame, Report};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -27,4 +27,12 @@ pub struct Transition {
     /// When the trouble began.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub since: Timestamp,
+    #[serde(flatten)]
+    pub blame: Blame,
+}
+
+impl Transition {
+    pub fn new(report: Report, transition: TransitionKind, since: Timestamp) -> Self {
+        Self { report, transition, since, blame: Blame::default() }
+    }
 }

@@ -14,6 +14,7 @@ use gix::{
         tree::{EntryKind, EntryMode},
     },
 };
+use jiff::Timestamp;
 use rayon::prelude::*;
 use smol_str::SmolStr;
 
@@ -62,16 +63,46 @@ impl History {
     pub fn authored(&self, commit: &Commit) -> Authored {
         let git = self.git.to_thread_local();
         let found = id_of(commit).ok().and_then(|id| git.find_commit(id).ok());
+        let committed_at = found.as_ref().and_then(|found| Timestamp::from_second(found.time().ok()?.seconds).ok());
         let words = found.and_then(|found| {
             Some((found.author().ok()?.name.to_string(), found.message().ok()?.summary().to_string()))
         });
         let (author, subject) = words.unwrap_or_default();
-        Authored { commit: commit.clone(), author: clipped(author, 100), subject: clipped(subject, 200) }
+        Authored {
+            commit: commit.clone(),
+            author: clipped(author, 100),
+            subject: clipped(subject, 200),
+            committed_at,
+            ancestors: Vec::new(),
+        }
+    }
+
+    /// The same, with as many of its last ancestors as can be read.
+    pub fn authored_with_ancestors(&self, commit: &Commit) -> Authored {
+        const MAX_ANCESTORS: usize = 20;
+        let git = self.git.to_thread_local();
+        let walk = id_of(commit).ok().and_then(|id| git.rev_walk([id]).all().ok());
+        let ancestors = walk.into_iter().flatten().skip(1).map_while(|step| step.ok()?.id.to_string().parse().ok());
+        Authored { ancestors: ancestors.take(MAX_ANCESTORS).collect(), ..self.authored(commit) }
+    }
+
+    /// The states that a branch has gone through after `base`, from `tip` backwards. `None` if they are more than `most`.
+    pub fn steps_since(&self, tip: &Commit, base: &Commit, most: usize) -> Option<Vec<Commit>> {
+        let git = self.git.to_thread_local();
+        let mut steps = Vec::new();
+        for step in git.rev_walk([id_of(tip).ok()?]).first_parent_only().all().ok()?.take(most + 1) {
+            let commit: Commit = step.ok()?.id.to_string().parse().ok()?;
+            if commit == *base {
+                return Some(steps);
+            }
+            steps.push(commit);
+        }
+        None
     }
 
     pub fn version(&self, commit: &Commit) -> Result<DataVersion> {
         let seconds = self.git.to_thread_local().find_commit(id_of(commit)?)?.time()?.seconds;
-        Ok(DataVersion { commit: commit.clone(), committed_at: jiff::Timestamp::from_second(seconds)? })
+        Ok(DataVersion { commit: commit.clone(), committed_at: Timestamp::from_second(seconds)? })
     }
 
     /// The newest `most` commits that `tip` has and `base` has not, but for `tip` itself.

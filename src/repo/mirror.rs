@@ -29,7 +29,7 @@ const MAX_TRIES: u32 = 4;
 pub enum Purpose {
     Tracked,
     Unmerged,
-    /// A service's repository, of which no history is needed.
+    /// A service's repository, of which only the last few commits are needed.
     Service,
     /// The same, but fetched with no credentials, since only unmerged data names it.
     Stranger,
@@ -93,6 +93,8 @@ impl Mirror {
         let options =
             ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"];
         let depth = match self.purpose {
+            // So that `wait` can follow the commits that the tip has overtaken.
+            Purpose::Service if reference.is_branch() => "--depth=21",
             Purpose::Service | Purpose::Stranger => "--depth=1",
             Purpose::Lineage => "--filter=tree:0",
             Purpose::Tracked | Purpose::Unmerged => "--update-shallow",

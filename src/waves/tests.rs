@@ -34,7 +34,12 @@ fn push(head: u64) -> Cause {
 }
 
 fn change(cause: Cause, names: &str) -> NewChange {
-    NewChange { cause, audience: audience(names), owner: Owner { app: "shop".into(), slack_channel: None }, bake: BAKE }
+    NewChange {
+        cause,
+        audience: audience(names),
+        owner: Owner { app: "shop".into(), slack_channel: None, hears_of_deploys: false },
+        bake: BAKE,
+    }
 }
 
 fn told(waves: Vec<Vec<Target>>) -> String {

@@ -160,7 +160,7 @@ impl Chooser<'_> {
     async fn wanted(&self, entries: &[&Entry]) -> BTreeMap<String, Authored> {
         let one = async |entry: &Entry| {
             let checkout = self.checkouts.of(entry).await.ok()?;
-            Some((entry.key.clone(), checkout.history.authored(&checkout.commit)))
+            Some((entry.key.clone(), checkout.history.authored_with_ancestors(&checkout.commit)))
         };
         all(entries.iter().map(|entry| one(entry).boxed()).collect()).await.into_iter().flatten().collect()
     }

@@ -140,7 +140,7 @@ impl Renderer {
                 objects,
                 notes,
                 entry.place.clone(),
-                checkout.as_ref().ok().map(|checkout| checkout.history.authored(&checkout.commit)),
+                checkout.as_ref().ok().map(|checkout| checkout.history.authored_with_ancestors(&checkout.commit)),
             )
         };
         let renders: Vec<_> = deploy.entries.iter().map(|entry| one(entry).boxed()).collect();
