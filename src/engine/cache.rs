@@ -117,6 +117,12 @@ impl DesiredStateCache {
         self.is_stuck.subscribe().wait_for(|is_stuck| !is_stuck).await.ok();
     }
 
+    /// The head that this process had before `commit`, if it still has both.
+    pub(super) fn head_before(&self, commit: &Commit) -> Option<Commit> {
+        let recent = self.recent.borrow();
+        recent.iter().map(|(known, _)| known).skip_while(|known| *known != commit).nth(1).cloned()
+    }
+
     /// Like [`Self::at`] without the fetch. `None` if a force push has taken the commit away.
     pub(super) async fn if_held(&self, commit: &Commit) -> Result<Option<DesiredState>> {
         let is_held = self.cached(commit).is_some() || self.mirror.history().contains(commit);

@@ -14,7 +14,7 @@ use tracing::{Instrument, debug, info_span};
 
 use super::settings::Settings;
 use crate::{
-    bus::{Bus, Lane, Trigger, VaultReads},
+    bus::{Bus, Lane, PollOutage, Trigger, VaultReads},
     clients::vault::{Revision, Vault, VaultError},
     model::Target,
 };
@@ -124,6 +124,7 @@ impl Poller {
         let mut pace = interval(Duration::from_secs(1) / u32::from(self.settings.config.vault.polls_per_second.max(1)));
         pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut last_failed = String::new();
+        let mut is_out = self.bus.poll_outage().await?.is_some();
         loop {
             let (next_round, changes) = (Instant::now() + REST, replica.changes().await?);
             reads.retain(|_, _| !changes.is_whole);
@@ -132,6 +133,9 @@ impl Poller {
                 reads.values().filter(|read| self.settings.reconcilers.contains(&read.target.reconciler)),
             );
             memory.forget_unread(&readers);
+            if readers.is_empty() {
+                self.note_outage(&mut is_out, None).await?;
+            }
             // A path that always fails must not keep those behind it from their turn.
             let mut round = Vec::from_iter(readers.into_iter().filter(|(path, _)| !memory.due.contains_key(*path)));
             let first = round.partition_point(|(path, _)| **path <= last_failed);
@@ -139,14 +143,17 @@ impl Poller {
             for (path, readers) in round {
                 pace.tick().await;
                 memory.due.insert(path.clone(), Instant::now() + ROUND);
-                let stale: Vec<Target> = match self.look(path, &mut memory).await {
+                let seen = self.look(path, &mut memory).await;
+                let outage = seen.as_ref().err().filter(|error| matches!(error, VaultError::Unreachable(_)));
+                self.note_outage(&mut is_out, outage).await?;
+                let stale: Vec<Target> = match seen {
                     Ok(Seen::Newest(newest)) => readers
                         .iter()
                         .filter(|reader| memory.is_due(path, reader, &newest, Instant::now()))
                         .map(|reader| reader.target.clone())
                         .collect(),
                     Ok(Seen::Changed) => readers.iter().map(|reader| reader.target.clone()).collect(),
-                    // The runs report an outage, and the rest of the round would only add to it.
+                    // The rest of the round would only add to the outage.
                     Err(VaultError::Unreachable(_)) => {
                         last_failed.clone_from(path);
                         break;
@@ -162,6 +169,16 @@ impl Poller {
             }
             sleep_until(next_round).await;
         }
+    }
+
+    /// No run meets an outage for as long as nothing changes, so `status` and the page learn of it here.
+    async fn note_outage(&self, is_out: &mut bool, error: Option<&VaultError>) -> Result<()> {
+        if *is_out != error.is_some() {
+            let outage = error.map(|error| PollOutage { since: jiff::Timestamp::now(), why: error.to_string() });
+            self.bus.set_poll_outage(outage.as_ref()).await?;
+            *is_out = outage.is_some();
+        }
+        Ok(())
     }
 
     async fn look(&self, path: &str, memory: &mut Memory) -> Result<Seen, VaultError> {

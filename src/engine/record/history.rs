@@ -38,6 +38,12 @@ pub fn editor(report: &Report) -> &str {
 }
 
 pub fn remember(history: &mut History, before: Option<&Report>, report: &Report, run: &LastRun, now: Timestamp) {
+    let known = before.map_or(&[][..], |before| &before.facts.releases);
+    if !report.status.is_error() || !report.facts.releases.is_empty() {
+        history.last_releases.clear();
+    } else if !known.is_empty() {
+        history.last_releases = known.to_vec();
+    }
     let cause = report.causes().next().filter(|_| report.status != Status::Applied);
     let actions = match &report.actions[..] {
         [] => String::new(),
@@ -45,7 +51,6 @@ pub fn remember(history: &mut History, before: Option<&Report>, report: &Report,
         [first, rest @ ..] => format!("{first} and {} more", rest.len()),
     };
     let gist = clipped(cause.map_or(actions, |cause| cause.code.to_string()), 100);
-    let known = before.map_or(&[][..], |before| &before.facts.releases);
     let released = report
         .facts
         .releases

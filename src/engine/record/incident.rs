@@ -21,7 +21,7 @@ pub fn advance(
     now: Timestamp,
     settings: &Worker,
 ) -> Option<Transition> {
-    let told = |transition, since| Transition { report: report.clone(), transition, since };
+    let told = |transition, since| Transition::new(report.clone(), transition, since);
     let (status, grace) = match report.status {
         Status::Failed => (Status::Failed, settings.failure_grace.0),
         status if report.needs_attention() => (status, Duration::ZERO),
@@ -39,7 +39,7 @@ pub fn advance(
                 .map(|incident| told(TransitionKind::Ended, incident.since));
         }
     };
-    let new = || Incident { since: now, first_bad: pushed.cloned(), status, status_since: now, told: None };
+    let new = || Incident::new(status, now, pushed.cloned());
     let incident = history.incident.get_or_insert_with(new);
     if incident.status != status {
         (incident.status, incident.status_since) = (status, now);
@@ -70,11 +70,11 @@ pub fn reminder(history: &mut History, report: &Report, now: Timestamp) -> Optio
     history.next_reminder = Some(now + REMINDER_INTERVAL);
     let findings = report.findings.iter().filter(|finding| Code::ACCESS_LINGERS.is_of(finding)).cloned().collect();
     let report = Report { status: Status::Held, findings, ..report.clone() };
-    Some(Transition { report, transition: TransitionKind::Notice, since: now })
+    Some(Transition::new(report, TransitionKind::Notice, now))
 }
 
 /// Takes in the last transition that was published, which a run that was cut short may not have stored.
-pub fn catch_up(history: &mut History, Transition { report, transition, since }: Transition) {
+pub fn catch_up(history: &mut History, Transition { report, transition, since, .. }: Transition) {
     if transition == TransitionKind::Notice {
         return;
     } else if transition == TransitionKind::Ended {
@@ -82,7 +82,7 @@ pub fn catch_up(history: &mut History, Transition { report, transition, since }:
         return;
     }
     let status = if report.needs_attention() { report.status } else { Status::Waiting };
-    let new = || Incident { since, first_bad: None, status, status_since: since, told: None };
+    let new = || Incident::new(status, since, None);
     history.incident.get_or_insert_with(new).told = Some(signature(status, &report));
 }
 

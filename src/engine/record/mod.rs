@@ -1,13 +1,15 @@
 //! Stores what came of a run, and tells the bots.
 
+mod blame;
 mod history;
 mod incident;
+mod outcome;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use crate::{
     bus::{Leftovers, Selection, VaultReads},
-    model::{Action, Activity, Deed, Finding},
+    model::{Action, Activity, Change, Deed, Finding},
 };
 use anyhow::Result;
 use jiff::Timestamp;
@@ -89,7 +91,7 @@ impl Recorder {
     pub async fn record_absent(
         &self,
         target: &Target,
-        trigger: Trigger,
+        run: LastRun,
         head: &Head,
         desired_state: &DesiredState,
         last: TargetState,
@@ -99,7 +101,7 @@ impl Recorder {
             Report::new(target.clone(), Some(head.commit.clone()), head.policy.dry_run, Vec::new(), findings)
         };
         let (generation, was_broken) = (Some(head.generation.clone()), last.outcome().is_some_and(Status::is_error));
-        let run = LastRun { trigger, trace_id: trace::current_id(), ..LastRun::default() };
+        let run = LastRun { trace_id: trace::current_id(), ..run };
         let state = TargetState { counted: generation.clone(), generation, run, inputs: None, fetched: None, ..last };
         let faults = state
             .file
@@ -107,9 +109,8 @@ impl Recorder {
             .map(|file| desired_state.faults_hiding_targets(file, &target.reconciler))
             .unwrap_or_default();
         if let Some(known) = state.report.as_ref().filter(|_| !faults.is_empty()) {
-            return self
-                .record(Report { owner: known.owner.clone(), cluster: known.cluster.clone(), ..report(faults) }, state)
-                .await;
+            let Report { owner, cluster, written_by, .. } = known.clone();
+            return self.record(Report { owner, cluster, written_by, ..report(faults) }, state).await;
         }
         if state.report.as_ref().is_some_and(|last| !last.facts.vault_versions.is_empty()) {
             self.bus.store_vault_reads(&VaultReads::new(target, &Default::default(), &Default::default())).await?;
@@ -155,7 +156,8 @@ impl Recorder {
         for target in reports.iter().map(|(report, _)| &report.target) {
             if !served.contains(&target.reconciler) && target.reconciler != Target::GIT {
                 let last = self.bus.target_state_to_replace(target).await?;
-                Box::pin(self.record_absent(target, Trigger::Resync, head, &nothing, last, None)).await?;
+                let run = LastRun { trigger: Trigger::Resync, ..LastRun::default() };
+                Box::pin(self.record_absent(target, run, head, &nothing, last, None)).await?;
             }
         }
         Ok(())
@@ -164,12 +166,51 @@ impl Recorder {
     async fn continue_history(&self, report: &Report, mut state: TargetState) -> Result<TargetState> {
         state.at = Timestamp::now();
         history::remember(&mut state.history, state.report.as_ref(), report, &state.run, state.at);
+        let finished = outcome::advance(&mut state, report);
         let pushed = state.run.pushed.as_ref().map(|pushed| &pushed.commit);
-        let turn = incident::advance(&mut state.history, report, pushed, state.at, &self.settings.config.worker);
+        let mut turn = incident::advance(&mut state.history, report, pushed, state.at, &self.settings.config.worker);
+        self.find_blame(report, &mut state).await?;
+        if let Some(transition) = &mut turn {
+            transition.blame = state.blame().cloned().unwrap_or_default();
+        }
         for transition in turn.into_iter().chain(incident::reminder(&mut state.history, report, state.at)) {
             self.bus.publish_transition(uuid::Uuid::new_v4().to_string(), &transition).await?;
         }
+        if let Some(deploy) = deploy(report, &finished) {
+            self.bus.record_activity(&deploy).await?;
+        }
         Ok(state)
+    }
+
+    /// Once for each kind of fault, so that a later change which does not help is not blamed for it.
+    async fn find_blame(&self, report: &Report, state: &mut TargetState) -> Result<()> {
+        let codes = BTreeSet::from_iter(report.causes().map(|cause| cause.code.to_string()));
+        let is_new = state.history.incident.as_ref().is_some_and(|incident| incident.blamed_for != codes);
+        let is_fault = report.needs_attention() && report.status != Status::Failed;
+        if !is_new || !is_fault || report.written_by.is_some() {
+            return Ok(());
+        }
+        let mut found = blame::of_unfinished(&state.history.outcomes, report);
+        if found.is_none() && report.has_failed_rollout() {
+            let mut is_own = true;
+            let neighbours = self.bus.neighbours(&report.target).await?;
+            let others = neighbours.iter().filter_map(|state| Some((state.report.as_ref()?, state)));
+            let all = others.filter(|(other, _)| other.target != report.target).chain([(report, &*state)]);
+            if let Some((writer, blame)) = blame::of_last_write(all, state.at) {
+                (is_own, found) = (writer.target == report.target, Some(blame));
+            }
+            if is_own {
+                outcome::mark_crashed(&mut state.history.outcomes, report);
+            }
+        }
+        if let Some(incident) = &mut state.history.incident {
+            incident.blame = found.unwrap_or_default();
+            if incident.blamed_for.is_empty() {
+                incident.first_bad = incident.blame.changes.iter().find_map(Change::data_commit).cloned();
+            }
+            incident.blamed_for = codes;
+        }
+        Ok(())
     }
 
     #[instrument(name = "state lost", skip_all)]
@@ -188,7 +229,7 @@ impl Recorder {
             Vec::new(),
             findings,
         );
-        let notice = Transition { report, transition: TransitionKind::Notice, since: Timestamp::now() };
+        let notice = Transition::new(report, TransitionKind::Notice, Timestamp::now());
         self.bus.publish_transition(format!("{}-state-lost", head.generation.epoch), &notice).await
     }
 
@@ -219,12 +260,26 @@ pub fn last_run(trigger: Trigger, next: &Next, lease: &Lease) -> LastRun {
     LastRun {
         is_routine: false,
         pushed: None,
+        earlier_head: 0,
         is_repair: false,
         trigger,
         failures,
         next: delay.and_then(|delay| Timestamp::now().checked_add(delay).ok()),
         trace_id: trace::current_id(),
     }
+}
+
+/// The news of a deploy that has become healthy, if its saas file names a channel for that.
+fn deploy(report: &Report, finished: &[Change]) -> Option<Activity> {
+    let owner = report.owner.clone().filter(|owner| owner.hears_of_deploys && !report.facts.releases.is_empty())?;
+    let change = finished.iter().find(|change| change.entry().is_some()).or(finished.first())?;
+    Some(Activity {
+        reason: Some(change.to_string()),
+        targets: vec![report.target.name.to_string()],
+        owner: Some(owner),
+        cluster: report.cluster.clone(),
+        ..Selection::exactly(&report.target).activity(Deed::Deploy, "trueup")
+    })
 }
 
 fn repair(report: &Report) -> Activity {

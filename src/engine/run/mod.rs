@@ -36,7 +36,7 @@ use crate::{
     },
     clients::Clients,
     framework::{Brake, Deletions, DesiredState, Event, Mode, Occasion, PodReplacement, Run},
-    model::{Activity, Authored, Code, Deed, Ending, Order, Report, Status, Target},
+    model::{Activity, Authored, Code, Commit, Deed, Ending, Order, Report, Status, Target},
     reads,
     telemetry::Metrics,
     waves::Staging,
@@ -147,7 +147,8 @@ impl TargetRunner {
         let next = if desired_state.desired(task.target).is_none() {
             let left =
                 leftovers::remaining(&self.bus, &self.kube, &self.cache, desired_state, task.target, &last).await?;
-            Box::pin(self.recorder.record_absent(task.target, task.trigger, head, desired_state, last, left)).await?;
+            let run = Box::pin(self.run_of_absent(&attempt, &last)).await?;
+            Box::pin(self.recorder.record_absent(task.target, run, head, desired_state, last, left)).await?;
             Next::Done
         } else if lease.is_deadly() && !attempt.brings_news() {
             Box::pin(self.give_up(&attempt, last)).await?
@@ -176,7 +177,7 @@ impl TargetRunner {
             self.wake_readers(&report, &attempt).await?;
             self.end_finished_orders(&report, &attempt).await?;
             let last = TargetState { inputs, ..brake.settle(&report, last) };
-            let next = self.record(report, &attempt, last).await?;
+            let next = Box::pin(self.record(report, &attempt, last)).await?;
             if let Some(app) = waves {
                 self.bus.wake_waves(&app).await?;
             }
@@ -257,7 +258,12 @@ impl TargetRunner {
         // As after a run, the brake learns that this head deletes nothing here.
         brake.count(Deletions::default()).await.ok()?;
         self.metrics.left_out(task.target);
-        Some(Report { commit: Some(head.commit.clone()), owner: desired_state.owner(task.target), ..report.clone() })
+        Some(Report {
+            commit: Some(head.commit.clone()),
+            owner: desired_state.owner(task.target),
+            written_by: desired_state.writer_of(task.target).map(String::from),
+            ..report.clone()
+        })
     }
 
     async fn reusable<'a>(
@@ -368,32 +374,59 @@ impl TargetRunner {
         Ok(())
     }
 
-    /// The push that has changed the target since its last run. It is looked up only if there is something to explain.
-    async fn pushed(
-        &self,
-        report: &Report,
-        Attempt { task, head, .. }: &Attempt<'_>,
-        last: &TargetState,
-    ) -> Result<Option<Authored>> {
+    /// The commit that has changed the target since its last run. A routine run looks it up only if it has news.
+    async fn pushed(&self, report: &Report, attempt: &Attempt<'_>, last: &TargetState) -> Result<Option<Authored>> {
+        let Attempt { task, head, .. } = attempt;
         let is_news =
             last.report.as_ref().is_none_or(|last| last.status != report.status || last.findings != report.findings)
                 || !report.actions.is_empty();
         let is_pushed = task.trigger == Trigger::Push && task.lane == Lane::Changes;
         let first = Generation { number: 1, ..head.generation.clone() };
-        let commit = match &last.generation {
-            _ if !is_news => None,
+        let push = match &last.generation {
             Some(seen) if is_pushed && seen.next() == head.generation => Some(head.commit.clone()),
+            _ if !is_news && !is_pushed => None,
             seen => {
                 self.pushes
                     .last_affecting(&self.bus, task.target, seen.as_ref().unwrap_or(&first), &head.generation)
                     .await?
             }
         };
-        Ok(commit.map(|commit| self.cache.mirror.history().authored(&commit)))
+        let Some(push) = push else { return Ok(None) };
+        let commit = if is_news { self.commit_within(&push, attempt).await? } else { None };
+        Ok(Some(self.cache.mirror.history().authored(&commit.unwrap_or(push))))
+    }
+
+    /// A push that breaks a file takes its targets out of sight, and is to blame for that.
+    async fn run_of_absent(&self, attempt: &Attempt<'_>, last: &TargetState) -> Result<LastRun> {
+        let Attempt { task, head, is_first_at_head, .. } = attempt;
+        let mut run = LastRun { trigger: task.trigger, ..LastRun::default() };
+        if *is_first_at_head && task.trigger == Trigger::Push && task.lane == Lane::Changes {
+            let commit = self.commit_within(&head.commit, attempt).await?;
+            run.pushed = Some(self.cache.mirror.history().authored(commit.as_ref().unwrap_or(&head.commit)));
+            run.earlier_head = last.generation.as_ref().map_or(0, |seen| seen.number);
+        }
+        Ok(run)
+    }
+
+    /// Of the few commits that one push has brought, the last that has changed the target.
+    async fn commit_within(&self, push: &Commit, attempt: &Attempt<'_>) -> Result<Option<Commit>> {
+        const MAX_COMMITS: usize = 6;
+        let Attempt { task, desired_state, .. } = attempt;
+        let base = self.cache.head_before(push);
+        let steps = base.and_then(|base| self.cache.mirror.history().steps_since(push, &base, MAX_COMMITS));
+        let steps = steps.unwrap_or_default();
+        for (commit, parent) in steps.iter().zip(steps.iter().skip(1)) {
+            let Some(before) = self.cache.earlier(parent).await? else { return Ok(None) };
+            if before.desired(task.target) != desired_state.desired(task.target) {
+                return Ok(Some(commit.clone()));
+            }
+        }
+        Ok(steps.last().cloned())
     }
 
     async fn record(&self, mut report: Report, attempt: &Attempt<'_>, last: TargetState) -> Result<Next> {
         let Attempt { task, lease, head, pause, .. } = attempt;
+        report.written_by.take_if(|writer| head.policy.dry_run || !head.reconcilers.contains(writer.as_str()));
         let repairs = repair_loop::count(last.repairs.clone(), &report, Timestamp::now());
         let warning = repairs.as_ref().and_then(repair_loop::warning);
         let expiry = pause.as_ref().and_then(|pause| pause.until).filter(|_| report.has(Code::PAUSED));
@@ -421,6 +454,7 @@ impl TargetRunner {
         let run = LastRun {
             is_routine,
             pushed: self.pushed(&report, attempt, &last).await?,
+            earlier_head: last.generation.as_ref().map_or(0, |seen| seen.number),
             ..last_run(task.trigger, &next, lease)
         };
         self.recorder.record(report, TargetState { generation, counted, repairs, run, ..last }).await?;

@@ -23,7 +23,7 @@ impl Fence for Unpaused<'_> {
             Ok(all) if Pause::orders_for(&all, self.target) != self.orders => {
                 Some(Code::PAUSED.finding("an operator has given or ended an order during the run"))
             }
-            Ok(all) => Pause::holding(&all, self.target).map(finding),
+            Ok(all) => Pause::holding(&all, self.target).map(|pause| finding(pause, self.target)),
             Err(error) => Some(Code::UNREACHABLE.finding(format!("cannot read the pauses: {error:#}"))),
         };
         self.bus.pauses().map(objection).boxed()
@@ -39,7 +39,7 @@ pub fn explained(mut report: Report, pause: Option<&Pause>) -> Report {
     let Some(pause) = pause else { return report };
     report.dry_run = false;
     if !report.actions.is_empty() {
-        report.findings.push(finding(pause));
+        report.findings.push(finding(pause, &report.target));
     }
     if report.status == Status::Planned {
         report.status = Status::Held;
@@ -47,6 +47,6 @@ pub fn explained(mut report: Report, pause: Option<&Pause>) -> Report {
     report
 }
 
-fn finding(pause: &Pause) -> Finding {
-    Code::PAUSED.finding(pause.to_string()).help(pause.resume_command())
+fn finding(pause: &Pause, target: &Target) -> Finding {
+    Code::PAUSED.finding(pause.to_string()).help(pause.cure_for(target))
 }

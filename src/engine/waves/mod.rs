@@ -69,8 +69,9 @@ impl Driver {
             let mut seen = self.observe(&observer, &rollout).await?;
             rollout.leave_to_newer(&before.rollouts, &mut seen);
             let advance = rollout.advance(&seen, self.is_mended(&rollout).await?, Timestamp::now());
+            let has_moved_on = !advance.let_in.is_empty() || advance.news.iter().any(|news| news.turn != Turn::Wave);
             wakes.urgent.extend(advance.let_in.into_iter().chain(rollout.nudge(Timestamp::now())));
-            if advance.news.iter().any(|news| news.turn != Turn::Wave || news.wave > 1) {
+            if has_moved_on {
                 wakes.outdated.extend(waiting(&rollout));
             }
             if advance.is_over {
