@@ -50,6 +50,8 @@ pub struct Object {
     pub body: Value,
     /// The entry of the data that rendered it.
     pub place: Place,
+    /// The file of the repository that it is made from, if the entry only names that.
+    pub template: Option<SmolStr>,
     /// Set if a template has made it with secrets, which filters may have disguised. It holds what the template and
     /// its variables say in the open. No value of the object is shown, and no key that is not found there.
     pub open_text: Option<std::sync::Arc<str>>,
@@ -72,7 +74,7 @@ impl Object {
         } else if matches!(&*id.name, "." | "..") || id.name.contains(['/', '%']) {
             return Err(Unfit::Name(id));
         }
-        Ok(Self { id, api_version, body, place: place.clone(), open_text: None, checksum: None })
+        Ok(Self { id, api_version, body, place: place.clone(), template: None, open_text: None, checksum: None })
     }
 
     /// Whether its values, and what a server says about it, must stay out of reports.
@@ -108,7 +110,8 @@ impl Object {
 
     /// `predicate` follows the object's `Kind/name`.
     pub fn finding(&self, code: Code, predicate: impl fmt::Display) -> Finding {
-        code.finding(format!("{} {predicate}", self.id)).at(&self.place)
+        let template = self.template.as_ref().map(|file| format!(" (from `{file}`)")).unwrap_or_default();
+        code.finding(format!("{} {predicate}{template}", self.id)).at(&self.place)
     }
 }
 

@@ -264,6 +264,10 @@ impl<'a> DryRun<'a> {
         }
         match self.send(resource, &write).await? {
             Ok(_) => Ok(Some((Verb::Create, Vec::new()))),
+            // The writer has created it since it was read. The server checks the name last, so the rest has passed.
+            Err(status) if Refusal::of(&status) == Refusal::AlreadyExists && self.cluster.rights.author().is_none() => {
+                Ok(Some((Verb::Create, Vec::new())))
+            }
             Err(status) => self.refused(Verb::Create, &status),
         }
     }

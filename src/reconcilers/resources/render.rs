@@ -86,6 +86,7 @@ fn object(entry: &Entry, secrets: &Secrets, outline: Option<&Outcome>) -> Result
     retain(&mut body, "", |key, _| key != "$schema");
     entry.url.iter().for_each(|url| link_rules(&mut body, url));
     let mut object = Object::new(body, &entry.place).map_err(|why: Unfit| unfit(1, &format!("its object {why}")))?;
+    object.template = Some(entry.file.clone());
     if object.id.kind == "List" {
         return Err(unfit(1, "it gives a List, where one object is needed"));
     }

@@ -287,6 +287,7 @@ fn write(wanted: &Wanted<'_>, live: Option<&Secret>, secret: Secret) -> Step<Cha
         body: body.clone(),
         place: wanted.entry.place.clone(),
         open_text: None,
+        template: None,
         checksum: None,
     });
     let has_new_data = |live: &Secret| !live.data.iter().flatten().eq(secret.data.iter().flatten());
