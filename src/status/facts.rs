@@ -13,7 +13,7 @@ use crate::{
 /// Each with its label.
 pub fn of(
     report: &Report,
-    TargetState { at, history, run, .. }: &TargetState,
+    state @ TargetState { at, history, run, .. }: &TargetState,
     holds: &[Pause],
 ) -> Vec<(&'static str, String)> {
     let LastRun { trigger, failures, next, trace_id, .. } = run;
@@ -48,15 +48,17 @@ pub fn of(
         _ if report.shadowed => "shadowed, so nothing is written".into(),
         _ if report.dry_run => "never; this reconciler only looks".into(),
         Some(hold) => hold.to_string(),
-        None => "applied".into(),
+        None => "on".into(),
+    };
+    let began = match state.blame() {
+        Some(blame) => Vec::from_iter(blame.changes.iter().map(ToString::to_string)).join("; "),
+        None => "no commit or Vault version that trueup has seen".into(),
     };
     let rows = [
         ("in trouble since", incident.map(|incident| when(incident.since))),
-        (
-            "first bad commit",
-            incident
-                .map(|_| first_bad.map_or_else(|| "none; no push to the data began this".into(), Commit::to_string)),
-        ),
+        ("first bad commit", first_bad.map(Commit::to_string)),
+        ("began with", incident.filter(|_| report.written_by.is_none() && report.needs_attention()).map(|_| began)),
+        ("to undo it", state.blame().and_then(|blame| blame.undo.clone())),
         ("last good commit", history.last_good.as_ref().filter(|_| first_bad.is_some()).map(Commit::to_string)),
         ("writing", Some(writing)),
         ("last run", Some(format!("{}, at commit {}", when(*at), report.commit.as_ref().map_or("-", Commit::short)))),

@@ -1,103 +1,195 @@
-//! How far a commit has gone out by now. Pure.
+//! Where a commit has gone, what came of it there, and what has replaced it. Pure.
+
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
 use crate::{
     bus::{Ledger, TargetState},
-    model::{Code, Commit, Release, Report, Status, Summary, Target},
+    model::{Authored, Change, Commit, Outcome, Release, Report, Status, Summary, Target, Verdict},
 };
 
 #[derive(Serialize)]
 pub struct Progress<'a> {
-    /// Counted from the present.
     #[serde(flatten)]
     pub summary: Summary,
-    /// The last report of each target that has one since the commit.
-    #[serde(skip)]
-    pub reports: Vec<&'a Report>,
-    /// Those that are rejected, failed, held or waiting.
+    /// The last reports of the targets where the commit is still rejected, failed, held or waiting.
     pub unfinished: Vec<&'a Report>,
+    /// One for each target that has met the commit.
+    #[serde(skip)]
+    pub arrivals: Vec<Arrival<'a>>,
+}
+
+/// What came of a commit in one target.
+pub struct Arrival<'a> {
+    /// The target's last, which may be of a later change.
+    pub report: &'a Report,
+    pub verdict: Verdict,
+    /// `None` if the commit was no news to the target, or is too long ago.
+    pub outcome: Option<&'a Outcome>,
+    /// No later change has come.
+    pub is_current: bool,
+    /// The later commit that it went out with.
+    pub included_in: Option<&'a Change>,
+}
+
+impl<'a> Arrival<'a> {
+    fn of_outcome(report: &'a Report, outcome: &'a Outcome) -> Self {
+        let included_in = outcome.included_in.as_ref();
+        Self { report, verdict: outcome.verdict, outcome: Some(outcome), is_current: outcome.is_open(), included_in }
+    }
+
+    fn of_report(report: &'a Report) -> Self {
+        Self { report, verdict: Verdict::of(report), outcome: None, is_current: true, included_in: None }
+    }
+
+    pub fn why(&self) -> Option<&'a str> {
+        let cause = self.report.causes().next().filter(|_| self.is_current && self.verdict != Verdict::Done);
+        self.outcome.map_or(cause.map(|cause| &*cause.message), |outcome| outcome.why.as_deref())
+    }
+
+    /// The later changes that it went out with or that came after it, each with the words that lead to it.
+    pub fn sequels(&self) -> Vec<(&'static str, &'a Change)> {
+        let follower = self.outcome.and_then(|outcome| {
+            let next = outcome.followed_by.as_ref()?;
+            Some((if next.has_source_of(&outcome.change) { "replaced by" } else { "followed by" }, next))
+        });
+        self.included_in.map(|change| ("included in", change)).into_iter().chain(follower).collect()
+    }
 }
 
 impl<'a> Progress<'a> {
+    pub fn new(summary: Summary) -> Self {
+        Self { summary, unfinished: Vec::new(), arrivals: Vec::new() }
+    }
+
     /// `states` are those of the ledger's targets.
     pub fn of_push(ledger: &Ledger, states: impl Iterator<Item = (&'a Target, Option<&'a TargetState>)>) -> Self {
-        let mut progress = Self::new(Summary {
-            branch: ledger.summary.branch.clone(),
-            ..Summary::new(ledger.summary.commit.clone(), 0)
-        });
+        let (commit, branch) = (ledger.summary.commit.clone(), ledger.summary.branch.clone());
+        let mut progress = Self::new(Summary { branch, ..Summary::new(commit, 0) });
         for (target, state) in states {
+            let report = state.and_then(|state| state.report.as_ref().filter(|_| state.leftovers.is_none()));
+            if report.is_some_and(|report| report.written_by.is_some()) {
+                continue;
+            }
             progress.summary.targets += 1;
-            match state
-                .filter(|state| state.generation.as_ref().is_some_and(|seen| seen.has_reached(&ledger.generation)))
-            {
-                Some(state) if let Some((status, report)) = state.outcome().zip(state.report.as_ref()) => {
-                    progress.add(status, report)
+            let has_met_it = |state: &&TargetState| {
+                state.generation.as_ref().is_some_and(|seen| seen.has_reached(&ledger.generation))
+            };
+            match (state.filter(has_met_it), report) {
+                (Some(state), Some(report)) => {
+                    let arrival = arrival_of_head(ledger.generation.number, report, state);
+                    let was_written = match arrival.outcome {
+                        Some(outcome) => outcome.written_at.is_some(),
+                        None => arrival.is_current && state.outcome() == Some(Status::Applied),
+                    };
+                    progress.add(arrival, was_written);
                 }
-                Some(_) => progress.summary.removed += 1,
-                None => progress.summary.add_pending(target.clone()),
+                (Some(_), None) => progress.summary.removed += 1,
+                (None, _) => progress.summary.add_pending(target.clone()),
             }
         }
         progress
     }
 
-    /// Over the targets that follow the same `ref` of the same repository as one that has seen `commit`.
+    /// Over the targets that have met `commit`, and those that follow the same `ref` of the same repository.
     pub fn of_release(
         commit: &Commit,
         all: impl Iterator<Item = (&'a Report, &'a TargetState)> + Clone,
     ) -> Option<Self> {
-        let wants = |release: &Release| release.wanted.as_ref().is_some_and(|wanted| wanted.commit == *commit);
-        let has_seen = |state: &TargetState| {
-            state.history.entries.iter().flat_map(|entry| &entry.released).any(|seen| seen.commit == *commit)
-        };
-        let releases = |(report, state): (&'a Report, &'a TargetState)| {
-            let is_only = report.facts.releases.len() == 1;
-            report
-                .facts
-                .releases
-                .iter()
-                .filter(move |release| wants(release) || is_only && !release.url.is_empty() && has_seen(state))
-        };
-        let sources: std::collections::BTreeSet<_> =
-            all.clone().flat_map(releases).map(|release| (&release.url, &release.reference)).collect();
-        let follows = |report: &Report| {
-            report.facts.releases.iter().any(|release| sources.contains(&(&release.url, &release.reference)))
-        };
-        // Where trueup deploys, validation has nothing to add.
-        let deployed: std::collections::HashSet<_> = all
-            .clone()
-            .filter(|(report, _)| !report.dry_run && follows(report))
-            .map(|(report, _)| &report.target.name)
-            .collect();
+        let all = all.filter(|(report, state)| report.written_by.is_none() && state.leftovers.is_none());
+        let mut sources = BTreeSet::new();
+        for (report, state) in all.clone() {
+            if let Some(Change::Service { url, reference, .. }) = outcome_of(commit, state).map(|it| &it.change) {
+                sources.insert((url, reference));
+            }
+            let wanting = report.facts.releases.iter().filter(|release| wants(release, commit));
+            sources.extend(wanting.map(|release| (&release.url, &release.reference)));
+        }
         let mut progress = Self::new(Summary::new(commit.clone(), 0));
-        for (report, state) in
-            all.filter(|(report, _)| follows(report) && report.dry_run != deployed.contains(&report.target.name))
-        {
+        for (report, state) in all {
+            let releases = &report.facts.releases;
+            let arrival = arrival_of_release(commit, report, state);
+            if arrival.is_none() && !releases.iter().any(|it| sources.contains(&(&it.url, &it.reference))) {
+                continue;
+            }
             progress.summary.targets += 1;
-            let runs_it = report.facts.releases.iter().any(|release| release.deployed.as_ref() == Some(commit));
-            match report.status {
-                Status::InSync if report.has(Code::ROLLED_BACK) && !runs_it => progress.add(Status::Held, report),
-                _ if !report.facts.releases.iter().any(wants) && !has_seen(state) => {
-                    progress.summary.add_pending(report.target.clone())
-                }
-                // A run after the write judges the health, and another tool's deploy makes a prediction end.
-                Status::Applied | Status::Planned => progress.summary.add_pending(report.target.clone()),
-
-                status => progress.add(status, report),
+            match arrival {
+                // A prediction ends once another tool has deployed the commit.
+                Some(arrival) if arrival.verdict != Verdict::Planned => progress.add(arrival, false),
+                _ => progress.summary.add_pending(report.target.clone()),
             }
         }
         (progress.summary.targets > 0).then_some(progress)
     }
 
-    fn new(summary: Summary) -> Self {
-        Self { summary, reports: Vec::new(), unfinished: Vec::new() }
+    fn add(&mut self, arrival: Arrival<'a>, was_written: bool) {
+        let status = match arrival.verdict {
+            Verdict::Rejected => Status::Rejected,
+            Verdict::Failed => Status::Failed,
+            Verdict::RolledBack | Verdict::Held => Status::Held,
+            Verdict::Waiting | Verdict::RollingOut => Status::Waiting,
+            Verdict::Planned => Status::Planned,
+            Verdict::Done if was_written => Status::Applied,
+            Verdict::Done => Status::InSync,
+            Verdict::Skipped => Status::Skipped,
+        };
+        *self.summary.counts.entry(status).or_default() += 1;
+        let is_unfinished = arrival.is_current && arrival.verdict < Verdict::Planned;
+        self.unfinished.extend(is_unfinished.then_some(arrival.report));
+        self.arrivals.push(arrival);
     }
 
-    fn add(&mut self, status: Status, report: &'a Report) {
-        *self.summary.counts.entry(status).or_default() += 1;
-        self.reports.push(report);
-        self.unfinished
-            .extend((status.is_error() || matches!(status, Status::Held | Status::Waiting)).then_some(report));
+    /// The last reports of the targets that no later change has reached.
+    pub fn current_reports(&self) -> impl Iterator<Item = &'a Report> {
+        self.arrivals.iter().filter(|arrival| arrival.is_current).map(|arrival| arrival.report)
+    }
+
+    /// Whether trueup still has something to write or to find healthy. A rejection ends that, since it closes the gates.
+    pub fn is_under_way(&self) -> bool {
+        let is_coming = |arrival: &Arrival<'_>| arrival.verdict.is_under_way() && !arrival.report.dry_run;
+        self.arrivals.iter().any(is_coming) && self.arrivals.iter().all(|it| it.verdict != Verdict::Rejected)
+    }
+
+    /// The worst of all, or `None` while the best that can be said is that some target has not met the commit yet.
+    pub fn verdict(&self) -> Option<Verdict> {
+        let worst = self.arrivals.iter().map(|arrival| arrival.verdict).min().unwrap_or(Verdict::Done);
+        (self.summary.pending_count == 0 || worst < Verdict::Waiting).then_some(worst.min(Verdict::Done))
+    }
+
+    /// The author and subject of `commit`, if some target has noted them.
+    pub fn authored(&self, commit: &Commit) -> Option<&'a Authored> {
+        let noted = self.arrivals.iter().filter_map(|arrival| arrival.outcome?.change.commit());
+        noted.into_iter().find(|authored| authored.commit == *commit)
+    }
+}
+
+fn arrival_of_head<'a>(number: u64, report: &'a Report, state: &'a TargetState) -> Arrival<'a> {
+    let outcomes = &state.history.outcomes;
+    if let Some(outcome) = outcomes.iter().find(|outcome| outcome.is_of_head(number)) {
+        return Arrival::of_outcome(report, outcome);
+    }
+    let has_later = outcomes.iter().any(|outcome| outcome.heads.is_some_and(|(before, _)| before >= number));
+    let now = Arrival::of_report(report);
+    if has_later { Arrival { verdict: Verdict::Done, is_current: false, ..now } } else { now }
+}
+
+fn wants(release: &Release, commit: &Commit) -> bool {
+    release.wanted.as_ref().is_some_and(|wanted| wanted.commit == *commit)
+}
+
+/// Its own, or else that of the commit that overtook it.
+fn outcome_of<'a>(commit: &Commit, state: &'a TargetState) -> Option<&'a Outcome> {
+    let outcomes = &state.history.outcomes;
+    let own = outcomes.iter().find(|outcome| outcome.is_of_release(commit));
+    own.or_else(|| outcomes.iter().rfind(|outcome| outcome.includes.contains(commit)))
+}
+
+fn arrival_of_release<'a>(commit: &Commit, report: &'a Report, state: &'a TargetState) -> Option<Arrival<'a>> {
+    match outcome_of(commit, state) {
+        Some(own) if own.is_of_release(commit) => Some(Arrival::of_outcome(report, own)),
+        Some(later) => Some(Arrival { included_in: Some(&later.change), ..Arrival::of_outcome(report, later) }),
+        None => report.facts.releases.iter().any(|release| wants(release, commit)).then(|| Arrival::of_report(report)),
     }
 }
 
@@ -105,14 +197,14 @@ impl<'a> Progress<'a> {
 pub fn releases_starting<'a>(
     start: &str,
     states: impl Iterator<Item = (&'a Report, &'a TargetState)>,
-) -> std::collections::BTreeSet<Commit> {
-    let seen = states.flat_map(|(report, state)| {
-        report
-            .facts
-            .releases
-            .iter()
-            .flat_map(|release| &release.wanted)
-            .chain(state.history.entries.iter().flat_map(|entry| &entry.released))
-    });
-    seen.filter(|seen| seen.commit.as_str().starts_with(start)).map(|seen| seen.commit.clone()).collect()
+) -> BTreeSet<Commit> {
+    let mut seen = Vec::new();
+    for (report, state) in states {
+        let wanted = report.facts.releases.iter().flat_map(|release| &release.wanted);
+        let released = state.history.outcomes.iter().filter(|outcome| outcome.change.entry().is_some());
+        let authored = wanted.chain(released.clone().filter_map(|outcome| outcome.change.commit()));
+        let all = authored.map(|authored| &authored.commit).chain(released.flat_map(|outcome| &outcome.includes));
+        seen.extend(all.filter(|commit| commit.as_str().starts_with(start)));
+    }
+    seen.into_iter().cloned().collect()
 }

@@ -9,9 +9,14 @@ use std::{
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 
+use super::{
+    app::{App, Health, Place},
+    progress::Arrival,
+    trouble::Trouble,
+};
 use crate::{
-    bus::Pause,
-    model::{Action, Difference, Finding, PlannedWaves, Report, Severity, Status, Verb},
+    bus::{Pause, since},
+    model::{Action, Blame, Difference, Finding, PlannedWaves, Report, Severity, Status, Verb},
     waves::{Rollout, Standing, listed},
 };
 
@@ -77,7 +82,7 @@ pub fn details(report: &Report) -> String {
 
 /// What runs there, indented.
 pub fn running(report: &Report) -> String {
-    let releases = report.facts.releases.iter().filter_map(|release| {
+    let releases = report.facts.releases.iter().filter(|_| report.written_by.is_none()).filter_map(|release| {
         let (entry, commit) = (&release.entry, release.deployed.as_ref()?.short());
         Some(match (release.healthy, release.failing) {
             (true, _) => format!("runs {entry} at {commit}, healthy"),
@@ -131,6 +136,67 @@ pub fn pauses(pauses: &[Pause]) -> String {
     pauses.iter().filter(|pause| pause.is_lasting()).map(line).collect()
 }
 
+/// One line for each app and cluster, in columns.
+pub fn apps(apps: &[App<'_>]) -> String {
+    let places = Vec::from_iter(apps.iter().flat_map(|app| app.places.iter().map(|place| (app.name, place))));
+    let columns = |app: &str, place: &Place<'_>| {
+        let runs = Vec::from_iter(place.runs.keys().map(|commit| commit.short()));
+        let runs = if runs.is_empty() { "-".into() } else { listed(&runs) };
+        [app.into(), place.environment.unwrap_or("-").into(), place.cluster.unwrap_or("-").into(), runs]
+    };
+    let mut rows = vec![(["APP", "ENVIRONMENT", "CLUSTER", "RUNS"].map(String::from), "STATE".to_owned())];
+    for (app, place) in places {
+        let style = match place.health {
+            Health::Failing | Health::Rejected | Health::Unknown => RED,
+            Health::NeedsApproval | Health::RollingOut | Health::Waiting => YELLOW,
+            Health::Healthy | Health::InSync => GREEN,
+            Health::Removed => DIM,
+        };
+        let mut state = paint(style, place.health);
+        for (label, all) in [("", &place.holds), ("next: ", &place.next)] {
+            let more = if all.len() > 1 { format!(" (and {} more)", all.len() - 1) } else { String::new() };
+            state.extend(all.first().map(|first| format!("; {label}{}{more}", Inert(first))));
+        }
+        rows.push((columns(app, place), state));
+    }
+    let widths = [0, 1, 2, 3].map(|column| rows.iter().map(|(row, _)| row[column].chars().count()).max().unwrap_or(0));
+    let line = |(row, state): &([String; 4], String)| {
+        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{:width$}  ", Inert(cell))).collect();
+        format!("{cells}{state}\n")
+    };
+    if rows.len() > 1 { rows.iter().map(line).collect::<String>() + "\n" } else { String::new() }
+}
+
+/// The cause once, then the other targets that it affects, and what began it.
+pub fn trouble(trouble: &Trouble<'_>) -> String {
+    let Some((first, others)) = trouble.reports.split_first() else { return String::new() };
+    let mut text = report(first).trim_end().to_owned() + "\n";
+    if !others.is_empty() {
+        let names = Vec::from_iter(others.iter().map(|report| report.target.to_string()));
+        text += &labelled("also affects:", &listed(&names));
+    }
+    text.extend(trouble.since.map(|began| labelled("since:", &format!("{began:.0}, {} ago", age(since(began))))));
+    text.extend(trouble.blame.map(blame));
+    text + "\n"
+}
+
+pub fn blame(Blame { changes, undo }: &Blame) -> String {
+    let began = changes.iter().map(|change| labelled("began with:", &change.to_string()));
+    began.chain(undo.iter().map(|undo| labelled("to undo it:", undo))).collect()
+}
+
+/// What came of a commit in one target, where its last report no longer tells.
+pub fn arrival(arrival: &Arrival<'_>) -> String {
+    let why = arrival.why().map(|why| format!(": {why}")).unwrap_or_default();
+    let sequels: String =
+        arrival.sequels().iter().map(|(words, change)| labelled(words, &change.to_string())).collect();
+    format!("{}: {}{}\n{sequels}", paint(BOLD, Inert(&arrival.report.target.to_string())), arrival.verdict, Inert(&why))
+}
+
+fn labelled(label: &str, words: &str) -> String {
+    format!("  {} {}\n", paint(BLUE, label), Inert(words))
+}
+
 pub fn planned_waves(all: &[PlannedWaves]) -> String {
     let of_app = |PlannedWaves { app, bake, waves }: &PlannedWaves| {
         let line = |(number, wave): (usize, &Vec<String>)| format!("  wave {number}: {}\n", Inert(&listed(wave)));
@@ -145,7 +211,7 @@ pub fn planned_waves(all: &[PlannedWaves]) -> String {
 pub fn rollout(rollout: &Rollout) -> String {
     let style = if rollout.halt.is_some() { RED } else { YELLOW };
     let mut text = paint(style, Inert(&format!("{}: {}", rollout.owner.app, rollout.summary()))) + "\n";
-    let mut add = |label: &str, words: String| text += &format!("  {} {}\n", paint(BLUE, label), Inert(&words));
+    let mut add = |label: &str, words: String| text += &labelled(label, &words);
     let unreached = rollout.unreached();
     if !unreached.is_empty() {
         add(if rollout.halt.is_some() { "spared:" } else { "waiting:" }, listed(&unreached));

@@ -5,7 +5,8 @@ use serde::Serialize;
 
 use crate::{
     bus::{HistoryEntry, Selection, TargetState},
-    model::{Activity, Deed, Target},
+    config::Pattern,
+    model::{Activity, Deed, Report, Target},
 };
 
 const MAX_MOMENTS: usize = 40;
@@ -39,13 +40,17 @@ impl Moment<'_> {
 pub fn of<'a>(neighbours: &[(&'a Target, &'a TargetState)], activities: &'a [Activity]) -> Vec<Moment<'a>> {
     let concerns = |activity: &&Activity| {
         let selection = Selection::of_activity(activity);
-        neighbours.iter().any(|(target, _)| match activity.kind {
+        let apps = activity.app.as_ref().and_then(|glob| glob.parse::<Pattern>().ok());
+        let is_of_apps =
+            |state: &TargetState| Pattern::admits(apps.as_ref(), state.report.as_ref().and_then(Report::app));
+        neighbours.iter().any(|(target, state)| match activity.kind {
             Deed::Approval => activity.targets.contains(&target.to_string()),
-            _ => selection.includes(target),
+            _ => selection.includes(target) && is_of_apps(state),
         })
     };
     let runs = neighbours
         .iter()
+        .filter(|(_, state)| state.report.as_ref().is_none_or(|report| report.written_by.is_none()))
         .flat_map(|(target, state)| state.history.entries.iter().map(move |entry| Moment::Run { target, entry }));
     let decisions =
         activities.iter().filter(concerns).map(|activity| Moment::Activity { activity, text: activity.to_string() });
