@@ -58,7 +58,7 @@ async fn at_rest(waves: &str) -> (Served, (Fleet, crate::support::registry::Regi
 }
 
 async fn is_healthy(served: &Served) -> bool {
-    served.command("status").await.stdout.matches(", healthy").count() == 4
+    served.command("status --all").await.stdout.matches(", healthy").count() == 4
 }
 
 async fn one_namespace(served: &mut Served) -> f64 {

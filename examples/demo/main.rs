@@ -151,7 +151,8 @@ async fn rotate_wrongly() {
     let (site, fleet, _registry) = fleet::site("bake = '2s'").await;
     let (demo, slack) = (Demo { served: site.served(2).await, shown: 0 }, Slack::start().await);
     let _notifier = demo.site().notifier(&demo.served.broker.url(), &slack).await;
-    until("its pods", async || demo.served.command("status").await.stdout.matches(", healthy").count() == 4).await;
+    until("its pods", async || demo.served.command("status --all").await.stdout.matches(", healthy").count() == 4)
+        .await;
     println!("  {DIM}$ vault kv put secret/{} value=…{DIM:#}", fleet::SECRET_PATH);
     demo.site().vault.write(fleet::SECRET_PATH, Fleet::secret(fleet::WRONG)).await;
     fleet.comes_to_have("secret", "wrong 0 0 0").await;

@@ -19,7 +19,7 @@ Examples:
                                               the same for a merge request, in its CI
   trueup serve --repo URL --nats URL          reconcile on every push
   trueup status --failing                     what is wrong right now
-  trueup explain machine-pools prod           why, since when, and what comes next
+  trueup explain prod/shop                    why, since when, and what comes next
   trueup pause --target prod --reason TEXT    stop changing it
   trueup rollback prod/shop/web --reason TEXT undo a bad deploy
 
@@ -124,9 +124,9 @@ pub enum Command {
         #[arg(long, default_value = "127.0.0.1:8081", value_name = "ADDR")]
         listen: String,
     },
-    /// Show the last report of every target
+    /// Show what each app runs, what is wrong, and what is held
     Status(Status),
-    /// Show why a target is as it is, since when, and what comes next
+    /// Show why a namespace or a target is as it is, since when, and what comes next
     Explain(Explain),
     /// Wait until a commit of the data or of a service has gone out, and name what is not done
     Wait(Wait),
@@ -289,11 +289,14 @@ pub struct Selection {
     /// Only the targets whose name matches, such as 'prod-*'; `prod` covers `prod/shop` too
     #[arg(long, value_name = "GLOB")]
     pub target: Option<Pattern>,
+    /// Only the targets of the apps whose name matches
+    #[arg(long, value_name = "GLOB")]
+    pub app: Option<Pattern>,
 }
 
 impl Selection {
     pub fn is_everything(&self) -> bool {
-        self.only.is_empty() && self.target.is_none()
+        self.only.is_empty() && self.target.is_none() && self.app.is_none()
     }
 }
 
@@ -341,9 +344,9 @@ pub struct Status {
     #[arg(long)]
     pub failing: bool,
 
-    /// Only the targets of the apps whose name matches
-    #[arg(long, value_name = "GLOB")]
-    pub app: Option<Pattern>,
+    /// List every target, also those that are simply in sync; --only and --target do so too
+    #[arg(long, conflicts_with_all = ["failing", "adoption"])]
+    pub all: bool,
     /// Show for each cluster how long trueup has agreed with qontract-reconcile, and where it does not
     #[arg(long, conflicts_with = "failing")]
     pub adoption: bool,
@@ -354,8 +357,9 @@ pub struct Status {
 
 #[derive(Args)]
 pub struct Explain {
-    pub reconciler: String,
-    pub target: String,
+    /// A namespace, as CLUSTER/NAMESPACE; or a reconciler and one of its targets
+    #[arg(required = true, num_args = 1..=2, value_name = "NAME")]
+    pub names: Vec<String>,
 
     #[command(flatten)]
     pub broker: Broker,
@@ -377,6 +381,9 @@ pub struct Wait {
     #[arg(long, value_name = "GLOB", conflicts_with = "plan")]
     pub target: Option<Pattern>,
 
+    /// Wait only for the targets of the apps whose name matches
+    #[arg(long, value_name = "GLOB", conflicts_with = "plan")]
+    pub app: Option<Pattern>,
     /// Wait for its plan as an unmerged branch instead
     #[arg(long)]
     pub plan: bool,
@@ -515,11 +522,11 @@ pub struct Pause {
 #[derive(Args)]
 pub struct Resume {
     /// End every pause, whoever made it
-    #[arg(long, conflicts_with_all = ["only", "target", "global"])]
+    #[arg(long, conflicts_with_all = ["only", "target", "app", "global"])]
     pub all: bool,
 
     /// End the pause that was made with no selection, and leave the others
-    #[arg(long, conflicts_with_all = ["only", "target"])]
+    #[arg(long, conflicts_with_all = ["only", "target", "app"])]
     pub global: bool,
     #[command(flatten)]
     pub why: Why,
@@ -530,7 +537,7 @@ pub struct Resume {
 
 #[derive(Args)]
 pub struct Approve {
-    /// As a held report names it; its first seven digits are enough
+    /// Seven or more digits of its id, or a revision of the repository in this folder
     pub commit: String,
     #[command(flatten)]
     pub why: Why,

@@ -1,25 +1,50 @@
 //! `retry`, `approve` and `dismiss`, and what they share with the commands that hold targets. Each stores a decision,
 //! says who made it, and wakes the targets that it concerns.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 
 use super::{Exit, args, chosen, connect};
 use crate::{
-    bus::{Approval, Bus, Job, Lane, Selection, TargetState, Trigger},
-    config::Config,
+    bus::{Approval, Apps, Bus, Job, Lane, Pause, Selection, TargetState, Trigger},
+    config::{Config, Pattern},
     framework::Registry,
     model::{Action, Activity, Code, Commit, Deed, Report, Status, Target, clipped},
+    repo::History,
     status::text::{self, targets},
 };
 
 pub const MAX_TEXT_BYTES: usize = 500;
 
-pub fn selection(given: &args::Selection, registry: &Registry) -> Result<Selection> {
-    chosen(registry, &given.only)?;
-    Ok(Selection { only: given.only.iter().cloned().collect(), target: given.target.clone() })
+/// Connects, and works out which targets the flags select.
+pub async fn open(control: &args::Control, registry: &Registry, config: &Config) -> Result<(Selection, Bus)> {
+    let args::Selection { only, target, app } = &control.selection;
+    chosen(registry, only)?;
+    let bus = connect(&control.broker, config).await?;
+    let mut selection = Selection { only: only.iter().cloned().collect(), target: target.clone(), apps: None };
+    if let Some(glob) = app {
+        let own = reports(&bus, |report| Pattern::admits(Some(glob), report.app())).await?;
+        let has_hold = async || {
+            let is_its =
+                |hold: &Pause| hold.selection.apps.as_ref().is_some_and(|it| it.glob.as_str() == glob.as_str());
+            anyhow::Ok(bus.pauses().await?.iter().any(is_its))
+        };
+        ensure!(!own.is_empty() || has_hold().await?, "no target belongs to an app that matches `{}`", glob.as_str());
+        selection.apps = Some(Apps { glob: glob.clone(), targets: own.into_iter().map(|it| it.target).collect() });
+    }
+    Ok((selection, bus))
+}
+
+/// The digits that the id starts with, of the commit that somebody has named.
+pub fn commit_start(given: &str) -> Result<String> {
+    if let Ok(commit) = History::around(Path::new(".")).and_then(|history| history.resolve(given)) {
+        return Ok(commit.to_string());
+    }
+    let is_id = (7..=40).contains(&given.len()) && given.bytes().all(|byte| byte.is_ascii_hexdigit());
+    ensure!(is_id, "`{given}` is neither seven or more digits of a commit, nor a revision of the repository here");
+    Ok(given.to_ascii_lowercase())
 }
 
 /// The last reports of the targets that `selection` includes. A `--target` that names none is an error.
@@ -28,7 +53,7 @@ pub async fn selected(bus: &Bus, selection: &Selection) -> Result<Vec<(Report, T
     reports.retain(|(report, _)| selection.includes(&report.target));
     ensure!(
         !reports.is_empty() || selection.target.is_none(),
-        "no target matches{selection}; `trueup status` lists them"
+        "no target matches{selection}; `trueup status --all` lists them"
     );
     Ok(reports)
 }
@@ -55,7 +80,7 @@ pub async fn dismiss(
     registry: &Registry,
     config: &Config,
 ) -> Result<Exit> {
-    let (selection, bus) = (selection(&control.selection, registry)?, connect(&control.broker, config).await?);
+    let (selection, bus) = open(&control, registry, config).await?;
     let listed = reports(&bus, |report| report.has(Code::LEFT_BEHIND) && selection.includes(&report.target)).await?;
     ensure!(!listed.is_empty(), "no leftovers match{selection}; `trueup status` lists them");
     announce(&bus, why.of(selection.activity(Deed::Dismissal, &why.by)), &listed).await?;
@@ -88,7 +113,7 @@ pub async fn wake_now(bus: &Bus, reports: Vec<Report>) -> Result<()> {
 }
 
 pub async fn retry(arguments: args::Control, registry: &Registry, config: &Config) -> Result<Exit> {
-    let (selection, bus) = (selection(&arguments.selection, registry)?, connect(&arguments.broker, config).await?);
+    let (selection, bus) = open(&arguments, registry, config).await?;
     let chosen = reports(&bus, |report| {
         if selection.is_everything() { report.status.is_error() } else { selection.includes(&report.target) }
     })
@@ -101,8 +126,7 @@ pub async fn retry(arguments: args::Control, registry: &Registry, config: &Confi
 }
 
 pub async fn approve(args::Approve { commit, why, broker }: args::Approve, config: &Config) -> Result<Exit> {
-    ensure!(commit.len() >= 7, "give at least seven digits of the commit");
-    let (start, bus) = (commit.to_ascii_lowercase(), connect(&broker, config).await?);
+    let (start, bus) = (commit_start(&commit)?, connect(&broker, config).await?);
     let (mut commits, mut waiting) = (BTreeSet::from_iter(start.parse::<Commit>().ok()), BTreeSet::new());
     let mut held = Vec::new();
     for (report, state) in bus.last_reports().await? {

@@ -1,12 +1,12 @@
-//! `explain`: one target's state, and the recent history of its namespace, for whoever has just been paged.
+//! `explain`: the state of a namespace or of one target, and its recent history, for whoever has just been paged.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 
 use super::{args, connect, exit::Exit};
 use crate::{
-    bus::TargetState,
+    bus::{Pause, TargetState},
     config::Config,
-    model::Target,
+    model::{Report, Target},
     status::{
         facts, text,
         timeline::{self, Moment},
@@ -21,29 +21,44 @@ struct Explanation<'a> {
 }
 
 pub async fn run(arguments: args::Explain, config: &Config) -> Result<Exit> {
-    let (bus, target) =
-        (connect(&arguments.broker, config).await?, Target::new(&arguments.reconciler, &arguments.target));
-    let unknown = || format!("`{target}` has no report; `trueup status` lists the targets");
-    let state = TargetState { inputs: None, fetched: None, ..bus.target_state(&target).await?.with_context(unknown)? };
-    let report = state.report.as_ref().with_context(unknown)?;
-    let (neighbours, activities, mut holds) =
-        tokio::try_join!(bus.neighbours(&target), bus.activities(), bus.pauses())?;
-    let neighbours: Vec<_> =
-        neighbours.iter().filter_map(|state| Some((&state.report.as_ref()?.target, state))).collect();
-    let timeline = timeline::of(&neighbours, &activities);
-    if arguments.json {
-        text::print(&text::json_line(&Explanation { state: &state, timeline: &timeline })?);
-    } else {
-        holds.retain(|hold| hold.selection.includes(&target));
-        text::print(&format!(
-            "{}{}{}\nhistory of {}:\n{}{}",
-            text::report(report),
-            text::running(report),
-            facts::table(&facts::of(report, &state, &holds)),
-            text::Inert(target.home()),
-            timeline.iter().map(facts::moment).collect::<String>(),
-            text::pauses(&holds)
-        ));
+    let bus = connect(&arguments.broker, config).await?;
+    let (name, reconciler) = arguments.names.split_last().map_or(("", None), |(name, rest)| (name, rest.first()));
+    let asked = Target::new(reconciler.map_or("any", String::as_str), name);
+    let (mut states, activities, mut holds) = tokio::try_join!(bus.neighbours(&asked), bus.activities(), bus.pauses())?;
+    for state in &mut states {
+        (state.inputs, state.fetched) = (None, None);
     }
-    Ok(Exit::of_report(report))
+    let all = Vec::from_iter(states.iter().filter_map(|state| Some((state.report.as_ref()?, state))));
+    let is_asked = |report: &Report| match reconciler {
+        Some(_) => report.target == asked,
+        None => report.written_by.is_none() && (report.target.name == name || report.target.home() == name),
+    };
+    let mut chosen = Vec::from_iter(all.iter().copied().filter(|(report, _)| is_asked(report)));
+    chosen.sort_by_key(|(report, _)| (!report.needs_attention(), &report.target));
+    ensure!(
+        !chosen.is_empty(),
+        "`{}` has no report; `trueup status --all` lists the targets",
+        arguments.names.join(" ")
+    );
+
+    let neighbours = Vec::from_iter(all.iter().map(|(report, state)| (&report.target, *state)));
+    let timeline = timeline::of(&neighbours, &activities);
+    holds.retain(|hold| chosen.iter().any(|(report, _)| hold.selection.includes(&report.target)));
+    for (report, state) in &chosen {
+        let has_facts = chosen.len() == 1 || report.needs_attention();
+        text::print(&match arguments.json {
+            true => text::json_line(&Explanation { state, timeline: &timeline })?,
+            false => target(report, has_facts.then_some(state), &holds),
+        });
+    }
+    if !arguments.json {
+        let moments: String = timeline.iter().map(facts::moment).collect();
+        text::print(&format!("history of {}:\n{moments}{}", text::Inert(asked.home()), text::pauses(&holds)));
+    }
+    Ok(chosen.iter().map(|(report, _)| Exit::of_report(report)).max().unwrap_or_default())
+}
+
+fn target(report: &Report, state: Option<&TargetState>, holds: &[Pause]) -> String {
+    let facts = state.map(|state| facts::table(&facts::of(report, state, holds))).unwrap_or_default();
+    format!("{}\n{}{facts}\n", text::report(report).trim_end(), text::running(report))
 }

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    args, connect,
-    control::{MAX_TEXT_BYTES, announce, reports, selected, selection, wake, wake_now},
+    args,
+    control::{MAX_TEXT_BYTES, announce, open, reports, selected, wake, wake_now},
     exit::Exit,
 };
 use crate::{
@@ -45,8 +45,9 @@ pub async fn pause(
     registry: &Registry,
     config: &Config,
 ) -> Result<Exit> {
-    let pause = hold(Hold::Pause, selection(&control.selection, registry)?, &why, length)?;
-    let bus = connect(&control.broker, config).await?;
+    let pause = hold(Hold::Pause, Selection::default(), &why, length)?;
+    let (selection, bus) = open(&control, registry, config).await?;
+    let pause = Pause { selection, ..pause };
     let mut matched = begin(&bus, &pause).await?;
     text::print("Runs that have begun to write still finish their creates and updates.\n");
     // Those that an earlier pause holds have to learn of the new expiry.
@@ -59,7 +60,7 @@ pub async fn resume(
     registry: &Registry,
     config: &Config,
 ) -> Result<Exit> {
-    let (selection, bus) = (selection(&control.selection, registry)?, connect(&control.broker, config).await?);
+    let (selection, bus) = open(&control, registry, config).await?;
     let pauses =
         async || anyhow::Ok(Vec::from_iter(bus.pauses().await?.into_iter().filter(|hold| hold.kind == Hold::Pause)));
     if selection.is_everything() && !all && !global {
@@ -94,12 +95,13 @@ pub async fn exempt(
     registry: &Registry,
     config: &Config,
 ) -> Result<Exit> {
-    let (selection, bus) = (selection(&control.selection, registry)?, connect(&control.broker, config).await?);
-    ensure!(selection.target.is_some(), "name what is let out, with --target");
+    let (selection, bus) = open(&control, registry, config).await?;
+    ensure!(selection.target.is_some() || selection.apps.is_some(), "name what is let out, with --target or --app");
     if is_end {
-        let ended =
-            end(&bus, Deed::Pause, &why, |hold| hold.kind == Hold::Exemption && selection.covers(&hold.selection))
-                .await?;
+        let ended = end(&bus, Deed::ExemptionEnd, &why, |hold| {
+            hold.kind == Hold::Exemption && selection.covers(&hold.selection)
+        })
+        .await?;
         ensure!(!ended.is_empty(), "no exemption matches{selection}");
         text::print(&format!("Exemptions ended: {}.\n", ended.len()));
         return Ok(Exit::Fine);

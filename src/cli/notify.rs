@@ -22,7 +22,10 @@ pub async fn run(broker: args::Broker, listen: Option<String>, config: &Config) 
     let (settings, default_hook, draining) = (&config.notify, config::secret_variable(HOOK), CancellationToken::new());
     let impatient = stop_signals(draining.clone(), false)?;
     ensure!(
-        default_hook.is_some() || !settings.routes.is_empty() || settings.commit_status.is_some(),
+        default_hook.is_some()
+            || !settings.routes.is_empty()
+            || settings.slack_bot.is_some()
+            || settings.commit_status.is_some(),
         "there is nowhere to post; set {HOOK}, or [notify] in the settings"
     );
     let is_url = |hook: &secrecy::SecretString| {
@@ -32,6 +35,7 @@ pub async fn run(broker: args::Broker, listen: Option<String>, config: &Config) 
     for file in settings.routes.iter().map(|route| &route.webhook_url_file) {
         ensure!(is_url(&config::secret_file(file)?), "{} holds no http or https URL", file.display());
     }
+    settings.slack_bot.iter().try_for_each(|bot| config::secret_file(&bot.token_file).map(drop))?;
     settings.commit_status.iter().try_for_each(|status| config::secret_file(&status.token_file).map(drop))?;
 
     let bus =

@@ -122,8 +122,7 @@ pub async fn run(
     };
     outcome?;
     let is_chosen = |target: &Target| {
-        reconcilers.contains(&target.reconciler)
-            && selection.target.as_ref().is_none_or(|glob| glob.covers(&target.name))
+        reconcilers.contains(&target.reconciler) && is_selected(&selection, target, &desired_state, base.as_ref())
     };
     let left_behind = base.as_ref().map(|base| desired_state.left_behind_since(base, is_chosen)).unwrap_or_default();
     let reviewed = base.as_ref().filter(|_| !is_apply && selection.is_everything());
@@ -140,6 +139,12 @@ pub async fn run(
     Ok(exit)
 }
 
+fn is_selected(selection: &Selection, target: &Target, now: &DesiredState, base: Option<&DesiredState>) -> bool {
+    let owner = || now.owner(target).or_else(|| base?.owner(target));
+    selection.target.as_ref().is_none_or(|glob| glob.covers(&target.name))
+        && selection.app.as_ref().is_none_or(|glob| owner().is_some_and(|owner| glob.matches(&owner.app)))
+}
+
 /// With a `base`, only the targets that differ from it.
 fn select<'a>(
     desired_state: &'a DesiredState,
@@ -148,14 +153,13 @@ fn select<'a>(
     selection: &Selection,
 ) -> Result<Vec<&'a Target>> {
     let is_chosen = |target: &Target| {
-        reconcilers.contains(&target.reconciler)
-            && selection.target.as_ref().is_none_or(|glob| glob.covers(&target.name))
+        reconcilers.contains(&target.reconciler) && is_selected(selection, target, desired_state, base)
     };
     let mut targets: Vec<&Target> =
         base.map_or_else(|| desired_state.targets().collect(), |base| desired_state.affected_since(base).collect());
     // An unreadable file may be the very one that defines the target asked for.
     targets.retain(|target| target.is_catalog() || is_chosen(target));
-    if let Some(glob) = &selection.target {
+    if let Some(glob) = selection.target.as_ref().or(selection.app.as_ref()) {
         let exists = desired_state.targets().chain(base.into_iter().flat_map(DesiredState::targets)).any(is_chosen);
         ensure!(exists || !targets.is_empty(), "no target matches `{}`", glob.as_str());
     }

@@ -1,26 +1,25 @@
-//! `status`: the last report of every target.
+//! `status`: what each app runs, what is wrong, and what is held.
 
-use crate::status::adoption::{self, Agreement};
 use anyhow::Result;
 
-use super::{Exit, args, connect, control};
+use super::{Exit, args, control};
 use crate::{
     bus::{TargetState, since},
     config::Config,
     framework::Registry,
-    model::{Commit, Report},
-    status::text::{self, DIM, Inert, age, paint},
+    model::{Commit, Report, Severity, Status},
+    status::{
+        adoption::{self, Agreement},
+        app,
+        text::{self, DIM, Inert, age, paint},
+        trouble,
+    },
     waves::Rollout,
 };
 
 pub async fn run(arguments: args::Status, registry: &Registry, config: &Config) -> Result<Exit> {
-    let selection = control::selection(&arguments.control.selection, registry)?;
-    let bus = connect(&arguments.control.broker, config).await?;
+    let (selection, bus) = control::open(&arguments.control, registry, config).await?;
     let mut reports = control::selected(&bus, &selection).await?;
-    if let Some(app) = &arguments.app {
-        reports.retain(|(report, _)| report.owner.as_ref().is_some_and(|owner| app.matches(&owner.app)));
-        anyhow::ensure!(!reports.is_empty(), "no target belongs to an app that matches `{}`", app.as_str());
-    }
     if arguments.adoption {
         let agreements = adoption::by_cluster(reports.iter().map(|(report, state)| (report, state)));
         if agreements.is_empty() && !arguments.json {
@@ -45,13 +44,33 @@ pub async fn run(arguments: args::Status, registry: &Registry, config: &Config) 
             text::print(&text::json_line(report)?);
         }
     } else {
-        text::print(&(table(&reports) + &text::tally(&statuses, false) + &text::pauses(&bus.pauses().await?)));
+        let pauses = bus.pauses().await?;
+        let all = reports.iter().map(|(report, state)| (report, state));
+        if !arguments.failing {
+            text::print(&text::apps(&app::all(all.clone(), &pauses)));
+        }
+        let lists_all = arguments.all || selection.target.is_some() || !selection.only.is_empty();
+        let troubles = if lists_all { Vec::new() } else { trouble::all(all.clone()) };
+        text::print(&troubles.iter().map(text::trouble).collect::<String>());
+        let rows = Vec::from_iter(all.filter(|(report, _)| lists_all || needs_a_row(report)));
+        text::print(&(table(&rows) + &text::tally(&statuses, false) + &text::pauses(&pauses)));
+        if let Some(outage) = bus.poll_outage().await? {
+            text::print(&format!("{}\n", Inert(&outage.to_string())));
+        }
         text::print(&rollouts.iter().map(text::rollout).collect::<String>());
         if let (stream, count @ 1..) = bus.dead_letters().await? {
             text::print(&format!("Messages that could not be decoded: {count}, kept in the stream {stream}.\n"));
         }
     }
     Ok(exit)
+}
+
+/// Whether the report has something to say that neither its app's line nor a trouble says.
+fn needs_a_row(report: &Report) -> bool {
+    let is_trouble = report.status.is_error() && report.is_authoritative();
+    let is_well = matches!(report.status, Status::InSync | Status::Applied);
+    let has_remark = report.findings.iter().any(|finding| finding.severity != Severity::Info);
+    report.written_by.is_none() && !is_trouble && (report.owner.is_none() || !is_well || has_remark)
 }
 
 fn cluster(Agreement { cluster, applied, shadowed, since: agreed, differing }: &Agreement<'_>) -> String {
@@ -67,20 +86,21 @@ fn cluster(Agreement { cluster, applied, shadowed, since: agreed, differing }: &
     )
 }
 
-fn table(reports: &[(Report, TargetState)]) -> String {
+fn table(reports: &[(&Report, &TargetState)]) -> String {
     const WIDEST: usize = 70;
     let width =
         reports.iter().map(|(report, _)| report.target.to_string().chars().count()).max().unwrap_or(0).min(WIDEST);
-    let row = |(report, TargetState { at, .. }): &(Report, TargetState)| {
+    let row = |(report, state @ TargetState { at, .. }): &(&Report, &TargetState)| {
         let status = paint(text::status_style(report.status), format!("{:8}", report.status.to_string()));
         let when =
             paint(DIM, format!("{:8}  {} ago", report.commit.as_ref().map_or("", Commit::short), age(since(*at))));
         let details = if report.findings.is_empty() { String::new() } else { text::details(report) };
         let shadow = if report.shadowed { "  shadowed" } else { "" };
         format!(
-            "{:width$}  {status}  {when}{shadow}\n{}{details}",
+            "{:width$}  {status}  {when}{shadow}\n{}{details}{}",
             Inert(&report.target.to_string()),
-            text::running(report)
+            text::running(report),
+            state.blame().filter(|_| report.status.is_error()).map(text::blame).unwrap_or_default()
         )
     };
     reports.iter().map(row).collect()

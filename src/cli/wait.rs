@@ -1,18 +1,17 @@
 //! `wait`: until a commit of the data or of a service has gone out, or has failed to.
 
-use std::{collections::BTreeSet, path::Path, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{args, connect, exit::Exit};
+use super::{args, connect, control::commit_start, exit::Exit};
 use crate::{
     bus::{Bus, Pause},
-    config::Config,
-    model::{Code, Commit, Report, Status, Target},
-    repo::History,
+    config::{Config, Pattern},
+    model::{Code, Commit, Report, Status, Target, Verdict},
     status::{
-        progress::{Progress, releases_starting},
+        progress::{Arrival, Progress, releases_starting},
         text::{self, Inert},
     },
     waves::Cause,
@@ -31,13 +30,7 @@ struct Word {
 
 pub async fn run(arguments: args::Wait, config: &Config) -> Result<Exit> {
     let given = &arguments.commit;
-    let is_id = (7..=40).contains(&given.len()) && given.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let local = History::around(Path::new(".")).and_then(|history| history.resolve(given)).ok();
-    ensure!(
-        is_id || local.is_some(),
-        "`{given}` is neither seven or more digits of a commit, nor a revision of the repository here"
-    );
-    let start = local.map_or_else(|| given.to_ascii_lowercase(), |commit| commit.to_string());
+    let start = commit_start(given)?;
     let (bus, deadline, mut last) =
         (connect(&arguments.broker, config).await?, Instant::now() + arguments.timeout.0, None);
     for round in 0.. {
@@ -53,12 +46,12 @@ pub async fn run(arguments: args::Wait, config: &Config) -> Result<Exit> {
         }
         sleep(POLL).await;
     }
-    let (waited, hint) = (
-        humantime::format_duration(arguments.timeout.0),
-        if last.is_some() { "" } else { "; was it pushed, and announced?" },
-    );
+    let waited = humantime::format_duration(arguments.timeout.0);
     last.iter().for_each(|word| text::print(&word.text));
-    text::error(&anyhow!("`{given}` has no summary after {waited}{hint}"));
+    text::error(&match last {
+        Some(_) => anyhow!("`{given}` has not gone out everywhere after {waited}"),
+        None => anyhow!("`{given}` has no summary after {waited}; was it pushed, and announced?"),
+    });
     Ok(Exit::Failed)
 }
 
@@ -75,6 +68,7 @@ fn only(start: &str, mut found: BTreeSet<Commit>) -> Result<Option<Commit>> {
 
 async fn look(bus: &Bus, start: &str, arguments: &args::Wait, may_search: bool) -> Result<Option<Word>> {
     let is_awaited = |target: &Target| arguments.target.as_ref().is_none_or(|glob| glob.covers(&target.name));
+    let is_of_app = |report: &Report| Pattern::admits(arguments.app.as_ref(), report.app());
     let mut commit = match start.parse() {
         Ok(commit) => Some(commit),
         Err(_) => only(start, bus.commits_starting(start).await?)?,
@@ -90,11 +84,7 @@ async fn look(bus: &Bus, start: &str, arguments: &args::Wait, may_search: bool) 
                 .map(|group| &group.report)
                 .filter(|report| report.status.is_error())
                 .collect();
-            return word(
-                &Progress { summary: plan.summary.clone(), reports: Vec::new(), unfinished },
-                arguments.json,
-                true,
-            );
+            return word(&Progress { unfinished, ..Progress::new(plan.summary.clone()) }, arguments.json, true);
         }
     }
     if let Some(commit) = commit
@@ -106,22 +96,26 @@ async fn look(bus: &Bus, start: &str, arguments: &args::Wait, may_search: bool) 
         let mut targets = bus.all_ledger_targets(&ledger).await?;
         targets.retain(is_awaited);
         let states = bus.states_of(&targets).await?;
-        let progress = Progress::of_push(&ledger, targets.iter().zip(states.iter().map(Option::as_ref)));
-        let is_settled = ledger.published && !has_ended_pause(bus, &progress).await?;
+        let awaited = targets.iter().zip(states.iter().map(Option::as_ref));
+        let awaited = awaited.filter(|(_, state)| state.and_then(|it| it.report.as_ref()).is_none_or(is_of_app));
+        let progress = Progress::of_push(&ledger, awaited);
+        let is_settled = ledger.published && !progress.is_under_way() && !has_ended_pause(bus, &progress).await?;
         let is_its = |cause: &Cause| matches!(cause, Cause::Data { head, .. } if *head >= ledger.generation.number);
         return after_waves(bus, &progress, is_its, word(&progress, arguments.json, is_settled)?, arguments.json).await;
     } else if !may_search || arguments.plan {
         return Ok(None);
     }
     let all = bus.last_reports().await?;
-    let all = all.iter().filter(|(report, _)| is_awaited(&report.target)).map(|(report, state)| (report, state));
+    let all = all.iter().map(|(report, state)| (report, state));
+    let all = all.filter(|(report, _)| is_awaited(&report.target) && is_of_app(report));
     let Some(progress) =
         only(start, releases_starting(start, all.clone()))?.and_then(|commit| Progress::of_release(&commit, all))
     else {
         return Ok(None);
     };
-    let waits = |report: &&Report| report.status == Status::Waiting;
-    let is_settled = progress.summary.pending_count == 0 && !progress.unfinished.iter().any(waits);
+    // Where another tool deploys, a wait for an image or a gate is still a wait for this commit.
+    let is_predicted = progress.arrivals.iter().any(|it| it.report.dry_run && it.verdict.is_under_way());
+    let is_settled = progress.summary.pending_count == 0 && !progress.is_under_way() && !is_predicted;
     let word = word(&progress, arguments.json, is_settled && !has_ended_pause(bus, &progress).await?)?;
     let is_its = |cause: &Cause| !matches!(cause, Cause::Vault { .. });
     after_waves(bus, &progress, is_its, word, arguments.json).await
@@ -136,14 +130,14 @@ async fn after_waves(
     as_json: bool,
 ) -> Result<Option<Word>> {
     let Some(mut word) = word else { return Ok(None) };
-    word.is_final &= !progress.reports.iter().any(|report| report.has(Code::WAVE_WAITING));
+    word.is_final &= !progress.current_reports().any(|report| report.has(Code::WAVE_WAITING));
     let apps =
-        BTreeSet::from_iter(progress.reports.iter().filter_map(|report| report.owner.as_ref()).map(|it| &it.app));
+        BTreeSet::from_iter(progress.current_reports().filter_map(|report| report.owner.as_ref()).map(|it| &it.app));
     let mut has_halt = false;
     for app in if word.is_final { apps } else { BTreeSet::new() } {
         let rollouts = bus.waves(app).await?.value.unwrap_or_default().rollouts;
         for rollout in rollouts.iter().filter(|rollout| is_its(&rollout.cause) || rollout.halt.is_some()) {
-            let mut awaited = progress.reports.iter().filter_map(|report| rollout.member(&report.target)).peekable();
+            let mut awaited = progress.current_reports().filter_map(|report| rollout.member(&report.target)).peekable();
             if awaited.peek().is_none() {
                 continue;
             } else if rollout.halt.is_none() {
@@ -158,7 +152,7 @@ async fn after_waves(
         }
     }
     // A report that still tells of a halt which has ended is about to be replaced.
-    word.is_final &= has_halt || !progress.reports.iter().any(|report| report.has(Code::WAVE_HALTED));
+    word.is_final &= has_halt || !progress.current_reports().any(|report| report.has(Code::WAVE_HALTED));
     Ok(Some(word))
 }
 
@@ -172,7 +166,13 @@ async fn has_ended_pause(bus: &Bus, progress: &Progress<'_>) -> Result<bool> {
 fn word(progress: &Progress<'_>, as_json: bool, is_final: bool) -> Result<Option<Word>> {
     let summary = &progress.summary;
     let pending = summary.pending.iter().map(|target| format!("{}: not there yet\n", Inert(&target.to_string())));
-    let named: String = progress.unfinished.iter().map(|report| text::report(report)).chain(pending).collect();
+    let is_of_note = |arrival: &&Arrival<'_>| {
+        let is_told = arrival.is_current && arrival.verdict != Verdict::RolledBack;
+        !is_told && arrival.verdict < Verdict::Planned || arrival.included_in.is_some()
+    };
+    let past = progress.arrivals.iter().filter(is_of_note).map(text::arrival);
+    let present = progress.unfinished.iter().map(|report| text::report(report));
+    let named: String = past.chain(present).chain(pending).collect();
     let text =
         if as_json { text::json_line(progress)? } else { format!("{named}{}: {summary}\n", summary.commit.short()) };
     let unreported = (summary.pending_count > 0).then_some(Status::Failed);

@@ -160,7 +160,7 @@ async fn resume_ends_only_what_it_is_told_to() {
         served.command("resume --global").await.stdout.starts_with("Pauses ended: 1.\n  everything paused by on-call")
     );
     let all = served.command("resume --all").await.stdout;
-    assert!(all.contains("--target 'prod' paused") && all.contains("--target 'stage' paused"), "{all}");
+    assert!(all.contains("  prod paused") && all.contains("  stage paused"), "{all}");
     for line in ["resume --target prd", "retry --target prd", "status --target prd", "pause --reason x --target prd"] {
         assert_eq!(served.command(line).await.code, 2, "{line}");
     }

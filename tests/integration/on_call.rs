@@ -57,7 +57,7 @@ async fn an_incident_from_the_bad_commit_to_the_release() {
     let explain = async |shop: &Shop| shop.served.command(&format!("explain deploy {target}")).await.stdout;
     assert_tells(
         &explain(&shop).await,
-        &["logs web-", "--previous", "no push to the data", &format!("service commit {bad:.8} by ")],
+        &["logs web-", "--previous", "began with", &format!("service commit {bad:.8} by "), "trueup rollback"],
     );
 
     assert_eq!(shop.command_while_pods_start(&format!("rollback {target} --reason crashing")).await.code, 0);
@@ -151,7 +151,7 @@ async fn an_exemption_from_a_freeze_leaves_a_colleagues_pause_until_it_is_named(
     let said = served.command("exempt --target prod --reason hotfix").await.stdout;
     assert_tells(
         &said,
-        &["Lifted for these targets: everything paused by on-call", "Not lifted: --target 'prod'", "--pause-by 'dba'"],
+        &["Lifted for these targets: everything paused by on-call", "Not lifted: prod", "--pause-by 'dba'"],
     );
     served.site.repo.replace("clusters/prod.yml", "replicas: 3", "replicas: 5");
     assert_eq!(served.push().await.1, json!({"held": 1}));

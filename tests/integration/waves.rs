@@ -29,7 +29,7 @@ impl Scene {
     }
 
     async fn status(&self) -> String {
-        self.served.command("status").await.stdout
+        self.served.command("status --all").await.stdout
     }
 
     async fn comes_to_say(&self, words: &str) -> String {

@@ -39,7 +39,7 @@ impl Scene {
     async fn comes_to_run(&self, release: &str, token: &str) {
         until(release, async || self.live().await == json!({"release": release, "token": token})).await;
         self.served.bot.idle().await;
-        until("its health", async || self.served.command("status").await.stdout.contains(", healthy")).await;
+        until("its health", async || self.served.command("status --all").await.stdout.contains(", healthy")).await;
     }
 
     async fn rotate(&self, token: &str) {
