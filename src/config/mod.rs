@@ -19,7 +19,7 @@ use std::{
 pub use adoption::{ADOPTION_FILE, Adoption, AdoptionFile, Role};
 use anyhow::{Context, Result, ensure};
 pub use engine::{Git, Nats, Plans, Worker};
-pub use notify::{CommitStatus, Forge, Notify, Ui};
+pub use notify::{CommitStatus, Forge, Notify, SlackBot, Ui};
 pub use policy::{Access, Brake, Deploy, Restrict, RoleKind, Switch, TokenSync};
 use schemars::JsonSchema;
 use secrecy::SecretString;

@@ -13,7 +13,19 @@ use super::Pattern;
 pub struct Notify {
     /// The first that matches a report gets its message. Without one, `TRUEUP_SLACK_WEBHOOK_URL` does.
     pub routes: Vec<Route>,
+    pub slack_bot: Option<SlackBot>,
     pub commit_status: Option<CommitStatus>,
+}
+
+/// Posts to the channel that the data name for a target, unless a route matches.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SlackBot {
+    /// Holds a bot token with the scope `chat:write`, and is read anew for each message.
+    pub token_file: PathBuf,
+    /// By default, `https://slack.com/api`.
+    #[schemars(with = "Option<String>")]
+    pub api_url: Option<Url>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

@@ -1,26 +1,22 @@
 //! Which messages a batch of transitions is worth, given what has been said. Pure.
 //!
 //! Targets that one service fails share an outage, which is told once, and ends when the last of them has recovered.
-//! Any other trouble is a target's own, and shares a message only with its like in the same batch.
+//! Targets that one change has broken share one message too. Any other trouble is a target's own, and shares a message
+//! only with its like in the same batch.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
 
 use super::text;
 use crate::{
-    bus::{Cause, Said, Told},
+    bus::{Cause, Route, Said, Told},
     config::{Notify, Pattern},
-    model::{Report, Status, Target, Transition, TransitionKind},
+    model::{Change, Report, Status, Target, Transition, TransitionKind},
 };
 
 /// Every target meets an outage within one resync. A failure that starts much later than the last is news again.
 const JOINING: SignedDuration = SignedDuration::from_mins(15);
-
-type Route = Option<PathBuf>;
 
 pub struct Post {
     pub route: Route,
@@ -34,6 +30,8 @@ pub struct Post {
 enum Topic {
     Recovery(Option<Cause>),
     Incident(Cause),
+    /// With the id of the change.
+    Broken(String),
     Notice(u64),
     Nothing,
 }
@@ -65,8 +63,8 @@ pub fn posts<'a>(
                 (route, Topic::Notice(sequence))
             }
             (TransitionKind::Ended, None) => (route, Topic::Nothing),
-            // Another tool manages it, so its trouble pages nobody.
-            (_, None) if transition.report.shadowed => (route, Topic::Nothing),
+            // Another tool manages it, or its writer tells of the same trouble.
+            (_, None) if !transition.report.is_authoritative() => (route, Topic::Nothing),
             (TransitionKind::Ended, Some(told)) => (told.route, Topic::Recovery(Some(told.cause).filter(is_outage))),
             (_, known) => {
                 let cause = cause_of(transition, &route, after.values().chain(&known));
@@ -81,8 +79,16 @@ pub fn posts<'a>(
                     }
                     (old, new) => old == new,
                 });
-                let topic = if stands.is_some() { Topic::Nothing } else { Topic::Incident(cause.clone()) };
-                after.insert(target, stands.unwrap_or(Told { route: route.clone(), cause, since: transition.since }));
+                let is_rejected = transition.report.status == Status::Rejected;
+                let change = transition.blame.changes.first().filter(|_| is_rejected).map(Change::id);
+                let told = Told { route: route.clone(), cause: cause.clone(), since: transition.since, change };
+                let topic = match &told.change {
+                    _ if stands.is_some() => Topic::Nothing,
+                    Some(_) if is_told_of_another(&before, target, &told) => Topic::Nothing,
+                    Some(change) => Topic::Broken(change.clone()),
+                    None => Topic::Incident(cause),
+                };
+                after.insert(target, stands.unwrap_or(told));
                 (route, topic)
             }
         };
@@ -94,6 +100,7 @@ pub fn posts<'a>(
         let text = match &topic {
             Topic::Incident(cause) if is_outage(cause) && is_open(&before, &route, cause) => None,
             Topic::Incident(cause) => Some(text::trouble(cause, &transitions) + &text::link(ui, &transitions)),
+            Topic::Broken(_) => Some(text::broken(&transitions) + &text::link(ui, &transitions)),
             Topic::Recovery(Some(outage)) if is_open(&after, &route, outage) => None,
             Topic::Recovery(outage) => Some(text::recovery(outage.as_ref(), &transitions)),
             Topic::Notice(_) => Some(text::notice(&transitions[0].report)),
@@ -107,6 +114,14 @@ pub fn posts<'a>(
         Post { text, notes: members.into_iter().map(note).collect(), route }
     };
     topics.into_iter().map(post).collect()
+}
+
+/// Whether the same change has broken another target a short time ago, and that was posted to the same place.
+fn is_told_of_another(among: &BTreeMap<&Target, Told>, target: &Target, own: &Told) -> bool {
+    among.iter().any(|(other, told)| {
+        let is_recent = own.since.duration_since(told.since).abs() < JOINING;
+        *other != target && is_recent && (&told.route, &told.change) == (&own.route, &own.change)
+    })
 }
 
 fn is_open(among: &BTreeMap<&Target, Told>, route: &Route, cause: &Cause) -> bool {
@@ -158,7 +173,11 @@ pub fn route(
             && Pattern::admits(route.reconciler.as_ref(), reconciler)
             && Pattern::admits(route.cluster.as_ref(), cluster)
     });
-    route.map(|route| route.webhook_url_file.clone())
+    let has_bot = route.is_none() && settings.slack_bot.is_some();
+    Route {
+        hook_file: route.map(|route| route.webhook_url_file.clone()),
+        channel: owner.and_then(|owner| owner.slack_channel.clone()).filter(|_| has_bot),
+    }
 }
 
 #[cfg(test)]
@@ -194,8 +213,7 @@ mod tests {
                 )
             };
             let since = Timestamp::from_second(self.minute * 60).unwrap();
-            let batch: Vec<_> =
-                targets.map(|number| Transition { report: report(number), transition, since }).collect();
+            let batch: Vec<_> = targets.map(|number| Transition::new(report(number), transition, since)).collect();
             self.sequence += 1000;
             let posts = posts(&self.said, (self.sequence..).zip(&batch), &Notify::default(), &Default::default());
             self.said.extend(posts.iter().flat_map(|post| &post.notes).map(|note| (note.target.clone(), note.clone())));

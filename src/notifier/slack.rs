@@ -17,7 +17,7 @@ use super::{
     post,
 };
 use crate::{
-    bus::Queue,
+    bus::{Queue, Route},
     config,
     model::{Activity, Deed, Status, Target, Transition},
     waves::{Halt, Rollout},
@@ -27,8 +27,12 @@ use crate::{
 const SAME_FAILURE: jiff::SignedDuration = jiff::SignedDuration::from_secs(30);
 
 impl Notifier {
+    fn has_slack(&self) -> bool {
+        self.default_hook.is_some() || !self.settings.routes.is_empty() || self.settings.slack_bot.is_some()
+    }
+
     pub(super) async fn post_incidents(&self) -> Result<()> {
-        if self.default_hook.is_none() && self.settings.routes.is_empty() {
+        if !self.has_slack() {
             return Ok(());
         }
         let mut subscription = self.subscribe(Queue::Transitions).await?;
@@ -87,7 +91,7 @@ impl Notifier {
     }
 
     pub(super) async fn post_activities(&self) -> Result<()> {
-        if self.default_hook.is_none() && self.settings.routes.is_empty() {
+        if !self.has_slack() {
             return Ok(());
         }
         let mut subscription = self.subscribe(Queue::Activities).await?;
@@ -99,15 +103,17 @@ impl Notifier {
                     digest::route(&self.settings, activity.owner.as_ref(), reconciler, activity.cluster.as_deref());
                 // A halt is an alert, and gets a message of its own.
                 let alone = (activity.kind == Deed::Halt).then(|| delivery.sequence());
-                by_route.entry((route, alone)).or_default().push((delivery, activity));
+                let is_deploy = activity.kind == Deed::Deploy;
+                // The default hook is for whoever is on call, and not for each team's good news.
+                if is_deploy && route == Route::default() {
+                    delivery.done().await?;
+                } else {
+                    by_route.entry((route, alone, is_deploy)).or_default().push((delivery, activity));
+                }
             }
-            for ((route, _), batch) in by_route {
-                let outcome = self
-                    .send(
-                        route.as_deref(),
-                        &super::text::activities(&Vec::from_iter(batch.iter().map(|(_, activity)| activity))),
-                    )
-                    .await;
+            for ((route, _, is_deploy), batch) in by_route {
+                let text = super::text::activities(&Vec::from_iter(batch.iter().map(|(_, activity)| activity)));
+                let outcome = self.send(&route, &text, !is_deploy).await;
                 for (delivery, _) in &batch {
                     match outcome {
                         Ok(()) => delivery.done().await?,
@@ -124,14 +130,55 @@ impl Notifier {
         let (mut sent, mut outcome) = (Vec::new(), Ok(()));
         for post in posts {
             if let (Some(text), Ok(())) = (&post.text, outcome) {
-                outcome = self.send(post.route.as_deref(), text).await;
+                outcome = self.send(&post.route, text, true).await;
             }
             sent.push((post, outcome));
         }
         sent
     }
 
-    async fn send(&self, route: Option<&Path>, text: &str) -> Result<(), Duration> {
+    /// An urgent message that its channel refuses goes to the default hook, since a typo in the data must not lose it.
+    async fn send(&self, route: &Route, text: &str, is_urgent: bool) -> Result<(), Duration> {
+        let Some((bot, channel)) = self.settings.slack_bot.as_ref().zip(route.channel.as_ref()) else {
+            return self.send_to_hook(route.hook_file.as_deref(), text).await;
+        };
+        if self.send_as_bot(bot, channel, text).await? {
+            Ok(())
+        } else if is_urgent && self.default_hook.is_some() {
+            self.send_to_hook(None, text).await
+        } else {
+            self.count_dropped();
+            Ok(())
+        }
+    }
+
+    /// Whether Slack has taken it.
+    async fn send_as_bot(&self, bot: &config::SlackBot, channel: &str, text: &str) -> Result<bool, Duration> {
+        #[derive(Default, serde::Deserialize)]
+        struct Answer {
+            ok: bool,
+            error: Option<String>,
+        }
+
+        let token = config::secret_file(&bot.token_file).map_err(|error| {
+            warn!("{error:#}");
+            post::LATER
+        })?;
+        let api = bot.api_url.as_ref().map_or("https://slack.com/api", |url| url.as_str().trim_end_matches('/'));
+        let body = serde_json::json!({"channel": channel, "text": text, "unfurl_links": false, "unfurl_media": false});
+        let request = |client: &reqwest::Client| {
+            client.post(format!("{api}/chat.postMessage")).bearer_auth(token.expose_secret()).json(&body)
+        };
+        let reply = post::send(&self.http, "Slack's API", request).await?;
+        let answer: Answer = serde_json::from_slice(reply.bytes()).unwrap_or_default();
+        if !answer.ok {
+            let why = answer.error.unwrap_or_else(|| reply.status.to_string());
+            warn!("Slack has refused a message to `{}`: {}", channel.escape_debug(), why.escape_debug());
+        }
+        Ok(answer.ok)
+    }
+
+    async fn send_to_hook(&self, route: Option<&Path>, text: &str) -> Result<(), Duration> {
         // The route of an old trouble may have left the settings since.
         let file = route.filter(|file| self.settings.routes.iter().any(|route| route.webhook_url_file == *file));
         let hook = file.map(config::secret_file).transpose().map_err(|error| {

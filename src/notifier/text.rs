@@ -17,6 +17,7 @@ pub fn trouble(cause: &Cause, transitions: &[&Transition]) -> String {
     let title = match (cause, transitions.len()) {
         (Cause::Outage { service, .. }, 1) => format!("*{} fails* for {}", code(service), name(first)),
         (Cause::Outage { service, .. }, count) => format!("*{} fails* for {count} targets so far", code(service)),
+        (Cause::Fault { .. }, _) if first.has_failed_rollout() => failed_rollout(transitions),
         (Cause::Fault { .. }, 1) => format!("*{} is {}*", name(first), status(first)),
         (Cause::Fault { .. }, count) => format!("*{count} targets are {}*", status(first)),
     };
@@ -40,6 +41,43 @@ pub fn trouble(cause: &Cause, transitions: &[&Transition]) -> String {
         if matches!(cause, Cause::Outage { .. }) || first.status == Status::Held { 1 } else { transitions.len() };
     let names = transitions[detailed..].iter().map(|transition| format!("\n• {}", name(&transition.report)));
     listing(format!(":red_circle: {title}"), transitions[..detailed].iter().map(entry).chain(names), transitions.len())
+}
+
+/// For the targets that one change has broken: what broke, the change, the command that undoes it, and the rest.
+pub fn broken(transitions: &[&Transition]) -> String {
+    let mut transitions = transitions.to_vec();
+    // A file that cannot be read is the cause of what the others say.
+    transitions.sort_by_key(|Transition { report, .. }| (!report.target.is_catalog(), !report.has_failed_rollout()));
+    let Transition { report: first, blame, .. } = transitions[0];
+    let title = match transitions.len() {
+        _ if first.has_failed_rollout() => failed_rollout(&transitions),
+        1 => format!("*{} is rejected*", name(first)),
+        count => format!("*{count} targets are rejected*, among them {}", name(first)),
+    };
+    let mut text = format!(":red_circle: {title}{}", causes(first));
+    for change in blame.changes.iter().take(2) {
+        text += &format!("\nIt began with {}", code(&change.to_string()));
+    }
+    text.extend(blame.undo.iter().map(|undo| format!("\nTo undo it: {}", code(undo))));
+    let others = &transitions[1..];
+    if others.is_empty() {
+        return text;
+    }
+    let entry = |Transition { report, blame: own, .. }: &&Transition| {
+        let undo = own.undo.as_ref().filter(|_| own.undo != blame.undo);
+        format!("\n• {}{}", name(report), undo.map(|undo| format!(": {}", code(undo))).unwrap_or_default())
+    };
+    listing(text + "\nIt also affects:", others.iter().map(entry), others.len())
+}
+
+fn failed_rollout(transitions: &[&Transition]) -> String {
+    let first = &transitions[0].report;
+    let place = code(&first.target.name);
+    match (first.app(), transitions.len()) {
+        (Some(app), 1) => format!("*{} is failing* in {place}", code(app)),
+        (None, 1) => format!("*{place} is failing*"),
+        (_, count) => format!("*{count} deploys are failing*, among them {place}"),
+    }
 }
 
 pub fn recovery(outage: Option<&Cause>, transitions: &[&Transition]) -> String {
@@ -78,6 +116,7 @@ pub fn link(ui: &crate::config::Ui, transitions: &[&Transition]) -> String {
 pub fn activities(all: &[&Activity]) -> String {
     match all {
         [only] if only.kind == Deed::Halt => halt(only),
+        [first, ..] if first.kind == Deed::Deploy => deploys(all),
         [only] => format!(":memo: {}", code(&only.to_string())),
         _ => listing(
             ":memo:".into(),
@@ -85,6 +124,13 @@ pub fn activities(all: &[&Activity]) -> String {
             all.len(),
         ),
     }
+}
+
+fn deploys(all: &[&Activity]) -> String {
+    let entry = |Activity { targets, reason, .. }: &&Activity| {
+        format!("\n• {} runs {}", code(&listed(targets)), code(reason.as_deref().unwrap_or_default()))
+    };
+    listing(":rocket: *Deployed, and healthy*".into(), all.iter().map(entry), all.len())
 }
 
 fn halt(Activity { owner, reason, targets, undo, .. }: &Activity) -> String {
@@ -123,7 +169,11 @@ fn details(report: &Report) -> String {
     if let Some(owner) = &report.owner {
         text += &format!(", app {}", code(&owner.app));
     }
+    text + &causes(report)
+}
 
+fn causes(report: &Report) -> String {
+    let mut text = String::new();
     let (mut shown, total) = (0, report.causes().count());
     for cause in report.causes().take(MAX_CAUSES) {
         let place = cause
@@ -153,8 +203,14 @@ fn name(report: &Report) -> String {
     code(&report.target.to_string())
 }
 
+/// The head of the data says nothing about a service's release, and may be another team's commit.
 fn commit(report: &Report) -> String {
-    report.commit.as_ref().map(|commit| format!(" at commit `{}`", commit.short())).unwrap_or_default()
+    report
+        .commit
+        .as_ref()
+        .filter(|_| report.facts.releases.is_empty())
+        .map(|commit| format!(" at commit `{}`", commit.short()))
+        .unwrap_or_default()
 }
 
 /// Escaped, on one line, and cut after a whole character or entity.
@@ -184,7 +240,7 @@ mod tests {
     fn text_from_outside_mentions_nobody_and_is_cut_between_entities() {
         let finding = Code::INVALID_DATA.finding(format!("a -> b & \"c\"\n`<!channel>{}", "ü&".repeat(2500)));
         let report = Report::new(Target::new("r", &"<".repeat(1000)), None, false, Vec::new(), vec![finding; 9]);
-        let transition = Transition { report, transition: TransitionKind::Started, since: Default::default() };
+        let transition = Transition::new(report, TransitionKind::Started, Default::default());
         let text = trouble(&Cause::Fault { codes: String::new() }, &[&transition; 50]);
 
         assert!(text.contains("`invalid-data: a -&gt; b &amp; \"c\" '&lt;!channel&gt;ü&amp;"), "{text}");

@@ -1,4 +1,4 @@
-//! A stand-in for Slack's incoming webhooks.
+//! A stand-in for Slack's incoming webhooks, and for `chat.postMessage`.
 
 use std::{
     collections::VecDeque,
@@ -13,6 +13,9 @@ use axum::{
 use serde_json::Value;
 
 use super::{eventually, listen};
+
+/// The API refuses a message to this channel.
+pub const NO_SUCH_CHANNEL: &str = "no-such-channel";
 
 #[derive(Clone, Debug)]
 pub struct Posted {
@@ -42,7 +45,8 @@ impl Slack {
                 status,
                 at: Instant::now(),
             });
-            (StatusCode::from_u16(status).unwrap(), [("retry-after", "3")])
+            let answer = serde_json::json!({"ok": !body.contains(NO_SUCH_CHANNEL)}).to_string();
+            (StatusCode::from_u16(status).unwrap(), [("retry-after", "3")], answer)
         };
         Self { url: listen(Router::new().fallback(answer)).await, ..slack }
     }
