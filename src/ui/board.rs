@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use crate::{
-    bus::{Bus, Pause, Presence, TargetState},
+    bus::{Bus, Pause, PollOutage, Presence, TargetState},
     model::{Activity, Commit, Report, Target},
     waves::{Rollout, Waves},
 };
@@ -43,6 +43,7 @@ pub struct Rest {
     pub holds: Vec<Pause>,
     pub activities: Vec<Activity>,
     pub workers: Vec<Presence>,
+    pub poll_outage: Option<PollOutage>,
 }
 
 /// What the browser asks for each second, to know whether to fetch its view again.
@@ -90,10 +91,12 @@ pub async fn follow(bus: &Bus, board: &RwLock<Board>) {
     loop {
         let read = async {
             anyhow::ensure!(bus.is_connected(), "not connected");
-            let rest = async { tokio::try_join!(bus.head(), bus.stored_pauses(), bus.activities(), bus.presences()) };
-            let (head, holds, activities, workers) = briefly(Box::pin(rest)).await?;
+            let rest = async {
+                tokio::try_join!(bus.head(), bus.stored_pauses(), bus.activities(), bus.presences(), bus.poll_outage())
+            };
+            let (head, holds, activities, workers, poll_outage) = briefly(Box::pin(rest)).await?;
             Ok((
-                Rest { head: head.value.map(|head| head.commit), holds, activities, workers },
+                Rest { head: head.value.map(|head| head.commit), holds, activities, workers, poll_outage },
                 replica.changes().await?,
             ))
         };

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use axum::http::Uri;
-use minijinja::{AutoEscape, Environment, Value, context, value::Serde};
+use minijinja::{AutoEscape, Environment, HtmlEscape, Value, context, value::Serde};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::board::Pulse;
@@ -10,7 +10,7 @@ use crate::{
     bus::since,
     config::Ui,
     model::{Activity, Code, Commit, Finding, Summary, Target},
-    status::{links, text},
+    status::{app::Health, links, text},
 };
 
 macro_rules! views {
@@ -26,14 +26,32 @@ fn typed<T: DeserializeOwned>(value: &Value) -> Option<T> {
     serde_json::from_value(serde_json::to_value(value).ok()?).ok()
 }
 
+/// Text in which backticks stand around names, as HTML.
+fn prose(text: &str) -> Value {
+    let is_balanced = text.matches('`').count().is_multiple_of(2);
+    let part = |(position, part): (usize, &str)| match position % 2 {
+        1 => format!("<code>{}</code>", HtmlEscape(part)),
+        _ => HtmlEscape(part).to_string(),
+    };
+    let html = if is_balanced { text.split('`').enumerate().map(part).collect() } else { HtmlEscape(text).to_string() };
+    Value::from_safe_string(html)
+}
+
 impl Templates {
     pub fn new(settings: &Ui) -> Result<Self> {
         let (mut jinja, settings) = (Environment::new(), settings.clone());
         jinja.set_auto_escape_callback(|_| AutoEscape::Html);
-        for (name, source) in views!["absent", "adoption", "app", "commit", "overview", "plan", "target", "targets"] {
+        for (name, source) in
+            views!["absent", "adoption", "app", "apps", "commit", "overview", "plan", "plans", "target", "targets"]
+        {
             jinja.add_template(name, source)?;
         }
         jinja.add_filter("quoted", |text: &str| crate::python::quote(text, ""));
+        jinja.add_filter("prose", prose);
+        jinja.add_filter("branch", |name: &str| {
+            name.trim_start_matches("refs/heads/").trim_start_matches("refs/").to_owned()
+        });
+        jinja.add_filter("health", |health: &Value| typed::<Health>(health).map(|health| health.to_string()));
         jinja.add_filter("ago", |time: &str| {
             time.parse().map(|time| format!("{} ago", text::age(since(time)))).unwrap_or_default()
         });

@@ -5,8 +5,9 @@
 //!                                                      └▶ template ─▶ HTML
 //! ```
 
+mod apps;
 mod board;
-mod changes;
+mod commits;
 mod html;
 mod overview;
 mod targets;
@@ -26,12 +27,12 @@ use axum::{
 use serde::Serialize;
 use tokio::{net::TcpListener, sync::RwLock};
 
-use self::{board::Board, html::Templates, targets::Query};
+use self::{board::Board, commits::Known, html::Templates, targets::Query};
 use crate::{
     bus::Bus,
     config::Ui,
     model::Target,
-    status::{adoption, progress::releases_starting},
+    status::{adoption, app, progress::releases_starting},
 };
 
 const HEADERS: [(&str, &str); 4] = [
@@ -61,9 +62,11 @@ pub async fn serve(bus: Bus, settings: Ui, listener: TcpListener) -> Result<()> 
         .route("/", get(overview))
         .route("/targets", get(list))
         .route("/target", get(target))
+        .route("/apps", get(apps))
         .route("/apps/{app}", get(app))
         .route("/adoption", get(agreement))
         .route("/commits/{commit}", get(commit))
+        .route("/plans", get(plans))
         .route("/plans/{commit}", get(plan))
         .route("/pulse", get(pulse))
         .route("/page.css", asset("text/css", include_str!("assets/page.css")))
@@ -117,14 +120,18 @@ impl Site {
         }
     }
 
+    /// The open page keeps what it shows when it gets this status.
+    async fn unavailable(&self, uri: &Uri) -> Response {
+        let data = serde_json::json!({"title": "Not available", "error": "The broker cannot be reached."});
+        (StatusCode::SERVICE_UNAVAILABLE, self.show(&*self.board.read().await, uri, "absent", &data)).into_response()
+    }
+
     async fn absent(&self, uri: &Uri, why: &str) -> Response {
-        let board = self.board.read().await;
-        let (status, why) = if board.is_connected {
-            (StatusCode::NOT_FOUND, why)
-        } else {
-            (StatusCode::SERVICE_UNAVAILABLE, "The broker cannot be reached.")
-        };
-        (status, self.show(&board, uri, "absent", &serde_json::json!({"error": why}))).into_response()
+        if !self.board.read().await.is_connected {
+            return self.unavailable(uri).await;
+        }
+        let data = serde_json::json!({"title": "Not found", "error": why});
+        (StatusCode::NOT_FOUND, self.show(&*self.board.read().await, uri, "absent", &data)).into_response()
     }
 }
 
@@ -138,12 +145,14 @@ async fn overview(State(site): Shared, uri: Uri) -> Response {
 }
 
 async fn list(State(site): Shared, uri: Uri) -> Response {
-    let (board, query) = (site.board.read().await, Query::of(&uri));
-    let found = targets::List::of(&board, &query);
-    if found.total == 0 && query.q.len() >= 7 && query.q.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+    let query = Query::of(&uri);
+    let plans = if query.q.is_empty() { None } else { board::briefly(site.bus.listed_plans()).await.ok() };
+    let board = site.board.read().await;
+    let is_id = (7..=40).contains(&query.q.len()) && query.q.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if is_id && !board.states.keys().any(|target| target.name.contains(&query.q)) {
         return Redirect::to(&format!("/commits/{}", query.q)).into_response();
     }
-    site.show(&board, &uri, "targets", &found)
+    site.show(&board, &uri, "targets", &targets::List::of(&board, &query, plans.unwrap_or_default()))
 }
 
 async fn target(State(site): Shared, uri: Uri) -> Response {
@@ -155,9 +164,14 @@ async fn target(State(site): Shared, uri: Uri) -> Response {
     site.absent(&uri, "No such target has a report.").await
 }
 
+async fn apps(State(site): Shared, uri: Uri) -> Response {
+    let board = site.board.read().await;
+    site.show(&board, &uri, "apps", &serde_json::json!({"apps": app::all(board.reports(), &board.rest.holds)}))
+}
+
 async fn app(State(site): Shared, Path(name): Path<String>, uri: Uri) -> Response {
     let board = site.board.read().await;
-    if let Some(app) = changes::App::of(&board, &name) {
+    if let Some(app) = apps::Detail::of(&board, &name) {
         return site.show(&board, &uri, "app", &app);
     }
     drop(board);
@@ -171,37 +185,39 @@ async fn agreement(State(site): Shared, uri: Uri) -> Response {
 
 async fn commit(State(site): Shared, Path(start): Path<String>, uri: Uri) -> Response {
     let start = start.to_ascii_lowercase();
-    let push = async {
-        let Some(commit) = changes::resolve(&site.bus, &start).await? else { return Ok(None) };
-        let Some(ledger) = site.bus.ledger_with(&commit).await? else {
-            return Ok(site.bus.plan(&commit).await?.map(|_| Err(commit)));
-        };
-        anyhow::Ok(Some(Ok((site.bus.all_ledger_targets(&ledger).await?, ledger))))
+    let Ok(known) = board::briefly(commits::look_up(&site.bus, &start)).await else {
+        return site.unavailable(&uri).await;
     };
-    let push = board::briefly(push).await.ok().flatten();
     let board = site.board.read().await;
-    let rollout = match &push {
-        Some(Ok((targets, ledger))) => Some(changes::Rollout::of_push(&board, ledger, targets)),
-        Some(Err(planned)) => return Redirect::to(&format!("/plans/{planned}")).into_response(),
-        None => releases_starting(&start, board.reports())
+    let detail = match &known {
+        Known::Pushed { commit, ledger, targets } => Some(commits::Detail::of_push(&board, commit, ledger, targets)),
+        Known::Planned(commit) => return Redirect::to(&format!("/plans/{commit}")).into_response(),
+        Known::Not => releases_starting(&start, board.reports())
             .first()
             .filter(|_| start.len() >= 7)
-            .and_then(|commit| changes::Rollout::of_release(&board, commit)),
+            .and_then(|commit| commits::Detail::of_release(&board, commit)),
     };
-    if let Some(rollout) = rollout {
-        return site.show(&board, &uri, "commit", &rollout);
+    if let Some(detail) = detail {
+        return site.show(&board, &uri, "commit", &detail);
     }
     drop(board);
     site.absent(&uri, "No push or service has brought this commit yet, or it is too long ago.").await
 }
 
+async fn plans(State(site): Shared, uri: Uri) -> Response {
+    let Ok(mut plans) = board::briefly(site.bus.listed_plans()).await else { return site.unavailable(&uri).await };
+    let more = plans.drain(plans.len().min(targets::PAGE)..).count();
+    site.show(&*site.board.read().await, &uri, "plans", &serde_json::json!({"plans": plans, "more": more}))
+}
+
 async fn plan(State(site): Shared, Path(start): Path<String>, uri: Uri) -> Response {
     let stored = async {
-        let Some(commit) = changes::resolve(&site.bus, &start.to_ascii_lowercase()).await? else { return Ok(None) };
+        let Some(commit) = commits::resolve(&site.bus, &start.to_ascii_lowercase()).await? else { return Ok(None) };
         site.bus.plan(&commit).await
     };
-    match board::briefly(stored).await.ok().flatten() {
-        Some(plan) => site.show(&*site.board.read().await, &uri, "plan", &plan),
-        None => site.absent(&uri, "This commit has no plan yet, or it is too long ago.").await,
+    match board::briefly(stored).await {
+        Ok(Some(plan)) => site.show(&*site.board.read().await, &uri, "plan", &plan),
+        Ok(None) => site.absent(&uri, "This commit has no plan yet, or it is too long ago.").await,
+        Err(_) => site.unavailable(&uri).await,
     }
 }

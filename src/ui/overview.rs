@@ -8,6 +8,7 @@ use super::{board::Board, waves::Drawn};
 use crate::{
     bus::{Pause, Presence},
     model::{Activity, Code, Commit, Finding, Report, Status, Target},
+    status::trouble::{self, Trouble},
 };
 
 const MAX_LINES: usize = 50;
@@ -37,26 +38,44 @@ pub struct Overview<'a> {
     /// Those that need somebody, and are not shadowed.
     troubled: usize,
     /// Failures of one cause are one line.
-    troubles: Vec<Trouble<'a>>,
+    troubles: Vec<TroubleCard<'a>>,
+    more_troubles: usize,
+    /// Set while rotations are not seen.
+    poll_outage: Option<String>,
     reconcilers: BTreeSet<&'a str>,
     /// The worst first. The one with no name has the targets that are on no cluster.
     clusters: Vec<Cluster<'a>>,
     more_clusters: usize,
     rollouts: Vec<Drawn<'a>>,
+    more_rollouts: usize,
     halted: usize,
     holds: Vec<Held<'a>>,
     held_deletions: Vec<Deletions<'a>>,
     left_behind: Vec<&'a Report>,
+    more_left_behind: usize,
     workers: &'a [Presence],
     activities: &'a [Activity],
 }
 
 #[derive(Serialize)]
-struct Trouble<'a> {
-    status: Status,
-    cause: &'a Finding,
+pub struct TroubleCard<'a> {
+    #[serde(flatten)]
+    trouble: Trouble<'a>,
+    cause: Option<&'a Finding>,
     count: usize,
+    /// The first few.
     targets: Vec<&'a Target>,
+}
+
+impl<'a> From<Trouble<'a>> for TroubleCard<'a> {
+    fn from(trouble: Trouble<'a>) -> Self {
+        Self {
+            cause: trouble.reports.first().and_then(|report| report.causes().next()),
+            count: trouble.reports.len(),
+            targets: trouble.reports.iter().take(MAX_NAMED).map(|report| &report.target).collect(),
+            trouble,
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -97,10 +116,9 @@ struct Deletions<'a> {
 
 impl<'a> Overview<'a> {
     pub fn of(board: &'a Board) -> Self {
-        let (mut clusters, mut troubles, mut deletions) =
-            (BTreeMap::<_, BTreeMap<_, Cell>>::new(), BTreeMap::new(), BTreeMap::new());
+        let (mut clusters, mut deletions) = (BTreeMap::<_, BTreeMap<_, Cell>>::new(), BTreeMap::new());
         let (mut total, mut troubled, mut left_behind) = (0, 0, Vec::new());
-        for (report, state) in board.reports() {
+        for (report, state) in board.reports().filter(|(report, _)| report.written_by.is_none()) {
             let (status, row) =
                 (report.status, clusters.entry(report.cluster.as_deref().unwrap_or_default()).or_default());
             let cell = row.entry(&*report.target.reconciler).or_insert(Cell { worst: status, count: 0, total: 0 });
@@ -110,14 +128,8 @@ impl<'a> Overview<'a> {
             cell.count += usize::from(status == cell.worst);
             cell.total += 1;
             total += 1;
-            left_behind.extend((state.leftovers.is_some() && left_behind.len() < MAX_LINES).then_some(report));
+            left_behind.extend(state.leftovers.as_ref().map(|_| report));
             troubled += usize::from(report.needs_attention() && !report.shadowed);
-            if let Some(cause) = report.causes().next().filter(|_| status.is_error() && !report.shadowed) {
-                let key = (&cause.code, cause.service.as_deref().unwrap_or(&cause.message));
-                let trouble = troubles.entry(key).or_insert(Trouble { status, cause, count: 0, targets: Vec::new() });
-                trouble.count += 1;
-                trouble.targets.extend((trouble.count <= MAX_NAMED).then_some(&report.target));
-            }
             if let Some(batch) = state.pending.last().filter(|_| report.has(Code::DELETIONS_HELD)) {
                 let held = deletions.entry(&batch.commit).or_insert(Deletions {
                     commit: &batch.commit,
@@ -130,9 +142,9 @@ impl<'a> Overview<'a> {
                     .extend(report.pending_deletions().take(room).map(|action| (action.to_string(), &report.target)));
             }
         }
-        let mut troubles: Vec<_> = troubles.into_values().collect();
-        troubles.sort_by_key(|trouble| std::cmp::Reverse(trouble.count));
-        troubles.truncate(MAX_LINES);
+        let mut troubles = trouble::all(board.reports());
+        let more_troubles = troubles.drain(troubles.len().min(MAX_LINES)..).count();
+        let more_left_behind = left_behind.drain(left_behind.len().min(MAX_LINES)..).count();
         let reconcilers = clusters.values().flat_map(|cells| cells.keys().copied()).collect();
         let mut clusters: Vec<_> = clusters.into_iter().map(|(name, cells)| Cluster { name, cells }).collect();
         clusters.sort_by_key(|cluster| {
@@ -147,18 +159,22 @@ impl<'a> Overview<'a> {
         let mut rollouts = Vec::from_iter(board.rollouts().map(Drawn::from));
         rollouts.sort_by_key(|rollout| !rollout.is_halted);
         let halted = rollouts.iter().filter(|rollout| rollout.is_halted).count();
-        rollouts.truncate(MAX_LINES);
+        let more_rollouts = rollouts.drain(rollouts.len().min(MAX_LINES)..).count();
         Self {
             rollouts,
+            more_rollouts,
             halted,
             head: rest.head.as_ref(),
-            holds: rest.holds.iter().map(Held::from).collect(),
+            holds: rest.holds.iter().filter(|hold| hold.is_lasting()).map(Held::from).collect(),
             held_deletions: deletions.into_values().collect(),
             workers: &rest.workers,
             activities: &rest.activities[..rest.activities.len().min(8)],
             total,
             troubled,
-            troubles,
+            troubles: troubles.into_iter().map(TroubleCard::from).collect(),
+            more_troubles,
+            more_left_behind,
+            poll_outage: rest.poll_outage.as_ref().map(ToString::to_string),
             reconcilers,
             clusters,
             more_clusters,

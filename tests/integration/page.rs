@@ -1,5 +1,6 @@
 //! `trueup ui` in a real browser. `SCREENSHOTS=FOLDER` keeps a picture of each view.
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::{
@@ -52,7 +53,12 @@ async fn every_view_answers_its_question_on_a_desk_and_on_a_phone() {
         ),
         ("push", format!("/commits/{pushed:.8}"), vec!["1 of 2 done", "held"]),
         ("release", format!("/commits/{bad}"), vec!["of a service", "rejected"]),
-        ("app", "/apps/shop".into(), vec!["healthy", "Waits for its gate"]),
+        ("app", "/apps/shop".into(), vec!["failing", "Next:", "It began with service commit"]),
+        ("apps", "/apps".into(), vec!["shop", "failing"]),
+        ("plans", "/plans".into(), vec!["shrink"]),
+        ("search", "/targets?q=SHRINK".into(), vec!["0 found", "shrink"]),
+        ("filter", "/targets?cluster=Sta+&q=pools+stage".into(), vec!["1 found", "paused"]),
+        ("commit", format!("/targets?q={bad:.8}"), vec!["of a service", "Where it has not gone"]),
         ("plan", format!("/plans/{planned}"), vec!["in 3 targets alike", "delete MachinePool/p1", "image-not-allowed"]),
         ("adoption", "/adoption".into(), vec!["cut over"]),
     ];
@@ -68,7 +74,8 @@ async fn every_view_answers_its_question_on_a_desk_and_on_a_phone() {
                 true,
                 "{name} is too wide"
             );
-            assert!(page.json(path).await["error"].is_null());
+            let text = browser.evaluate("document.body.innerText").await.to_string();
+            assert!(!text.contains('`') && !text.contains("refs/heads"), "{name}: {text}");
             if let Some(folder) = std::env::var_os("SCREENSHOTS") {
                 browser.screenshot(&std::path::Path::new(&folder).join(format!("{name}-{scheme}.png"))).await;
             }
@@ -92,7 +99,7 @@ async fn it_follows_the_broker_works_by_keyboard_and_runs_no_text() {
     served.push().await;
     browser.shows("2 targets need attention").await;
 
-    browser.press("\t\t\t\t\t\tonerror\n").await;
+    browser.press("\t\t\t\t\t\t\t\tonerror\n").await;
     browser.shows("2 found").await;
     browser.evaluate("document.querySelector('tbody a').focus()").await;
     browser.press("\n").await;
@@ -103,4 +110,46 @@ async fn it_follows_the_broker_works_by_keyboard_and_runs_no_text() {
     assert_eq!((status("localhost:1").await, status("elsewhere.example.com").await), (200, 421));
     drop(served.broker);
     browser.shows("The broker cannot be reached").await;
+}
+
+#[tokio::test]
+async fn it_is_never_silently_stale_and_disturbs_neither_focus_nor_forms() {
+    let mut served = Site::new().await.served(1).await;
+    let (page, browser) = (served.site.page(&served.broker.url()).await, Browser::start().await);
+    browser.open(&format!("{}/targets?cluster=prod", page.url)).await;
+    browser.evaluate("document.querySelector('#filters [name=app]').focus()").await;
+    browser.press("sh").await;
+    served.site.repo.replace("clusters/prod.yml", "replicas: 3", "replicas: many");
+    let commit = served.push().await.0;
+    until("the failure", async || browser.evaluate("!!document.querySelector('tbody .rejected')").await == true).await;
+    assert_eq!(browser.evaluate("document.activeElement.value").await, "sh");
+    browser.press("\n").await;
+    browser.shows("0 found").await;
+    browser.evaluate("history.back()").await;
+    browser.shows("1 found").await;
+    until("the form", async || browser.evaluate("document.querySelector('[name=app]').value").await == "").await;
+
+    served.command("pause --target stage --reason one").await;
+    browser.open(&page.url).await;
+    browser.shows("resume --target 'stage'").await;
+    browser.evaluate("document.querySelector('[aria-label*=resume]').focus()").await;
+    served.command("pause --target prod --reason two").await;
+    served.command("resume --target stage").await;
+    browser.shows("on-call resumed stage").await;
+    assert_eq!(browser.evaluate("document.activeElement.tagName").await, "BODY");
+
+    served.workers[0].process.signal(Signal::TERM);
+    browser.shows("Nothing below is being checked").await;
+    browser.open(&format!("{}/commits/{commit}", page.url)).await;
+    let shows_banner = async || browser.evaluate("!document.getElementById('lost').hidden").await == true;
+    page.process.freeze();
+    browser.shows("does not answer. What you see is from").await;
+    page.process.signal(Signal::CONT);
+    until("the banner to go", async || !shows_banner().await).await;
+    browser.become_device(375, "light").await;
+    browser.evaluate("(document.body.style.minHeight = '300vh', scrollTo(0, 900))").await;
+    drop(served.broker);
+    browser.shows("The broker cannot be reached. What you see is from").await;
+    browser.shows("0 of 1 done").await;
+    assert_eq!(browser.evaluate("document.getElementById('lost').getBoundingClientRect().top").await, 0);
 }
