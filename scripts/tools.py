@@ -18,6 +18,7 @@ CONDA_PROGRAMS = {
     "kube-controller-manager": "kubernetes-server",
     "kubectl": "kubernetes-client",
     "oc": "openshift-cli",
+    "oauth2-proxy": "oauth2-proxy",
     "cargo-deny": "cargo-deny",
     "helm": "kubernetes-helm",
     "kustomize": "kustomize",

@@ -324,7 +324,7 @@ async fn a_bot_keeps_its_role_while_the_next_is_refused_and_a_token_stays_while_
     scene.role("root", json!({"access": [root]}));
     bot("/roles/root.yml");
     scene.namespace("shop", json!({"openshiftServiceAccountTokens": []}));
-    assert!(scene.apply(3).await.stdout.contains("Deployment/web needs it"));
+    assert!(scene.apply(1).await.stdout.contains("Deployment/web needs it"));
     assert!(has_binding(&scene.shop, "edit-ci-runner").await && !has_binding(&scene.ci, "edit-ci-runner").await);
     assert!(scene.shop.get("secrets/copy").await.is_some());
 }
