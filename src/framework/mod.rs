@@ -11,6 +11,7 @@ mod endpoint;
 mod hand_over;
 mod leftovers;
 pub mod objects;
+mod onboarding;
 mod owner;
 mod plan;
 mod reconciler;

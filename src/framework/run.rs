@@ -114,6 +114,7 @@ impl Run<'_> {
                 });
             }
         }
+        self.desired_state.excuse_what_comes_with(base, &mut report);
         report.findings.extend(begins.then(|| {
             Code::WRITING_BEGINS.finding("this change ends the shadowing, so trueup begins to write to this target")
         }));

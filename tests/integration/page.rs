@@ -153,3 +153,21 @@ async fn it_is_never_silently_stale_and_disturbs_neither_focus_nor_forms() {
     browser.shows("0 of 1 done").await;
     assert_eq!(browser.evaluate("document.getElementById('lost').getBoundingClientRect().top").await, 0);
 }
+
+#[tokio::test]
+async fn held_deletions_are_right_below_the_headline_on_a_phone_until_they_are_approved() {
+    let site = Site::new().await;
+    site.write_fleet(0..30, 3, 3);
+    site.repo.commit();
+    let mut served = site.served(1).await;
+    served.site.write_fleet(0..30, 1, 3);
+    served.push().await;
+    let (page, browser) = (served.site.page(&served.broker.url()).await, Browser::start().await);
+    browser.become_device(375, "light").await;
+    browser.open(&page.url).await;
+    browser.shows("would remove 60:").await;
+    browser.shows("and 10 more").await;
+    assert_eq!(browser.evaluate("document.querySelector('.card').getBoundingClientRect().top < 300").await, true);
+    assert_eq!(served.command("approve HEAD").await.code, 0);
+    browser.shows("Nothing needs attention").await;
+}

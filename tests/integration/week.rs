@@ -190,12 +190,16 @@ async fn one_unreadable_file_is_one_trouble_and_one_post_even_if_its_channel_is_
         "{status}"
     );
 
+    assert!(status.contains(&shop.served.site.service.head()[..8]), "what runs is still known: {status}");
+
     let on_hook = || {
         let posted = slack.posted.lock().unwrap();
         Vec::from_iter(posted.iter().filter(|post| post.path == "/marker-hook").map(|post| post.body.to_string()))
     };
-    until("the post", async || on_hook().iter().any(|post| post.contains(&shop.target()))).await;
-    assert!(on_hook().iter().all(|post| post.contains(&commit[..8]) && !post.contains("rollout-status")));
+    until("a post for the file, and one for the team", async || on_hook().len() >= 2).await;
+    let posts = on_hook();
+    assert!(posts.len() == 2 && posts.iter().any(|post| post.contains("a tab is used")), "{posts:?}");
+    assert!(posts.iter().all(|post| post.contains(&commit[..8]) && !post.contains("rollout-status")), "{posts:?}");
 }
 
 #[tokio::test]
@@ -233,4 +237,47 @@ async fn status_says_when_rotations_are_not_being_seen() {
     until("the outage", says_so).await;
     shop.served.site.vault.unseal().await;
     until("its end", async || !says_so().await).await;
+}
+
+#[tokio::test]
+async fn a_sound_onboarding_warns_of_nothing_and_an_invalid_object_names_its_template_once() {
+    let shop = Shop::start(&[&ALL[..], &["namespaces", "resources"]].concat()).await;
+    let (site, repo) = (&shop.served.site, &shop.served.site.repo);
+    let include = |name: &str| {
+        let file = json!({
+            "$schema": "/openshift/namespace-1.yml", "name": name, "cluster": {"$ref": "/clusters/prod.yml"},
+            "managedResourceTypes": ["ConfigMap"], "openshiftResources": [{"provider": "resource", "path": "/map.yml"}],
+        });
+        repo.write(&format!("services/shop/{name}.yml"), file.to_string());
+    };
+    let map = |data: Value| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "map"}, "data": data});
+    repo.write("../resources/map.yml", map(json!({"key": "value"})).to_string());
+    include("new");
+    repo.write(SAAS, repo.read(SAAS) + "  - {namespace: {$ref: /services/shop/new.yml}, ref: main}\n");
+    let plan = site.run(&["plan", "--since", "HEAD"]).await;
+    assert!(plan.code == 0 && plan.stdout.contains("+ create Namespace/new"), "{}", plan.stdout);
+    assert!(!plan.stdout.contains("warning["), "{}", plan.stdout);
+
+    for _ in 0..3 {
+        include(&shop.prod.kube.namespace().await.name);
+    }
+    repo.write("../resources/map.yml", map(json!({"no key": "value"})).to_string());
+    let comment = site.run(&["plan", "--since", "HEAD", "--only", "resources", "--format", "markdown"]).await.stdout;
+    assert!(comment.matches("invalid-object").count() == 1 && comment.contains("resources/map.yml"), "{comment}");
+}
+
+#[tokio::test]
+async fn status_says_what_soaks_and_that_a_removed_service_is_not_managed() {
+    let mut shop = Shop::start(&ALL).await;
+    let stage = shop.add_stage().await;
+    shop.served.site.repo.replace(SAAS, "auto: true,", "auto: true, soakDays: 1,");
+    shop.served.push().await;
+    let next = shop.push("2", &[]).await;
+    stage.comes_to_run(&next).await;
+    let soaks = |line: &str| line.contains(&format!("healthy; next: {next:.8}")) && line.contains("soak");
+    until("the soak", async || shop.served.command("status").await.stdout.lines().any(soaks)).await;
+
+    shop.served.site.repo.git(&["rm", "-q", &format!("data/{SAAS}")]);
+    shop.served.push().await;
+    until("its end", async || !shop.served.command("status").await.stdout.contains("healthy")).await;
 }
