@@ -2,13 +2,15 @@ TOOLS := $(CURDIR)/.tools
 PYTHON := $(TOOLS)/venv/bin/python
 SEEDS ?= 1-20
 RELEASED ?= 1c4a0cc
+IMAGE ?= trueup
+BUILDER ?= docker build
 
 # Programs that are already on PATH come first.
 export PATH := $(PATH):$(TOOLS)/bin
 export AWS_EC2_METADATA_DISABLED := true
 export CHECKPOINT_DISABLE := 1
 
-.PHONY: help demo tutorial one test test-aws bench chaos upgrade lint schemas tools clean
+.PHONY: help demo tutorial one test test-aws bench chaos upgrade image lint schemas tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
@@ -45,6 +47,9 @@ upgrade: tools ## Build the commit RELEASED, and roll its workers over to this b
 	cargo build --locked --manifest-path target/released/Cargo.toml --target-dir target
 	cp target/debug/trueup target/released/trueup
 	RELEASED=$(CURDIR)/target/released/trueup cargo test --locked --test integration upgrade:: -- --ignored
+
+image: ## Build the container image as IMAGE; BUILDER may be podman build or buildah bud, with any --build-arg
+	$(BUILDER) --file deploy/Dockerfile --tag $(IMAGE) .
 
 lint: tools ## Check formatting, and run the linters
 	cargo fmt --check

@@ -1,4 +1,7 @@
-"""Puts the programs that the tests and the demo need into FOLDER/bin, unless they are on PATH: tools.py FOLDER [aws]"""
+"""Puts the programs that the tests and the demo need into FOLDER/bin, unless they are on PATH: tools.py FOLDER [aws]
+
+With `image` in place of `aws`, it copies the programs that the container image needs there instead.
+"""
 
 import asyncio
 import os
@@ -80,6 +83,16 @@ def install_aws(folder: Path) -> None:
         asyncio.run(install_conda(prefix, ["terraform-provider-aws 6.*", "terraform-provider-random"]))
 
 
+def install_for_image(folder: Path) -> None:
+    """Copies, since only FOLDER/bin goes into the image."""
+    programs = [install_debian(folder / "debian", name, DEBIAN_PROGRAMS[name]) for name in ("nats-server", "amtool")]
+    asyncio.run(install_conda(folder / "conda", [CONDA_PROGRAMS[name] for name in ("helm", "tofu")]))
+    programs += [folder / "conda" / "bin" / name for name in ("helm", "tofu")]
+    (folder / "bin").mkdir(exist_ok=True)
+    for program in programs:
+        shutil.copy(program, folder / "bin")
+
+
 def main(folder: Path) -> None:
     links = folder / "bin"
     links.mkdir(parents=True, exist_ok=True)
@@ -110,4 +123,5 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    (install_aws if sys.argv[2:] == ["aws"] else main)(Path(sys.argv[1]).resolve())
+    install = {"aws": install_aws, "image": install_for_image}[sys.argv[2]] if sys.argv[2:] else main
+    install(Path(sys.argv[1]).resolve())

@@ -320,21 +320,46 @@ fn the_image_has_every_program_that_the_code_runs() {
         .filter_map(|file| std::fs::read_to_string(file.path()).ok());
     let code: String = sources.map(|text| text.split("#[cfg(test)]\nmod tests {").next().unwrap().to_owned()).collect();
     let call = regex::Regex::new(r#"Command::new\("([^"/]+)"\)"#).unwrap();
-    let installed: Vec<&str> = dockerfile.rsplit("apk add").next().unwrap().split_whitespace().collect();
+    let (_, copied) = include_str!("../../scripts/tools.py").split_once("def install_for_image").unwrap();
+    let copied = copied.split("\ndef ").next().unwrap().split('"');
+    let installed =
+        Vec::from_iter(dockerfile.rsplit("apt-get install").next().unwrap().split_whitespace().chain(copied));
     // Terraform's name is a setting, git runs ssh, and the manual's CI job runs curl.
     for program in call.captures_iter(&code).map(|found| found.get(1).unwrap().as_str()).chain(["tofu", "ssh", "curl"])
     {
-        let packages = [("amtool", "alertmanager"), ("tofu", "opentofu"), ("ssh", "openssh-client")];
-        let package = packages.iter().find(|(known, _)| *known == program).map_or(program, |(_, package)| package);
+        let package = if program == "ssh" { "openssh-client" } else { program };
         assert!(installed.contains(&package), "{program}");
     }
     for copied in
         dockerfile.lines().filter_map(|line| line.strip_prefix("COPY ")).filter(|line| !line.starts_with("--from"))
     {
         let source = copied.split(' ').next().unwrap();
+        let folder = source.split('/').next().unwrap();
         assert!(
-            top.join(source).exists() && include_str!("../../.dockerignore").contains(&format!("!{source}\n")),
+            top.join(source).exists() && include_str!("../../.dockerignore").contains(&format!("!{folder}\n")),
             "{source}"
         );
     }
+}
+
+#[tokio::test]
+async fn validation_that_loses_the_race_to_a_first_deploy_reports_no_error() {
+    let namespace = Kube::shared().await.namespace().await;
+    let site = Site { only: vec!["deploy-validation"], ..Site::on(&namespace).await };
+    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}});
+    crate::deploy::publish(&site, json!([map]));
+    let (upstream, name) = (namespace.kube.clone(), namespace.name.clone());
+    let racing = answering(move |request: Request| {
+        let (kube, map, collection) = (upstream.clone(), map.clone(), format!("/api/v1/namespaces/{name}/configmaps"));
+        async move {
+            if request.method() == Method::POST && request.uri().path() == collection {
+                kube.create(&collection, map).await;
+            }
+            forward(&kube.url, request).await
+        }
+    })
+    .await;
+    site.repo.replace("clusters/prod.yml", &namespace.kube.url, &racing);
+    let ran = site.run(&["plan"]).await;
+    assert!(ran.code == 0 && namespace.get("configmaps/settings").await.is_some(), "{}", ran.stdout);
 }
