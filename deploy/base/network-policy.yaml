@@ -13,5 +13,8 @@ spec:
   - from:
     - namespaceSelector:
         matchLabels: {trueup/client: "true"}
+    # OpenShift's router, which may be on the host's network.
+    - namespaceSelector:
+        matchLabels: {policy-group.network.openshift.io/ingress: ""}
     ports:
     - port: http

@@ -15,7 +15,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       securityContext:
-        # OpenShift assigns these two itself; remove them there.
+        # components/openshift removes these two.
         runAsUser: 10001
         fsGroup: 10001
         runAsNonRoot: true
