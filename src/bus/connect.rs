@@ -70,6 +70,18 @@ pub fn is_outage(error: &anyhow::Error) -> bool {
 }
 
 impl Bus {
+    pub async fn has_jetstream(&self) -> Result<()> {
+        // The client's own type for this answer needs fields that server 2.9 does not send.
+        let answer: serde_json::Value =
+            self.jetstream.request("INFO", b"").await.context("JetStream does not answer")?;
+        anyhow::ensure!(
+            answer["error"].is_null(),
+            "JetStream refuses this account: {}",
+            answer["error"]["description"]
+        );
+        Ok(())
+    }
+
     /// Once connected, the client reconnects for ever.
     pub async fn connect(url: &BrokerUrl, settings: &config::Nats, patience: Patience) -> Result<Self> {
         let doubt = Arc::new(Notify::new());

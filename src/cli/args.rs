@@ -98,6 +98,10 @@ pub enum Command {
         #[command(flatten)]
         terms: ApplyTerms,
     },
+    /// Write the manifests and credentials that install trueup in a cluster
+    Init(Init),
+    /// Try everything that the workers need, change nothing, and name each lack with its cure
+    Doctor(Doctor),
     /// Show who may do what, and why, from the data alone
     Who(Who),
     /// Judge a Terraform or OpenTofu plan: its deletions, and what it does to databases
@@ -173,6 +177,7 @@ impl Command {
             | Self::Pause(Pause { control, .. })
             | Self::Resume(Resume { control, .. }) => &control.selection.only,
             Self::Serve(serve) => &serve.only,
+            Self::Doctor(doctor) => &doctor.only,
             _ => &[],
         }
     }
@@ -194,6 +199,47 @@ pub struct Source {
 
     #[command(flatten)]
     pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// A new folder for the Kustomize overlay
+    #[arg(value_name = "DIR")]
+    pub folder: PathBuf,
+    /// The app-interface repository, over https or ssh
+    #[arg(long, value_name = "URL")]
+    pub repo: String,
+    /// Where Vault is
+    #[arg(long, env = "VAULT_ADDR", value_name = "URL")]
+    pub vault: url::Url,
+    /// trueup's image, with its tag or digest
+    #[arg(long, value_name = "IMAGE")]
+    pub image: String,
+    /// The namespace to install it in
+    #[arg(long, default_value = "trueup", value_name = "NAME")]
+    pub namespace: String,
+    /// The host at which the forge reaches the webhooks; without it, pushes are found by polling
+    #[arg(long, value_name = "HOST")]
+    pub webhook_host: Option<String>,
+    /// Let OpenShift choose the broker's user and group
+    #[arg(long)]
+    pub openshift: bool,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// The app-interface repository, as for `serve`
+    #[arg(long, env = "REPOSITORY", hide_env_values = true, value_name = "URL_OR_DIR")]
+    pub repo: String,
+    /// The branch that the workers track
+    #[arg(long, default_value = "main", value_parser = Reference::branch)]
+    pub branch: Reference,
+    /// The broker; without it, none is tried
+    #[arg(long, env = "NATS_URL", hide_env_values = true, value_name = "URL")]
+    pub nats: Option<String>,
+    /// Try only this reconciler, even one that is off; may be repeated
+    #[arg(long, value_name = "RECONCILER")]
+    pub only: Vec<String>,
 }
 
 #[derive(Args)]

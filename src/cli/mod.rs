@@ -3,11 +3,13 @@
 mod apply;
 mod args;
 mod control;
+mod doctor;
 mod exit;
 mod explain;
 mod findings;
 mod guard;
 mod holds;
+mod init;
 mod notify;
 mod once;
 mod orders;
@@ -79,8 +81,10 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
         config.adoption.push(Adoption { reconciler: None, target: None, saas_file: None, mode: Role::Repository });
     }
     // A certificate that is absent on this machine must not matter to a command that reaches no managed service.
-    let reaches_services =
-        matches!(command, Command::Plan { .. } | Command::Apply { .. } | Command::Serve(_) | Command::Guard(_));
+    let reaches_services = matches!(
+        command,
+        Command::Plan { .. } | Command::Apply { .. } | Command::Serve(_) | Command::Guard(_) | Command::Doctor(_)
+    );
     let clients = Clients::new(&if reaches_services { config.clone() } else { Config::default() })?;
     let mut registry = reconcilers::registry(&clients, &config);
     registry.keeps_resources = match &command {
@@ -117,6 +121,8 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
             Command::Apply { source, selection, terms } => {
                 once::run(Depth::Apply(terms), source, selection, registry, &clients.kube, &config).await
             }
+            Command::Init(arguments) => init::run(&arguments),
+            Command::Doctor(arguments) => Box::pin(doctor::run(arguments, registry, &clients.kube, &config)).await,
             Command::Who(arguments) => who::run(&arguments, &config),
             Command::Guard(arguments) => guard::run(arguments, &clients, &config).await,
             Command::Serve(arguments) => serve::run(arguments, registry, clients, &config).await,

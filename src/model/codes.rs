@@ -490,3 +490,11 @@ codes! {
             "None, if that is meant.";
     }
 }
+
+impl Code {
+    /// How a finding with this code is usually mended.
+    pub fn cure_of(name: &str) -> Option<&'static str> {
+        let mut known = Self::BY_TOPIC.iter().flat_map(|(_, codes)| *codes);
+        known.find(|known| known.code.name == name).map(|known| known.cure)
+    }
+}

@@ -57,13 +57,7 @@ impl Templates {
         });
         jinja.add_filter("told", |activity: &Value| typed::<Activity>(activity).map(|activity| activity.to_string()));
         jinja.add_filter("tally", |summary: &Value| typed::<Summary>(summary).map(|summary| summary.to_string()));
-        jinja.add_filter("cure", |name: &str| {
-            Code::BY_TOPIC
-                .iter()
-                .flat_map(|(_, codes)| *codes)
-                .find(|known| known.code.name == name)
-                .map(|known| known.cure)
-        });
+        jinja.add_filter("cure", |name: &str| Code::cure_of(name));
         jinja.add_function("target_path", |reconciler: &str, name: &str| {
             links::target_path(&Target::new(reconciler, name))
         });

@@ -25,6 +25,10 @@ pub struct Resource {
 }
 
 impl Resource {
+    pub fn plural(&self) -> &str {
+        &self.plural
+    }
+
     /// The name of the CustomResourceDefinition that it would have.
     pub fn definition(&self) -> String {
         format!("{}.{}", self.plural, self.group)
@@ -79,6 +83,10 @@ impl Discovery {
     /// Whether it is whole, and has each `apiVersion` and kind.
     pub fn serves_all<'a>(&self, mut kinds: impl Iterator<Item = (&'a str, &'a str)>) -> bool {
         self.broken.is_empty() && kinds.all(|(api_version, kind)| self.find(api_version, kind).is_some())
+    }
+
+    pub fn resources(&self) -> &[Resource] {
+        &self.resources
     }
 
     /// In every group and version.

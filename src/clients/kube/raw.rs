@@ -174,6 +174,22 @@ impl Kube {
         }
     }
 
+    /// Whether the token may do this, in one namespace or else in all. The question stores nothing.
+    pub async fn may(
+        &self,
+        access: &Access,
+        verb: &str,
+        group: &str,
+        plural: &str,
+        namespace: Option<&str>,
+    ) -> Result<bool, KubeError> {
+        const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews?";
+        let attributes = serde_json::json!({"verb": verb, "group": group, "resource": plural, "namespace": namespace});
+        let review = serde_json::json!({"spec": {"resourceAttributes": attributes}});
+        let answer = self.send(access, Method::POST, REVIEWS, JSON, &review).await?.outcome;
+        Ok(answer.map_err(kube::Error::Api)?["status"]["allowed"] == true)
+    }
+
     /// For `k8s::write` alone. `uri` ends in `?` or `&`.
     pub async fn send(
         &self,
