@@ -152,7 +152,8 @@ impl Desired {
         for grant in self.grants.iter().filter(|grant| !grant.is_membership() && !grant.has_expired(now)) {
             by_name.entry(identity(self.extent, grant)).or_default().push(grant);
         }
-        let (mut rendering, integration) = (Rendering::whole(), self.extent.integration());
+        let mut rendering = Rendering::whole();
+        let integration = self.extent.integration();
         for (id, grants) in by_name {
             let body = self.body(grants[0]);
             let rival = grants.iter().find(|other| self.body(other) != body);

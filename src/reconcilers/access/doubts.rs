@@ -20,7 +20,9 @@ impl Doubts {
     /// It looks at every user, so it is asked only when something would be revoked.
     pub fn of(catalog: &Snapshot, has_unknown_holder: bool) -> Self {
         let view = View::new(catalog);
-        let (mut doubts, mut named, mut by_role) = (Self::default(), BTreeSet::new(), HashMap::new());
+        let mut doubts = Self::default();
+        let mut named = BTreeSet::new();
+        let mut by_role = HashMap::new();
         for file in [Schema::USER, Schema::BOT].into_iter().flat_map(|schema| view.all(schema).unwrap_or_default()) {
             let text = |key| file.get(key).and_then(|field| field.read::<&str>().ok());
             let logins = [GITHUB_LOGIN, ORG_LOGIN].into_iter().filter_map(text).map(|login| Holder::User(login.into()));

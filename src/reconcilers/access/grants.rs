@@ -185,9 +185,8 @@ impl Grants {
         let items = self.unless_faulty(role.or_default::<Vec<Field<'_>>>("access")).unwrap_or_default();
         let mut rights = Vec::new();
         for item in items.into_iter().filter(|item| item.descendants().any(names_place)) {
-            let given = item.optional(extent.key()).and_then(|named| match named.is_some_and(names_place) {
-                true => Right::of(item, extent),
-                false => Ok(Vec::new()),
+            let given = item.optional(extent.key()).and_then(|named| {
+                if named.is_some_and(names_place) { Right::of(item, extent) } else { Ok(Vec::new()) }
             });
             rights.extend(self.unless_faulty(given).into_iter().flatten().map(|right| (right, item.place())));
         }
@@ -202,9 +201,10 @@ impl Grants {
                 let is_it = |listed: &Field<'_>| listed.reference().is_some_and(|path| role.is_named_by(path));
                 let Some(reference) = listed.into_iter().find(is_it) else { continue };
                 // A fault in one login takes nothing from the other.
-                let named = match schema.0 == Schema::USER.0 {
-                    true => Vec::from_iter(login_keys.iter().map(|key| file.name(key).map(Holder::User))),
-                    false => Vec::from_iter(self.account(file).transpose()),
+                let named = if schema.0 == Schema::USER.0 {
+                    Vec::from_iter(login_keys.iter().map(|key| file.name(key).map(Holder::User)))
+                } else {
+                    Vec::from_iter(self.account(file).transpose())
                 };
                 for holder in named {
                     self.has_unknown_holder |= holder.is_err();

@@ -43,7 +43,8 @@ pub fn is_caller(holder: &Holder, caller: &Caller) -> bool {
 pub type Groups = BTreeMap<SmolStr, Option<BTreeSet<SmolStr>>>;
 
 pub async fn groups(kube: &Kube, cluster: &Namespace, names: &[SmolStr]) -> Result<Groups, Finding> {
-    let (access, resource) = (&cluster.access, group_resource());
+    let access = &cluster.access;
+    let resource = group_resource();
     let unread = |error: crate::clients::kube::KubeError| error.finding("read the Groups", access);
     let mut groups = Groups::new();
     if names.is_empty() {

@@ -78,7 +78,9 @@ impl Reconciler for Access {
     }
 
     async fn observe(&self, want: &Desired, context: Context<'_, Desired>) -> Result<Observed, Finding> {
-        let (scope, kube, now) = (&want.scope, &self.keeper.kube, Timestamp::now());
+        let scope = &want.scope;
+        let kube = &self.keeper.kube;
+        let now = Timestamp::now();
         if want.grants.iter().any(|grant| grant.ends_at() > Some(now)) {
             // The clock changes what is wanted, so no resync may leave the run out.
             reads::note_unverifiable();
@@ -138,7 +140,8 @@ impl Access {
     async fn missing_roles(&self, Namespace { access, name }: &Namespace, objects: &objects::Observed) -> Vec<Finding> {
         let kube = &self.keeper.kube;
         let Ok(discovery) = kube.discovery(access, |_| true).await else { return Vec::new() };
-        let (mut asked, mut findings) = (BTreeSet::new(), Vec::new());
+        let mut asked = BTreeSet::new();
+        let mut findings = Vec::new();
         for (binding, _) in objects.results() {
             let [kind, role] = ["kind", "name"].map(|key| binding.body["roleRef"][key].as_str().unwrap_or_default());
             if asked.insert((kind, role))

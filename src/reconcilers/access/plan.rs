@@ -117,7 +117,8 @@ pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
     let wanted = BTreeMap::from_iter(have.objects.results().into_iter().map(|(it, _)| (&*it.id.name, &it.body)));
     for step in steps.writes.into_iter().chain(steps.deletions) {
         let name = step.action.as_ref().map_or("", |action| &action.name);
-        let (before, after) = (have.bindings.get(name), wanted.get(name).copied());
+        let before = have.bindings.get(name);
+        let after = wanted.get(name).copied();
         let [before, after] = [before, after].map(|binding| binding.map(Right::of_binding).unwrap_or_default());
         planner.add(step.map(Change::Binding), &before, &after);
     }

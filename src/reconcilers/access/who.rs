@@ -59,8 +59,9 @@ pub struct Answer {
 impl Question<'_> {
     /// A namespace's rows include the grants for its whole cluster.
     pub fn answer(&self, catalog: &Snapshot) -> Answer {
-        let (view, mut answer, mut clusters) =
-            (View::new(catalog), Answer::default(), std::collections::BTreeSet::new());
+        let view = View::new(catalog);
+        let mut answer = Answer::default();
+        let mut clusters = std::collections::BTreeSet::new();
         let is_asked = |name: &str| self.target.is_none_or(|glob| glob.covers(name));
         for file in view.all(Schema::NAMESPACE).unwrap_or_default() {
             let (Ok(name), Ok(cluster)) = (namespace::target_name(&view, file), namespace::cluster_of(&view, file))

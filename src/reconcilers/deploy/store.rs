@@ -81,7 +81,8 @@ impl<T: Content> Stored<T> {
     }
 
     pub async fn read(kube: &Kube, namespace: &Namespace, saas: &str) -> Result<Self, Finding> {
-        let (absent, access) = (Self::absent(saas), &namespace.access);
+        let absent = Self::absent(saas);
+        let access = &namespace.access;
         let id = format!("{}/{} in `{}`", T::KIND.name, absent.name, namespace.name);
         let live = kube.object(access, &T::KIND.into(), &namespace.name, &absent.name).await;
         let Some(live) = live.map_err(|error| error.finding(&format!("read {id}"), access))? else { return Ok(absent) };

@@ -134,7 +134,9 @@ fn pools(list: Field<'_>) -> Result<Vec<Wanted>, Vec<Finding>> {
             Code::NO_POOLS.finding("`machinePools` is empty, and a cluster cannot run without nodes").at(&list.place());
         return Err(finding.help("list a pool, or remove the key to leave the pools unmanaged").into());
     }
-    let (mut pools, mut faults, mut lines) = (Vec::new(), Vec::new(), HashMap::new());
+    let mut pools = Vec::new();
+    let mut faults = Vec::new();
+    let mut lines = HashMap::new();
     for item in items {
         let place = item.place();
         if let Ok(id) = item.name("id")

@@ -80,7 +80,9 @@ impl Reconciler for MachinePools {
         change: &Change,
         _: Permit,
     ) -> Result<Vec<Finding>, Finding> {
-        let (access, cluster, flavor) = (&want.organization.access, &have.cluster_id, want.flavor());
+        let access = &want.organization.access;
+        let cluster = &have.cluster_id;
+        let flavor = want.flavor();
         let (verb, id, outcome) = match change {
             Change::Create(pool) => ("create", &pool.id, self.ocm.create_pool(access, cluster, flavor, pool).await),
             Change::Update(patch) => ("update", &patch.id, self.ocm.update_pool(access, cluster, flavor, patch).await),

@@ -144,11 +144,9 @@ fn patch(live: &Pool, wanted: &Pool) -> Option<PoolPatch> {
     fn changed<T: PartialEq + Clone>(live: &T, wanted: &T) -> Option<T> {
         (live != wanted).then(|| wanted.clone())
     }
-    let (size, labels, taints) = (
-        changed(&live.size, &wanted.size),
-        changed(&live.labels, &wanted.labels),
-        changed(&live.taints, &wanted.taints),
-    );
+    let size = changed(&live.size, &wanted.size);
+    let labels = changed(&live.labels, &wanted.labels);
+    let taints = changed(&live.taints, &wanted.taints);
     (size.is_some() || labels.is_some() || taints.is_some()).then(|| PoolPatch {
         id: wanted.id.clone(),
         size,

@@ -36,7 +36,8 @@ fn quantity(text: &str) -> Option<f64> {
 pub fn below_use(quota: &Object, result: &DryRunResult) -> Vec<Finding> {
     let Some(live) = result.live.as_ref().filter(|_| result.action.is_some()) else { return Vec::new() };
     let warning = |(key, hard): (&String, &Value)| {
-        let (hard, used) = (hard.as_str()?, live["status"]["used"][key].as_str()?);
+        let hard = hard.as_str()?;
+        let used = live["status"]["used"][key].as_str()?;
         let words = format!("sets `{key}` to {hard}, and {used} is in use, so no new pod will start");
         (quantity(hard)? * (1.0 + 1e-9) < quantity(used)?).then(|| quota.finding(Code::QUOTA_BELOW_USE, words))
     };

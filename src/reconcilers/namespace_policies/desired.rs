@@ -38,7 +38,9 @@ impl Desired {
         Halt::if_deleted(file)?;
         let cluster = namespace::cluster_of(view, file)?;
         let [quota, range, sources] = KEYS.map(|key| file.optional::<Field<'a>>(key));
-        let (quota, range, sources) = (quota?, range?, sources?);
+        let quota = quota?;
+        let range = range?;
+        let sources = sources?;
         let duty = |key: Option<Field<'_>>, duty| if key.is_some() { duty } else { Duty::PointOut };
         let mut parts = Parts::on(view, cluster);
         parts.add(QUOTAS, Managed::named_of(file, "ResourceQuota")?, duty(quota, Duty::Keep))?;
@@ -165,11 +167,10 @@ fn with_nulls(mut range: Value) -> Value {
 fn source<'a>(view: &View<'a>, reference: Field<'a>, cluster: Field<'a>) -> Result<SmolStr, Finding> {
     let file = view.follow(reference, Schema::NAMESPACE)?;
     let (name, theirs) = (file.name("name")?, namespace::cluster_of(view, file)?.name("name")?);
-    match theirs == cluster.name("name")? {
-        true => Ok(name),
-        false => {
-            Err(reference.invalid(&format!("is `{name}` of the cluster `{theirs}`, which no policy here can let in")))
-        }
+    if theirs == cluster.name("name")? {
+        Ok(name)
+    } else {
+        Err(reference.invalid(&format!("is `{name}` of the cluster `{theirs}`, which no policy here can let in")))
     }
 }
 

@@ -62,7 +62,8 @@ pub fn policy_name(step: &Step<Change>) -> Option<&str> {
 
 /// Whether it selects all pods for ingress.
 fn closes(policy: &Value) -> bool {
-    let (selector, types) = (&policy["spec"]["podSelector"], &policy["spec"]["policyTypes"]);
+    let selector = &policy["spec"]["podSelector"];
+    let types = &policy["spec"]["policyTypes"];
     selector["matchLabels"].as_object().is_none_or(|labels| labels.is_empty())
         && items(&selector["matchExpressions"]).next().is_none()
         && items(types).any(|kind| kind == "Ingress")

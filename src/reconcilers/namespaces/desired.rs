@@ -34,13 +34,12 @@ pub enum Existence {
 
 impl Desired {
     pub fn read<'a>(view: &View<'a>, file: Field<'a>) -> Result<Self, Halt> {
-        let (cluster, is_deleted) = (namespace::cluster_of(view, file)?, file.or_default::<bool>("delete")?);
-        let not_ours = match file.or_default("managedByExternal")? {
-            true => Some(Halt::disabled_by(
-                file.required("managedByExternal")?,
-                "the namespace has `managedByExternal: true`",
-            )),
-            false => view.disables(cluster, Some("openshift-namespaces"))?.map(Box::new).map(Halt::Disabled),
+        let cluster = namespace::cluster_of(view, file)?;
+        let is_deleted = file.or_default::<bool>("delete")?;
+        let not_ours = if file.or_default("managedByExternal")? {
+            Some(Halt::disabled_by(file.required("managedByExternal")?, "the namespace has `managedByExternal: true`"))
+        } else {
+            view.disables(cluster, Some("openshift-namespaces"))?.map(Box::new).map(Halt::Disabled)
         };
         let keeps_labels = !is_deleted && view.disables(cluster, Some("openshift-namespace-labels"))?.is_none();
         let existence = match not_ours {
@@ -59,7 +58,8 @@ impl Desired {
 }
 
 fn labels(file: Field<'_>) -> Result<Labels, Vec<Finding>> {
-    let (mut labels, mut faults) = (Labels::new(), Vec::new());
+    let mut labels = Labels::new();
+    let mut faults = Vec::new();
     for (key, field) in file.or_default::<BTreeMap<SmolStr, Field<'_>>>("labels")? {
         match field.read::<SmolStr>() {
             _ if key.starts_with("kubernetes.io/") || key.starts_with("k8s.io/") => {

@@ -39,20 +39,23 @@ impl Namespaces {
     }
 
     async fn read_world(&self, want: &Desired) -> Result<Observed, KubeError> {
-        let (access, name) = (&want.namespace.access, &want.namespace.name);
+        let access = &want.namespace.access;
+        let name = &want.namespace.name;
         let discovery = self.kube.discovery(access, |known| known.broken.is_empty()).await?;
         // A plain Namespace would lack what the project template gives.
         if discovery.broken.iter().any(|version| version == PROJECTS) {
             return Err(KubeError::Unreachable(format!("`{PROJECTS}` does not answer")));
         }
         let served = |kind| discovery.find(PROJECTS, kind).filter(|_| !is_reserved(name)).cloned();
-        let (resource, request) = (served("Project").unwrap_or(Kind::NAMESPACE.into()), served("ProjectRequest"));
+        let resource = served("Project").unwrap_or(Kind::NAMESPACE.into());
+        let request = served("ProjectRequest");
         let live = self.kube.object(access, &resource, name, name).await?;
         Ok(Observed { live: live.as_ref().map(metadata), resource, request })
     }
 
     async fn make(&self, want: &Desired, have: &Observed, change: &Change, permit: Permit) -> Result<(), Finding> {
-        let (writer, name) = (Writer::real(&self.kube, &want.namespace, &permit), want.namespace.name.as_str());
+        let writer = Writer::real(&self.kube, &want.namespace, &permit);
+        let name = want.namespace.name.as_str();
         let namespaces: &Resource = &Kind::NAMESPACE.into();
         let patch = |metadata: &Value| Write::Patch { name: name.into(), patch: json!({"metadata": metadata}) };
         let write = async |resource, write: Write| {

@@ -32,7 +32,8 @@ pub enum Change {
 }
 
 pub fn plan(want: &Desired, live: Option<&ObjectMeta>) -> Plan<Change> {
-    let (mut plan, name) = (Plan::default(), &want.namespace.name);
+    let mut plan = Plan::default();
+    let name = &want.namespace.name;
     let action = |verb, diff| Action::new(verb, "Namespace", name, diff);
     let wait = |why| Code::NAMESPACE_MISSING.finding(format!("the namespace `{name}` {why}")).at(&want.place);
     let is_going = live.is_some_and(|live| live.deletion_timestamp.is_some());
@@ -53,9 +54,11 @@ pub fn plan(want: &Desired, live: Option<&ObjectMeta>) -> Plan<Change> {
             let Some(labels) = &want.labels else { return plan };
             let written: Written =
                 annotation(live, MANAGED).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
-            let (mut diff, mut patch) = (Vec::new(), serde_json::Map::new());
+            let mut diff = Vec::new();
+            let mut patch = serde_json::Map::new();
             for key in labels.keys().chain(&written.labels).collect::<BTreeSet<_>>() {
-                let (old, new) = (label(live, key), labels.get(key).map(SmolStr::as_str));
+                let old = label(live, key);
+                let new = labels.get(key).map(SmolStr::as_str);
                 if old == new {
                     continue;
                 } else if old.is_some() && !written.labels.contains(key) {

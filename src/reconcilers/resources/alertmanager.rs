@@ -13,8 +13,9 @@ pub async fn check(object: &Object, key: &str) -> Result<(), Finding> {
         _ => plain.or(data).map(Vec::from),
     };
     let invalid = |why: String| object.finding(Code::INVALID_OBJECT, why);
-    match amtool::accepts(&config.ok_or_else(|| invalid(format!("has no key `{key}` for Alertmanager")))?).await? {
-        true => Ok(()),
-        false => Err(invalid(format!("has a key `{key}` that `amtool check-config` refuses"))),
+    if amtool::accepts(&config.ok_or_else(|| invalid(format!("has no key `{key}` for Alertmanager")))?).await? {
+        Ok(())
+    } else {
+        Err(invalid(format!("has a key `{key}` that `amtool check-config` refuses")))
     }
 }

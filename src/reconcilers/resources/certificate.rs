@@ -13,7 +13,8 @@ pub fn require_host(pem: &str, host: &str) -> Result<(), &'static str> {
     let mut names = common
         .chain(alternatives.filter_map(|name| if let GeneralName::DNSName(name) = name { Some(*name) } else { None }));
     let covers = |name: &str| {
-        let (name, host) = (name.to_lowercase(), host.to_lowercase());
+        let name = name.to_lowercase();
+        let host = host.to_lowercase();
         name.strip_prefix('*')
             .filter(|domain| domain.starts_with('.'))
             .map_or(name == host, |domain| host.ends_with(domain))

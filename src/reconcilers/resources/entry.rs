@@ -103,7 +103,8 @@ impl Entry {
     ) -> Result<Self, Finding> {
         let (written, kind): (&str, Option<Field<'_>>) = (item.required("provider")?, item.optional("type")?);
         let (path, (file, content)): (&str, _) = (item.required("path")?, view.resource_file(item.required("path")?)?);
-        let (plain, curly) = (Some(Dialect::Jinja2), Some(Dialect::ExtraCurly));
+        let plain = Some(Dialect::Jinja2);
+        let curly = Some(Dialect::ExtraCurly);
         let dialect = match (written, kind) {
             ("resource-template", None) => plain,
             ("resource-template", Some(kind)) => kind.one_of(&[("jinja2", plain), ("extracurlyjinja2", curly)])?,
@@ -130,9 +131,10 @@ impl Entry {
             Provider::Route => item.optional("vault_tls_secret_path")?.zip(item.optional("vault_tls_secret_version")?),
             _ => None,
         };
-        let alertmanager_key = match item.or_default("validate_alertmanager_config")? {
-            true => Some(item.optional("alertmanager_config_key")?.unwrap_or("alertmanager.yaml".into())),
-            false => None,
+        let alertmanager_key = if item.or_default("validate_alertmanager_config")? {
+            Some(item.optional("alertmanager_config_key")?.unwrap_or("alertmanager.yaml".into()))
+        } else {
+            None
         };
         // Asked only where it may matter, so that a change to the settings wakes few.
         let may_hold_rules = dialect.is_some() || content.windows(14).any(|word| word == b"PrometheusRule");

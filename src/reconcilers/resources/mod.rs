@@ -57,9 +57,10 @@ impl Resources {
         let span = tracing::Span::current();
         let notes = crate::reads::Notes::current();
         let rendering = spawn_blocking(move || span.in_scope(|| notes.in_scope(all)));
-        let rendered = match want.vault_names.is_empty() {
-            true => rendering.await,
-            false => crate::slots::waiting_for("Vault, for templates", rendering).await,
+        let rendered = if want.vault_names.is_empty() {
+            rendering.await
+        } else {
+            crate::slots::waiting_for("Vault, for templates", rendering).await
         };
         rendered.map_err(|_| Code::INTERNAL_ERROR.finding("trueup hit a bug while rendering this target"))
     }

@@ -21,7 +21,8 @@ impl Rules<'_> {
     pub fn sound<'r>(&self, all: &'r [Rendered]) -> (Vec<&'r Rendered>, Vec<Finding>) {
         let mut uses = HashMap::<&Identity, usize>::new();
         all.iter().flat_map(|rendered| &rendered.outcome).for_each(|object| *uses.entry(&object.id).or_default() += 1);
-        let (mut sound, mut findings) = (Vec::new(), Vec::new());
+        let mut sound = Vec::new();
+        let mut findings = Vec::new();
         for rendered in all {
             let unread = |consequence: &str| {
                 let message =

@@ -78,12 +78,13 @@ impl Secrets {
                 Err(Finding { message, ..error.finding("") })
             }
         }
-        .and_then(|value| match self.used().entries.len() > MAX_ENTRIES {
-            true => {
+        .and_then(|value| {
+            if self.used().entries.len() > MAX_ENTRIES {
                 Err(Code::TEMPLATE_ERROR
                     .finding(format!("it reads more than the limit of {MAX_ENTRIES} Vault entries")))
+            } else {
+                Ok(value)
             }
-            false => Ok(value),
         })
     }
 

@@ -37,7 +37,8 @@ impl Wanted<'_> {
     /// The keys that `live` had when it was adopted, and that its source has never given.
     pub fn kept_from(&self, live: &Secret) -> Data {
         let is_adopted_now = annotation(&live.metadata, INTEGRATION).is_none();
-        let (earlier, mut kept) = (Written::of(&live.metadata).kept, live.data.clone().unwrap_or_default());
+        let earlier = Written::of(&live.metadata).kept;
+        let mut kept = live.data.clone().unwrap_or_default();
         kept.retain(|key, _| !self.data.contains_key(key) && (is_adopted_now || earlier.contains(key.as_str())));
         kept
     }
@@ -50,8 +51,8 @@ impl Wanted<'_> {
     pub fn written_over(&self, live: Option<&Secret>, now: Timestamp) -> Secret {
         let old = live.map(|live| live.metadata.clone()).unwrap_or_default();
         let earlier = Written::of(&old);
-        let (mut labels, mut annotations) =
-            (old.labels.clone().unwrap_or_default(), old.annotations.clone().unwrap_or_default());
+        let mut labels = old.labels.clone().unwrap_or_default();
+        let mut annotations = old.annotations.clone().unwrap_or_default();
         labels.retain(|key, _| !earlier.labels.contains(key.as_str()));
         annotations.retain(|key, _| {
             key == RESTART_PENDING || !is_reserved(key) && !earlier.annotations.contains(key.as_str())

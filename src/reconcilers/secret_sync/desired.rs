@@ -74,12 +74,12 @@ impl Desired {
             return Err(Halt::disabled_by(file.required("delete")?, "the namespace has `delete: true`"));
         }
         let cluster = namespace::cluster_of(view, file)?;
-        let (vault_items, external_items) = (vault_items(view, file)?, external::items(view, file, terraform)?);
-        let mut reason = match vault_items.is_empty() {
-            true => None,
-            false => view.disables(cluster, Some(marks::VAULT_SECRETS.name))?,
-        };
-        let (vault_is_off, mut synced) = (reason.is_some(), Vec::new());
+        let vault_items = vault_items(view, file)?;
+        let external_items = external::items(view, file, terraform)?;
+        let mut reason =
+            if vault_items.is_empty() { None } else { view.disables(cluster, Some(marks::VAULT_SECRETS.name))? };
+        let vault_is_off = reason.is_some();
+        let mut synced = Vec::new();
         for item in &external_items {
             let integration = if item.is_terraform { "terraform-resources" } else { "external-resources" };
             match view.disables(cluster, Some(integration))? {
@@ -125,7 +125,8 @@ fn sound_and_faulty(read: Vec<(Option<SmolStr>, Result<Entry, Finding>)>) -> (Ve
     for name in read.iter().filter_map(|(name, _)| name.clone()) {
         *uses.entry(name).or_default() += 1;
     }
-    let (mut entries, mut faults) = (Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut faults = Vec::new();
     for (_, entry) in read {
         match entry.and_then(allowed_by_kubernetes) {
             Ok(Entry { name, place, .. }) if uses[&name] > 1 => {
@@ -176,9 +177,10 @@ fn vault_entry(item: Field<'_>, managed_names: Option<&BTreeSet<SmolStr>>) -> Re
         let finding = Code::UNMANAGED_NAME.finding(format!("Secret `{name}` is not among the `managedResourceNames`"));
         return Err(finding.at(&item.place()).help("add it to the `resourceNames` of `Secret`"));
     }
-    let alertmanager_key = match item.or_default("validate_alertmanager_config")? {
-        true => Some(item.optional("alertmanager_config_key")?.unwrap_or("alertmanager.yaml".into())),
-        false => None,
+    let alertmanager_key = if item.or_default("validate_alertmanager_config")? {
+        Some(item.optional("alertmanager_config_key")?.unwrap_or("alertmanager.yaml".into()))
+    } else {
+        None
     };
     Ok(Entry {
         name,

@@ -92,19 +92,24 @@ impl<'a> Item<'a> {
         if !is_terraform && (!resource.required::<bool>("managed_by_erv2")? || resource.or_default("delete")?) {
             return Ok(None);
         }
-        let (cloud, provider, identifier) =
-            (block.name("provider")?, resource.name("provider")?, resource.name("identifier")?);
-        let settings = match is_terraform {
-            true => None,
-            false => match self.synced_by(view, &cloud, &provider)? {
+        let cloud = block.name("provider")?;
+        let provider = resource.name("provider")?;
+        let identifier = resource.name("identifier")?;
+        let settings = if is_terraform {
+            None
+        } else {
+            match self.synced_by(view, &cloud, &provider)? {
                 None => return Ok(None),
                 settings => settings,
-            },
+            }
         };
-        let (name, provisioner, cluster) = (self.name()?, account_of(view, block)?, &namespace.access.cluster);
+        let name = self.name()?;
+        let provisioner = account_of(view, block)?;
+        let cluster = &namespace.access.cluster;
         let mut annotations: Texts = resource.or_default("annotations")?;
         annotations.insert(RECYCLE.into(), "true".into());
-        let (mut module_run, mut stored_path) = (None, terraform.stored_path(cluster, &namespace.name, &name).into());
+        let mut module_run = None;
+        let mut stored_path = terraform.stored_path(cluster, &namespace.name, &name).into();
         if let Some(settings) = settings {
             let described = [
                 ("provision_provider", &cloud),
@@ -127,7 +132,8 @@ impl<'a> Item<'a> {
 
         let vault_references = resource.descendants().filter(|field| field.get("field").is_some());
         let declared_paths = vault_references.filter_map(|field| field.get("path")?.read().ok()).collect();
-        let (prefix, templates) = (self.prefix()?, self.templates(&name)?);
+        let prefix = self.prefix()?;
+        let templates = self.templates(&name)?;
         let source = Source::External(Box::new(Resource {
             identifier,
             provisioner,

@@ -28,7 +28,8 @@ pub fn read(
     prefixes: &[String],
 ) -> Result<Outputs, Finding> {
     let has_prefixes = data.keys().any(|key| key.contains("__"));
-    let (mut outputs, mut origins) = (Outputs::default(), BTreeMap::new());
+    let mut outputs = Outputs::default();
+    let mut origins = BTreeMap::new();
     for (key, ByteString(bytes)) in data {
         let fault =
             |code: Code, what: &str| code.finding(format!("the output `{key}` of `{}` {what}", resource.identifier));

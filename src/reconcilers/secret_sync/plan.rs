@@ -152,7 +152,9 @@ pub fn takes_keys_away(want: &Desired, have: &Observed) -> bool {
 
 /// One chain, in the order that a crash cannot lose outputs in: Vault, the Secret, and only then the output Secret.
 fn plan_entry(entry: &Entry, seen: &Seen, have: &Observed) -> Result<EntryPlan, Finding> {
-    let (name, live, now) = (&entry.name, seen.live.as_ref(), have.now);
+    let name = &entry.name;
+    let live = seen.live.as_ref();
+    let now = have.now;
     let mut plan = EntryPlan::default();
     let mut tidy_up = None;
     let mut values = seen.stored.clone().unwrap_or_default();
@@ -337,7 +339,8 @@ fn differences<'a, V: PartialEq + 'a>(
     old: impl IntoIterator<Item = (&'a String, &'a V)>,
     new: impl IntoIterator<Item = (&'a String, &'a V)>,
 ) -> Vec<Difference> {
-    let (old, new) = (BTreeMap::from_iter(old), BTreeMap::from_iter(new));
+    let old = BTreeMap::from_iter(old);
+    let new = BTreeMap::from_iter(new);
     let changed: BTreeSet<_> = old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key)).collect();
     let hidden = |side: &BTreeMap<_, _>, key| side.contains_key(key).then(|| "(hidden)".into());
     changed

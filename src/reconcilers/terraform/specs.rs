@@ -38,7 +38,8 @@ pub struct Sources<'a> {
 
 impl Specs {
     pub fn read<'a>(view: &View<'a>, account: Field<'_>) -> (Self, Sources<'a>) {
-        let (mut specs, mut sources) = (Self::default(), Sources::default());
+        let mut specs = Self::default();
+        let mut sources = Sources::default();
         for namespace in view.referrers(account, Schema::NAMESPACE) {
             if let Err(fault) = specs.add_namespace(namespace, account, &mut sources) {
                 specs.faults.push(fault);
@@ -53,8 +54,8 @@ impl Specs {
         account: Field<'_>,
         sources: &mut Sources<'a>,
     ) -> Result<(), Finding> {
-        let (is_managed, is_deleted) =
-            (namespace.or_default::<bool>("managedExternalResources"), namespace.or_default("delete"));
+        let is_managed = namespace.or_default::<bool>("managedExternalResources");
+        let is_deleted = namespace.or_default("delete");
         if is_managed == Ok(false) || is_deleted == Ok(true) {
             return Ok(());
         }
@@ -98,7 +99,8 @@ impl Specs {
 
 /// For each key, the position of another that is equal to it.
 pub fn rivals<K: Eq + std::hash::Hash>(keys: impl Iterator<Item = K>) -> Vec<Option<usize>> {
-    let (mut firsts, mut rivals) = (HashMap::new(), Vec::new());
+    let mut firsts = HashMap::new();
+    let mut rivals = Vec::new();
     for (index, key) in keys.enumerate() {
         let first = *firsts.entry(key).or_insert(index);
         rivals.push(None);
@@ -116,8 +118,9 @@ fn aws_items(block: Field<'_>) -> Result<Vec<Field<'_>>, Finding> {
 }
 
 fn spec(item: Field<'_>) -> Result<Spec, Finding> {
-    let (is_erv2, provider, identifier) =
-        (item.or_default("managed_by_erv2")?, item.name("provider")?, item.name("identifier")?);
+    let is_erv2 = item.or_default("managed_by_erv2")?;
+    let provider = item.name("provider")?;
+    let identifier = item.name("identifier")?;
     let given = item.optional::<SmolStr>("output_resource_name")?.filter(|name| !name.is_empty());
     let output_name = given.unwrap_or_else(|| format_smolstr!("{identifier}-{provider}"));
     Ok(Spec { provider, identifier, output_name, is_erv2, place: item.place(), output_rival: None })

@@ -80,7 +80,8 @@ impl Desired {
         let parts = parts.finish()?;
         let mut scope = Scope::new(namespace::read(file, cluster, file.or_default("clusterAdmin")?)?, parts);
 
-        let (mut entries, synced) = (Vec::<Entry>::new(), synced(view, file));
+        let mut entries = Vec::<Entry>::new();
+        let synced = synced(view, file);
         for item in items(view, file)?.unwrap_or_default() {
             let entry = match Entry::read(view, item) {
                 Ok(entry) => entry,

@@ -95,13 +95,15 @@ impl Reconciler for TokenSync {
     }
 
     async fn observe(&self, want: &Desired, context: Context<'_, Desired>) -> Result<Observed, Finding> {
-        let (scope, mut elsewhere) = (&want.scope, Vec::new());
+        let scope = &want.scope;
+        let mut elsewhere = Vec::new();
         let home = format!("{}/{}", scope.namespace.access.cluster, scope.namespace.name);
         let is_peers = context.management.keeper(&Target::new(NAME, &home)) == Some(Keeper::Peer);
         let mut rendering = Rendering { is_whole: scope.faults.is_empty(), ..Rendering::default() };
         for entry in &want.entries {
             if is_peers && entry.is_source_handed_over {
-                let (name, cluster) = (&entry.name, &entry.source.access.cluster);
+                let name = &entry.name;
+                let cluster = &entry.source.access.cluster;
                 let words =
                     format!("`{cluster}` disables `{}`, so qontract-reconcile deletes Secret/{name}", TOKENS.name);
                 rendering

@@ -130,7 +130,8 @@ impl Chooser<'_> {
 
     async fn answer(&self, questions: BTreeSet<Question>, evidence: &mut Evidence) {
         let entry = |key: &str| self.deploy.entries.iter().find(|entry| entry.key == key);
-        let (mut descents, mut breaches) = (Vec::new(), Vec::new());
+        let mut descents = Vec::new();
+        let mut breaches = Vec::new();
         for question in questions {
             match question {
                 Question::Descent(descent) => descents.push(

@@ -104,7 +104,8 @@ impl Checker {
         record: &Stored<Record>,
         lacks_namespace: Result<bool, KubeError>,
     ) -> Result<Observed, Finding> {
-        let (namespace, is_deploy) = (&deploy.namespace, purpose == Purpose::Deploy);
+        let namespace = &deploy.namespace;
+        let is_deploy = purpose == Purpose::Deploy;
         let checkouts = &self.renderer.mirrors.for_run(deploy, context, record.content.as_ref());
         let chooser = Chooser { kube: &self.kube, prometheus: &self.prometheus, deploy, context, checkouts };
         let grounds = Arc::new(Box::pin(chooser.grounds(record.content.as_ref())).await?);

@@ -13,7 +13,8 @@ const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 /// For an object that is to be written.
 pub fn surprises(object: &Object, live: Option<&Value>) -> Vec<Finding> {
-    let (mut found, last) = (BTreeSet::new(), live.and_then(last_applied).unwrap_or_default());
+    let mut found = BTreeSet::new();
+    let last = live.and_then(last_applied).unwrap_or_default();
     if object.body.to_string().len() > MAX_ANNOTATION_BYTES {
         found.insert(
             "is too large for the last-applied annotation, so it is replaced whole, without what others have added"

@@ -22,7 +22,9 @@ pub struct Member {
 
 /// One member for each identity, and a finding for each object that the deploy drops.
 pub fn members(deploy: &Deploy, rendered: Vec<(usize, Object)>, mask: &Mask) -> (Vec<Member>, Vec<Finding>) {
-    let (mut members, mut dropped, mut positions) = (Vec::<Member>::new(), Vec::new(), HashMap::new());
+    let mut members = Vec::<Member>::new();
+    let mut dropped = Vec::new();
+    let mut positions = HashMap::new();
     for (entry, object) in rendered {
         if let Some(slip) = deploy.managed.misspelling_of(&object.id) {
             dropped.push(slip);

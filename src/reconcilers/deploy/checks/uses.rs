@@ -90,7 +90,9 @@ fn injected_keys(store: &Value) -> &'static [&'static str] {
 /// The Secrets that a controller makes for an object, each with its keys if they are known.
 fn secrets_made_for<'a>(id: &'a Identity, body: &'a Value) -> Vec<(&'a str, Option<&'static [&'static str]>)> {
     const TLS: Option<&[&str]> = Some(&["tls.crt", "tls.key"]);
-    let (spec, annotations, own) = (&body["spec"], &body["metadata"]["annotations"], &body["metadata"]["name"]);
+    let spec = &body["spec"];
+    let annotations = &body["metadata"]["annotations"];
+    let own = &body["metadata"]["name"];
     let is_issued =
         ["cert-manager.io/issuer", "cert-manager.io/cluster-issuer"].iter().any(|key| annotations[key].is_string());
     let (names, keys): (Vec<&Value>, _) = match (&*id.group, &*id.kind) {

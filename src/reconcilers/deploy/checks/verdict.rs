@@ -107,9 +107,8 @@ fn of_gates(have: &Observed) -> Vec<Finding> {
     let mut findings = Vec::new();
     for choice in &have.chosen.choices {
         let told = choice.findings.iter().filter(|finding| !is_in_place || finding.is_error()).cloned();
-        findings.extend(told.map(|finding| match have.is_review && finding.waits {
-            true => finding.with_effect(Effect::Rejects),
-            false => finding,
+        findings.extend(told.map(|finding| {
+            if have.is_review && finding.waits { finding.with_effect(Effect::Rejects) } else { finding }
         }));
         if let Some(promotion) = choice.promotion.as_ref().filter(|_| have.purpose == Purpose::Deploy) {
             let ready = Code::PROMOTION_READY.finding(format!("`{}` can move to {}", promotion.entry, promotion.to));
@@ -126,7 +125,8 @@ fn member_faults(
     stores: &Stores,
     own: &HashSet<String>,
 ) -> Vec<Finding> {
-    let (member, result) = (&have.members[position], have.cluster.results.get(position));
+    let member = &have.members[position];
+    let result = have.cluster.results.get(position);
     let (object, mut faults): (&Object, _) = (&member.object, member.faults.clone());
     faults.retain(|fault| !(Code::WRONG_NAMESPACE.is_of(fault) && have.cluster.cluster_scoped.contains(&object.id)));
     let is_applied_by_peer = |result: &&DryRunResult| {

@@ -89,9 +89,10 @@ pub fn withhold(have: &Observed, steps: &mut Steps) -> Withheld {
     steps.writes.sort_by_key(|step| writes(step, &migration.id));
     let waits = !later.is_empty() || !steps.restarts.is_empty() || !steps.deletions.is_empty();
     withheld.migration = waits.then(|| {
-        let why = match must_end_first {
-            true => "is still running for an earlier release, and is replaced once it has ended or been deleted",
-            false => "is a hook that must succeed before the rest of the deploy is written",
+        let why = if must_end_first {
+            "is still running for an earlier release, and is replaced once it has ended or been deleted"
+        } else {
+            "is a hook that must succeed before the rest of the deploy is written"
         };
         migration.finding(Code::ROLLOUT_UNDER_WAY, why)
     });

@@ -67,7 +67,8 @@ impl Reconciler for Deployer {
     }
 
     fn describe(want: &Deploy) -> TargetInfo {
-        let (mut info, namespace) = (want.describe(), &want.namespace);
+        let mut info = want.describe();
+        let namespace = &want.namespace;
         let marked = || Objects::Signed(ownership::signature(&want.name));
         info.watches.extend(want.managed.types.iter().map(|kind| Watch::within(namespace, kind.clone(), marked())));
         info.owns.extend((!want.entries.is_empty()).then(|| "what its saas file has deployed".into()));
@@ -113,7 +114,8 @@ impl Reconciler for Deployer {
         change: &Change,
         permit: Permit,
     ) -> Result<Vec<Finding>, Finding> {
-        let (writer, mask) = (Writer::real(&self.0.kube, &want.namespace, &permit), &seen.checked.mask);
+        let writer = Writer::real(&self.0.kube, &want.namespace, &permit);
+        let mask = &seen.checked.mask;
         let found =
             books.lock().await.make(writer, want, change, mask).await.map_err(|finding| mask.finding(finding))?;
         Ok(found.into_iter().map(|finding| mask.finding(finding)).collect())

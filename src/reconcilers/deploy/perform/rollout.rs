@@ -40,15 +40,19 @@ impl Rollout {
         let has_old_jobs = have.grounds.record.has_restored_release();
         let mut kinds = deploy.managed.kinds(&discovery).0;
         kinds.retain(|resource| {
-            let is_judged = match goes_by_marks {
-                true => !(has_old_jobs && matches!(&*resource.kind, "Job" | "Pod")),
-                false => rendered.iter().any(|(kind, _)| *kind == resource.kind),
+            let is_judged = if goes_by_marks {
+                !(has_old_jobs && matches!(&*resource.kind, "Job" | "Pod"))
+            } else {
+                rendered.iter().any(|(kind, _)| *kind == resource.kind)
             };
             is_judged && (resource.is_namespaced || deploy.is_cluster_admin)
         });
-        let world = health::read(kube, &deploy.namespace, &discovery, kinds, |resource, live| match goes_by_marks {
-            true => ownership::deployer(live) == Some(&deploy.name) && !has_owner(live),
-            false => rendered.contains(&(&*resource.kind, live.name.as_deref().unwrap_or_default())),
+        let world = health::read(kube, &deploy.namespace, &discovery, kinds, |resource, live| {
+            if goes_by_marks {
+                ownership::deployer(live) == Some(&deploy.name) && !has_owner(live)
+            } else {
+                rendered.contains(&(&*resource.kind, live.name.as_deref().unwrap_or_default()))
+            }
         })
         .await?;
         let of_absent_jobs = have.runs.findings.iter().filter(|_| !work.is_blocked).cloned();

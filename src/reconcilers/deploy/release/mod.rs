@@ -157,9 +157,10 @@ impl Decider<'_> {
         }
         let findings = self.obstacles(entry);
         let is_closed = findings.iter().any(closes_gate);
-        let chosen = match is_closed && !terms.renders_data {
-            true => choice(self.kept_at_gate(entry), Basis::Record),
-            false => choice(Some(entry.clone()), Basis::Data),
+        let chosen = if is_closed && !terms.renders_data {
+            choice(self.kept_at_gate(entry), Basis::Record)
+        } else {
+            choice(Some(entry.clone()), Basis::Data)
         };
         let (promotion, promotion_wait) = match self.promotion(entry) {
             Ok(promotion) => (Some(promotion), None),

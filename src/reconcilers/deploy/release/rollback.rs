@@ -280,9 +280,12 @@ fn rotations(from: &Row, to: &Row) -> BTreeMap<String, UndoneRotation> {
 
 /// Whether restoring `to` would change what is rendered. Parameters that are not on record cannot be restored.
 fn would_differ(entry: &Entry, record: &Record, from: &Row, to: &Row) -> bool {
-    let config = |row: &Row| match row.config_hash == entry.config_hash {
-        true => Some(Config::of(entry)),
-        false => record.configs.get(&row.config_hash).cloned(),
+    let config = |row: &Row| {
+        if row.config_hash == entry.config_hash {
+            Some(Config::of(entry))
+        } else {
+            record.configs.get(&row.config_hash).cloned()
+        }
     };
     let has_other_parameters =
         || from.config_hash != to.config_hash && config(to).is_some_and(|old| Some(old) != config(from));

@@ -46,7 +46,8 @@ resourceTemplates:
 - {{name: extra, url: 'https://git.example.com/shop', path: /extra.yml, targets: [{{namespace: {{$ref: /live.yml}}, ref: main}}]}}",
         commit(1)
     );
-    let (stage, live) = (namespace("stage"), namespace("live"));
+    let stage = namespace("stage");
+    let live = namespace("live");
     let app = "{$schema: /app-sre/app-1.yml, name: shop}";
     let slo = "{$schema: /app-sre/slo-document-1.yml, name: web,
         namespaces: [{namespace: {$ref: /live.yml}, prometheusAccess: {url: 'https://127.0.0.1:1'}}],
@@ -139,9 +140,10 @@ impl World {
     }
 
     fn evidence(&self) -> Evidence {
-        let stage = match self.is_stage_down {
-            true => Err(Code::UNREACHABLE.finding("down")),
-            false => Ok(Some(self.stage.clone()).filter(|record| !record.entries.is_empty())),
+        let stage = if self.is_stage_down {
+            Err(Code::UNREACHABLE.finding("down"))
+        } else {
+            Ok(Some(self.stage.clone()).filter(|record| !record.entries.is_empty()))
         };
         let wanted = self.deploy.entries[0].source.reference.commit().unwrap();
         Evidence {
@@ -155,7 +157,9 @@ impl World {
         let rollbacks = Rollbacks::of(&self.deploy, &self.record, &self.orders);
         let record = self.record.edited(&rollbacks.edits);
         loop {
-            let (deploy, is_ordered, now) = (&self.deploy, rollbacks.is_ordered, self.now());
+            let deploy = &self.deploy;
+            let is_ordered = rollbacks.is_ordered;
+            let now = self.now();
             let decision = decide(&Situation {
                 deploy,
                 record: &record,
@@ -305,9 +309,10 @@ impl Truth {
     }
 
     fn soak(&self, commit: u32, now: i64) -> i64 {
-        match commit == self.running {
-            true => self.healthy_since.map_or(0, |since| now - since),
-            false => self.earned.get(&commit).copied().unwrap_or(0),
+        if commit == self.running {
+            self.healthy_since.map_or(0, |since| now - since)
+        } else {
+            self.earned.get(&commit).copied().unwrap_or(0)
         }
     }
 }

@@ -51,7 +51,8 @@ impl Generation<'_> {
         )?;
         let outline: Vec<Object> =
             outline.into_iter().filter_map(|body| Object::new(body, &self.entry.place).ok()).collect();
-        let (mut kept, config_hash) = (BTreeMap::new(), &self.entry.config_hash);
+        let mut kept = BTreeMap::new();
+        let config_hash = &self.entry.config_hash;
         for (number, (name, expression)) in expressions.iter().enumerate() {
             // Such a name is there to make a Job run again for each deploy.
             let is_in_name = outline.iter().any(|object| object.id.name.contains(&marker(number)));
@@ -89,7 +90,8 @@ impl Generation<'_> {
 
     /// Finds it in the objects that an earlier deploy wrote, by the text around it.
     async fn seek(&self, outline: &[Object], number: usize) -> Result<Option<String>, KubeError> {
-        let (namespace, own) = (&self.deploy.namespace, marker(number));
+        let namespace = &self.deploy.namespace;
+        let own = marker(number);
         let discovery = self.kube.discovery(&namespace.access, |_| true).await?;
         let mut lists = BTreeMap::new();
         for object in outline
@@ -111,7 +113,8 @@ impl Generation<'_> {
             }
             let name = pattern(&object.id.name, &own);
             let namesakes = lists[&path].iter().filter(|live| {
-                let (live_name, metadata) = (live["metadata"]["name"].as_str().unwrap_or_default(), metadata(live));
+                let live_name = live["metadata"]["name"].as_str().unwrap_or_default();
+                let metadata = metadata(live);
                 // One of the very same name is about to be adopted, as after the saas file was renamed.
                 live_name == object.id.name
                     || ownership::deployer(&metadata) == Some(&self.deploy.name)

@@ -11,9 +11,11 @@ const MAX_LENGTH: usize = 255;
 pub fn generate(expression: &str) -> Option<String> {
     static PART: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"\[([a-zA-Z0-9\-\\]+)\]\{(\d+)\}").expect("the pattern is a constant"));
-    let (mut value, mut copied) = (String::new(), 0);
+    let mut value = String::new();
+    let mut copied = 0;
     for part in PART.captures_iter(expression) {
-        let (whole, class) = (part.get_match(), class(&part[1])?);
+        let whole = part.get_match();
+        let class = class(&part[1])?;
         let length = part[2].parse().ok().filter(|length| (1..=MAX_LENGTH).contains(length))?;
         value += &expression[copied..whole.start()];
         value.extend((0..length).filter_map(|_| class.choose(&mut rand::rng())).map(|byte| char::from(*byte)));

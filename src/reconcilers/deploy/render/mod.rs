@@ -144,7 +144,9 @@ impl Renderer {
             )
         };
         let renders: Vec<_> = deploy.entries.iter().map(|entry| one(entry).boxed()).collect();
-        let (mut rendered, mut all, mut used) = (stream::iter(renders).buffered(4), Rendering::default(), 0);
+        let mut rendered = stream::iter(renders).buffered(4);
+        let mut all = Rendering::default();
+        let mut used = 0;
         while let Some((objects, notes, place, authored)) = rendered.next().await {
             let position = all.entries.len();
             all.entries.push(Rendered {
@@ -268,7 +270,8 @@ impl Renderer {
         supplies: &Supplies<'_>,
         notes: &mut Notes,
     ) -> Result<BTreeMap<String, Value>, Finding> {
-        let (mut values, mut last_absent) = (BTreeMap::new(), None);
+        let mut values = BTreeMap::new();
+        let mut last_absent = None;
         for (name, parameter) in &entry.parameters {
             let value = match (parameter, &supplies.context.origin) {
                 (Parameter::Plain(value), _) => value.clone(),
@@ -357,7 +360,8 @@ fn blocking<T>(work: impl FnOnce() -> T) -> T {
 }
 
 async fn files(checkout: &Arc<Checkout>, source: &Source, path: &str) -> Result<Vec<File>, Finding> {
-    let (shared, owned) = (checkout.clone(), path.to_owned());
+    let shared = checkout.clone();
+    let owned = path.to_owned();
     let read = spawn_blocking(move || shared.history.files(&shared.commit, &owned))
         .await
         .map_err(anyhow::Error::from)

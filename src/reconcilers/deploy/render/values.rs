@@ -26,7 +26,8 @@ pub fn substituted(
     notes: &mut Notes,
     mut value_of: impl FnMut(&str, &mut Notes) -> Result<Option<String>, Finding>,
 ) -> Result<String, Finding> {
-    let (mut result, mut copied) = (String::new(), 0);
+    let mut result = String::new();
+    let mut copied = 0;
     for found in REFERENCE.find_iter(text) {
         if let Some(value) = value_of(&text[found.start() + 2..found.end() - 1], notes)? {
             notes.spend(value.len())?;

@@ -73,7 +73,8 @@ fn has_secret_parameters<'a>(view: &View<'a>, saas: Field<'a>, landing: &Landing
 
 impl Destination {
     pub(super) fn of<'a>(view: &View<'a>, saas: Field<'a>, landing: &Landing<'a>) -> Result<Self, Halt> {
-        let (namespace, is_cluster_admin) = (landing[0].1, saas.or_default("clusterAdmin")?);
+        let namespace = landing[0].1;
+        let is_cluster_admin = saas.or_default("clusterAdmin")?;
         let cluster = view.follow(namespace.required("cluster")?, Schema::CLUSTER)?;
         let is_disabled = |(listed, _): &(Listed<'a>, _)| listed.entry.or_default("disable") == Ok(true);
         let disabled = match landing.iter().any(is_disabled) {

@@ -73,7 +73,8 @@ pub fn require_one_destination(entry: Field<'_>) -> Result<(), Finding> {
 }
 
 fn listed<'a>(view: &View<'a>, saas: Field<'a>) -> (Vec<(Listed<'a>, Aim<'a>)>, Vec<Finding>) {
-    let (mut found, mut faults) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut faults = Vec::new();
     for template in noting(saas.or_default::<Vec<Field<'a>>>("resourceTemplates"), &mut faults) {
         for item in noting(template.or_default::<Vec<Field<'a>>>("targets"), &mut faults) {
             let read = view

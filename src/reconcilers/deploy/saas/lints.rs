@@ -74,7 +74,8 @@ pub fn unlisted_organizations(view: &View<'_>, saas: Field<'_>) -> Vec<Finding> 
     let instances = view.all(Schema::QUAY_INSTANCE).unwrap_or_default();
     let unlisted = |field: Field<'_>| {
         let mut parts = field.read::<&str>().ok()?.split('/');
-        let (host, name) = (parts.next()?, parts.next().filter(|name| !name.is_empty())?);
+        let host = parts.next()?;
+        let name = parts.next().filter(|name| !name.is_empty())?;
         let instance = instances.iter().find(|instance| instance.required("url") == Ok(host))?;
         let organizations = view.referrers(*instance, Schema::QUAY_ORGANIZATION);
         let is_listed = organizations.iter().any(|file| file.name("name") == Ok(SmolStr::new(name)));

@@ -129,7 +129,8 @@ pub enum Provider {
 /// `CLUSTER/NAMESPACE/SAAS` for each namespace. Entries whose namespace cannot be told go under the file's own path.
 pub fn target_names<'a>(view: &View<'a>, saas: Field<'a>) -> Result<Vec<String>, Finding> {
     let (name, (namespaces, faults)) = (saas.name("name")?, entries::destinations(view, saas));
-    let (mut budget, templates) = (Budget::OF_FILE, saas.or_default::<Vec<Field<'_>>>("resourceTemplates"));
+    let mut budget = Budget::OF_FILE;
+    let templates = saas.or_default::<Vec<Field<'_>>>("resourceTemplates");
     for level in templates.into_iter().flatten().chain([saas]) {
         budget.spend(level.or_default::<Map<_, _>>("parameters").iter().flatten(), namespaces.len(), saas)?;
     }
@@ -191,8 +192,10 @@ impl Deploy {
             .map(|reference| view.follow(reference, Schema::ENVIRONMENT))
             .transpose()?;
         let around = Surroundings { view, saas, environment, settings: &settings };
-        let (mut entries, mut budget) = (Vec::new(), Budget::OF_TARGET);
-        let (mut warnings, mut disabled) = (lints::unlisted_organizations(view, saas), Vec::new());
+        let mut entries = Vec::new();
+        let mut budget = Budget::OF_TARGET;
+        let mut warnings = lints::unlisted_organizations(view, saas);
+        let mut disabled = Vec::new();
         for (listed, namespace) in landing {
             match around.entry(listed, namespace) {
                 Ok(None) if is_disabled(view, listed.entry)? => disabled.push(listed.key()?),
@@ -433,8 +436,8 @@ fn is_disabled(view: &View<'_>, entry: Field<'_>) -> Result<bool, Finding> {
 }
 
 fn require_same_app<'a>(view: &View<'a>, saas: Field<'a>, namespace: Field<'a>) -> Result<(), Finding> {
-    let (own, theirs) =
-        (view.follow(saas.required("app")?, Schema::APP)?, view.follow(namespace.required("app")?, Schema::APP)?);
+    let own = view.follow(saas.required("app")?, Schema::APP)?;
+    let theirs = view.follow(namespace.required("app")?, Schema::APP)?;
     let parent = own.optional::<Field<'_>>("parentApp")?.and_then(Field::reference);
     if own.place() == theirs.place() || parent.is_some_and(|parent| theirs.is_named_by(parent)) {
         return Ok(());

@@ -86,8 +86,8 @@ impl Gate {
         if channels.is_empty() {
             return Ok(None);
         }
-        let (place, follows_config) =
-            (entry.required::<Field<'_>>("ref")?.place(), promotion.or_default("redeployOnPublisherConfigChange")?);
+        let place = entry.required::<Field<'_>>("ref")?.place();
+        let follows_config = promotion.or_default("redeployOnPublisherConfigChange")?;
         Ok(Some(Self {
             channels,
             soak_days: promotion.or_default("soakDays")?,

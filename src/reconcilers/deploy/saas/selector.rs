@@ -86,7 +86,8 @@ mod tests {
         #[test]
         fn any_text_is_read_or_refused(rest in r#"([\[\]?()@.&=~!<'"\\ *]|a|1|ü){0,16}"#) {
             let namespace = json!({"a": 1});
-            let (bare, rooted) = (format!("namespace[?{rest}]"), format!("$.namespace[?{rest}]"));
+            let bare = format!("namespace[?{rest}]");
+            let rooted = format!("$.namespace[?{rest}]");
             prop_assert_eq!(selects(&bare, &namespace), selects(&rooted, &namespace));
         }
 

@@ -56,7 +56,8 @@ fn an_immutable_field_is_refused_and_its_pool_left_alone() {
 
 #[test]
 fn only_osd_protects_its_worker_pool() {
-    let (live, wanted) = ("[{id: worker, instance_type: m, replicas: 1}]", "[{id: a, instance_type: m, replicas: 1}]");
+    let live = "[{id: worker, instance_type: m, replicas: 1}]";
+    let wanted = "[{id: a, instance_type: m, replicas: 1}]";
     assert_eq!(planned(OSD, live, wanted), ["create MachinePool/a", "protected-pool"]);
     assert_eq!(planned(ROSA, live, wanted), ["create MachinePool/a", "delete MachinePool/worker"]);
 }

@@ -56,7 +56,8 @@ pub async fn needs_update(
 
 impl Update<'_> {
     async fn upgrade_target(&self) -> Result<UpgradeTarget, Finding> {
-        let (from, to) = (self.from(), text(self.after, "engine_version").unwrap_or_default());
+        let from = self.from();
+        let to = text(self.after, "engine_version").unwrap_or_default();
         let targets = self.aws.upgrade_targets(&self.region()?, self.engine(), from, true).await?;
         let fits = |target: &UpgradeTarget| is_named_by(&target.engine_version, to);
         let target = targets
@@ -77,7 +78,9 @@ impl Update<'_> {
         &self,
         UpgradeTarget { engine_version: to, is_major_version_upgrade }: &UpgradeTarget,
     ) -> Result<(), Finding> {
-        let (from, engine, region) = (self.from(), self.engine(), self.region()?);
+        let from = self.from();
+        let engine = self.engine();
+        let region = self.region()?;
         let has = |field| {
             self.before
                 .get(field)

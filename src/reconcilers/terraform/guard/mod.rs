@@ -73,7 +73,8 @@ pub async fn judge(json: &[u8], rules: &Rules, rds: &Rds) -> (Vec<Action>, Vec<F
         Err(fault) => return (Vec::new(), vec![fault]),
     };
     let aws = rds.session(rules.keys_path.as_deref());
-    let (mut actions, mut findings) = (Vec::new(), rules.warnings.clone());
+    let mut actions = Vec::new();
+    let mut findings = rules.warnings.clone();
     for resource in plan.resources.iter().filter(|resource| !resource.is_data()) {
         if let Some(verb) = judge_resource(resource, rules, &aws, &mut findings).await {
             actions.push(Action {

@@ -56,7 +56,8 @@ impl Account {
         let mut faults = [exclusions::faults(&Rules::read(view, account), &specs), sources.erv2_faults].concat();
         let names: Vec<SmolStr> =
             specs.all.iter().map(|spec| format_smolstr!("{}-{}", spec.identifier, spec.provider)).collect();
-        let (mut calls, mut released) = (Vec::new(), Vec::new());
+        let mut calls = Vec::new();
+        let mut released = Vec::new();
         for (((spec, (item, namespace)), name), rival) in
             specs.all.iter().zip(sources.items).zip(&names).zip(rivals(names.iter()))
         {
@@ -76,8 +77,10 @@ impl Account {
         }
         released.sort();
         released.dedup();
-        let (name, guard) = (account.name("name")?, guard::Rules::read(account)?);
-        let (keys_path, region) = (guard.keys_path.clone()?, guard.region.clone()?);
+        let name = account.name("name")?;
+        let guard = guard::Rules::read(account)?;
+        let keys_path = guard.keys_path.clone()?;
+        let region = guard.region.clone()?;
         Ok(Self {
             may_apply: settings.applies(&name),
             state: State::read(view, account)?,
@@ -106,8 +109,8 @@ impl Call {
                 .at(&spec.place)
         };
         let source = settings.modules.get(&*spec.provider).ok_or_else(no_module)?.clone();
-        let (cluster, home) =
-            (view.follow(namespace.required("cluster")?, Schema::CLUSTER)?.name("name")?, namespace.name("name")?);
+        let cluster = view.follow(namespace.required("cluster")?, Schema::CLUSTER)?.name("name")?;
+        let home = namespace.name("name")?;
         if !is_call_name(name) {
             return Err(item.invalid("has an `identifier` that does not start with a letter or `_`, or holds more than those, digits and `-`"));
         } else if !names::is_dns_subdomain(&spec.output_name) || !names::is_dns_label(&home) || cluster.contains('/') {

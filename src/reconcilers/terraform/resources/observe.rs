@@ -87,9 +87,12 @@ fn doubt(catalog: &Snapshot) -> Option<Finding> {
     let view = View::new(catalog);
     let broken_provisioner = |namespace: Field<'_>| {
         let blocks = namespace.or_default::<Vec<Field<'_>>>("externalResources");
-        let check = |block: Field<'_>| match block.selects("provider", "aws")? {
-            true => view.follow(block.required("provisioner")?, Schema::AWS_ACCOUNT).map(drop),
-            false => Ok(()),
+        let check = |block: Field<'_>| {
+            if block.selects("provider", "aws")? {
+                view.follow(block.required("provisioner")?, Schema::AWS_ACCOUNT).map(drop)
+            } else {
+                Ok(())
+            }
         };
         let is_off =
             namespace.or_default("managedExternalResources") == Ok(false) || namespace.or_default("delete") == Ok(true);

@@ -138,7 +138,9 @@ impl Workspace {
     }
 
     async fn run(&self, arguments: &[&str]) -> Result<Vec<u8>, Finding> {
-        let (folder, step, mut command) = (self.claim.0.path(), arguments[0], Command::new(&self.program));
+        let folder = self.claim.0.path();
+        let step = arguments[0];
+        let mut command = Command::new(&self.program);
         let is_passed_on =
             |name: &str| program::is_plumbing(name) || PASSED_ON.iter().any(|start| name.starts_with(start));
         command

@@ -27,7 +27,8 @@ pub fn finish(
     discovery: &Discovery,
 ) -> Result<Finished, Finding> {
     let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(String::from);
-    let (mut findings, wished) = (Vec::new(), body["metadata"].clone());
+    let mut findings = Vec::new();
+    let wished = body["metadata"].clone();
     let metadata = live.map_or(&wished, |live| &live["metadata"]);
     let prefix = text(&wished["generateName"])
         .or_else(|| text(&composite.body["metadata"]["labels"][LABEL]).map(|root| root + "-"))
@@ -67,7 +68,8 @@ pub fn finish(
 
     json_patch::merge(&mut body, &json!({"metadata": {"name": name, "namespace": namespace}, "status": null}));
     if !composite.is_operation() {
-        let (id, own) = (&composite.object.id, &composite.body["metadata"]["labels"]);
+        let id = &composite.object.id;
+        let own = &composite.body["metadata"]["labels"];
         let labels: Value =
             INHERITED_LABELS.into_iter().filter_map(|label| Some((label, own.get(label)?.clone()))).collect();
         let controller = json!({"apiVersion": composite.object.api_version, "kind": id.kind, "name": id.name, "uid": composite.uid(), "controller": true, "blockOwnerDeletion": true});
@@ -90,8 +92,8 @@ pub fn finish(
 fn usage(Object { id, body, .. }: &Object) -> Option<Finding> {
     let text = |value: &Value| value.as_str().unwrap_or("?").to_owned();
     let end = |side: &Value| format!("{}/{}", text(&side["kind"]), text(&side["resourceRef"]["name"]));
-    let (spec, is_usage) =
-        (&body["spec"], matches!(&*id.kind, "Usage" | "ClusterUsage") && id.group.ends_with(".crossplane.io"));
+    let spec = &body["spec"];
+    let is_usage = matches!(&*id.kind, "Usage" | "ClusterUsage") && id.group.ends_with(".crossplane.io");
     let user = if spec["by"].is_null() { "something".into() } else { end(&spec["by"]) };
     is_usage
         .then(|| Code::COMPOSED_USAGE.finding(format!("{user} uses {}: {}", end(&spec["of"]), text(&spec["reason"]))))

@@ -55,7 +55,8 @@ pub async fn forecast(
     };
     for (object, result) in candidates {
         let composite = Composite::new(object, result, cluster);
-        let (mut own, mut mask) = (Forecast::default(), cluster.mask.clone());
+        let mut own = Forecast::default();
+        let mut mask = cluster.mask.clone();
         let outcome = match definitions.pipeline(&composite, cluster).await {
             Ok(Some(pipeline)) => {
                 compose(cluster, functions, is_merged, &composite, &pipeline, &mut mask, &mut own).await
@@ -95,7 +96,8 @@ async fn compose(
     let (findings, held_back) = results::findings(&ran);
     forecast.findings = findings;
 
-    let (mut finished, mut seen) = (Vec::new(), std::collections::HashSet::new());
+    let mut finished = Vec::new();
+    let mut seen = std::collections::HashSet::new();
     for (key, desired) in ran.desired.iter().filter(|(key, _)| !held_back.contains(key.as_str())) {
         let of_key = move |finding: Finding| finding.about(format_args!("composed as `{key}`"));
         match finish::finish(composite, key, desired.clone(), observed.get(key), cluster.discovery) {
@@ -106,8 +108,8 @@ async fn compose(
             Err(fault) => forecast.findings.push(of_key(fault)),
         }
     }
-    let (cluster, manager) =
-        (&DryRunContext { mask, objects: cluster.objects.clone(), ..*cluster }, composite.field_manager());
+    let cluster = &DryRunContext { mask, objects: cluster.objects.clone(), ..*cluster };
+    let manager = composite.field_manager();
     let dry_run: Vec<_> = finished.iter().map(|(one, _)| cluster.of_composed(&one.object, &manager).boxed()).collect();
     let results: Vec<DryRunResult> = stream::iter(dry_run).buffered(8).collect().await;
     for ((one, of_key), result) in finished.into_iter().zip(results) {

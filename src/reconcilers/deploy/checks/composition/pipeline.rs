@@ -136,10 +136,8 @@ impl Caller<'_> {
         let with = |declared: &[Requirement], asked: &BTreeMap<String, Selector>| {
             declared.iter().map(selector).chain(asked.clone()).collect::<BTreeMap<_, _>>()
         };
-        let (resources, schemas) = (
-            with(&step.requirements.required_resources, &asked.resources),
-            with(&step.requirements.required_schemas, &asked.schemas),
-        );
+        let resources = with(&step.requirements.required_resources, &asked.resources);
+        let schemas = with(&step.requirements.required_schemas, &asked.schemas);
         if resources.len() + schemas.len() + asked.extra_resources.len() > MAX_REQUIREMENTS {
             return Err(Code::COMPOSITION_NOT_CHECKED
                 .finding(format!("it has more than the limit of {MAX_REQUIREMENTS} requirements")));
@@ -173,7 +171,8 @@ impl Caller<'_> {
     }
 
     async fn credentials(&mut self, step: &Step) -> Result<BTreeMap<String, wire::Credentials>, Finding> {
-        let (mut all, home) = (BTreeMap::new(), &self.inputs.cluster.namespace.name);
+        let mut all = BTreeMap::new();
+        let home = &self.inputs.cluster.namespace.name;
         for (name, reference) in
             step.credentials.iter().filter_map(|credential| Some((&credential.name, credential.secret_ref.as_ref()?)))
         {
@@ -197,7 +196,8 @@ impl Caller<'_> {
 
     /// A function can echo all that it is sent. So it gets a secret only if it may, and then its values are masked.
     fn admit(&mut self, object: &Value) -> Result<(), Finding> {
-        let (is_secret, text) = (object["kind"] == "Secret", object.to_string());
+        let is_secret = object["kind"] == "Secret";
+        let text = object.to_string();
         if !is_secret && self.mask.hide(&text) == text {
             return Ok(());
         } else if !self.may_see_secrets {

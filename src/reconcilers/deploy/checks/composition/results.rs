@@ -12,7 +12,8 @@ const MAX_FINDINGS: usize = 200;
 
 /// With them come the keys that are held back until a value is known.
 pub fn findings(ran: &Ran) -> (Vec<Finding>, BTreeSet<&str>) {
-    let (mut findings, mut held_back) = (Vec::new(), BTreeSet::new());
+    let mut findings = Vec::new();
+    let mut held_back = BTreeSet::new();
     for (step, result) in &ran.results {
         let keys = result.message.split_once(": ").into_iter().flat_map(|(_, keys)| keys.split(',')).map(str::trim);
         let mut add = |code: Code, text: &str| {

@@ -186,7 +186,8 @@ async fn revision(
 }
 
 fn steps(holder: &Value, is_deployed: bool) -> Result<Pipeline, Finding> {
-    let (spec, name) = (&holder["spec"], name_of(holder));
+    let spec = &holder["spec"];
+    let name = name_of(holder);
     if spec["mode"] == "Resources" || spec["pipeline"].is_null() {
         return Err(Code::COMPOSITION_NOT_CHECKED
             .finding(format!("`{name}` has no pipeline, and `mode: Resources` is not expanded")));
