@@ -38,9 +38,12 @@ impl Bus {
         digests: impl Iterator<Item = &String>,
     ) -> Result<()> {
         let start = format!("{}.{}", tally_key(generation), digest(target.to_string()));
-        let key = |object: &String| match object.starts_with(SHARED_DELETION) {
-            true => format!("{}.{object}", tally_key(generation)),
-            false => format!("{start}.{object}"),
+        let key = |object: &String| {
+            if object.starts_with(SHARED_DELETION) {
+                format!("{}.{object}", tally_key(generation))
+            } else {
+                format!("{start}.{object}")
+            }
         };
         let keys: Vec<String> = digests.map(key).collect();
         let ledgers = self.ledgers();

@@ -379,7 +379,8 @@ impl Bus {
 
 /// Puts each lost one back at its old place, which is before all that have been made since. Returns those.
 fn restore(seen: &[Pause], stored: &mut Vec<Pause>) -> Vec<Pause> {
-    let (mut restored, mut next) = (Vec::new(), 0);
+    let mut restored = Vec::new();
+    let mut next = 0;
     for pause in seen.iter().filter(|pause| pause.is_in_force()) {
         if let Some(position) = pause.position_in(stored) {
             next = position + 1;

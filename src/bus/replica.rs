@@ -60,8 +60,8 @@ impl<T: DeserializeOwned> Replica<T> {
     pub async fn changes(&mut self) -> Result<Changes<T>> {
         let bucket = self.bus.bucket(self.bucket);
         let stream = self.bus.jetstream.get_stream(bucket.stream_name()).await?;
-        let (created, last) =
-            (stream.cached_info().created.unix_timestamp_nanos(), stream.cached_info().state.last_sequence);
+        let created = stream.cached_info().created.unix_timestamp_nanos();
+        let last = stream.cached_info().state.last_sequence;
         let known =
             self.position.filter(|(then, read)| *then == created && (*read..read + MAX_CHANGES).contains(&last));
         let mut values = Vec::new();

@@ -287,7 +287,9 @@ impl Bus {
     pub async fn open_ledger(&self, ledger: &Ledger, targets: &[Target]) -> Result<()> {
         let put = async |(number, page)| self.ledgers().put(&page_key(ledger, number), &page).await;
         try_join_all(targets.chunks(PAGE).enumerate().map(put)).await?;
-        let (ledgers, commit, number) = (self.ledgers(), &ledger.summary.commit, generation_key(&ledger.generation));
+        let ledgers = self.ledgers();
+        let commit = &ledger.summary.commit;
+        let number = generation_key(&ledger.generation);
         tokio::try_join!(ledgers.put(&number, commit), ledgers.put(commit.as_str(), ledger)).map(drop)
     }
 

@@ -103,7 +103,8 @@ async fn a_clock_that_runs_ahead_takes_no_live_lease() {
 #[tokio::test]
 async fn a_watch_does_not_turn_an_operators_full_check_into_a_routine_one() {
     let (_server, bus) = crate::testing::broker().await;
-    let (asked, other) = (Target::new("machine-pools", "asked"), Target::new("machine-pools", "other"));
+    let asked = Target::new("machine-pools", "asked");
+    let other = Target::new("machine-pools", "other");
     bus.wake_all(Lane::Resync, Trigger::Command, vec![asked.clone()]).await.unwrap();
     bus.wake_all(Lane::Resync, Trigger::Resync, vec![other.clone()]).await.unwrap();
     for (target, trigger) in [(asked, Trigger::Command), (other, Trigger::Watch)] {

@@ -72,7 +72,8 @@ impl Bus {
     /// Replicas, retention and sizes are only ever raised, so that one worker with default settings cannot cost data.
     async fn prepare_stream(&self, wanted: Config) -> Result<()> {
         let stream = self.jetstream.get_or_create_stream(wanted.clone()).await?;
-        let (found, used) = (stream.cached_info().config.clone(), stream.cached_info().state.bytes.cast_signed());
+        let found = stream.cached_info().config.clone();
+        let used = stream.cached_info().state.bytes.cast_signed();
         // The server would cut a stream that has had no size down to its new one.
         let kept =
             if found.max_bytes <= 0 && wanted.discard == DiscardPolicy::New { 2 * used } else { found.max_bytes };

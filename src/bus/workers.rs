@@ -62,7 +62,8 @@ impl Bus {
         static KEY: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().simple().to_string());
         let before = Timestamp::now();
         self.leave(&KEY).await?;
-        let (after, stored) = (Timestamp::now(), self.heartbeats().get::<Heartbeat>(&KEY).await?);
+        let after = Timestamp::now();
+        let stored = self.heartbeats().get::<Heartbeat>(&KEY).await?;
         if stored.value.is_some() {
             // Whatever the round trip can account for is no skew.
             self.note_clock_skew(stored.written.clamp(before.min(after), after).duration_since(stored.written));

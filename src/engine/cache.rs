@@ -106,7 +106,9 @@ impl DesiredStateCache {
         if let Some(desired_state) = self.cached(commit) {
             return Ok(Some(desired_state));
         }
-        let (cache, commit, mut is_stuck) = (self.clone(), commit.clone(), self.is_stuck.subscribe());
+        let cache = self.clone();
+        let commit = commit.clone();
+        let mut is_stuck = self.is_stuck.subscribe();
         tokio::select! {
             loaded = tokio::spawn(async move { cache.at(&commit).await }.in_current_span()) => loaded?.map(Some),
             _ = is_stuck.wait_for(|is_stuck| *is_stuck) => Ok(None),
@@ -152,7 +154,9 @@ impl DesiredStateCache {
 
     /// False also if the mirror cannot tell.
     pub(super) async fn is_ancestor(&self, commit: &Commit, of: &Commit) -> bool {
-        let (history, commit, of) = (self.mirror.history(), commit.clone(), of.clone());
+        let history = self.mirror.history();
+        let commit = commit.clone();
+        let of = of.clone();
         spawn_blocking(move || history.merge_base(&commit, &of).is_ok_and(|base| base == Some(commit)))
             .await
             .unwrap_or(false)
@@ -163,8 +167,9 @@ impl DesiredStateCache {
     }
 
     async fn load(&self, commit: Commit) -> Result<DesiredState> {
-        let (history, registry, last) =
-            (self.mirror.history(), self.registry.clone(), self.recent.borrow().front().cloned());
+        let history = self.mirror.history();
+        let registry = self.registry.clone();
+        let last = self.recent.borrow().front().cloned();
         spawn_blocking(move || match last.filter(|(base, _)| history.contains(base)) {
             Some((base, desired_state)) => desired_state.moved(&history, Some(&base), &commit),
             None => DesiredState::empty(registry).moved(&history, None, &commit),

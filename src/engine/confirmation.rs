@@ -35,7 +35,8 @@ impl Confirmation {
     }
 
     pub async fn is_given(&self) -> Result<bool> {
-        let (mut confirmation, connection) = (self.progress.lock().await, Some(self.bus.connections_made()));
+        let mut confirmation = self.progress.lock().await;
+        let connection = Some(self.bus.connections_made());
         if confirmation.connection != connection {
             let awaited_after = Some((self.bus.fetch_mark().await?.revision, Instant::now()));
             self.bus.wake(&Job::Dispatch).await?;

@@ -61,7 +61,8 @@ impl Dispatcher {
             ),
         };
         let report = Report::new(source.clone(), commit, self.settings.policy.dry_run, Vec::new(), findings);
-        let (next, last) = (self.recorder.next_after(&report, lease), self.recorder.last_state(&source, lease).await?);
+        let next = self.recorder.next_after(&report, lease);
+        let last = self.recorder.last_state(&source, lease).await?;
         if report.status.is_error() || last.outcome().is_some_and(Status::is_error) {
             self.recorder.record(report, TargetState { run: last_run(Trigger::Push, &next, lease), ..last }).await?;
         }
@@ -71,7 +72,8 @@ impl Dispatcher {
     /// Makes the branch's tip the head, and returns it.
     async fn advance(&self, lease: &Lease, announced: Timestamp) -> Result<Commit> {
         let stored = self.bus.head().await?;
-        let (mut head, mut revision) = (stored.value, stored.revision);
+        let mut head = stored.value;
+        let mut revision = stored.revision;
         if let Some(head) = head.as_mut().filter(|head| !head.dispatched) {
             revision = self.finish_interrupted(head, revision).await?;
         }
@@ -208,7 +210,8 @@ impl Dispatcher {
     }
 
     async fn finish_interrupted(&self, head: &mut Head, revision: u64) -> Result<u64> {
-        let (ledger, mut woken) = (self.bus.ledger(&head.commit).await?.value, 0);
+        let ledger = self.bus.ledger(&head.commit).await?.value;
+        let mut woken = 0;
         if let Some(ledger) = &ledger {
             let targets = self.bus.all_ledger_targets(ledger).await?;
             woken = targets.len();

@@ -34,7 +34,10 @@ impl HeadFollower {
     }
 
     pub async fn run(&self) {
-        let (bus, mut last, mut epoch, mut failures) = (&self.recorder.bus, None, None, 0);
+        let bus = &self.recorder.bus;
+        let mut last = None;
+        let mut epoch = None;
+        let mut failures = 0;
         loop {
             // A failure of the broker, or of a first fetch, is reported where it is met.
             let head = bus.head().await.ok().and_then(|stored| stored.value);

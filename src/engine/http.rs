@@ -170,9 +170,12 @@ async fn receive(ingest: &Ingest, forge: Forge, headers: &HeaderMap, body: Body)
 
 /// Reads to the end even what it does not keep, since a client that is cut off never sees why.
 async fn read(body: Body, is_wanted: bool) -> Result<(Vec<u8>, Option<SemaphorePermit<'static>>), Answer> {
-    let (announced, mut room) = (body.size_hint().upper().map_or(MAX_BODY_BYTES, |bytes| bytes as usize), None);
+    let announced = body.size_hint().upper().map_or(MAX_BODY_BYTES, |bytes| bytes as usize);
+    let mut room = None;
     let is_wanted = is_wanted && announced <= MAX_BODY_BYTES;
-    let (mut chunks, mut kept, mut size) = (body.into_data_stream(), Vec::new(), 0);
+    let mut chunks = body.into_data_stream();
+    let mut kept = Vec::new();
+    let mut size = 0;
     while let Some(chunk) =
         chunks.try_next().await.map_err(|_| answer(StatusCode::BAD_REQUEST, "the body is cut short"))?
     {

@@ -185,7 +185,8 @@ mod tests {
             policy: Policy { dry_run, adoption: adoption.into(), source: None, settings: None },
             since: Timestamp::from_second(second).unwrap(),
         };
-        let (writes, rehearses) = (false, true);
+        let writes = false;
+        let rehearses = true;
         for (mine, agreed, is_renewed, has_writer, stands_by) in [
             (worker(rehearses, "a", 2), worker(writes, "a", 1), true, false, true),
             (worker(rehearses, "a", 2), worker(writes, "a", 1), false, true, true),

@@ -63,7 +63,9 @@ pub async fn serve(
     listener: TcpListener,
     draining: CancellationToken,
 ) -> Result<()> {
-    let (settings, cache, metrics) = (Arc::new(settings), Arc::new(cache), Arc::new(Metrics::new()?));
+    let settings = Arc::new(settings);
+    let cache = Arc::new(cache);
+    let metrics = Arc::new(Metrics::new()?);
     let recorder = Recorder { bus: bus.clone(), settings: settings.clone(), registry: cache.registry.clone() };
     let confirmation = Arc::new(Confirmation::new(bus.clone(), cache.clone(), draining.clone()));
     let follower = HeadFollower::new(cache.clone(), recorder.clone());

@@ -117,7 +117,8 @@ impl Previewer {
             .partition(|target| target.is_catalog() || self.settings.reconcilers.contains(&target.reconciler));
         others.into_iter().for_each(|target| summary.add_pending(target));
 
-        let (trust, worker) = (Trust::new(trusted), &self.settings.config.worker);
+        let trust = Trust::new(trusted);
+        let worker = &self.settings.config.worker;
         let history = mirror.history();
         let run = Run {
             desired_state: &desired_state,
@@ -156,7 +157,10 @@ async fn branch_states(
     tip: &Commit,
     schemas: Option<Arc<Schemas>>,
 ) -> Result<(DesiredState, DesiredState)> {
-    let (history, head, trusted, tip) = (mirror.history(), head.clone(), trusted.clone(), tip.clone());
+    let history = mirror.history();
+    let head = head.clone();
+    let trusted = trusted.clone();
+    let tip = tip.clone();
     spawn_blocking(move || {
         let base = history.merge_base(&head, &tip)?.unwrap_or_else(|| head.clone());
         let own_before = trusted.moved(&history, Some(&head), &base)?;

@@ -32,7 +32,8 @@ impl Prober {
             return Ok(Next::Again(Duration::from_millis(1)));
         }
         info!(service, "it answers again, so the targets that wait for it are woken");
-        let (mut last, end) = (first.sequence, self.bus.last_task_sequence().await?);
+        let mut last = first.sequence;
+        let end = self.bus.last_task_sequence().await?;
         while let Some(parked) = self.bus.first_parked(service, last).await?.filter(|parked| parked.sequence <= end) {
             self.bus.unpark(&parked).await?;
             last = parked.sequence;

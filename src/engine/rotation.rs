@@ -119,14 +119,16 @@ impl Poller {
     }
 
     async fn poll(&self) -> Result<()> {
-        let (mut replica, mut reads, mut memory) =
-            (self.bus.replica_of_vault_reads(), HashMap::<String, VaultReads>::new(), Memory::default());
+        let mut replica = self.bus.replica_of_vault_reads();
+        let mut reads = HashMap::<String, VaultReads>::new();
+        let mut memory = Memory::default();
         let mut pace = interval(Duration::from_secs(1) / u32::from(self.settings.config.vault.polls_per_second.max(1)));
         pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut last_failed = String::new();
         let mut is_out = self.bus.poll_outage().await?.is_some();
         loop {
-            let (next_round, changes) = (Instant::now() + REST, replica.changes().await?);
+            let next_round = Instant::now() + REST;
+            let changes = replica.changes().await?;
             reads.retain(|_, _| !changes.is_whole);
             reads.extend(changes.values.into_iter().filter_map(|(key, read)| Some((key, read?))));
             let readers = readers_by_path(

@@ -88,7 +88,8 @@ impl Worker {
                     .await
             }
             Job::Reconcile { lane, trigger, target } => {
-                let (is_repeated, sequence) = (delivery.attempt() > 1, delivery.sequence());
+                let is_repeated = delivery.attempt() > 1;
+                let sequence = delivery.sequence();
                 let task = Task { target, lane: *lane, trigger: *trigger, is_repeated, sequence };
                 self.with_lease(&job, delivery, async |lease| self.runner.run(task, lease).await).await
             }

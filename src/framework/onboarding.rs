@@ -10,7 +10,8 @@ impl DesiredState {
         if !report.findings.iter().any(|finding| is_warning(finding.severity)) {
             return;
         }
-        let (now, before) = (self.owned_in(&home), base.owned_in(&home));
+        let now = self.owned_in(&home);
+        let before = base.owned_in(&home);
         let new = Vec::from_iter(now.iter().filter(|object| !before.contains(object)));
         let has_new_namespace = new.iter().any(|object| object.starts_with("Namespace/"));
         for finding in report.findings.iter_mut().filter(|finding| is_warning(finding.severity)) {

@@ -10,7 +10,8 @@ const MAX_NAME_BYTES: usize = 200;
 
 impl DesiredState {
     pub fn owner(&self, target: &Target) -> Option<Owner> {
-        let (view, file) = (View::new(self.catalog()), self.defining_files(target).first().copied());
+        let view = View::new(self.catalog());
+        let file = self.defining_files(target).first().copied();
         let app = file.map_or_else(|| self.app_mentioned_in(&target.name), |file| reach(&view, file, &["app"]))?;
         let own_channel = file.and_then(|file| reach(&view, file, &["slack", "channel"]));
         let channel =

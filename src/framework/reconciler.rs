@@ -263,9 +263,10 @@ impl Halt {
 
     /// Stops for a namespace that has `delete: true`.
     pub fn if_deleted(namespace: Field<'_>) -> Result<(), Self> {
-        match namespace.or_default("delete")? {
-            true => Err(Self::disabled_by(namespace.required("delete")?, "the namespace has `delete: true`")),
-            false => Ok(()),
+        if namespace.or_default("delete")? {
+            Err(Self::disabled_by(namespace.required("delete")?, "the namespace has `delete: true`"))
+        } else {
+            Ok(())
         }
     }
 

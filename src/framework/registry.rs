@@ -113,7 +113,8 @@ impl Registry {
         schema: &str,
         rules: &Rules,
     ) -> (Vec<Target>, Vec<Finding>) {
-        let (mut targets, mut faults) = (Vec::new(), Vec::new());
+        let mut targets = Vec::new();
+        let mut faults = Vec::new();
         for (info, reconciler) in self.reconcilers.iter().filter(|(info, _)| info.defined_by.0 == schema) {
             let is_on = rules.is_on(info.name);
             if !is_on && !self.includes_off {
@@ -151,7 +152,8 @@ impl Registry {
         let state = read().and_then(|runnable| self.allowed(runnable, file));
         let switches = view.replace_switches(Switches::all_ignored());
 
-        let (off, mut on) = (switches.integrations(true), switches.integrations(false));
+        let off = switches.integrations(true);
+        let mut on = switches.integrations(false);
         let is_disabled = matches!(state, Err(Halt::Disabled(_)));
         let peer_integration = off.first().copied().filter(|_| info.writes());
         let switched_off = (is_disabled || !takes_over && !off.is_empty())

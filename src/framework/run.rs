@@ -130,7 +130,8 @@ impl Run<'_> {
         let mut progress = Progress::default();
         let is_offered =
             &|endpoint: &_| if let Mode::Preview(trust) = self.mode { trust.offers(endpoint) } else { true };
-        let (catalog, is_dry_run) = (self.desired_state.catalog(), !matches!(access, Access::Write(_)));
+        let catalog = self.desired_state.catalog();
+        let is_dry_run = !matches!(access, Access::Write(_));
         let context = Context {
             catalog,
             management: self.desired_state,

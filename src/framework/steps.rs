@@ -283,9 +283,10 @@ impl<R: Reconciler> Applier<'_, R> {
 
     /// Returns whether the change was made.
     async fn make(&mut self, change: &R::Change) -> bool {
-        let outcome = match self.fence.holds() {
-            true => self.reconciler.apply(self.want, self.have, change, self.permit.clone()).await,
-            false => Err(Code::TIMED_OUT.finding("the lease on this target ran out")),
+        let outcome = if self.fence.holds() {
+            self.reconciler.apply(self.want, self.have, change, self.permit.clone()).await
+        } else {
+            Err(Code::TIMED_OUT.finding("the lease on this target ran out"))
         };
         let is_made = outcome.is_ok();
         self.progress.findings.extend(outcome.unwrap_or_else(Vec::from));

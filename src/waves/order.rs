@@ -59,7 +59,8 @@ pub(super) fn next_wave<'a>(candidates: impl Iterator<Item = (&'a str, Rank)>, p
 /// The waves that `targets` go in, if each turns out healthy.
 pub fn in_waves(mut targets: Vec<(Target, Rank)>) -> Vec<Vec<Target>> {
     targets.sort_by(|(one, its), (other, theirs)| (its, one.home(), one).cmp(&(theirs, other.home(), other)));
-    let (mut waves, mut proven) = (Vec::new(), 0);
+    let mut waves = Vec::new();
+    let mut proven = 0;
     while let Some(&(_, rank)) = targets.first() {
         let next = next_wave(targets.iter().map(|(target, rank)| (target.home(), *rank)), proven);
         let namespaces = BTreeSet::from_iter(next.into_iter().map(String::from));

@@ -32,9 +32,6 @@ impl Pods {
     }
 
     pub fn join(&mut self, other: &Self) {
-        match self.0.is_empty() || other.0.is_empty() {
-            true => self.0.clear(),
-            false => self.0.extend(other.0.iter().cloned()),
-        }
+        if self.0.is_empty() || other.0.is_empty() { self.0.clear() } else { self.0.extend(other.0.iter().cloned()) }
     }
 }

@@ -274,7 +274,8 @@ impl Rollout {
             advance.is_over = !self.members.iter().any(needs_it);
         } else if let Some(halt) = failure {
             advance.news.extend(self.news_of_wave());
-            let (failed, reason) = (Some(halt.failed.home().into()), Some(halt.reason.clone()));
+            let failed = Some(halt.failed.home().into());
+            let reason = Some(halt.reason.clone());
             advance.news.push(WaveNews { failed, reason, ..self.news(Turn::Halted) });
             self.halt = Some(halt);
         } else {
@@ -437,7 +438,8 @@ impl Rollout {
 
     /// Where it stands, in one sentence.
     pub fn summary(&self) -> String {
-        let (cause, wave) = (&self.cause, self.wave);
+        let cause = &self.cause;
+        let wave = self.wave;
         match (&self.halt, &self.proceeded_by) {
             (Some(Halt { failed, reason, .. }), _) => {
                 format!("{cause} is halted, because it has failed in {}: {reason}", failed.home())
@@ -453,7 +455,9 @@ impl Rollout {
             let cure = format!("push a fix, or undo it: {}", self.undo_command());
             return Code::WAVE_HALTED.finding(self.summary()).help(cure);
         }
-        let (cause, wave, bake) = (&self.cause, self.wave, humantime::format_duration(self.bake));
+        let cause = &self.cause;
+        let wave = self.wave;
+        let bake = humantime::format_duration(self.bake);
         let names = listed(&self.present_wave());
         let words = format!(
             "{cause} goes out in waves, and this waits until wave {wave} ({names}) has been healthy for {bake}"

@@ -204,7 +204,8 @@ fn whatever_happens_nobody_is_let_in_before_its_turn_and_a_good_change_ends_ever
         let mut healthy_since = BTreeMap::new();
         let mut has_failed = false;
         for (position, what) in steps {
-            let (member, before) = (NAMES[position], fleet.waiting());
+            let member = NAMES[position];
+            let before = fleet.waiting();
             let step = match what {
                 _ if fleet.seen[member] == Observation::Waiting => "+31".into(),
                 0 => format!("{member}:bad"),

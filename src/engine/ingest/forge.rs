@@ -72,7 +72,8 @@ fn payload<T: DeserializeOwned>(headers: &HeaderMap, body: &[u8]) -> serde_json:
 /// GitLab's signing tokens, which start with `whsec_`.
 fn has_gitlab_signature(headers: &HeaderMap, body: &[u8], secret: &str, now: Timestamp) -> Option<bool> {
     let key = BASE64_STANDARD.decode(secret.strip_prefix("whsec_")?).ok().filter(|key| !key.is_empty())?;
-    let (id, sent) = (text(headers, "webhook-id")?, text(headers, "webhook-timestamp")?);
+    let id = text(headers, "webhook-id")?;
+    let sent = text(headers, "webhook-timestamp")?;
     let is_fresh = now.as_second().abs_diff(sent.parse().ok()?) <= MAX_SIGNATURE_AGE_SECONDS;
     let signed = [id.as_bytes(), b".", sent.as_bytes(), b".", body];
     let offered = text(headers, "webhook-signature")?.split(' ').take(4);

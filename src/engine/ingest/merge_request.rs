@@ -40,9 +40,10 @@ impl PullRequestEvent {
     pub fn push(self) -> Option<Push> {
         let PullRequest { number, head, base } = self.pull_request;
         let is_fork = base.is_some_and(|base| base.repo.is_some() && base.repo != head.repo);
-        let reference = match is_fork {
-            true => format!("refs/pull/{}/head", self.number.or(number)?),
-            false => format!("refs/heads/{}", head.branch),
+        let reference = if is_fork {
+            format!("refs/pull/{}/head", self.number.or(number)?)
+        } else {
+            format!("refs/heads/{}", head.branch)
         };
         let has_new_commits = matches!(&*self.action, "opened" | "reopened" | "synchronize" | "ready_for_review");
         has_new_commits.then_some(Push { reference, after: None, repository: self.repository })
@@ -69,9 +70,10 @@ struct MergeRequest {
 impl MergeRequestEvent {
     pub fn push(self) -> Option<Push> {
         let request = self.object_attributes;
-        let reference = match request.source_project_id == request.target_project_id {
-            true => format!("refs/heads/{}", request.source_branch),
-            false => format!("refs/merge-requests/{}/head", request.iid),
+        let reference = if request.source_project_id == request.target_project_id {
+            format!("refs/heads/{}", request.source_branch)
+        } else {
+            format!("refs/merge-requests/{}/head", request.iid)
         };
         let has_new_commits =
             matches!(request.action.as_deref(), Some("open" | "reopen") | None) || request.oldrev.is_some();

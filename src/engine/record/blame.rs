@@ -37,7 +37,8 @@ pub fn of_last_write<'a>(
     });
     let recent = written.filter(|(at, ..)| now.duration_since(*at) < SOON);
     let (_, report, state, outcome) = recent.min_by_key(|(at, ..)| std::cmp::Reverse(*at))?;
-    let (reconciler, name) = (&report.target.reconciler, quoted(&report.target.name));
+    let reconciler = &report.target.reconciler;
+    let name = quoted(&report.target.name);
     let can_be_undone = report.facts.releases.is_empty() && state.last_change().is_some_and(|it| !it.undo.is_empty());
     let undo = can_be_undone.then(|| format!("trueup rollback {name} --only {reconciler} --reason TEXT"));
     Some((report, Blame { changes: vec![outcome.change.clone()], undo: undo.or(rollback_command(report)) }))

@@ -83,7 +83,8 @@ impl Recorder {
         if state.run.is_repair && state.repairs.as_ref().is_none_or(|repairs| repairs.count <= 3) {
             self.bus.record_activity(&repair(&report)).await?;
         }
-        let (target, state) = (report.target.clone(), self.continue_history(&report, state).await?);
+        let target = report.target.clone();
+        let state = self.continue_history(&report, state).await?;
         self.bus.replace_target_state(&target, &TargetState { report: Some(report), leftovers: None, ..state }).await
     }
 
@@ -100,7 +101,8 @@ impl Recorder {
         let report = |findings| {
             Report::new(target.clone(), Some(head.commit.clone()), head.policy.dry_run, Vec::new(), findings)
         };
-        let (generation, was_broken) = (Some(head.generation.clone()), last.outcome().is_some_and(Status::is_error));
+        let generation = Some(head.generation.clone());
+        let was_broken = last.outcome().is_some_and(Status::is_error);
         let run = LastRun { trace_id: trace::current_id(), ..run };
         let state = TargetState { counted: generation.clone(), generation, run, inputs: None, fetched: None, ..last };
         let faults = state
@@ -314,7 +316,8 @@ fn says_the_same(one: &Report, other: &Report) -> bool {
 }
 
 fn log(report: &Report) {
-    let (commit, status) = (report.commit.as_ref().map(Commit::short), report.status);
+    let commit = report.commit.as_ref().map(Commit::short);
+    let status = report.status;
     for action in report.actions.iter().filter(|action| action.done) {
         info!(commit, "{}", action.to_string().escape_debug());
     }

@@ -18,7 +18,8 @@ pub fn advance(state: &mut TargetState, report: &Report) -> Vec<Change> {
     if report.written_by.is_some() {
         return Vec::new();
     }
-    let (new, now) = (new_outcomes(state, report), state.at);
+    let new = new_outcomes(state, report);
+    let now = state.at;
     let outcomes = &mut state.history.outcomes;
     make_room_for(&new, outcomes);
     outcomes.splice(..0, new);

@@ -143,7 +143,9 @@ impl<'a> PushBrake<'a> {
         if planned.is_empty() {
             return Ok(());
         }
-        let (bus, limit, new) = (self.bus, self.limit(), self.culprits(&planned).await?);
+        let bus = self.bus;
+        let limit = self.limit();
+        let new = self.culprits(&planned).await?;
         for batch in new.iter().filter(|batch| batch.basis != Basis::Unproven) {
             if bus.tally(&batch.generation).await?.deletions <= limit {
                 bus.count_deletions(&batch.generation, self.target, planned.iter().take(limit.saturating_add(1)))
@@ -165,9 +167,10 @@ impl<'a> PushBrake<'a> {
             is_held: false,
             with_data: None,
         };
-        let (known, horizon) =
-            (self.judged.as_ref().map_or(0, |judged| judged.number), newest.number.saturating_sub(MAX_HEADS));
-        let (mut batches, mut has_gap) = (Vec::new(), known < horizon);
+        let known = self.judged.as_ref().map_or(0, |judged| judged.number);
+        let horizon = newest.number.saturating_sub(MAX_HEADS);
+        let mut batches = Vec::new();
+        let mut has_gap = known < horizon;
         for generation in (known.max(horizon) + 1..=newest.number).map(|number| Generation { number, ..newest.clone() })
         {
             match bus.ledger_of(&generation).await? {
@@ -216,7 +219,8 @@ impl<'a> PushBrake<'a> {
         let Self { bus, cache, .. } = self;
         let (head, pause) = tokio::try_join!(bus.head(), bus.pause_of(self.target))?;
         let newest = head.value.context("the broker has lost the head")?.commit;
-        let (then, now) = (cache.at(&self.head.commit).await?, cache.at(&newest).await?);
+        let then = cache.at(&self.head.commit).await?;
+        let now = cache.at(&newest).await?;
         let is_overtaken = pause.is_some() || then.desired(self.target) != now.desired(self.target);
         Ok(is_overtaken.then(|| {
             Code::DELETIONS_COUNTING
@@ -225,7 +229,8 @@ impl<'a> PushBrake<'a> {
     }
 
     async fn ruling(&self, batches: &mut [PendingDeletions]) -> Result<Ruling> {
-        let (bus, mut worst) = (self.bus, Ruling::Passes);
+        let bus = self.bus;
+        let mut worst = Ruling::Passes;
         for batch in batches {
             // An approval is of what the commit asks for, and not of whatever may turn up later.
             let must_have_been_seen = batch.basis == Basis::Drift || batch.with_data.is_some();
@@ -263,7 +268,8 @@ impl<'a> PushBrake<'a> {
     }
 
     async fn all_have_counted(&self, batch: &PendingDeletions) -> Result<bool> {
-        let (bus, deadline) = (self.bus, self.config.worker.summary_deadline.0);
+        let bus = self.bus;
+        let deadline = self.config.worker.summary_deadline.0;
         let ledger = bus
             .ledger_of(&batch.generation)
             .await?

@@ -114,7 +114,8 @@ impl TargetRunner {
         metrics: Arc<Metrics>,
         clients: &Clients,
     ) -> Self {
-        let (bus, settings) = (recorder.bus.clone(), recorder.settings.clone());
+        let bus = recorder.bus.clone();
+        let settings = recorder.settings.clone();
         Self {
             verifier: unchanged::Verifier::new(clients, cache.clone(), settings.clone()),
             bus,

@@ -28,7 +28,8 @@ mod tests {
 
     #[tokio::test]
     async fn those_who_come_during_a_read_share_the_next_one() {
-        let (shared, reads) = (SharedRead::new(), Cell::new(0));
+        let shared = SharedRead::new();
+        let reads = Cell::new(0);
         let read = async || {
             reads.set(reads.get() + 1);
             tokio::time::sleep(Duration::from_millis(1)).await;

@@ -52,7 +52,8 @@ impl Verifier {
         {
             return None;
         }
-        let (endpoints, is_polling) = (desired.describe().endpoints, self.settings.config.vault.polls_per_second > 0);
+        let endpoints = desired.describe().endpoints;
+        let is_polling = self.settings.config.vault.polls_per_second > 0;
         let mut is_unchanged = true;
         for (source, version) in &inputs.reads {
             if matches!(source, Source::Vault(path) if is_polling && report.facts.vault_versions.contains_key(&**path))

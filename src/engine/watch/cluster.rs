@@ -103,7 +103,8 @@ impl ClusterWatch<'_> {
         self.connections.retain(|scope, _| wanted.contains_key(scope));
         for (scope, routes) in wanted {
             let Some(connection) = self.connections.get_mut(&scope) else {
-                let (news, about) = (self.news.clone(), scope.clone());
+                let news = self.news.clone();
+                let about = scope.clone();
                 let task = self
                     .connector
                     .clone()

@@ -47,7 +47,8 @@ mod tests {
 
     #[test]
     fn a_noisy_target_is_paced_and_its_last_wake_up_is_kept() {
-        let (mut wake_limiter, start) = (WakeLimiter::default(), Instant::now());
+        let mut wake_limiter = WakeLimiter::default();
+        let start = Instant::now();
         let [noisy, quiet] = ["noisy", "quiet"].map(|name| Target::new("r", name));
         let mut woken = 0;
         for tick in 0..500 {

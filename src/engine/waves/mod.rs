@@ -52,7 +52,8 @@ impl Driver {
             return Ok(Next::for_another_worker());
         }
         let desired_state = self.cache.at(&head.commit).await?;
-        let (mut waves, mut wakes) = (Waves { rollouts: Vec::new(), ..before.clone() }, Wakes::default());
+        let mut waves = Waves { rollouts: Vec::new(), ..before.clone() };
+        let mut wakes = Wakes::default();
         let is_on = desired_state.wave_order(app, &self.settings.config.waves).is_some() && !head.policy.dry_run;
         for mut rollout in before.rollouts.iter().cloned() {
             if !is_on {
@@ -88,9 +89,10 @@ impl Driver {
         wakes.outdated.retain(|target| !wakes.urgent.contains(target));
         self.bus.wake_all(Lane::Changes, Trigger::Wave, wakes.urgent).await?;
         self.bus.wake_all(Lane::Resync, Trigger::Wave, wakes.outdated).await?;
-        match waves.untold.is_empty() {
-            true => Ok(waves.rollouts.iter().map(rest).min().map_or(Next::Done, Next::Again)),
-            false => self.tell(&waves).await,
+        if waves.untold.is_empty() {
+            Ok(waves.rollouts.iter().map(rest).min().map_or(Next::Done, Next::Again))
+        } else {
+            self.tell(&waves).await
         }
     }
 
@@ -102,9 +104,10 @@ impl Driver {
         let mut each = Vec::new();
         for (target, state) in targets.iter().zip(&states) {
             // When a cluster is back, its namespaces must still go in order, so none is let in meanwhile.
-            each.push(match self.cache.registry.cluster_of(target).is_some_and(|cluster| down.contains(cluster)) {
-                true => std::future::ready(Observation::Unreachable).boxed(),
-                false => observer.observe(rollout, target, state.as_ref()).boxed(),
+            each.push(if self.cache.registry.cluster_of(target).is_some_and(|cluster| down.contains(cluster)) {
+                std::future::ready(Observation::Unreachable).boxed()
+            } else {
+                observer.observe(rollout, target, state.as_ref()).boxed()
             });
         }
         Ok(stream::iter(each).buffered(AT_ONCE).collect().await)

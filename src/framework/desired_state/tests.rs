@@ -139,7 +139,8 @@ proptest! {
     #[test]
     fn edits_end_where_a_full_reload_does(commits in prop::collection::vec(prop::collection::vec(any_file(), 1..4), 1..12)) {
         let empty = desired_state(&[]);
-        let (mut files, mut incremental) = (BTreeMap::new(), empty.clone());
+        let mut files = BTreeMap::new();
+        let mut incremental = empty.clone();
         for commit in commits {
             let before = incremental.clone();
             incremental = before.edited(commit.iter().map(|(path, text)| edit(path, text)).collect());

@@ -31,9 +31,10 @@ impl<'v, 'a> Parts<'v, 'a> {
     }
 
     pub fn add(&mut self, integration: Integration, managed: Managed, duty: Duty) -> Result<(), Finding> {
-        let is_enabled = match duty.writes() {
-            true => self.is_enabled(integration.name)?,
-            false => !self.view.would_disable(self.cluster, integration.name),
+        let is_enabled = if duty.writes() {
+            self.is_enabled(integration.name)?
+        } else {
+            !self.view.would_disable(self.cluster, integration.name)
         };
         self.parts.extend(is_enabled.then_some(Part { integration, managed, duty }));
         Ok(())

@@ -114,9 +114,10 @@ impl Scope {
         let name = body["metadata"]["name"].as_str().unwrap_or_default().to_owned();
         let unfit = |fault| Code::INVALID_DATA.finding(format!("the object `{name}` {fault}")).at(place);
         let object = Object::new(body, place).map_err(unfit)?;
-        match self.parts.iter().any(|part| part.integration == integration && part.managed.includes(&object.id)) {
-            true => Ok(object),
-            false => Err(object.finding(Code::UNMANAGED_NAME, "is not among the `managedResourceNames` of its type")),
+        if self.parts.iter().any(|part| part.integration == integration && part.managed.includes(&object.id)) {
+            Ok(object)
+        } else {
+            Err(object.finding(Code::UNMANAGED_NAME, "is not among the `managedResourceNames` of its type"))
         }
     }
 }

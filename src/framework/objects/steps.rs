@@ -157,9 +157,10 @@ fn disruption(results: &[(&Object, &DryRunResult)], leftovers: &Leftovers) -> Op
     let mut found: Option<Disruption> = None;
     for (object, result) in results.iter().filter(|(_, result)| result.action.is_some() && !result.is_current) {
         let is_created = result.has_verb(Verb::Create);
-        let gets_new_pods = match is_created {
-            true => has_predecessor,
-            false => result.makes_pods() && (result.stored.is_some() || result.change.is_some()),
+        let gets_new_pods = if is_created {
+            has_predecessor
+        } else {
+            result.makes_pods() && (result.stored.is_some() || result.change.is_some())
         };
         let rewrites_workload = is_workload(&object.id) && gets_new_pods;
         if rewrites_workload || result.restarts_users && !is_created {

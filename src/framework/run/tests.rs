@@ -91,11 +91,12 @@ async fn run(name: &str, groups: &str, mode: Mode<'_>) -> (Report, Vec<String>) 
 }
 
 async fn run_with(brake: Option<&dyn Brake>, name: &str, groups: &str, mode: Mode<'_>) -> (Report, Vec<String>) {
-    let (mut registry, writes) = (Registry::new(&Default::default()), Arc::new(Mutex::default()));
+    let mut registry = Registry::new(&Default::default());
+    let writes = Arc::new(Mutex::default());
     registry.add(Scripted(Arc::clone(&writes)));
     let file = edit("script.yml", &format!("{{$schema: /script.yml, name: {name}, groups: {groups}}}"));
-    let (desired_state, target) =
-        (DesiredState::empty(Arc::new(registry)).edited(vec![file]), Target::new("scripted", name));
+    let desired_state = DesiredState::empty(Arc::new(registry)).edited(vec![file]);
+    let target = Target::new("scripted", name);
     let report = Run {
         desired_state: &desired_state,
         commit: None,

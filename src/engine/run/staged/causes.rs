@@ -85,7 +85,8 @@ impl Stage<'_> {
         let mut targets = match cause {
             Cause::Data { .. } => affected.clone(),
             Cause::Service { url, branch, .. } => {
-                let (reference, repository) = (format!("refs/heads/{branch}"), Some(Repository::Url(url.clone())));
+                let reference = format!("refs/heads/{branch}");
+                let repository = Some(Repository::Url(url.clone()));
                 let push = Push { reference, after: None, repository };
                 self.desired_state.woken_by(Event::Pushed(&push), &self.head.reconcilers)
             }

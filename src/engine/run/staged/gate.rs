@@ -203,7 +203,8 @@ impl Gate<'_> {
 
     /// Whether some object was written from newer data than the replay has, as by a run that failed half way.
     async fn would_go_back(&self, proposal: Proposal<'_>) -> bool {
-        let (cache, commit) = (self.stage.cache, &self.pass.data.commit);
+        let cache = self.stage.cache;
+        let commit = &self.pass.data.commit;
         let Ok(own) = cache.mirror.history().version(commit) else { return true };
         for version in proposal.written_from.iter().filter(|version| version.committed_at >= own.committed_at) {
             if version.commit != *commit && !cache.is_ancestor(&version.commit, commit).await {

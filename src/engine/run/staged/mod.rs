@@ -84,7 +84,8 @@ impl Stage<'_> {
 
     /// Notes what the target has after a pass.
     fn note(&mut self, pass: &Pass, report: &Report, ruling: &Ruling) {
-        let (staging, now) = (&mut self.staging, Timestamp::now());
+        let staging = &mut self.staging;
+        let now = Timestamp::now();
         let basis = Basis::written(self.began, pass.data.head, &report.facts, &pass.restraint);
         let mut after = Kept { commit: pass.data.commit.clone(), desired: pass.data.desired, basis };
         let change = staging.kept.as_ref().and_then(|before| LastChange::between(before, &after, now));
