@@ -89,7 +89,8 @@ impl Path {
             Regex::new(pattern).expect("the pattern is a constant")
         });
         let tokens: Vec<&str> = TOKEN.find_iter(text).map(|found| found.as_str()).collect();
-        let (mut parser, mut segments) = (Parser(&tokens), Vec::new());
+        let mut parser = Parser(&tokens);
+        let mut segments = Vec::new();
         if parser.take(&["$"]).is_none() && tokens.first() != Some(&"[") {
             segments.push(parser.field()?);
         }

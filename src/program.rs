@@ -75,7 +75,8 @@ pub async fn wind_down() {
 
 async fn supervise(mut child: Child, limits: Limits, cancelled: CancellationToken) -> Result<Ended, Stopped> {
     let leader = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).ok_or(Stopped::Cancelled)?;
-    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+    let stdout = child.stdout.take();
+    let stderr = child.stderr.take();
     let mut printed = std::pin::pin!(
         async { tokio::try_join!(read(stdout, limits.output_bytes), read(stderr, limits.output_bytes)) }.fuse()
     );
@@ -105,7 +106,8 @@ async fn supervise(mut child: Child, limits: Limits, cancelled: CancellationToke
 /// Ends once the process has more than `limit`. A resource limit would not do, since Go maps its heap in a way that the
 /// kernel does not count.
 async fn outgrows(process: Pid, limit: Option<u64>) -> Option<u64> {
-    let (limit, path) = (limit?, format!("/proc/{}/status", process.as_raw_nonzero()));
+    let limit = limit?;
+    let path = format!("/proc/{}/status", process.as_raw_nonzero());
     loop {
         sleep(MEMORY_CHECK).await;
         let status = std::fs::read_to_string(&path).ok()?;

@@ -78,7 +78,8 @@ impl Mask {
         let mut spans: Vec<_> =
             cuts.into_iter().map(|cut| (cut, "{…}")).chain(secrets.map(|span| (span, HIDDEN))).collect();
         spans.sort_by_key(|(span, _)| (span.start, Reverse(span.end)));
-        let (mut shown, mut copied) = (String::new(), 0);
+        let mut shown = String::new();
+        let mut copied = 0;
         for (span, mark) in spans {
             if span.start >= copied {
                 shown.extend([&text[copied..span.start], mark]);
@@ -163,7 +164,8 @@ mod tests {
 
     #[test]
     fn a_value_is_hidden_within_json_a_query_longer_base64_and_a_clipped_message() {
-        let (mut mask, long) = (Mask::default(), "walnut".repeat(1000));
+        let mut mask = Mask::default();
+        let long = "walnut".repeat(1000);
         for secret in [r#"[{"value": "tulip/nine+"}]"#, &long] {
             mask.add(secret);
         }

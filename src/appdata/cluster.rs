@@ -13,15 +13,17 @@ pub fn access(cluster: Field<'_>, as_admin: bool) -> Result<Access, Finding> {
     if cluster.or_default::<&str>("serverUrl")?.is_empty() {
         return Err(lacks("serverUrl"));
     }
-    let (list, single) = match as_admin {
-        true => ("clusterAdminAutomationTokens", "clusterAdminAutomationToken"),
-        false => ("automationTokens", "automationToken"),
+    let (list, single) = if as_admin {
+        ("clusterAdminAutomationTokens", "clusterAdminAutomationToken")
+    } else {
+        ("automationTokens", "automationToken")
     };
     let token = match first_active(cluster.or_default(list)?)? {
         Some(token) => token,
         None => cluster.optional(single)?.ok_or_else(|| lacks(single))?,
     };
-    let (server, skips_verification) = (cluster.required("serverUrl")?, cluster.or_default("insecureSkipTLSVerify")?);
+    let server = cluster.required("serverUrl")?;
+    let skips_verification = cluster.or_default("insecureSkipTLSVerify")?;
     Ok(Access { cluster: name, server, skips_verification, token })
 }
 

@@ -86,7 +86,8 @@ impl Managed {
 
     /// The kinds in which to look for what was deployed. One that the cluster lacks has nothing.
     pub fn kinds<'a>(&self, discovery: &'a Discovery) -> (Vec<&'a Resource>, Vec<Finding>) {
-        let (mut kinds, mut faults) = (Vec::<&Resource>::new(), Vec::new());
+        let mut kinds = Vec::<&Resource>::new();
+        let mut faults = Vec::new();
         for listed in &self.types {
             let mut found: Vec<_> = discovery
                 .of_kind(&listed.kind)

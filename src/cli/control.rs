@@ -67,10 +67,8 @@ pub async fn announce(bus: &Bus, activity: Activity, concerned: &[Report]) -> Re
     let cluster = first
         .and_then(|first| first.cluster.clone())
         .filter(|cluster| concerned.iter().all(|other| other.cluster.as_ref() == Some(cluster)));
-    let (by, reason) = (
-        clipped(activity.by.clone(), MAX_TEXT_BYTES),
-        activity.reason.clone().map(|reason| clipped(reason, MAX_TEXT_BYTES)),
-    );
+    let by = clipped(activity.by.clone(), MAX_TEXT_BYTES);
+    let reason = activity.reason.clone().map(|reason| clipped(reason, MAX_TEXT_BYTES));
     let account = bus.account().map(|account| clipped(account.into(), MAX_TEXT_BYTES));
     bus.record_activity(&Activity { owner, cluster, by, account, reason, ..activity }).await
 }
@@ -126,8 +124,10 @@ pub async fn retry(arguments: args::Control, registry: &Registry, config: &Confi
 }
 
 pub async fn approve(args::Approve { commit, why, broker }: args::Approve, config: &Config) -> Result<Exit> {
-    let (start, bus) = (commit_start(&commit)?, connect(&broker, config).await?);
-    let (mut commits, mut waiting) = (BTreeSet::from_iter(start.parse::<Commit>().ok()), BTreeSet::new());
+    let start = commit_start(&commit)?;
+    let bus = connect(&broker, config).await?;
+    let mut commits = BTreeSet::from_iter(start.parse::<Commit>().ok());
+    let mut waiting = BTreeSet::new();
     let mut held = Vec::new();
     for (report, state) in bus.last_reports().await? {
         for batch in state.pending.into_iter().filter(|batch| batch.commit.as_str().starts_with(&start)) {

@@ -46,9 +46,10 @@ pub async fn run(arguments: args::Explain, config: &Config) -> Result<Exit> {
     holds.retain(|hold| chosen.iter().any(|(report, _)| hold.selection.includes(&report.target)));
     for (report, state) in &chosen {
         let has_facts = chosen.len() == 1 || report.needs_attention();
-        text::print(&match arguments.json {
-            true => text::json_line(&Explanation { state, timeline: &timeline })?,
-            false => target(report, has_facts.then_some(state), &holds),
+        text::print(&if arguments.json {
+            text::json_line(&Explanation { state, timeline: &timeline })?
+        } else {
+            target(report, has_facts.then_some(state), &holds)
         });
     }
     if !arguments.json {

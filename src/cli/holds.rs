@@ -74,7 +74,8 @@ pub async fn resume(
         hold.kind == Hold::Pause
             && if global { hold.selection.is_everything() } else { selection.covers(&hold.selection) }
     };
-    let (ended, left) = (end(&bus, Deed::Resume, &why, is_chosen).await?, pauses().await?);
+    let ended = end(&bus, Deed::Resume, &why, is_chosen).await?;
+    let left = pauses().await?;
     if ended.is_empty() {
         selected(&bus, &selection).await?;
     }

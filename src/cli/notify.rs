@@ -19,7 +19,9 @@ use crate::{
 const HOOK: &str = "TRUEUP_SLACK_WEBHOOK_URL";
 
 pub async fn run(broker: args::Broker, listen: Option<String>, config: &Config) -> Result<Exit> {
-    let (settings, default_hook, draining) = (&config.notify, config::secret_variable(HOOK), CancellationToken::new());
+    let settings = &config.notify;
+    let default_hook = config::secret_variable(HOOK);
+    let draining = CancellationToken::new();
     let impatient = stop_signals(draining.clone(), false)?;
     ensure!(
         default_hook.is_some()
@@ -43,7 +45,8 @@ pub async fn run(broker: args::Broker, listen: Option<String>, config: &Config) 
     let notifier = std::sync::Arc::new(Notifier::new(bus.clone(), config, default_hook, draining.clone()));
     if let Some(address) = listen {
         let listener = TcpListener::bind(&address).await.with_context(|| format!("cannot listen on {address}"))?;
-        let (connected, counted) = (bus.clone(), notifier.clone());
+        let connected = bus.clone();
+        let counted = notifier.clone();
         let metrics = async move || {
             let up = u8::from(connected.is_connected());
             let put_off = counted.put_off.load(Ordering::Relaxed);

@@ -53,7 +53,8 @@ pub async fn run(
     let Loaded { commit, desired_state, base, trusted, hand_over_faults } = source::load(&source, trust, registry)?;
     reconcilers.retain(|name| desired_state.rules().is_on(name));
     let judged = |desired_state: DesiredState| desired_state.judged_by(schemas.as_ref());
-    let (desired_state, base) = (judged(desired_state).with_faults(hand_over_faults), base.map(judged));
+    let desired_state = judged(desired_state).with_faults(hand_over_faults);
+    let base = base.map(judged);
     let targets = select(&desired_state, base.as_ref(), &reconcilers, &selection)?;
     let unclaimed = targets
         .iter()
@@ -185,7 +186,9 @@ async fn apply(
         let admission = Admission::new(!may_go_in_waves.contains(target));
         Counted::of(async |brake| report(target, brake, &admission).await).await
     };
-    let (mut deleting, mut waiting, mut total) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
+    let mut deleting = Vec::new();
+    let mut waiting = BTreeMap::new();
+    let mut total = BTreeSet::new();
     let mut rejected = BTreeSet::new();
     let sort = |counted: Counted| {
         rejected.extend((counted.report.status == Status::Rejected).then(|| counted.report.target.clone()));
@@ -233,7 +236,8 @@ async fn in_order<T, U>(
 ) -> Result<()> {
     let numbered = items.into_iter().enumerate().map(async |(position, item)| (position, work(item).await));
     let mut finished = stream::iter(numbered).buffer_unordered(config.worker.slots.get().into());
-    let (mut waiting, mut next) = (BTreeMap::new(), 0);
+    let mut waiting = BTreeMap::new();
+    let mut next = 0;
     while let Some((position, outcome)) = finished.next().await {
         waiting.insert(position, outcome);
         while let Some(outcome) = waiting.remove(&next) {

@@ -31,8 +31,9 @@ struct Word {
 pub async fn run(arguments: args::Wait, config: &Config) -> Result<Exit> {
     let given = &arguments.commit;
     let start = commit_start(given)?;
-    let (bus, deadline, mut last) =
-        (connect(&arguments.broker, config).await?, Instant::now() + arguments.timeout.0, None);
+    let bus = connect(&arguments.broker, config).await?;
+    let deadline = Instant::now() + arguments.timeout.0;
+    let mut last = None;
     for round in 0.. {
         match timeout_at(deadline, look(&bus, &start, &arguments, round % POLLS_PER_SEARCH == 0)).await {
             Ok(Ok(Some(Word { text, exit, is_final: true }))) => {

@@ -41,7 +41,9 @@ pub fn run(arguments: &args::Who, config: &Config) -> Result<Exit> {
 
 fn table(rows: &[Row]) -> String {
     let width = |cell: fn(&Row) -> &String| rows.iter().map(|row| cell(row).chars().count()).max().unwrap_or(0).min(60);
-    let (holders, rights, places) = (width(|row| &row.holder), width(|row| &row.right), width(|row| &row.place));
+    let holders = width(|row| &row.holder);
+    let rights = width(|row| &row.right);
+    let places = width(|row| &row.place);
     let line = |row: &Row| {
         let remark = match (row.state, row.expires) {
             (State::Ignored, _) => format!(", ignored since {}", row.reason.as_deref().unwrap_or_default()),

@@ -203,7 +203,8 @@ impl Session<'_> {
         let failure = |code: Code, why: &dyn std::fmt::Display| {
             code.finding(format!("{action} has failed: {why}")).of_service("AWS")
         };
-        let (mut all, mut marker) = (Vec::new(), None::<String>);
+        let mut all = Vec::new();
+        let mut marker = None::<String>;
         for _ in 0..MAX_PAGES {
             let pairs = [("Action", action), ("Version", "2014-10-31")]
                 .into_iter()

@@ -65,7 +65,8 @@ impl Object {
             let value = field.split('.').fold(&body, |holder, key| &holder[key]);
             value.as_str().filter(|text| !text.is_empty()).map(SmolStr::new).ok_or(Unfit::Lacks(field))
         };
-        let (kind, api_version) = (text("kind")?, text("apiVersion")?);
+        let kind = text("kind")?;
+        let api_version = text("apiVersion")?;
         let name = text("metadata.name")
             .unwrap_or_else(|_| if kind == "List" { "(unnamed)".into() } else { SmolStr::default() });
         let id = Identity { group: api_version.split_once('/').map_or("", |(group, _)| group).into(), kind, name };

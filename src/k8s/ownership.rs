@@ -83,9 +83,10 @@ impl Claimant {
         }
         let Some(live) = live else { return Ownership::Ours };
         if let Some(holder) = others.iter().find(|claim| claim.signature.is_on(live)) {
-            return match holder.is_complete || self.takes_over {
-                true => Ownership::ReleasedBy(holder.writer.clone()),
-                false => Ownership::Foreign(holder.writer.clone()),
+            return if holder.is_complete || self.takes_over {
+                Ownership::ReleasedBy(holder.writer.clone())
+            } else {
+                Ownership::Foreign(holder.writer.clone())
             };
         }
         // A saas file that is gone or deprecated leaves its objects to its successor.

@@ -223,8 +223,8 @@ mod tests {
 
     #[test]
     fn string_data_counts_as_data_and_an_injected_pull_secret_stays() {
-        let (last, live) =
-            (json!({"stringData": {"a": "1", "b": "2"}}), json!({"data": {"a": "MQ==", "b": "Mg==", "c": ""}}));
+        let last = json!({"stringData": {"a": "1", "b": "2"}});
+        let live = json!({"data": {"a": "MQ==", "b": "Mg==", "c": ""}});
         assert_eq!(
             after_apply("Secret", last, live, json!({"data": {"a": "MQ=="}})),
             json!({"data": {"a": "MQ==", "c": ""}})

@@ -72,7 +72,8 @@ impl<'a> PodSpec<'a> {
             let mut add = |source: &'a Value, volume: Option<&Value>| {
                 let mut keys: Vec<_> =
                     items(&source["items"]).chain([source]).filter_map(|item| item["key"].as_str()).collect();
-                let (takes_all, is_volume) = (keys.is_empty(), volume.is_some());
+                let takes_all = keys.is_empty();
+                let is_volume = volume.is_some();
                 // A projected volume's file may come from any of its sources.
                 if let Some(volume) = volume.filter(|volume| takes_all && volume["projected"].is_null()) {
                     let mounts = self.containers().flat_map(|container| items(&container["volumeMounts"]));

@@ -45,10 +45,8 @@ pub async fn users_of(
             Vec::new()
         });
         for workload in listed.iter().filter(awaits_restart) {
-            let (id, patch) = (
-                format!("{}/{}", kind.name, workload.name),
-                json!({"spec": {"template": {"metadata": {"annotations": {RESTARTED_AT: time}}}}}),
-            );
+            let id = format!("{}/{}", kind.name, workload.name);
+            let patch = json!({"spec": {"template": {"metadata": {"annotations": {RESTARTED_AT: time}}}}});
             let restart = Write::Patch { name: workload.name.clone(), patch };
             findings.push(match unless_absent(writer.make(&kind.into(), &restart).await) {
                 Ok(_) if let Some(why) = workload.keeps_its_pods() => Code::NOT_RESTARTED

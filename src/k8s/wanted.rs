@@ -107,7 +107,8 @@ impl<'a> Wanted<'a> {
         let last_applied = if self.object.id.is_core("Secret") {
             encode_string_data(&mut copy);
             let names = |map: &Value| map.as_object().into_iter().flat_map(Map::keys).map(Into::into).collect();
-            let (labels, annotations) = (names(&copy["metadata"]["labels"]), names(&copy["metadata"]["annotations"]));
+            let labels = names(&copy["metadata"]["labels"]);
+            let annotations = names(&copy["metadata"]["annotations"]);
             let written = Written { labels, annotations, data: names(&copy["data"]), ..Written::default() };
             all.insert(MANAGED.into(), written.to_annotation().into());
             None

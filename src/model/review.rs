@@ -47,7 +47,8 @@ impl Review {
         reports.retain(Report::is_of_note);
         drop_repetitions(&mut reports);
         reports.sort_by(|one, other| one.target.cmp(&other.target));
-        let (mut groups, mut positions) = (Vec::<Group>::new(), HashMap::new());
+        let mut groups = Vec::<Group>::new();
+        let mut positions = HashMap::new();
         for report in reports {
             // One template is one entry, though each namespace's file includes it.
             let namespace = report.target.home().split_once('/').filter(|_| report.cluster.is_some());
@@ -58,7 +59,8 @@ impl Review {
             }));
             let likeness =
                 super::digest(json!([report.target.reconciler, report.status, report.actions, words]).to_string());
-            let (position, target) = (*positions.entry(likeness).or_insert(groups.len()), report.target.clone());
+            let position = *positions.entry(likeness).or_insert(groups.len());
+            let target = report.target.clone();
             if position == groups.len() {
                 groups.push(Group { report: report.shortened(MAX_REPORT_BYTES), count: 0, targets: Vec::new() });
             }
@@ -78,10 +80,8 @@ impl Review {
     pub fn shortened(mut self, limit: usize) -> Self {
         self.left_behind.truncate(50);
         self.waves.truncate(50);
-        let (mut room, whole) = (
-            limit.saturating_sub(json!([json!(self.left_behind), json!(self.waves)]).to_string().len()),
-            self.groups.len(),
-        );
+        let mut room = limit.saturating_sub(json!([json!(self.left_behind), json!(self.waves)]).to_string().len());
+        let whole = self.groups.len();
         let mut fits =
             |group: &Group| room.checked_sub(json!(group).to_string().len()).map(|left| room = left).is_some();
         self.groups.retain(|group| fits(group));

@@ -61,11 +61,10 @@ impl Notifier {
             nothing => return Ok(nothing.map(drop)),
         };
         let is_plan = summary.plan_of.is_some();
-        let (verdict, review) = match is_plan {
-            true => {
-                (summary.to_string(), self.bus.plan(&summary.commit).await?.map(|plan| plan.review).unwrap_or_default())
-            }
-            false => (format!("merged, {summary}"), self.applied(summary).await?),
+        let (verdict, review) = if is_plan {
+            (summary.to_string(), self.bus.plan(&summary.commit).await?.map(|plan| plan.review).unwrap_or_default())
+        } else {
+            (format!("merged, {summary}"), self.applied(summary).await?)
         };
         let comment = Comment { verdict, commit: Some(&summary.commit), review: &review, ui: &self.ui };
         let body = format!("{}\n{}", self.marker, comment.text(Some(links::commit_path(&summary.commit, is_plan))));
@@ -83,7 +82,8 @@ impl Notifier {
         let Some(ledger) = self.bus.ledger(&summary.commit).await?.value else { return Ok(Review::default()) };
         let states = self.bus.states_of(&self.bus.all_ledger_targets(&ledger).await?).await?;
         let reports = states.into_iter().flatten().filter_map(|state| {
-            let (status, report) = (state.outcome()?, state.report?);
+            let status = state.outcome()?;
+            let report = state.report?;
             let of_push =
                 state.history.entries.into_iter().filter(|entry| entry.commit.as_ref() == Some(&summary.commit));
             let actions = if report.actions.is_empty() {

@@ -54,9 +54,11 @@ pub fn posts<'a>(
 
     let before: BTreeMap<&Target, Told> =
         said.iter().filter_map(|(target, said)| Some((target, said.told.clone()?))).collect();
-    let (mut after, mut topics) = (before.clone(), BTreeMap::<(Route, Topic), Vec<(u64, &Transition)>>::new());
+    let mut after = before.clone();
+    let mut topics = BTreeMap::<(Route, Topic), Vec<(u64, &Transition)>>::new();
     for (target, (sequence, transition)) in newest {
-        let (route, known) = (route_of(&transition.report, settings), after.remove(target));
+        let route = route_of(&transition.report, settings);
+        let known = after.remove(target);
         let key = match (transition.transition, known) {
             (TransitionKind::Notice, known) => {
                 after.extend(known.map(|told| (target, told)));

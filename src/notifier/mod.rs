@@ -118,7 +118,8 @@ impl Notifier {
         &self,
         subscription: &mut Subscription,
     ) -> Result<Vec<(Delivery, T)>> {
-        let (mut batch, started) = (Vec::new(), Instant::now());
+        let mut batch = Vec::new();
+        let started = Instant::now();
         loop {
             let before = batch.len();
             subscription.pull(MAX_BATCH - before).await?;

@@ -73,7 +73,8 @@ impl Notifier {
 
     /// The targets whose trouble has halted a change, and so has an alert already.
     async fn told_by_halts(&self, transitions: impl Iterator<Item = &Transition>) -> Result<BTreeSet<Target>> {
-        let (mut told, mut by_app) = (BTreeSet::new(), BTreeMap::new());
+        let mut told = BTreeSet::new();
+        let mut by_app = BTreeMap::new();
         for Transition { report, since, .. } in transitions.filter(|it| it.report.status == Status::Rejected) {
             let Some(owner) = &report.owner else { continue };
             if !by_app.contains_key(&owner.app) {
@@ -127,7 +128,8 @@ impl Notifier {
 
     /// Once a hook has failed, its other posts are put off too.
     async fn send_in_order(&self, posts: Vec<Post>) -> Vec<(Post, Result<(), Duration>)> {
-        let (mut sent, mut outcome) = (Vec::new(), Ok(()));
+        let mut sent = Vec::new();
+        let mut outcome = Ok(());
         for post in posts {
             if let (Some(text), Ok(())) = (&post.text, outcome) {
                 outcome = self.send(&post.route, text, true).await;

@@ -174,7 +174,8 @@ fn details(report: &Report) -> String {
 
 fn causes(report: &Report) -> String {
     let mut text = String::new();
-    let (mut shown, total) = (0, report.causes().count());
+    let mut shown = 0;
+    let total = report.causes().count();
     for cause in report.causes().take(MAX_CAUSES) {
         let place = cause
             .file

@@ -55,7 +55,10 @@ impl History {
             start = (below(&above, name)?, entry.mode().kind(), entry.object_id());
         }
 
-        let (mut unvisited, mut files, mut visited, mut bytes) = (vec![start], Vec::new(), 0, 0);
+        let mut unvisited = vec![start];
+        let mut files = Vec::new();
+        let mut visited = 0;
+        let mut bytes = 0;
         while let Some((path, kind, id)) = unvisited.pop() {
             refuse_barrier(&path, kind)?;
             (visited, bytes) = (visited + 1, bytes + git.find_header(id)?.size());

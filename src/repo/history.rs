@@ -192,14 +192,13 @@ impl History {
             base.map(|base| self.tree(&git, base, folder)).transpose()?.flatten().unwrap_or_else(|| git.empty_tree());
         let new = self.tree(&git, commit, folder)?.unwrap_or_else(|| git.empty_tree());
         let mut changes = Recorder::default();
-        let (old, new) = (
-            TreeRefIter::from_bytes(&old.data, git.object_hash()),
-            TreeRefIter::from_bytes(&new.data, git.object_hash()),
-        );
+        let old = TreeRefIter::from_bytes(&old.data, git.object_hash());
+        let new = TreeRefIter::from_bytes(&new.data, git.object_hash());
         gix::diff::tree(old, new, State::default(), &git.objects, &mut changes)?;
 
         let name = |path| SmolStr::from(clipped(format!("{folder}/{path}"), Target::MAX_NAME_BYTES));
-        let (mut edits, mut present) = (Vec::new(), Vec::new());
+        let mut edits = Vec::new();
+        let mut present = Vec::new();
         for change in changes.records {
             match change {
                 Change::Deletion { path, .. } => edits.push((name(path), None)),

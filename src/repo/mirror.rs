@@ -56,7 +56,8 @@ pub struct Mirror {
 impl Mirror {
     /// Takes the first copy in the cache that no other process is using.
     pub fn open(settings: &config::Git, remote: Remote, purpose: Purpose) -> Result<Self> {
-        let (cache, timeout) = (settings.cache_dir(), settings.fetch_timeout.0);
+        let cache = settings.cache_dir();
+        let timeout = settings.fetch_timeout.0;
         let shelf = match purpose {
             Purpose::Tracked => "mirrors",
             Purpose::Unmerged => "unmerged",

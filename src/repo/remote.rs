@@ -22,7 +22,9 @@ impl Remote {
     /// Then git cannot take it for an option, a folder or a remote helper, nor see another host in it than we do.
     pub fn from_data(url: &str) -> Option<Self> {
         static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
-            let (user, host, path) = (r"\w[\w.-]*@", r"[[:alnum:]][[:alnum:].-]*", r"[\w~][\w.~/+%-]*");
+            let user = r"\w[\w.-]*@";
+            let host = r"[[:alnum:]][[:alnum:].-]*";
+            let path = r"[\w~][\w.~/+%-]*";
             Regex::new(&format!(r"(?-u)\A(?:(?:https://|ssh://(?:{user})?){host}(?::\d+)?/|{user}{host}:/?){path}\z"))
                 .expect("the pattern is a constant")
         });

@@ -65,9 +65,12 @@ impl Service {
             (None, before) => before.and_then(|before| before.outcome.clone().ok()),
         };
         let started = Instant::now();
-        let outcome = self.fetch(reference, spare).await.map_err(|error| match error.is::<NoSuchRef>() {
-            true => FetchError::NotFound(format!("{remote} has no `{}`", reference.name())),
-            false => FetchError::Unreachable(format!("{error:#}")),
+        let outcome = self.fetch(reference, spare).await.map_err(|error| {
+            if error.is::<NoSuchRef>() {
+                FetchError::NotFound(format!("{remote} has no `{}`", reference.name()))
+            } else {
+                FetchError::Unreachable(format!("{error:#}"))
+            }
         });
         let is_down = matches!(outcome, Err(FetchError::Unreachable(_)));
         last.insert(

@@ -20,7 +20,8 @@ pub fn read(root: &Path, folder: &str) -> Vec<Edit> {
     let data = root.join(folder);
     let name = |path: &Path| SmolStr::from(path.strip_prefix(root).unwrap_or(path).to_string_lossy());
 
-    let (mut files, mut edits) = (Vec::new(), Vec::new());
+    let mut files = Vec::new();
+    let mut edits = Vec::new();
     let mut walk = WalkDir::new(&data).into_iter();
     while let Some(found) = walk.next() {
         match found {

@@ -15,7 +15,8 @@ pub fn short(message: String) -> String {
 
 pub fn findings(root: Field<'_>, errors: &[ValidationError<'_>]) -> Vec<Finding> {
     let errors = likeliest(errors);
-    let (mut findings, mut misspelt) = (Vec::new(), Vec::new());
+    let mut findings = Vec::new();
+    let mut misspelt = Vec::new();
     // These come first, since each may explain an unknown key.
     for error in &errors {
         let Kind::Required { property } = error.kind() else { continue };

@@ -24,7 +24,9 @@ pub fn dangling(root: Field<'_>, snapshot: &Snapshot) -> Vec<Finding> {
 
 /// Options under which our two keywords are checked against `snapshot`.
 pub fn checked(sources: &Sources, snapshot: &Snapshot) -> ValidationOptions<'static> {
-    let (schemas, data, resources) = (sources.clone(), snapshot.clone(), snapshot.clone());
+    let schemas = sources.clone();
+    let data = snapshot.clone();
+    let resources = snapshot.clone();
     sources
         .options()
         .with_keyword(LEADS_TO, move |_, wanted, _| {

@@ -87,8 +87,8 @@ impl Types {
     }
 
     pub fn repeated_items(&self, document: &Document, snapshot: &Snapshot) -> Vec<Finding> {
-        let (mut findings, mut unvisited) =
-            (Vec::new(), Vec::from_iter(self.of_file(document).map(|own| (own, document.root()))));
+        let mut findings = Vec::new();
+        let mut unvisited = Vec::from_iter(self.of_file(document).map(|own| (own, document.root())));
         while let Some((holder, mapping)) = unvisited.pop() {
             for (key, value) in mapping.entries().into_iter().flatten() {
                 let member = holder.fields.iter().find(|member| member.name == *key);

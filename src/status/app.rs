@@ -88,7 +88,8 @@ pub fn all<'a>(reports: impl Iterator<Item = (&'a Report, &'a TargetState)> + Cl
     let mut apps = BTreeMap::<&str, BTreeMap<_, Place<'_>>>::new();
     for (report, state) in reports.filter(|(report, _)| report.written_by.is_none()) {
         let Some(app) = report.app() else { continue };
-        let (environment, cluster) = (environments.get(report.target.home()).copied(), report.cluster.as_deref());
+        let environment = environments.get(report.target.home()).copied();
+        let cluster = report.cluster.as_deref();
         let place = apps.entry(app).or_default().entry((environment, cluster)).or_insert_with(|| Place {
             environment,
             cluster,
@@ -211,7 +212,8 @@ mod tests {
             ("deploy", Some(Code::ROLLOUT_UNDER_WAY), Health::RollingOut),
             ("deploy", Some(Code::SOAKING), Health::Healthy),
         ] {
-            let (reports, state) = ([report("deploy", None), report(role, code)], TargetState::default());
+            let reports = [report("deploy", None), report(role, code)];
+            let state = TargetState::default();
             let apps = all(reports.iter().map(|report| (report, &state)), &[]);
             assert_eq!((apps[0].places.len(), apps[0].health), (1, expected), "{role}");
         }

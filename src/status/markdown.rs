@@ -28,7 +28,8 @@ pub struct Comment<'a> {
 impl Comment<'_> {
     /// `page` is the path of the whole on the status page.
     pub fn text(&self, page: Option<String>) -> String {
-        let (groups, mut comment) = (&self.review.groups, format!("### trueup: {}\n", self.verdict));
+        let groups = &self.review.groups;
+        let mut comment = format!("### trueup: {}\n", self.verdict);
         if let Some(commit) = self.commit {
             let link = page
                 .and_then(|path| links::page(self.ui, &path))
@@ -85,7 +86,8 @@ impl Comment<'_> {
 
 /// Each gets a quarter of the room at most.
 fn section(title: &str, items: impl Iterator<Item = String>) -> String {
-    let (mut text, mut left_out) = (String::new(), 0);
+    let mut text = String::new();
+    let mut left_out = 0;
     for (number, item) in items.enumerate() {
         if number < MAX_LISTED && text.len() + item.len() < MAX_BYTES / 4 {
             text += &format!("- {item}\n")
@@ -137,7 +139,8 @@ fn folded(Group { report, count, targets }: &Group) -> String {
     let actions =
         strip_str(&text::details(&crate::model::Report { findings: Vec::new(), ..report.clone() })).to_string();
     let diff: String = names.chain(more).chain(actions.lines().map(coloured)).collect();
-    let (fence, changes) = (backticks(&diff, 3), report.actions.len());
+    let fence = backticks(&diff, 3);
+    let changes = report.actions.len();
     let title = format!(
         "{}, {}: {changes} {}",
         report.target.reconciler,
@@ -167,7 +170,8 @@ mod tests {
             let text = parts.concat();
             let action = Action::new(Verb::Delete, &text, &text, vec![Difference::new(&text, Some(text.clone()), None)]);
             let report = Report::new(Target::new("r", &text), None, true, vec![action], vec![Code::INVALID_DATA.finding(&text).help(&text)]);
-            let (review, ui) = (Review::of(vec![report], Vec::new()), Ui::default());
+            let review = Review::of(vec![report], Vec::new());
+            let ui = Ui::default();
             let comment = Comment { verdict: String::new(), commit: None, review: &review, ui: &ui }.text(None);
             prop_assert!(!comment.contains('\r') && comment.lines().all(|line| !line.starts_with('/')));
             let mut is_in_code = false;

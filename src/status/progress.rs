@@ -65,7 +65,8 @@ impl<'a> Progress<'a> {
 
     /// `states` are those of the ledger's targets.
     pub fn of_push(ledger: &Ledger, states: impl Iterator<Item = (&'a Target, Option<&'a TargetState>)>) -> Self {
-        let (commit, branch) = (ledger.summary.commit.clone(), ledger.summary.branch.clone());
+        let commit = ledger.summary.commit.clone();
+        let branch = ledger.summary.branch.clone();
         let mut progress = Self::new(Summary { branch, ..Summary::new(commit, 0) });
         for (target, state) in states {
             let report = state.and_then(|state| state.report.as_ref().filter(|_| state.leftovers.is_none()));

@@ -83,7 +83,8 @@ pub fn details(report: &Report) -> String {
 /// What runs there, indented.
 pub fn running(report: &Report) -> String {
     let releases = report.facts.releases.iter().filter(|_| report.written_by.is_none()).filter_map(|release| {
-        let (entry, commit) = (&release.entry, release.deployed.as_ref()?.short());
+        let entry = &release.entry;
+        let commit = release.deployed.as_ref()?.short();
         Some(match (release.healthy, release.failing) {
             (true, _) => format!("runs {entry} at {commit}, healthy"),
             (_, true) => format!("{entry} at {commit} is failing"),

@@ -32,7 +32,8 @@ pub fn all<'a>(reports: impl Iterator<Item = (&'a Report, &'a TargetState)>) -> 
     let mut troubles = BTreeMap::new();
     for (report, state) in reports.filter(|(report, _)| report.status.is_error() && report.is_authoritative()) {
         let Some(finding) = report.causes().next() else { continue };
-        let (blame, since) = (state.blame(), state.history.incident.as_ref().map(|incident| incident.since));
+        let blame = state.blame();
+        let since = state.history.incident.as_ref().map(|incident| incident.since);
         let cause = match (report.failed_service(), blame.and_then(|blame| blame.changes.first())) {
             (Some(service), _) => Cause::Outage { service, code: &finding.code },
             (None, Some(change)) => Cause::Change(change.id()),

@@ -107,7 +107,8 @@ impl<'a> Detail<'a> {
     }
 
     fn new(of: Source, commit: &Commit, progress: Progress<'a>) -> Self {
-        let (verdict, authored) = (progress.verdict(), progress.authored(commit));
+        let verdict = progress.verdict();
+        let authored = progress.authored(commit);
         let Progress { summary, arrivals, .. } = progress;
         let done = arrivals.iter().filter(|arrival| arrival.verdict >= Verdict::Planned).count() + summary.removed;
         let arrived = |arrival: &Arrival<'a>| Row {

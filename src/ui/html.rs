@@ -39,7 +39,8 @@ fn prose(text: &str) -> Value {
 
 impl Templates {
     pub fn new(settings: &Ui) -> Result<Self> {
-        let (mut jinja, settings) = (Environment::new(), settings.clone());
+        let mut jinja = Environment::new();
+        let settings = settings.clone();
         jinja.set_auto_escape_callback(|_| AutoEscape::Html);
         for (name, source) in
             views!["absent", "adoption", "app", "apps", "commit", "overview", "plan", "plans", "target", "targets"]

@@ -90,12 +90,11 @@ async fn guarded(State(site): Shared, request: Request, next: Next) -> Response 
     let is_ours = host.is_some_and(|host| {
         ["localhost", "127.0.0.1", "[::1]"].into_iter().chain(own).any(|name| host.host().eq_ignore_ascii_case(name))
     });
-    let mut response = match is_ours {
-        true => next.run(request).await,
-        false => {
-            (StatusCode::MISDIRECTED_REQUEST, "this host is neither loopback nor that of ui.url in the settings\n")
-                .into_response()
-        }
+    let mut response = if is_ours {
+        next.run(request).await
+    } else {
+        (StatusCode::MISDIRECTED_REQUEST, "this host is neither loopback nor that of ui.url in the settings\n")
+            .into_response()
     };
     HEADERS
         .into_iter()
@@ -156,7 +155,8 @@ async fn list(State(site): Shared, uri: Uri) -> Response {
 }
 
 async fn target(State(site): Shared, uri: Uri) -> Response {
-    let (board, query) = (site.board.read().await, Query::of(&uri));
+    let board = site.board.read().await;
+    let query = Query::of(&uri);
     if let Some(detail) = targets::Detail::of(&board, &Target::new(&query.reconciler, &query.name)) {
         return site.show(&board, &uri, "target", &detail);
     }

@@ -116,11 +116,14 @@ struct Deletions<'a> {
 
 impl<'a> Overview<'a> {
     pub fn of(board: &'a Board) -> Self {
-        let (mut clusters, mut deletions) = (BTreeMap::<_, BTreeMap<_, Cell>>::new(), BTreeMap::new());
-        let (mut total, mut troubled, mut left_behind) = (0, 0, Vec::new());
+        let mut clusters = BTreeMap::<_, BTreeMap<_, Cell>>::new();
+        let mut deletions = BTreeMap::new();
+        let mut total = 0;
+        let mut troubled = 0;
+        let mut left_behind = Vec::new();
         for (report, state) in board.reports().filter(|(report, _)| report.written_by.is_none()) {
-            let (status, row) =
-                (report.status, clusters.entry(report.cluster.as_deref().unwrap_or_default()).or_default());
+            let status = report.status;
+            let row = clusters.entry(report.cluster.as_deref().unwrap_or_default()).or_default();
             let cell = row.entry(&*report.target.reconciler).or_insert(Cell { worst: status, count: 0, total: 0 });
             if rank(status) < rank(cell.worst) {
                 (cell.worst, cell.count) = (status, 0);

@@ -99,7 +99,8 @@ impl<'a> List<'a> {
         let reports = || board.reports().map(|(report, _)| report);
         let clusters = BTreeSet::from_iter(reports().filter_map(|report| report.cluster.as_deref()));
         let apps = BTreeSet::from_iter(reports().filter_map(Report::app));
-        let (chosen_clusters, chosen_apps) = (meant_by(&query.cluster, &clusters), meant_by(&query.app, &apps));
+        let chosen_clusters = meant_by(&query.cluster, &clusters);
+        let chosen_apps = meant_by(&query.app, &apps);
         let admits = |chosen: &Option<BTreeSet<&str>>, own: Option<&str>| {
             chosen.as_ref().is_none_or(|chosen| own.is_some_and(|own| chosen.contains(own)))
         };
@@ -169,7 +170,8 @@ pub struct Detail<'a> {
 impl<'a> Detail<'a> {
     pub fn of(board: &'a Board, target: &Target) -> Option<Self> {
         let (target, state) = board.states.get_key_value(target)?;
-        let (report, holds) = (state.report.as_ref()?, &board.rest.holds);
+        let report = state.report.as_ref()?;
+        let holds = &board.rest.holds;
         let neighbours: Vec<_> = board
             .states
             .iter()
@@ -178,7 +180,8 @@ impl<'a> Detail<'a> {
         // What only looks at a deploy has the same cures as the deploy.
         let writer = report.written_by.as_ref().and_then(|writer| board.states.get(&Target::new(writer, &target.name)));
         let written = writer.and_then(|writer| writer.report.as_ref()).unwrap_or(report);
-        let (selection, name) = (Selection::exactly(&written.target), quoted(&target.name));
+        let selection = Selection::exactly(&written.target);
+        let name = quoted(&target.name);
         let may_roll_back = !written.dry_run
             && written.facts.releases.iter().any(|release| release.deployed.is_some())
             && Pause::rollback_of(holds, &written.target).is_none();

@@ -128,7 +128,9 @@ impl Composer<'_> {
         let value = match event.data {
             EventData::Alias { anchor } => {
                 let Anchored { value, values, height, .. } = self.anchored(&anchor)?;
-                let (value, values, height) = (value.clone(), *values, *height);
+                let value = value.clone();
+                let values = *values;
+                let height = *height;
                 self.count(values, depth + height)?;
                 value
             }
@@ -170,14 +172,16 @@ impl Composer<'_> {
         depth: usize,
         read: fn(&mut Self, usize) -> Result<Value, SyntaxError>,
     ) -> Result<Value, SyntaxError> {
-        let (values_before, deepest_before) = (self.values, std::mem::take(&mut self.deepest));
+        let values_before = self.values;
+        let deepest_before = std::mem::take(&mut self.deepest);
         self.count(1, depth + 1)?;
         if let Some(name) = &anchor {
             self.anchors.insert(name.clone(), None);
         }
         let value = read(self, depth + 1)?;
         if let Some(name) = anchor {
-            let (values, height) = (self.values - values_before, self.deepest - depth);
+            let values = self.values - values_before;
+            let height = self.deepest - depth;
             self.anchors.insert(name, Some(Anchored { value: value.clone(), written: None, values, height }));
         }
         self.deepest = self.deepest.max(deepest_before);
@@ -195,7 +199,9 @@ impl Composer<'_> {
     }
 
     fn map(&mut self, depth: usize) -> Result<Value, SyntaxError> {
-        let (mut entries, mut keys, mut merged) = (Vec::new(), Keys::default(), None);
+        let mut entries = Vec::new();
+        let mut keys = Keys::default();
+        let mut merged = None;
         loop {
             let event = self.next()?;
             let is_merge = match &event.data {
@@ -208,7 +214,8 @@ impl Composer<'_> {
                 Err(_) if !is_merge && self.allowed == Documents::Many => {}
                 claimed => claimed?,
             }
-            let (key_line, event) = (self.line, self.next()?);
+            let key_line = self.line;
+            let event = self.next()?;
             let node = Node { key_line, ..self.node(event, depth)? };
             if is_merge {
                 merged = Some(node);

@@ -40,7 +40,8 @@ impl Reader {
     }
 
     fn node(&mut self, raw: &RawValue, depth: usize) -> Result<Node, SyntaxError> {
-        let (text, line) = (raw.get(), self.line(raw));
+        let text = raw.get();
+        let line = self.line(raw);
         self.values += 1;
         let value = match text.bytes().next() {
             _ if self.values > MAX_VALUES => return Err(SyntaxError::too_many_values(line)),

@@ -51,9 +51,10 @@ async fn a_hint_wakes_the_readers_of_its_path_at_once() {
         served.bot.idle().await;
         let values = json!({"token": format!("marker-{by_webhook}")});
         served.site.vault.write("shop/api", values.clone()).await;
-        match by_webhook {
-            true => assert_eq!(hint(WEBHOOK_SECRET, "/secret/shop/api").await, 202),
-            false => served.bot.say("events.vault.changed", r#"{"path": "secret/shop/api"}"#).await,
+        if by_webhook {
+            assert_eq!(hint(WEBHOOK_SECRET, "/secret/shop/api").await, 202)
+        } else {
+            served.bot.say("events.vault.changed", r#"{"path": "secret/shop/api"}"#).await
         }
         namespace.comes_to_hold("api", &values).await;
     }

@@ -32,8 +32,8 @@ impl Applier<'_> {
             Vec::from_iter(waves.iter().flatten().filter(|target| waiting.contains_key(target)).cloned())
         };
         for (position, wave) in waves.iter().enumerate() {
-            let (own, later) =
-                (waiting_in(&waves[position..=position], waiting), waiting_in(&waves[position + 1..], waiting));
+            let own = waiting_in(&waves[position..=position], waiting);
+            let later = waiting_in(&waves[position + 1..], waiting);
             let has_it = |target: &&Target| {
                 own.iter().all(|other| other.home() != target.home())
                     && later.iter().any(|other| other.reconciler == target.reconciler)
@@ -75,7 +75,9 @@ impl Applier<'_> {
         run: &impl AsyncFn(&Target, &Admission) -> Report,
         slots: usize,
     ) -> Vec<Report> {
-        let (mut reports, mut failed, count) = (Vec::new(), None::<String>, waves.len());
+        let mut reports = Vec::new();
+        let mut failed = None::<String>;
+        let count = waves.len();
         for (number, wave) in (1..).zip(waves) {
             if let Some(failed) = &failed {
                 reports.extend(wave.into_iter().map(|report| held(report, failed)));
@@ -126,7 +128,8 @@ impl Applier<'_> {
         bake: Duration,
         run: &impl AsyncFn(&Target, &Admission) -> Report,
     ) -> (Report, bool) {
-        let (target, mut healthy_since) = (report.target.clone(), None);
+        let target = report.target.clone();
+        let mut healthy_since = None;
         loop {
             if report.status.is_error() || report.status == Status::Held {
                 let is_paused = report.has(Code::PAUSED);

@@ -107,7 +107,8 @@ fn needs(role: &Role, watches: &[Watch], discovery: &Discovery, namespace: Optio
     let is_openshift = discovery.find("project.openshift.io/v1", "Project").is_some();
     let mut needs = Vec::new();
     for resource in discovery.resources() {
-        let (group, plural) = (resource.group.to_string(), resource.plural().to_owned());
+        let group = resource.group.to_string();
+        let plural = resource.plural().to_owned();
         let is_for_it = |rule: &&Rule| {
             // The rules that write list many kinds, and a target writes only those that it watches.
             let is_used = is_watched(resource) || rule.verbs.iter().all(|verb| verb != "create");
@@ -143,7 +144,8 @@ fn described(access: &Access, denied: Vec<Need>) -> Vec<Lack> {
         namespaces.extend(namespace);
     }
     let lack = |((role, resource), (verbs, namespaces)): ((String, String), (BTreeSet<String>, BTreeSet<String>))| {
-        let (verbs, namespaces) = (Vec::from_iter(verbs).join(", "), Vec::from_iter(namespaces));
+        let verbs = Vec::from_iter(verbs).join(", ");
+        let namespaces = Vec::from_iter(namespaces);
         let place =
             if namespaces.is_empty() { "across the cluster".into() } else { format!("in {}", listed(&namespaces)) };
         Lack {

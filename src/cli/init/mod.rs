@@ -44,7 +44,8 @@ fn write(path: &Path, content: &str, mode: u32) -> Result<()> {
 }
 
 fn what_is_left(arguments: &args::Init, overlay: &Overlay<'_>) -> String {
-    let (folder, namespace) = (quoted(&arguments.folder.to_string_lossy()), &arguments.namespace);
+    let folder = quoted(&arguments.folder.to_string_lossy());
+    let namespace = &arguments.namespace;
     let mut text = format!(
         "Wrote {folder}. Commit it; git ignores the passwords and keys in secrets/, so keep a copy of those elsewhere.
 

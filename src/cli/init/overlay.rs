@@ -84,7 +84,8 @@ impl<'a> Overlay<'a> {
             optional.iter().filter(|(_, is_on)| *is_on).map(|(name, _)| format!("- components/{name}\n")).collect();
         let repository = json!(format!("REPOSITORY={repo}"));
         let vault = json!(format!("VAULT_ADDR={}", vault.as_str().trim_end_matches('/')));
-        let (namespace, image) = (json!(namespace), json!(image));
+        let namespace = json!(namespace);
+        let image = json!(image);
         let mut text = format!(
             "apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization

@@ -137,7 +137,8 @@ impl Kube {
         access: &Access,
         suffices: impl Fn(&Discovery) -> bool,
     ) -> Result<Arc<Discovery>, KubeError> {
-        let (asked, connection) = (Instant::now(), self.connection(access).await);
+        let asked = Instant::now();
+        let connection = self.connection(access).await;
         let cached = connection.discovery.lock().await.clone();
         if let Some(cached) = cached.filter(|cached| asked - cached.read < Duration::from_secs(300) && suffices(cached))
         {

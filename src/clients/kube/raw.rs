@@ -202,7 +202,8 @@ impl Kube {
         let limit = if uri.starts_with(PROJECT_REQUESTS) { self.timeout.max(PROJECT_TIMEOUT) } else { self.timeout };
         // The server gives up on a slow webhook a little before we give up on the server, and then names it.
         let uri = format!("{uri}timeout={}s", limit.as_secs().saturating_sub(1).max(1));
-        let (method, uri) = (&method, &uri);
+        let method = &method;
+        let uri = &uri;
         let send = |client: kube::Client| async move {
             let request =
                 Request::builder().method(method).uri(uri).header(CONTENT_TYPE, content_type).header(ACCEPT, JSON);
@@ -236,7 +237,9 @@ impl Kube {
         accept: &str,
     ) -> Result<Vec<T>, KubeError> {
         let path = resource.path(Some(namespace), None);
-        let (mut all, mut members, mut start) = (Vec::new(), BTreeMap::new(), String::new());
+        let mut all = Vec::new();
+        let mut members = BTreeMap::new();
+        let mut start = String::new();
         loop {
             let page = self.page::<Value>(access, &path, selector, &start, accept).await;
             let (items, next) = page.inspect_err(|_| reads::note_unverifiable())?;

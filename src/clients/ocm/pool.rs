@@ -132,7 +132,8 @@ impl Wire {
             labels: Some(pool.labels.clone()).filter(|labels| !labels.is_empty()),
             taints: Some(pool.taints.clone()).filter(|taints| !taints.is_empty()),
         };
-        let (rest, instance_type) = (Self::patch(&mutable, flavor), pool.instance_type.clone());
+        let rest = Self::patch(&mutable, flavor);
+        let instance_type = pool.instance_type.clone();
         match flavor {
             Flavor::Classic => Self { instance_type: Some(instance_type), ..rest },
             Flavor::Hosted => {

@@ -292,7 +292,8 @@ impl Vault {
         }
         let whole = path.trim_start_matches('/');
         let (mount, engine) = self.mount_of(whole).await?;
-        let (mut segments, data) = (whole.split('/'), (engine == Engine::V2).then_some(part));
+        let mut segments = whole.split('/');
+        let data = (engine == Engine::V2).then_some(part);
         let mount: Vec<_> = segments.by_ref().take(mount.split('/').count()).collect();
         Ok((self.url(mount.into_iter().chain(data).chain(segments), path)?, engine))
     }
@@ -366,7 +367,8 @@ impl Vault {
 
 /// Whether `path` is `folder` or lies below it, by whole segments.
 pub fn is_within(path: &str, folder: &str) -> bool {
-    let (path, folder) = (path.trim_start_matches('/'), folder.trim_matches('/'));
+    let path = path.trim_start_matches('/');
+    let folder = folder.trim_matches('/');
     let is_below = path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
     is_below && !path.split('/').any(|segment| segment == "..")
 }

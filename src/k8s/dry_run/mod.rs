@@ -122,7 +122,8 @@ impl DryRunContext<'_> {
             result.restarts_users = true;
         }
         result.stage = self.stage(object).await;
-        let (object, live) = (object.clone(), result.live.clone().unwrap_or_default());
+        let object = object.clone();
+        let live = result.live.clone().unwrap_or_default();
         result.change = (!self.is_partly_unknown(&object)).then(|| match write {
             Write::Create(body) if live.is_null() => Change::Create { object, body },
             Write::Create(body) => Change::Replace { object, body, live, growths },

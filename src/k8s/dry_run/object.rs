@@ -234,9 +234,10 @@ impl<'a> DryRun<'a> {
             else {
                 continue;
             };
-            let would_mend = match other.id.is_core("Service") {
-                false => !is_part_of(&other.body["spec"], &live["spec"]),
-                true => refusal::gives_up_port(&other.body, &live, |port| says(&format!(" {port}: provided port"))),
+            let would_mend = if !other.id.is_core("Service") {
+                !is_part_of(&other.body["spec"], &live["spec"])
+            } else {
+                refusal::gives_up_port(&other.body, &live, |port| says(&format!(" {port}: provided port")))
             };
             if would_mend {
                 return Some(other);

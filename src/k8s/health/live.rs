@@ -71,8 +71,9 @@ impl Live {
 
     pub(super) fn of(group: &str, kind: &str, mut object: Value) -> Self {
         let mut take = |key: &str| object.get_mut(key).map(Value::take).unwrap_or_default();
-        let (metadata, spec, status) =
-            (ObjectMeta::deserialize(take("metadata")).unwrap_or_default(), take("spec"), take("status"));
+        let metadata = ObjectMeta::deserialize(take("metadata")).unwrap_or_default();
+        let spec = take("spec");
+        let status = take("status");
         let id = Identity {
             group: group.into(),
             kind: kind.into(),

@@ -74,7 +74,8 @@ async fn read_as_allowed(
 ) -> Result<World, KubeError> {
     kinds.retain(|resource| !INERT.contains(&&*resource.kind));
     let lists = try_join_all(kinds.iter().map(|resource| list::<Value>(kube, namespace, Some(resource)))).await?;
-    let (mut deployed, mut definitions) = (Vec::new(), std::collections::HashMap::new());
+    let mut deployed = Vec::new();
+    let mut definitions = std::collections::HashMap::new();
     for (resource, objects) in kinds.iter().zip(lists) {
         let all = objects.into_iter().map(|object| Live::new(resource, object));
         let before = deployed.len();

@@ -52,9 +52,12 @@ pub fn add_functions(jinja: &mut Environment<'static>) {
         let was_called = AtomicBool::new(false);
         Ok(Value::from_function(move || if was_called.swap(true, Relaxed) { separator.clone() } else { "".into() }))
     });
-    jinja.add_function("cycler", |Rest(items): Rest<Value>| match items.is_empty() {
-        true => Err(invalid("`cycler` needs at least one item")),
-        false => Ok(Value::from_object(Cycler { items, steps: AtomicUsize::new(0) })),
+    jinja.add_function("cycler", |Rest(items): Rest<Value>| {
+        if items.is_empty() {
+            Err(invalid("`cycler` needs at least one item"))
+        } else {
+            Ok(Value::from_object(Cycler { items, steps: AtomicUsize::new(0) }))
+        }
     });
 }
 

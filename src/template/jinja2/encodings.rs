@@ -34,9 +34,10 @@ fn json(value: &Value, margin: &str, step: Option<&str>) -> Outcome<String> {
         return json_scalar(value);
     };
     let members = members?;
-    Ok(match step.is_none() || members.is_empty() {
-        true => format!("{open}{}{close}", members.join(", ")),
-        false => format!("{open}{inner}{}{margin}{close}", members.join(&format!(",{inner}"))),
+    Ok(if step.is_none() || members.is_empty() {
+        format!("{open}{}{close}", members.join(", "))
+    } else {
+        format!("{open}{inner}{}{margin}{close}", members.join(&format!(",{inner}")))
     })
 }
 

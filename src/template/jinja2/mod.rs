@@ -36,9 +36,12 @@ pub fn environment() -> Environment<'static> {
         // This ends an ordinary endless loop early, and at its line. The sandbox ends everything else.
         jinja.set_fuel(Some(MAX_STEPS));
         jinja.set_unknown_method_callback(|_, value, method, arguments| call_method(value, method, arguments));
-        jinja.set_formatter(|output, state, value| match value.as_str().is_some() || value.is_undefined() {
-            true => minijinja::escape_formatter(output, state, value),
-            false => minijinja::escape_formatter(output, state, &text(value)?.into()),
+        jinja.set_formatter(|output, state, value| {
+            if value.as_str().is_some() || value.is_undefined() {
+                minijinja::escape_formatter(output, state, value)
+            } else {
+                minijinja::escape_formatter(output, state, &text(value)?.into())
+            }
         });
         jinja.remove_global("debug");
         collections::add_functions(&mut jinja);
@@ -64,9 +67,12 @@ fn add_filters(jinja: &mut Environment<'static>) {
     }
     jinja.add_filter("d", default);
     jinja.add_filter("default", default);
-    jinja.add_filter("items", |map: Value| match map.is_undefined() {
-        true => Ok(values::generator(Vec::new())),
-        false => values::entries(&map).map(|entries| values::generator(entries.into_iter().map(Value::from).collect())),
+    jinja.add_filter("items", |map: Value| {
+        if map.is_undefined() {
+            Ok(values::generator(Vec::new()))
+        } else {
+            values::entries(&map).map(|entries| values::generator(entries.into_iter().map(Value::from).collect()))
+        }
     });
     // The library loops over `None` as over nothing, and has no `loop.length` for a generator.
     jinja.add_filter("loop_items", |state: &mut State<'_, '_>, value: Value| {

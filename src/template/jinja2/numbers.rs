@@ -102,9 +102,10 @@ fn to_nearest(number: f64, digits: i32) -> f64 {
 fn filesizeformat(value: &Value, arguments: &[Value]) -> Outcome {
     let [binary] = bind(arguments, ["binary"])?;
     let bytes = to_float(value).ok_or_else(|| invalid("`filesizeformat` needs a number"))?;
-    let (base, units): (f64, _) = match binary.flag_or(false)? {
-        true => (1024.0, ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB", "ZiB", "YiB"]),
-        false => (1000.0, ["kB", "MB", "GB", "TB", "PB", "EB", "ZB", "YB"]),
+    let (base, units): (f64, _) = if binary.flag_or(false)? {
+        (1024.0, ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB", "ZiB", "YiB"])
+    } else {
+        (1000.0, ["kB", "MB", "GB", "TB", "PB", "EB", "ZB", "YB"])
     };
     if bytes < base {
         return Ok(format!("{} Byte{}", bytes as i128, if bytes == 1.0 { "" } else { "s" }).into());

@@ -91,9 +91,8 @@ pub fn lines(text: &str, keeps_ends: bool) -> Vec<&str> {
 }
 
 fn recased(text: &str, method: &str) -> Option<String> {
-    let swapped = |char: char| match char.is_uppercase() {
-        true => char.to_lowercase().to_string(),
-        false => char.to_uppercase().to_string(),
+    let swapped = |char: char| {
+        if char.is_uppercase() { char.to_lowercase().to_string() } else { char.to_uppercase().to_string() }
     };
     Some(match method {
         "lower" => text.to_lowercase(),
