@@ -8,6 +8,19 @@ use serde_json::Value;
 use super::*;
 use crate::model::{Activity, Report, Summary, Target, Transition};
 
+const MAPS: [&str; 10] = [
+    "bake",
+    "commits",
+    "counts",
+    "created",
+    "parameters",
+    "refs",
+    "vault",
+    "vault_created",
+    "vault_versions",
+    "versions",
+];
+
 fn reread<T: Serialize + DeserializeOwned>(sample: Value) -> Value {
     serde_json::to_value(serde_json::from_value::<T>(sample).unwrap()).unwrap()
 }
@@ -18,14 +31,7 @@ fn with_new_fields(sample: &Value) -> Value {
         Value::Array(items) => items.iter().map(with_new_fields).collect(),
         Value::Object(fields) => {
             let known = fields.iter().map(|(key, value)| {
-                (
-                    key.clone(),
-                    if ["counts", "created", "refs", "versions", "vault_created", "vault_versions"].contains(&&**key) {
-                        value.clone()
-                    } else {
-                        with_new_fields(value)
-                    },
-                )
+                (key.clone(), if MAPS.contains(&&**key) { value.clone() } else { with_new_fields(value) })
             });
             known.chain([("added_later".into(), serde_json::json!({"a": [1]}))]).collect()
         }
@@ -49,6 +55,9 @@ fn every_released_format_opens_whole_also_with_fields_that_are_added_later() {
         ("parked", reread::<parking::Parked>),
         ("plan", reread::<state::StoredPlan>),
         ("vault-reads", reread::<state::VaultReads>),
+        ("listed-plan", reread::<ListedPlan>),
+        ("poll-outage", reread::<PollOutage>),
+        ("waves", reread::<crate::waves::Waves>),
         ("approval", reread::<Approval>),
         ("head", reread::<Head>),
         ("heartbeat", reread::<workers::Heartbeat>),
@@ -69,7 +78,7 @@ fn every_released_format_opens_whole_also_with_fields_that_are_added_later() {
     let formats = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats");
     let folders = formats.read_dir().unwrap().map(|folder| folder.unwrap().path());
     for path in folders.flat_map(|folder| folder.read_dir().unwrap()).map(|file| file.unwrap().path()) {
-        let name = path.file_stem().unwrap().to_str().unwrap();
+        let name = path.file_name().unwrap().to_str().unwrap().split('.').next().unwrap();
         // What a deploy keeps in its namespace is read beside its types.
         if !name.starts_with("deploy-") {
             let read = readers.iter().find(|(known, _)| *known == name).expect(name).1;

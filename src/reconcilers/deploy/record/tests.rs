@@ -14,8 +14,12 @@ fn deployed(entry: &str, number: i64, padding: usize) -> Edit {
 
 #[test]
 fn every_released_format_opens_whole() {
-    let record = include_str!("../../../../tests/formats/2/deploy-record.json");
-    assert_eq!(json!(serde_json::from_str::<Record>(record).unwrap()), record.parse::<Value>().unwrap());
+    for record in [
+        include_str!("../../../../tests/formats/2/deploy-record.json"),
+        include_str!("../../../../tests/formats/3/deploy-record.json"),
+    ] {
+        assert_eq!(json!(serde_json::from_str::<Record>(record).unwrap()), record.parse::<Value>().unwrap());
+    }
     let values = include_str!("../../../../tests/formats/2/deploy-generated.json");
     assert_eq!(json!(serde_json::from_str::<Generated>(values).unwrap()), values.parse::<Value>().unwrap());
 }
