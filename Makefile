@@ -41,12 +41,14 @@ bench: tools ## Measure the figures of docs/figures.md; ONLY=pushes, check, task
 chaos: tools ## Run pushes and drift under faults, once for each of SEEDS
 	SEEDS=$(SEEDS) cargo test --locked --test integration chaos::many -- --ignored --nocapture
 
+# e2f9f67 did not deploy.
 upgrade: tools ## Build the commit RELEASED, and roll its workers over to this build while pushes go on
 	rm -rf target/released && mkdir -p target/released
 	git archive $(RELEASED) | tar -x -C target/released
 	cargo build --locked --manifest-path target/released/Cargo.toml --target-dir target
 	cp target/debug/trueup target/released/trueup
-	RELEASED=$(CURDIR)/target/released/trueup cargo test --locked --test integration upgrade:: -- --ignored
+	RELEASED=$(CURDIR)/target/released/trueup cargo test --locked --test integration upgrade:: -- --ignored \
+		$(if $(filter e2f9f67,$(RELEASED)),--skip a_deploy)
 
 image: ## Build the container image as IMAGE; BUILDER may be podman build or buildah bud, with any --build-arg
 	$(BUILDER) --file deploy/Dockerfile --tag $(IMAGE) .

@@ -9,7 +9,8 @@ use crate::support::{
     kube::Kube,
     nats::Broker,
     process::{Process, Signal, free_port},
-    site::{Ran, Site, Worker, api_values},
+    shop::{SAAS, Shop},
+    site::{Ran, Served, Site, Worker, api_values},
     until,
 };
 
@@ -92,4 +93,44 @@ async fn a_rolling_upgrade_loses_nothing_and_writes_nothing_twice() {
     .await;
     namespace.delete("secrets/api").await;
     namespace.comes_to_hold("api", &api_values()).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs a build of the last release; `make upgrade` runs it"]
+async fn a_deploy_a_soak_and_a_rollback_go_on_across_an_upgrade() {
+    let serve = async |site: Site| {
+        let broker = Broker::start("").await;
+        let workers = vec![released_worker(&site, &broker).await];
+        Served { workers, bot: Bot::connect(&broker.url()).await, broker, site }
+    };
+    let mut shop = Shop::served_by(&["deploy"], serve).await;
+    let first = shop.served.site.service.head();
+    let second = shop.push("2", &[]).await;
+    shop.prod.comes_to_run(&second).await;
+    let stage = shop.add_stage().await;
+    shop.served.site.repo.replace(SAAS, "auto: true,", "auto: true, soakDays: 1,");
+    shop.served.push().await;
+    let (target, nats) = (shop.target(), shop.served.broker.url());
+    let rollback = shop.served.site.command(&["rollback", &target, "--reason", "kept", "--nats", &nats]);
+    assert_eq!(Ran::of(released(&rollback)).await.code, 0);
+    shop.prod.comes_to_run(&first).await;
+    let soaking = shop.push("1", &[]).await;
+    stage.comes_to_run(&soaking).await;
+    let soak = stage.record().await["entries"]["web/default"][0]["healthy_at"].take();
+    let before = shop.prod.get("deployments/web").await.unwrap()["metadata"]["generation"].take();
+
+    let mut old = shop.served.workers.remove(0);
+    shop.served.workers.push(shop.served.site.worker(&shop.served.broker).await);
+    old.process.signal(Signal::TERM);
+    assert!(old.process.exit().await.success());
+    shop.served.command("retry --only deploy").await;
+    shop.served.bot.idle().await;
+    assert_eq!(shop.prod.get("deployments/web").await.unwrap()["metadata"]["generation"], before);
+    assert!(!soak.is_null() && stage.record().await["entries"]["web/default"][0]["healthy_at"] == soak);
+    let status = shop.served.command("status").await.stdout;
+    assert!(status.contains(&format!("{first:.8}  healthy; rolled back")) && status.contains("kept"), "{status}");
+
+    let next = shop.push("2", &[]).await;
+    stage.comes_to_run(&next).await;
+    assert_eq!(shop.served.command(&format!("wait {next}")).await.code, 0);
 }

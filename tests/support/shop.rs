@@ -32,6 +32,10 @@ pub fn release(site: &Site, tag: &str, more: &[Value]) -> String {
 impl Shop {
     /// With the tag `1` healthy. The registry also has `2` and `bad`.
     pub async fn start(only: &[&'static str]) -> Self {
+        Self::served_by(only, async |site| site.served(1).await).await
+    }
+
+    pub async fn served_by(only: &[&'static str], serve: impl AsyncFnOnce(Site) -> Served) -> Self {
         let prod = Kube::start().await.namespace().await;
         let (controllers, site) = (prod.kube.controllers(), Site { only: only.into(), ..Site::on(&prod).await });
         let registry = Registry::serving(&site).await;
@@ -40,7 +44,7 @@ impl Shop {
         }
         site.repo.replace(SAAS, "Deployment, Secret]", "Deployment, Secret, Job]").commit();
         let first = release(&site, "1", &[]);
-        let served = site.served(1).await;
+        let served = serve(site).await;
         prod.comes_to_run(&first).await;
         Self { served, prod, _registry: registry, _controllers: controllers }
     }
