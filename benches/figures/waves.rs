@@ -30,7 +30,11 @@ pub async fn cost() {
     for round in 1..=5 {
         Fleet::set_parameter(&served.site, &round.to_string());
         let commit = served.push().await.0;
-        served.bot.hears("waves.till", json!({"turn": "ended", "change": {"of": "data", "commit": commit}})).await;
+        until("the last wave", async || {
+            let ended = served.bot.matching("waves.till", json!({"turn": "ended"})).await;
+            ended.iter().any(|heard| heard.data()["change"]["commit"] == commit)
+        })
+        .await;
         let mut time = async |position: usize, status: &str| {
             let subject = format!("results.deploy.prod.{}", fleet.namespaces[position].name);
             let heard = served.bot.hears(&subject, json!({"commit": commit, "status": status})).await;

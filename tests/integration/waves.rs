@@ -56,6 +56,13 @@ impl Scene {
         commit
     }
 
+    async fn list_as_hotfix(&mut self, commit: &str) {
+        let code = json!([{"name": "till", "url": SERVICE_URL, "hotfixVersions": [commit]}]);
+        let app = json!({"$schema": "/app-sre/app-1.yml", "name": "till", "codeComponents": code});
+        self.served.site.repo.write("services/till/app.yml", app.to_string());
+        self.served.push().await;
+    }
+
     async fn rotate(&self, value: &str) {
         self.served.site.vault.write(SECRET_PATH, Fleet::secret(value)).await;
         self.served
@@ -193,10 +200,7 @@ async fn neither_a_hotfix_nor_a_change_to_one_namespace_waits_and_proceed_lets_t
 
     let fix = scene.push_code("fix").await;
     scene.comes_to_say("[wave-waiting]").await;
-    let code = json!([{"name": "till", "url": SERVICE_URL, "hotfixVersions": [fix]}]);
-    let app = json!({"$schema": "/app-sre/app-1.yml", "name": "till", "codeComponents": code});
-    scene.served.site.repo.write("services/till/app.yml", app.to_string());
-    scene.served.push().await;
+    scene.list_as_hotfix(&fix).await;
     scene.fleet.comes_to_have("code", "fix fix fix fix").await;
 }
 
@@ -272,4 +276,28 @@ async fn a_rollback_undoes_only_the_change_that_has_failed_and_only_once() {
     assert_eq!(scene.fleet.has("secret").await.join(" "), "0 0 0 0");
     assert_eq!(scene.served.command("rollback --app till --reason again").await.code, 1);
     assert_eq!(scene.fleet.has("parameter").await.join(" "), "2 1 1 1");
+}
+
+#[tokio::test]
+async fn a_hotfix_does_not_take_a_halted_parameter_along() {
+    let mut scene = Scene::start("bake = '1s'").await;
+    scene.push_parameter(WRONG).await;
+    scene.comes_to_halt().await;
+    let fix = Fleet::release(&scene.served.site, "fix");
+    scene.list_as_hotfix(&fix).await;
+    assert_eq!(scene.fleet.has("parameter").await.join(" "), "wrong 0 0 0");
+
+    scene.push_parameter("0").await;
+    scene.fleet.comes_to_have("code", "fix fix fix fix").await;
+    assert_eq!(scene.fleet.has("parameter").await.join(" "), "0 0 0 0");
+}
+
+#[tokio::test]
+async fn pods_that_crash_after_a_rotation_blame_that_and_not_their_release() {
+    let scene = Scene::start("enabled = false").await;
+    scene.rotate(WRONG).await;
+    let said = scene.comes_to_say(&format!("began with: version 2 of secret/{SECRET_PATH} in Vault")).await;
+    assert!(said.contains("--only secret-sync --reason TEXT") && !said.contains("service commit"), "{said}");
+    let release = scene.served.site.service.head();
+    assert_eq!(scene.served.command(&format!("wait {release} --target {}", scene.home(0))).await.code, 0);
 }
