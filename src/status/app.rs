@@ -132,11 +132,13 @@ impl<'a> Place<'a> {
             self.next.extend(next(release, report));
         }
         let is_gate = |message: &String| report.facts.releases.iter().any(|it| it.gate.as_ref() == Some(message));
+        let order = Pause::rollback_of(holds, &report.target);
         for finding in &report.findings {
             let is_wave = Code::WAVE_WAITING.is_of(finding) || Code::WAVE_HALTED.is_of(finding);
             let is_input = finding.waits && !Code::ROLLOUT_UNDER_WAY.is_of(finding) && !is_gate(&finding.message);
             if Code::ROLLED_BACK.is_of(finding) {
-                self.holds.insert(finding.message.clone());
+                let ordered = order.map(|order| format!("rolled back by {}: {}", order.by, order.reason));
+                self.holds.insert(ordered.unwrap_or_else(|| finding.message.clone()));
             } else if is_wave || is_input {
                 self.next.insert(finding.message.clone());
             }
