@@ -85,10 +85,10 @@ def install_aws(folder: Path) -> None:
 
 def install_for_image(folder: Path) -> None:
     """Copies, since only FOLDER/bin goes into the image."""
+    (folder / "bin").mkdir(parents=True, exist_ok=True)
     programs = [install_debian(folder / "debian", name, DEBIAN_PROGRAMS[name]) for name in ("nats-server", "amtool")]
     asyncio.run(install_conda(folder / "conda", [CONDA_PROGRAMS[name] for name in ("helm", "tofu")]))
     programs += [folder / "conda" / "bin" / name for name in ("helm", "tofu")]
-    (folder / "bin").mkdir(exist_ok=True)
     for program in programs:
         shutil.copy(program, folder / "bin")
 
