@@ -42,7 +42,7 @@ pub fn commit_start(given: &str) -> Result<String> {
     if let Ok(commit) = History::around(Path::new(".")).and_then(|history| history.resolve(given)) {
         return Ok(commit.to_string());
     }
-    let is_id = (7..=40).contains(&given.len()) && given.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_id = Commit::is_abbreviation(given);
     ensure!(is_id, "`{given}` is neither seven or more digits of a commit, nor a revision of the repository here");
     Ok(given.to_ascii_lowercase())
 }

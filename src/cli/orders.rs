@@ -16,7 +16,7 @@ use super::{
 use crate::{
     bus::{Bus, Hold, Pause, Selection, TargetState},
     config::{Config, Span},
-    model::{Code, Release, Report, Status, Target, clipped},
+    model::{Code, Commit, Release, Report, Status, Target, clipped},
     status::text::{self, Inert},
 };
 
@@ -28,8 +28,7 @@ const MAX_FAILURES: u32 = 3;
 const RERUN_LIFETIME: Span = Span(Duration::from_secs(15 * 60));
 
 pub async fn rollback(arguments: args::Rollback, config: &Config) -> Result<Exit> {
-    let is_id = |start: &String| (7..=40).contains(&start.len()) && start.bytes().all(|byte| byte.is_ascii_hexdigit());
-    ensure!(arguments.to.as_ref().is_none_or(is_id), "--to needs seven or more digits of a commit");
+    ensure!(arguments.to.as_deref().is_none_or(Commit::is_abbreviation), "--to needs seven or more digits of a commit");
     let bus = connect(&arguments.broker, config).await?;
     let mut selected = Vec::from_iter(bus.last_reports().await?.into_iter().map(Candidate::new));
     selected.retain(|candidate| is_selected(&candidate.report, &arguments));

@@ -6,9 +6,8 @@ use super::{adoption::Management, desired_state::DesiredState};
 use crate::{
     config::ADOPTION_FILE,
     model::{Code, Effect, Finding},
+    waves::listed,
 };
-
-const MAX_NAMED: usize = 5;
 
 impl DesiredState {
     pub fn unreviewed_since(&self, base: &Self) -> Vec<Finding> {
@@ -38,12 +37,5 @@ impl DesiredState {
         let unaffected = || Code::NOT_REVIEWED.finding(format!("the change to {} affects no target", listed(&idle)));
         findings.extend((!idle.is_empty()).then(unaffected));
         findings
-    }
-}
-
-fn listed(names: &[&str]) -> String {
-    match names.split_at_checked(MAX_NAMED) {
-        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
-        _ => names.join(", "),
     }
 }

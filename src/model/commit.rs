@@ -21,6 +21,11 @@ impl Commit {
         &self.0
     }
 
+    /// Whether `text` is enough of an id to name a commit by.
+    pub fn is_abbreviation(text: &str) -> bool {
+        (7..=40).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+
     pub fn short(&self) -> &str {
         &self.0[..8]
     }

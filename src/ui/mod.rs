@@ -31,7 +31,7 @@ use self::{board::Board, commits::Known, html::Templates, targets::Query};
 use crate::{
     bus::Bus,
     config::Ui,
-    model::Target,
+    model::{Commit, Target},
     status::{adoption, app, progress::releases_starting},
 };
 
@@ -147,7 +147,7 @@ async fn list(State(site): Shared, uri: Uri) -> Response {
     let query = Query::of(&uri);
     let plans = if query.q.is_empty() { None } else { board::briefly(site.bus.listed_plans()).await.ok() };
     let board = site.board.read().await;
-    let is_id = (7..=40).contains(&query.q.len()) && query.q.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_id = Commit::is_abbreviation(&query.q);
     if is_id && !board.states.keys().any(|target| target.name.contains(&query.q)) {
         return Redirect::to(&format!("/commits/{}", query.q)).into_response();
     }

@@ -9,7 +9,7 @@ use super::stage::{Pass, Stage};
 use crate::{
     bus::{Generation, Lane},
     framework::{Event, Proposal},
-    model::{Commit, Push, Release, Repository, Target},
+    model::{Push, Release, Repository, Target},
     waves::{Basis, Cause, Disruption, Kept},
 };
 
@@ -103,7 +103,7 @@ impl Stage<'_> {
 }
 
 fn service_push(release: &Release, kept: &Kept) -> Option<Cause> {
-    let is_branch = release.reference.parse::<Commit>().is_err();
+    let is_branch = !release.is_pinned();
     let commit = &release.wanted.as_ref()?.commit;
     (is_branch && kept.basis.commits.get(&release.entry).is_some_and(|old| old != commit)).then(|| Cause::Service {
         url: release.url.clone(),
