@@ -1,13 +1,13 @@
 //! One file under `data/`: whether it counts, and what it holds.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use smol_str::{SmolStr, format_smolstr};
 
-use super::{Field, Unreadable, likely_word};
+use super::{Field, Key, Unreadable, likely_word};
 use crate::{
     model::{Code, Finding, Place},
-    yaml::{self, Node, Syntax},
+    yaml::{self, NodeRef, Packed, Syntax},
 };
 
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -62,10 +62,6 @@ impl Schema {
         Self::SLO_DOCUMENT.0,
         "/app-sre/saas-file-1.yml",
     ];
-}
-
-pub(super) fn channel_key(channel: &str) -> SmolStr {
-    format_smolstr!("channel {channel}")
 }
 
 /// Outside `data/`, a file may be anything.
@@ -133,7 +129,7 @@ impl Entry {
 
     pub fn has_same_content_as(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Document(own), Self::Document(theirs)) => Arc::ptr_eq(own, theirs) || own.root == theirs.root,
+            (Self::Document(own), Self::Document(theirs)) => Arc::ptr_eq(own, theirs) || own.content == theirs.content,
             (Self::Unreadable(own), Self::Unreadable(theirs)) => own.fault == theirs.fault,
             (Self::Barrier(own), Self::Barrier(theirs)) => own == theirs,
             (Self::Resource(own), Self::Resource(theirs)) => own == theirs,
@@ -146,57 +142,58 @@ impl Entry {
     }
 }
 
-pub(super) fn parse(path: &SmolStr, bytes: &[u8]) -> Result<Option<Node>, Finding> {
-    yaml::parse(bytes, Syntax::of(path)).map_err(|error| {
+pub(super) fn parse(path: &SmolStr, bytes: &[u8]) -> Result<Option<Packed>, Finding> {
+    let tree = yaml::parse(bytes, Syntax::of(path)).map_err(|error| {
         let finding = Code::INVALID_YAML.finding(error.cause).at(&Place { file: path.clone(), line: error.line });
         Finding { help: error.cure.map(Box::from), ..finding }
-    })
+    })?;
+    Ok(tree.as_ref().map(Packed::new))
 }
 
 #[derive(Debug)]
 pub struct Document {
     pub path: SmolStr,
     pub schema: SmolStr,
-    root: Node,
+    content: Packed,
 }
 
 impl Document {
     pub fn parse(path: &SmolStr, bytes: &[u8]) -> Result<Option<Self>, Finding> {
-        let Some(root) = parse(path, bytes)? else { return Ok(None) };
-        let field: Field<'_> = Field::root(path, &root).required("$schema")?;
+        let Some(content) = parse(path, bytes)? else { return Ok(None) };
+        let field: Field<'_> = Field::root(path, content.root()).required("$schema")?;
         let written: SmolStr = field.read()?;
         let schema = if written.starts_with('/') { written } else { format_smolstr!("/{written}") };
         if let Some(meant) = likely_word(&schema, &Schema::KNOWN) {
             return Err(field.misspelt(meant));
         }
-        Ok(Some(Self { path: path.clone(), schema, root }))
+        // A static name takes no memory.
+        let schema = Schema::KNOWN.into_iter().find(|known| *known == schema).map_or(schema, SmolStr::new_static);
+        Ok(Some(Self { path: path.clone(), schema, content }))
     }
 
     pub fn root(&self) -> Field<'_> {
-        Field::root(&self.path, &self.root)
+        Field::root(&self.path, self.content.root())
     }
 
-    /// Only what is looked up, since an index of all names would be large: the `name` of a namespace or saas file, the
-    /// channels that a saas file or its entry publishes on, and the repositories of an app.
-    pub fn indexed_names(&self) -> BTreeSet<SmolStr> {
+    /// Returns the keys whose answer holds this file. Of all names, only those that are looked up are indexed.
+    pub(super) fn index_keys(&self) -> Vec<Key> {
+        let root = self.content.root();
         let is = |schema: Schema| self.schema == schema.0;
-        let own = self.root.get("name").filter(|_| is(Schema::NAMESPACE) || is(Schema::SAAS_FILE));
-        let promoting = Some(&self.root).filter(|_| is(Schema::SAAS_FILE) || is(Schema::SAAS_TARGET));
-        let promotions =
-            promoting.into_iter().flat_map(Node::descendants).filter_map(|node| node.get("promotion")?.get("publish"));
-        let channels =
-            promotions.flat_map(Node::descendants).filter_map(Node::as_text).map(|channel| channel_key(channel));
-        let components =
-            self.root.get("codeComponents").filter(|_| is(Schema::APP)).into_iter().flat_map(Node::descendants);
-        let plain = own.into_iter().chain(components.filter_map(|component| component.get("url")));
-        plain.filter_map(Node::as_text).cloned().chain(channels).collect()
-    }
-
-    /// Every `$ref` in the file, as written, whether or not anything follows it.
-    pub fn references(&self) -> Vec<&SmolStr> {
-        let mut found: Vec<_> = self.root.descendants().filter_map(|node| node.get("$ref")?.as_text()).collect();
-        found.sort_unstable();
-        found.dedup();
-        found
+        let mut keys = vec![Key::schema(&self.schema)];
+        keys.extend(root.descendants().filter_map(|node| node.get("$ref")?.as_text()).map(Key::referrers));
+        if is(Schema::NAMESPACE) || is(Schema::SAAS_FILE) {
+            keys.extend(root.get("name").and_then(NodeRef::as_text).map(Key::named));
+        }
+        if is(Schema::SAAS_FILE) || is(Schema::SAAS_TARGET) {
+            let lists = root.descendants().filter_map(|node| node.get("promotion")?.get("publish"));
+            keys.extend(lists.flat_map(NodeRef::descendants).filter_map(NodeRef::as_text).map(Key::channel));
+        }
+        if is(Schema::APP) {
+            let components = root.get("codeComponents").into_iter().flat_map(NodeRef::descendants);
+            keys.extend(components.filter_map(|component| component.get("url")?.as_text()).map(Key::named));
+        }
+        keys.sort_unstable();
+        keys.dedup();
+        keys
     }
 }

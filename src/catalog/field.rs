@@ -8,7 +8,7 @@ use url::{Host, Url};
 use super::{is_near_miss, likely_word};
 use crate::{
     model::{Code, Finding, Place, clipped},
-    yaml::{Node, Value},
+    yaml::{NodeRef, ValueRef as Value},
 };
 
 /// A value in a data file, which knows where it stands.
@@ -16,7 +16,7 @@ use crate::{
 pub struct Field<'a> {
     file: &'a SmolStr,
     label: Label<'a>,
-    node: &'a Node,
+    node: NodeRef<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ pub trait FromField<'a>: Sized {
 }
 
 impl<'a> Field<'a> {
-    pub(super) fn root(file: &'a SmolStr, node: &'a Node) -> Self {
+    pub(super) fn root(file: &'a SmolStr, node: NodeRef<'a>) -> Self {
         Self { file, label: Label::File, node }
     }
 
@@ -51,12 +51,17 @@ impl<'a> Field<'a> {
 
     /// A key of this mapping. Null counts as absent. A near miss of it is an error, since it would read as absent too.
     pub fn optional<T: FromField<'a>>(self, key: &str) -> Result<Option<T>, Finding> {
-        if let Some((written, field)) = self.entries()?.find(|(written, _)| is_near_miss(written, key)) {
-            let finding = Code::UNKNOWN_KEY
-                .finding(format!("the key `{written}` is unknown, and is probably meant to be `{key}`"));
-            return Err(finding.at(&field.key_place()).help(format!("rename it to `{key}`")));
+        let mut found = None;
+        for (written, field) in self.entries()? {
+            if written == key {
+                found = found.or(Some(field));
+            } else if is_near_miss(written, key) {
+                let finding = Code::UNKNOWN_KEY
+                    .finding(format!("the key `{written}` is unknown, and is probably meant to be `{key}`"));
+                return Err(finding.at(&field.key_place()).help(format!("rename it to `{key}`")));
+            }
         }
-        self.get(key).filter(|field| field.node.value != Value::Null).map(Self::read).transpose()
+        found.filter(|field| !field.node.is_null()).map(Self::read).transpose()
     }
 
     /// Exactly this key, for a mapping whose keys are its author's choice. Null is a value here.
@@ -66,7 +71,7 @@ impl<'a> Field<'a> {
 
     /// `None` unless this is a list.
     pub fn items(self) -> Option<Vec<Self>> {
-        matches!(self.node.value, Value::List(_)).then(|| self.read().unwrap_or_default())
+        matches!(self.node.value(), Value::List(_)).then(|| self.read().unwrap_or_default())
     }
 
     /// The one of `choices` that this text is. A near miss is an error, and any other text is another tool's.
@@ -85,7 +90,7 @@ impl<'a> Field<'a> {
 
     /// The finding for a text that is a near miss of `meant`.
     pub fn misspelt(self, meant: &str) -> Finding {
-        let written = self.node.as_text().map_or("", SmolStr::as_str).escape_debug();
+        let written = self.node.as_text().unwrap_or_default().escape_debug();
         self.invalid(&format!("is `{written}`, and is probably meant to be `{meant}`")).help(format!("write `{meant}`"))
     }
 
@@ -121,7 +126,7 @@ impl<'a> Field<'a> {
 
     /// The path as written, if this is a `{$ref: PATH}`.
     pub fn reference(self) -> Option<&'a str> {
-        self.node.get("$ref")?.as_text().map(SmolStr::as_str)
+        self.node.get("$ref")?.as_text()
     }
 
     /// Whether this is the file that `reference`, a path as written in a `$ref`, stands for.
@@ -145,7 +150,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn mismatch(self, wanted: &str) -> Finding {
-        let found = match &self.node.value {
+        let found = match self.node.value() {
             Value::Null => "null".into(),
             Value::Bool(value) => format!("the boolean {value}"),
             Value::Int(value) => format!("the number {value}"),
@@ -157,13 +162,13 @@ impl<'a> Field<'a> {
         self.invalid(&format!("must be {wanted}, not {found}"))
     }
 
-    pub fn entries(self) -> Result<impl Iterator<Item = (&'a SmolStr, Self)>, Finding> {
-        let Value::Map(entries) = &self.node.value else { return Err(self.not_a("a mapping")) };
-        Ok(entries.iter().map(move |(key, node)| (key, Self { label: Label::Key(key), node, ..self })))
+    pub fn entries(self) -> Result<impl Iterator<Item = (&'a str, Self)>, Finding> {
+        let Value::Map(entries) = self.node.value() else { return Err(self.not_a("a mapping")) };
+        Ok(entries.map(move |(key, node)| (key, Self { label: Label::Key(key), node, ..self })))
     }
 
-    fn text(self) -> Result<&'a SmolStr, Finding> {
-        match &self.node.value {
+    fn text(self) -> Result<&'a str, Finding> {
+        match self.node.value() {
             Value::Text(text) => Ok(text),
             Value::Bool(_) | Value::Int(_) | Value::Float(_) => {
                 Err(self.mismatch("text").help("put the value in quotes"))
@@ -181,19 +186,19 @@ impl<'a> FromField<'a> for Field<'a> {
 
 impl<'a> FromField<'a> for &'a str {
     fn from_field(field: Field<'a>) -> Result<Self, Finding> {
-        field.text().map(SmolStr::as_str)
+        field.text()
     }
 }
 
 impl FromField<'_> for SmolStr {
     fn from_field(field: Field<'_>) -> Result<Self, Finding> {
-        field.text().cloned()
+        field.text().map(SmolStr::new)
     }
 }
 
 impl FromField<'_> for bool {
     fn from_field(field: Field<'_>) -> Result<Self, Finding> {
-        match field.node.value {
+        match field.node.value() {
             Value::Bool(value) => Ok(value),
             _ => Err(field.mismatch("true or false")),
         }
@@ -203,7 +208,7 @@ impl FromField<'_> for bool {
 impl FromField<'_> for u32 {
     fn from_field(field: Field<'_>) -> Result<Self, Finding> {
         // The services that get these numbers hold them in 32 signed bits.
-        match field.node.value {
+        match field.node.value() {
             Value::Int(value @ 0..=0x7fff_ffff) => Ok(value as u32),
             Value::Int(1..) => Err(field.mismatch("at most 2147483647")),
             _ => Err(field.mismatch("a whole number, 0 or more")),
@@ -236,19 +241,19 @@ fn is_loopback(url: &Url) -> bool {
 
 impl<'a, T: FromField<'a>> FromField<'a> for Vec<T> {
     fn from_field(field: Field<'a>) -> Result<Self, Finding> {
-        let Value::List(items) = &field.node.value else { return Err(field.not_a("a list")) };
+        let Value::List(items) = field.node.value() else { return Err(field.not_a("a list")) };
         let label = match field.label {
             Label::Key(key) => Label::ItemOf(key),
             other => other,
         };
-        items.iter().map(|node| Field { label, node, ..field }.read()).collect()
+        items.map(|(_, node)| Field { label, node, ..field }.read()).collect()
     }
 }
 
 impl<'a, T: FromField<'a>> FromField<'a> for BTreeMap<SmolStr, T> {
     fn from_field(field: Field<'a>) -> Result<Self, Finding> {
-        let present = field.entries()?.filter(|(_, value)| value.node.value != Value::Null);
-        present.map(|(key, value)| Ok((key.clone(), value.read()?))).collect()
+        let present = field.entries()?.filter(|(_, value)| !value.node.is_null());
+        present.map(|(key, value)| Ok((key.into(), value.read()?))).collect()
     }
 }
 

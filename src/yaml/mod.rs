@@ -2,6 +2,7 @@
 
 mod compose;
 mod json;
+mod packed;
 mod scalar;
 mod spaces;
 #[cfg(test)]
@@ -10,6 +11,7 @@ mod tests;
 use std::{collections::HashSet, sync::Arc};
 
 use compose::Documents;
+pub use packed::{NodeRef, Packed, ValueRef};
 use smol_str::SmolStr;
 
 const MAX_DEPTH: usize = 128;
@@ -36,55 +38,9 @@ pub enum Value {
 }
 
 impl Node {
-    pub fn get(&self, key: &str) -> Option<&Node> {
-        match &self.value {
-            Value::Map(entries) => entries.iter().find(|(name, _)| name == key).map(|(_, node)| node),
-            _ => None,
-        }
-    }
-
-    /// This node and all below it, in no order.
-    pub fn descendants(&self) -> impl Iterator<Item = &Node> {
-        let mut unvisited = vec![self];
-        std::iter::from_fn(move || {
-            let node = unvisited.pop()?;
-            match &node.value {
-                Value::List(items) => unvisited.extend(items.iter()),
-                Value::Map(entries) => unvisited.extend(entries.iter().map(|(_, node)| node)),
-                _ => {}
-            }
-            Some(node)
-        })
-    }
-
-    /// `None` if, with aliases unfolded, its text is longer than `room`, which it is taken from.
+    /// See [`NodeRef::to_json`].
     pub fn to_json(&self, room: &mut usize) -> Option<serde_json::Value> {
-        fn copy(text: &str, room: &mut usize) -> Option<String> {
-            *room = room.checked_sub(text.len())?;
-            Some(text.into())
-        }
-
-        // What a value takes in memory, whatever it holds.
-        *room = room.checked_sub(size_of::<serde_json::Value>())?;
-        Some(match &self.value {
-            Value::Null => serde_json::Value::Null,
-            Value::Bool(value) => (*value).into(),
-            Value::Int(value) => (*value).into(),
-            Value::Float(value) => (*value).into(),
-            Value::Text(text) => copy(text, room)?.into(),
-            Value::List(items) => items.iter().map(|item| item.to_json(room)).collect::<Option<_>>()?,
-            Value::Map(entries) => entries
-                .iter()
-                .map(|(key, node)| Some((copy(key, room)?, node.to_json(room)?)))
-                .collect::<Option<_>>()?,
-        })
-    }
-
-    pub fn as_text(&self) -> Option<&SmolStr> {
-        match &self.value {
-            Value::Text(text) => Some(text),
-            _ => None,
-        }
+        Packed::new(self).root().to_json(room)
     }
 }
 

@@ -130,7 +130,7 @@ fn limits_count_what_aliases_would_unfold_into() {
 fn json_is_strict_and_has_lines() {
     let node = parse(b"{\n\t\"a\": 1e3,\n\t\"b\":\n\t\t\"\\ud83d\\ude00\"\n}", Syntax::Json).unwrap().unwrap();
     assert_eq!(json_of(&node), json!({"a": 1000.0, "b": "😀"}));
-    assert_eq!(node.get("b").unwrap().line, 4);
+    assert_eq!(Packed::new(&node).root().get("b").unwrap().line, 4);
     assert_refused("{\n\"a\": 1,\n\"a\": 2}", Syntax::Json, 3, "written twice");
     assert_refused("{\n\"a\": 1,\n}", Syntax::Json, 3, "bad JSON");
     assert_refused("a: 1", Syntax::Json, 1, "bad JSON");
