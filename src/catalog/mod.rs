@@ -6,6 +6,7 @@
 
 mod document;
 mod field;
+mod key;
 mod multimap;
 mod snapshot;
 mod spelling;
@@ -15,8 +16,9 @@ mod view;
 
 pub use document::{Document, Edit, Entry, MAX_FILE_BYTES, Schema, is_read};
 pub use field::{Field, FromField};
+pub use key::Key;
 pub use multimap::MultiMap;
-pub use snapshot::{Key, Snapshot};
+pub use snapshot::Snapshot;
 pub use spelling::{is_near_miss, likely_word};
 pub use switches::{DisabledEntries, OldSwitches, PeerSwitches, Switches};
 pub use unreadable::Unreadable;

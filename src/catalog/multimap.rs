@@ -22,9 +22,13 @@ impl<K: Ord + Clone, V: Ord + Clone> MultiMap<K, V> {
         self.0.remove(&(key, Some(value)));
     }
 
-    /// The values of `key`, in order.
+    /// Yields the pairs from `key` on, in order.
+    pub fn from(&self, key: K) -> impl Iterator<Item = (&K, &V)> {
+        self.0.range((key, None)..).filter_map(|(key, value)| Some((key, value.as_ref()?)))
+    }
+
+    /// Yields the values of `key`, in order.
     pub fn get(&self, key: K) -> impl Iterator<Item = &V> {
-        let from_key = self.0.range((key.clone(), None)..);
-        from_key.take_while(move |(found, _)| *found == key).filter_map(|(_, value)| value.as_ref())
+        self.from(key.clone()).take_while(move |(found, _)| **found == key).map(|(_, value)| value)
     }
 }

@@ -1,54 +1,54 @@
 //! All data files at one moment. The maps are persistent, so the next snapshot costs only what changed.
 
-use std::collections::HashSet;
+use std::{cmp::Ordering, collections::HashSet, sync::Arc};
 
 use imbl::OrdMap;
+use rayon::prelude::*;
 use smol_str::SmolStr;
 
-use super::{Edit, Entry, MultiMap};
-
-/// A question that can be put to a snapshot. Its answer changes only when an edit touches that key.
-///
-/// The index has several for each file, so no variant has a second field.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Key {
-    /// What is at this path, if anything.
-    Path(SmolStr),
-    /// The documents of this schema.
-    Schema(SmolStr),
-    /// The documents that hold a `$ref` to this path, as written.
-    Referrers(SmolStr),
-    /// The documents that are indexed under this name.
-    Named(SmolStr),
-    /// The files that cannot be read.
-    Unreadable,
-}
+use super::{Document, Edit, Entry, Key, MultiMap, Unreadable};
 
 #[derive(Clone, Default)]
 pub struct Snapshot {
     entries: OrdMap<SmolStr, Entry>,
-    index: MultiMap<Key, SmolStr>,
+    index: MultiMap<Key, ByPath>,
+    unreadable: OrdMap<SmolStr, Arc<Unreadable>>,
 }
 
 impl Snapshot {
     /// Applies the edits, and returns every key whose answer they may have changed.
     pub fn edit(&mut self, edits: Vec<Edit>) -> HashSet<Key> {
+        let new_keys: Vec<_> = edits.par_iter().map(|(_, entry)| entry.as_ref().map(index_keys)).collect();
         let mut touched = HashSet::new();
-        for (path, entry) in edits {
-            for key in self.entries.remove(&path).iter().flat_map(index_keys) {
-                self.index.remove(key.clone(), path.clone());
-                touched.insert(key);
+        for ((path, entry), keys) in edits.into_iter().zip(new_keys) {
+            touched.insert(Key::path(&path));
+            touched.extend(self.remove(&path));
+            if let Some((entry, keys)) = entry.zip(keys) {
+                self.insert(path, entry, &keys);
+                touched.extend(keys);
             }
-            if let Some(entry) = entry {
-                for key in index_keys(&entry) {
-                    self.index.insert(key.clone(), path.clone());
-                    touched.insert(key);
-                }
-                self.entries.insert(path.clone(), entry);
-            }
-            touched.insert(Key::Path(path));
         }
         touched
+    }
+
+    /// Returns the keys under which the file was indexed.
+    fn remove(&mut self, path: &str) -> Vec<Key> {
+        let Some(entry) = self.entries.remove(path) else { return Vec::new() };
+        let keys = index_keys(&entry);
+        if let Entry::Document(document) = entry {
+            keys.iter().for_each(|key| self.index.remove(*key, ByPath(document.clone())));
+        }
+        self.unreadable.remove(path);
+        keys
+    }
+
+    fn insert(&mut self, path: SmolStr, entry: Entry, keys: &[Key]) {
+        match &entry {
+            Entry::Document(document) => keys.iter().for_each(|key| self.index.insert(*key, ByPath(document.clone()))),
+            Entry::Unreadable(file) => self.unreadable.extend([(path.clone(), file.clone())]),
+            Entry::Barrier(_) | Entry::Resource(_) => {}
+        }
+        self.entries.insert(path, entry);
     }
 
     pub fn get(&self, path: &str) -> Option<&Entry> {
@@ -59,7 +59,7 @@ impl Snapshot {
         self.entries.iter()
     }
 
-    /// The paths that hold something else than in `base`.
+    /// Yields the paths that hold something else than in `base`.
     pub fn changed_since<'a>(&'a self, base: &'a Self) -> impl Iterator<Item = &'a SmolStr> {
         let is_new =
             |(path, entry): &(&SmolStr, &Entry)| base.get(path).is_none_or(|old| !old.has_same_content_as(entry));
@@ -67,29 +67,53 @@ impl Snapshot {
         self.entries().filter(is_new).map(|(path, _)| path).chain(gone)
     }
 
-    /// The questions whose answer holds the file at `path`.
-    pub fn keys_of(&self, path: &SmolStr) -> Vec<Key> {
-        self.get(path).into_iter().flat_map(index_keys).chain([Key::Path(path.clone())]).collect()
+    /// Returns the keys whose answer holds the file at `path`.
+    pub fn keys_of(&self, path: &str) -> Vec<Key> {
+        self.get(path).into_iter().flat_map(index_keys).chain([Key::path(path)]).collect()
     }
 
     pub fn has_data_files(&self) -> bool {
         self.entries.values().any(|entry| matches!(entry, Entry::Document(_) | Entry::Unreadable(_)))
     }
 
-    /// The entries under an index key, by path.
-    pub(super) fn indexed(&self, key: Key) -> impl Iterator<Item = &Entry> {
-        self.index.get(key).filter_map(|path| self.entries.get(path))
+    /// Yields the documents that are indexed under `key`, in the order of their paths.
+    pub(super) fn documents(&self, key: Key) -> impl Iterator<Item = &Document> {
+        self.index.get(key).map(|document| &*document.0)
+    }
+
+    pub(super) fn unreadable_files(&self) -> impl Iterator<Item = &Unreadable> {
+        self.unreadable.values().map(|file| &**file)
     }
 }
 
 fn index_keys(entry: &Entry) -> Vec<Key> {
     match entry {
-        Entry::Document(document) => {
-            let referrers = document.references().into_iter().cloned().map(Key::Referrers);
-            let named = document.indexed_names().into_iter().map(Key::Named);
-            referrers.chain(named).chain([Key::Schema(document.schema.clone())]).collect()
-        }
-        Entry::Unreadable(_) => vec![Key::Unreadable],
+        Entry::Document(document) => document.index_keys(),
+        Entry::Unreadable(_) => vec![Key::unreadable()],
         Entry::Barrier(_) | Entry::Resource(_) => Vec::new(),
     }
 }
+
+/// A document that is compared by its path alone.
+#[derive(Clone)]
+struct ByPath(Arc<Document>);
+
+impl Ord for ByPath {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.path.cmp(&other.0.path)
+    }
+}
+
+impl PartialOrd for ByPath {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ByPath {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.path == other.0.path
+    }
+}
+
+impl Eq for ByPath {}

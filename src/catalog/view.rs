@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::{
-    DisabledEntries, Entry, Field, Key, OldSwitches, PeerSwitches, Schema, Snapshot, Switches, Unreadable,
+    DisabledEntries, Document, Entry, Field, Key, OldSwitches, PeerSwitches, Schema, Snapshot, Switches, Unreadable,
     document::parse,
 };
 use crate::model::{Code, Finding};
@@ -33,10 +33,14 @@ impl<'a> View<'a> {
         reads
     }
 
-    pub fn entry(&self, path: SmolStr) -> Option<&'a Entry> {
-        let entry = self.snapshot.get(&path);
-        self.reads.borrow_mut().push(Key::Path(path));
-        entry
+    /// Counts `key` among what was read.
+    pub fn note(&self, key: Key) {
+        self.reads.borrow_mut().push(key);
+    }
+
+    pub fn entry(&self, path: &str) -> Option<&'a Entry> {
+        self.note(Key::path(path));
+        self.snapshot.get(path)
     }
 
     /// The file that a `{$ref: PATH}` stands for, which must be of `schema`.
@@ -55,8 +59,8 @@ impl<'a> View<'a> {
             _ => field.mismatch("a reference, such as {$ref: /path/file.yml}"),
         })?;
         let broken = |why: &str| Code::BROKEN_REF.finding(format!("`{written}` {why}")).at(&field.place());
-        let path = format_smolstr!("data{written}");
-        match self.entry(path.clone()) {
+        let path = ["data", written].concat();
+        match self.entry(&path) {
             Some(Entry::Document(document)) => match schema.filter(|schema| document.schema != schema.0) {
                 Some(Schema(needed)) => Err(broken(&format!("is a {}, where a {needed} is needed", document.schema))),
                 None => Ok(document.root()),
@@ -123,15 +127,15 @@ impl<'a> View<'a> {
     /// The mapping in the file under `resources/` whose path `field` gives.
     pub fn resource(&self, field: Field<'_>) -> Result<serde_json::Map<String, serde_json::Value>, Finding> {
         let (path, bytes) = self.resource_file(field)?;
-        let Some(root) = parse(&path, bytes)? else { return Ok(serde_json::Map::new()) };
-        Field::root(&path, &root).read()
+        let Some(content) = parse(&path, bytes)? else { return Ok(serde_json::Map::new()) };
+        Field::root(&path, content.root()).read()
     }
 
     /// The path in the repository of that file, and its content.
     pub fn resource_file(&self, field: Field<'_>) -> Result<(SmolStr, &'a std::sync::Arc<[u8]>), Finding> {
         let path = format_smolstr!("resources/{}", field.read::<&str>()?.trim_start_matches('/'));
         let broken = |why: &str| Code::BROKEN_REF.finding(format!("`{path}` {why}")).at(&field.place());
-        match (self.entry(path.clone()), self.barrier_above(&path)) {
+        match (self.entry(&path), self.barrier_above(&path)) {
             (Some(Entry::Resource(bytes)), _) => Ok((path, bytes)),
             (Some(&Entry::Barrier(kind)), _) | (_, Some(kind)) => Err(broken(&format!("is, or lies in, a {kind}"))),
             _ => Err(broken("does not exist")),
@@ -142,7 +146,7 @@ impl<'a> View<'a> {
     ///
     /// If there is none to be seen while an unreadable file may be one, that is an error, and not proof of absence.
     pub fn all(&self, schema: Schema) -> Result<Vec<Field<'a>>, Finding> {
-        let found = self.documents(schema, Key::Schema(SmolStr::new_static(schema.0)));
+        let found = self.documents(schema, Key::schema(schema.0));
         if found.is_empty()
             && let Some(Unreadable { fault: suspect, .. }) = self.unreadable(schema).next()
         {
@@ -156,20 +160,17 @@ impl<'a> View<'a> {
     /// The files of `schema` that hold a reference to `file`, by path.
     pub fn referrers(&self, file: Field<'_>, schema: Schema) -> Vec<Field<'a>> {
         let path = file.place().file;
-        let reference = path.strip_prefix("data").unwrap_or(&path).into();
-        self.documents(schema, Key::Referrers(reference))
+        let reference = path.strip_prefix("data").unwrap_or(&path);
+        self.documents(schema, Key::referrers(reference))
     }
 
     pub fn has_unreadable_files(&self) -> bool {
-        self.indexed(Key::Unreadable).next().is_some()
+        self.unreadable_files().next().is_some()
     }
 
     /// The files that cannot be read, and may be of `schema`.
     pub fn unreadable(&self, schema: Schema) -> impl Iterator<Item = &'a Unreadable> + use<'a> {
-        self.indexed(Key::Unreadable).filter_map(move |entry| match entry {
-            Entry::Unreadable(file) if file.may_be(schema.0) => Some(&**file),
-            _ => None,
-        })
+        self.unreadable_files().filter(move |file| file.may_be(schema.0))
     }
 
     /// The saas files that publish on `channel`, themselves or through an entry that has a file of its own.
@@ -181,13 +182,10 @@ impl<'a> View<'a> {
                 .finding(format!("{file} cannot be read, and may publish on `{channel}`"))
                 .help("mend that file"));
         }
-        let key = super::document::channel_key(channel);
-        let mut files = self.named(Schema::SAAS_FILE, &key);
-        files.extend(
-            self.named(Schema::SAAS_TARGET, &key)
-                .into_iter()
-                .flat_map(|entry| self.referrers(entry, Schema::SAAS_FILE)),
-        );
+        let mut files = self.documents(Schema::SAAS_FILE, Key::channel(channel));
+        for entry in self.documents(Schema::SAAS_TARGET, Key::channel(channel)) {
+            files.extend(self.referrers(entry, Schema::SAAS_FILE));
+        }
         files.sort_by_key(|file| file.place().file);
         files.dedup_by_key(|file| file.place().file);
         Ok(files)
@@ -195,25 +193,22 @@ impl<'a> View<'a> {
 
     /// The namespaces or saas files that have this `name`, or the apps that list this repository, by path.
     pub fn named(&self, schema: Schema, name: &str) -> Vec<Field<'a>> {
-        self.documents(schema, Key::Named(name.into()))
+        self.documents(schema, Key::named(name))
     }
 
-    fn indexed(&self, key: Key) -> impl Iterator<Item = &'a Entry> + use<'a> {
-        self.reads.borrow_mut().push(key.clone());
-        self.snapshot.indexed(key)
+    fn unreadable_files(&self) -> impl Iterator<Item = &'a Unreadable> + use<'a> {
+        self.note(Key::unreadable());
+        self.snapshot.unreadable_files()
     }
 
     fn documents(&self, schema: Schema, key: Key) -> Vec<Field<'a>> {
-        let root = |entry: &'a Entry| match entry {
-            Entry::Document(document) if document.schema == schema.0 => Some(document.root()),
-            _ => None,
-        };
-        self.indexed(key).filter_map(root).collect()
+        self.note(key);
+        self.snapshot.documents(key).filter(|document| document.schema == schema.0).map(Document::root).collect()
     }
 
     fn barrier_above(&self, path: &str) -> Option<&'static str> {
         const DEEPEST_FOLDER: usize = 32;
-        path.match_indices('/').take(DEEPEST_FOLDER).find_map(|(end, _)| match self.entry(path[..end].into()) {
+        path.match_indices('/').take(DEEPEST_FOLDER).find_map(|(end, _)| match self.entry(&path[..end]) {
             Some(Entry::Barrier(kind)) => Some(*kind),
             _ => None,
         })
