@@ -9,7 +9,7 @@ use crate::{
     model::{Code, Finding, Place},
 };
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Managed {
     pub types: Vec<KindName>,
     names: Vec<(KindName, Vec<SmolStr>)>,

@@ -64,7 +64,9 @@ pub struct Access {
     pub role_kind: RoleKind,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, serde::Serialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, serde::Serialize, JsonSchema,
+)]
 pub enum RoleKind {
     #[default]
     ClusterRole,

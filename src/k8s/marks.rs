@@ -32,7 +32,7 @@ pub fn is_bookkeeping(key: &str) -> bool {
 }
 
 /// One of qontract-reconcile's, in whose name trueup writes.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub struct Integration {
     pub name: &'static str,
     pub version: &'static str,

@@ -10,7 +10,7 @@ use super::clipped;
 
 const MAX_MESSAGE_BYTES: usize = 2000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Error,
@@ -19,7 +19,7 @@ pub enum Severity {
 }
 
 /// What a finding does to the status of its report.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Effect {
     #[default]
     Nothing,
@@ -101,6 +101,12 @@ impl PartialEq for Place {
     }
 }
 
+impl std::hash::Hash for Place {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        self.file.hash(hasher);
+    }
+}
+
 impl std::fmt::Display for Place {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}:{}", self.file, self.line)
@@ -108,7 +114,7 @@ impl std::fmt::Display for Place {
 }
 
 /// Something that is wrong, or worth knowing.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub severity: Severity,
     /// A stable name for the kind of finding, such as `broken-ref`.

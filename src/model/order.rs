@@ -75,7 +75,7 @@ pub struct UndoneData {
 pub type UndoneRotations = BTreeMap<String, UndoneRotation>;
 
 /// While Vault's newest version of an entry is no newer than `bad`, `good` is read in its place.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct UndoneRotation {
     pub bad: u32,
     pub good: u32,

@@ -16,7 +16,7 @@ pub struct Access {
     pub token: SecretRef,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Namespace {
     pub access: Access,
     pub name: SmolStr,

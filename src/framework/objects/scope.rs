@@ -21,7 +21,7 @@ use crate::{
 const WHOLE_CLUSTER: &str = "-";
 
 /// What a target may write and prune, as far as the data alone tell.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Scope {
     pub namespace: Namespace,
     pub parts: Box<[Part]>,
@@ -33,14 +33,14 @@ pub struct Scope {
 }
 
 /// The objects that have the marks of one integration.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Part {
     pub integration: Integration,
     pub managed: Managed,
     pub duty: Duty,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum Duty {
     Keep,
     /// It also prunes the objects of its types that are nobody's.

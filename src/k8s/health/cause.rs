@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 use crate::redact::HIDDEN;
 
 /// How much live text a finding may show.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub enum Disclosure {
     All,
     /// No image or message, and of a name only the start that is made of these words.

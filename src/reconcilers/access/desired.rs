@@ -25,7 +25,7 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 const GROUPS: &str = "openshift-groups";
 const GROUPS_OF_OCM: [&str; 2] = ["dedicated-admins", "cluster-admins"];
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Desired {
     pub scope: Scope,
     pub extent: Extent,

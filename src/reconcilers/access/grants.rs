@@ -14,13 +14,13 @@ pub const GITHUB_LOGIN: &str = "github_username";
 pub const ORG_LOGIN: &str = "org_username";
 pub const ACCOUNT: &str = "openshift_serviceaccount";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum Extent {
     Namespace,
     Cluster,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Holder {
     User(SmolStr),
     Account {
@@ -31,7 +31,7 @@ pub enum Holder {
     Group(SmolStr),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Right {
     /// By the key `role`, whose kind the settings choose.
     Role(SmolStr),
@@ -39,7 +39,7 @@ pub enum Right {
     Membership(SmolStr),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum Expiry {
     Never,
     /// The first day on which the role gives nothing.
@@ -49,7 +49,7 @@ pub enum Expiry {
 }
 
 /// One item of a role, for one holder.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Grant {
     pub holder: Holder,
     pub right: Right,

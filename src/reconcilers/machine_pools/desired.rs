@@ -17,7 +17,7 @@ use crate::{
 /// The name by which the data switches this reconciler off.
 const INTEGRATION: &str = "ocm-machine-pools";
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Desired {
     pub name: SmolStr,
     pub spec: Spec,
@@ -27,26 +27,26 @@ pub struct Desired {
     pub place: Place,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Spec {
     pub product: Product,
     pub hypershift: bool,
     pub place: Place,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum Product {
     Osd,
     Rosa,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Organization {
     pub id: SmolStr,
     pub access: Access,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Wanted {
     pub pool: Pool,
     pub place: Place,

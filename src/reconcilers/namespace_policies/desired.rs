@@ -25,7 +25,7 @@ pub const SOURCE_LABEL: &str = "kubernetes.io/metadata.name";
 const AMOUNTS: [&str; 5] = ["default", "defaultRequest", "max", "min", "maxLimitRequestRatio"];
 const RESOURCES: [&str; 2] = ["cpu", "memory"];
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Desired {
     pub scope: Scope,
     objects: Vec<(Integration, Value, Place)>,

@@ -14,7 +14,7 @@ use crate::{
 
 pub type Labels = BTreeMap<SmolStr, SmolStr>;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Desired {
     pub namespace: Namespace,
     pub existence: Existence,
@@ -24,7 +24,7 @@ pub struct Desired {
     pub place: Place,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum Existence {
     Present,
     Absent,

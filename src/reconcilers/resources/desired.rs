@@ -18,7 +18,7 @@ use crate::{
     model::Finding,
 };
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Desired {
     /// It has a part for each provider that is on.
     pub scope: Scope,

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Each is an integration of its own in qontract-reconcile.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Provider {
     Resource,
     Route,
@@ -56,7 +56,7 @@ impl Provider {
 }
 
 /// Equal entries render the same object.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Entry {
     pub provider: Provider,
     /// Its path in the repository.

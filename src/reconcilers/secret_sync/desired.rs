@@ -18,7 +18,7 @@ use crate::{
     model::{Code, Finding},
 };
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Desired {
     pub namespace: Namespace,
     /// Those that are synced, and sound.
@@ -32,7 +32,7 @@ pub struct Desired {
 }
 
 /// What becomes of our Secrets that no entry names.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum Leftovers {
     Pruned,
     /// No vault-secret entry is left, which may be an accident.

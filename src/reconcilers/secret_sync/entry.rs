@@ -8,7 +8,7 @@ use crate::{clients::kube::Namespace, model::Place};
 
 pub type Texts = BTreeMap<SmolStr, SmolStr>;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Entry {
     pub name: SmolStr,
     pub kind: SmolStr,
@@ -18,7 +18,7 @@ pub struct Entry {
     pub place: Place,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub enum Source {
     Vault(VaultEntry),
     External(Box<Resource>),
@@ -34,7 +34,7 @@ impl Source {
     }
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct VaultEntry {
     pub path: SmolStr,
     pub version: Option<u32>,
@@ -42,7 +42,7 @@ pub struct VaultEntry {
     pub alertmanager_key: Option<SmolStr>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Resource {
     pub identifier: SmolStr,
     /// The name of its provisioner, such as an AWS account.
@@ -60,7 +60,7 @@ pub struct Resource {
 }
 
 /// Where a module of External Resources v2 runs, and the Secret that it leaves there.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct ModuleRun {
     pub workers: Namespace,
     pub output_secret: SmolStr,

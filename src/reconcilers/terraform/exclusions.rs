@@ -15,7 +15,7 @@ use crate::{
 
 pub struct Exclusions;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Account {
     rules: Rules,
     specs: Specs,

@@ -36,7 +36,7 @@ pub const PROVIDERS: [&str; 18] = [
 ];
 
 /// All entries add up. One that cannot be read is a fault of every account, since it may have meant any of them.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, PartialEq, Hash)]
 pub struct Rules {
     pub excluded: BTreeSet<SmolStr>,
     pub faults: Vec<Finding>,

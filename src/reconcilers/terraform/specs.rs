@@ -9,7 +9,7 @@ use crate::{
     model::{Finding, Place},
 };
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Spec {
     pub provider: SmolStr,
     pub identifier: SmolStr,
@@ -22,7 +22,7 @@ pub struct Spec {
     pub output_rival: Option<Place>,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, PartialEq, Hash)]
 pub struct Specs {
     pub all: Vec<Spec>,
     /// Only what concerns this account: a neighbour's faults are its own.

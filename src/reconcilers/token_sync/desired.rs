@@ -17,13 +17,13 @@ use crate::{
 pub const TOKENS: Integration = Integration { name: "openshift-serviceaccount-tokens", version: "0.1.0" };
 const KEY: &str = "openshiftServiceAccountTokens";
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Desired {
     pub scope: Scope,
     pub entries: Vec<Entry>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Entry {
     /// Of the copy.
     pub name: SmolStr,

@@ -12,7 +12,7 @@ use crate::python;
 
 const QUOTED: &str = r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"#;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub enum Dialect {
     Jinja2,
     /// With one more brace on each side, so that ordinary braces pass through.

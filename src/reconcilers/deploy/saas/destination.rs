@@ -15,7 +15,7 @@ use crate::{
     reconcilers::deploy::ownership::INTEGRATION,
 };
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Destination {
     /// The saas file's name.
     pub name: SmolStr,
@@ -37,7 +37,7 @@ pub(super) fn landing<'a>(view: &View<'a>, saas: Field<'a>, target: &str) -> Res
 }
 
 /// A target as `rollout-status` knows it, which renders nothing and reads no parameter's value.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Monitored {
     pub destination: Destination,
     pub disclosure: Disclosure,

@@ -32,15 +32,15 @@ use crate::{
         kube::{Kind, Namespace},
         vault::SecretRef,
     },
-    framework::{Endpoint, Halt, Objects, TargetInfo, Watch},
-    model::{Code, Commit, Finding, Place, Push, UndoneRotation},
+    framework::{Endpoint, Halt, Objects, TargetInfo, Topic, Watch},
+    model::{Code, Commit, Finding, Place, UndoneRotation},
     repo::{Reference, Remote, files},
     template::parameter,
 };
 
 const DEFAULT_HASH_LENGTH: u32 = 7;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Deploy {
     /// The saas file's name.
     pub name: SmolStr,
@@ -75,7 +75,7 @@ pub struct Deploy {
     pub place: Place,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Entry {
     /// Its name in the deploy record.
     pub key: String,
@@ -94,7 +94,7 @@ pub struct Entry {
     pub recorded: Option<Box<Recorded>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Recorded {
     pub commit: Commit,
     /// By Vault path.
@@ -102,14 +102,14 @@ pub struct Recorded {
 }
 
 /// Where `disable.integrations` names qontract-reconcile's deploy.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct PeerSwitch {
     pub cluster_file: SmolStr,
     /// The cluster's file, or the one that its `disable` refers to.
     pub list_file: SmolStr,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Source {
     pub remote: Remote,
     pub reference: Reference,
@@ -118,7 +118,7 @@ pub struct Source {
     pub provider: Provider,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Provider {
     Template,
@@ -277,10 +277,8 @@ impl Deploy {
         self.entries.iter().flat_map(|entry| &entry.gate).flat_map(Gate::publishers)
     }
 
-    pub fn follows(&self, push: &Push) -> bool {
-        let mut on_that_branch =
-            self.entries.iter().filter(|entry| entry.source.reference.full_name() == push.reference);
-        on_that_branch.any(|entry| push.urls().iter().any(|url| entry.source.remote.is_known_as(url, &[])))
+    pub fn branches(&self) -> impl Iterator<Item = Topic> {
+        self.entries.iter().map(|entry| Topic::branch(&entry.source.remote, entry.source.reference.full_name()))
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
 
 const MAX_PER_LEVEL: usize = 2000;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Parameter {
     Plain(Value),
     Secret(SecretRef),

@@ -14,7 +14,7 @@ use crate::{
     repo::Reference,
 };
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Gate {
     pub channels: Vec<Channel>,
     pub soak_days: u32,
@@ -29,7 +29,7 @@ pub struct Gate {
     pub line: u32,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Channel {
     pub name: SmolStr,
     /// There is at least one.
@@ -39,7 +39,7 @@ pub struct Channel {
 }
 
 /// One entry in one of its namespaces.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Publisher {
     pub namespace: Namespace,
     pub saas: SmolStr,

@@ -9,7 +9,7 @@ use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use crate::{catalog::Field, model::Finding};
 
 /// A cron expression of five fields, in UTC.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Schedule(Box<Cron>);
 
 impl Schedule {

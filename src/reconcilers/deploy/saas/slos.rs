@@ -23,7 +23,7 @@ const MAX_PER_ENTRY: usize = 500;
 const QUERIES_AT_ONCE: usize = 4;
 
 /// The SLOs of one entry. There is at least one.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Objectives {
     pub slos: Vec<Slo>,
     hotfixes: Vec<SmolStr>,
@@ -64,6 +64,13 @@ pub struct Slo {
     access: Access,
     query: String,
     target: f64,
+}
+
+impl std::hash::Hash for Slo {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        let Self { document, name, namespace, access, query, target } = self;
+        (document, name, namespace, access, query, target.to_bits()).hash(hasher);
+    }
 }
 
 impl Slo {

@@ -13,7 +13,7 @@ use crate::{
 const ALWAYS_DELETABLE: [&str; 5] =
     ["random_id", "random_password", "aws_iam_user_policy", "aws_lb_target_group_attachment", "cloudflare_record"];
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Approval {
     kind: SmolStr,
     name: SmolStr,

@@ -22,7 +22,7 @@ use crate::{
 pub const OUTPUT: &str = "output";
 
 /// What an account's file says about plans.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Rules {
     allows_deletion: bool,
     approvals: Vec<Approval>,

@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Account {
     pub name: SmolStr,
     pub may_apply: bool,
@@ -32,14 +32,14 @@ pub struct Account {
 }
 
 /// An object in S3.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct State {
     pub bucket: SmolStr,
     pub region: Region,
     pub key: SmolStr,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Hash)]
 pub struct Call {
     /// `IDENTIFIER-PROVIDER`. It is part of each resource's address in the state, so its form can never change.
     pub name: SmolStr,
