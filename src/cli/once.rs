@@ -7,7 +7,9 @@ use std::{
 
 use anyhow::{Result, anyhow, bail, ensure};
 use futures::{StreamExt, stream};
+use rayon::prelude::*;
 use smol_str::SmolStr;
+use tokio::{runtime::Handle, task::block_in_place};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span};
 
@@ -55,7 +57,8 @@ pub async fn run(
     let judged = |desired_state: DesiredState| desired_state.judged_by(schemas.as_ref());
     let desired_state = judged(desired_state).with_faults(hand_over_faults);
     let base = base.map(judged);
-    let targets = select(&desired_state, base.as_ref(), &reconcilers, &selection)?;
+    let selected = select(&desired_state, base.as_ref(), &reconcilers, &selection)?;
+    let targets = Vec::from_iter(&selected);
     let unclaimed = targets
         .iter()
         .filter(|_| base.is_some() && !desired_state.rules().exist())
@@ -94,6 +97,7 @@ pub async fn run(
                 };
                 Box::pin(apply(&Applier { run, freshness, bus, kube }, terms, targets, config, &mut printer)).await
             }
+            (Depth::Check(_), None) => check_all(run, &targets, &mut printer),
             (_, None) => {
                 in_order(
                     targets,
@@ -147,17 +151,19 @@ fn is_selected(selection: &Selection, target: &Target, now: &DesiredState, base:
 }
 
 /// With a `base`, only the targets that differ from it.
-fn select<'a>(
-    desired_state: &'a DesiredState,
-    base: Option<&'a DesiredState>,
+fn select(
+    desired_state: &DesiredState,
+    base: Option<&DesiredState>,
     reconcilers: &[SmolStr],
     selection: &Selection,
-) -> Result<Vec<&'a Target>> {
+) -> Result<Vec<Target>> {
     let is_chosen = |target: &Target| {
         reconcilers.contains(&target.reconciler) && is_selected(selection, target, desired_state, base)
     };
-    let mut targets: Vec<&Target> =
-        base.map_or_else(|| desired_state.targets().collect(), |base| desired_state.affected_since(base).collect());
+    let mut targets = match base {
+        Some(base) => desired_state.affected_since(base),
+        None => desired_state.targets().cloned().collect(),
+    };
     // An unreadable file may be the very one that defines the target asked for.
     targets.retain(|target| target.is_catalog() || is_chosen(target));
     if let Some(glob) = selection.target.as_ref().or(selection.app.as_ref()) {
@@ -221,6 +227,18 @@ async fn apply(
         held.into_iter().try_for_each(|report| printer.print(report))?;
     }
     applier.in_waves(waiting, whole_run, config).await.into_iter().try_for_each(|report| printer.print(report))
+}
+
+/// A check reads nothing live and only computes, so its runs are spread over the cores.
+fn check_all(run: Run<'_>, targets: &[&Target], printer: &mut Printer) -> Result<()> {
+    const BATCH: usize = 1024;
+    let runtime = Handle::current();
+    for batch in targets.chunks(BATCH) {
+        let check = |target: &&Target| runtime.block_on(run.report(target));
+        let reports: Vec<_> = block_in_place(|| batch.par_iter().map(check).collect());
+        reports.into_iter().try_for_each(|report| printer.print(report))?;
+    }
+    Ok(())
 }
 
 fn traced<T>(target: &Target, work: impl Future<Output = T>) -> impl Future<Output = T> {

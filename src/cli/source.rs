@@ -45,7 +45,7 @@ pub fn load(source: &Source, trust: Option<&str>, registry: Arc<Registry>) -> Re
 
     let history = History::around(&source.repo)?;
     // Each revision is read as its difference from the one before.
-    let mut last = (None, empty.clone());
+    let mut last = (None, if source.since.is_some() { empty.clone().indexed() } else { empty.clone() });
     let mut read = |commit: Commit| -> Result<DesiredState> {
         last = (Some(commit.clone()), last.1.moved(&history, last.0.as_ref(), &commit)?);
         Ok(last.1.clone())

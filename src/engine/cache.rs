@@ -172,7 +172,7 @@ impl DesiredStateCache {
         let last = self.recent.borrow().front().cloned();
         spawn_blocking(move || match last.filter(|(base, _)| history.contains(base)) {
             Some((base, desired_state)) => desired_state.moved(&history, Some(&base), &commit),
-            None => DesiredState::empty(registry).moved(&history, None, &commit),
+            None => DesiredState::empty(registry).indexed().moved(&history, None, &commit),
         })
         .await?
     }

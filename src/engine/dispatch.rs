@@ -190,19 +190,17 @@ impl Dispatcher {
         let Some(base) = base else {
             return Ok((Lane::Resync, everything(&self.bus.last_reports().await?, &desired_state, served)));
         };
-        let changed = desired_state.changed_since(&base).filter(|target| served.contains(&target.reconciler)).cloned();
-        let mut all: BTreeSet<Target> = changed.chain(targets_of(&desired_state, behind)).collect();
+        let changed = desired_state.changed_since(&base);
+        let mut all = BTreeSet::from_iter(targets_of(&desired_state, behind));
+        all.extend(changed.iter().filter(|target| served.contains(&target.reconciler)).cloned());
         // Neither commit has the targets that a broken file hides, but their reports have to follow that file.
-        let broken: BTreeSet<&SmolStr> = desired_state
-            .changed_since(&base)
-            .map(|target| &target.name)
-            .filter(|path| !base.faults_hiding_targets(path, "").is_empty())
-            .collect();
+        let names = changed.iter().map(|target| &target.name);
+        let broken: BTreeSet<_> = names.filter(|path| !base.faults_hiding_targets(path, "").is_empty()).collect();
         if !broken.is_empty() {
             let hidden = self.bus.last_reports().await?.into_iter().filter(|(report, state)| {
                 state.file.as_ref().is_some_and(|file| broken.contains(file))
                     && served.contains(&report.target.reconciler)
-                    && desired_state.desired(&report.target).is_none()
+                    && !desired_state.has_target(&report.target)
             });
             all.extend(hidden.map(|(report, _)| report.target));
         }

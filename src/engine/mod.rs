@@ -91,8 +91,7 @@ pub async fn serve(
     });
     let watcher = Watcher::new(bus.clone(), settings.clone(), clients.kube, draining.clone());
     let poller = rotation::Poller { bus: bus.clone(), vault: clients.vault.clone(), settings: settings.clone() };
-    let reads_vault =
-        settings.reconcilers.iter().any(|name| cache.registry.hears(name, crate::framework::Event::Rotated("")));
+    let reads_vault = settings.reconcilers.iter().any(|name| cache.registry.follows_vault(name));
     let routes = http::Routes {
         gauges: Arc::new(Gauges::new(bus, cache.clone(), metrics)),
         maintenance: maintenance.clone(),

@@ -107,8 +107,8 @@ impl Previewer {
             branch_states(mirror, &head.commit, &trusted, tip, self.settings.schemas.clone()).await?;
         let targets: Vec<Target> = desired_state
             .affected_since(&base)
+            .into_iter()
             .filter(|target| head.reconcilers.contains(&target.reconciler))
-            .cloned()
             .collect();
         let mut summary = Summary::new(tip.clone(), targets.len());
         // A worker may lack the credentials of a reconciler that it does not serve.

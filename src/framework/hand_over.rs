@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rayon::prelude::*;
 use smol_str::SmolStr;
 
 use super::{
@@ -25,21 +26,27 @@ impl DesiredState {
     /// By the path of the file that defines the target. Each state must be under its own rules.
     pub fn hand_over_faults_since(&self, base: &Self) -> BTreeMap<SmolStr, Vec<Finding>> {
         let change = Change { before: base, after: self };
+        let written: Vec<_> = self.targets().filter(|target| self.registry.writes(&target.reconciler)).collect();
+        let found: Vec<_> = written.into_par_iter().filter_map(|target| change.fault(target)).collect();
         let mut faults = BTreeMap::<SmolStr, Vec<Finding>>::new();
-        for target in self.targets().filter(|target| self.registry.writes(&target.reconciler)) {
-            let (Some(file), Some(now)) = (self.file_of(target), self.desired(target)) else { continue };
-            let fault = (change.abandonment(target, now))
-                .or_else(|| change.revival(target))
-                .or_else(|| change.split_chain(target, now));
-            if let Some(fault) = fault {
-                faults.entry(file.clone()).or_default().push(fault.at(&Place { file: file.clone(), line: 1 }));
-            }
+        for (file, fault) in found {
+            faults.entry(file.clone()).or_default().push(fault.at(&Place { file, line: 1 }));
         }
         faults
     }
 }
 
 impl Change<'_> {
+    /// Returns the path of the file that defines `target`, and what is wrong with its hand-over.
+    fn fault(&self, target: &Target) -> Option<(SmolStr, Finding)> {
+        let now = self.after.desired(target)?;
+        let fault = self
+            .abandonment(target, &now)
+            .or_else(|| self.revival(target))
+            .or_else(|| self.split_chain(target, &now))?;
+        Some((self.after.file_of(target)?.clone(), fault))
+    }
+
     fn abandonment(&self, target: &Target, now: &DesiredTarget) -> Option<Finding> {
         let rules = self.after.rules();
         let ruling = rules.ruling(&target.reconciler, &target.name);

@@ -28,13 +28,13 @@ impl DesiredState {
         let is_hidden = |target: &Target| {
             base.file_of(target).is_some_and(|file| !self.faults_hiding_targets(file, &target.reconciler).is_empty())
         };
-        let gone = self.changed_since(base).filter(|target| {
+        let gone = self.changed_since(base).into_iter().filter(|target| {
             is_chosen(target)
                 && self.rules().is_on(&target.reconciler)
-                && self.desired(target).is_none()
+                && !self.has_target(target)
                 && !is_hidden(target)
         });
-        gone.filter_map(|target| Some(base.leftovers_of(target)?.1)).collect()
+        gone.filter_map(|target| Some(base.leftovers_of(&target)?.1)).collect()
     }
 
     /// Whether the namespace of `target`, or each of `objects` in it, is known to be absent.

@@ -5,7 +5,6 @@
 //! ```
 
 mod adoption;
-mod dependencies;
 mod desired_state;
 mod endpoint;
 mod hand_over;
@@ -20,6 +19,7 @@ mod replaced_pods;
 mod run;
 mod steps;
 mod target;
+mod topic;
 mod trust;
 mod unreviewed;
 mod watch;
@@ -30,12 +30,13 @@ pub use desired_state::DesiredState;
 pub use endpoint::Endpoint;
 pub use plan::{Chain, Deletions, Plan, Revocation, Risk, Step};
 pub use reconciler::{
-    Context, Event, Halt, Info, Mandate, Occasion, Origin, PodReplacement, Reconciler, RunLimits, TargetInfo,
+    Context, Halt, Info, Mandate, Occasion, Origin, PodReplacement, Reconciler, RunLimits, TargetInfo,
 };
 pub use registry::Registry;
 pub use replaced_pods::PodHealth;
 pub use run::{Mode, Run};
 pub use steps::{Brake, Fence, Proposal};
-pub use target::DesiredTarget;
+pub use target::{DesiredTarget, Digest};
+pub use topic::Topic;
 pub use trust::Trust;
 pub use watch::{Objects, Watch};

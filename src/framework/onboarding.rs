@@ -26,8 +26,7 @@ impl DesiredState {
 
     /// What trueup creates in a namespace, each as `Kind/name`.
     fn owned_in(&self, home: &str) -> Vec<String> {
-        let on = self.registry.names().filter(|name| self.rules().is_on(name));
-        let targets = on.flat_map(|name| self.targets_starting(name, home)).filter(|target| target.home() == home);
+        let targets = self.targets_in(home).into_iter().filter(|target| self.rules().is_on(&target.reconciler));
         let applied = targets.filter_map(|target| self.desired(target)).filter(|desired| desired.is_applied);
         applied.flat_map(|desired| desired.describe().owns).collect()
     }

@@ -3,16 +3,19 @@
 use std::{
     any::Any,
     fmt::{self, Debug},
+    hash::{Hash, Hasher},
     sync::Arc,
 };
 
 use futures::{FutureExt, future::BoxFuture};
+use siphasher::sip128::{Hasher128, SipHasher13};
 
 use super::{
     adoption::Keeper,
     endpoint::Endpoint,
-    reconciler::{Context, Event, Halt, Origin, Reconciler, TargetInfo},
+    reconciler::{Context, Halt, Origin, Reconciler, TargetInfo},
     steps::{self, Progress, Terms},
+    topic::Topic,
 };
 use crate::{catalog::DisabledEntries, model::Finding};
 
@@ -27,6 +30,10 @@ pub struct DesiredTarget {
     /// The integrations of qontract-reconcile that keep it shadowed, though others are switched off.
     pub(super) still_on: Vec<&'static str>,
 }
+
+/// Stands for all that a commit wants of a target. Line numbers and comments do not count.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Digest([u8; 16]);
 
 pub(super) type State = Result<Arc<dyn Runnable>, Halt>;
 
@@ -77,39 +84,40 @@ impl DesiredTarget {
         self.describe().endpoints.into_iter().filter_map(identity).collect()
     }
 
-    pub fn is_woken_by(&self, event: Event<'_>) -> bool {
-        self.state.as_ref().is_ok_and(|runnable| runnable.is_woken_by(event))
+    pub(super) fn topics(&self) -> Vec<Topic> {
+        self.state.as_ref().map(|runnable| runnable.topics()).unwrap_or_default()
+    }
+
+    pub(super) fn digest(&self) -> Digest {
+        // Digests are compared within one process only, so a random key keeps authors from making two alike.
+        static KEY: std::sync::LazyLock<[u8; 16]> = std::sync::LazyLock::new(rand::random);
+        let mut hasher = SipHasher13::new_with_key(&KEY);
+        (self.is_applied, &self.still_on, self.switched_off.is_some()).hash(&mut hasher);
+        hash_state(&self.state, &mut hasher);
+        if let Some(switched_off) = &self.switched_off {
+            switched_off.peer_integration.hash(&mut hasher);
+            hash_state(&switched_off.if_on, &mut hasher);
+        }
+        Digest(hasher.finish128().as_bytes())
     }
 }
 
-impl PartialEq for DesiredTarget {
-    fn eq(&self, other: &Self) -> bool {
-        (self.is_applied, &self.still_on) == (other.is_applied, &other.still_on)
-            && self.switched_off == other.switched_off
-            && is_same(&self.state, &other.state)
-    }
-}
-
-impl PartialEq for SwitchedOff {
-    fn eq(&self, other: &Self) -> bool {
-        self.peer_integration == other.peer_integration && is_same(&self.if_on, &other.if_on)
-    }
-}
-
-fn is_same(one: &State, other: &State) -> bool {
-    match (one, other) {
-        (Ok(one), Ok(other)) => Arc::ptr_eq(one, other) || one.wants_the_same_as(&**other),
-        (Err(Halt::Disabled(one)), Err(Halt::Disabled(other))) => one.message == other.message,
-        (Err(one), Err(other)) => one == other,
-        _ => false,
+fn hash_state(state: &State, hasher: &mut impl Hasher) {
+    match state {
+        Ok(runnable) => {
+            "runnable".hash(hasher);
+            runnable.hash_into(hasher);
+        }
+        Err(Halt::Disabled(reason)) => ("disabled", &reason.message).hash(hasher),
+        Err(Halt::Faulty(faults)) => ("faulty", faults).hash(hasher),
     }
 }
 
 /// A desired state together with the reconciler that can bring it about.
 pub(super) trait Runnable: Any + Debug + Send + Sync {
-    fn wants_the_same_as(&self, other: &dyn Runnable) -> bool;
+    fn hash_into(&self, hasher: &mut dyn Hasher);
     fn describe(&self) -> TargetInfo;
-    fn is_woken_by(&self, event: Event<'_>) -> bool;
+    fn topics(&self) -> Vec<Topic>;
     fn run<'a>(
         &'a self,
         context: Context<'a, State>,
@@ -130,16 +138,16 @@ impl<R: Reconciler> Bound<R> {
 }
 
 impl<R: Reconciler> Runnable for Bound<R> {
-    fn wants_the_same_as(&self, other: &dyn Runnable) -> bool {
-        Self::want_of(other) == Some(&self.want)
+    fn hash_into(&self, mut hasher: &mut dyn Hasher) {
+        self.want.hash(&mut hasher);
     }
 
     fn describe(&self) -> TargetInfo {
         R::describe(&self.want)
     }
 
-    fn is_woken_by(&self, event: Event<'_>) -> bool {
-        R::is_woken_by(&self.want, event)
+    fn topics(&self) -> Vec<Topic> {
+        R::topics(&self.want)
     }
 
     fn run<'a>(

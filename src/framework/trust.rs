@@ -19,7 +19,7 @@ impl Trust {
         Self { desired_state, offered: OnceLock::new() }
     }
 
-    pub(super) fn desired(&self, target: &Target) -> Option<&DesiredTarget> {
+    pub(super) fn desired(&self, target: &Target) -> Option<DesiredTarget> {
         self.desired_state.desired(target)
     }
 

@@ -44,9 +44,9 @@ impl DesiredState {
     }
 
     /// The targets in the namespace `home` that may replace pods.
-    pub fn staged_in<'a>(&'a self, home: &'a str) -> impl Iterator<Item = &'a Target> {
-        let staged = self.registry.names().filter(|name| self.registry.replaces_pods(name) != PodReplacement::Never);
-        staged.flat_map(|name| self.targets_starting(name, home)).filter(move |target| target.home() == home)
+    pub fn staged_in(&self, home: &str) -> impl Iterator<Item = &Target> {
+        let is_staged = |target: &&Target| self.registry.replaces_pods(&target.reconciler) != PodReplacement::Never;
+        self.targets_in(home).into_iter().filter(is_staged)
     }
 
     /// The namespace of such a target, with the credentials that its runs use.

@@ -52,6 +52,11 @@ impl Remote {
         self.identity.as_deref().unwrap_or(&self.shown)
     }
 
+    /// Returns the identity of the repository at `url`, if that is a URL.
+    pub fn identity_of(url: &str) -> Option<String> {
+        identity(url)
+    }
+
     pub(super) fn location(&self) -> &str {
         &self.location
     }

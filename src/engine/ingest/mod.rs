@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use super::{Bus, Settings, follow::Followed};
 use crate::{
     bus::{Delivery, Job, Lane, Trigger},
-    framework::{DesiredTarget, Event},
+    framework::Topic,
     model::{CloudEvent, Push, Target, VaultChange},
     repo::Reference,
 };
@@ -67,7 +67,7 @@ impl Ingest {
         let Some(Followed { desired_state, reconcilers }) = self.followed.borrow().clone() else {
             bail!("the repository is not loaded yet")
         };
-        let readers = desired_state.woken_by(Event::Rotated(&change.path), &reconcilers);
+        let readers = desired_state.woken_by(&[Topic::vault(&change.path)], &reconcilers);
         if readers.is_empty() {
             return Ok(Hint::Ignored("no target reads this path"));
         }
@@ -78,9 +78,9 @@ impl Ingest {
     fn followers(&self, push: &Push, is_tracked: bool) -> Result<(Vec<Target>, BTreeSet<String>)> {
         match self.followed.borrow().clone() {
             Some(Followed { desired_state, reconcilers }) => {
-                let targets = desired_state.woken_by(Event::Pushed(push), &reconcilers);
+                let targets = desired_state.woken_by(&Topic::of_push(push), &reconcilers);
                 let desired = targets.iter().filter_map(|target| desired_state.desired(target));
-                let repositories = desired.flat_map(DesiredTarget::repositories).collect();
+                let repositories = desired.flat_map(|desired| desired.repositories()).collect();
                 Ok((targets, repositories))
             }
             None if is_tracked => Ok(Default::default()),

@@ -221,7 +221,7 @@ impl<'a> PushBrake<'a> {
         let newest = head.value.context("the broker has lost the head")?.commit;
         let then = cache.at(&self.head.commit).await?;
         let now = cache.at(&newest).await?;
-        let is_overtaken = pause.is_some() || then.desired(self.target) != now.desired(self.target);
+        let is_overtaken = pause.is_some() || then.digest(self.target) != now.digest(self.target);
         Ok(is_overtaken.then(|| {
             Code::DELETIONS_COUNTING
                 .finding("the target was paused or changed during the run, so its deletions are counted again")

@@ -57,7 +57,7 @@ impl TargetRunner {
         let steps = steps.unwrap_or_default();
         for (commit, parent) in steps.iter().zip(steps.iter().skip(1)) {
             let Some(before) = self.cache.earlier(parent).await? else { return Ok(None) };
-            if before.desired(task.target) != desired_state.desired(task.target) {
+            if before.digest(task.target) != desired_state.digest(task.target) {
                 return Ok(Some(commit.clone()));
             }
         }

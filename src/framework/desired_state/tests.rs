@@ -38,9 +38,9 @@ fn sample() -> DesiredState {
 }
 
 fn woken_by(edits: &[(&str, &str)]) -> Vec<String> {
-    let before = sample();
+    let before = sample().indexed();
     let after = before.edited(edits.iter().map(|(path, text)| edit(path, text)).collect());
-    after.changed_since(&before).map(|target| target.name.to_string()).collect()
+    after.changed_since(&before).iter().map(|target| target.name.to_string()).collect()
 }
 
 #[test]
@@ -65,13 +65,11 @@ fn a_change_that_no_target_wants_wakes_none() {
 
 #[test]
 fn targets_that_an_edit_does_not_reach_are_not_even_evaluated() {
-    let before = sample();
+    let before = sample().indexed();
     let after = before.edited(vec![edit("shop.yml", &namespace("main.yml", "invoices"))]);
     let is_shared = |reconciler, name| {
-        let [old, new] = [&before, &after].map(|desired_state| {
-            desired_state.desired(&Target::new(reconciler, name)).unwrap().state.as_ref().unwrap()
-        });
-        Arc::ptr_eq(old, new)
+        let [old, new] = [&before, &after].map(|state| state.index().get(&Target::new(reconciler, name)).unwrap());
+        std::ptr::eq(old, new)
     };
     assert!(is_shared("machine-pools", "east") && is_shared("terraform-exclusions", "lab"));
     assert!(!is_shared("terraform-exclusions", "main"));
@@ -128,9 +126,10 @@ fn any_file() -> impl Strategy<Value = (String, String)> {
     (path(), 0..2usize, text).prop_map(|(path, comments, text)| (path, "#\n".repeat(comments) + &text))
 }
 
-/// `Debug` shows line numbers too, which `==` passes over.
+/// `Debug` shows line numbers too, which a digest passes over.
 fn everything(desired_state: &DesiredState) -> Vec<String> {
-    desired_state.desired.iter().map(|entry| format!("{entry:?}")).collect()
+    let described = |target| format!("{target} {:?} {:?}", desired_state.digest(target), desired_state.desired(target));
+    desired_state.targets().map(described).collect()
 }
 
 proptest! {
@@ -140,7 +139,7 @@ proptest! {
     fn edits_end_where_a_full_reload_does(commits in prop::collection::vec(prop::collection::vec(any_file(), 1..4), 1..12)) {
         let empty = desired_state(&[]);
         let mut files = BTreeMap::new();
-        let mut incremental = empty.clone();
+        let mut incremental = empty.clone().indexed();
         for commit in commits {
             let before = incremental.clone();
             incremental = before.edited(commit.iter().map(|(path, text)| edit(path, text)).collect());
@@ -149,8 +148,8 @@ proptest! {
             prop_assert_eq!(everything(&incremental), everything(&reloaded));
 
             let all = before.targets().chain(reloaded.targets());
-            let differing: BTreeSet<_> = all.filter(|target| before.desired(target) != reloaded.desired(target)).collect();
-            prop_assert_eq!(incremental.changed_since(&before).collect::<BTreeSet<_>>(), differing);
+            let differing: BTreeSet<_> = all.filter(|target| before.digest(target) != reloaded.digest(target)).cloned().collect();
+            prop_assert_eq!(incremental.changed_since(&before), Vec::from_iter(differing));
         }
     }
 }

@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use super::stage::{Pass, Stage};
 use crate::{
     bus::{Generation, Lane},
-    framework::{Event, Proposal},
+    framework::{Proposal, Topic},
     model::{Push, Release, Repository, Target},
     waves::{Basis, Cause, Disruption, Kept},
 };
@@ -81,19 +81,23 @@ impl Stage<'_> {
 
     /// The targets of this app that the change may affect.
     pub(super) fn audience(&self, Found { cause, affected }: &Found) -> Vec<Target> {
-        let woken_by = |event| self.desired_state.woken_by(event, &self.head.reconcilers);
+        let woken_by = |topics: &[Topic]| self.desired_state.woken_by(topics, &self.head.reconcilers);
         let mut targets = match cause {
             Cause::Data { .. } => affected.clone(),
             Cause::Service { url, branch, .. } => {
                 let reference = format!("refs/heads/{branch}");
                 let repository = Some(Repository::Url(url.clone()));
                 let push = Push { reference, after: None, repository };
-                self.desired_state.woken_by(Event::Pushed(&push), &self.head.reconcilers)
+                woken_by(&Topic::of_push(&push))
             }
-            Cause::Vault { path, .. } => woken_by(Event::Rotated(path)),
+            Cause::Vault { path, .. } => woken_by(&[Topic::vault(path)]),
             Cause::Other | Cause::Unknown => self.desired_state.targets().cloned().collect(),
         };
-        let is_of_app = |target: &Target| self.desired_state.staged_app(target).as_ref() == Some(&self.owner.app);
+        // The owner is asked first, since it is far cheaper to find than the desired state.
+        let is_of_app = |target: &Target| {
+            self.desired_state.owner(target).is_some_and(|owner| owner.app == self.owner.app)
+                && self.desired_state.staged_app(target).is_some()
+        };
         targets.retain(|target| {
             target != self.target && self.head.reconcilers.contains(&target.reconciler) && is_of_app(target)
         });

@@ -59,7 +59,7 @@ impl Stage<'_> {
             undo.vault.extend(own.vault.clone());
             if let Some(data) = &own.data
                 && let Some(bad) = self.cache.earlier(&data.bad).await?
-                && bad.desired(self.target) == self.desired_state.desired(self.target)
+                && bad.digest(self.target) == self.desired_state.digest(self.target)
             {
                 undo.data = Some(data.clone());
             }
