@@ -37,7 +37,7 @@ pub enum Source {
 pub struct Collection(pub SmolStr, pub SmolStr, pub SmolStr, pub SmolStr);
 
 /// Good only for telling whether two are equal. The default stands for what is absent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version(u64);
 
 impl Version {
@@ -49,7 +49,7 @@ impl Version {
         Self::of(format_args!("{uid} {resource_version}"))
     }
 
-    /// That of a list which also has `member`. The order does not matter.
+    /// That of a list which also has `member`, or no longer has it. The order does not matter.
     pub fn with(self, member: Self) -> Self {
         Self(self.0 ^ member.0)
     }
@@ -59,7 +59,17 @@ impl Version {
 struct Noted {
     versions: BTreeMap<Source, Version>,
     lists: BTreeMap<Collection, BTreeMap<SmolStr, Version>>,
+    written: Vec<Version>,
     is_unverifiable: bool,
+}
+
+/// What a run that has ended rests on.
+#[derive(Debug, PartialEq)]
+pub struct Reads {
+    /// Each source has the version that the run has read, or has left by its own writes.
+    pub sources: Vec<(Source, Version)>,
+    /// These are the versions of single objects that the run has read or written.
+    pub objects: Vec<Version>,
 }
 
 /// Where the reads of one run go. It is empty outside a run.
@@ -81,8 +91,8 @@ impl Notes {
     }
 }
 
-/// With what `run` has read, unless some of that has no version, or changed while it ran.
-pub async fn noting<T>(run: impl Future<Output = T>) -> (T, Option<Vec<(Source, Version)>>) {
+/// Also returns what `run` has read, unless some of that has no version, or changed while it ran.
+pub async fn noting<T>(run: impl Future<Output = T>) -> (T, Option<Reads>) {
     let notes = Notes(Some(Arc::default()));
     let outcome = NOTES.scope(notes.clone(), run).await;
     (outcome, notes.change(std::mem::take).and_then(Noted::condensed))
@@ -104,6 +114,19 @@ pub fn note_list(collection: Collection, members: BTreeMap<SmolStr, Version>) {
     Notes::current().change(|noted| noted.lists.insert(collection, members));
 }
 
+/// From now on the run rests on the version that it has written, in place of the one that it had read.
+pub fn note_written(collection: Collection, name: SmolStr, version: Version) {
+    Notes::current().change(|noted| {
+        if let Some(members) = noted.lists.get_mut(&collection) {
+            let replaced = members.insert(name.clone(), version).unwrap_or_default();
+            let list = noted.versions.entry(Source::List(collection.clone())).or_default();
+            *list = list.with(replaced).with(version);
+        }
+        noted.versions.insert(Source::Object(collection, name), version);
+        noted.written.push(version);
+    });
+}
+
 /// For a read that has failed, or of something that has no version.
 pub fn note_unverifiable() {
     Notes::current().change(|noted| noted.is_unverifiable = true);
@@ -122,9 +145,13 @@ pub fn forget_if_any_name(is_secret: impl Fn(&str) -> bool) {
 
 impl Noted {
     /// A list speaks for its members, so a target of many objects has few reads to store.
-    fn condensed(self) -> Option<Vec<(Source, Version)>> {
+    fn condensed(self) -> Option<Reads> {
         let mut kept = Vec::new();
+        let mut objects = self.written;
         for (source, version) in self.versions {
+            if matches!(source, Source::Object(..)) && version != Version::default() {
+                objects.push(version);
+            }
             match &source {
                 Source::Object(collection, name) if let Some(members) = self.lists.get(collection) => {
                     if members.get(name).copied().unwrap_or_default() != version {
@@ -134,7 +161,9 @@ impl Noted {
                 _ => kept.push((source, version)),
             }
         }
-        (!self.is_unverifiable).then_some(kept)
+        objects.sort_unstable();
+        objects.dedup();
+        (!self.is_unverifiable).then_some(Reads { sources: kept, objects })
     }
 }
 
@@ -152,7 +181,7 @@ mod tests {
             note(Source::Object(secrets(), name.into()), version);
             unnoted(async { note_unverifiable() }).await;
         };
-        noting(run).await.1
+        noting(run).await.1.map(|reads| reads.sources)
     }
 
     #[tokio::test]
@@ -164,6 +193,20 @@ mod tests {
         {
             assert_eq!(after_list_and_get(name, version).await, None);
         }
+    }
+
+    #[tokio::test]
+    async fn a_list_follows_the_writes_of_the_run_itself() {
+        let [old, updated, created] = ["db 1", "db 2", "api 1"].map(Version::of);
+        let run = async {
+            note_list(secrets(), [("db".into(), old)].into());
+            note(Source::Object(secrets(), "db".into()), old);
+            note_written(secrets(), "db".into(), updated);
+            note_written(secrets(), "api".into(), created);
+        };
+        let reads = noting(run).await.1.unwrap();
+        assert_eq!(reads.sources, [(Source::List(secrets()), updated.with(created))]);
+        assert_eq!(reads.objects, [updated.min(created), updated.max(created)]);
     }
 
     #[tokio::test]

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::marks::{CHECKSUM, DATA_VERSION};
 use crate::{
-    clients::kube::{Access, Answer, Kube, KubeError, Namespace, Resource, encoded},
+    clients::kube::{Access, Answer, FIELD_MANAGER, Kube, KubeError, Namespace, Resource, Stamp, encoded},
     model::DataVersion,
+    reads,
 };
 
 /// The right to write for real. The framework hands one to `apply`, and a test sees that nothing else makes one.
@@ -16,11 +17,13 @@ use crate::{
 pub struct Permit {
     /// What the writes are made from. It is unknown for data that are not in git.
     data: Option<DataVersion>,
+    /// What a target creates in its first run surprises nobody, and so leaves no Event.
+    is_first_run: bool,
 }
 
 impl Permit {
-    pub fn for_apply(data: Option<DataVersion>) -> Self {
-        Self { data }
+    pub fn for_apply(data: Option<DataVersion>, is_first_run: bool) -> Self {
+        Self { data, is_first_run }
     }
 }
 
@@ -86,24 +89,23 @@ pub struct Writer<'a> {
     pub kube: &'a Kube,
     pub access: &'a Access,
     pub namespace: &'a str,
-    is_dry: bool,
-    data: Option<&'a DataVersion>,
+    /// Without a permit, every write is a dry run.
+    permit: Option<&'a Permit>,
     /// The reconciler in whose name each write leaves an Event.
     reporter: Option<&'static str>,
 }
 
 impl<'a> Writer<'a> {
     pub fn dry(kube: &'a Kube, access: &'a Access, namespace: &'a str) -> Self {
-        Self { kube, access, namespace, is_dry: true, data: None, reporter: None }
+        Self { kube, access, namespace, permit: None, reporter: None }
     }
 
     pub fn real(kube: &'a Kube, namespace: &'a Namespace, permit: &'a Permit) -> Self {
-        let data = permit.data.as_ref();
-        Self { kube, access: &namespace.access, namespace: &namespace.name, is_dry: false, data, reporter: None }
+        Self { kube, access: &namespace.access, namespace: &namespace.name, permit: Some(permit), reporter: None }
     }
 
     pub fn as_dry(self) -> Self {
-        Self { is_dry: true, ..self }
+        Self { permit: None, ..self }
     }
 
     pub fn reporting_as(self, reconciler: &'static str) -> Self {
@@ -121,7 +123,7 @@ impl<'a> Writer<'a> {
             }
             Write::Delete { name, options } => (Method::DELETE, Some(&**name), JSON, options),
         };
-        if self.is_dry && ignores_dry_run(resource) {
+        if self.is_dry() && ignores_dry_run(resource) {
             let message = "OpenShift does not support dry run for this kind, and would really write it".into();
             return Ok(Answer {
                 outcome: Err(Box::new(kube::core::Status { code: 400, message, ..Default::default() })),
@@ -130,33 +132,50 @@ impl<'a> Writer<'a> {
         }
         let mut query = match write {
             // The server reads a deletion's options from the body alone, and so would overlook `dryRun`.
-            Write::Delete { .. } if self.is_dry => {
+            Write::Delete { .. } if self.is_dry() => {
                 return Ok(Answer { outcome: Ok(Value::Null), warnings: Vec::new() });
             }
             Write::Delete { .. } => String::new(),
             Write::Apply { manager, .. } => {
                 format!("fieldValidation=Strict&fieldManager={}&force=true&", encoded(manager))
             }
-            _ => "fieldValidation=Strict&fieldManager=trueup&".into(),
+            _ => format!("fieldValidation=Strict&fieldManager={FIELD_MANAGER}&"),
         };
-        if self.is_dry {
+        if self.is_dry() {
             query += "dryRun=All&";
         }
         let path = resource.path(Some(self.namespace), name);
         let noted = self.with_data_version(body);
         let body = noted.as_ref().unwrap_or(body);
         let answer = self.kube.send(self.access, method, &format!("{path}?{query}"), content_type, body).await?;
-        if let (Ok(object), Some(reporter), false, true) =
-            (&answer.outcome, self.reporter, self.is_dry, resource.is_namespaced)
+        let (Ok(stored), Some(permit)) = (&answer.outcome, self.permit) else { return Ok(answer) };
+        let name = name.unwrap_or_else(|| name_of(body));
+        if is_stored_as_sent(write, body, stored) {
+            reads::note_written(
+                resource.collection(self.access, self.namespace),
+                name.into(),
+                Stamp::of(stored).version(),
+            );
+        } else {
+            reads::note_unverifiable();
+        }
+        let is_first_creation = permit.is_first_run && matches!(write, Write::Create(_));
+        if let Some(reporter) = self.reporter
+            && resource.is_namespaced
+            && !is_first_creation
         {
-            self.leave_event(resource, write, name.unwrap_or_else(|| name_of(body)), object, reporter).await;
+            self.leave_event(resource, write, name, stored, reporter).await;
         }
         Ok(answer)
     }
 
+    fn is_dry(self) -> bool {
+        self.permit.is_none()
+    }
+
     /// For a body that sets our marks. By this, `apply` knows what is newer than its own data.
     fn with_data_version(self, body: &Value) -> Option<Value> {
-        let data = self.data.filter(|_| body["metadata"]["annotations"][CHECKSUM].is_string())?;
+        let data = self.permit?.data.as_ref().filter(|_| body["metadata"]["annotations"][CHECKSUM].is_string())?;
         let mut noted = body.clone();
         noted["metadata"]["annotations"][DATA_VERSION] = data.to_string().into();
         Some(noted)
@@ -187,6 +206,31 @@ impl<'a> Writer<'a> {
     }
 }
 
+/// Tells whether the server has stored all that `body` says, and no further keys of data. An admission webhook may have
+/// changed the object, and only another run can judge that.
+fn is_stored_as_sent(write: &Write, body: &Value, stored: &Value) -> bool {
+    if matches!(write, Write::Delete { .. }) {
+        return false;
+    }
+    let has_sent_key = |field: &str, key: &String| body[field].get(key).is_some();
+    let is_whole = matches!(write, Write::Create(_) | Write::Put(_));
+    let has_further_data = ["data", "binaryData"].into_iter().any(|field| {
+        let mut stored_keys = stored[field].as_object().into_iter().flat_map(|data| data.keys());
+        is_whole && !stored_keys.all(|key| has_sent_key(field, key))
+    });
+    !has_further_data && includes(stored, body)
+}
+
+/// Tells whether `stored` has each field of `sent`. A null asks for no field, and the version is only a precondition.
+fn includes(stored: &Value, sent: &Value) -> bool {
+    match sent {
+        Value::Object(fields) => fields
+            .iter()
+            .all(|(key, value)| key == "resourceVersion" && value.is_string() || includes(&stored[key], value)),
+        _ => stored == sent,
+    }
+}
+
 fn ignores_dry_run(resource: &Resource) -> bool {
     const KINDS: [&str; 7] = [
         "ProjectRequest",
@@ -202,4 +246,26 @@ fn ignores_dry_run(resource: &Resource) -> bool {
 
 fn name_of(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_counts_as_stored_only_if_the_server_has_changed_nothing_of_it() {
+        let sent = json!({"metadata": {"name": "a", "labels": {}, "resourceVersion": "1"}, "data": {"k": "v"}});
+        let stored = |data| json!({"metadata": {"name": "a", "uid": "u", "resourceVersion": "2"}, "data": data});
+        let patch = Write::Patch { name: "a".into(), patch: sent.clone() };
+        for (write, data, expected) in [
+            (Write::Put(sent.clone()), json!({"k": "v"}), true),
+            (Write::Put(sent.clone()), json!({"k": "mutated"}), false),
+            (Write::Put(sent.clone()), json!({}), false),
+            (Write::Create(sent.clone()), json!({"k": "v", "injected": "x"}), false),
+            (patch, json!({"k": "v", "untouched": "x"}), true),
+            (Write::Delete { name: "a".into(), options: json!({}) }, json!({"k": "v"}), false),
+        ] {
+            assert_eq!(is_stored_as_sent(&write, &sent, &stored(data.clone())), expected, "{data}");
+        }
+    }
 }

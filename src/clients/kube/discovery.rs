@@ -39,7 +39,7 @@ impl Resource {
         path(&self.api_version, &self.plural, namespace.filter(|_| self.is_namespaced), name)
     }
 
-    pub(super) fn collection(&self, access: &Access, namespace: &str) -> Collection {
+    pub fn collection(&self, access: &Access, namespace: &str) -> Collection {
         let namespace = if self.is_namespaced { namespace } else { "" };
         Collection(access.cluster.clone(), self.api_version.clone(), self.plural.clone(), namespace.into())
     }

@@ -22,7 +22,7 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Mutex;
 use tower::{BoxError, util::MapResultLayer};
 use url::Url;
-pub use watch::{LAST_APPLIED, WatchEvent};
+pub use watch::{ChangedObject, FIELD_MANAGER, LAST_APPLIED, WatchEvent};
 
 use super::{
     http::{retry_after, root_cause},

@@ -58,7 +58,7 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    fn of(object: &Value) -> Self {
+    pub fn of(object: &Value) -> Self {
         Self::deserialize(&object["metadata"]).unwrap_or_default()
     }
 

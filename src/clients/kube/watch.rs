@@ -1,15 +1,19 @@
 //! Watching the metadata of one kind of object.
 
-use std::pin::pin;
+use std::{collections::BTreeMap, pin::pin};
 
 use futures::{StreamExt, TryStreamExt};
 use kube::{
     Api,
-    api::{DynamicObject, ListParams, PartialObjectMeta},
+    api::{DynamicObject, ListParams, ObjectMeta, PartialObjectMeta},
     runtime::watcher::{self, Error, Event},
 };
 
 use super::{Access, Kube, KubeError};
+use crate::reads::Version;
+
+/// The name under which the API server notes our writes.
+pub const FIELD_MANAGER: &str = "trueup";
 
 /// A copy of a Secret's values, which comes even with a watch of metadata alone.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -19,7 +23,32 @@ pub enum WatchEvent {
     /// From now on no change is missed. Anything may have changed before.
     Started,
     /// An object was added, changed or deleted.
-    Object { namespace: Option<String>, name: String, annotations: std::collections::BTreeMap<String, String> },
+    Object(ChangedObject),
+}
+
+pub struct ChangedObject {
+    pub namespace: Option<String>,
+    pub name: String,
+    pub annotations: BTreeMap<String, String>,
+    /// It is set if the object exists and only trueup has written to it, so that the event may be a run's own doing.
+    pub version_by_trueup: Option<Version>,
+}
+
+impl ChangedObject {
+    fn new(metadata: ObjectMeta, exists: bool) -> Self {
+        let mut managers = metadata.managed_fields.iter().flatten().map(|fields| fields.manager.as_deref());
+        let is_ours = exists && managers.all(|manager| manager == Some(FIELD_MANAGER));
+        let version =
+            metadata.uid.zip(metadata.resource_version).map(|(uid, version)| Version::of_object(&uid, &version));
+        let mut annotations = metadata.annotations.unwrap_or_default();
+        annotations.remove(LAST_APPLIED);
+        Self {
+            namespace: metadata.namespace,
+            name: metadata.name.unwrap_or_default(),
+            annotations,
+            version_by_trueup: if is_ours { version } else { None },
+        }
+    }
 }
 
 impl Kube {
@@ -81,15 +110,8 @@ impl Kube {
             match events.next().await {
                 Some(Ok(Event::Init | Event::InitApply(_))) => {}
                 Some(Ok(Event::InitDone)) => tell(WatchEvent::Started),
-                Some(Ok(Event::Apply(object) | Event::Delete(object))) => {
-                    let mut annotations = object.metadata.annotations.unwrap_or_default();
-                    annotations.remove(LAST_APPLIED);
-                    tell(WatchEvent::Object {
-                        namespace: object.metadata.namespace,
-                        name: object.metadata.name.unwrap_or_default(),
-                        annotations,
-                    });
-                }
+                Some(Ok(Event::Apply(object))) => tell(WatchEvent::Object(ChangedObject::new(object.metadata, true))),
+                Some(Ok(Event::Delete(object))) => tell(WatchEvent::Object(ChangedObject::new(object.metadata, false))),
                 Some(Err(error)) => return error,
                 None => return KubeError::Unreachable("the watch ended".into()),
             }

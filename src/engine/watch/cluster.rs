@@ -7,9 +7,11 @@ use std::{
 };
 
 use anyhow::Result;
+use imbl::ordmap::DiffItem;
 use smol_str::SmolStr;
 use tokio::{
     sync::{mpsc, watch},
+    task::block_in_place,
     time::{Instant, sleep, sleep_until},
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -17,19 +19,27 @@ use tracing::{Instrument, info, info_span, warn};
 
 use super::{
     connection::{Connector, News, Scope},
-    interests::Watchers,
+    echoes::Echoes,
+    interests::{Interests, Watchers},
     wake_limiter::WakeLimiter,
 };
 use crate::{
     bus::{Bus, Lane, Trigger},
-    clients::kube::WatchEvent,
+    clients::kube::{ChangedObject, WatchEvent},
     framework::{Objects, Watch},
     model::{Action, Finding, Target},
     retry::Schedule,
 };
 
-/// The watches of targets, by the namespace that they are about.
-type Routes = HashMap<Option<SmolStr>, Vec<(Target, Watch)>>;
+/// Which objects of a connection wake a target.
+#[derive(PartialEq)]
+struct Route {
+    target: Target,
+    objects: Objects,
+}
+
+/// The routes of a connection, by the namespace that they are about.
+type Routes = HashMap<Option<SmolStr>, Vec<Route>>;
 
 struct Connection {
     routes: Routes,
@@ -40,39 +50,47 @@ struct ClusterWatch<'a> {
     bus: &'a Bus,
     connector: &'a Connector,
     cluster: &'a str,
+    /// The routes were made for these targets.
+    watchers: Watchers,
     connections: HashMap<Arc<Scope>, Connection>,
     /// These are watched one namespace at a time.
     forbidden: HashSet<Arc<Scope>>,
     news: mpsc::UnboundedSender<(Arc<Scope>, News)>,
+    echoes: Echoes,
     wake_limiter: WakeLimiter,
 }
 
-/// Runs until the sender of `watchers` is dropped.
-pub async fn watch(bus: &Bus, connector: &Connector, cluster: &str, watchers: &mut watch::Receiver<Watchers>) {
+/// Runs until the sender of `interests` is dropped.
+pub async fn watch(bus: &Bus, connector: &Connector, cluster: &str, mut interests: watch::Receiver<Arc<Interests>>) {
     let (news, mut inbox) = mpsc::unbounded_channel();
     let mut state = ClusterWatch {
         bus,
         connector,
         cluster,
+        watchers: Watchers::new(),
         connections: HashMap::new(),
         forbidden: HashSet::new(),
         news,
+        echoes: Echoes::default(),
         wake_limiter: WakeLimiter::default(),
     };
-    state.reroute(&watchers.borrow_and_update());
+    interests.mark_changed();
     loop {
-        let due = state.wake_limiter.next_due();
+        let due = state.wake_limiter.next_due().into_iter().chain(state.echoes.next_due()).min();
         tokio::select! {
-            changed = watchers.changed() => match changed {
-                Ok(()) => state.reroute(&watchers.borrow_and_update()),
-                Err(_) => return,
-            },
+            changed = interests.changed() => {
+                if changed.is_err() {
+                    return;
+                }
+                let now = interests.borrow_and_update().clone();
+                state.follow(&now);
+            }
             Some((scope, news)) = inbox.recv() => match news {
-                News::Seen(event) => state.notice(&scope, &event).await,
+                News::Seen(WatchEvent::Started) => state.wake_all_behind(&scope).await,
+                News::Seen(WatchEvent::Object(object)) => state.notice(&scope, &object).await,
                 News::Forbidden => {
-                    info!("the token may not watch {} in the whole cluster, so each namespace is watched by itself", scope.kind.kind);
-                    state.forbidden.insert(scope);
-                    state.reroute(&watchers.borrow_and_update());
+                    let now = interests.borrow_and_update().clone();
+                    state.watch_each_namespace(scope, &now);
                 }
             },
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
@@ -82,77 +100,117 @@ pub async fn watch(bus: &Bus, connector: &Connector, cluster: &str, watchers: &m
 }
 
 impl ClusterWatch<'_> {
-    fn reroute(&mut self, watchers: &Watchers) {
-        let mut wanted: HashMap<Arc<Scope>, Routes> = HashMap::new();
-        for (target, desired) in watchers {
-            for watch in desired.describe().watches.into_iter().filter(|watch| watch.access.cluster == self.cluster) {
-                let mut scope = Scope { access: watch.access.clone(), kind: watch.kind.clone(), namespace: None };
-                if self.forbidden.contains(&scope) {
-                    // A kind with no namespace is left to rechecks and the resync.
-                    let Some(namespace) = &watch.namespace else { continue };
-                    scope.namespace = Some(namespace.clone());
-                }
-                wanted
-                    .entry(Arc::new(scope))
-                    .or_default()
-                    .entry(watch.namespace.clone())
-                    .or_default()
-                    .push((target.clone(), watch));
+    fn follow(&mut self, interests: &Interests) {
+        let watchers = interests.by_cluster.get(self.cluster).cloned().unwrap_or_default();
+        let changed = self.watchers.diff(&watchers).map(|item| match item {
+            DiffItem::Add(target, _) | DiffItem::Remove(target, _) | DiffItem::Update { new: (target, _), .. } => {
+                target.clone()
             }
-        }
-        self.connections.retain(|scope, _| wanted.contains_key(scope));
-        for (scope, routes) in wanted {
-            let Some(connection) = self.connections.get_mut(&scope) else {
-                let news = self.news.clone();
-                let about = scope.clone();
-                let task = self
-                    .connector
-                    .clone()
-                    .keep_watching(scope.clone(), move |what| drop(news.send((about.clone(), what))));
-                self.connections.insert(
-                    scope,
-                    Connection { routes, _task: AbortOnDropHandle::new(tokio::spawn(task.in_current_span())) },
-                );
-                continue;
-            };
-            for (namespace, routes) in &routes {
-                let known = connection.routes.get(namespace).map_or(&[][..], Vec::as_slice);
-                for (target, _) in routes.iter().filter(|route| !known.contains(route)) {
-                    self.wake_limiter.wake(target, Lane::Resync, Instant::now());
-                }
-            }
-            connection.routes = routes;
+        });
+        let changed = HashSet::from_iter(changed);
+        self.watchers = watchers;
+        if !changed.is_empty() {
+            block_in_place(|| self.reroute(&changed, interests));
         }
     }
 
-    async fn notice(&mut self, scope: &Scope, event: &WatchEvent) {
-        let Some(Connection { routes, .. }) = self.connections.get(scope) else { return };
-        let (lane, name, routes): (_, _, Vec<_>) = match event {
-            WatchEvent::Started => (Lane::Resync, None, routes.values().flatten().collect()),
-            WatchEvent::Object { namespace, name, annotations } => {
-                let routes: Vec<_> = match namespace {
-                    Some(namespace) => Vec::from_iter(routes.get(&Some(namespace.into()))),
-                    None => routes.values().collect(),
-                };
-                let routes = routes.into_iter().flatten();
-                (
-                    Lane::Changes,
-                    Some(&**name),
-                    routes.filter(|(_, watch)| watch.objects.may_include(name, annotations)).collect(),
-                )
+    fn watch_each_namespace(&mut self, scope: Arc<Scope>, interests: &Interests) {
+        let kind = &scope.kind.kind;
+        info!("the token may not watch {kind} in the whole cluster, so each namespace is watched by itself");
+        let routes = self.connections.remove(&scope).into_iter().flat_map(|refused| refused.routes.into_values());
+        let targets = HashSet::from_iter(routes.flatten().map(|route| route.target));
+        self.forbidden.insert(scope);
+        self.follow(interests);
+        block_in_place(|| self.reroute(&targets, interests));
+    }
+
+    /// Makes the routes of `targets` anew. A target is woken if it gains a route on a connection that is open already.
+    fn reroute(&mut self, targets: &HashSet<Target>, interests: &Interests) {
+        let mut wanted = self.wanted_routes(targets, interests);
+        for (scope, connection) in &mut self.connections {
+            let new_routes = wanted.remove(scope).unwrap_or_default();
+            for (namespace, routes) in &new_routes {
+                let known = connection.routes.get(namespace).map_or(&[][..], Vec::as_slice);
+                for route in routes.iter().filter(|route| !known.contains(route)) {
+                    self.wake_limiter.wake(&route.target, Lane::Resync, Instant::now());
+                }
             }
+            connection.routes.values_mut().for_each(|routes| routes.retain(|route| !targets.contains(&route.target)));
+            for (namespace, routes) in new_routes {
+                connection.routes.entry(namespace).or_default().extend(routes);
+            }
+            connection.routes.retain(|_, routes| !routes.is_empty());
+        }
+        self.connections.retain(|_, connection| !connection.routes.is_empty());
+        for (scope, routes) in wanted {
+            self.connect(scope, routes);
+        }
+    }
+
+    fn wanted_routes(&self, targets: &HashSet<Target>, interests: &Interests) -> HashMap<Arc<Scope>, Routes> {
+        let mut wanted: HashMap<Arc<Scope>, Routes> = HashMap::new();
+        for target in targets.iter().filter(|target| self.watchers.contains_key(*target)) {
+            let Some(desired) = interests.desired_state().and_then(|state| state.desired(target)) else { continue };
+            for Watch { access, kind, namespace, objects } in desired.describe().watches {
+                if access.cluster != self.cluster {
+                    continue;
+                }
+                let mut scope = Scope { access, kind, namespace: None };
+                if self.forbidden.contains(&scope) {
+                    // A kind with no namespace is left to rechecks and the resync.
+                    let Some(namespace) = &namespace else { continue };
+                    scope.namespace = Some(namespace.clone());
+                }
+                let routes = wanted.entry(Arc::new(scope)).or_default();
+                routes.entry(namespace).or_default().push(Route { target: target.clone(), objects });
+            }
+        }
+        wanted.values_mut().flat_map(HashMap::values_mut).for_each(Vec::shrink_to_fit);
+        wanted
+    }
+
+    fn connect(&mut self, scope: Arc<Scope>, routes: Routes) {
+        let news = self.news.clone();
+        let about = scope.clone();
+        let tell = move |what| {
+            news.send((about.clone(), what)).ok();
         };
-        for (target, watch) in routes {
-            // If the broker cannot tell, a needless run is the lesser harm.
-            if watch.objects != Objects::Reported
-                || may_miss(self.bus, target, &scope.kind.kind, name).await.unwrap_or(true)
+        let task = tokio::spawn(self.connector.clone().keep_watching(scope.clone(), tell).in_current_span());
+        self.connections.insert(scope, Connection { routes, _task: AbortOnDropHandle::new(task) });
+    }
+
+    async fn wake_all_behind(&mut self, scope: &Scope) {
+        let Some(Connection { routes, .. }) = self.connections.get(scope) else { return };
+        for route in routes.values().flatten() {
+            if route.may_concern(self.bus, &scope.kind.kind, None).await {
+                self.wake_limiter.wake(&route.target, Lane::Resync, Instant::now());
+            }
+        }
+    }
+
+    async fn notice(&mut self, scope: &Scope, object: &ChangedObject) {
+        let Some(Connection { routes, .. }) = self.connections.get(scope) else { return };
+        let routes: Vec<_> = match &object.namespace {
+            Some(namespace) => Vec::from_iter(routes.get(&Some(namespace.into()))),
+            None => routes.values().collect(),
+        };
+        for route in routes.into_iter().flatten() {
+            if !route.objects.may_include(&object.name, &object.annotations)
+                || !route.may_concern(self.bus, &scope.kind.kind, Some(&object.name)).await
             {
-                self.wake_limiter.wake(target, lane, Instant::now());
+                continue;
+            }
+            match object.version_by_trueup {
+                Some(version) => self.echoes.hold(&route.target, version),
+                None => self.wake_limiter.wake(&route.target, Lane::Changes, Instant::now()),
             }
         }
     }
 
     async fn publish(&mut self) {
+        for target in self.echoes.take_news(self.bus).await {
+            self.wake_limiter.wake(&target, Lane::Changes, Instant::now());
+        }
         for (lane, target) in self.wake_limiter.take_due(Instant::now()) {
             // Each wake-up starts a trace of its own.
             let span = info_span!(parent: None, "watch event", cluster = self.cluster);
@@ -167,16 +225,22 @@ impl ClusterWatch<'_> {
     }
 }
 
-/// Whether the target misses or would write that object, or with no name any object. A run under way may be about to say so.
+impl Route {
+    /// If the broker cannot tell, a needless run is the lesser harm.
+    async fn may_concern(&self, bus: &Bus, kind: &str, name: Option<&str>) -> bool {
+        self.objects != Objects::Reported || may_miss(bus, &self.target, kind, name).await.unwrap_or(true)
+    }
+}
+
+/// Tells whether the target misses or would write that object, or with no name any object of the kind.
 async fn may_miss(bus: &Bus, target: &Target, kind: &str, name: Option<&str>) -> Result<bool> {
+    // A run under way may be about to say so. It stores its report before it gives up its lease.
+    if bus.is_running(target).await? {
+        return Ok(true);
+    }
+    let Some(report) = bus.target_state(target).await?.and_then(|state| state.report) else { return Ok(false) };
     let is_missed = |finding: &Finding| name.map_or(finding.missing.is_some(), |name| finding.is_mended_by(kind, name));
     let is_planned =
         |action: &Action| !action.done && action.kind == kind && name.is_none_or(|name| action.name == name);
-    // In this order, since a run stores its report before it gives up its lease.
-    Ok(bus.is_running(target).await?
-        || bus
-            .target_state(target)
-            .await?
-            .and_then(|state| state.report)
-            .is_some_and(|report| report.findings.iter().any(is_missed) || report.actions.iter().any(is_planned)))
+    Ok(report.findings.iter().any(is_missed) || report.actions.iter().any(is_planned))
 }

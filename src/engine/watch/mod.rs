@@ -6,6 +6,7 @@
 mod assignment;
 mod cluster;
 mod connection;
+mod echoes;
 mod interests;
 mod wake_limiter;
 
@@ -13,10 +14,13 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use connection::Connector;
-use interests::{Interests, Watchers};
+use interests::Interests;
 use smol_str::SmolStr;
-use tokio::{sync::watch, time::sleep};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::{sync::watch, task::block_in_place, time::sleep};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
 use tracing::{Instrument, debug, info, info_span};
 
 use super::{Bus, Kube, Settings, follow::Followed};
@@ -41,13 +45,17 @@ impl Watcher {
     pub async fn run(self, mut heads: watch::Receiver<Option<Followed>>, tasks: TaskTracker) {
         let id = uuid::Uuid::new_v4().simple().to_string();
         let mut interests = Interests::default();
-        // Dropping a sender ends the watch of its cluster.
-        let mut mine: HashMap<SmolStr, watch::Sender<Watchers>> = HashMap::new();
+        let published = watch::Sender::new(Arc::default());
+        // Dropping a guard ends the watch of its cluster.
+        let mut mine: HashMap<SmolStr, DropGuard> = HashMap::new();
         let mut workers = Vec::new();
+        let mut has_new_head = true;
 
         while !self.draining.is_cancelled() {
-            if let Some(followed) = heads.borrow_and_update().clone() {
-                interests.follow(followed);
+            if has_new_head {
+                let head = heads.borrow_and_update().clone();
+                block_in_place(|| head.into_iter().for_each(|head| interests.follow(head)));
+                published.send_replace(Arc::new(interests.clone()));
             }
             // A worker whose own reconcilers watch nothing may not have the right to read clusters' tokens.
             let takes_part = interests.concern(&self.settings.reconcilers);
@@ -58,20 +66,19 @@ impl Watcher {
             let share = assignment::share(interests.by_cluster.keys(), &workers, &id);
             mine.retain(|cluster, _| share.contains(cluster));
             for cluster in share {
-                let watchers = &interests.by_cluster[&cluster];
-                let sender = mine.entry(cluster.clone()).or_insert_with(|| {
-                    let (sender, receiver) = watch::channel(watchers.clone());
+                mine.entry(cluster.clone()).or_insert_with(|| {
+                    let stop = CancellationToken::new();
                     let span = info_span!(parent: None, "watch", cluster = cluster.as_str());
-                    tasks.spawn(self.clone().watch_under_lease(cluster, receiver).instrument(span));
-                    sender
+                    let watch = self.clone().watch_under_lease(cluster, published.subscribe(), stop.clone());
+                    tasks.spawn(watch.instrument(span));
+                    stop.drop_guard()
                 });
-                sender.send_if_modified(|known| !std::mem::replace(known, watchers.clone()).ptr_eq(watchers));
             }
-            tokio::select! {
-                _ = heads.changed() => {}
-                () = sleep(HEARTBEAT) => {}
-                () = self.draining.cancelled() => {}
-            }
+            has_new_head = tokio::select! {
+                Ok(()) = heads.changed() => true,
+                () = sleep(HEARTBEAT) => false,
+                () = self.draining.cancelled() => false,
+            };
         }
         drop(mine);
         if workers.contains(&id) && self.bus.is_connected() {
@@ -87,14 +94,20 @@ impl Watcher {
         self.bus.workers().await
     }
 
-    async fn watch_under_lease(self, cluster: SmolStr, mut watchers: watch::Receiver<Watchers>) {
-        while watchers.has_changed().is_ok() {
+    async fn watch_under_lease(
+        self,
+        cluster: SmolStr,
+        interests: watch::Receiver<Arc<Interests>>,
+        stop: CancellationToken,
+    ) {
+        while !stop.is_cancelled() {
             let Ok(Some(lease)) = self.bus.watch_lease(&cluster).await else {
                 sleep(LEASE_RETRY).await;
                 continue;
             };
             info!("watching");
-            lease.guard(None, cluster::watch(&self.bus, &self.connector, &cluster, &mut watchers)).await;
+            let watching = Box::pin(cluster::watch(&self.bus, &self.connector, &cluster, interests.clone()));
+            lease.guard(None, stop.run_until_cancelled(watching)).await;
             info!("no longer watching");
             lease.release(0).await.ok();
         }

@@ -15,5 +15,5 @@ mod workloads;
 
 pub use cause::Disclosure;
 pub use live::World;
-pub use read::{WATCHED, read, read_replaced};
+pub use read::{INERT, WATCHED, read, read_replaced};
 pub use verdict::{failing, findings, findings_within};
