@@ -3,7 +3,7 @@
 //! A holder stops writing [`VALIDITY`] after it last sent a renewal that succeeded. Others wait [`LIFETIME`] from the
 //! moment the broker stored that renewal. The difference is the margin for what is left of the clocks' skew.
 
-use std::time::Duration;
+use std::{future::poll_fn, pin::pin, task::Poll, time::Duration};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -153,11 +153,15 @@ impl Lease {
         };
         // In a task of its own, so that work that blocks its thread does not cost the lease.
         let taken = AbortOnDropHandle::new(tokio::spawn(self.clone().renew(task.cloned()).in_current_span()));
+        let mut work = pin!(work);
+        // After the process was frozen, an answer may wake the work before the timer has fired.
+        let while_valid =
+            poll_fn(|cx| if self.is_valid() { work.as_mut().poll(cx).map(Some) } else { Poll::Ready(None) });
         tokio::select! {
             biased;
             () = ran_out => None,
             _ = taken => None,
-            outcome = work => Some(outcome),
+            outcome = while_valid => outcome,
         }
     }
 
@@ -186,6 +190,20 @@ impl Lease {
         self.give_back(&Record { holder: None, task: self.last_task, ..self.record.clone() }).await
     }
 
+    /// Gives back a lease that has run out, in the background. The client may still deliver a renewal that it had queued,
+    /// and everybody would then wait a whole lifetime more for a run that has stopped.
+    pub fn abandon(self) {
+        tokio::spawn(async move {
+            // The margin is also for the requests that the run had under way.
+            sleep(LIFETIME - VALIDITY).await;
+            let free = Record { failures: self.failures().saturating_add(1), ..Record::default() };
+            let deadline = Instant::now() + 2 * LIFETIME;
+            while self.write(&free).await.is_err() && Instant::now() < deadline {
+                sleep(Schedule::REQUEST.delay(1)).await;
+            }
+        });
+    }
+
     /// It keeps trying for as long as that would save the next run some waiting.
     async fn give_back(&self, free: &Record) -> Result<bool> {
         let mut tries = 0;
@@ -193,6 +211,10 @@ impl Lease {
             tries += 1;
             match self.write(free).await {
                 Err(_) if self.is_valid() => sleep(Schedule::BUSY.delay(tries)).await,
+                Err(error) => {
+                    self.clone().abandon();
+                    return Err(error);
+                }
                 outcome => return outcome,
             }
         }

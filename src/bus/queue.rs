@@ -274,7 +274,7 @@ impl Subscription {
     }
 }
 
-/// A message that is ours until it is settled. Left alone, it comes again after the lease's lifetime.
+/// A message that is ours until it is settled. Left alone, it comes again after some seconds.
 #[derive(Clone)]
 pub struct Delivery(pub(super) jetstream::Message);
 

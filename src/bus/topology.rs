@@ -20,6 +20,9 @@ use super::{
 /// A reconciler that no worker has served for this long stops getting tasks.
 const UNSERVED_AFTER: Duration = Duration::from_secs(3600);
 
+/// A task that is worked on says so every two seconds. One that comes again too early finds its lease taken.
+const TASK_ACK_WAIT: Duration = Duration::from_secs(5);
+
 impl Bus {
     /// Creates what is missing, in the order given. Safe to repeat, and to run in several processes at once.
     pub async fn prepare(&self, queues: &[Queue]) -> Result<()> {
@@ -43,7 +46,7 @@ impl Bus {
                 durable_name: Some(queue.consumer()),
                 filter_subject: self.names.subject(queue.filter()),
                 ack_policy: AckPolicy::Explicit,
-                ack_wait: lease::LIFETIME,
+                ack_wait: if queue.stream() == TASKS { TASK_ACK_WAIT } else { lease::LIFETIME },
                 max_deliver: -1,
                 // Delayed tasks count as pending, so with a limit the failing targets would starve the healthy ones.
                 max_ack_pending: -1,

@@ -25,7 +25,7 @@ use crate::{
 const MAX_WAITING_PER_CLUSTER: usize = 1000;
 const WHEN_FULL: Duration = Duration::from_secs(5);
 /// Well within the time after which the broker would hand a task to another worker.
-const KEEP_ALIVE: Duration = Duration::from_secs(4);
+const KEEP_ALIVE: Duration = Duration::from_secs(2);
 
 pub struct Lines {
     cluster_slots: usize,

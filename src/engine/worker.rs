@@ -90,7 +90,14 @@ impl Worker {
             Job::Reconcile { lane, trigger, target } => {
                 let is_repeated = delivery.attempt() > 1;
                 let sequence = delivery.sequence();
-                let task = Task { target, lane: *lane, trigger: *trigger, is_repeated, sequence };
+                let task = Task {
+                    target,
+                    lane: *lane,
+                    trigger: *trigger,
+                    is_repeated,
+                    sequence,
+                    published: delivery.published(),
+                };
                 self.with_lease(&job, delivery, async |lease| self.runner.run(task, lease).await).await
             }
             // It is safe to run twice at once, and a lease would leave a key behind for every push.
@@ -113,6 +120,7 @@ impl Worker {
         let Some(outcome) = lease.guard(Some(delivery), Box::pin(work(&lease))).await else {
             // Even a late ack would remove the task, which may be another worker's by now.
             warn!("lost the lease, and stopped the run");
+            lease.abandon();
             return Ok(());
         };
         let next = outcome.unwrap_or_else(|error| {
