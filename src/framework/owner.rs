@@ -30,6 +30,18 @@ impl DesiredState {
         (written.is_applied && !matches!(written.state, Err(Halt::Disabled(_)))).then_some(writer)
     }
 
+    /// Tells whether the target's report can be derived from that of its writer.
+    pub fn is_derived(&self, target: &Target) -> bool {
+        self.registry.info(&target.reconciler).is_some_and(|info| info.derive.is_some())
+    }
+
+    /// Returns the target that creates the namespace of `target`, if there is one.
+    pub fn creator_of_namespace(&self, target: &Target) -> Option<Target> {
+        self.registry.cluster_of(target)?;
+        let creator = Target::new(self.registry.creator_of_namespaces()?, target.home());
+        (creator != *target && self.desired(&creator)?.is_applied).then_some(creator)
+    }
+
     /// The first app whose path stands in a file that cannot be read.
     fn app_mentioned_in(&self, path: &str) -> Option<Field<'_>> {
         let Entry::Unreadable(file) = self.catalog().get(path)? else { return None };

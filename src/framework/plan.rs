@@ -110,6 +110,8 @@ pub struct Plan<C> {
     pub facts: Facts,
     /// They stand in for `facts` if no step may be taken.
     pub facts_if_withheld: Option<Facts>,
+    /// It is set if the steps leave nothing to do, to wait for or to judge, and has the facts of that state.
+    pub facts_when_settled: Option<Facts>,
     /// Set if the steps bring something new, and replace pods for it.
     pub disruption: Option<Disruption>,
     pub finished_orders: Vec<FinishedOrder>,
@@ -130,6 +132,7 @@ impl<C> Default for Plan<C> {
             observations: Vec::new(),
             facts: Facts::default(),
             facts_if_withheld: None,
+            facts_when_settled: None,
             disruption: None,
             finished_orders: Vec::new(),
             written_from: BTreeSet::new(),
@@ -147,6 +150,14 @@ impl<C> Plan<C> {
     /// Adds a phase that is carried out only if all has gone well so far.
     pub fn then_on_success(&mut self, chain: impl IntoIterator<Item = Step<C>>) {
         self.phases.push(Phase { needs_success: true, chains: vec![chain.into_iter().collect()] });
+    }
+
+    /// Says that a run which has taken every step needs no second run to find the target in sync.
+    pub fn settles(mut self) -> Self {
+        if self.postponed.is_empty() && !self.is_put_off {
+            self.facts_when_settled = Some(self.facts.clone());
+        }
+        self
     }
 
     pub fn steps(&self) -> impl Iterator<Item = &Step<C>> {

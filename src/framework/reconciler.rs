@@ -1,19 +1,19 @@
 //! What a reconciler must say.
 
-use std::{fmt::Debug, time::Duration};
+use std::{fmt::Debug, hash::Hash, time::Duration};
 
-use super::{adoption::Management, endpoint::Endpoint, plan::Plan, watch::Watch};
+use super::{adoption::Management, endpoint::Endpoint, plan::Plan, topic::Topic, watch::Watch};
 use crate::{
     catalog::{Field, Schema, Snapshot, View},
     k8s::write::Permit,
-    model::{Action, Code, Commit, Facts, Finding, Order, Push, Restraint},
+    model::{Code, Commit, Facts, Finding, Order, Report, Restraint, Target},
     repo::History,
 };
 
 /// Keeps one kind of target equal to its desired state. Only `observe` and `apply` do I/O, and only `apply` writes.
 pub trait Reconciler: Send + Sync + 'static {
-    /// A commit wakes a target only if this differs.
-    type Desired: PartialEq + Debug + Send + Sync + 'static;
+    /// A commit wakes a target only if the hash of this differs.
+    type Desired: Hash + Debug + Send + Sync + 'static;
     type Observed: Send + Sync;
     type Change: Send + Sync;
 
@@ -27,9 +27,9 @@ pub trait Reconciler: Send + Sync + 'static {
 
     fn describe(want: &Self::Desired) -> TargetInfo;
 
-    /// Whether `event` changes an input of this target that cannot be watched.
-    fn is_woken_by(_want: &Self::Desired, _event: Event<'_>) -> bool {
-        false
+    /// Lists the inputs of this target that cannot be watched.
+    fn topics(_want: &Self::Desired) -> Vec<Topic> {
+        Vec::new()
     }
 
     /// Reads the world. A finding ends the run with no actions: a failed read, or an input to wait for.
@@ -73,8 +73,12 @@ pub struct Info {
     /// For one that only looks: the reconciler that writes the same targets. Where that one takes over from
     /// qontract-reconcile, this one is not switched off with qontract-reconcile either.
     pub follows: Option<&'static str>,
-    /// Whether an event may concern any of its targets, so that most events need not ask each of them.
-    pub hears: fn(Event<'_>) -> bool,
+    /// For one that follows another: how its report follows from that one's, so that it needs no run of its own.
+    pub derive: Option<fn(Target, &Report) -> Option<Report>>,
+    /// Its targets are namespaces, for which the other targets in them wait before their first run.
+    pub creates_namespaces: bool,
+    /// Its targets may follow the newest version of an entry, so Vault has to be polled.
+    pub follows_vault: bool,
     /// The endpoints that a trusted revision offers to any target, whether or not one uses them yet.
     pub offered_endpoints: fn(&View<'_>) -> Vec<Endpoint>,
 }
@@ -91,8 +95,10 @@ impl Info {
             replaces_pods: PodReplacement::Never,
             limits: None,
             follows: None,
+            derive: None,
+            creates_namespaces: false,
             to_delete: "",
-            hears: |_| false,
+            follows_vault: false,
             offered_endpoints: |_| Vec::new(),
         }
     }
@@ -172,27 +178,6 @@ impl TargetInfo {
     }
 }
 
-#[derive(Clone, Copy)]
-pub enum Event<'a> {
-    /// Some run has carried this out.
-    Done(&'a Action),
-    /// To any repository.
-    Pushed(&'a Push),
-    /// Somebody says that the Vault entry at this path has changed.
-    Rotated(&'a str),
-}
-
-impl<'a> Event<'a> {
-    /// The Vault entry that it is about, without slashes at its ends.
-    pub fn vault_path(self) -> Option<&'a str> {
-        match self {
-            Self::Done(action) if action.kind == crate::clients::vault::ENTRY => Some(action.name.trim_matches('/')),
-            Self::Rotated(path) => Some(path.trim_matches('/')),
-            _ => None,
-        }
-    }
-}
-
 /// What a run knows beside its desired state.
 pub struct Context<'a, D> {
     /// For look-ups that depend on what is live. A change to what they read wakes nobody.
@@ -210,6 +195,10 @@ pub struct Context<'a, D> {
 pub struct Occasion<'a> {
     /// Somebody is judging a change, so what would wait for something else is a fault of that change.
     pub is_review: bool,
+    /// The target has never reported to the broker.
+    pub is_first_run: bool,
+    /// A worker is running the target, and would run it again at once to see what has come of its writes.
+    pub is_followed_up: bool,
     /// What operators ask of this target, the oldest first.
     pub orders: &'a [Order],
     /// The git history of the data, and the newest commit in it that is merged.

@@ -5,16 +5,18 @@ use std::{
     sync::Arc,
 };
 
+use smol_str::SmolStr;
+
 use super::{
     adoption::{Keeper, Rules, Ruling},
     endpoint::Endpoint,
-    reconciler::{Event, Halt, Info, Mandate, PodReplacement, Reconciler, RunLimits},
+    reconciler::{Halt, Info, Mandate, PodReplacement, Reconciler, RunLimits},
     target::{Bound, DesiredTarget, Runnable, State, SwitchedOff},
 };
 use crate::{
     catalog::{DisabledEntries, Field, PeerSwitches, Switches, View},
     config::{Adoption, Config, Restrict, Role},
-    model::{Code, Finding, Target},
+    model::{Code, Finding, Report, Target},
 };
 
 pub struct Registry {
@@ -127,7 +129,9 @@ impl Registry {
                         Target::MAX_NAME_BYTES
                     )));
                 }
-                Ok(names) => targets.extend(names.iter().map(|name| Target::new(info.name, name))),
+                Ok(names) => targets.extend(
+                    names.iter().map(|name| Target { reconciler: SmolStr::new_static(info.name), name: name.into() }),
+                ),
                 Err(fault) if !is_on || faults.contains(&fault) => {}
                 Err(fault) => faults.push(fault),
             }
@@ -186,8 +190,29 @@ impl Registry {
         self.keeps_resources || self.infos().any(is_needed)
     }
 
-    pub fn hears(&self, name: &str, event: Event<'_>) -> bool {
-        self.info(name).is_some_and(|info| (info.hears)(event))
+    /// Returns the targets whose reports can be derived from those of `writer`.
+    pub fn derived_from(&self, writer: &Target) -> Vec<Target> {
+        let derived = self.infos().filter(|info| info.derive.is_some() && info.follows == Some(&writer.reconciler));
+        derived.map(|info| Target::new(info.name, &writer.name)).collect()
+    }
+
+    /// Returns the report of `follower`, if it follows from `written`, which is that of its writer.
+    pub fn derive(&self, follower: &Target, written: &Report) -> Option<Report> {
+        let derived = self.info(&follower.reconciler)?.derive?(follower.clone(), written)?;
+        Some(Report {
+            written_by: Some(written.target.reconciler.to_string()),
+            owner: written.owner.clone(),
+            cluster: written.cluster.clone(),
+            ..derived
+        })
+    }
+
+    pub(super) fn creator_of_namespaces(&self) -> Option<&'static str> {
+        self.infos().find(|info| info.creates_namespaces).map(|info| info.name)
+    }
+
+    pub fn follows_vault(&self, name: &str) -> bool {
+        self.info(name).is_some_and(|info| info.follows_vault)
     }
 
     pub(super) fn offered_endpoints(&self, trusted: &View<'_>) -> Vec<Endpoint> {

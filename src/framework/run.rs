@@ -44,25 +44,10 @@ impl Run<'_> {
     pub async fn report(&self, target: &Target) -> Report {
         let desired = self.desired_state.desired(target);
         let mode = match self.mode {
-            Mode::Apply(_) if desired.is_some_and(|desired| !desired.is_applied) => Mode::Plan,
+            Mode::Apply(_) if desired.as_ref().is_some_and(|desired| !desired.is_applied) => Mode::Plan,
             mode => mode,
         };
-        let finished = |Progress { actions, findings, facts, finished_orders, due, shows_all_steps, replaces_pods }| {
-            let report =
-                Report::new(target.clone(), self.commit.cloned(), !matches!(mode, Mode::Apply(_)), actions, findings);
-            Report {
-                shadowed: self.desired_state.is_shadowed(target),
-                written_by: self.desired_state.writer_of(target).map(String::from),
-                facts,
-                finished_orders,
-                due,
-                shows_all_steps,
-                replaces_pods,
-                owner: self.desired_state.owner(target),
-                cluster: self.desired_state.registry.cluster_of(target).map(String::from),
-                ..report
-            }
-        };
+        let finished = |progress| self.report_of(target, !matches!(mode, Mode::Apply(_)), progress);
         let Some(desired) = desired else { return finished(Progress::default()) };
         let runnable = match &desired.state {
             Ok(runnable) => &**runnable,
@@ -74,9 +59,11 @@ impl Run<'_> {
                 return finished(Progress { findings: findings.clone(), ..Progress::default() });
             }
         };
+        let trusted;
         let (refusals, origin) = match mode {
             Mode::Preview(trust) => {
-                (trust.refusals(target, desired), Origin::Unmerged(trust.desired(target).map(|trusted| &trusted.state)))
+                trusted = trust.desired(target);
+                (trust.refusals(target, &desired), Origin::Unmerged(trusted.as_ref().map(|trusted| &trusted.state)))
             }
             _ => (Vec::new(), Origin::Merged),
         };
@@ -98,6 +85,22 @@ impl Run<'_> {
                 .help(format!("add `{integration}` to `disable.integrations`"))
         }));
         finished(progress)
+    }
+
+    fn report_of(&self, target: &Target, is_dry_run: bool, progress: Progress) -> Report {
+        Report {
+            shadowed: self.desired_state.is_shadowed(target),
+            written_by: self.desired_state.writer_of(target).map(String::from),
+            owner: self.desired_state.owner(target),
+            cluster: self.desired_state.registry.cluster_of(target).map(String::from),
+            facts: progress.facts,
+            finished_orders: progress.finished_orders,
+            due: progress.due,
+            shows_all_steps: progress.shows_all_steps,
+            replaces_pods: progress.replaces_pods,
+            is_settled: progress.is_settled,
+            ..Report::new(target.clone(), self.commit.cloned(), is_dry_run, progress.actions, progress.findings)
+        }
     }
 
     /// Like [`Self::report`], and marks the findings that the same run gives on `base`.

@@ -9,7 +9,7 @@ use tracing::{Instrument, info_span};
 use super::{
     Plan, Risk, TargetInfo,
     plan::{Deletions, Step},
-    reconciler::{Context, Mandate, Reconciler},
+    reconciler::{Context, Mandate, Occasion, Reconciler},
 };
 use crate::{
     k8s::write::Permit,
@@ -76,6 +76,7 @@ pub(super) struct Progress {
     pub due: Option<Timestamp>,
     pub shows_all_steps: bool,
     pub replaces_pods: bool,
+    pub is_settled: bool,
 }
 
 impl Progress {
@@ -114,7 +115,7 @@ pub(super) async fn reconcile<R: Reconciler>(
     if matches!(terms.access, Access::None) {
         return progress.findings.extend(offline_findings);
     }
-    let history = context.occasion.history;
+    let Occasion { history, is_first_run, .. } = context.occasion;
     let have = match reconciler.observe(want, context).instrument(info_span!("observe")).await {
         Ok(have) => have,
         Err(finding) => return progress.findings.push(finding),
@@ -122,7 +123,7 @@ pub(super) async fn reconcile<R: Reconciler>(
     let mut plan = R::plan(want, &have);
     let unrelated = std::mem::take(&mut plan.unrelated_errors);
     progress.findings.retain(|finding| !unrelated.contains(finding));
-    let permit = || Permit::for_apply(history.and_then(|(history, commit)| history.version(commit).ok()));
+    let permit = || Permit::for_apply(history.and_then(|(history, commit)| history.version(commit).ok()), is_first_run);
     let revoking = |step: &Step<_>| Some((step.action.clone()?, step.revocation.as_ref()?.lingering.clone()));
     let revocations = Vec::from_iter(plan.steps().filter_map(revoking));
     follow(Planned { reconciler, want, have: &have, plan }, terms, permit, progress).await;
@@ -186,9 +187,15 @@ async fn follow<R: Reconciler>(
         reconsiders: !prunes_at_once,
         has_begun_well: !progress.has_error(),
     };
-    Applier { reconciler, want, have, fence, permit: permit(), braking, progress, next_action: 0 }
-        .carry_out(&plan)
-        .await;
+    let applier = Applier { reconciler, want, have, fence, permit: permit(), braking, progress, next_action: 0 };
+    let is_all_done = applier.carry_out(&plan).await;
+    if let Some(facts) = plan.facts_when_settled
+        && is_all_done
+        && !progress.has_error()
+    {
+        progress.facts = facts;
+        progress.is_settled = true;
+    }
 }
 
 #[derive(PartialEq)]
@@ -242,7 +249,8 @@ struct Applier<'a, R: Reconciler> {
 }
 
 impl<R: Reconciler> Applier<'_, R> {
-    async fn carry_out(mut self, plan: &Plan<R::Change>) {
+    /// Returns whether every step was taken.
+    async fn carry_out(mut self, plan: &Plan<R::Change>) -> bool {
         let mut is_all_done = true;
         for phase in &plan.phases {
             let has_succeeded = is_all_done && !self.progress.has_error();
@@ -254,6 +262,7 @@ impl<R: Reconciler> Applier<'_, R> {
                 }
             }
         }
+        is_all_done
     }
 
     /// Takes the steps in order until one fails, and passes over those that the brake holds. Returns whether all

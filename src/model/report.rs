@@ -163,6 +163,9 @@ pub struct Report {
     /// Not sent: its actions bring something new, and replace pods for it.
     #[serde(skip)]
     pub replaces_pods: bool,
+    /// Not sent: its actions have left nothing to do, to wait for or to judge.
+    #[serde(skip)]
+    pub is_settled: bool,
 }
 
 impl Report {
@@ -205,6 +208,7 @@ impl Report {
             due: None,
             shows_all_steps: false,
             replaces_pods: false,
+            is_settled: false,
         }
     }
 

@@ -1,6 +1,6 @@
 //! The whole of a reconciler that only keeps a set of objects in a namespace, but for what those objects are.
 
-use std::fmt::Debug;
+use std::{fmt::Debug, hash::Hash};
 
 use super::{
     keeper::{ObjectKeeper, Observed},
@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     catalog::{Field, View},
-    framework::{Context, Event, Halt, Info, Plan, Reconciler, TargetInfo},
+    framework::{Context, Halt, Info, Plan, Reconciler, TargetInfo, Topic},
     k8s::{change::Change, ownership::Signature, write::Permit},
     model::Finding,
 };
@@ -16,7 +16,7 @@ use crate::{
 /// Says which objects a namespace should have. [`SetReconciler`] does the rest. A reconciler that has rules of its own
 /// for its plan uses the [`ObjectKeeper`] itself.
 pub trait ObjectSet: Send + Sync + 'static {
-    type Desired: AsRef<Scope> + PartialEq + Debug + Send + Sync + 'static;
+    type Desired: AsRef<Scope> + Hash + Debug + Send + Sync + 'static;
 
     fn info(&self) -> Info;
 
@@ -27,8 +27,8 @@ pub trait ObjectSet: Send + Sync + 'static {
 
     fn desired<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Self::Desired, Halt>;
 
-    fn is_woken_by(_want: &Self::Desired, _event: Event<'_>) -> bool {
-        false
+    fn topics(_want: &Self::Desired) -> Vec<Topic> {
+        Vec::new()
     }
 
     fn render(
@@ -64,8 +64,8 @@ impl<S: ObjectSet> Reconciler for SetReconciler<S> {
         want.as_ref().describe()
     }
 
-    fn is_woken_by(want: &S::Desired, event: Event<'_>) -> bool {
-        S::is_woken_by(want, event)
+    fn topics(want: &S::Desired) -> Vec<Topic> {
+        S::topics(want)
     }
 
     async fn observe(&self, want: &S::Desired, context: Context<'_, S::Desired>) -> Result<Observed, Finding> {
@@ -80,7 +80,7 @@ impl<S: ObjectSet> Reconciler for SetReconciler<S> {
     fn plan(_: &S::Desired, have: &Observed) -> Plan<Change> {
         let (mut plan, steps) = have.outline();
         steps.add_to(&mut plan);
-        plan
+        plan.settles()
     }
 
     async fn apply(

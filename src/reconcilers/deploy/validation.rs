@@ -9,9 +9,9 @@ use super::{
 };
 use crate::{
     catalog::{Field, Schema, View},
-    framework::{Context, Event, Halt, Info, Mandate, Objects, Plan, Reconciler, Risk, Step, TargetInfo, Watch},
+    framework::{Context, Halt, Info, Mandate, Objects, Plan, Reconciler, Risk, Step, TargetInfo, Topic, Watch},
     k8s::write::Permit,
-    model::{Finding, Verb},
+    model::{Code, Facts, Finding, Release, Report, Status, Target, Verb},
 };
 
 pub struct DeployValidation(pub Arc<Checker>);
@@ -27,7 +27,7 @@ impl Reconciler for DeployValidation {
             is_on_cluster: true,
             has_noted_reads: true,
             follows: Some(ownership::DEPLOY),
-            hears: |event| matches!(event, Event::Pushed(_)),
+            derive: Some(derive),
             offered_endpoints: saas::sources,
             ..Info::new("deploy-validation", Schema::SAAS_FILE)
         }
@@ -50,8 +50,8 @@ impl Reconciler for DeployValidation {
         info
     }
 
-    fn is_woken_by(want: &Deploy, event: Event<'_>) -> bool {
-        matches!(event, Event::Pushed(push) if want.follows(push))
+    fn topics(want: &Deploy) -> Vec<Topic> {
+        want.branches().collect()
     }
 
     async fn observe(&self, want: &Deploy, context: Context<'_, Deploy>) -> Result<Observed, Finding> {
@@ -74,5 +74,71 @@ impl Reconciler for DeployValidation {
 
     async fn apply(&self, _: &Deploy, _: &Observed, (): &(), _: Permit) -> Result<Vec<Finding>, Finding> {
         Ok(Vec::new())
+    }
+}
+
+/// These findings of a deploy tell of its writes, of what holds them back or of its rollout, and not of the release.
+const NOT_OF_VALIDATION: [Code; 14] = [
+    Code::DELETIONS_COUNTING,
+    Code::DELETIONS_HELD,
+    Code::FIGHT,
+    Code::INVALID_ANNOTATION,
+    Code::NOT_RESTARTED,
+    Code::PAUSED,
+    Code::RESTARTED,
+    Code::ROLLBACK_ENDED,
+    Code::ROLLOUT_FAILED,
+    Code::ROLLOUT_TIMED_OUT,
+    Code::ROLLOUT_UNDER_WAY,
+    Code::STALE_DATA,
+    Code::WAVE_HALTED,
+    Code::WAVE_WAITING,
+];
+
+/// A deploy makes every check that its validation would. Returns `None` if the deploy may not have come that far.
+fn derive(target: Target, deployed: &Report) -> Option<Report> {
+    let was_cut_short = deployed.status == Status::Failed || deployed.has(Code::WORKER_DIED);
+    if was_cut_short || deployed.has(Code::NAMESPACE_MISSING) || deployed.omitted.is_some() {
+        return None;
+    }
+    let mut findings = deployed.findings.clone();
+    findings.retain(|finding| !NOT_OF_VALIDATION.iter().any(|code| code.is_of(finding)));
+    let actions = Vec::from_iter(deployed.actions.iter().filter(|action| !action.done).cloned());
+    let status = if findings.iter().any(Finding::is_error) {
+        Status::Rejected
+    } else if !actions.is_empty() {
+        Status::Planned
+    } else if findings.iter().any(|finding| finding.waits) {
+        Status::Waiting
+    } else {
+        Status::InSync
+    };
+    let release = |release: &Release| Release { parameters: None, previous: None, ..release.clone() };
+    let facts = Facts { releases: deployed.facts.releases.iter().map(release).collect(), ..Facts::default() };
+    Some(Report { status, facts, ..Report::new(target, deployed.commit.clone(), true, actions, findings) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Action;
+
+    #[test]
+    fn a_validation_says_what_the_deploy_has_found_of_the_release_alone() {
+        let update = |done| vec![Action { done, ..Action::new(Verb::Update, "Deployment", "web", Vec::new()) }];
+        for (actions, code, expected) in [
+            (update(true), None, Some(Status::InSync)),
+            (update(false), Some(Code::PAUSED), Some(Status::Planned)),
+            (Vec::new(), Some(Code::ROLLOUT_FAILED), Some(Status::InSync)),
+            (Vec::new(), Some(Code::IMAGE_NOT_ALLOWED), Some(Status::Rejected)),
+            (Vec::new(), Some(Code::SOAKING), Some(Status::Waiting)),
+            (Vec::new(), Some(Code::NAMESPACE_MISSING), None),
+            (update(false), Some(Code::UNREACHABLE), None),
+        ] {
+            let findings = Vec::from_iter(code.map(|code| code.finding("")));
+            let deployed = Report::new(Target::new("deploy", "t"), None, false, actions, findings);
+            let derived = derive(Target::new("deploy-validation", "t"), &deployed);
+            assert_eq!(derived.map(|report| report.status), expected, "{code:?}");
+        }
     }
 }

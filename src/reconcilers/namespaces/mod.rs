@@ -96,6 +96,7 @@ impl Reconciler for Namespaces {
         Info {
             is_on_cluster: true,
             has_noted_reads: true,
+            creates_namespaces: true,
             to_delete: "set `delete: true` in its file",
             ..Info::new("namespaces", Schema::NAMESPACE)
         }
@@ -125,7 +126,7 @@ impl Reconciler for Namespaces {
     }
 
     fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
-        plan::plan(want, have.live.as_ref())
+        plan::plan(want, have.live.as_ref()).settles()
     }
 
     async fn apply(

@@ -23,7 +23,7 @@ use crate::{
     catalog::{Field, Schema, View},
     clients::vault::Vault,
     framework::{
-        Context, Event, Halt, Info, PodReplacement,
+        Context, Halt, Info, PodReplacement, Topic,
         objects::{Declared, Member, ObjectSet, Rendering},
     },
     k8s::ownership::Signature,
@@ -71,7 +71,7 @@ impl ObjectSet for Resources {
 
     fn info(&self) -> Info {
         Info {
-            hears: |event| event.vault_path().is_some(),
+            follows_vault: true,
             to_delete: "set `openshiftResources: []`, or `delete: true` on the namespace",
             reads_resources: true,
             replaces_pods: PodReplacement::Unjudged,
@@ -91,8 +91,8 @@ impl ObjectSet for Resources {
         Desired::read(view, file, &self.synced)
     }
 
-    fn is_woken_by(want: &Desired, event: Event<'_>) -> bool {
-        event.vault_path().is_some_and(|path| want.vault_names.contains(path))
+    fn topics(want: &Desired) -> Vec<Topic> {
+        want.vault_names.iter().map(|path| Topic::vault(path)).collect()
     }
 
     async fn render(&self, want: &Desired, context: &Context<'_, Desired>) -> Result<Rendering, Finding> {

@@ -35,7 +35,7 @@ use crate::{
     },
     config::{self, Config},
     framework::{
-        Context, Endpoint, Event, Halt, Info, Objects, Plan, PodReplacement, Reconciler, TargetInfo, Watch,
+        Context, Endpoint, Halt, Info, Objects, Plan, PodReplacement, Reconciler, TargetInfo, Topic, Watch,
         objects::Neighbours,
     },
     k8s::write::Permit,
@@ -69,10 +69,9 @@ impl Reconciler for SecretSync {
     type Change = Change;
 
     fn info(&self) -> Info {
-        let hears = |event: Event<'_>| event.vault_path().is_some();
         let to_delete = "remove its entries but one, or set `delete: true` on the namespace";
         Info {
-            hears,
+            follows_vault: true,
             to_delete,
             is_on_cluster: true,
             has_noted_reads: true,
@@ -111,12 +110,14 @@ impl Reconciler for SecretSync {
         TargetInfo { findings: want.faults.clone(), owns, watches, ..TargetInfo::dialling(endpoints) }
     }
 
-    fn is_woken_by(want: &Desired, event: Event<'_>) -> bool {
-        let reads = |path: &str| Some(path.trim_matches('/')) == event.vault_path();
-        want.entries.iter().any(|entry| match &entry.source {
-            Source::Vault(source) => reads(&source.path),
-            Source::External(resource) => resource.module_run.is_none() && reads(&resource.stored_path),
-        })
+    fn topics(want: &Desired) -> Vec<Topic> {
+        let topic = |entry: &entry::Entry| match &entry.source {
+            Source::Vault(source) => Some(Topic::vault(&source.path)),
+            // This target stores the outputs of its module runs itself.
+            Source::External(resource) if resource.module_run.is_some() => None,
+            Source::External(resource) => Some(Topic::vault(&resource.stored_path)),
+        };
+        want.entries.iter().filter_map(topic).collect()
     }
 
     async fn observe(&self, want: &Desired, context: Context<'_, Desired>) -> Result<Observed, Finding> {
@@ -124,7 +125,10 @@ impl Reconciler for SecretSync {
     }
 
     fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
-        plan::plan(want, have)
+        let plan = plan::plan(want, have);
+        // Outputs are handed over in several runs.
+        let has_outputs = want.entries.iter().any(|entry| matches!(entry.source, Source::External(_)));
+        if has_outputs { plan } else { plan.settles() }
     }
 
     async fn apply(

@@ -24,7 +24,7 @@ use super::{
 use crate::{
     catalog::{Field, Schema, View},
     clients::kube::Kind,
-    framework::{Context, Event, Halt, Info, Objects, Plan, PodReplacement, Reconciler, TargetInfo, Watch},
+    framework::{Context, Halt, Info, Objects, Plan, PodReplacement, Reconciler, TargetInfo, Topic, Watch},
     k8s::write::{Permit, Writer},
     model::{Code, Finding},
 };
@@ -41,7 +41,7 @@ impl Reconciler for Deployer {
             is_on_cluster: true,
             has_noted_reads: true,
             replaces_pods: PodReplacement::Judged,
-            hears: |event| !matches!(event, Event::Done(_)),
+            follows_vault: true,
             to_delete: "set `delete: true` on its entries in the saas file",
             ..Info::new(ownership::DEPLOY, Schema::SAAS_FILE)
         }
@@ -80,10 +80,14 @@ impl Reconciler for Deployer {
         info
     }
 
-    fn is_woken_by(want: &Deploy, event: Event<'_>) -> bool {
-        let reads = |parameter: &saas::Parameter| matches!(parameter, saas::Parameter::Secret(secret) if Some(secret.path.trim_matches('/')) == event.vault_path());
-        matches!(event, Event::Pushed(push) if want.follows(push))
-            || want.entries.iter().flat_map(|entry| &entry.parameters).any(|(_, parameter)| reads(parameter))
+    fn topics(want: &Deploy) -> Vec<Topic> {
+        let mut topics = Vec::from_iter(want.branches());
+        for (_, parameter) in want.entries.iter().flat_map(|entry| &entry.parameters) {
+            if let saas::Parameter::Secret(secret) = parameter {
+                topics.push(Topic::vault(&secret.path));
+            }
+        }
+        topics
     }
 
     async fn observe(&self, want: &Deploy, context: Context<'_, Deploy>) -> Result<Self::Observed, Finding> {
@@ -100,7 +104,9 @@ impl Reconciler for Deployer {
         };
         let reruns = checked.runs.reruns.due.clone();
         let books = Books { record: checked.record.clone(), generated: checked.generated.clone(), reruns };
-        Ok((Seen { checked, rollout }, books.into()))
+        let needs_no_rollout =
+            context.occasion.is_followed_up && !context.is_dry_run && plan::needs_no_rollout(&checked, &work);
+        Ok((Seen { checked, rollout, needs_no_rollout }, books.into()))
     }
 
     fn plan(want: &Deploy, (seen, _): &Self::Observed) -> Plan<Change> {

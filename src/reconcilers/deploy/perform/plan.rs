@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use super::{rollout::Rollout, work::Work};
 use crate::{
     framework::{Plan, Risk, Step, objects::written_from},
-    k8s::{self, jobs, workloads},
+    k8s::{self, health, jobs, workloads},
     reconcilers::deploy::{
         checks::{Observed, facts, jobs::key_of_note},
         record::{Config, Edit, Generated, Record, Row},
@@ -21,6 +21,8 @@ pub struct Seen {
     pub checked: Observed,
     /// It is read only by a run that has nothing to write.
     pub rollout: Option<Rollout>,
+    /// The release is healthy as soon as it is written, and this run may say so.
+    pub needs_no_rollout: bool,
 }
 
 pub enum Change {
@@ -37,7 +39,7 @@ pub enum Change {
 }
 
 /// `deploy` is what the data say.
-pub fn plan(deploy: &Deploy, Seen { checked: have, rollout }: &Seen) -> Plan<Change> {
+pub fn plan(deploy: &Deploy, Seen { checked: have, rollout, needs_no_rollout }: &Seen) -> Plan<Change> {
     let mut work = Work::of(have);
     let verdict = rollout.as_ref().map(|rollout| judge(have, rollout, &mut work)).unwrap_or_default();
     let Work { is_blocked, steps, withheld, findings, unrelated_errors } = work;
@@ -82,14 +84,20 @@ pub fn plan(deploy: &Deploy, Seen { checked: have, rollout }: &Seen) -> Plan<Cha
     opening.extend(lifetimes(have).filter(|_| !is_blocked));
     plan.then([opening.into_iter().map(Step::bookkeeping).collect()]);
 
-    let on_record = (after_first.edited(&unless_held) != after_first).then_some(Change::Record(unless_held));
+    let after_writes = after_first.clone().edited(&unless_held);
+    let on_record = (after_writes != after_first).then_some(Change::Record(unless_held));
     let on_record = on_record.map(|change| Step::bookkeeping(change).with_risk(Risk::Dependent));
     plan.then_on_success(on_record.into_iter().chain(objects(steps.writes)));
     plan.then_on_success(objects(steps.restarts));
     plan.then_on_success(objects(steps.deletions));
-    plan.then_on_success(
-        stored.filter(|_| !is_blocked).and_then(|record| farewell(deploy, &record)).map(Step::bookkeeping),
-    );
+    let farewell = if is_blocked { None } else { stored.and_then(|record| farewell(deploy, &record)) };
+    if let Some(farewell) = farewell {
+        plan.then_on_success([Step::bookkeeping(farewell)]);
+    } else if *needs_no_rollout {
+        let healthy = Vec::from_iter(proven_entries(have).map(|entry| Edit::Healthy(entry, have.grounds.now)));
+        plan.facts_when_settled = Some(facts(deploy, have, &after_writes.edited(&healthy)));
+        plan.then_on_success([Step::bookkeeping(Change::Record(healthy))]);
+    }
     plan
 }
 
@@ -196,4 +204,20 @@ fn farewell(deploy: &Deploy, record: &Record) -> Option<Change> {
     let is_kept = |key: &&String| deploy.entries.iter().any(|entry| entry.key == **key);
     let gone: Vec<_> = record.entries.keys().filter(|key| !is_kept(key)).cloned().collect();
     (!gone.is_empty()).then_some(Change::Forget(gone))
+}
+
+/// Tells whether the run writes a whole, ungated release of objects that are healthy by existing, and nothing else.
+pub fn needs_no_rollout(have: &Observed, work: &Work) -> bool {
+    let steps = &work.steps;
+    let only_writes = !steps.writes.is_empty()
+        && steps.restarts.is_empty()
+        && steps.deletions.is_empty()
+        && steps.postponed.is_empty()
+        && !steps.withholds_writes
+        && steps.disruption.is_none();
+    let has_no_hooks = work.withheld.migration.is_none() && work.withheld.after_rollout.is_empty();
+    let is_whole = !have.chosen.is_partial() && !have.has_restored_entry() && have.left_alone.is_empty();
+    let is_ungated = !have.chosen.deploy.entries.iter().any(|entry| entry.is_gated());
+    let is_inert = have.members.iter().all(|member| health::INERT.contains(&&*member.object.id.kind));
+    only_writes && has_no_hooks && is_whole && is_ungated && is_inert && work.findings.is_empty()
 }
