@@ -93,6 +93,9 @@ pub struct Inputs {
     /// Of the desired state, the settings and the release.
     pub desired: Version,
     pub reads: Vec<(Source, Version)>,
+    /// A run that has written notes the versions of its objects here, so that their watch events wake nobody.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub seen: Vec<Version>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -133,6 +136,8 @@ pub struct LastRun {
     /// It has put back what something else had changed.
     #[serde(skip)]
     pub is_repair: bool,
+    /// If the run has read everything afresh, this is the place of its task in the task stream, and else 0.
+    pub whole_run_task: u64,
     /// How many runs in a row have failed, this one included.
     pub failures: u32,
     /// When it runs again, if nothing wakes it sooner.

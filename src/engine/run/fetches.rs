@@ -8,7 +8,7 @@ use anyhow::Result;
 use futures::future::try_join_all;
 
 use super::{
-    Task,
+    attempt::Task,
     horizon::{Horizons, Sequences},
 };
 use crate::{

@@ -1,9 +1,11 @@
 //! Runs one target at the newest commit: admit, run, record.
 
+mod attempt;
 mod brake;
 mod fetches;
 mod horizon;
 mod leftovers;
+mod order;
 mod origin;
 mod outages;
 mod pause;
@@ -17,6 +19,8 @@ mod unchanged;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
+use attempt::Attempt;
+pub use attempt::Task;
 use brake::PushBrake;
 use horizon::Sequences;
 use jiff::Timestamp;
@@ -33,27 +37,15 @@ use super::{
 use crate::{
     bus::{Bus, Fetched, Head, Inputs, Job, Lane, LastRun, Lease, Pause, Selection, TargetState, Trigger, since},
     clients::Clients,
-    framework::{Brake, Deletions, DesiredState, Event, Mode, Occasion, PodReplacement, Run},
-    model::{Activity, Code, Deed, Ending, Order, Report, Status, Target},
+    framework::{Brake, Deletions, Mode, Occasion, PodReplacement, Run, Topic},
+    model::{Activity, Code, Deed, Ending, Report, Status},
     reads,
     telemetry::Metrics,
-    waves::Staging,
 };
 
 const NOT_NOW: Duration = Duration::from_secs(1);
 /// For finding out that a run is needless. After that, the run is made.
 const PATIENCE: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Copy)]
-pub struct Task<'a> {
-    pub target: &'a Target,
-    pub lane: Lane,
-    pub trigger: Trigger,
-    /// It was put off before, and nothing has woken the target since.
-    pub is_repeated: bool,
-    /// Its place in the task stream.
-    pub sequence: u64,
-}
 
 pub struct TargetRunner {
     kube: Arc<crate::clients::kube::Kube>,
@@ -70,37 +62,22 @@ pub struct TargetRunner {
     pushes: pushes::LargePushes,
 }
 
-/// One attempt at a task, with what was read for it under its lease.
-struct Attempt<'a> {
-    task: Task<'a>,
-    lease: &'a Lease,
-    head: Head,
-    desired_state: DesiredState,
-    /// Whether the target is applied, pauses aside.
-    writes: bool,
-    pause: Option<Pause>,
-    orders: Vec<Order>,
-    is_first_at_head: bool,
-}
-
+/// A report, with what is stored beside it.
 struct Reconciled {
     report: Report,
+    /// The report that follows at once, if the run's writes have left the target in sync.
+    settled: Option<Report>,
+    /// What the last of the two reports rests on.
     inputs: Option<Inputs>,
-    staging: Option<Box<Staging>>,
     /// The app whose waves have to hear of the run.
     waves: Option<String>,
+    /// The run has read everything afresh.
+    is_whole: bool,
 }
 
-impl Attempt<'_> {
-    fn is_held(&self) -> bool {
-        self.pause.is_some() || !self.orders.is_empty()
-    }
-
-    /// Whether somebody may have mended the target since its last run.
-    fn brings_news(&self) -> bool {
-        let Task { trigger, lane, .. } = self.task;
-        let is_deliberate = matches!(trigger, Trigger::Push | Trigger::ServicePush | Trigger::Vault | Trigger::Command);
-        self.lease.has_new_task() && (is_deliberate || self.is_first_at_head && lane == Lane::Changes)
+impl Reconciled {
+    fn without_run(report: Report, inputs: Option<Inputs>) -> Self {
+        Self { report, settled: None, inputs, waves: None, is_whole: false }
     }
 }
 
@@ -139,53 +116,85 @@ impl TargetRunner {
         if !self.confirmation.wait().await? {
             return Ok(Next::NotNow(NOT_NOW));
         }
-        let Some((attempt, mut last)) = self.begin(task, lease).await? else { return Ok(Next::for_another_worker()) };
-        let Attempt { head, desired_state, .. } = &attempt;
+        let Some((attempt, last)) = self.begin(task, lease).await? else { return Ok(Next::for_another_worker()) };
         let wakes_summary = task.lane == Lane::Changes && attempt.is_first_at_head || last.is_counting();
-
-        let next = if desired_state.desired(task.target).is_none() {
-            let left =
-                leftovers::remaining(&self.bus, &self.kube, &self.cache, desired_state, task.target, &last).await?;
-            let run = Box::pin(self.run_of_absent(&attempt, &last)).await?;
-            Box::pin(self.recorder.record_absent(task.target, run, head, desired_state, last, left)).await?;
-            Next::Done
+        let next = if attempt.desired.is_none() {
+            Box::pin(self.record_absent(&attempt, last)).await?
         } else if lease.is_deadly() && !attempt.brings_news() {
             Box::pin(self.give_up(&attempt, last)).await?
+        } else if attempt.is_overtaken(&last) {
+            Next::Done
         } else {
-            last.file = desired_state.file_of(task.target).filter(|file| **file != task.target.name).cloned();
-            let brake =
-                PushBrake::new(&self.bus, &self.cache, &self.pushes, &self.settings.config, task.target, head, &last);
-            if let Some(wait) = self.delay(&attempt, &last, &brake).await? {
-                return Ok(Next::NotNow(wait));
-            }
-            let (report, inputs, waves) = match self.confirm(&attempt, &last, &brake).await {
-                Some(report) => {
-                    if let Some(kept) = last.staging.as_mut().and_then(|staging| staging.kept.as_mut()) {
-                        (kept.basis.head, kept.commit) = (head.generation.number, head.commit.clone());
-                    }
-                    (report, last.inputs.take(), None)
-                }
-                None => {
-                    let (fetched, reuse) = self.reusable(&attempt, &last).await?;
-                    let Reconciled { report, inputs, staging, waves } =
-                        self.reconcile(&attempt, &last, &brake, reuse).await?;
-                    (last.fetched, last.staging) = (fetched.filter(|_| !attempt.is_held()), staging);
-                    (report, inputs, waves)
-                }
-            };
-            self.wake_readers(&report, &attempt).await?;
-            self.end_finished_orders(&report, &attempt).await?;
-            let last = TargetState { inputs, ..brake.settle(&report, last) };
-            let next = Box::pin(self.record(report, &attempt, last)).await?;
-            if let Some(app) = waves {
-                self.bus.wake_waves(&app).await?;
-            }
-            next
+            Box::pin(self.run_present(&attempt, last)).await?
         };
-        if wakes_summary {
+        if wakes_summary && !matches!(next, Next::NotNow(_)) {
             self.bus.wake(&Job::Summary { commit: attempt.head.commit }).await?;
         }
         Ok(next)
+    }
+
+    async fn record_absent(&self, attempt: &Attempt<'_>, last: TargetState) -> Result<Next> {
+        let Attempt { task, head, desired_state, .. } = attempt;
+        let left = leftovers::remaining(&self.bus, &self.kube, &self.cache, desired_state, task.target, &last).await?;
+        let run = self.run_of_absent(attempt, &last).await?;
+        Box::pin(self.recorder.record_absent(task.target, run, head, desired_state, last, left)).await?;
+        Ok(Next::Done)
+    }
+
+    async fn run_present(&self, attempt: &Attempt<'_>, mut last: TargetState) -> Result<Next> {
+        let Attempt { task, head, desired_state, .. } = attempt;
+        last.file = desired_state.file_of(task.target).filter(|file| **file != task.target.name).cloned();
+        let brake =
+            PushBrake::new(&self.bus, &self.cache, &self.pushes, &self.settings.config, task.target, head, &last);
+        if let Some(wait) = self.delay(attempt, &last, &brake).await? {
+            return Ok(Next::NotNow(wait));
+        }
+        let mut stale_followers = Vec::new();
+        let mut is_routine = attempt.repeats_last_run();
+        let reconciled = if let Some(report) = self.derived_report(attempt).await? {
+            is_routine |= !attempt.is_first_at_head;
+            Reconciled::without_run(report, None)
+        } else if let Some(report) = self.confirm(attempt, &last, &brake).await {
+            if let Some(kept) = last.staging.as_mut().and_then(|staging| staging.kept.as_mut()) {
+                kept.basis.head = head.generation.number;
+                kept.commit = head.commit.clone();
+            }
+            Reconciled::without_run(report, last.inputs.take())
+        } else {
+            let reconciled = self.reconcile(attempt, &mut last, &brake).await?;
+            stale_followers = self.stale_followers(attempt, &last, &reconciled.report);
+            reconciled
+        };
+        let Reconciled { report, settled, mut inputs, waves, is_whole } = reconciled;
+        self.wake_readers(&report, attempt).await?;
+        self.end_finished_orders(&report, attempt).await?;
+
+        let whole_run_task = if is_whole { task.sequence } else { 0 };
+        let run = LastRun { is_routine, whole_run_task, ..LastRun::default() };
+        let last = TargetState { inputs: inputs.take_if(|_| settled.is_none()), ..brake.settle(&report, last) };
+        let next = Box::pin(self.record(report, attempt, last, run.clone())).await?;
+        if let Some(settled) = settled {
+            Box::pin(self.record_settled(settled, inputs, attempt, run)).await?;
+        }
+        self.bus.wake_all(task.lane, Trigger::Input, stale_followers).await?;
+        if let Some(app) = waves {
+            self.bus.wake_waves(&app).await?;
+        }
+        Ok(next)
+    }
+
+    /// Records what a second run would have found, had the watch event of the writes started one.
+    async fn record_settled(
+        &self,
+        report: Report,
+        inputs: Option<Inputs>,
+        first: &Attempt<'_>,
+        run: LastRun,
+    ) -> Result<()> {
+        let task = Task { trigger: Trigger::Watch, ..first.task };
+        let second = Attempt { task, is_first_at_head: false, ..first.clone() };
+        let last = TargetState { inputs, was_applied: true, ..self.bus.target_state_to_replace(task.target).await? };
+        self.record(report, &second, last, run).await.map(drop)
     }
 
     /// Reads under the lease, so that no run can follow a newer one with an older commit. `None` if the head belongs
@@ -206,11 +215,11 @@ impl TargetRunner {
         } else {
             last.was_applied = last.outcome() == Some(Status::Applied);
         }
-        let writes =
-            desired_state.desired(task.target).is_some_and(|desired| desired.is_applied) && !head.policy.dry_run;
+        let desired = desired_state.desired(task.target);
+        let writes = desired.as_ref().is_some_and(|desired| desired.is_applied) && !head.policy.dry_run;
         let pause = Pause::holding(&holds, task.target).filter(|_| writes).cloned();
         let orders = Pause::orders_for(&holds, task.target);
-        Ok(Some((Attempt { task, lease, head, desired_state, writes, pause, orders, is_first_at_head }, last)))
+        Ok(Some((Attempt { task, lease, head, desired_state, desired, writes, pause, orders, is_first_at_head }, last)))
     }
 
     async fn give_up(&self, attempt: &Attempt<'_>, last: TargetState) -> Result<Next> {
@@ -241,6 +250,9 @@ impl TargetRunner {
         if let Some(wait) = last.repairs.as_ref().and_then(|repairs| repair_loop::backoff(repairs, Timestamp::now())) {
             return Ok(Some(wait));
         }
+        if let Some(wait) = self.wait_for_others(attempt, last).await? {
+            return Ok(Some(wait));
+        }
         let has_counted = attempt.task.is_repeated && !attempt.is_first_at_head && last.is_counting();
         Ok((has_counted && brake.is_still_counting().await?).then_some(NOT_NOW))
     }
@@ -248,9 +260,10 @@ impl TargetRunner {
     /// The last report as of this head, if the task comes with no news and finds none.
     async fn confirm(&self, attempt: &Attempt<'_>, last: &TargetState, brake: &PushBrake<'_>) -> Option<Report> {
         let Attempt { task, head, desired_state, .. } = attempt;
-        let is_routine = task.lane == Lane::Resync && task.trigger != Trigger::Command;
-        let desired = desired_state.desired(task.target).filter(|_| is_routine && !attempt.is_held())?;
-        last.inputs.as_ref()?;
+        if !attempt.is_routine_check() || attempt.is_held() || last.inputs.is_none() {
+            return None;
+        }
+        let desired = attempt.desired.as_ref()?;
         let stored = Sequences { task: task.sequence, ..Sequences::default() };
         let since = self.horizons.after(&self.bus, &head.generation.epoch, stored).await.ok()?;
         let report = timeout(PATIENCE, self.verifier.lasting(since, desired, last)).await.ok()??;
@@ -270,8 +283,8 @@ impl TargetRunner {
         attempt: &Attempt<'_>,
         last: &'a TargetState,
     ) -> Result<(Option<Fetched>, Occasion<'a>)> {
-        let Attempt { task, lease, head, desired_state, .. } = attempt;
-        let purpose = match desired_state.desired(task.target) {
+        let Attempt { task, lease, head, desired, .. } = attempt;
+        let purpose = match desired {
             Some(desired) => fetches::purpose(&self.bus, desired, &self.settings.policy).await?,
             None => None,
         };
@@ -283,13 +296,15 @@ impl TargetRunner {
         Ok((purpose, reuse))
     }
 
+    /// Runs the target, and notes in `last` what its next run has to know of this one.
     async fn reconcile(
         &self,
         attempt: &Attempt<'_>,
-        last: &TargetState,
+        last: &mut TargetState,
         brake: &PushBrake<'_>,
-        reuse: Occasion<'_>,
     ) -> Result<Reconciled> {
+        let (fetched, reuse) = self.reusable(attempt, last).await?;
+        let is_whole = reuse.last_facts.is_none() && attempt.task.trigger != Trigger::ServicePush;
         let Attempt { task, lease, head, desired_state, pause, orders, .. } = attempt;
         let fence = Unpaused { bus: &self.bus, target: task.target, lease, orders };
         let history = self.cache.mirror.history();
@@ -302,7 +317,13 @@ impl TargetRunner {
                 None => Mode::Apply(&fence),
             },
             brake: Some(brake),
-            occasion: Occasion { orders, history: Some((&history, &head.commit)), ..reuse },
+            occasion: Occasion {
+                orders,
+                history: Some((&history, &head.commit)),
+                is_first_run: last.report.is_none(),
+                is_followed_up: true,
+                ..reuse
+            },
             timeout: self.settings.config.worker.run_timeout.0,
         };
         let started = Instant::now();
@@ -322,9 +343,18 @@ impl TargetRunner {
         if let Some(announced) = head.announced.filter(|_| answers_push) {
             self.metrics.answered_push(since(announced));
         }
-        let known = desired_state.desired(task.target).zip(reads).filter(|_| !attempt.is_held());
-        let inputs = known.and_then(|(desired, reads)| self.verifier.inputs(&report, desired, reads));
-        Ok(Reconciled { report, inputs, staging, waves })
+        last.fetched = if attempt.is_held() { None } else { fetched };
+        last.staging = staging;
+
+        let (Some(desired), Some(mut reads), false) = (&attempt.desired, reads, attempt.is_held()) else {
+            return Ok(Reconciled { report, settled: None, inputs: None, waves, is_whole });
+        };
+        let settled = if waves.is_none() && last.repairs.is_none() { in_sync_after(&report) } else { None };
+        if settled.is_none() {
+            reads.objects.clear();
+        }
+        let inputs = self.verifier.inputs(settled.as_ref().unwrap_or(&report), desired, reads);
+        Ok(Reconciled { report, settled, inputs, waves, is_whole })
     }
 
     /// `None` for a target that replaces no pods, or belongs to no app.
@@ -353,7 +383,7 @@ impl TargetRunner {
 
     async fn wake_readers(&self, report: &Report, Attempt { desired_state, head, .. }: &Attempt<'_>) -> Result<()> {
         let done = report.actions.iter().filter(|action| action.done);
-        let readers = done.flat_map(|action| desired_state.woken_by(Event::Done(action), &head.reconcilers)).collect();
+        let readers = desired_state.woken_by(&Vec::from_iter(done.filter_map(Topic::of_action)), &head.reconcilers);
         self.bus.wake_all(Lane::Changes, Trigger::Input, readers).await
     }
 
@@ -373,7 +403,7 @@ impl TargetRunner {
         Ok(())
     }
 
-    async fn record(&self, mut report: Report, attempt: &Attempt<'_>, last: TargetState) -> Result<Next> {
+    async fn record(&self, mut report: Report, attempt: &Attempt<'_>, last: TargetState, run: LastRun) -> Result<Next> {
         let Attempt { task, lease, head, pause, .. } = attempt;
         report.written_by.take_if(|writer| head.policy.dry_run || !head.reconcilers.contains(writer.as_str()));
         let repairs = repair_loop::count(last.repairs.clone(), &report, Timestamp::now());
@@ -398,10 +428,9 @@ impl TargetRunner {
         report.findings.extend(warning);
         let generation = Some(head.generation.clone());
         let counted = if report.status == Status::Failed { last.counted.clone() } else { generation.clone() };
-        let is_routine =
-            matches!(task.trigger, Trigger::Resync | Trigger::Probe) || task.is_repeated && !attempt.is_first_at_head;
         let run = LastRun {
-            is_routine,
+            is_routine: run.is_routine,
+            whole_run_task: run.whole_run_task,
             pushed: self.pushed(&report, attempt, &last).await?,
             earlier_head: last.generation.as_ref().map_or(0, |seen| seen.number),
             ..last_run(task.trigger, &next, lease)
@@ -409,4 +438,13 @@ impl TargetRunner {
         self.recorder.record(report, TargetState { generation, counted, repairs, run, ..last }).await?;
         Ok(next)
     }
+}
+
+/// Returns the report of a target whose writes the server has stored as they were sent, if that is all there is to say.
+fn in_sync_after(applied: &Report) -> Option<Report> {
+    let is_all_said = applied.findings.is_empty() && applied.due.is_none() && !applied.replaces_pods;
+    if applied.status != Status::Applied || !applied.is_settled || !is_all_said {
+        return None;
+    }
+    Some(Report { status: Status::InSync, actions: Vec::new(), ..applied.clone() })
 }

@@ -12,7 +12,7 @@ use crate::{
     engine::{cache::DesiredStateCache, settings::Settings},
     framework::{DesiredTarget, Endpoint},
     model::{Report, Status},
-    reads::{Source, Version},
+    reads::{Reads, Source, Version},
     repo::Reference,
 };
 
@@ -29,11 +29,16 @@ impl Verifier {
     }
 
     /// What to store with the report of a run. Only `in-sync` is trusted to last.
-    pub fn inputs(&self, report: &Report, desired: &DesiredTarget, reads: Vec<(Source, Version)>) -> Option<Inputs> {
+    pub fn inputs(&self, report: &Report, desired: &DesiredTarget, reads: Reads) -> Option<Inputs> {
         let lasts = self.cache.registry.has_noted_reads(&report.target.reconciler)
             && report.status == Status::InSync
             && !report.facts.may_change_with_time();
-        lasts.then(|| Inputs { read_at: Timestamp::now(), desired: version(desired, &self.settings.policy), reads })
+        lasts.then(|| Inputs {
+            read_at: Timestamp::now(),
+            desired: version(desired, &self.settings.policy),
+            reads: reads.sources,
+            seen: reads.objects,
+        })
     }
 
     /// The last report, if all that it rests on was still the same at some moment after `moment`.
@@ -93,7 +98,7 @@ impl Verifier {
     }
 }
 
-/// Desired states have no other form that outlives a process. Should this one ever differ in vain, that costs a run.
+/// The text has the line numbers that findings quote, which a digest leaves out. If it differs in vain, that costs a run.
 pub fn version(desired: &DesiredTarget, policy: &Policy) -> Version {
     Version::of(format_args!("{} {policy:?} {desired:?}", env!("CARGO_PKG_VERSION")))
 }
