@@ -35,7 +35,7 @@ test-aws: tools ## Prove deploy/terraform/ with the real AWS provider against mo
 	$(PYTHON) -m pip install --quiet 'moto[server]==5.2.7'
 	cargo test --locked --test integration terraform::aws -- --ignored
 
-bench: tools ## Measure the figures of docs/figures.md; ONLY=pushes, check, tasks, workers, guard, drift, rotation, deploy, waves, cost, fleet or page runs one part
+bench: tools ## Measure the figures of docs/figures.md; ONLY=pushes, check, tasks, workers, guard, drift, rotation, deploy, waves, cost, fleet, wide or page runs one part
 	@cargo bench --locked --quiet --bench figures -- $(ONLY)
 
 chaos: tools ## Run pushes and drift under faults, once for each of SEEDS

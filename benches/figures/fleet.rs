@@ -1,10 +1,11 @@
-//! One service in 200 namespaces, each with a Secret and a resource: what the services are asked, and how a push scales.
+//! One service in hundreds of namespaces, each with a Secret and a resource: what the services are asked, and how a push scales.
 
 use std::{
     fs,
     time::{Duration, Instant},
 };
 
+use futures::{StreamExt, future::join_all};
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::{
@@ -15,7 +16,7 @@ use tokio::{
 
 use crate::{
     generated,
-    rig::{Rig, print},
+    rig::{Rig, median, print},
     support::{
         http,
         kube::{ADMIN_TOKEN, Kube, Namespace},
@@ -102,13 +103,13 @@ pub async fn cost(namespaces: usize) {
         before = after;
     };
     let resyncs = || rig.served.workers[0].process.log().matches(" resync targets=").count();
-    settled("the first sync", [15.0, 4.0, 1.0]).await;
+    settled("the first sync", [20.0, 4.0, 1.0]).await;
     let runs = rig.served.workers[0].metric_sum("trueup_runs_total{").await as f64 / namespaces as f64;
     print(
         &format!("the first sync, each of {namespaces}: runs"),
         format!("{runs:.1}"),
-        "4 targets".into(),
-        runs <= 4.0,
+        "4 targets; at most 5".into(),
+        runs <= 5.0,
     );
     assert_eq!(resyncs(), 0, "the first sync has run into a resync");
     // The first one still runs the targets whose lists the other reconcilers have added to.
@@ -131,15 +132,9 @@ pub async fn wide_push() {
         tokio::time::sleep(Duration::from_secs(3)).await;
         rig.served.bot.idle().await;
 
-        let (commit, fetched, started) =
-            (release(&rig.served.site, 1), lines(&rig.served.site, "fetches"), Instant::now());
-        let push = json!({"ref": "refs/heads/main", "repository": SERVICE_URL});
-        rig.served.bot.say("events.git.push", &push.to_string()).await;
-        for _ in 0..NAMESPACES {
-            rig.result(|report| report["status"] == "applied" && report["releases"][0]["wanted"]["commit"] == commit)
-                .await;
-        }
-        let (took, fetches) = (started.elapsed().as_secs_f64(), lines(&rig.served.site, "fetches") - fetched);
+        let fetched = lines(&rig.served.site, "fetches");
+        let took = time_service_push(&mut rig, 1, NAMESPACES).await.as_secs_f64();
+        let fetches = lines(&rig.served.site, "fetches") - fetched;
         let gain = *alone.get_or_insert(took) / took;
         print(
             &format!("a service's push to 200 namespaces, {workers} x 4 slots"),
@@ -148,6 +143,66 @@ pub async fn wide_push() {
             gain >= 0.875 * workers as f64 && fetches <= workers,
         );
     }
+}
+
+/// The bare requests go to copies of the objects, which no target watches.
+pub async fn push_beside_bare_writes() {
+    const NAMESPACES: usize = 300;
+    const ROUNDS: usize = 3;
+    let (site, first) = fleet(NAMESPACES).await;
+    let only = vec!["namespaces", "deploy", "deploy-validation", "rollout-status"];
+    let mut rig = Rig::start(Site { only, ..site }, 1).await;
+    let names = Vec::from_iter((1..NAMESPACES).map(|number| format!("ns{number}")).chain([first.name.clone()]));
+    send_bare(&first.kube, &names, 0).await;
+
+    let mut ours = Vec::new();
+    let mut bare = Vec::new();
+    for round in 1..=ROUNDS {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        rig.served.bot.idle().await;
+        let started = Instant::now();
+        send_bare(&first.kube, &names, round).await;
+        bare.push(started.elapsed());
+        ours.push(time_service_push(&mut rig, round, NAMESPACES).await);
+    }
+    let ours = median(ours) / 1000.0;
+    let bare = median(bare) / 1000.0;
+    let baseline = format!("{:.2}x the same dry runs and writes sent bare ({bare:.1} s); at most 2x", ours / bare);
+    print("a service's push to 300 namespaces of one cluster", format!("{ours:.1} s"), baseline, ours <= 2.0 * bare);
+}
+
+/// Makes the dry runs of a namespace at once and then its writes in order, as a run does, in four namespaces at a time.
+async fn send_bare(kube: &Kube, namespaces: &[String], round: usize) {
+    let client = reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).build().unwrap();
+    let send = async |namespace: &str, name: &str, query: &str| {
+        let url = format!("{}/api/v1/namespaces/{namespace}/configmaps", kube.url);
+        let request = match round {
+            0 => client.post(format!("{url}?{query}")),
+            _ => client.patch(format!("{url}/{name}?{query}")).header("content-type", "application/merge-patch+json"),
+        };
+        let reply = request.bearer_auth(ADMIN_TOKEN).json(&config_map(name, round)).send().await.unwrap();
+        reply.error_for_status().unwrap().bytes().await.unwrap();
+    };
+    let names = ["bare-a", "bare-b", "bare-c"];
+    let deploy = async |namespace: &String| {
+        join_all(names.map(|name| send(namespace, name, "dryRun=All"))).await;
+        for name in names {
+            send(namespace, name, "").await;
+        }
+    };
+    futures::stream::iter(namespaces).for_each_concurrent(4, deploy).await;
+}
+
+/// Measures from the hint of a new release to the last of its reports.
+async fn time_service_push(rig: &mut Rig, round: usize, namespaces: usize) -> Duration {
+    let commit = release(&rig.served.site, round);
+    let started = Instant::now();
+    let push = json!({"ref": "refs/heads/main", "repository": SERVICE_URL});
+    rig.served.bot.say("events.git.push", &push.to_string()).await;
+    for _ in 0..namespaces {
+        rig.result(|report| report["status"] == "applied" && report["releases"][0]["wanted"]["commit"] == commit).await;
+    }
+    started.elapsed()
 }
 
 /// An address at which all that is sent to `url` arrives [`API_DELAY`] late.

@@ -52,6 +52,9 @@ async fn main() {
     if is_wanted("fleet") {
         fleet::wide_push().await;
     }
+    if is_wanted("wide") {
+        fleet::push_beside_bare_writes().await;
+    }
     if is_wanted("page") {
         page::views().await;
     }

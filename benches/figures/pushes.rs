@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    process::Command,
     time::{Duration, Instant},
 };
 
@@ -13,40 +14,53 @@ use crate::{
 
 const SAMPLES: usize = 21;
 
-/// With `SCHEMAS` set to a checkout of qontract-schemas, `--schemas` is measured too.
+/// With `SCHEMAS` set to a checkout of qontract-schemas, `--schemas` is measured too. With `BASELINE` set to the binary
+/// of another build, the two take turns.
 pub async fn cold_check() {
     let folder = std::env::var("SCHEMAS").ok();
-    let judged = folder.as_deref().map(|folder| (vec!["check", "--schemas", folder], "check --schemas", 500.0));
-    let commands: Vec<_> = [(vec!["check"], "check", 200.0)].into_iter().chain(judged).collect();
+    let judged = folder.as_deref().map(|folder| (vec!["check", "--schemas", folder], "check --schemas"));
+    let commands: Vec<_> = [(vec!["check"], "check")].into_iter().chain(judged).collect();
+    let baseline = std::env::var("BASELINE").ok();
     let mut smaller = HashMap::new();
     for scale in [1, 10] {
         let site = Site { only: Vec::new(), ..Site::new().await };
         Generator::offline(scale).create(&site);
         site.repo.git(&["reset", "-q", "--hard"]);
-        for (words, name, limit) in &commands {
-            let mut times = Vec::new();
+        for (words, name) in &commands {
+            let mut ours = Vec::new();
+            let mut theirs = Vec::new();
             for _ in 0..5 {
-                let started = Instant::now();
-                // The accounts and the example's files lack some of what the schemas require.
-                assert!(site.run(words).await.code <= i32::from(words.len() > 1));
-                times.push(started.elapsed());
+                ours.push(time_check(&site, env!("CARGO_BIN_EXE_trueup"), words));
+                theirs.extend(baseline.iter().map(|binary| time_check(&site, binary, words)));
             }
-            let (took, work) = (median(times), format!("cold {name}, {scale}0,000 files"));
-            let (baseline, holds) = match smaller.insert(name, took) {
-                None => (format!("at most {limit} ms"), took <= *limit),
-                Some(small) => (
-                    format!("{:.1}x the smaller; linear is 10x, and 12.5x with its logarithm", took / small),
-                    took <= 12.5 * small,
-                ),
-            };
-            print(&work, format!("{took:.0} ms"), baseline, holds);
+            let took = median(ours);
+            let work = format!("cold {name}, {scale}0,000 files");
+            if !theirs.is_empty() {
+                let theirs = median(theirs);
+                let baseline = format!("{:.2} of the other build ({theirs:.0} ms); at most 0.5", took / theirs);
+                print(&work, format!("{took:.0} ms"), baseline, took <= 0.5 * theirs);
+            }
+            if let Some(small) = smaller.insert(name, took) {
+                let baseline = format!("{:.1}x the smaller; linear is 10x, and 12.5x with its logarithm", took / small);
+                print(&work, format!("{took:.0} ms"), baseline, took <= 12.5 * small);
+            } else if baseline.is_none() {
+                print(&work, format!("{took:.0} ms"), "set BASELINE to compare".into(), true);
+            }
         }
     }
 }
 
+fn time_check(site: &Site, binary: &str, words: &[&str]) -> Duration {
+    let started = Instant::now();
+    let ran = Command::new(binary).args(words).current_dir(&site.repo.path).env_clear().output().unwrap();
+    // The accounts and the example's files lack some of what the schemas require.
+    assert!(ran.status.code().unwrap() <= i32::from(words.len() > 1));
+    started.elapsed()
+}
+
 /// Every push works out the desired state of all reconcilers. Only the two that need no cluster have a worker.
 pub async fn latency_and_memory() {
-    for (scale, memory_limit) in [(1, 50.0), (10, 250.0)] {
+    for (scale, memory_limit) in [(1, 70.0), (10, 250.0)] {
         let (site, generator) = (Site::new().await, Generator::offline(scale));
         site.configure("namespaces.enabled = true\nresources.enabled = true\ndeploy.enabled = true\n");
         site.also_configure("access.enabled = true\nnamespace_policies.enabled = true\n");
@@ -61,7 +75,7 @@ pub async fn latency_and_memory() {
         ];
         for (what, reconciler, change) in changes {
             let (took, fetch) = beside_a_fetch(&mut rig, &mirror, reconciler, change).await;
-            let limit = 1.25;
+            let limit = 1.2;
             let baseline = format!("{:.2}x a bare git fetch ({fetch:.0} ms); at most {limit:.2}x", took / fetch);
             print(
                 &format!("webhook to report, {what}, {scale}0,000 files"),

@@ -37,8 +37,8 @@ pub async fn idle_tasks() {
     print(
         "tasks with nothing to do",
         format!("{ours:.0} a second"),
-        format!("{:.2} of the bare cycle ({bare:.0} a second); at least 0.6", ours / bare),
-        ours >= 0.6 * bare,
+        format!("{:.2} of the bare cycle ({bare:.0} a second); at least 0.7", ours / bare),
+        ours >= 0.7 * bare,
     );
 }
 
