@@ -81,7 +81,7 @@ pub async fn dismiss(
     let (selection, bus) = open(&control, registry, config).await?;
     let listed = reports(&bus, |report| report.has(Code::LEFT_BEHIND) && selection.includes(&report.target)).await?;
     ensure!(!listed.is_empty(), "no leftovers match{selection}; `trueup status` lists them");
-    announce(&bus, why.of(selection.activity(Deed::Dismissal, &why.by)), &listed).await?;
+    announce(&bus, why.added_to(selection.activity(Deed::Dismissal, &why.by)), &listed).await?;
     text::print(&format!("Dismissed the leftovers of {}. Nothing is deleted.\n", targets(listed.len())));
     wake(&bus, listed).await.map(|()| Exit::Fine)
 }
@@ -153,7 +153,7 @@ pub async fn approve(args::Approve { commit, why, broker }: args::Approve, confi
             .map(Action::object)
             .collect(),
         targets: waiting.iter().take(Activity::MAX_NAMED).map(Target::to_string).collect(),
-        ..why.of(Activity::new(Deed::Approval, &why.by))
+        ..why.added_to(Activity::new(Deed::Approval, &why.by))
     };
     announce(&bus, approval, &held).await?;
 

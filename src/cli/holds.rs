@@ -35,7 +35,7 @@ async fn end(bus: &Bus, deed: Deed, why: &args::Why, is_chosen: impl Fn(&Pause) 
     let ended = bus.end_pauses(is_chosen).await?;
     let concerned = reports(bus, |report| ended.iter().any(|hold| hold.selection.includes(&report.target))).await?;
     for hold in &ended {
-        announce(bus, why.of(hold.selection.activity(deed, &why.by)), &concerned).await?;
+        announce(bus, why.added_to(hold.selection.activity(deed, &why.by)), &concerned).await?;
     }
     wake(bus, concerned).await.map(|()| ended)
 }

@@ -29,7 +29,7 @@ const RERUN_LIFETIME: Span = Span(Duration::from_secs(15 * 60));
 
 pub async fn rollback(arguments: args::Rollback, config: &Config) -> Result<Exit> {
     ensure!(arguments.to.as_deref().is_none_or(Commit::is_abbreviation), "--to needs seven or more digits of a commit");
-    let bus = connect(&arguments.broker, config).await?;
+    let bus = connect(&arguments.order.broker, config).await?;
     let mut selected = Vec::from_iter(bus.last_reports().await?.into_iter().map(Candidate::new));
     selected.retain(|candidate| is_selected(&candidate.report, &arguments));
     if let Some(name) = arguments.name.as_ref().filter(|_| selected.is_empty()) {
@@ -37,7 +37,8 @@ pub async fn rollback(arguments: args::Rollback, config: &Config) -> Result<Exit
     }
     ensure!(!selected.is_empty(), "trueup deploys no such target; `trueup status` lists what it does");
     if arguments.release {
-        return release(&bus, selected.into_iter().map(|candidate| candidate.report).collect(), &arguments.why).await;
+        return release(&bus, selected.into_iter().map(|candidate| candidate.report).collect(), &arguments.order.why)
+            .await;
     }
     let to = arguments.to.as_ref().map(|start| start.to_ascii_lowercase());
     let is_named = to.is_some() || arguments.name.is_some() && selected.iter().all(Candidate::is_deploy);
@@ -62,7 +63,7 @@ pub async fn rollback(arguments: args::Rollback, config: &Config) -> Result<Exit
     }
     let mut orders = Vec::new();
     for candidate @ Candidate { report, .. } in &chosen {
-        let order = hold(Hold::Rollback, Selection::exactly(&report.target), &arguments.why, None)?;
+        let order = hold(Hold::Rollback, Selection::exactly(&report.target), &arguments.order.why, None)?;
         let order = Pause { to: to.clone(), ..order.rolling_back(report, candidate.undo()) };
         give(&bus, &order, report).await?;
         orders.push((&report.target, order));
@@ -75,11 +76,11 @@ pub async fn rollback(arguments: args::Rollback, config: &Config) -> Result<Exit
 }
 
 pub async fn rerun(arguments: args::Rerun, config: &Config) -> Result<Exit> {
-    let bus = connect(&arguments.broker, config).await?;
+    let bus = connect(&arguments.order.broker, config).await?;
     let report = deployed(&bus, &arguments.target).await?;
     let order = Pause {
         job: Some(clipped(arguments.job, MAX_TEXT_BYTES)),
-        ..hold(Hold::Rerun, Selection::exactly(&report.target), &arguments.why, Some(RERUN_LIFETIME))?
+        ..hold(Hold::Rerun, Selection::exactly(&report.target), &arguments.order.why, Some(RERUN_LIFETIME))?
     };
     give(&bus, &order, &report).await?;
     outcome(&bus, &report.target, &order, arguments.timeout.0, rerun_outcome).await

@@ -25,7 +25,7 @@ pub async fn run(args::Proceed { app, why, broker }: args::Proceed, config: &Con
     let members =
         reports(&bus, |report| rollouts.iter().any(|rollout| rollout.member(&report.target).is_some())).await?;
     let targets = spared.iter().take(Activity::MAX_NAMED).cloned().collect();
-    announce(&bus, Activity { targets, ..why.of(Activity::new(Deed::Proceed, &by)) }, &members).await?;
+    announce(&bus, Activity { targets, ..why.added_to(Activity::new(Deed::Proceed, &by)) }, &members).await?;
     wake_now(&bus, members).await?;
     bus.wake_waves(&app).await?;
     let whom =
