@@ -4,7 +4,7 @@ mod rights;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, ensure};
 use futures::{StreamExt, stream};
 
 use super::{args, chosen, exit::Exit, private_broker};
@@ -19,67 +19,75 @@ use crate::{
     waves::listed,
 };
 
-/// Faults of the installation, though a retry would not mend them.
-const LACKS: [Code; 3] = [Code::NOT_ALLOWED, Code::NO_CREDENTIALS, Code::VAULT_NOT_FOUND];
+/// These codes point at the installation and not at the data, though a retry would not mend them.
+const INSTALLATION_FAULTS: [Code; 3] = [Code::NOT_ALLOWED, Code::NO_CREDENTIALS, Code::VAULT_NOT_FOUND];
 
 /// Something that the workers need and do not have.
-struct Lack {
+struct Problem {
     what: String,
     cure: String,
+}
+
+impl Problem {
+    fn of_error(error: &anyhow::Error, cure: &str) -> Self {
+        Self { what: format!("{error:#}"), cure: cure.into() }
+    }
 }
 
 pub async fn run(arguments: args::Doctor, registry: Arc<Registry>, kube: &Kube, config: &Config) -> Result<Exit> {
     let reconcilers = chosen(&registry, &arguments.only)?;
     let mut is_well = true;
-    let mut tell = |subject: &str, lacks: Vec<Lack>| {
-        is_well &= lacks.is_empty();
-        let lines: String =
-            lacks.iter().map(|it| format!("  {}\n    cure: {}\n", Inert(&it.what), Inert(&it.cure))).collect();
-        text::print(&format!("{subject}: {}\n{lines}", if lacks.is_empty() { "ok" } else { "not ok" }));
-    };
-
     if let Some(url) = &arguments.nats {
         let cure = "check NATS_URL and NATS_CA, and that the account is the workers' and has JetStream";
-        tell("broker", lacks_of(broker(url, config).await.err(), cure));
+        let problem = check_broker(url, config).await.err().map(|error| Problem::of_error(&error, cure));
+        is_well &= print_check("broker", problem.as_slice());
     }
-    let loaded = repository(&arguments, registry, config).await;
-    let cure = "check --repo and --branch. A private repository needs components/git-ssh, or GIT_CONFIG_* variables";
-    let desired_state = match loaded {
+    let desired_state = match load_repository(&arguments, registry, config).await {
         Ok(desired_state) => desired_state,
         Err(error) => {
-            tell("git", lacks_of(Some(error), cure));
+            let cure =
+                "check --repo and --branch. A private repository needs components/git-ssh, or GIT_CONFIG_* variables";
+            print_check("git", &[Problem::of_error(&error, cure)]);
             return Ok(Exit::Failed);
         }
     };
-    tell("git", Vec::new());
+    print_check("git", &[]);
 
     let is_on =
         |target: &&Target| reconcilers.contains(&target.reconciler) && desired_state.rules().is_on(&target.reconciler);
     let targets = Vec::from_iter(desired_state.targets().filter(is_on));
-    tell("Vault, and the services that the data name", services(&desired_state, &targets, config).await);
-    tell("rights in the clusters", rights::lacking(kube, &desired_state, &targets).await?);
+    let of_services = check_services(&desired_state, &targets, config).await;
+    is_well &= print_check("Vault, and the services that the data name", &of_services);
+    let of_rights = rights::check(kube, &desired_state, &targets).await?;
+    is_well &= print_check("rights in the clusters", &of_rights);
     Ok(if is_well { Exit::Fine } else { Exit::Failed })
 }
 
-fn lacks_of(error: Option<anyhow::Error>, cure: &str) -> Vec<Lack> {
-    Vec::from_iter(error.map(|error| Lack { what: format!("{error:#}"), cure: cure.into() }))
+/// Prints the result of one check, and returns whether it has passed.
+fn print_check(subject: &str, problems: &[Problem]) -> bool {
+    let verdict = if problems.is_empty() { "ok" } else { "not ok" };
+    text::print(&format!("{subject}: {verdict}\n"));
+    for Problem { what, cure } in problems {
+        text::print(&format!("  {}\n    cure: {}\n", Inert(what), Inert(cure)));
+    }
+    problems.is_empty()
 }
 
-async fn broker(url: &str, config: &Config) -> Result<()> {
+async fn check_broker(url: &str, config: &Config) -> Result<()> {
     let bus = Bus::connect(&private_broker::with_password(url.parse()?), &config.nats, Patience::None).await?;
     bus.has_jetstream().await
 }
 
-async fn repository(arguments: &args::Doctor, registry: Arc<Registry>, config: &Config) -> Result<DesiredState> {
+async fn load_repository(arguments: &args::Doctor, registry: Arc<Registry>, config: &Config) -> Result<DesiredState> {
     let mirror = Mirror::open(&config.git, arguments.repo.parse()?, Purpose::Tracked)?;
     let tip = mirror.fetch(&arguments.branch).await?;
     let desired_state = DesiredState::empty(registry).moved(&mirror.history(), None, &tip)?;
-    let has_data = desired_state.catalog().has_data_files();
-    has_data.then_some(desired_state).ok_or_else(|| anyhow!("commit {} has no data files under data/", tip.short()))
+    ensure!(desired_state.catalog().has_data_files(), "commit {} has no data files under data/", tip.short());
+    Ok(desired_state)
 }
 
-/// A plan reads all that a run reads. What is wrong with the data is for `check` to say.
-async fn services(desired_state: &DesiredState, targets: &[&Target], config: &Config) -> Vec<Lack> {
+/// Plans every target, since a plan reads all that a run reads. What is wrong with the data is for `check` to say.
+async fn check_services(desired_state: &DesiredState, targets: &[&Target], config: &Config) -> Vec<Problem> {
     let run = Run {
         desired_state,
         commit: None,
@@ -89,17 +97,19 @@ async fn services(desired_state: &DesiredState, targets: &[&Target], config: &Co
         timeout: config.worker.run_timeout.0,
     };
     let mut reports = stream::iter(targets).map(|target| run.report(target)).buffered(config.worker.slots.get().into());
-    let is_lack = |finding: &Finding| finding.effect == Effect::Fails || LACKS.iter().any(|code| code.is_of(finding));
+    let is_problem = |finding: &Finding| {
+        finding.effect == Effect::Fails || INSTALLATION_FAULTS.iter().any(|code| code.is_of(finding))
+    };
     let mut by_message = BTreeMap::<String, (Finding, Vec<String>)>::new();
     while let Some(report) = reports.next().await {
-        for finding in report.findings.into_iter().filter(is_lack) {
+        for finding in report.findings.into_iter().filter(is_problem) {
             let (_, affected) = by_message.entry(finding.message.clone()).or_insert((finding, Vec::new()));
             affected.push(report.target.to_string());
         }
     }
-    let lack = |(finding, affected): (Finding, Vec<String>)| Lack {
+    let problem = |(finding, affected): (Finding, Vec<String>)| Problem {
         what: format!("{} (for {})", finding.message, listed(&affected)),
         cure: finding.help.as_deref().or(Code::cure_of(&finding.code)).unwrap_or_default().into(),
     };
-    by_message.into_values().map(lack).collect()
+    by_message.into_values().map(problem).collect()
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 use serde::Deserialize;
 
-use super::Lack;
+use super::Problem;
 use crate::{
     clients::kube::{Access, Discovery, Kube, Resource},
     framework::{DesiredState, Watch},
@@ -42,9 +42,16 @@ struct Rule {
     resource_names: Vec<String>,
 }
 
+impl Rule {
+    /// Whether the rule is for every object of the resource.
+    fn covers(&self, group: &String, plural: &String) -> bool {
+        self.resource_names.is_empty() && self.api_groups.contains(group) && self.resources.contains(plural)
+    }
+}
+
 /// One verb on one resource, in one namespace or else across the cluster.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Need {
+struct Permission {
     role: String,
     group: String,
     plural: String,
@@ -52,10 +59,10 @@ struct Need {
     verb: String,
 }
 
-/// A cluster that does not answer is left out, since the plans have said so.
-pub(super) async fn lacking(kube: &Kube, desired_state: &DesiredState, targets: &[&Target]) -> Result<Vec<Lack>> {
+/// Returns the permissions that are denied. A cluster that does not answer is left out, since the plans have said so.
+pub(super) async fn check(kube: &Kube, desired_state: &DesiredState, targets: &[&Target]) -> Result<Vec<Problem>> {
     let roles = shipped_roles()?;
-    let mut by_token = HashMap::<Access, BTreeSet<Need>>::new();
+    let mut by_token = HashMap::<Access, BTreeSet<Permission>>::new();
     for target in targets {
         let Some(role) = roles.iter().find(|role| role.metadata.name == format!("trueup-{}", target.reconciler)) else {
             continue;
@@ -66,9 +73,9 @@ pub(super) async fn lacking(kube: &Kube, desired_state: &DesiredState, targets: 
         let namespace = target.home().split_once('/').map(|(_, namespace)| namespace);
         by_token.entry(access.clone()).or_default().extend(needs(role, &watches, &discovery, namespace));
     }
-    let mut lacks = Vec::new();
+    let mut problems = Vec::new();
     for (access, needs) in by_token {
-        let ask = async |need: Need| {
+        let ask = async |need: Permission| {
             let answer = kube.may(&access, &need.verb, &need.group, &need.plural, need.namespace.as_deref()).await;
             (need, answer)
         };
@@ -76,82 +83,91 @@ pub(super) async fn lacking(kube: &Kube, desired_state: &DesiredState, targets: 
         let mut denied = Vec::new();
         while let Some((need, answer)) = answers.next().await {
             match answer {
-                Ok(is_allowed) => denied.extend((!is_allowed).then_some(need)),
+                Ok(true) => {}
+                Ok(false) => denied.push(need),
                 Err(error) => {
                     let what = error.finding("ask which rights the token has", &access).message;
-                    lacks.push(Lack { what, cure: "let it create selfsubjectaccessreviews".into() });
+                    problems.push(Problem { what, cure: "let it create selfsubjectaccessreviews".into() });
                     break;
                 }
             }
         }
-        lacks.extend(described(&access, denied));
+        problems.extend(described(&access, denied));
     }
-    lacks.sort_by(|one, other| one.what.cmp(&other.what));
-    Ok(lacks)
+    problems.sort_by(|one, other| one.what.cmp(&other.what));
+    Ok(problems)
 }
 
 fn shipped_roles() -> Result<Vec<Role>> {
     let mut roles = Vec::new();
     for text in SHIPPED {
-        for document in yaml::parse_all(text.as_bytes(), Syntax::of("rbac.yaml")).ok().context("a role is not YAML")? {
-            roles.extend(document.to_json(&mut { usize::MAX }).map(serde_json::from_value).transpose()?);
+        let documents = yaml::parse_all(text.as_bytes(), Syntax::of("rbac.yaml")).ok().context("a role is not YAML")?;
+        for document in documents {
+            let mut unlimited = usize::MAX;
+            if let Some(json) = document.to_json(&mut unlimited) {
+                roles.push(serde_json::from_value(json)?);
+            }
         }
     }
     Ok(roles)
 }
 
-fn needs(role: &Role, watches: &[Watch], discovery: &Discovery, namespace: Option<&str>) -> Vec<Need> {
+fn needs(role: &Role, watches: &[Watch], discovery: &Discovery, namespace: Option<&str>) -> Vec<Permission> {
     let is_watched =
         |resource: &Resource| watches.iter().any(|watch| watch.kind.covers(&resource.group, &resource.kind));
-    // There, namespaces are made and removed as projects.
+    // On OpenShift, namespaces are made and removed as projects.
     let is_openshift = discovery.find("project.openshift.io/v1", "Project").is_some();
     let mut needs = Vec::new();
     for resource in discovery.resources() {
         let group = resource.group.to_string();
         let plural = resource.plural().to_owned();
-        let is_for_it = |rule: &&Rule| {
+        let applies = |rule: &&Rule| {
             // The rules that write list many kinds, and a target writes only those that it watches.
             let is_used = is_watched(resource) || rule.verbs.iter().all(|verb| verb != "create");
-            is_used
-                && rule.resource_names.is_empty()
-                && rule.api_groups.contains(&group)
-                && rule.resources.contains(&plural)
+            is_used && rule.covers(&group, &plural)
         };
         let mut verbs =
-            BTreeSet::from_iter(role.rules.iter().filter(is_for_it).flat_map(|it| &it.verbs).map(String::as_str));
+            BTreeSet::from_iter(role.rules.iter().filter(applies).flat_map(|it| &it.verbs).map(String::as_str));
         if is_watched(resource) && resource.is_namespaced {
             verbs.extend(["list", "watch"]);
         }
-        verbs.retain(|verb| !(is_openshift && plural == "namespaces" && matches!(*verb, "create" | "delete")));
-        needs.extend(verbs.into_iter().map(|verb| Need {
+        if is_openshift && plural == "namespaces" {
+            verbs.remove("create");
+            verbs.remove("delete");
+        }
+        let namespace = if resource.is_namespaced { namespace } else { None };
+        needs.extend(verbs.into_iter().map(|verb| Permission {
             role: role.metadata.name.clone(),
             group: group.clone(),
             plural: plural.clone(),
-            namespace: namespace.filter(|_| resource.is_namespaced).map(String::from),
+            namespace: namespace.map(String::from),
             verb: verb.into(),
         }));
     }
     needs
 }
 
-/// One lack for each role and resource.
-fn described(access: &Access, denied: Vec<Need>) -> Vec<Lack> {
+/// Groups the denied permissions into one problem for each role and resource.
+fn described(access: &Access, denied: Vec<Permission>) -> Vec<Problem> {
     let mut grouped = BTreeMap::<_, (BTreeSet<String>, BTreeSet<String>)>::new();
-    for Need { role, group, plural, namespace, verb } in denied {
+    for Permission { role, group, plural, namespace, verb } in denied {
         let resource = if group.is_empty() { plural } else { format!("{plural}.{group}") };
         let (verbs, namespaces) = grouped.entry((role, resource)).or_default();
         verbs.insert(verb);
         namespaces.extend(namespace);
     }
-    let lack = |((role, resource), (verbs, namespaces)): ((String, String), (BTreeSet<String>, BTreeSet<String>))| {
-        let verbs = Vec::from_iter(verbs).join(", ");
-        let namespaces = Vec::from_iter(namespaces);
-        let place =
-            if namespaces.is_empty() { "across the cluster".into() } else { format!("in {}", listed(&namespaces)) };
-        Lack {
-            what: format!("the token of cluster `{}` may not {verbs} {resource} {place}", access.cluster),
-            cure: format!("bind the ClusterRole {role} of managed-cluster/ to it there, with a rule for {resource}"),
-        }
-    };
-    grouped.into_iter().map(lack).collect()
+    let problem =
+        |((role, resource), (verbs, namespaces)): ((String, String), (BTreeSet<String>, BTreeSet<String>))| {
+            let verbs = Vec::from_iter(verbs).join(", ");
+            let namespaces = Vec::from_iter(namespaces);
+            let place =
+                if namespaces.is_empty() { "across the cluster".into() } else { format!("in {}", listed(&namespaces)) };
+            Problem {
+                what: format!("the token of cluster `{}` may not {verbs} {resource} {place}", access.cluster),
+                cure: format!(
+                    "bind the ClusterRole {role} of managed-cluster/ to it there, with a rule for {resource}"
+                ),
+            }
+        };
+    grouped.into_iter().map(problem).collect()
 }

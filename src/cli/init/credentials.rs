@@ -11,7 +11,7 @@ use secrecy::{ExposeSecret, SecretString};
 pub const FOLDER: &str = "secrets";
 const CERTIFICATE_YEARS: i32 = 10;
 
-/// Each with its name in [`FOLDER`].
+/// Returns the name in [`FOLDER`] and the content of each file.
 pub fn files(namespace: &str, slack_hook: Option<SecretString>) -> Result<Vec<(&'static str, String)>> {
     let [worker, notifier, bot, reader, operator, webhook] = std::array::from_fn(|_| password());
     let broker = format!(
@@ -31,7 +31,7 @@ pub fn files(namespace: &str, slack_hook: Option<SecretString>) -> Result<Vec<(&
     Ok(files)
 }
 
-/// The broker would read one that starts with a digit as a number.
+/// A password starts with a letter, since the broker would read one that starts with a digit as a number.
 fn password() -> String {
     format!("p{}", Alphanumeric.sample_string(&mut rand::rng(), 32))
 }

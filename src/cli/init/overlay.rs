@@ -15,7 +15,7 @@ macro_rules! shipped {
     };
 }
 
-/// They are copied, so that the overlay needs neither this repository nor a network.
+/// These files are copied, so that the overlay needs neither this repository nor a network.
 const SHIPPED: [(&str, &str); 18] = shipped![
     "base/kustomization.yaml",
     "base/network-policy.yaml",
@@ -46,7 +46,7 @@ pub struct Overlay<'a> {
 }
 
 impl<'a> Overlay<'a> {
-    /// What passes these checks is plain text in YAML.
+    /// Checks the arguments, so that each is safe to write into YAML.
     pub fn new(arguments: &'a Init, has_slack: bool) -> Result<Self> {
         Remote::from_data(&arguments.repo).context("--repo must be an https or ssh URL, with no password in it")?;
         let vault = &arguments.vault;
@@ -64,7 +64,7 @@ impl<'a> Overlay<'a> {
         Ok(Self { arguments, uses_ssh: !arguments.repo.starts_with("https://"), has_slack })
     }
 
-    /// Each with its path.
+    /// Returns the path and the content of each file.
     pub fn files(&self) -> Vec<(&'static str, String)> {
         let host = self.arguments.webhook_host.as_deref().unwrap_or(SHIPPED_WEBHOOK_HOST);
         let mut files = Vec::from(SHIPPED.map(|(path, content)| (path, content.replace(SHIPPED_WEBHOOK_HOST, host))));
