@@ -22,6 +22,9 @@ impl Admission {
     pub(super) fn objection(&self, proposal: Proposal<'_>) -> Option<Finding> {
         let pods = &proposal.disruption?.pods;
         self.asked.get_or_init(|| pods.clone());
-        (!self.is_open).then(|| Code::WAVE_WAITING.finding("it replaces pods, so it waits for its wave"))
+        if self.is_open {
+            return None;
+        }
+        Some(Code::WAVE_WAITING.finding("it replaces pods, so it waits for its wave"))
     }
 }

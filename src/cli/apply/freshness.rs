@@ -21,14 +21,18 @@ pub enum Freshness {
 pub struct Checkout {
     history: History,
     commit: Commit,
-    /// When it has left the trunk. A commit of its own does not make a checkout any fresher.
+    /// The time at which the checkout left the trunk. A commit of its own does not make it any fresher.
     known_until: Timestamp,
 }
 
 impl Freshness {
     pub fn of(checkout: Option<(History, Commit)>) -> anyhow::Result<Self> {
         let Some((history, commit)) = checkout else { return Ok(Self::NotInGit) };
-        let forks = TRUNKS.iter().filter_map(|name| history.merge_base(&commit, &history.resolve(name).ok()?).ok()?);
+        let fork_from = |trunk: &&str| {
+            let tip = history.resolve(trunk).ok()?;
+            history.merge_base(&commit, &tip).ok().flatten()
+        };
+        let forks = TRUNKS.iter().filter_map(fork_from);
         let mut known_until = Timestamp::MAX;
         for fork in forks.chain([commit.clone()]) {
             known_until = known_until.min(history.version(&fork)?.committed_at);

@@ -1,4 +1,5 @@
-//! What `apply` obeys: the age of its data, the deletion brake, and with a broker the workers' leases, pauses and orders.
+//! `apply` obeys the age of its data and the deletion brake. With a broker, it also obeys the workers' leases, pauses
+//! and orders.
 
 mod admission;
 mod brake;
@@ -23,7 +24,7 @@ use crate::{
 const LEASE_POLL: Duration = Duration::from_millis(200);
 
 pub struct Applier<'a> {
-    /// Its mode is replaced for each target.
+    /// The template of each target's run. Its mode and brake are replaced.
     pub run: Run<'a>,
     pub freshness: Freshness,
     pub bus: Option<Bus>,
@@ -34,25 +35,27 @@ impl Applier<'_> {
     pub async fn report(&self, target: &Target, brake: Option<&dyn Brake>, admission: &Admission) -> Report {
         let run = Run { brake, ..self.run };
         let writes = self.run.desired_state.desired(target).is_some_and(|desired| desired.is_applied);
-        let Some(bus) = self.bus.as_ref().filter(|_| writes && !target.is_catalog()) else {
-            let fence = Guards { freshness: &self.freshness, admission, workers: None };
-            return Run { mode: Mode::Apply(&fence), ..run }.report(target).await;
-        };
-        Box::pin(self.beside_workers(bus, run, target, admission)).await.unwrap_or_else(|error| {
-            let findings = vec![Code::UNREACHABLE.finding(format!("{error:#}"))];
-            Report::new(target.clone(), run.commit.cloned(), false, Vec::new(), findings)
-        })
+        if writes
+            && !target.is_catalog()
+            && let Some(bus) = &self.bus
+        {
+            return Box::pin(self.beside_workers(bus, run, target, admission)).await.unwrap_or_else(|error| {
+                Report::new(target.clone(), run.commit.cloned(), false, Vec::new(), vec![broker_failure(&error)])
+            });
+        }
+        let fence = ApplyFence { freshness: &self.freshness, admission, workers: None };
+        Run { mode: Mode::Apply(&fence), ..run }.report(target).await
     }
 
     async fn beside_workers(&self, bus: &Bus, run: Run<'_>, target: &Target, admission: &Admission) -> Result<Report> {
         let lease = lease(bus, target, run.timeout).await?;
         let orders = Pause::orders_for(&bus.pauses().await?, target);
         let workers = Unpaused { bus, target, lease: &lease, orders: &orders };
-        let fence = Guards { freshness: &self.freshness, admission, workers: Some(workers) };
+        let fence = ApplyFence { freshness: &self.freshness, admission, workers: Some(workers) };
         let run = Run { mode: Mode::Apply(&fence), occasion: Occasion { orders: &orders, ..run.occasion }, ..run };
         let report =
             lease.guard(None, Box::pin(run.report(target))).await.context("the lease on this target ran out")?;
-        // The lease runs out by itself, and the report must still tell what was written.
+        // An error is ignored, since the lease runs out by itself, and the report must still tell what was written.
         lease.release_unused().await.ok();
         Ok(report)
     }
@@ -70,44 +73,48 @@ async fn lease(bus: &Bus, target: &Target, patience: Duration) -> Result<Lease> 
     bail!("a worker is still running this target")
 }
 
-struct Guards<'a> {
+fn broker_failure(error: &anyhow::Error) -> Finding {
+    Code::UNREACHABLE.finding(format!("{error:#}"))
+}
+
+struct ApplyFence<'a> {
     freshness: &'a Freshness,
     admission: &'a Admission,
     workers: Option<Unpaused<'a>>,
 }
 
-impl Guards<'_> {
-    /// What the workers keep from a target, because of a wave or a rollback, `apply` does not bring either.
+impl ApplyFence<'_> {
+    /// `apply` must not bring what the workers keep from a target, because of a wave or a rollback.
     async fn kept_back(workers: &Unpaused<'_>) -> Option<Finding> {
         if workers.orders.iter().any(|order| matches!(order.request, Request::Undo(_))) {
             return Some(
                 Code::PAUSED.finding("a rollback holds this target").help("end it with `trueup rollback --release`"),
             );
         }
-        match workers.bus.target_state(workers.target).await {
-            Ok(state) => state?.staging?.waits_for.first().map(|cause| {
-                let words = format!("the workers keep {cause} from this target until its wave has come");
-                Code::WAVE_HALTED.finding(words).help("to let it through, run `trueup proceed`")
-            }),
-            Err(error) => Some(Code::UNREACHABLE.finding(format!("{error:#}"))),
-        }
+        let state = match workers.bus.target_state(workers.target).await {
+            Ok(state) => state?,
+            Err(error) => return Some(broker_failure(&error)),
+        };
+        let staging = state.staging?;
+        let cause = staging.waits_for.first()?;
+        let words = format!("the workers keep {cause} from this target until its wave has come");
+        Some(Code::WAVE_HALTED.finding(words).help("to let it through, run `trueup proceed`"))
     }
 }
 
-impl Fence for Guards<'_> {
+impl Fence for ApplyFence<'_> {
     fn objection<'a>(&'a self, proposal: Proposal<'a>) -> BoxFuture<'a, Option<Finding>> {
         let objection = async move {
             let stale = proposal.written_from.iter().rev().find_map(|version| self.freshness.against_live(version));
             let Some(workers) = &self.workers else { return stale.or_else(|| self.admission.objection(proposal)) };
             let behind = match workers.bus.head().await {
                 Ok(head) => head.value.and_then(|head| self.freshness.against_workers(&head.commit)),
-                Err(error) => Some(Code::UNREACHABLE.finding(format!("{error:#}"))),
+                Err(error) => Some(broker_failure(&error)),
             };
-            let objection = workers.objection(proposal).await.or(stale).or(behind);
-            match objection {
-                None => Self::kept_back(workers).await.or_else(|| self.admission.objection(proposal)),
-                some => some,
+            if let Some(objection) = workers.objection(proposal).await.or(stale).or(behind) {
+                return Some(objection);
             }
+            Self::kept_back(workers).await.or_else(|| self.admission.objection(proposal))
         };
         objection.boxed()
     }

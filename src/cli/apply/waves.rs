@@ -20,8 +20,9 @@ use crate::{
 const POLL: Duration = Duration::from_millis(500);
 
 impl Applier<'_> {
-    /// Takes the targets out of `waiting` that come after one which has the change already and has failed with it. An
-    /// earlier `apply` may have stopped there. `rejected` are those that this one could not bring it to.
+    /// Holds the waves after a target that has the change already and has failed with it, since an earlier `apply` may
+    /// have stopped there. The held targets are taken out of `waiting`, and their reports are returned. `rejected` has
+    /// the targets that this `apply` could not bring the change to.
     pub async fn held_by_earlier_waves(
         &self,
         waves: &[Vec<Target>],
@@ -32,13 +33,13 @@ impl Applier<'_> {
             Vec::from_iter(waves.iter().flatten().filter(|target| waiting.contains_key(target)).cloned())
         };
         for (position, wave) in waves.iter().enumerate() {
-            let own = waiting_in(&waves[position..=position], waiting);
+            let present = waiting_in(&waves[position..=position], waiting);
             let later = waiting_in(&waves[position + 1..], waiting);
-            let has_it = |target: &&Target| {
-                own.iter().all(|other| other.home() != target.home())
+            let has_change_already = |target: &&Target| {
+                present.iter().all(|other| other.home() != target.home())
                     && later.iter().any(|other| other.reconciler == target.reconciler)
             };
-            for target in wave.iter().filter(has_it) {
+            for target in wave.iter().filter(has_change_already) {
                 let health = self.run.desired_state.pod_health(self.kube, target, &Pods::default()).await;
                 if rejected.contains(target) || matches!(health, PodHealth::Failing(_)) {
                     let reports = later.iter().filter_map(|other| waiting.remove(other));
@@ -49,18 +50,21 @@ impl Applier<'_> {
         Vec::new()
     }
 
-    /// `waiting` has the first report of each target that would replace pods. Apps do not wait for one another.
+    /// Applies each app's targets in waves, and apps do not wait for one another. `waiting` has the first report of
+    /// each target that would replace pods.
     pub async fn in_waves(
         &self,
         mut waiting: BTreeMap<Target, Report>,
         run: impl AsyncFn(&Target, &Admission) -> Report,
         config: &Config,
     ) -> Vec<Report> {
-        let mut apps = self.run.desired_state.in_waves(waiting.keys(), &config.waves);
+        let planned = self.run.desired_state.in_waves(waiting.keys(), &config.waves);
         let mut take = |wave: &Vec<Target>| Vec::from_iter(wave.iter().filter_map(|target| waiting.remove(target)));
-        let mut apps = Vec::from_iter(
-            apps.iter_mut().map(|(app, bake, waves)| (&**app, *bake, Vec::from_iter(waves.iter().map(&mut take)))),
-        );
+        let mut apps = Vec::new();
+        for (app, bake, waves) in &planned {
+            apps.push((&**app, *bake, Vec::from_iter(waves.iter().map(&mut take))));
+        }
+        // The targets that are left go at once.
         apps.push(("", Duration::ZERO, vec![waiting.into_values().collect()]));
         let slots = config.worker.slots.get().into();
         let each = apps.into_iter().map(|(app, bake, waves)| self.roll_out(app, waves, bake, &run, slots));
@@ -82,31 +86,33 @@ impl Applier<'_> {
             if let Some(failed) = &failed {
                 reports.extend(wave.into_iter().map(|report| held(report, failed)));
                 continue;
-            } else if count > 1 {
+            }
+            if count > 1 {
                 let names = Vec::from_iter(wave.iter().map(|report| report.target.home()));
                 anstream::eprintln!("{}: wave {number} of {count}: {}", Inert(app), Inert(&listed(&names)));
             }
-            let written = stream::iter(&wave)
-                .map(|first| self.write(&first.target, run))
-                .buffered(slots)
-                .collect::<Vec<_>>()
-                .await;
-            let watched = written.into_iter().map(async |(report, pods)| match pods.filter(|_| number < count) {
-                Some(pods) => self.watch(report, &pods, bake, run).await,
-                None => {
+            let writes = stream::iter(&wave).map(|first| self.write(&first.target, run));
+            let written: Vec<_> = writes.buffered(slots).collect().await;
+            let is_last = number == count;
+            let watched = written.into_iter().map(async |(report, pods)| match pods {
+                Some(pods) if !is_last => self.watch(report, &pods, bake, run).await,
+                _ => {
                     let has_passed = report.status != Status::Rejected || report.has(Code::ROLLOUT_FAILED);
                     (report, has_passed)
                 }
             });
             for (report, has_passed) in join_all(watched).await {
-                failed = failed.or((!has_passed).then(|| report.target.home().to_owned()));
+                if !has_passed && failed.is_none() {
+                    failed = Some(report.target.home().to_owned());
+                }
                 reports.push(report);
             }
         }
         reports
     }
 
-    /// With the pods that have to prove the change. Those that were failing before prove nothing.
+    /// Applies one target. Returns its report, and the pods that have to prove the change. Pods that were failing
+    /// before prove nothing.
     async fn write(
         &self,
         target: &Target,
@@ -117,10 +123,13 @@ impl Applier<'_> {
         let Some(pods) = closed.asked.into_inner() else { return (report, None) };
         let before = self.run.desired_state.pod_health(self.kube, target, &pods).await;
         let report = run(target, &Admission::new(true)).await;
-        (report, (!matches!(before, PodHealth::Failing(_) | PodHealth::Unreadable(_))).then_some(pods))
+        match before {
+            PodHealth::Failing(_) | PodHealth::Unreadable(_) => (report, None),
+            _ => (report, Some(pods)),
+        }
     }
 
-    /// Returns whether the next wave may follow.
+    /// Watches the pods until they have baked or failed. Returns the report, and whether the next wave may follow.
     async fn watch(
         &self,
         mut report: Report,
@@ -135,19 +144,24 @@ impl Applier<'_> {
                 let is_paused = report.has(Code::PAUSED);
                 return (report, is_paused);
             }
-            match self.run.desired_state.pod_health(self.kube, &target, pods).await {
-                // Only a further run takes a deploy past its migration, and notes its health.
-                _ if report.facts.awaits_verdict() && !report.has(Code::ROLLOUT_PAUSED) => {
-                    sleep(POLL).await;
-                    report.findings.retain(|finding| !finding.waits);
-                    report = joined(report, run(&target, &Admission::new(true)).await);
-                    continue;
-                }
+            let health = self.run.desired_state.pod_health(self.kube, &target, pods).await;
+            // Only a further run takes a deploy past its migration, and notes its health.
+            if report.facts.awaits_verdict() && !report.has(Code::ROLLOUT_PAUSED) {
+                sleep(POLL).await;
+                report.findings.retain(|finding| !finding.waits);
+                report = joined(report, run(&target, &Admission::new(true)).await);
+                continue;
+            }
+            match health {
                 PodHealth::NoPods => return (report, true),
-                PodHealth::Healthy if healthy_since.get_or_insert_with(Instant::now).elapsed() >= bake => {
-                    return (report, true);
+                PodHealth::Healthy => {
+                    let since = healthy_since.get_or_insert_with(Instant::now);
+                    if since.elapsed() >= bake {
+                        return (report, true);
+                    }
+                    sleep(POLL).await;
                 }
-                PodHealth::Healthy | PodHealth::RollingOut => sleep(POLL).await,
+                PodHealth::RollingOut => sleep(POLL).await,
                 PodHealth::Failing(finding) | PodHealth::Unreadable(finding) => {
                     let failure = Report::new(target.clone(), None, false, Vec::new(), vec![finding]);
                     report = joined(report.clone(), Report { facts: report.facts, ..failure });
