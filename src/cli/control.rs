@@ -11,34 +11,39 @@ use crate::{
     bus::{Approval, Apps, Bus, Job, Lane, Pause, Selection, TargetState, Trigger},
     config::{Config, Pattern},
     framework::Registry,
-    model::{Action, Activity, Code, Commit, Deed, Report, Status, Target, clipped},
+    model::{Action, Activity, Code, Commit, Deed, Owner, Report, Status, Target, clipped},
     repo::History,
     status::text::{self, targets},
 };
 
 pub const MAX_TEXT_BYTES: usize = 500;
 
-/// Connects, and works out which targets the flags select.
+/// Connects to the broker, and works out which targets the flags select.
 pub async fn open(control: &args::Control, registry: &Registry, config: &Config) -> Result<(Selection, Bus)> {
     let args::Selection { only, target, app } = &control.selection;
     chosen(registry, only)?;
     let bus = connect(&control.broker, config).await?;
-    let mut selection = Selection { only: only.iter().cloned().collect(), target: target.clone(), apps: None };
-    if let Some(glob) = app {
-        let own = reports(&bus, |report| Pattern::admits(Some(glob), report.app())).await?;
-        let has_hold = async || {
-            let is_its =
-                |hold: &Pause| hold.selection.apps.as_ref().is_some_and(|it| it.glob.as_str() == glob.as_str());
-            anyhow::Ok(bus.pauses().await?.iter().any(is_its))
-        };
-        ensure!(!own.is_empty() || has_hold().await?, "no target belongs to an app that matches `{}`", glob.as_str());
-        selection.apps = Some(Apps { glob: glob.clone(), targets: own.into_iter().map(|it| it.target).collect() });
-    }
+    let apps = match app {
+        Some(glob) => Some(matching_apps(&bus, glob).await?),
+        None => None,
+    };
+    let selection = Selection { only: only.iter().cloned().collect(), target: target.clone(), apps };
     Ok((selection, bus))
 }
 
-/// The digits that the id starts with, of the commit that somebody has named.
-pub fn commit_start(given: &str) -> Result<String> {
+/// A glob that matches no app is an error, unless a hold was made with it. That hold can then still be ended.
+async fn matching_apps(bus: &Bus, glob: &Pattern) -> Result<Apps> {
+    let matched = reports(bus, |report| Pattern::admits(Some(glob), report.app())).await?;
+    if matched.is_empty() {
+        let has_glob = |hold: &Pause| hold.selection.apps.as_ref().is_some_and(|it| it.glob.as_str() == glob.as_str());
+        let holds = bus.pauses().await?;
+        ensure!(holds.iter().any(has_glob), "no target belongs to an app that matches `{}`", glob.as_str());
+    }
+    Ok(Apps { glob: glob.clone(), targets: matched.into_iter().map(|report| report.target).collect() })
+}
+
+/// Turns a revision or an abbreviated id into the digits that the commit's id starts with.
+pub fn commit_prefix(given: &str) -> Result<String> {
     if let Ok(commit) = History::around(Path::new(".")).and_then(|history| history.resolve(given)) {
         return Ok(commit.to_string());
     }
@@ -58,15 +63,24 @@ pub async fn selected(bus: &Bus, selection: &Selection) -> Result<Vec<(Report, T
     Ok(reports)
 }
 
-/// Tells the bots. If all that it concerns has one owner or cluster, their routes can take it.
+/// Returns the owner of the reports, if they all belong to one app.
+fn common_owner(reports: &[Report]) -> Option<Owner> {
+    let owner = reports.first()?.owner.clone()?;
+    let is_common = reports.iter().all(|report| report.app() == Some(owner.app.as_str()));
+    is_common.then_some(owner)
+}
+
+/// Returns the cluster of the reports, if they are all on one.
+fn common_cluster(reports: &[Report]) -> Option<String> {
+    let cluster = reports.first()?.cluster.clone()?;
+    let is_common = reports.iter().all(|report| report.cluster.as_ref() == Some(&cluster));
+    is_common.then_some(cluster)
+}
+
+/// Tells the bots of `activity`. It names the common owner and cluster of its targets, so that a route can match it.
 pub async fn announce(bus: &Bus, activity: Activity, concerned: &[Report]) -> Result<()> {
-    let first = concerned.first();
-    let owner = first
-        .and_then(|first| first.owner.clone())
-        .filter(|owner| concerned.iter().all(|other| other.owner.as_ref().is_some_and(|other| other.app == owner.app)));
-    let cluster = first
-        .and_then(|first| first.cluster.clone())
-        .filter(|cluster| concerned.iter().all(|other| other.cluster.as_ref() == Some(cluster)));
+    let owner = common_owner(concerned);
+    let cluster = common_cluster(concerned);
     let by = clipped(activity.by.clone(), MAX_TEXT_BYTES);
     let reason = activity.reason.clone().map(|reason| clipped(reason, MAX_TEXT_BYTES));
     let account = bus.account().map(|account| clipped(account.into(), MAX_TEXT_BYTES));
@@ -83,14 +97,15 @@ pub async fn dismiss(
     ensure!(!listed.is_empty(), "no leftovers match{selection}; `trueup status` lists them");
     announce(&bus, why.added_to(selection.activity(Deed::Dismissal, &why.by)), &listed).await?;
     text::print(&format!("Dismissed the leftovers of {}. Nothing is deleted.\n", targets(listed.len())));
-    wake(&bus, listed).await.map(|()| Exit::Fine)
+    wake(&bus, listed).await?;
+    Ok(Exit::Fine)
 }
 
 pub async fn reports(bus: &Bus, keep: impl Fn(&Report) -> bool) -> Result<Vec<Report>> {
     Ok(bus.last_reports().await?.into_iter().map(|(report, _)| report).filter(keep).collect())
 }
 
-/// Those that are simply in sync may be thousands, and go where they delay no push.
+/// Wakes the targets. Those that are in sync may be thousands, so they go in the lane where they delay no push.
 pub async fn wake(bus: &Bus, reports: Vec<Report>) -> Result<()> {
     let (git, others): (Vec<_>, Vec<_>) =
         reports.into_iter().partition(|report| report.target.reconciler == Target::GIT);
@@ -104,7 +119,7 @@ pub async fn wake(bus: &Bus, reports: Vec<Report>) -> Result<()> {
     Ok(())
 }
 
-/// For the few targets that somebody has named in an incident. They queue behind no routine check.
+/// Wakes the few targets that somebody has named in an incident, ahead of all routine checks.
 pub async fn wake_now(bus: &Bus, reports: Vec<Report>) -> Result<()> {
     let targets = reports.into_iter().map(|report| report.target).filter(|target| target.reconciler != Target::GIT);
     bus.wake_all(Lane::Changes, Trigger::Command, targets.collect()).await
@@ -124,7 +139,7 @@ pub async fn retry(arguments: args::Control, registry: &Registry, config: &Confi
 }
 
 pub async fn approve(args::Approve { commit, why, broker }: args::Approve, config: &Config) -> Result<Exit> {
-    let start = commit_start(&commit)?;
+    let start = commit_prefix(&commit)?;
     let bus = connect(&broker, config).await?;
     let mut commits = BTreeSet::from_iter(start.parse::<Commit>().ok());
     let mut waiting = BTreeSet::new();
@@ -132,7 +147,9 @@ pub async fn approve(args::Approve { commit, why, broker }: args::Approve, confi
     for (report, state) in bus.last_reports().await? {
         for batch in state.pending.into_iter().filter(|batch| batch.commit.as_str().starts_with(&start)) {
             commits.insert(batch.commit);
-            held.extend(waiting.insert(report.target.clone()).then(|| report.clone()));
+            if waiting.insert(report.target.clone()) {
+                held.push(report.clone());
+            }
         }
     }
     let [commit] = &Vec::from_iter(commits)[..] else {
@@ -144,30 +161,23 @@ pub async fn approve(args::Approve { commit, why, broker }: args::Approve, confi
         "commit {commit} has not been the head, so it has nothing to approve"
     );
     bus.approve(commit, &Approval { by: clipped(why.by.clone(), MAX_TEXT_BYTES), at: Timestamp::now() }).await?;
+    let deletions = held.iter().flat_map(Report::pending_deletions);
     let approval = Activity {
         commit: Some(commit.clone()),
-        objects: held
-            .iter()
-            .flat_map(Report::pending_deletions)
-            .take(Activity::MAX_NAMED)
-            .map(Action::object)
-            .collect(),
+        objects: deletions.take(Activity::MAX_NAMED).map(Action::object).collect(),
         targets: waiting.iter().take(Activity::MAX_NAMED).map(Target::to_string).collect(),
         ..why.added_to(Activity::new(Deed::Approval, &why.by))
     };
     announce(&bus, approval, &held).await?;
 
     text::print(&format!("Approved {}, which has deletions waiting in {}.\n", commit.short(), targets(waiting.len())));
-    // A run under way may be about to report a hold.
+    // The commit's other targets are woken too, since a run under way may be about to report a hold.
     let affected = match &ledger {
         Some(ledger) => bus.all_ledger_targets(ledger).await?,
         None => Vec::new(),
     };
-    bus.wake_all(
-        Lane::Resync,
-        Trigger::Command,
-        affected.into_iter().filter(|target| !waiting.contains(target)).collect(),
-    )
-    .await?;
-    bus.wake_all(Lane::Changes, Trigger::Command, waiting.into_iter().collect()).await.map(|()| Exit::Fine)
+    let others = affected.into_iter().filter(|target| !waiting.contains(target)).collect();
+    bus.wake_all(Lane::Resync, Trigger::Command, others).await?;
+    bus.wake_all(Lane::Changes, Trigger::Command, waiting.into_iter().collect()).await?;
+    Ok(Exit::Fine)
 }
