@@ -1,4 +1,4 @@
-//! The commands, and the wiring of everything else.
+//! The commands, and the wiring that connects the other modules for them.
 
 mod apply;
 mod args;
@@ -12,6 +12,7 @@ mod holds;
 mod init;
 mod notify;
 mod once;
+mod order_outcome;
 mod orders;
 mod printer;
 mod private_broker;
@@ -25,7 +26,7 @@ mod status;
 mod wait;
 mod who;
 
-use std::{process::ExitCode, sync::Arc, time::Duration};
+use std::{path::Path, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use args::{Arguments, Command};
@@ -47,11 +48,11 @@ use crate::{
 
 pub fn main() -> ExitCode {
     let matches = without_empty_variables(Arguments::command()).get_matches();
-    let exit =
-        run(Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())).unwrap_or_else(|error| {
-            text::error(&error);
-            if bus::is_outage(&error) { Exit::Failed } else { Exit::Usage }
-        });
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let exit = run(arguments).unwrap_or_else(|error| {
+        text::error(&error);
+        if bus::is_outage(&error) { Exit::Failed } else { Exit::Usage }
+    });
     exit.into()
 }
 
@@ -64,46 +65,17 @@ fn without_empty_variables(command: clap::Command) -> clap::Command {
 }
 
 fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
-    // It must start no threads or exporters, and read no settings.
+    // The process that renders templates must start no threads or exporters, and read no settings.
     if matches!(command, Command::RenderTemplates) {
         return render_templates();
     }
-    let level = if matches!(command, Command::Serve(_) | Command::Notify { .. } | Command::Ui { .. }) {
-        LevelFilter::INFO
-    } else {
-        LevelFilter::WARN
-    };
-    let _telemetry = Telemetry::start(log_format, level)?;
-    let mut config = Config::load(config.as_deref())?;
-    config.enable(command.only());
-    // Whoever tries trueup out most likely has another tool managing the same clusters.
-    if matches!(&command, Command::Serve(serve) if serve.nats.is_none()) && config.adoption.is_empty() {
-        config.adoption.push(Adoption { reconciler: None, target: None, saas_file: None, mode: Role::Repository });
-    }
+    let _telemetry = Telemetry::start(log_format, default_log_level(&command))?;
+    let config = load_config(config.as_deref(), &command)?;
     // A certificate that is absent on this machine must not matter to a command that reaches no managed service.
-    let reaches_services = matches!(
-        command,
-        Command::Plan { .. } | Command::Apply { .. } | Command::Serve(_) | Command::Guard(_) | Command::Doctor(_)
-    );
-    let clients = Clients::new(&if reaches_services { config.clone() } else { Config::default() })?;
+    let clients = if reaches_services(&command) { Clients::new(&config)? } else { Clients::new(&Config::default())? };
     let mut registry = reconcilers::registry(&clients, &config);
-    registry.keeps_resources = match &command {
-        Command::Check { review, .. } | Command::Plan { review, .. } => review.schemas.is_some(),
-        Command::Serve(_) => config.plans.schemas.is_some(),
-        _ => false,
-    };
-    registry.includes_off = match &command {
-        Command::Check { source, selection, .. } | Command::Plan { source, selection, .. } => {
-            source.since.is_some() && selection.is_everything()
-        }
-        _ => false,
-    };
-    // The trusted revision may turn on a reconciler that the reviewed one does not.
-    registry.keeps_resources |= match &command {
-        Command::Check { source, .. } => source.since.is_some(),
-        Command::Plan { source, trust, .. } => source.since.is_some() || trust.is_some(),
-        _ => false,
-    };
+    registry.keeps_resources = needs_resource_files(&command, &config);
+    registry.includes_off = reviews_whole_change(&command);
     let registry = Arc::new(registry);
     // A misspelt name in a `shadow` rule would leave its targets to a later rule.
     if let Some(glob) = Adoption::unmatched(&config.adoption, &registry.all_names()) {
@@ -140,21 +112,71 @@ fn run(Arguments { command, config, log_format }: Arguments) -> Result<Exit> {
             Command::Pause(arguments) => holds::pause(arguments, &registry, &config).await,
             Command::Resume(arguments) => holds::resume(arguments, &registry, &config).await,
             Command::Approve(arguments) => control::approve(arguments, &config).await,
-            Command::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Arguments::command(), "trueup", &mut script);
-                text::print(&String::from_utf8(script)?);
-                Ok(Exit::Fine)
-            }
+            Command::Completions { shell } => print_completions(shell),
             Command::Findings { code } => findings::print(code.as_deref()),
             Command::Schema { name } => schema::print(name),
             Command::RenderTemplates => render_templates(),
         }
     });
     runtime.block_on(program::wind_down());
-    // Drops the runs that are left, and with them their working folders.
+    // The shutdown drops the runs that are left, and with them their working folders.
     runtime.shutdown_timeout(Duration::from_secs(1));
     exit
+}
+
+fn default_log_level(command: &Command) -> LevelFilter {
+    match command {
+        Command::Serve(_) | Command::Notify { .. } | Command::Ui { .. } => LevelFilter::INFO,
+        _ => LevelFilter::WARN,
+    }
+}
+
+fn load_config(file: Option<&Path>, command: &Command) -> Result<Config> {
+    let mut config = Config::load(file)?;
+    config.enable(command.only());
+    // Whoever tries trueup out most likely has another tool managing the same clusters, so it shadows by default.
+    let has_private_broker = matches!(command, Command::Serve(serve) if serve.nats.is_none());
+    if has_private_broker && config.adoption.is_empty() {
+        config.adoption.push(Adoption { reconciler: None, target: None, saas_file: None, mode: Role::Repository });
+    }
+    Ok(config)
+}
+
+fn reaches_services(command: &Command) -> bool {
+    matches!(
+        command,
+        Command::Plan { .. } | Command::Apply { .. } | Command::Serve(_) | Command::Guard(_) | Command::Doctor(_)
+    )
+}
+
+/// The resource files are kept for the schemas to judge. They are also kept when a second revision is read, since that
+/// may turn on a reconciler that the reviewed one does not.
+fn needs_resource_files(command: &Command, config: &Config) -> bool {
+    match command {
+        Command::Check { source, review, .. } => review.schemas.is_some() || source.since.is_some(),
+        Command::Plan { source, review, trust, .. } => {
+            review.schemas.is_some() || source.since.is_some() || trust.is_some()
+        }
+        Command::Serve(_) => config.plans.schemas.is_some(),
+        _ => false,
+    }
+}
+
+/// Whether the command judges all that has changed since a revision, and not only a selection of it.
+fn reviews_whole_change(command: &Command) -> bool {
+    match command {
+        Command::Check { source, selection, .. } | Command::Plan { source, selection, .. } => {
+            source.since.is_some() && selection.is_everything()
+        }
+        _ => false,
+    }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<Exit> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "trueup", &mut script);
+    text::print(&String::from_utf8(script)?);
+    Ok(Exit::Fine)
 }
 
 fn render_templates() -> Result<Exit> {
@@ -175,13 +197,12 @@ async fn ui(broker: args::Broker, listen: String, config: &Config) -> Result<Exi
     Ok(Exit::Fine)
 }
 
-/// For a command that reads or changes what the workers have stored.
+/// Connects for a command that reads or changes what the workers have stored.
 async fn connect(broker: &args::Broker, config: &Config) -> Result<Bus> {
     let bus = Bus::connect(&private_broker::with_password(broker.nats.parse()?), &config.nats, Patience::None).await?;
-    let unused = || {
-        format!("nothing is stored; has `trueup serve` run on this broker with the prefix `{}`?", config.nats.prefix)
-    };
-    bus.head().await.with_context(unused)?;
+    let prefix = &config.nats.prefix;
+    let never_used = || format!("nothing is stored; has `trueup serve` run on this broker with the prefix `{prefix}`?");
+    bus.head().await.with_context(never_used)?;
     Ok(bus)
 }
 
@@ -196,9 +217,6 @@ fn chosen(registry: &Registry, only: &[String]) -> Result<Vec<SmolStr>> {
             known.join(", ")
         );
     }
-    Ok(known
-        .into_iter()
-        .filter(|name| only.is_empty() || only.iter().any(|one| one == name))
-        .map(SmolStr::new)
-        .collect())
+    let is_chosen = |name: &&str| only.is_empty() || only.iter().any(|one| one == name);
+    Ok(known.into_iter().filter(is_chosen).map(SmolStr::new).collect())
 }

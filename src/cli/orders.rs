@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
@@ -10,13 +10,14 @@ use super::{
     args, connect,
     control::{MAX_TEXT_BYTES, announce, wake_now},
     exit::Exit,
-    holds::hold,
+    holds::new_hold,
+    order_outcome::{self, OrderOutcome, OrderState},
     rollback_choice::{self, Candidate, DEPLOY},
 };
 use crate::{
     bus::{Bus, Hold, Pause, Selection, TargetState},
     config::{Config, Span},
-    model::{Code, Commit, Release, Report, Status, Target, clipped},
+    model::{Code, Commit, Release, Report, Target, clipped},
     status::text::{self, Inert},
 };
 
@@ -32,8 +33,11 @@ pub async fn rollback(arguments: args::Rollback, config: &Config) -> Result<Exit
     let bus = connect(&arguments.order.broker, config).await?;
     let mut selected = Vec::from_iter(bus.last_reports().await?.into_iter().map(Candidate::new));
     selected.retain(|candidate| is_selected(&candidate.report, &arguments));
-    if let Some(name) = arguments.name.as_ref().filter(|_| selected.is_empty()) {
-        deployed(&bus, name).await?;
+    if selected.is_empty()
+        && let Some(name) = &arguments.name
+    {
+        // The error of this look-up says why the named target cannot be rolled back.
+        deploy_report(&bus, name).await?;
     }
     ensure!(!selected.is_empty(), "trueup deploys no such target; `trueup status` lists what it does");
     if arguments.release {
@@ -41,81 +45,76 @@ pub async fn rollback(arguments: args::Rollback, config: &Config) -> Result<Exit
             .await;
     }
     let to = arguments.to.as_ref().map(|start| start.to_ascii_lowercase());
-    let is_named = to.is_some() || arguments.name.is_some() && selected.iter().all(Candidate::is_deploy);
+    let names_a_deploy = arguments.name.is_some() && selected.iter().all(Candidate::is_deploy);
+    let is_explicit = to.is_some() || names_a_deploy;
     let rollouts = Vec::from_iter(bus.all_waves().await?.into_iter().flat_map(|waves| waves.rollouts));
-    let chosen = if is_named { selected } else { rollback_choice::meant(selected, &rollouts)? };
+    let chosen = if is_explicit { selected } else { rollback_choice::choose(selected, &rollouts)? };
     if chosen.is_empty() {
         text::print("Nothing was rolled back, since the change has not reached these targets, or is undone already.\n");
         return Ok(Exit::Rejected);
     }
     for candidate in &chosen {
-        text::print(&match candidate.undo() {
-            Some(undo) => {
-                format!("{}\n  back to {}\n", Inert(&candidate.report.target.to_string()), Inert(&undo.to_string()))
-            }
-            None => intention(&candidate.report, to.as_deref()),
-        });
+        text::print(&preview(candidate, to.as_deref()));
     }
     if arguments.dry_run {
-        let has_earlier =
-            |it: &Candidate| it.undo().is_some() || it.report.facts.releases.iter().any(|one| one.previous.is_some());
-        return Ok(if to.is_some() || chosen.iter().any(has_earlier) { Exit::Fine } else { Exit::Rejected });
+        let can_roll_back = to.is_some() || chosen.iter().any(Candidate::has_earlier_state);
+        return Ok(if can_roll_back { Exit::Fine } else { Exit::Rejected });
     }
     let mut orders = Vec::new();
     for candidate @ Candidate { report, .. } in &chosen {
-        let order = hold(Hold::Rollback, Selection::exactly(&report.target), &arguments.order.why, None)?;
+        let order = new_hold(Hold::Rollback, Selection::exactly(&report.target), &arguments.order.why, None)?;
         let order = Pause { to: to.clone(), ..order.rolling_back(report, candidate.undo()) };
-        give(&bus, &order, report).await?;
+        place_order(&bus, &order, report).await?;
         orders.push((&report.target, order));
     }
     let waits = orders.iter().map(|(target, order)| {
-        let judge = if order.undo.is_some() { undo_outcome } else { rollback_outcome };
-        outcome(&bus, target, order, arguments.timeout.0, judge)
+        let judge = if order.undo.is_some() { order_outcome::of_undo } else { order_outcome::of_rollback };
+        wait_for_outcome(&bus, target, order, arguments.timeout.0, judge)
     });
     Ok(try_join_all(waits).await?.into_iter().max().unwrap_or_default())
 }
 
 pub async fn rerun(arguments: args::Rerun, config: &Config) -> Result<Exit> {
     let bus = connect(&arguments.order.broker, config).await?;
-    let report = deployed(&bus, &arguments.target).await?;
+    let report = deploy_report(&bus, &arguments.target).await?;
     let order = Pause {
         job: Some(clipped(arguments.job, MAX_TEXT_BYTES)),
-        ..hold(Hold::Rerun, Selection::exactly(&report.target), &arguments.order.why, Some(RERUN_LIFETIME))?
+        ..new_hold(Hold::Rerun, Selection::exactly(&report.target), &arguments.order.why, Some(RERUN_LIFETIME))?
     };
-    give(&bus, &order, &report).await?;
-    outcome(&bus, &report.target, &order, arguments.timeout.0, rerun_outcome).await
+    place_order(&bus, &order, &report).await?;
+    wait_for_outcome(&bus, &report.target, &order, arguments.timeout.0, order_outcome::of_rerun).await
 }
 
 fn is_selected(report: &Report, arguments: &args::Rollback) -> bool {
-    let app = report.owner.as_ref().map(|owner| &owner.app);
     let reconciler = &*report.target.reconciler;
-    (reconciler == DEPLOY || arguments.to.is_none() && UNDONE_BY_ENGINE.contains(&reconciler))
+    // Only a deploy has a record of commits for `--to` to choose from.
+    let can_roll_back = reconciler == DEPLOY || (arguments.to.is_none() && UNDONE_BY_ENGINE.contains(&reconciler));
+    can_roll_back
         && !report.dry_run
         && arguments.only.as_ref().is_none_or(|only| only == reconciler)
         && arguments.name.as_ref().is_none_or(|name| *name == report.target.name)
         && arguments.target.as_ref().is_none_or(|glob| glob.covers(&report.target.name))
-        && arguments.app.as_ref().is_none_or(|glob| app.is_some_and(|app| glob.covers(app)))
+        && arguments.app.as_ref().is_none_or(|glob| report.app().is_some_and(|app| glob.covers(app)))
 }
 
-async fn deployed(bus: &Bus, name: &str) -> Result<Report> {
+async fn deploy_report(bus: &Bus, name: &str) -> Result<Report> {
     let report = bus.target_state(&Target::new(DEPLOY, name)).await?.and_then(|state| state.report);
     ensure!(report.as_ref().is_none_or(|report| !report.dry_run), "`{name}` is shadowed, so trueup does not deploy it");
-    report.ok_or_else(|| {
-        anyhow::anyhow!("trueup does not deploy `{name}`; `trueup status --only deploy` lists what it does")
-    })
+    report.with_context(|| format!("trueup does not deploy `{name}`; `trueup status --only deploy` lists what it does"))
 }
 
-async fn give(bus: &Bus, order: &Pause, report: &Report) -> Result<()> {
+async fn place_order(bus: &Bus, order: &Pause, report: &Report) -> Result<()> {
     bus.add_pause(order).await?;
-    tell(bus, order, report).await
+    announce_and_wake(bus, order, report).await
 }
 
-async fn tell(bus: &Bus, order: &Pause, report: &Report) -> Result<()> {
+async fn announce_and_wake(bus: &Bus, order: &Pause, report: &Report) -> Result<()> {
     announce(bus, order.activity(), std::slice::from_ref(report)).await?;
     wake_now(bus, vec![report.clone()]).await
 }
 
-/// The deploy record holds a rollback too, so that it outlasts the broker's data. So its end is an order of its own.
+/// Ends rollbacks. A deploy's record holds its rollback too, so that it outlasts the broker's data. That is why ending
+/// it takes an order of its own.
 async fn release(bus: &Bus, chosen: Vec<Report>, why: &args::Why) -> Result<Exit> {
     let holds = bus.pauses().await?;
     let is_held =
@@ -123,21 +122,25 @@ async fn release(bus: &Bus, chosen: Vec<Report>, why: &args::Why) -> Result<Exit
     let held = Vec::from_iter(chosen.into_iter().filter(is_held));
     ensure!(!held.is_empty(), "no such target is rolled back");
     for report in held {
-        let [by, reason] =
-            [why.by.clone(), why.reason.clone().unwrap_or_default()].map(|text| clipped(text, MAX_TEXT_BYTES));
+        let by = clipped(why.by.clone(), MAX_TEXT_BYTES);
+        let reason = clipped(why.reason.clone().unwrap_or_default(), MAX_TEXT_BYTES);
         bus.end_pauses(|hold| hold.kind == Hold::Rollback && hold.selection.includes(&report.target)).await?;
         let order = Pause::new(Hold::Release, Selection::exactly(&report.target), by, reason);
         if report.target.reconciler == DEPLOY {
             bus.add_pause(&order).await?;
         }
-        tell(bus, &order, &report).await?;
+        announce_and_wake(bus, &order, &report).await?;
         text::print(&format!("{}: released, so it goes back to what the data say\n", Inert(&report.target.name)));
     }
     Ok(Exit::Fine)
 }
 
-/// What each entry goes from and to, as of the target's last run.
-fn intention(report: &Report, to: Option<&str>) -> String {
+/// Says what a rollback would restore, as of the target's last run.
+fn preview(candidate: &Candidate, to: Option<&str>) -> String {
+    let report = &candidate.report;
+    if let Some(undo) = candidate.undo() {
+        return format!("{}\n  back to {}\n", Inert(&report.target.to_string()), Inert(&undo.to_string()));
+    }
     let line = |release: &Release| {
         let from = release.deployed.as_ref()?.short();
         let course = match (to, &release.previous) {
@@ -154,76 +157,16 @@ fn intention(report: &Report, to: Option<&str>) -> String {
     format!("{}\n{lines}", Inert(&report.target.name))
 }
 
-/// A target's last run since an order was given.
-struct Answer<'a> {
-    report: &'a Report,
-    order: &'a Pause,
-    is_in_force: bool,
-    /// When the newest rollback that the engine has carried out was ordered.
-    undone_at: Option<jiff::Timestamp>,
-}
-
-/// How an order has ended, in words.
-type Outcome = Option<(Exit, &'static str)>;
-
-fn rollback_outcome(Answer { report, order, is_in_force, .. }: Answer<'_>) -> Outcome {
-    let held = Vec::from_iter(report.facts.releases.iter().filter(|one| one.rolled_back_at >= Some(order.since)));
-    if held.is_empty() {
-        return (!is_in_force).then_some((Exit::Rejected, "nothing was rolled back"));
-    }
-    let is_written = report.actions.iter().all(|action| action.done);
-    let is_under_way = !report.actions.is_empty() || report.has(Code::ROLLOUT_UNDER_WAY);
-    match report.status {
-        Status::Rejected if is_written && held.iter().all(|one| one.healthy) => {
-            Some((Exit::Fine, "rolled back, and healthy"))
-        }
-        // Another entry's fault rejects the target too.
-        Status::Rejected if is_written && is_under_way && !held.iter().any(|one| one.failing) => None,
-        Status::Rejected => Some((Exit::Rejected, "the rollback has failed")),
-        Status::Held if report.has(Code::DELETIONS_HELD) => Some((Exit::Held, "the rollback waits for an approval")),
-        Status::InSync => Some((Exit::Fine, "rolled back, and healthy")),
-        _ if is_written && held.iter().all(|one| one.healthy) => Some((Exit::Fine, "rolled back, and healthy")),
-        _ => None,
-    }
-}
-
-fn undo_outcome(Answer { report, order, is_in_force, undone_at }: Answer<'_>) -> Outcome {
-    if undone_at < Some(order.since) {
-        return (!is_in_force).then_some((Exit::Rejected, "nothing was rolled back"));
-    }
-    match report.status {
-        Status::Rejected => Some((Exit::Rejected, "the rollback has failed")),
-        Status::Held if report.has(Code::DELETIONS_HELD) => Some((Exit::Held, "the rollback waits for an approval")),
-        Status::Failed => None,
-        _ if report.has(Code::DELETIONS_COUNTING) => None,
-        _ => Some((Exit::Fine, "rolled back")),
-    }
-}
-
-fn rerun_outcome(Answer { report, order, is_in_force, .. }: Answer<'_>) -> Outcome {
-    if report.facts.rerun_at < Some(order.since) {
-        return (!is_in_force).then_some((Exit::Rejected, "nothing was run"));
-    }
-    let is_settled =
-        report.actions.is_empty() && !report.facts.awaits_verdict() && !report.has(Code::ROLLOUT_UNDER_WAY);
-    match report.status {
-        Status::Rejected => Some((Exit::Rejected, "the Job was run again, and the deploy is not healthy")),
-        Status::InSync | Status::Waiting if is_settled => {
-            Some((Exit::Fine, "the Job has succeeded, and the deploy is healthy"))
-        }
-        _ => None,
-    }
-}
-
-async fn outcome(
+/// Polls the target until `judge` finds that the order has ended, or until waiting is of no more use.
+async fn wait_for_outcome(
     bus: &Bus,
     target: &Target,
     order: &Pause,
     timeout: Duration,
-    judge: fn(Answer<'_>) -> Outcome,
+    judge: fn(OrderState<'_>) -> Option<OrderOutcome>,
 ) -> Result<Exit> {
     let deadline = Instant::now() + timeout;
-    let first = bus.target_state(target).await?.map(|state| state.revision);
+    let first_revision = bus.target_state(target).await?.map(|state| state.revision);
     let mut was_ended = false;
     loop {
         let holds = bus.pauses().await?;
@@ -239,12 +182,19 @@ async fn outcome(
         // A run ends an order just before it stores its report, so the order counts as ended one look later.
         let is_in_force = !was_ended || bus.is_running(target).await?;
         was_ended = !holds.iter().any(|hold| hold.is_order(order.since, target));
-        let judged = report.as_ref().and_then(|report| judge(Answer { report, order, is_in_force, undone_at }));
-        let has_failed = Some(revision) != first && run.failures >= MAX_FAILURES;
-        let ending = judged
-            .or(has_failed.then_some((Exit::Failed, "a service is failing; the order stands, and is tried again")))
-            .or((Instant::now() >= deadline).then_some((Exit::Failed, "not done yet; the order stands")));
-        if let Some((exit, words)) = ending {
+        let state =
+            report.as_ref().map(|report| OrderState { report, ordered_at: order.since, is_in_force, undone_at });
+        let keeps_failing = Some(revision) != first_revision && run.failures >= MAX_FAILURES;
+        let outcome = if let Some(outcome) = state.and_then(judge) {
+            Some(outcome)
+        } else if keeps_failing {
+            Some((Exit::Failed, "a service is failing; the order stands, and is tried again"))
+        } else if Instant::now() >= deadline {
+            Some((Exit::Failed, "not done yet; the order stands"))
+        } else {
+            None
+        };
+        if let Some((exit, words)) = outcome {
             let details = report.as_ref().map(text::details).unwrap_or_default();
             let running = report.as_ref().map(text::running).unwrap_or_default();
             text::print(&format!("{}: {words}\n{running}{details}", Inert(&target.name)));

@@ -1,4 +1,4 @@
-//! Which of the targets that `rollback` selects it is meant for. Pure.
+//! Chooses, among the targets that the flags of `rollback` select, those that the operator means. Pure.
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
@@ -25,9 +25,18 @@ impl Candidate {
         self.report.target.reconciler == DEPLOY
     }
 
-    /// `None` for a deploy, which goes by its own record.
+    /// Returns what takes the target's last change back. A deploy has none, since it goes by its own record.
     pub fn undo(&self) -> Option<&Undo> {
-        self.last_change.as_ref().map(|change| &change.undo).filter(|undo| !self.is_deploy() && !undo.is_empty())
+        let undo = &self.last_change.as_ref()?.undo;
+        if self.is_deploy() || undo.is_empty() { None } else { Some(undo) }
+    }
+
+    pub fn has_earlier_state(&self) -> bool {
+        self.undo().is_some() || self.report.facts.releases.iter().any(|release| release.previous.is_some())
+    }
+
+    fn changed_at(&self) -> Option<Timestamp> {
+        self.last_change.as_ref().map(|change| change.at)
     }
 
     fn is_reached_by(&self, rollout: &Rollout) -> bool {
@@ -35,44 +44,90 @@ impl Candidate {
     }
 }
 
-/// While a change is going out, it is meant, and a namespace that it has spared must stay as it is. Otherwise the
-/// newest change is: a change of resources or Vault wherever it has gone, or else every deploy.
-pub fn meant(mut selected: Vec<Candidate>, rollouts: &[Rollout]) -> Result<Vec<Candidate>> {
+/// While a change is going out, that change is meant, and a namespace that it has spared must stay as it is. Otherwise
+/// the newest change is meant.
+pub fn choose(mut selected: Vec<Candidate>, rollouts: &[Rollout]) -> Result<Vec<Candidate>> {
     selected.retain(|candidate| candidate.is_deploy() || candidate.undo().is_some());
     let concerns_them = |rollout: &&Rollout| selected.iter().any(|one| rollout.member(&one.report.target).is_some());
-    let going_out = Vec::from_iter(rollouts.iter().filter(concerns_them));
-    if !going_out.is_empty() {
-        let has_halt = going_out.iter().any(|rollout| rollout.halt.is_some());
-        let blamed = Vec::from_iter(going_out.into_iter().filter(|rollout| rollout.halt.is_some() == has_halt));
-        let (mut reached, others): (Vec<_>, Vec<_>) =
-            selected.into_iter().partition(|candidate| blamed.iter().any(|rollout| candidate.is_reached_by(rollout)));
-        let halted_at = blamed.iter().filter_map(|rollout| rollout.halt.as_ref()).map(|halt| halt.at).max();
-        if let Some(newer) = halted_at.and_then(|halted_at| broken_since(&others, halted_at)) {
-            bail!(
-                "{}, and `{}` has had a newer change and is failing too; name the target to roll back",
-                blamed[0].summary(),
-                newer.report.target
-            );
-        }
-        // A second order would go back one release further.
-        reached.retain(|candidate| !candidate.report.has(Code::ROLLED_BACK));
-        return Ok(reached);
+    let mut blamed = Vec::from_iter(rollouts.iter().filter(concerns_them));
+    if blamed.is_empty() {
+        return Ok(with_newest_change(selected));
     }
-    let newest = selected.iter().max_by_key(|candidate| candidate.last_change.as_ref().map(|change| change.at));
-    let is_deploy = newest.is_none_or(Candidate::is_deploy);
-    let newest = newest.and_then(|newest| newest.last_change.clone());
-    selected.retain(|candidate| {
-        let has_it_too =
-            candidate.last_change.as_ref().zip(newest.as_ref()).is_some_and(|(own, it)| own.is_shared_with(it));
-        has_it_too || is_deploy && candidate.is_deploy()
-    });
-    Ok(selected)
+    if blamed.iter().any(|rollout| rollout.halt.is_some()) {
+        blamed.retain(|rollout| rollout.halt.is_some());
+    }
+    reached_by(selected, &blamed)
 }
 
-/// One that has had a change after `time`, in a namespace that is failing.
+/// Keeps the candidates that one of the `blamed` rollouts has reached.
+fn reached_by(selected: Vec<Candidate>, blamed: &[&Rollout]) -> Result<Vec<Candidate>> {
+    let is_reached = |candidate: &Candidate| blamed.iter().any(|rollout| candidate.is_reached_by(rollout));
+    let (mut reached, others): (Vec<_>, Vec<_>) = selected.into_iter().partition(is_reached);
+    let halted_at = blamed.iter().filter_map(|rollout| rollout.halt.as_ref()).map(|halt| halt.at).max();
+    if let Some(halted_at) = halted_at
+        && let Some(newer) = broken_since(&others, halted_at)
+    {
+        bail!(
+            "{}, and `{}` has had a newer change and is failing too; name the target to roll back",
+            blamed[0].summary(),
+            newer.report.target
+        );
+    }
+    // A second order would go back one release further.
+    reached.retain(|candidate| !candidate.report.has(Code::ROLLED_BACK));
+    Ok(reached)
+}
+
+/// Keeps the candidates that have got the newest change. If that is a deploy, every deploy is kept too.
+fn with_newest_change(mut selected: Vec<Candidate>) -> Vec<Candidate> {
+    let Some(newest) = selected.iter().max_by_key(|candidate| candidate.changed_at()) else { return selected };
+    let newest_is_deploy = newest.is_deploy();
+    let newest_change = newest.last_change.clone();
+    let shares_it = |candidate: &Candidate| match (&candidate.last_change, &newest_change) {
+        (Some(own), Some(newest)) => own.is_shared_with(newest),
+        _ => false,
+    };
+    selected.retain(|candidate| shares_it(candidate) || (newest_is_deploy && candidate.is_deploy()));
+    selected
+}
+
+/// Finds a candidate that has had a change after `time`, in a namespace that is failing.
 fn broken_since(candidates: &[Candidate], time: Timestamp) -> Option<&Candidate> {
     let is_failing =
         |home: &str| candidates.iter().any(|it| it.report.target.home() == home && it.report.has(Code::ROLLOUT_FAILED));
-    let is_newer = |candidate: &&Candidate| candidate.last_change.as_ref().is_some_and(|change| change.at > time);
+    let is_newer = |candidate: &&Candidate| candidate.changed_at() > Some(time);
     candidates.iter().filter(is_newer).find(|candidate| is_failing(candidate.report.target.home()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Target, UndoneRotation};
+
+    /// A candidate whose last change, at `second`, has brought `version` of a Vault entry. Version 0 stands for none.
+    fn candidate(&(reconciler, name, second, version): &(&str, &str, i64, u32)) -> Candidate {
+        let mut undo = Undo::default();
+        if version > 0 {
+            undo.vault.insert("secret/shop".into(), UndoneRotation { good: version - 1, bad: version });
+        }
+        Candidate {
+            report: Report::new(Target::new(reconciler, name), None, false, Vec::new(), Vec::new()),
+            last_change: Some(LastChange { at: Timestamp::from_second(second).unwrap(), heads: (1, 1), undo }),
+        }
+    }
+
+    #[test]
+    fn with_no_rollout_the_newest_change_is_meant_wherever_it_has_gone() {
+        const SYNC: &str = "secret-sync";
+        for (selected, expected) in [
+            ([(DEPLOY, "a", 1, 0), (DEPLOY, "b", 3, 0), (SYNC, "c", 2, 2)], "a b"),
+            ([(DEPLOY, "a", 1, 0), (SYNC, "b", 2, 2), (SYNC, "c", 3, 2)], "b c"),
+            ([(DEPLOY, "a", 1, 0), (SYNC, "b", 2, 2), (SYNC, "c", 3, 3)], "c"),
+            ([(DEPLOY, "a", 1, 0), (SYNC, "b", 2, 0), (SYNC, "c", 3, 0)], "a"),
+        ] {
+            let chosen = choose(selected.iter().map(candidate).collect(), &[]).unwrap();
+            let names = Vec::from_iter(chosen.iter().map(|candidate| candidate.report.target.name.as_str()));
+            assert_eq!(names.join(" "), expected);
+        }
+    }
 }
