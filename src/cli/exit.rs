@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use crate::model::{Code, Report, Status};
 
-/// In order of rank: of two, the later one is the status of the whole command.
+/// The variants are in order of rank. Of two results, the later one is the status of the whole command.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
     #[default]

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::{args, connect, exit::Exit};
 use crate::{
-    bus::{Pause, TargetState},
+    bus::TargetState,
     config::Config,
     model::{Report, Target},
     status::{
@@ -22,11 +22,16 @@ struct Explanation<'a> {
 
 pub async fn run(arguments: args::Explain, config: &Config) -> Result<Exit> {
     let bus = connect(&arguments.broker, config).await?;
-    let (name, reconciler) = arguments.names.split_last().map_or(("", None), |(name, rest)| (name, rest.first()));
+    let (reconciler, name) = match &arguments.names[..] {
+        [] => (None, ""),
+        [name] => (None, name.as_str()),
+        [reconciler, .., name] => (Some(reconciler), name.as_str()),
+    };
     let asked = Target::new(reconciler.map_or("any", String::as_str), name);
     let (mut states, activities, mut holds) = tokio::try_join!(bus.neighbours(&asked), bus.activities(), bus.pauses())?;
     for state in &mut states {
-        (state.inputs, state.fetched) = (None, None);
+        state.inputs = None;
+        state.fetched = None;
     }
     let all = Vec::from_iter(states.iter().filter_map(|state| Some((state.report.as_ref()?, state))));
     let is_asked = |report: &Report| match reconciler {
@@ -45,12 +50,13 @@ pub async fn run(arguments: args::Explain, config: &Config) -> Result<Exit> {
     let timeline = timeline::of(&neighbours, &activities);
     holds.retain(|hold| chosen.iter().any(|(report, _)| hold.selection.includes(&report.target)));
     for (report, state) in &chosen {
-        let has_facts = chosen.len() == 1 || report.needs_attention();
-        text::print(&if arguments.json {
-            text::json_line(&Explanation { state, timeline: &timeline })?
+        if arguments.json {
+            text::print(&text::json_line(&Explanation { state, timeline: &timeline })?);
+        } else if chosen.len() == 1 || report.needs_attention() {
+            text::print(&target_text(report, &facts::table(&facts::of(report, state, &holds))));
         } else {
-            target(report, has_facts.then_some(state), &holds)
-        });
+            text::print(&target_text(report, ""));
+        }
     }
     if !arguments.json {
         let moments: String = timeline.iter().map(facts::moment).collect();
@@ -59,7 +65,6 @@ pub async fn run(arguments: args::Explain, config: &Config) -> Result<Exit> {
     Ok(chosen.iter().map(|(report, _)| Exit::of_report(report)).max().unwrap_or_default())
 }
 
-fn target(report: &Report, state: Option<&TargetState>, holds: &[Pause]) -> String {
-    let facts = state.map(|state| facts::table(&facts::of(report, state, holds))).unwrap_or_default();
+fn target_text(report: &Report, facts: &str) -> String {
     format!("{}\n{}{facts}\n", text::report(report).trim_end(), text::running(report))
 }

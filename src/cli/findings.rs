@@ -24,11 +24,15 @@ status. This page is the output of `trueup findings`.
 ";
 
 pub fn print(name: Option<&str>) -> Result<Exit> {
-    text::print(&name.map_or_else(|| Ok(page()), one)?);
+    let output = match name {
+        Some(name) => explanation(name)?,
+        None => page(),
+    };
+    text::print(&output);
     Ok(Exit::Fine)
 }
 
-fn one(name: &str) -> Result<String> {
+fn explanation(name: &str) -> Result<String> {
     let mut all = Code::BY_TOPIC.iter().flat_map(|(_, codes)| *codes);
     let Explained { code, meaning, cure } =
         all.find(|known| known.code.name == name).with_context(|| format!("there is no finding code `{name}`"))?;
@@ -62,6 +66,6 @@ mod tests {
     #[test]
     fn the_manual_has_the_codes_of_this_build() {
         assert_eq!(super::page(), include_str!("../../docs/findings.md"), "run `make schemas`");
-        assert!(super::page().contains(&super::one("no-pools").unwrap()));
+        assert!(super::page().contains(&super::explanation("no-pools").unwrap()));
     }
 }

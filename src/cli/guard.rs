@@ -46,10 +46,10 @@ pub async fn run(
     Ok(printer.finish(false, Vec::new(), Vec::new(), Vec::new(), None, &config.ui))
 }
 
-/// One byte past the limit is enough for it to be refused.
+/// Reads at most one byte more than the limit, which is enough for the plan to be refused.
 fn read(plan: &Path) -> io::Result<Vec<u8>> {
-    let (mut json, input): (_, Box<dyn Read>) =
-        (Vec::new(), if plan == "-" { Box::new(io::stdin()) } else { Box::new(File::open(plan)?) });
+    let input: Box<dyn Read> = if plan == "-" { Box::new(io::stdin()) } else { Box::new(File::open(plan)?) };
+    let mut json = Vec::new();
     input.take(guard::MAX_PLAN_BYTES + 1).read_to_end(&mut json)?;
     Ok(json)
 }

@@ -2,16 +2,13 @@
 
 use std::time::Duration;
 
-use crate::{
-    config::Ui,
-    model::{Commit, Finding, PlannedWaves, Review, Target},
-};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{Exit, args::Format};
 use crate::{
-    model::{Report, Status},
+    config::Ui,
+    model::{Commit, Finding, PlannedWaves, Report, Review, Status, Target},
     status::{markdown, text},
 };
 
@@ -39,18 +36,23 @@ impl Printer {
     pub fn print(&mut self, report: Report) -> Result<()> {
         self.bar.inc(1);
         self.statuses.push(report.status);
-        self.disrupting.extend((report.replaces_pods && report.dry_run).then(|| report.target.clone()));
+        if report.replaces_pods && report.dry_run {
+            self.disrupting.push(report.target.clone());
+        }
         self.exit = self.exit.max(Exit::of_status(report.status));
         match self.format {
-            Format::Json => text::json_line(&report).map(|line| self.bar.suspend(|| text::print(&line)))?,
-            _ if !report.is_of_note() => {}
-            Format::Text => self.bar.suspend(|| text::print(&text::report(&report))),
-            Format::Markdown => self.kept.push(report),
+            Format::Json => {
+                let line = text::json_line(&report)?;
+                self.bar.suspend(|| text::print(&line));
+            }
+            Format::Text if report.is_of_note() => self.bar.suspend(|| text::print(&text::report(&report))),
+            Format::Markdown if report.is_of_note() => self.kept.push(report),
+            Format::Text | Format::Markdown => {}
         }
         Ok(())
     }
 
-    /// `is_check` says that nothing live was read.
+    /// Prints the closing remarks and the tally. `is_check` says that nothing live was read.
     pub fn finish(
         self,
         is_check: bool,
@@ -62,25 +64,22 @@ impl Printer {
     ) -> Exit {
         self.bar.finish_and_clear();
         let remarks = text::planned_waves(&waves) + &text::findings(&left_behind) + &text::findings(&unreviewed);
+        let tally = text::tally(&self.statuses, is_check);
+        let only_removes_targets = self.statuses.is_empty() && !left_behind.is_empty();
         match self.format {
             // Standard output has one report a line, and a target that has gone has none.
             Format::Json => anstream::eprint!("{}", remarks),
-            Format::Text if self.statuses.is_empty() && !left_behind.is_empty() => text::print(&remarks),
-            Format::Text => text::print(&(remarks + &text::tally(&self.statuses, is_check))),
+            Format::Text if only_removes_targets => text::print(&remarks),
+            Format::Text => text::print(&(remarks + &tally)),
             Format::Markdown => {
-                let verdict = match (self.statuses.len(), left_behind.len()) {
-                    (0, 1..) => "it removes targets, and leaves their objects behind".into(),
-                    _ => anstream::adapter::strip_str(text::tally(&self.statuses, is_check).trim_end()).to_string(),
+                let verdict = if only_removes_targets {
+                    "it removes targets, and leaves their objects behind".into()
+                } else {
+                    anstream::adapter::strip_str(tally.trim_end()).to_string()
                 };
-                text::print(
-                    &markdown::Comment {
-                        verdict,
-                        commit,
-                        review: &Review { unreviewed, waves, ..Review::of(self.kept, left_behind) },
-                        ui,
-                    }
-                    .text(None),
-                );
+                let review = Review { unreviewed, waves, ..Review::of(self.kept, left_behind) };
+                let comment = markdown::Comment { verdict, commit, review: &review, ui };
+                text::print(&comment.text(None));
             }
         }
         self.exit

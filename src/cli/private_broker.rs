@@ -20,7 +20,7 @@ use tracing::info;
 
 use crate::{bus::BrokerUrl, config, model::digest};
 
-/// Holds the URL with the password, which is new at each start.
+/// This file holds the URL with the password, which is new at each start.
 const URL_FILE: &str = "url";
 
 pub struct PrivateBroker {
@@ -29,11 +29,10 @@ pub struct PrivateBroker {
 }
 
 fn brokers_folder() -> Result<PathBuf> {
-    Ok(config::state_folder()
-        .context(
-            "there is no home folder for a private broker's data; set XDG_STATE_HOME, or name a broker with --nats",
-        )?
-        .join("brokers"))
+    let state = config::state_folder().context(
+        "there is no home folder for a private broker's data; set XDG_STATE_HOME, or name a broker with --nats",
+    )?;
+    Ok(state.join("brokers"))
 }
 
 fn stored_url(folder: &Path) -> Option<BrokerUrl> {
@@ -42,13 +41,18 @@ fn stored_url(folder: &Path) -> Option<BrokerUrl> {
 
 /// Adds the password if `url` is that of one of our user's private brokers.
 pub fn with_password(url: BrokerUrl) -> BrokerUrl {
-    let folders = brokers_folder().ok().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
-    let mut known = folders.filter_map(|folder| stored_url(&folder.path()));
-    known.find(|known| !url.has_credentials() && known.to_string() == url.to_string()).unwrap_or(url)
+    if url.has_credentials() {
+        return url;
+    }
+    let Ok(top) = brokers_folder() else { return url };
+    let Ok(folders) = fs::read_dir(top) else { return url };
+    let mut known = folders.flatten().filter_map(|folder| stored_url(&folder.path()));
+    // A URL is displayed without its credentials.
+    known.find(|known| known.to_string() == url.to_string()).unwrap_or(url)
 }
 
 impl PrivateBroker {
-    /// If the broker of `source` runs already, there is only its URL.
+    /// Starts the broker of `source`. If that runs already, only its URL is returned.
     pub async fn start_or_join(source: &str) -> Result<(BrokerUrl, Option<Self>)> {
         let folder = brokers_folder()?.join(digest(source));
         DirBuilder::new()
@@ -83,7 +87,7 @@ impl PrivateBroker {
             .stdin(lock)
             .stdout(Stdio::null())
             .stderr(Stdio::null())
-            // Out of reach of Ctrl-C, since the drain still needs it.
+            // A group of its own keeps Ctrl-C from the server, which the drain still needs.
             .process_group(0)
             .kill_on_drop(true)
             .spawn()
@@ -109,7 +113,7 @@ impl PrivateBroker {
         self.server.wait().await.map_or_else(|error| error.to_string(), |exit| exit.to_string())
     }
 
-    /// Gives it time to write its data out.
+    /// Stops the server, and gives it time to write its data out.
     pub async fn stop(mut self) {
         fs::remove_file(self.folder.join(URL_FILE)).ok();
         if let Some(id) = self.server.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
@@ -130,11 +134,13 @@ impl PrivateBroker {
         let ending = format!("_{}.ports", self.server.id()?);
         let mut files = fs::read_dir(&self.folder).ok()?.flatten();
         let file = files.find(|file| file.file_name().to_string_lossy().ends_with(&ending))?;
-        serde_json::from_slice::<Ports>(&fs::read(file.path()).ok()?).ok()?.nats.into_iter().next()
+        let json = fs::read(file.path()).ok()?;
+        let ports: Ports = serde_json::from_slice(&json).ok()?;
+        ports.nats.into_iter().next()
     }
 }
 
-/// With mode 0600, and whole or not at all.
+/// Writes a file with mode 0600, either whole or not at all.
 fn write_private(folder: &Path, name: &str, text: &str) -> Result<()> {
     let file = tempfile::NamedTempFile::new_in(folder)?;
     fs::write(&file, text)?;

@@ -26,7 +26,7 @@ use crate::{
 pub async fn run(arguments: args::Serve, registry: Arc<Registry>, clients: Clients, config: &Config) -> Result<Exit> {
     let args::Serve { repo, branch, nats, listen, only, dry_run } = arguments;
     let draining = CancellationToken::new();
-    let impatient = stop_signals(draining.clone(), nats.is_none())?;
+    let second_signal = stop_signals(draining.clone(), nats.is_none())?;
     let reconcilers = chosen(&registry, &only)?;
     let adoption =
         if config.adoption.is_empty() { String::new() } else { digest(serde_json::to_vec(&config.adoption)?) };
@@ -52,8 +52,9 @@ pub async fn run(arguments: args::Serve, registry: Arc<Registry>, clients: Clien
         None => {
             if config.adoption.iter().all(|rule| rule.mode == Role::Repository) {
                 info!(
-                    "with a private broker, trueup shadows: it reports what it would do, and changes nothing. To apply, add an \
-             adoption rule to the settings, or to {ADOPTION_FILE} in the repository:\n\n[[adoption]]\ntarget = \"my-cluster\"\nmode = \"apply\"\n"
+                    "with a private broker, trueup shadows: it reports what it would do, and changes nothing. \
+                     To apply, add an adoption rule to the settings, or to {ADOPTION_FILE} in the repository:\n\n\
+                     [[adoption]]\ntarget = \"my-cluster\"\nmode = \"apply\"\n"
                 );
             }
             PrivateBroker::start_or_join(&source).await?
@@ -67,10 +68,11 @@ pub async fn run(arguments: args::Serve, registry: Arc<Registry>, clients: Clien
             Settings { config: config.clone(), remote, branch, reconcilers, policy, webhook_secrets, schemas };
         Box::pin(engine::serve(settings, bus, cache, clients, listener, draining)).await
     };
+    let private_broker_exit = async { Some(private.as_mut()?.exited().await) };
     let outcome = tokio::select! {
         outcome = work => outcome,
-        () = impatient => Ok(()),
-        Some(exit) = async { Some(private.as_mut()?.exited().await) } => Err(anyhow!("the private nats-server has stopped: {exit}")),
+        () = second_signal => Ok(()),
+        Some(exit) = private_broker_exit => Err(anyhow!("the private nats-server has stopped: {exit}")),
     };
     if let Some(broker) = private {
         broker.stop().await;

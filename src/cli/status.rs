@@ -21,13 +21,7 @@ pub async fn run(arguments: args::Status, registry: &Registry, config: &Config) 
     let (selection, bus) = control::open(&arguments.control, registry, config).await?;
     let mut reports = control::selected(&bus, &selection).await?;
     if arguments.adoption {
-        let agreements = adoption::by_cluster(reports.iter().map(|(report, state)| (report, state)));
-        if agreements.is_empty() && !arguments.json {
-            text::print("No target on a cluster is applied or shadowed.\n");
-        }
-        for agreement in agreements {
-            text::print(&if arguments.json { text::json_line(&agreement)? } else { cluster(&agreement) });
-        }
+        print_adoption(&reports, arguments.json)?;
         return Ok(Exit::Fine);
     }
     let exit = reports.iter().map(|(report, _)| Exit::of_report(report)).max().unwrap_or_default();
@@ -37,32 +31,54 @@ pub async fn run(arguments: args::Status, registry: &Registry, config: &Config) 
     let has_halt = rollouts.iter().any(|rollout| rollout.halt.is_some());
     let exit = if has_halt { exit.max(Exit::Held) } else { exit };
     let statuses: Vec<_> = reports.iter().map(|(report, _)| report.status).collect();
-    reports.retain(|(report, _)| !arguments.failing || report.needs_attention());
-
+    if arguments.failing {
+        reports.retain(|(report, _)| report.needs_attention());
+    }
     if arguments.json {
         for (report, _) in &reports {
             text::print(&text::json_line(report)?);
         }
-    } else {
-        let pauses = bus.pauses().await?;
-        let all = reports.iter().map(|(report, state)| (report, state));
-        if !arguments.failing {
-            text::print(&text::apps(&app::all(all.clone(), &pauses)));
-        }
-        let lists_all = arguments.all || selection.target.is_some() || !selection.only.is_empty();
-        let troubles = if lists_all { Vec::new() } else { trouble::all(all.clone()) };
-        text::print(&troubles.iter().map(text::trouble).collect::<String>());
-        let rows = Vec::from_iter(all.filter(|(report, _)| lists_all || needs_a_row(report)));
-        text::print(&(table(&rows) + &text::tally(&statuses, false) + &text::pauses(&pauses)));
-        if let Some(outage) = bus.poll_outage().await? {
-            text::print(&format!("{}\n", Inert(&outage.to_string())));
-        }
-        text::print(&rollouts.iter().map(text::rollout).collect::<String>());
-        if let (stream, count @ 1..) = bus.dead_letters().await? {
-            text::print(&format!("Messages that could not be decoded: {count}, kept in the stream {stream}.\n"));
+        return Ok(exit);
+    }
+
+    let pauses = bus.pauses().await?;
+    let all = reports.iter().map(|(report, state)| (report, state));
+    if !arguments.failing {
+        text::print(&text::apps(&app::all(all.clone(), &pauses)));
+    }
+    let lists_all = arguments.all || selection.target.is_some() || !selection.only.is_empty();
+    if !lists_all {
+        for trouble in trouble::all(all.clone()) {
+            text::print(&text::trouble(&trouble));
         }
     }
+    let rows = Vec::from_iter(all.filter(|(report, _)| lists_all || needs_a_row(report)));
+    text::print(&table(&rows));
+    text::print(&text::tally(&statuses, false));
+    text::print(&text::pauses(&pauses));
+    if let Some(outage) = bus.poll_outage().await? {
+        text::print(&format!("{}\n", Inert(&outage.to_string())));
+    }
+    for rollout in &rollouts {
+        text::print(&text::rollout(rollout));
+    }
+    let (stream, count) = bus.dead_letters().await?;
+    if count > 0 {
+        text::print(&format!("Messages that could not be decoded: {count}, kept in the stream {stream}.\n"));
+    }
     Ok(exit)
+}
+
+fn print_adoption(reports: &[(Report, TargetState)], as_json: bool) -> Result<()> {
+    let agreements = adoption::by_cluster(reports.iter().map(|(report, state)| (report, state)));
+    if agreements.is_empty() && !as_json {
+        text::print("No target on a cluster is applied or shadowed.\n");
+    }
+    for agreement in agreements {
+        let lines = if as_json { text::json_line(&agreement)? } else { agreement_text(&agreement) };
+        text::print(&lines);
+    }
+    Ok(())
 }
 
 /// Whether the report has something to say that neither its app's line nor a trouble says.
@@ -73,7 +89,7 @@ fn needs_a_row(report: &Report) -> bool {
     report.written_by.is_none() && !is_trouble && (report.owner.is_none() || !is_well || has_remark)
 }
 
-fn cluster(Agreement { cluster, applied, shadowed, since: agreed, differing }: &Agreement<'_>) -> String {
+fn agreement_text(Agreement { cluster, applied, shadowed, since: agreed, differing }: &Agreement<'_>) -> String {
     let verdict = match (differing.len(), agreed) {
         (0, Some(agreed)) => format!("; both tools have agreed for {}", age(since(*agreed))),
         (0, None) => String::new(),
@@ -88,20 +104,25 @@ fn cluster(Agreement { cluster, applied, shadowed, since: agreed, differing }: &
 
 fn table(reports: &[(&Report, &TargetState)]) -> String {
     const WIDEST: usize = 70;
-    let width =
-        reports.iter().map(|(report, _)| report.target.to_string().chars().count()).max().unwrap_or(0).min(WIDEST);
-    let row = |(report, state @ TargetState { at, .. }): &(&Report, &TargetState)| {
-        let status = paint(text::status_style(report.status), format!("{:8}", report.status.to_string()));
-        let when =
-            paint(DIM, format!("{:8}  {} ago", report.commit.as_ref().map_or("", Commit::short), age(since(*at))));
-        let details = if report.findings.is_empty() { String::new() } else { text::details(report) };
-        let shadow = if report.shadowed { "  shadowed" } else { "" };
-        format!(
-            "{:width$}  {status}  {when}{shadow}\n{}{details}{}",
-            Inert(&report.target.to_string()),
-            text::running(report),
-            state.blame().filter(|_| report.status.is_error()).map(text::blame).unwrap_or_default()
-        )
-    };
-    reports.iter().map(row).collect()
+    let longest_name = reports.iter().map(|(report, _)| report.target.to_string().chars().count()).max();
+    let width = longest_name.unwrap_or(0).min(WIDEST);
+    reports.iter().map(|(report, state)| row(report, state, width)).collect()
+}
+
+fn row(report: &Report, state: &TargetState, width: usize) -> String {
+    let status = paint(text::status_style(report.status), format!("{:8}", report.status.to_string()));
+    let commit = report.commit.as_ref().map_or("", Commit::short);
+    let when = paint(DIM, format!("{commit:8}  {} ago", age(since(state.at))));
+    let shadow = if report.shadowed { "  shadowed" } else { "" };
+    let mut lines = format!("{:width$}  {status}  {when}{shadow}\n", Inert(&report.target.to_string()));
+    lines += &text::running(report);
+    if !report.findings.is_empty() {
+        lines += &text::details(report);
+    }
+    if report.status.is_error()
+        && let Some(blame) = state.blame()
+    {
+        lines += &text::blame(blame);
+    }
+    lines
 }

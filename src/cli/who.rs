@@ -30,10 +30,14 @@ pub fn run(arguments: &args::Who, config: &Config) -> Result<Exit> {
         answer.has_place,
         "no cluster or namespace matches; point --repo at an app-interface repository, and check --target"
     );
-    match arguments.json {
-        true => answer.rows.iter().try_for_each(|row| text::json_line(row).map(|line| text::print(&line)))?,
-        false if answer.rows.is_empty() => text::print("No role gives anything there.\n"),
-        false => text::print(&table(&answer.rows)),
+    if arguments.json {
+        for row in &answer.rows {
+            text::print(&text::json_line(row)?);
+        }
+    } else if answer.rows.is_empty() {
+        text::print("No role gives anything there.\n");
+    } else {
+        text::print(&table(&answer.rows));
     }
     anstream::eprint!("{}", text::findings(&answer.faults));
     Ok(if answer.faults.iter().any(|fault| fault.is_error()) { Exit::Rejected } else { Exit::Fine })
