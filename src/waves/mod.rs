@@ -4,6 +4,7 @@
 //! [`Rollout::advance`] with what it has seen of each member.
 
 mod cause;
+mod member;
 mod news;
 mod order;
 mod pods;
@@ -11,16 +12,18 @@ mod rollout;
 mod staging;
 #[cfg(test)]
 mod tests;
+mod wording;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
     cause::{Basis, Cause},
+    member::{Member, Observation, Standing},
     news::{Turn, WaveNews, listed, quoted},
     order::{Phase, Rank, in_waves},
     pods::{Disruption, Pods},
-    rollout::{Halt, Member, NewChange, Observation, Rollout, Standing},
+    rollout::{Halt, NewChange, Rollout},
     staging::{Disrupted, Kept, LastChange, Staging},
 };
 use crate::model::Target;
@@ -41,13 +44,14 @@ impl Waves {
         self.rollouts.iter().find(|rollout| rollout.cause.includes(cause) && rollout.member(target).is_some())
     }
 
-    /// A change to one namespace needs none, unless it would bring an earlier change along that is still going out.
+    /// Whether a change has to go in waves. A change to one namespace does not, unless it would bring an earlier change
+    /// along that is still going out.
     pub fn are_needed(&self, cause: &Cause, audience: &[Target]) -> bool {
         let has_several_namespaces = audience.iter().any(|target| target.home() != audience[0].home());
         has_several_namespaces || self.rollouts.iter().any(|rollout| rollout.is_overtaken_by(cause, audience))
     }
 
-    /// Starts at the first wave. The new rollout takes the place of the ones that it overtakes.
+    /// Opens a rollout at its first wave. It takes the place of the rollouts that it overtakes.
     pub fn open(&mut self, change: NewChange, now: Timestamp) {
         let targets = Vec::from_iter(change.audience.iter().map(|(target, _)| target.clone()));
         let overtaken = self.rollouts.extract_if(.., |rollout| rollout.is_overtaken_by(&change.cause, &targets));
@@ -57,13 +61,15 @@ impl Waves {
 
     /// A namespace that is failing has nothing to lose, so it waits for no wave.
     pub fn let_failing_in(&mut self, causes: &[Cause], target: &Target) {
-        let is_wanted = |rollout: &&mut Rollout| causes.iter().any(|cause| rollout.cause.includes(cause));
-        for rollout in self.rollouts.iter_mut().filter(is_wanted).filter(|rollout| rollout.halt.is_none()) {
-            rollout.let_in_at_once(target);
+        for rollout in &mut self.rollouts {
+            let is_wanted = causes.iter().any(|cause| rollout.cause.includes(cause));
+            if is_wanted && rollout.halt.is_none() {
+                rollout.let_in_at_once(target);
+            }
         }
     }
 
-    /// Those of `causes` that have not reached `target`, each with its rollout.
+    /// Returns the `causes` that have not been let into `target`, each with its rollout.
     pub fn holding_back<'a>(&'a self, causes: &'a [Cause], target: &Target) -> Vec<(&'a Cause, &'a Rollout)> {
         let with_rollout = causes.iter().filter_map(|cause| Some((cause, self.of(cause, target)?)));
         with_rollout.filter(|(_, rollout)| !rollout.admits(target)).collect()

@@ -7,14 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     cause::{Basis, Cause, SKEW},
-    news::{Turn, WaveNews, listed, quoted},
+    member::{Member, Observation, Standing},
+    news::{Turn, WaveNews},
     order::{Phase, Rank, next_wave},
     staging::{Disrupted, LastChange},
 };
-use crate::model::{Code, Finding, Owner, Target};
-
-/// One request that fails does not put a namespace out of reach.
-const OUTAGE: SignedDuration = SignedDuration::from_secs(5);
+use crate::model::{Owner, Target};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rollout {
@@ -24,9 +22,9 @@ pub struct Rollout {
     /// When the oldest of the rollouts that it has overtaken was opened.
     pub since: Timestamp,
     pub bake: Duration,
-    /// In the order in which they get the change.
+    /// The targets, in the order in which they get the change.
     pub members: Vec<Member>,
-    /// It counts from 1.
+    /// The number of the present wave, which counts from 1.
     pub wave: u32,
     /// The last wave that bots were told of.
     pub told_wave: u32,
@@ -41,55 +39,6 @@ pub struct Halt {
     pub at: Timestamp,
     pub failed: Target,
     pub reason: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Member {
-    #[serde(flatten)]
-    pub target: Target,
-    pub rank: Rank,
-    /// The wave in which it was let in.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub wave: Option<u32>,
-    pub standing: Standing,
-    /// Since when it has been healthy with the change.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    healthy_since: Option<Timestamp>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    unreachable_since: Option<Timestamp>,
-}
-
-/// The last [`Observation`] of a member, as people see it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Standing {
-    /// It has not run since the change.
-    Unseen,
-    Waiting,
-    RollingOut,
-    Healthy,
-    Failing,
-    RolledBack,
-    /// It proves nothing, and holds up nobody.
-    Skipped,
-}
-
-/// What is seen of one member.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Observation {
-    Unseen,
-    Waiting,
-    /// The change replaces none of its pods, or it was failing before, or it is paused or shadowed.
-    Skipped,
-    Unreachable,
-    RollingOut {
-        changed_at: Timestamp,
-    },
-    Healthy {
-        changed_at: Timestamp,
-    },
-    Failing(String),
-    RolledBack,
 }
 
 /// A change that no rollout accounts for yet.
@@ -110,52 +59,17 @@ pub struct Advance {
     pub is_over: bool,
 }
 
-impl Member {
-    fn observe(&mut self, seen: &Observation, now: Timestamp) {
-        let unbroken = |changed_at: &Timestamp| self.healthy_since.filter(|since| since >= changed_at);
-        let unreachable_since = (*seen == Observation::Unreachable).then(|| self.unreachable_since.unwrap_or(now));
-        (self.standing, self.healthy_since) = match seen {
-            Observation::Unreachable if unreachable_since.is_some_and(|since| now.duration_since(since) >= OUTAGE) => {
-                (Standing::Skipped, None)
-            }
-            Observation::Unseen | Observation::Unreachable => (Standing::Unseen, self.healthy_since),
-            Observation::Waiting => (Standing::Waiting, None),
-            Observation::Skipped => (Standing::Skipped, None),
-            // A scale-up after it was healthy is no failure, and does not start the bake again.
-            Observation::RollingOut { changed_at } => (Standing::RollingOut, unbroken(changed_at)),
-            Observation::Healthy { changed_at } => (Standing::Healthy, unbroken(changed_at).or(Some(now))),
-            Observation::Failing(_) => (Standing::Failing, None),
-            Observation::RolledBack => (Standing::RolledBack, None),
-        };
-        self.unreachable_since = unreachable_since;
-    }
-
-    /// Whether the change has been written to it.
-    pub fn is_reached(&self) -> bool {
-        matches!(self.standing, Standing::RollingOut | Standing::Healthy | Standing::Failing | Standing::RolledBack)
-    }
-
-    fn is_pending(&self) -> bool {
-        matches!(self.standing, Standing::Unseen | Standing::Waiting)
-    }
-}
-
 impl Rollout {
     pub(super) fn open(change: &NewChange, overtaken: Vec<Self>, now: Timestamp) -> Self {
         let since = overtaken.iter().map(|rollout| rollout.since).fold(now, Timestamp::min);
         let earlier = overtaken.into_iter().flat_map(|rollout| rollout.members);
-        let new = change.audience.iter().map(|(target, rank)| Member {
-            target: target.clone(),
-            rank: *rank,
-            wave: None,
-            standing: Standing::Unseen,
-            healthy_since: None,
-            unreachable_since: None,
-        });
+        let new = change.audience.iter().map(|(target, rank)| Member::new(target.clone(), *rank));
         let mut known = BTreeSet::new();
         let mut members = Vec::from_iter(earlier.chain(new).filter(|member| known.insert(member.target.clone())));
+        // The members of the overtaken rollouts start at the first wave too.
         for member in &mut members {
-            (member.wave, member.standing) = (None, Standing::Unseen);
+            member.wave = None;
+            member.standing = Standing::Unseen;
         }
         members.sort_by_cached_key(|member| (member.rank, member.target.home().to_owned(), member.target.clone()));
         let mut rollout = Self {
@@ -186,7 +100,7 @@ impl Rollout {
 
     /// A halt also stops the members of the present wave that have not written yet.
     pub(super) fn admits(&self, target: &Target) -> bool {
-        let may_write = |member: &Member| member.wave.is_some() && (self.halt.is_none() || member.is_reached());
+        let may_write = |member: &Member| member.is_let_in() && (self.halt.is_none() || member.is_reached());
         self.proceeded_by.is_some() || self.member(target).is_some_and(may_write)
     }
 
@@ -198,7 +112,8 @@ impl Rollout {
 
     pub(super) fn proceed(&mut self, by: &str) -> WaveNews {
         let news = WaveNews { by: Some(by.into()), ..self.news(Turn::Proceeded) };
-        (self.proceeded_by, self.halt) = (Some(by.into()), None);
+        self.proceeded_by = Some(by.into());
+        self.halt = None;
         news
     }
 
@@ -207,20 +122,24 @@ impl Rollout {
         disrupted.basis.shows(&self.cause) || self.has_begun_by(disrupted.at)
     }
 
-    /// Whether it is what was last written to a target, with or without new pods. A namespace that still waits for it
-    /// has had some other change.
+    /// Whether this rollout has brought `change`, the last one that was written to `target`, with or without new pods.
+    /// A namespace that still waits for the rollout has had some other change.
     pub fn has_brought(&self, target: &Target, change: &LastChange) -> bool {
         let has_had_its_turn = |member: &Member| match member.standing {
             Standing::Waiting => false,
-            Standing::Unseen => member.wave.is_some() || self.proceeded_by.is_some(),
+            Standing::Unseen => member.is_let_in() || self.proceeded_by.is_some(),
             _ => true,
         };
         self.member(target).is_some_and(has_had_its_turn) && self.is_origin_of(change)
     }
 
+    fn has_overtaken_others(&self) -> bool {
+        self.since < self.opened
+    }
+
     fn is_origin_of(&self, change: &LastChange) -> bool {
         match &self.cause {
-            Cause::Data { head, .. } if self.since == self.opened => change.heads.1 >= *head,
+            Cause::Data { head, .. } if !self.has_overtaken_others() => change.heads.1 >= *head,
             Cause::Vault { path, .. } => change.undo.vault.contains_key(path) && self.has_begun_by(change.at),
             _ => self.has_begun_by(change.at),
         }
@@ -228,14 +147,8 @@ impl Rollout {
 
     /// Takes back the failures that are the doing of a newer change, in namespaces that were healthy with this one.
     pub fn leave_to_newer(&self, others: &[Self], seen: &mut [Observation]) {
-        let has_newer = |member: &Member| {
-            let mut reached = others.iter().filter(|other| other.opened > self.opened).flat_map(|other| &other.members);
-            reached.any(|other| {
-                other.target.home() == member.target.home()
-                    && other.wave.is_some()
-                    && other.standing != Standing::Skipped
-            })
-        };
+        let newer = Vec::from_iter(others.iter().filter(|other| other.opened > self.opened));
+        let has_newer = |member: &Member| newer.iter().any(|other| other.has_entered(member.target.home()));
         for (member, seen) in self.members.iter().zip(seen) {
             if matches!(seen, Observation::Failing(_)) && member.healthy_since.is_some() && has_newer(member) {
                 *seen = Observation::RollingOut { changed_at: Timestamp::UNIX_EPOCH };
@@ -243,26 +156,33 @@ impl Rollout {
         }
     }
 
+    /// Whether the change has been let into `namespace`, and affects it.
+    fn has_entered(&self, namespace: &str) -> bool {
+        let mut there = self.members.iter().filter(|member| member.target.home() == namespace);
+        there.any(|member| member.is_let_in() && member.standing != Standing::Skipped)
+    }
+
     pub fn has_begun_by(&self, time: Timestamp) -> bool {
         self.since.duration_since(time) <= SKEW
     }
 
-    /// Whether a target that began to be rejected on `basis` was in trouble before this change.
+    /// Whether a target that began to be rejected on the basis `trouble` was in trouble before this change.
     pub fn is_younger_than(&self, trouble: &Basis) -> bool {
-        let goes_by_time = !self.cause.is_exact() || self.since < self.opened;
-        let may_be_ours = trouble.shows(&self.cause) || goes_by_time && self.has_begun_by(trouble.at);
+        let goes_by_time = !self.cause.is_exact() || self.has_overtaken_others();
+        let may_be_ours = trouble.shows(&self.cause) || (goes_by_time && self.has_begun_by(trouble.at));
         self.cause != Cause::Unknown && !may_be_ours
     }
 
-    /// `seen` has one observation for each member. `is_mended` says that the namespace which has halted the change has
-    /// had another change since.
+    /// Takes in what is seen of the members, and halts, resumes or begins the next wave. `seen` has one observation for
+    /// each member. `is_mended` says that the namespace which has halted the change has had another change since.
     pub fn advance(&mut self, seen: &[Observation], is_mended: bool, now: Timestamp) -> Advance {
         for (member, seen) in self.members.iter_mut().zip(seen) {
             member.observe(seen, now);
         }
         let mut advance = Advance::default();
-        let failure = self.failure(seen, now);
-        if self.halt.is_some() && is_mended && failure.is_none() && self.members.iter().any(Member::is_pending) {
+        let failure = self.first_failure(seen, now);
+        let may_resume = is_mended && failure.is_none() && self.members.iter().any(Member::is_pending);
+        if self.halt.is_some() && may_resume {
             self.halt = None;
             advance.news.push(self.news(Turn::Resumed));
             advance.let_in = self.admitted_and_waiting();
@@ -279,7 +199,7 @@ impl Rollout {
             advance.news.push(WaveNews { failed, reason, ..self.news(Turn::Halted) });
             self.halt = Some(halt);
         } else {
-            self.go_on(&mut advance, now);
+            self.begin_due_waves(&mut advance, now);
         }
         if advance.is_over && self.told_wave > 0 {
             advance.news.push(self.news(Turn::Ended));
@@ -287,7 +207,7 @@ impl Rollout {
         advance
     }
 
-    fn go_on(&mut self, advance: &mut Advance, now: Timestamp) {
+    fn begin_due_waves(&mut self, advance: &mut Advance, now: Timestamp) {
         loop {
             advance.news.extend(self.news_of_wave());
             if !self.members.iter().all(|member| self.is_settled(member, now)) {
@@ -298,15 +218,16 @@ impl Rollout {
             self.wave = self.told_wave + 1;
             let let_in = self.let_next_wave_in();
             if let_in.is_empty() {
-                (self.wave, advance.is_over) = (wave, true);
+                self.wave = wave;
+                advance.is_over = true;
                 return;
             }
             advance.let_in.extend(let_in);
         }
     }
 
-    fn failure(&self, seen: &[Observation], now: Timestamp) -> Option<Halt> {
-        let mut let_in = self.members.iter().zip(seen).filter(|(member, _)| member.wave.is_some());
+    fn first_failure(&self, seen: &[Observation], now: Timestamp) -> Option<Halt> {
+        let mut let_in = self.members.iter().zip(seen).filter(|(member, _)| member.is_let_in());
         let_in.find_map(|(member, seen)| {
             let reason = match seen {
                 Observation::Failing(reason) => reason.clone(),
@@ -319,13 +240,16 @@ impl Rollout {
 
     /// Whether the member does not hold up the next wave.
     fn is_settled(&self, member: &Member, now: Timestamp) -> bool {
+        if !member.is_let_in() {
+            return true;
+        }
         let is_baked = self.baked_at(member).is_some_and(|baked_at| baked_at <= now);
         match member.standing {
-            _ if member.wave.is_none() => true,
             Standing::Skipped => true,
             Standing::Healthy => is_baked,
+            // A member of an earlier wave that scales up has proved the change already.
             Standing::RollingOut => is_baked && member.wave < Some(self.wave),
-            _ => false,
+            Standing::Unseen | Standing::Waiting | Standing::Failing | Standing::RolledBack => false,
         }
     }
 
@@ -333,26 +257,26 @@ impl Rollout {
         member.healthy_since?.checked_add(self.bake).ok()
     }
 
-    /// When the present wave has baked, if nothing changes.
+    /// Returns when the present wave will have baked, if nothing changes.
     pub fn due(&self) -> Option<Timestamp> {
-        self.members.iter().filter(|member| member.wave.is_some()).filter_map(|member| self.baked_at(member)).max()
+        self.members.iter().filter(|member| member.is_let_in()).filter_map(|member| self.baked_at(member)).max()
     }
 
-    /// Returns those that have to run for it.
+    /// Lets the next wave in, and returns its targets, which now have to run.
     fn let_next_wave_in(&mut self) -> Vec<Target> {
         // Without a history, a healthy namespace may never have had the change.
         let proves = |member: &&Member| {
-            let has_baked = member.wave.is_some() && member.healthy_since.is_some();
+            let has_baked = member.is_let_in() && member.healthy_since.is_some();
             has_baked && member.rank.phase == Phase::Prod && self.cause != Cause::Unknown
         };
         let proven = namespaces(self.members.iter().filter(proves)).len();
         let candidates =
-            self.members.iter().filter(|member| member.wave.is_none() && member.standing != Standing::Skipped);
+            self.members.iter().filter(|member| !member.is_let_in() && member.standing != Standing::Skipped);
         let wave = next_wave(candidates.map(|member| (member.target.home(), member.rank)), proven);
         let wave = BTreeSet::from_iter(wave.into_iter().map(String::from));
         let mut let_in = Vec::new();
         for member in &mut self.members {
-            if member.wave.is_none() && wave.contains(member.target.home()) {
+            if !member.is_let_in() && wave.contains(member.target.home()) {
                 member.wave = Some(self.wave);
                 let_in.push(member.target.clone());
             }
@@ -373,7 +297,7 @@ impl Rollout {
             return Vec::new();
         }
         self.nudged = now;
-        let is_admitted = |member: &Member| self.proceeded_by.is_some() || member.wave.is_some() && self.halt.is_none();
+        let is_admitted = |member: &Member| self.proceeded_by.is_some() || (member.is_let_in() && self.halt.is_none());
         let is_awaited = |member: &&Member| match member.standing {
             Standing::Unseen => is_admitted(member) || self.halt.is_some(),
             Standing::Waiting => is_admitted(member),
@@ -382,14 +306,15 @@ impl Rollout {
         self.members.iter().filter(is_awaited).map(|member| member.target.clone()).collect()
     }
 
-    /// A wave is told once somebody in it turns out to be affected.
+    /// Bots are told of a wave once, when one of its members first turns out to be affected.
     fn news_of_wave(&mut self) -> Option<WaveNews> {
         let is_affected = |member: &Member| member.is_reached() || member.standing == Standing::Waiting;
         let has_begun = self.members.iter().any(|member| member.wave == Some(self.wave) && is_affected(member));
-        (has_begun && self.told_wave < self.wave).then(|| {
-            self.told_wave = self.wave;
-            self.news(Turn::Wave)
-        })
+        if !has_begun || self.told_wave >= self.wave {
+            return None;
+        }
+        self.told_wave = self.wave;
+        Some(self.news(Turn::Wave))
     }
 
     fn news(&self, turn: Turn) -> WaveNews {
@@ -408,14 +333,14 @@ impl Rollout {
         }
     }
 
-    fn present_wave(&self) -> Vec<&str> {
+    pub(super) fn present_wave(&self) -> Vec<&str> {
         let is_in_it = |member: &&Member| member.wave == Some(self.wave) && member.standing != Standing::Skipped;
         namespaces(self.members.iter().filter(is_in_it))
     }
 
     /// The namespaces that wait for a later wave, or that a halt has spared.
     pub fn unreached(&self) -> Vec<&str> {
-        let is_spared = |member: &&Member| member.is_pending() && (member.wave.is_none() || self.halt.is_some());
+        let is_spared = |member: &&Member| member.is_pending() && (!member.is_let_in() || self.halt.is_some());
         namespaces(self.members.iter().filter(is_spared))
     }
 
@@ -427,47 +352,9 @@ impl Rollout {
             Standing::Healthy | Standing::Skipped => true,
         }
     }
-
-    pub fn undo_command(&self) -> String {
-        format!("trueup rollback --app {} --reason TEXT", quoted(&globset::escape(&self.owner.app)))
-    }
-
-    pub fn proceed_command(&self) -> String {
-        format!("trueup proceed --app {} --reason TEXT", quoted(&self.owner.app))
-    }
-
-    /// Where it stands, in one sentence.
-    pub fn summary(&self) -> String {
-        let cause = &self.cause;
-        let wave = self.wave;
-        match (&self.halt, &self.proceeded_by) {
-            (Some(Halt { failed, reason, .. }), _) => {
-                format!("{cause} is halted, because it has failed in {}: {reason}", failed.home())
-            }
-            (None, Some(by)) => format!("{cause} goes to all namespaces at once, as {by} has said"),
-            (None, None) => format!("{cause} is in wave {wave}, with {}", listed(&self.present_wave())),
-        }
-    }
-
-    /// For the report of a member that has not been let in.
-    pub fn finding(&self) -> Finding {
-        if self.halt.is_some() {
-            let cure = format!("push a fix, or undo it: {}", self.undo_command());
-            return Code::WAVE_HALTED.finding(self.summary()).help(cure);
-        }
-        let cause = &self.cause;
-        let wave = self.wave;
-        let bake = humantime::format_duration(self.bake);
-        let names = listed(&self.present_wave());
-        let words = format!(
-            "{cause} goes out in waves, and this waits until wave {wave} ({names}) has been healthy for {bake}"
-        );
-        // The rollout wakes it, so it needs no rechecks.
-        Finding { waits: false, ..Code::WAVE_WAITING.finding(words) }
-    }
 }
 
-/// Each once, in order. The members of one namespace stand together.
+/// Returns the members' namespaces in order. Each comes once, since the members of a namespace stand together.
 fn namespaces<'a>(members: impl Iterator<Item = &'a Member>) -> Vec<&'a str> {
     let mut names = Vec::from_iter(members.map(|member| member.target.home()));
     names.dedup();

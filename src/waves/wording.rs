@@ -1,0 +1,47 @@
+//! The words in which reports and commands tell of a rollout.
+
+use super::{
+    news::{listed, quoted},
+    rollout::{Halt, Rollout},
+};
+use crate::model::{Code, Finding};
+
+impl Rollout {
+    pub fn undo_command(&self) -> String {
+        format!("trueup rollback --app {} --reason TEXT", quoted(&globset::escape(&self.owner.app)))
+    }
+
+    pub fn proceed_command(&self) -> String {
+        format!("trueup proceed --app {} --reason TEXT", quoted(&self.owner.app))
+    }
+
+    /// Says in one sentence where the rollout stands.
+    pub fn summary(&self) -> String {
+        let cause = &self.cause;
+        let wave = self.wave;
+        match (&self.halt, &self.proceeded_by) {
+            (Some(Halt { failed, reason, .. }), _) => {
+                format!("{cause} is halted, because it has failed in {}: {reason}", failed.home())
+            }
+            (None, Some(by)) => format!("{cause} goes to all namespaces at once, as {by} has said"),
+            (None, None) => format!("{cause} is in wave {wave}, with {}", listed(&self.present_wave())),
+        }
+    }
+
+    /// Returns the finding for the report of a member that has not been let in.
+    pub fn finding(&self) -> Finding {
+        if self.halt.is_some() {
+            let cure = format!("push a fix, or undo it: {}", self.undo_command());
+            return Code::WAVE_HALTED.finding(self.summary()).help(cure);
+        }
+        let cause = &self.cause;
+        let wave = self.wave;
+        let bake = humantime::format_duration(self.bake);
+        let names = listed(&self.present_wave());
+        let words = format!(
+            "{cause} goes out in waves, and this waits until wave {wave} ({names}) has been healthy for {bake}"
+        );
+        // The rollout wakes the member, so it needs no rechecks.
+        Finding { waits: false, ..Code::WAVE_WAITING.finding(words) }
+    }
+}
