@@ -42,7 +42,7 @@ impl Cause {
         match (self, other) {
             (Self::Data { .. }, Self::Data { .. }) => true,
             (Self::Service { url, branch, .. }, Self::Service { url: their_url, branch: their_branch, .. }) => {
-                (url, branch) == (their_url, their_branch)
+                url == their_url && branch == their_branch
             }
             (Self::Vault { path, .. }, Self::Vault { path: theirs, .. }) => path == theirs,
             _ => self == other,
@@ -74,16 +74,16 @@ pub struct Basis {
     /// When the run began.
     pub at: Timestamp,
     pub head: u64,
-    /// By path.
+    /// The version of each Vault entry, by its path.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub vault: BTreeMap<String, u32>,
-    /// By entry.
+    /// The commit of each entry of the saas file.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub commits: BTreeMap<String, Commit>,
 }
 
 impl Basis {
-    /// The newest of everything that a run has seen, whether or not it has written that.
+    /// Returns the newest of everything that a run has seen, whether or not it has written that.
     pub fn seen(at: Timestamp, head: u64, facts: &Facts) -> Self {
         let wanted = |release: &Release| Some((release.entry.clone(), release.wanted.as_ref()?.commit.clone()));
         Self {
@@ -94,11 +94,13 @@ impl Basis {
         }
     }
 
-    /// What a run has left its target at.
+    /// Returns what a run has left its target at, which a wave or a rollback may have kept back.
     pub fn written(at: Timestamp, head: u64, facts: &Facts, restraint: &Restraint) -> Self {
         let mut basis = Self::seen(at, head, facts);
         for (path, version) in &mut basis.vault {
-            *version = restraint.vault.get(path).map_or(*version, |undone| undone.in_place_of(*version));
+            if let Some(undone) = restraint.vault.get(path) {
+                *version = undone.in_place_of(*version);
+            }
         }
         let deployed = |release: &Release| Some((release.entry.clone(), release.deployed.clone()?));
         Self { commits: facts.releases.iter().filter_map(deployed).collect(), ..basis }
@@ -120,6 +122,30 @@ impl Basis {
             Cause::Vault { path, version } => self.vault.get(path).is_some_and(|own| (1..*version).contains(own)),
             _ => false,
         };
-        self.shows(cause) || !lags && self.at.duration_since(opened) > SKEW
+        let began_later = self.at.duration_since(opened) > SKEW;
+        self.shows(cause) || (began_later && !lags)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_has_met_a_change_that_it_shows_or_that_it_came_after_without_lagging() {
+        let push = |head| Cause::Data { head, commit: "a".repeat(40).parse().unwrap() };
+        let rotation = |path: &str, version| Cause::Vault { path: path.into(), version };
+        for (cause, seconds_later, expected) in [
+            (push(2), 0, true),
+            (push(3), 60, false),
+            (rotation("secret/read", 2), 0, true),
+            (rotation("secret/read", 3), 60, false),
+            (rotation("secret/other", 3), 5, false),
+            (rotation("secret/other", 3), 6, true),
+        ] {
+            let at = Timestamp::from_second(seconds_later).unwrap();
+            let basis = Basis { at, head: 2, vault: [("secret/read".into(), 2)].into(), commits: BTreeMap::new() };
+            assert_eq!(basis.has_met(&cause, Timestamp::UNIX_EPOCH), expected, "{cause} after {seconds_later} s");
+        }
     }
 }

@@ -49,7 +49,7 @@ pub enum Turn {
     Ended,
 }
 
-/// The first few, and how many more there are.
+/// Lists the first few names, and says how many more there are.
 pub fn listed(names: &[impl AsRef<str>]) -> String {
     let first = Vec::from_iter(names.iter().take(MAX_LISTED).map(AsRef::as_ref)).join(", ");
     match names.len().saturating_sub(MAX_LISTED) {
@@ -58,7 +58,7 @@ pub fn listed(names: &[impl AsRef<str>]) -> String {
     }
 }
 
-/// As one word of a shell's command line.
+/// Quotes `text` as one word of a shell's command line.
 pub fn quoted(text: &str) -> String {
     let is_plain = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte));
     if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }

@@ -31,7 +31,8 @@ impl Rank {
     /// The production clusters that the team's own order does not name.
     const LAST_GROUP: usize = u16::MAX as usize;
 
-    /// `position` is that of its cluster in the team's own order. Dev and stage come first unless that names them.
+    /// `position` is the place of the namespace's cluster in the team's own order. Dev and stage come first, unless
+    /// that order names their clusters.
     pub fn new(phase: Phase, position: Option<usize>, depth: usize) -> Self {
         let group = match (position, phase) {
             (Some(position), _) => (position + 1).min(Self::LAST_GROUP - 1),
@@ -42,13 +43,15 @@ impl Rank {
     }
 }
 
-/// The namespaces of the next wave. `candidates` are in order, and `proven` counts those of production so far.
+/// Returns the namespaces of the next wave. `candidates` are in order, and `proven` counts the production namespaces
+/// that have baked.
 pub(super) fn next_wave<'a>(candidates: impl Iterator<Item = (&'a str, Rank)>, proven: usize) -> BTreeSet<&'a str> {
     let mut candidates = candidates.peekable();
     let Some(&(_, first)) = candidates.peek() else { return BTreeSet::new() };
     let room = if first.group == Rank::LAST_GROUP { (GROWTH * proven).max(1) } else { usize::MAX };
     let mut wave = BTreeSet::new();
-    for (namespace, _) in candidates.take_while(|(_, rank)| (rank.group, rank.phase) == (first.group, first.phase)) {
+    let is_like_first = |rank: &Rank| rank.group == first.group && rank.phase == first.phase;
+    for (namespace, _) in candidates.take_while(|(_, rank)| is_like_first(rank)) {
         if wave.len() < room {
             wave.insert(namespace);
         }
@@ -64,7 +67,9 @@ pub fn in_waves(mut targets: Vec<(Target, Rank)>) -> Vec<Vec<Target>> {
     while let Some(&(_, rank)) = targets.first() {
         let next = next_wave(targets.iter().map(|(target, rank)| (target.home(), *rank)), proven);
         let namespaces = BTreeSet::from_iter(next.into_iter().map(String::from));
-        proven += if rank.phase == Phase::Prod { namespaces.len() } else { 0 };
+        if rank.phase == Phase::Prod {
+            proven += namespaces.len();
+        }
         let wave = targets.extract_if(.., |(target, _)| namespaces.contains(target.home()));
         waves.push(wave.map(|(target, _)| target).collect());
     }

@@ -32,6 +32,11 @@ impl Pods {
     }
 
     pub fn join(&mut self, other: &Self) {
-        if self.0.is_empty() || other.0.is_empty() { self.0.clear() } else { self.0.extend(other.0.iter().cloned()) }
+        let is_every_workload = self.0.is_empty() || other.0.is_empty();
+        if is_every_workload {
+            self.0.clear();
+        } else {
+            self.0.extend(other.0.iter().cloned());
+        }
     }
 }

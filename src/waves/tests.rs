@@ -111,7 +111,9 @@ impl Fleet {
                 self.seen.insert(name.into(), seen);
             }
             None if step == "mend" => self.is_mended = true,
-            None if step == "proceed" => drop(self.waves.proceed("on-call")),
+            None if step == "proceed" => {
+                self.waves.proceed("on-call");
+            }
             None if step == "push" => {
                 self.waves.open(change(push(2), &Vec::from_iter(self.seen.keys().cloned()).join(" ")), self.now);
                 self.seen.values_mut().for_each(|seen| *seen = Observation::Waiting);
