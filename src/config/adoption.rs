@@ -24,7 +24,7 @@ pub struct Adoption {
     pub mode: Role,
 }
 
-/// What an [`ADOPTION_FILE`] holds.
+/// The content of an [`ADOPTION_FILE`].
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AdoptionFile {
@@ -63,7 +63,7 @@ impl Adoption {
             && self.saas_file.as_deref().is_none_or(|name| saas_file == Some(name))
     }
 
-    /// Whether its author has spelt out the cluster, account or saas file that it is for.
+    /// Whether the rule spells out the cluster, account or saas file that it is for, with no wildcard.
     pub fn is_specific(&self) -> bool {
         let first_part = self.target.as_ref().and_then(|pattern| pattern.as_str().split('/').next());
         self.saas_file.is_some() || first_part.is_some_and(|part| !part.contains(['*', '?', '[']))
@@ -73,5 +73,28 @@ impl Adoption {
     pub fn unmatched<'a>(rules: &'a [Self], names: &[&str]) -> Option<&'a str> {
         let mut patterns = rules.iter().filter_map(|rule| rule.reconciler.as_ref());
         patterns.find(|pattern| !names.iter().any(|name| pattern.matches(name))).map(Pattern::as_str)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rule_matches_by_all_its_keys_and_is_specific_if_it_spells_out_a_cluster_or_saas_file() {
+        for (keys, matches, is_specific) in [
+            ("", true, false),
+            ("reconciler = 'resources'", false, false),
+            ("target = 'prod'", true, true),
+            ("target = 'prod/*'", true, true),
+            ("target = 'pro*'", true, false),
+            ("target = 'stage'", false, true),
+            ("saas_file = 'web'", true, true),
+            ("saas_file = 'shop'", false, true),
+        ] {
+            let rule: Adoption = toml_file::parse(&format!("mode = 'apply'\n{keys}")).unwrap();
+            assert_eq!(rule.matches("deploy", "prod/shop/web"), matches, "{keys}");
+            assert_eq!(rule.is_specific(), is_specific, "{keys}");
+        }
     }
 }

@@ -77,10 +77,17 @@ impl Default for Git {
 
 impl Git {
     pub fn cache_dir(&self) -> PathBuf {
-        let user_cache =
-            || variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
-        let given = variable("TRUEUP_CACHE_DIR").map(PathBuf::from).or_else(|| self.cache_dir.clone());
-        given.unwrap_or_else(|| user_cache().unwrap_or_else(env::temp_dir).join("trueup"))
+        if let Some(folder) = variable("TRUEUP_CACHE_DIR") {
+            return folder.into();
+        }
+        if let Some(folder) = &self.cache_dir {
+            return folder.clone();
+        }
+        let user_cache = match variable("XDG_CACHE_HOME") {
+            Some(folder) => PathBuf::from(folder),
+            None => env::home_dir().map_or_else(env::temp_dir, |home| home.join(".cache")),
+        };
+        user_cache.join("trueup")
     }
 }
 

@@ -85,7 +85,7 @@ impl Config {
         Ok(config)
     }
 
-    /// Turns on those of the reconcilers that are off by default which `--only` names.
+    /// Turns on the reconcilers that `--only` names, if they are off by default.
     pub fn enable(&mut self, only: &[String]) {
         for (name, enabled) in [
             ("namespaces", &mut self.namespaces.enabled),
@@ -100,30 +100,33 @@ impl Config {
         }
     }
 
-    /// The settings that decide what a run does, as text that is equal where they are.
+    /// Returns the settings that decide what a run does, as text by which two workers can compare them.
     pub fn behaviour(&self) -> String {
         let Terraform { accounts, apply, outputs_path, modules, .. } = &self.terraform;
         let functions: Vec<_> = self.functions.iter().map(|(name, function)| (name, function.secrets)).collect();
         let terraform = (accounts, apply, outputs_path, modules.keys());
-        // These count only where they are set, so that workers which lack them agree with the defaults.
-        let newer = [
-            (!self.waves.enabled).then_some("without waves"),
-            (self.access.role_kind == RoleKind::Role).then_some("with roles"),
-            self.token_sync.vault_path.as_deref(),
-        ];
-        let newer: String = newer.into_iter().flatten().map(|setting| format!(" {setting}")).collect();
-        format!(
-            "{:?}{newer}",
-            (
-                &self.restrict.hosts,
-                &self.restrict.vault_prefixes,
-                self.brake.max_deletions,
-                self.deploy.validate_images,
-                &self.secret_sync.reference_prefixes,
-                terraform,
-                functions
-            )
-        )
+        let settings = (
+            &self.restrict.hosts,
+            &self.restrict.vault_prefixes,
+            self.brake.max_deletions,
+            self.deploy.validate_images,
+            &self.secret_sync.reference_prefixes,
+            terraform,
+            functions,
+        );
+        let mut text = format!("{settings:?}");
+        // The following settings count only where they are set, so that workers which lack them agree with the
+        // defaults.
+        if !self.waves.enabled {
+            text += " without waves";
+        }
+        if self.access.role_kind == RoleKind::Role {
+            text += " with roles";
+        }
+        if let Some(path) = &self.token_sync.vault_path {
+            text += &format!(" {path}");
+        }
+        text
     }
 
     fn read(file: &Path) -> Result<Self> {
@@ -161,7 +164,10 @@ pub fn secret_file(path: &Path) -> Result<SecretString> {
 }
 
 /// Where data that has to outlive the process is kept.
-pub fn state_folder() -> Option<std::path::PathBuf> {
-    let given = variable("XDG_STATE_HOME").map(Into::into);
-    Some(given.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("trueup"))
+pub fn state_folder() -> Option<PathBuf> {
+    let user_state = match variable("XDG_STATE_HOME") {
+        Some(folder) => PathBuf::from(folder),
+        None => env::home_dir()?.join(".local/state"),
+    };
+    Some(user_state.join("trueup"))
 }

@@ -12,11 +12,14 @@ pub struct TomlError {
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, TomlError> {
     toml::from_str(text).map_err(|error| {
         let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
-        // The library's message puts values in double quotes, and names in backticks.
-        let cause = match error.message().split_once('"').zip(error.message().rsplit_once('"')) {
-            Some(((start, _), (_, end))) => format!("{start}(hidden){end}"),
-            None => error.message().into(),
-        };
-        TomlError { line: before.matches('\n').count() as u32 + 1, cause }
+        TomlError { line: before.matches('\n').count() as u32 + 1, cause: without_values(error.message()) }
     })
+}
+
+/// The library's message puts values in double quotes, and names in backticks.
+fn without_values(message: &str) -> String {
+    match (message.split_once('"'), message.rsplit_once('"')) {
+        (Some((start, _)), Some((_, end))) => format!("{start}(hidden){end}"),
+        _ => message.into(),
+    }
 }

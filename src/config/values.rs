@@ -44,8 +44,9 @@ impl Pattern {
 
     /// Whether it matches a target's name, or a name above it: `prod` covers `prod/shop`.
     pub fn covers(&self, target: &str) -> bool {
-        self.matches(target)
-            || target.match_indices('/').any(|(end, _)| self.matches(&target[..end]) || self.matches(&target[..=end]))
+        // A name above it is tried both without and with its slash.
+        let matches_parent = |slash: usize| self.matches(&target[..slash]) || self.matches(&target[..=slash]);
+        self.matches(target) || target.match_indices('/').any(|(slash, _)| matches_parent(slash))
     }
 
     /// An absent pattern admits anything, and an absent text meets no pattern.
@@ -83,5 +84,25 @@ impl std::str::FromStr for Pattern {
 impl From<Pattern> for String {
     fn from(pattern: Pattern) -> Self {
         pattern.as_str().into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_covers_the_names_below_those_that_it_matches() {
+        for (glob, expected) in [
+            ("prod", true),
+            ("prod/", true),
+            ("prod/shop", true),
+            ("*/web", true),
+            ("pro", false),
+            ("shop", false),
+            ("prod/shop/web/more", false),
+        ] {
+            assert_eq!(glob.parse::<Pattern>().unwrap().covers("prod/shop/web"), expected, "{glob}");
+        }
     }
 }

@@ -29,15 +29,15 @@ impl Default for Waves {
     }
 }
 
-/// What a [`WAVES_FILE`] holds.
+/// The content of a [`WAVES_FILE`].
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct WavesFile {
-    /// By the app's `name`.
+    /// Each team's own settings, by the `name` of its app.
     pub apps: BTreeMap<String, AppWaves>,
 }
 
-/// What is absent is as the settings say.
+/// One app's own settings. For a key that is absent, the installation's setting holds.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AppWaves {
