@@ -1,4 +1,4 @@
-//! What the broker holds, in memory, so that no view waits for it.
+//! A copy in memory of what the broker holds, so that no view waits for the broker.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::Serialize;
+use serde_json::json;
 use tokio::{
     sync::RwLock,
     time::{sleep, timeout},
@@ -24,21 +25,22 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Board {
-    /// Also those that have left the data, which have no report.
+    /// The state of every target, also of those that have left the data and have no report.
     pub states: BTreeMap<Target, TargetState>,
-    /// By the key of their state.
+    /// The target that each key of the broker stands for.
     keys: HashMap<String, Target>,
-    /// By their key.
+    /// The waves of each app, by their key in the broker.
     waves: BTreeMap<String, Waves>,
-    pub rest: Rest,
+    pub installation: Installation,
     pub is_connected: bool,
-    /// Goes up whenever something has changed.
+    /// This number goes up whenever something has changed.
     version: u64,
     heard: Option<Timestamp>,
 }
 
+/// What is stored about the whole installation. It is small, so it is read whole each time.
 #[derive(Default, Serialize)]
-pub struct Rest {
+pub struct Installation {
     pub head: Option<Commit>,
     pub holds: Vec<Pause>,
     pub activities: Vec<Activity>,
@@ -80,46 +82,59 @@ impl Board {
     }
 }
 
-pub async fn briefly<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
+pub async fn with_timeout<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(PATIENCE, read).await.context("the broker does not answer")?
 }
 
-/// Never ends. While the broker is away, what was last known stays.
+async fn read_installation(bus: &Bus) -> Result<Installation> {
+    let (head, holds, activities, workers, poll_outage) =
+        tokio::try_join!(bus.head(), bus.stored_pauses(), bus.activities(), bus.presences(), bus.poll_outage())?;
+    Ok(Installation { head: head.value.map(|head| head.commit), holds, activities, workers, poll_outage })
+}
+
+/// Keeps `board` up to date, and never returns. While the broker is away, the board keeps what was last known.
 pub async fn follow(bus: &Bus, board: &RwLock<Board>) {
-    let mut replica = bus.replica_of_targets();
+    let mut replica_of_targets = bus.replica_of_targets();
     let mut replica_of_waves = bus.replica_of_waves();
     loop {
         let read = async {
             anyhow::ensure!(bus.is_connected(), "not connected");
-            let rest = async {
-                tokio::try_join!(bus.head(), bus.stored_pauses(), bus.activities(), bus.presences(), bus.poll_outage())
-            };
-            let (head, holds, activities, workers, poll_outage) = briefly(Box::pin(rest)).await?;
-            Ok((
-                Rest { head: head.value.map(|head| head.commit), holds, activities, workers, poll_outage },
-                replica.changes().await?,
-            ))
+            let installation = with_timeout(Box::pin(read_installation(bus))).await?;
+            let changes = replica_of_targets.changes().await?;
+            Ok((installation, changes))
         };
         let outcome = read.await;
-        let waves = if outcome.is_ok() { replica_of_waves.changes().await.ok() } else { None };
+        let is_connected = outcome.is_ok();
+        let changes_of_waves = if is_connected { replica_of_waves.changes().await.ok() } else { None };
+
         let mut board = board.write().await;
-        let mut has_changed = std::mem::replace(&mut board.is_connected, outcome.is_ok()) != outcome.is_ok();
-        if let Ok((rest, changes)) = outcome {
-            has_changed |= changes.is_whole
-                || !changes.values.is_empty()
-                || serde_json::json!(rest) != serde_json::json!(board.rest);
-            if changes.is_whole {
-                (board.states, board.keys) = Default::default();
-            }
-            changes.values.into_iter().for_each(|(key, state)| board.put(key, state));
-            (board.rest, board.heard) = (rest, Some(Timestamp::now()));
-        }
-        if let Some(changes) = waves {
+        let mut has_changed = board.is_connected != is_connected;
+        board.is_connected = is_connected;
+        if let Ok((installation, changes)) = outcome {
             has_changed |= changes.is_whole || !changes.values.is_empty();
-            board.waves.retain(|_, _| !changes.is_whole);
-            board.waves.extend(changes.values.into_iter().map(|(key, waves)| (key, waves.unwrap_or_default())));
+            has_changed = has_changed || json!(installation) != json!(board.installation);
+            if changes.is_whole {
+                board.states.clear();
+                board.keys.clear();
+            }
+            for (key, state) in changes.values {
+                board.put(key, state);
+            }
+            board.installation = installation;
+            board.heard = Some(Timestamp::now());
         }
-        board.version += u64::from(has_changed);
+        if let Some(changes) = changes_of_waves {
+            has_changed |= changes.is_whole || !changes.values.is_empty();
+            if changes.is_whole {
+                board.waves.clear();
+            }
+            for (key, waves) in changes.values {
+                board.waves.insert(key, waves.unwrap_or_default());
+            }
+        }
+        if has_changed {
+            board.version += 1;
+        }
         drop(board);
         sleep(INTERVAL).await;
     }

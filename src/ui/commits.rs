@@ -3,7 +3,10 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{board::Board, targets::PAGE};
+use super::{
+    board::Board,
+    paging::{PAGE, keep_first},
+};
 use crate::{
     bus::{Bus, Ledger},
     model::{Authored, Change, Commit, Release, Summary, Target, Verdict},
@@ -11,58 +14,63 @@ use crate::{
 };
 
 /// What the broker knows of a commit of the data.
-pub enum Known {
+pub enum DataCommit {
     Pushed { commit: Commit, ledger: Box<Ledger>, targets: Vec<Target> },
     Planned(Commit),
-    Not,
+    Unknown,
 }
 
-/// The one commit of the data that starts so.
+/// Finds the commit of the data whose id begins with `start`, if there is exactly one.
 pub async fn resolve(bus: &Bus, start: &str) -> Result<Option<Commit>> {
     if let Ok(commit) = start.parse() {
         return Ok(Some(commit));
     }
     let mut found = bus.commits_starting(start).await?;
-    Ok(found.pop_first().filter(|_| found.is_empty() && start.len() >= 7))
+    let is_unambiguous = found.len() == 1 && start.len() >= 7;
+    Ok(if is_unambiguous { found.pop_first() } else { None })
 }
 
-pub async fn look_up(bus: &Bus, start: &str) -> Result<Known> {
-    let Some(commit) = resolve(bus, start).await? else { return Ok(Known::Not) };
+pub async fn look_up(bus: &Bus, start: &str) -> Result<DataCommit> {
+    let Some(commit) = resolve(bus, start).await? else { return Ok(DataCommit::Unknown) };
     if let Some(ledger) = bus.ledger_with(&commit).await? {
-        return Ok(Known::Pushed { commit, targets: bus.all_ledger_targets(&ledger).await?, ledger: ledger.into() });
+        return Ok(DataCommit::Pushed {
+            commit,
+            targets: bus.all_ledger_targets(&ledger).await?,
+            ledger: ledger.into(),
+        });
     }
-    Ok(if bus.plan(&commit).await?.is_some() { Known::Planned(commit) } else { Known::Not })
+    Ok(if bus.plan(&commit).await?.is_some() { DataCommit::Planned(commit) } else { DataCommit::Unknown })
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Source {
+enum Repository {
     Data,
     Service,
 }
 
 #[derive(Serialize)]
-pub struct Detail<'a> {
-    of: Source,
+pub struct CommitView<'a> {
+    of: Repository,
     commit: Commit,
     authored: Option<&'a Authored>,
-    /// That of the push that brought it, which may have another commit as its head.
+    /// The summary of the push that brought the commit. That push may have another commit as its head.
     summary: Summary,
-    /// Null while it is on its way.
+    /// The verdict is null while the commit is on its way.
     verdict: Option<Verdict>,
     done: usize,
-    /// The worst first.
-    rows: Vec<Row<'a>>,
+    /// The commit's targets, the worst first.
+    rows: Vec<ArrivalRow<'a>>,
     /// The targets that deploy the same repository at another `ref`, and have not had the commit.
     not_yet: Vec<Elsewhere<'a>>,
     more_not_yet: usize,
 }
 
 #[derive(Serialize)]
-struct Row<'a> {
+struct ArrivalRow<'a> {
     #[serde(flatten)]
     target: Target,
-    /// Null while it has not met the commit.
+    /// The verdict is null while the target has not met the commit.
     verdict: Option<Verdict>,
     why: Option<&'a str>,
     sequels: Vec<(&'static str, &'a Change)>,
@@ -75,7 +83,7 @@ struct Elsewhere<'a> {
     release: &'a Release,
 }
 
-impl<'a> Detail<'a> {
+impl<'a> CommitView<'a> {
     pub fn of_push(board: &'a Board, commit: &Commit, ledger: &Ledger, targets: &'a [Target]) -> Self {
         let mut progress = Progress::of_push(ledger, targets.iter().map(|target| (target, board.states.get(target))));
         // The board may never have seen a target that has gone, and the ledger has counted it.
@@ -83,7 +91,7 @@ impl<'a> Detail<'a> {
             progress.summary.removed += std::mem::take(&mut progress.summary.pending_count);
             progress.summary.pending.clear();
         }
-        Self::new(Source::Data, commit, progress)
+        Self::new(Repository::Data, commit, progress)
     }
 
     pub fn of_release(board: &'a Board, commit: &Commit) -> Option<Self> {
@@ -97,27 +105,32 @@ impl<'a> Detail<'a> {
         let is_counted = |target: &Target| {
             progress.summary.pending.contains(target) || progress.arrivals.iter().any(|it| it.report.target == *target)
         };
-        let mut not_yet = Vec::from_iter(board.reports().filter_map(|(report, _)| {
-            let release = report.facts.releases.iter().find(|release| Some(&release.url) == url)?;
-            (report.is_authoritative() && !is_counted(&report.target))
-                .then_some(Elsewhere { target: &report.target, release })
-        }));
-        let more_not_yet = not_yet.drain(not_yet.len().min(PAGE)..).count();
-        Some(Self { not_yet, more_not_yet, ..Self::new(Source::Service, commit, progress) })
+        let mut not_yet = Vec::new();
+        for (report, _) in board.reports() {
+            let Some(release) = report.facts.releases.iter().find(|release| Some(&release.url) == url) else {
+                continue;
+            };
+            if report.is_authoritative() && !is_counted(&report.target) {
+                not_yet.push(Elsewhere { target: &report.target, release });
+            }
+        }
+        let more_not_yet = keep_first(&mut not_yet, PAGE);
+        Some(Self { not_yet, more_not_yet, ..Self::new(Repository::Service, commit, progress) })
     }
 
-    fn new(of: Source, commit: &Commit, progress: Progress<'a>) -> Self {
+    fn new(of: Repository, commit: &Commit, progress: Progress<'a>) -> Self {
         let verdict = progress.verdict();
         let authored = progress.authored(commit);
         let Progress { summary, arrivals, .. } = progress;
         let done = arrivals.iter().filter(|arrival| arrival.verdict >= Verdict::Planned).count() + summary.removed;
-        let arrived = |arrival: &Arrival<'a>| Row {
+        let arrived = |arrival: &Arrival<'a>| ArrivalRow {
             target: arrival.report.target.clone(),
             verdict: Some(arrival.verdict),
             why: arrival.why(),
             sequels: arrival.sequels(),
         };
-        let pending = |target: &Target| Row { target: target.clone(), verdict: None, why: None, sequels: Vec::new() };
+        let pending =
+            |target: &Target| ArrivalRow { target: target.clone(), verdict: None, why: None, sequels: Vec::new() };
         let mut rows = Vec::from_iter(arrivals.iter().map(arrived).chain(summary.pending.iter().map(pending)));
         rows.sort_by_key(|row| row.verdict.unwrap_or(Verdict::Waiting));
         rows.truncate(PAGE);

@@ -21,19 +21,23 @@ macro_rules! views {
 
 pub struct Templates(Environment<'static>);
 
-/// A part of a view's data, as the type that it came from.
+/// Turns a part of a view's data back into the type that it came from.
 fn typed<T: DeserializeOwned>(value: &Value) -> Option<T> {
     serde_json::from_value(serde_json::to_value(value).ok()?).ok()
 }
 
-/// Text in which backticks stand around names, as HTML.
+/// Turns text into HTML, with the names that stand in backticks as code.
 fn prose(text: &str) -> Value {
     let is_balanced = text.matches('`').count().is_multiple_of(2);
-    let part = |(position, part): (usize, &str)| match position % 2 {
-        1 => format!("<code>{}</code>", HtmlEscape(part)),
-        _ => HtmlEscape(part).to_string(),
-    };
-    let html = if is_balanced { text.split('`').enumerate().map(part).collect() } else { HtmlEscape(text).to_string() };
+    if !is_balanced {
+        return Value::from_safe_string(HtmlEscape(text).to_string());
+    }
+    let mut html = String::new();
+    for (position, part) in text.split('`').enumerate() {
+        let is_code = position % 2 == 1;
+        let part = HtmlEscape(part);
+        html += &if is_code { format!("<code>{part}</code>") } else { part.to_string() };
+    }
     Value::from_safe_string(html)
 }
 
@@ -70,9 +74,9 @@ impl Templates {
 
     pub fn render(&self, view: &str, data: &impl Serialize, pulse: &Pulse, uri: &Uri) -> Result<String> {
         let json = format!("?{}format=json", uri.query().map(|query| format!("{query}&")).unwrap_or_default());
-        Ok(self
-            .0
-            .get_template(view)?
-            .render(context! {view, json, data => Value::from(Serde(data)), pulse => Value::from(Serde(pulse))})?)
+        let template = self.0.get_template(view)?;
+        let data = Value::from(Serde(data));
+        let pulse = Value::from(Serde(pulse));
+        Ok(template.render(context! {view, json, data, pulse})?)
     }
 }

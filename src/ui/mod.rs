@@ -10,6 +10,7 @@ mod board;
 mod commits;
 mod html;
 mod overview;
+mod paging;
 mod targets;
 mod waves;
 
@@ -19,7 +20,7 @@ use anyhow::Result;
 use axum::{
     Router,
     extract::{Path, Request, State},
-    http::{HeaderValue, StatusCode, Uri, header},
+    http::{HeaderValue, StatusCode, Uri, header, uri::Authority},
     middleware::{self, Next},
     response::{Html, IntoResponse, Redirect, Response},
     routing::get,
@@ -27,7 +28,7 @@ use axum::{
 use serde::Serialize;
 use tokio::{net::TcpListener, sync::RwLock};
 
-use self::{board::Board, commits::Known, html::Templates, targets::Query};
+use self::{board::Board, commits::DataCommit, html::Templates, targets::Query};
 use crate::{
     bus::Bus,
     config::Ui,
@@ -38,7 +39,8 @@ use crate::{
 const HEADERS: [(&str, &str); 4] = [
     (
         "content-security-policy",
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+         form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     ),
     ("x-content-type-options", "nosniff"),
     ("referrer-policy", "no-referrer"),
@@ -73,7 +75,7 @@ pub async fn serve(bus: Bus, settings: Ui, listener: TcpListener) -> Result<()> 
         .route("/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
         .route("/page.js", asset("text/javascript", include_str!("assets/page.js")))
         .fallback(async |State(site): Shared, uri: Uri| site.absent(&uri, "There is no such page.").await)
-        .layer(middleware::from_fn_with_state(site.clone(), guarded))
+        .layer(middleware::from_fn_with_state(site.clone(), check_host_and_add_headers))
         .route("/healthz", get("ok\n"))
         .with_state(site.clone());
     tokio::join!(board::follow(&site.bus, &site.board), crate::listener::serve(listener, router));
@@ -81,25 +83,25 @@ pub async fn serve(bus: Bus, settings: Ui, listener: TcpListener) -> Result<()> 
 }
 
 /// The check of `Host` keeps a page on another site from reading this one through a name that it points at loopback.
-async fn guarded(State(site): Shared, request: Request, next: Next) -> Response {
-    let host = request
-        .headers()
-        .get(header::HOST)
-        .and_then(|host| host.to_str().ok()?.parse::<axum::http::uri::Authority>().ok());
-    let own = site.settings.url.as_ref().and_then(|url| url.host_str());
-    let is_ours = host.is_some_and(|host| {
-        ["localhost", "127.0.0.1", "[::1]"].into_iter().chain(own).any(|name| host.host().eq_ignore_ascii_case(name))
-    });
-    let mut response = if is_ours {
+async fn check_host_and_add_headers(State(site): Shared, request: Request, next: Next) -> Response {
+    let mut response = if is_for_own_host(&request, &site.settings) {
         next.run(request).await
     } else {
-        (StatusCode::MISDIRECTED_REQUEST, "this host is neither loopback nor that of ui.url in the settings\n")
-            .into_response()
+        let refusal = "this host is neither loopback nor that of ui.url in the settings\n";
+        (StatusCode::MISDIRECTED_REQUEST, refusal).into_response()
     };
-    HEADERS
-        .into_iter()
-        .for_each(|(name, value)| drop(response.headers_mut().insert(name, HeaderValue::from_static(value))));
+    for (name, value) in HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
     response
+}
+
+fn is_for_own_host(request: &Request, settings: &Ui) -> bool {
+    let header = request.headers().get(header::HOST).and_then(|value| value.to_str().ok());
+    let Some(Ok(authority)) = header.map(str::parse::<Authority>) else { return false };
+    let configured = settings.url.as_ref().and_then(|url| url.host_str());
+    let mut own_hosts = ["localhost", "127.0.0.1", "[::1]"].into_iter().chain(configured);
+    own_hosts.any(|name| authority.host().eq_ignore_ascii_case(name))
 }
 
 fn json(value: &impl Serialize) -> Response {
@@ -145,19 +147,19 @@ async fn overview(State(site): Shared, uri: Uri) -> Response {
 
 async fn list(State(site): Shared, uri: Uri) -> Response {
     let query = Query::of(&uri);
-    let plans = if query.q.is_empty() { None } else { board::briefly(site.bus.listed_plans()).await.ok() };
+    let plans = if query.q.is_empty() { None } else { board::with_timeout(site.bus.listed_plans()).await.ok() };
     let board = site.board.read().await;
     let is_id = Commit::is_abbreviation(&query.q);
     if is_id && !board.states.keys().any(|target| target.name.contains(&query.q)) {
         return Redirect::to(&format!("/commits/{}", query.q)).into_response();
     }
-    site.show(&board, &uri, "targets", &targets::List::of(&board, &query, plans.unwrap_or_default()))
+    site.show(&board, &uri, "targets", &targets::TargetList::of(&board, &query, plans.unwrap_or_default()))
 }
 
 async fn target(State(site): Shared, uri: Uri) -> Response {
     let board = site.board.read().await;
     let query = Query::of(&uri);
-    if let Some(detail) = targets::Detail::of(&board, &Target::new(&query.reconciler, &query.name)) {
+    if let Some(detail) = targets::TargetView::of(&board, &Target::new(&query.reconciler, &query.name)) {
         return site.show(&board, &uri, "target", &detail);
     }
     drop(board);
@@ -166,12 +168,12 @@ async fn target(State(site): Shared, uri: Uri) -> Response {
 
 async fn apps(State(site): Shared, uri: Uri) -> Response {
     let board = site.board.read().await;
-    site.show(&board, &uri, "apps", &serde_json::json!({"apps": app::all(board.reports(), &board.rest.holds)}))
+    site.show(&board, &uri, "apps", &serde_json::json!({"apps": app::all(board.reports(), &board.installation.holds)}))
 }
 
 async fn app(State(site): Shared, Path(name): Path<String>, uri: Uri) -> Response {
     let board = site.board.read().await;
-    if let Some(app) = apps::Detail::of(&board, &name) {
+    if let Some(app) = apps::AppView::of(&board, &name) {
         return site.show(&board, &uri, "app", &app);
     }
     drop(board);
@@ -185,17 +187,20 @@ async fn agreement(State(site): Shared, uri: Uri) -> Response {
 
 async fn commit(State(site): Shared, Path(start): Path<String>, uri: Uri) -> Response {
     let start = start.to_ascii_lowercase();
-    let Ok(known) = board::briefly(commits::look_up(&site.bus, &start)).await else {
+    let Ok(known) = board::with_timeout(commits::look_up(&site.bus, &start)).await else {
         return site.unavailable(&uri).await;
     };
     let board = site.board.read().await;
     let detail = match &known {
-        Known::Pushed { commit, ledger, targets } => Some(commits::Detail::of_push(&board, commit, ledger, targets)),
-        Known::Planned(commit) => return Redirect::to(&format!("/plans/{commit}")).into_response(),
-        Known::Not => releases_starting(&start, board.reports())
-            .first()
-            .filter(|_| start.len() >= 7)
-            .and_then(|commit| commits::Detail::of_release(&board, commit)),
+        DataCommit::Pushed { commit, ledger, targets } => {
+            Some(commits::CommitView::of_push(&board, commit, ledger, targets))
+        }
+        DataCommit::Planned(commit) => return Redirect::to(&format!("/plans/{commit}")).into_response(),
+        DataCommit::Unknown if start.len() < 7 => None,
+        DataCommit::Unknown => {
+            let of_services = releases_starting(&start, board.reports());
+            of_services.first().and_then(|commit| commits::CommitView::of_release(&board, commit))
+        }
     };
     if let Some(detail) = detail {
         return site.show(&board, &uri, "commit", &detail);
@@ -205,8 +210,8 @@ async fn commit(State(site): Shared, Path(start): Path<String>, uri: Uri) -> Res
 }
 
 async fn plans(State(site): Shared, uri: Uri) -> Response {
-    let Ok(mut plans) = board::briefly(site.bus.listed_plans()).await else { return site.unavailable(&uri).await };
-    let more = plans.drain(plans.len().min(targets::PAGE)..).count();
+    let Ok(mut plans) = board::with_timeout(site.bus.listed_plans()).await else { return site.unavailable(&uri).await };
+    let more = paging::keep_first(&mut plans, paging::PAGE);
     site.show(&*site.board.read().await, &uri, "plans", &serde_json::json!({"plans": plans, "more": more}))
 }
 
@@ -215,7 +220,7 @@ async fn plan(State(site): Shared, Path(start): Path<String>, uri: Uri) -> Respo
         let Some(commit) = commits::resolve(&site.bus, &start.to_ascii_lowercase()).await? else { return Ok(None) };
         site.bus.plan(&commit).await
     };
-    match board::briefly(stored).await {
+    match board::with_timeout(stored).await {
         Ok(Some(plan)) => site.show(&*site.board.read().await, &uri, "plan", &plan),
         Ok(None) => site.absent(&uri, "This commit has no plan yet, or it is too long ago.").await,
         Err(_) => site.unavailable(&uri).await,

@@ -4,18 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{board::Board, waves::Drawn};
+use super::{board::Board, paging::keep_first, waves::RolloutCard};
 use crate::{
-    bus::{Pause, Presence},
+    bus::{Pause, Presence, TargetState},
     model::{Activity, Code, Commit, Finding, Report, Status, Target},
     status::trouble::{self, Trouble},
 };
 
 const MAX_LINES: usize = 50;
 const MAX_NAMED: usize = 3;
+const MAX_ACTIVITIES: usize = 8;
 const MAX_CLUSTERS: usize = 200;
 
-/// The worst first.
+/// The statuses, the worst first.
 pub const SEVERITY: [Status; 8] = [
     Status::Failed,
     Status::Rejected,
@@ -35,22 +36,22 @@ pub fn rank(status: Status) -> usize {
 pub struct Overview<'a> {
     head: Option<&'a Commit>,
     total: usize,
-    /// Those that need somebody, and are not shadowed.
+    /// How many targets need attention, and are not shadowed.
     troubled: usize,
     /// Failures of one cause are one line.
     troubles: Vec<TroubleCard<'a>>,
     more_troubles: usize,
-    /// Set while rotations are not seen.
+    /// This is set while rotations in Vault are not seen.
     poll_outage: Option<String>,
     reconcilers: BTreeSet<&'a str>,
-    /// The worst first. The one with no name has the targets that are on no cluster.
+    /// The rows of the grid, the worst first. The row with no name has the targets that are on no cluster.
     clusters: Vec<Cluster<'a>>,
     more_clusters: usize,
-    rollouts: Vec<Drawn<'a>>,
+    rollouts: Vec<RolloutCard<'a>>,
     more_rollouts: usize,
     halted: usize,
-    holds: Vec<Held<'a>>,
-    held_deletions: Vec<Deletions<'a>>,
+    holds: Vec<HoldCard<'a>>,
+    held_deletions: Vec<HeldDeletions<'a>>,
     left_behind: Vec<&'a Report>,
     more_left_behind: usize,
     workers: &'a [Presence],
@@ -63,7 +64,7 @@ pub struct TroubleCard<'a> {
     trouble: Trouble<'a>,
     cause: Option<&'a Finding>,
     count: usize,
-    /// The first few.
+    /// The first few of the targets.
     targets: Vec<&'a Target>,
 }
 
@@ -87,101 +88,120 @@ struct Cluster<'a> {
 #[derive(Serialize)]
 struct Cell {
     worst: Status,
-    /// How many have that status.
+    /// How many targets have that status.
     count: usize,
     total: usize,
 }
 
 #[derive(Serialize)]
-pub struct Held<'a> {
+pub struct HoldCard<'a> {
     #[serde(flatten)]
     hold: &'a Pause,
     text: String,
     command: String,
 }
 
-impl<'a> From<&'a Pause> for Held<'a> {
+impl<'a> From<&'a Pause> for HoldCard<'a> {
     fn from(hold: &'a Pause) -> Self {
         Self { hold, text: format!("{}: {hold}", hold.selection.described()), command: hold.resume_command() }
     }
 }
 
 #[derive(Serialize)]
-struct Deletions<'a> {
+struct HeldDeletions<'a> {
     commit: &'a Commit,
     count: usize,
-    /// The first of them, each with its target.
+    /// The first of the deletions, each with its target.
     objects: Vec<(String, &'a Target)>,
 }
 
 impl<'a> Overview<'a> {
     pub fn of(board: &'a Board) -> Self {
-        let mut clusters = BTreeMap::<_, BTreeMap<_, Cell>>::new();
-        let mut deletions = BTreeMap::new();
-        let mut total = 0;
-        let mut troubled = 0;
-        let mut left_behind = Vec::new();
-        for (report, state) in board.reports().filter(|(report, _)| report.written_by.is_none()) {
-            let status = report.status;
-            let row = clusters.entry(report.cluster.as_deref().unwrap_or_default()).or_default();
-            let cell = row.entry(&*report.target.reconciler).or_insert(Cell { worst: status, count: 0, total: 0 });
-            if rank(status) < rank(cell.worst) {
-                (cell.worst, cell.count) = (status, 0);
-            }
-            cell.count += usize::from(status == cell.worst);
-            cell.total += 1;
-            total += 1;
-            left_behind.extend(state.leftovers.as_ref().map(|_| report));
-            troubled += usize::from(report.needs_attention() && !report.shadowed);
-            if let Some(batch) = state.pending.last().filter(|_| report.has(Code::DELETIONS_HELD)) {
-                let held = deletions.entry(&batch.commit).or_insert(Deletions {
-                    commit: &batch.commit,
-                    count: 0,
-                    objects: Vec::new(),
-                });
-                held.count += report.pending_deletions().count();
-                let room = MAX_LINES.saturating_sub(held.objects.len());
-                held.objects
-                    .extend(report.pending_deletions().take(room).map(|action| (action.to_string(), &report.target)));
-            }
-        }
+        let installation = &board.installation;
+        let reports = Vec::from_iter(board.reports().filter(|(report, _)| report.written_by.is_none()));
+
         let mut troubles = trouble::all(board.reports());
-        let more_troubles = troubles.drain(troubles.len().min(MAX_LINES)..).count();
-        let more_left_behind = left_behind.drain(left_behind.len().min(MAX_LINES)..).count();
-        let reconcilers = clusters.values().flat_map(|cells| cells.keys().copied()).collect();
-        let mut clusters: Vec<_> = clusters.into_iter().map(|(name, cells)| Cluster { name, cells }).collect();
-        clusters.sort_by_key(|cluster| {
-            (
-                cluster.cells.values().map(|cell| rank(cell.worst).min(rank(Status::Planned))).min(),
-                cluster.name.is_empty(),
-            )
-        });
-        let more_clusters = clusters.len().saturating_sub(MAX_CLUSTERS);
-        clusters.truncate(MAX_CLUSTERS);
-        let rest = &board.rest;
-        let mut rollouts = Vec::from_iter(board.rollouts().map(Drawn::from));
+        let more_troubles = keep_first(&mut troubles, MAX_LINES);
+
+        let with_leftovers = reports.iter().filter(|(_, state)| state.leftovers.is_some());
+        let mut left_behind = Vec::from_iter(with_leftovers.map(|(report, _)| *report));
+        let more_left_behind = keep_first(&mut left_behind, MAX_LINES);
+
+        let mut clusters = grid(&reports);
+        let more_clusters = keep_first(&mut clusters, MAX_CLUSTERS);
+
+        let mut rollouts = Vec::from_iter(board.rollouts().map(RolloutCard::from));
         rollouts.sort_by_key(|rollout| !rollout.is_halted);
         let halted = rollouts.iter().filter(|rollout| rollout.is_halted).count();
-        let more_rollouts = rollouts.drain(rollouts.len().min(MAX_LINES)..).count();
+        let more_rollouts = keep_first(&mut rollouts, MAX_LINES);
+
         Self {
+            head: installation.head.as_ref(),
+            total: reports.len(),
+            troubled: reports.iter().filter(|(report, _)| report.needs_attention() && !report.shadowed).count(),
+            troubles: troubles.into_iter().map(TroubleCard::from).collect(),
+            more_troubles,
+            poll_outage: installation.poll_outage.as_ref().map(ToString::to_string),
+            reconcilers: reports.iter().map(|(report, _)| report.target.reconciler.as_str()).collect(),
+            clusters,
+            more_clusters,
             rollouts,
             more_rollouts,
             halted,
-            head: rest.head.as_ref(),
-            holds: rest.holds.iter().filter(|hold| hold.is_lasting()).map(Held::from).collect(),
-            held_deletions: deletions.into_values().collect(),
-            workers: &rest.workers,
-            activities: &rest.activities[..rest.activities.len().min(8)],
-            total,
-            troubled,
-            troubles: troubles.into_iter().map(TroubleCard::from).collect(),
-            more_troubles,
-            more_left_behind,
-            poll_outage: rest.poll_outage.as_ref().map(ToString::to_string),
-            reconcilers,
-            clusters,
-            more_clusters,
+            holds: installation.holds.iter().filter(|hold| hold.is_lasting()).map(HoldCard::from).collect(),
+            held_deletions: held_deletions(&reports),
             left_behind,
+            more_left_behind,
+            workers: &installation.workers,
+            activities: &installation.activities[..installation.activities.len().min(MAX_ACTIVITIES)],
         }
     }
+}
+
+impl Cell {
+    fn add(&mut self, status: Status) {
+        if rank(status) < rank(self.worst) {
+            self.worst = status;
+            self.count = 0;
+        }
+        if status == self.worst {
+            self.count += 1;
+        }
+        self.total += 1;
+    }
+}
+
+/// Returns a row for each cluster, with a cell for each reconciler.
+fn grid<'a>(reports: &[(&'a Report, &'a TargetState)]) -> Vec<Cluster<'a>> {
+    let mut rows = BTreeMap::<&str, BTreeMap<&str, Cell>>::new();
+    for (report, _) in reports {
+        let row = rows.entry(report.cluster.as_deref().unwrap_or_default()).or_default();
+        let empty = Cell { worst: report.status, count: 0, total: 0 };
+        row.entry(&report.target.reconciler).or_insert(empty).add(report.status);
+    }
+    let mut clusters = Vec::from_iter(rows.into_iter().map(|(name, cells)| Cluster { name, cells }));
+    clusters.sort_by_key(|cluster| {
+        // All statuses from `planned` on count as equally good, so that those clusters stay in the order of their
+        // names.
+        let worst = cluster.cells.values().map(|cell| rank(cell.worst).min(rank(Status::Planned))).min();
+        (worst, cluster.name.is_empty())
+    });
+    clusters
+}
+
+/// Groups the deletions that the brake holds by the commit that has to be approved.
+fn held_deletions<'a>(reports: &[(&'a Report, &'a TargetState)]) -> Vec<HeldDeletions<'a>> {
+    let mut by_commit = BTreeMap::new();
+    for (report, state) in reports.iter().filter(|(report, _)| report.has(Code::DELETIONS_HELD)) {
+        let Some(batch) = state.pending.last() else { continue };
+        let commit = &batch.commit;
+        let held = by_commit.entry(commit).or_insert(HeldDeletions { commit, count: 0, objects: Vec::new() });
+        for action in report.pending_deletions() {
+            held.count += 1;
+            if held.objects.len() < MAX_LINES {
+                held.objects.push((action.to_string(), &report.target));
+            }
+        }
+    }
+    by_commit.into_values().collect()
 }

@@ -8,7 +8,8 @@ use serde::Serialize;
 
 use super::{
     board::Board,
-    overview::{Held, SEVERITY, rank},
+    overview::{HoldCard, SEVERITY, rank},
+    paging::PAGE,
 };
 use crate::{
     bus::{ListedPlan, Pause, Selection, TargetState},
@@ -20,9 +21,7 @@ use crate::{
     waves::quoted,
 };
 
-pub const PAGE: usize = 200;
-
-/// An empty part selects everything.
+/// The parameters of a request. One that is empty selects everything.
 #[derive(Default, Serialize)]
 pub struct Query {
     pub q: String,
@@ -44,27 +43,34 @@ impl Query {
             // A target's name is given by a link, and may end in a space.
             if name == "name" { value.to_owned() } else { value.trim().to_owned() }
         };
-        let [q, status, cluster, app, reconciler, name, page, format] =
-            ["q", "status", "cluster", "app", "reconciler", "name", "page", "format"].map(get);
-        Self { q, status, cluster, app, reconciler, name, page: page.parse().unwrap_or(1).max(1), format }
+        Self {
+            q: get("q"),
+            status: get("status"),
+            cluster: get("cluster"),
+            app: get("app"),
+            reconciler: get("reconciler"),
+            name: get("name"),
+            page: get("page").parse().unwrap_or(1).max(1),
+            format: get("format"),
+        }
     }
 }
 
 /// One line of a table.
 #[derive(Serialize)]
-pub struct Row<'a> {
+pub struct TargetRow<'a> {
     #[serde(flatten)]
     target: &'a Target,
     status: Status,
     shadowed: bool,
     is_paused: bool,
     app: Option<&'a str>,
-    /// Its first cause or action.
+    /// The report's first cause, or else its first action.
     gist: Option<String>,
     at: Timestamp,
 }
 
-impl<'a> Row<'a> {
+impl<'a> TargetRow<'a> {
     pub fn of(report: &'a Report, state: &TargetState, holds: &[Pause]) -> Self {
         let cause = report.causes().next().map(|cause| cause.message.clone());
         Self {
@@ -80,13 +86,13 @@ impl<'a> Row<'a> {
 }
 
 #[derive(Serialize)]
-pub struct List<'a> {
+pub struct TargetList<'a> {
     query: &'a Query,
     total: usize,
     pages: usize,
-    /// The worst first.
-    rows: Vec<Row<'a>>,
-    /// Those whose branch the search names.
+    /// The targets on this page, the worst first.
+    rows: Vec<TargetRow<'a>>,
+    /// The plans whose branch the search names.
     plans: Vec<ListedPlan>,
     statuses: [Status; 8],
     reconcilers: BTreeSet<&'a str>,
@@ -94,7 +100,7 @@ pub struct List<'a> {
     apps: BTreeSet<&'a str>,
 }
 
-impl<'a> List<'a> {
+impl<'a> TargetList<'a> {
     pub fn of(board: &'a Board, query: &'a Query, mut plans: Vec<ListedPlan>) -> Self {
         let reports = || board.reports().map(|(report, _)| report);
         let clusters = BTreeSet::from_iter(reports().filter_map(|report| report.cluster.as_deref()));
@@ -122,7 +128,7 @@ impl<'a> List<'a> {
             query,
             total: found.len(),
             pages: found.len().div_ceil(PAGE),
-            rows: shown.map(|(report, state)| Row::of(report, state, &board.rest.holds)).collect(),
+            rows: shown.map(|(report, state)| TargetRow::of(report, state, &board.installation.holds)).collect(),
             plans,
             statuses: SEVERITY,
             reconcilers: reports().map(|report| &*report.target.reconciler).collect(),
@@ -132,12 +138,17 @@ impl<'a> List<'a> {
     }
 }
 
-/// The name that was typed, in any case, or else all that contain it. `None` if nothing was typed.
+/// Returns the names that equal `typed` in any case, or else all that contain it. `None` means that nothing was typed.
 fn meant_by<'a>(typed: &str, names: &BTreeSet<&'a str>) -> Option<BTreeSet<&'a str>> {
-    let typed = Some(typed.to_lowercase()).filter(|typed| !typed.is_empty())?;
-    let same = BTreeSet::from_iter(names.iter().copied().filter(|name| name.to_lowercase() == typed));
-    let containing = || names.iter().copied().filter(|name| name.to_lowercase().contains(&typed)).collect();
-    Some(if same.is_empty() { containing() } else { same })
+    if typed.is_empty() {
+        return None;
+    }
+    let typed = typed.to_lowercase();
+    let equal = BTreeSet::from_iter(names.iter().copied().filter(|name| name.to_lowercase() == typed));
+    if !equal.is_empty() {
+        return Some(equal);
+    }
+    Some(names.iter().copied().filter(|name| name.to_lowercase().contains(&typed)).collect())
 }
 
 fn searched_text(report: &Report, state: &TargetState) -> String {
@@ -156,52 +167,70 @@ fn has_all(text: &str, words: &[String]) -> bool {
 }
 
 #[derive(Serialize)]
-pub struct Detail<'a> {
+pub struct TargetView<'a> {
     report: &'a Report,
     blame: Option<&'a Blame>,
     facts: Vec<(&'static str, String)>,
-    holds: Vec<Held<'a>>,
-    /// Each after what it is for.
+    holds: Vec<HoldCard<'a>>,
+    /// The commands that may help, each after its purpose.
     commands: Vec<(&'static str, String)>,
     home: &'a str,
     timeline: Vec<Moment<'a>>,
 }
 
-impl<'a> Detail<'a> {
+impl<'a> TargetView<'a> {
     pub fn of(board: &'a Board, target: &Target) -> Option<Self> {
         let (target, state) = board.states.get_key_value(target)?;
         let report = state.report.as_ref()?;
-        let holds = &board.rest.holds;
-        let neighbours: Vec<_> = board
-            .states
-            .iter()
-            .filter(|(other, _)| other.name.starts_with(target.home()) && other.home() == target.home())
-            .collect();
-        // What only looks at a deploy has the same cures as the deploy.
+        let holds = &board.installation.holds;
+        let home = target.home();
+        // The test of the prefix is only there because it is cheaper.
+        let is_neighbour = |other: &Target| other.name.starts_with(home) && other.home() == home;
+        let neighbours = Vec::from_iter(board.states.iter().filter(|(other, _)| is_neighbour(other)));
+        // A target that only looks at a deploy has the same cures as the deploy.
         let writer = report.written_by.as_ref().and_then(|writer| board.states.get(&Target::new(writer, &target.name)));
         let written = writer.and_then(|writer| writer.report.as_ref()).unwrap_or(report);
-        let selection = Selection::exactly(&written.target);
-        let name = quoted(&target.name);
-        let may_roll_back = !written.dry_run
-            && written.facts.releases.iter().any(|release| release.deployed.is_some())
-            && Pause::rollback_of(holds, &written.target).is_none();
-        let approval = state.pending.last().filter(|_| report.has(Code::DELETIONS_HELD));
-        let commands = [
-            ("See this in a terminal", Some(format!("trueup explain {} {name}", target.reconciler))),
-            ("Run it now", Some(format!("trueup retry{}", Selection::exactly(target)))),
-            ("Approve its deletions", approval.map(|batch| format!("trueup approve {}", batch.commit))),
-            ("Roll it back", may_roll_back.then(|| format!("trueup rollback {name} --reason TEXT"))),
-            ("Stop listing it", state.leftovers.as_ref().map(|_| format!("trueup dismiss{selection}"))),
-            ("Pause it", (!written.dry_run).then(|| format!("trueup pause{selection} --reason TEXT"))),
-        ];
         Some(Self {
             report,
             blame: writer.unwrap_or(state).blame(),
             facts: facts::of(report, state, holds),
-            holds: holds.iter().filter(|hold| hold.selection.includes(target)).map(Held::from).collect(),
-            commands: commands.into_iter().filter_map(|(purpose, command)| Some((purpose, command?))).collect(),
-            home: target.home(),
-            timeline: timeline::of(&neighbours, &board.rest.activities),
+            holds: holds.iter().filter(|hold| hold.selection.includes(target)).map(HoldCard::from).collect(),
+            commands: commands(target, state, report, written, holds),
+            home,
+            timeline: timeline::of(&neighbours, &board.installation.activities),
         })
     }
+}
+
+/// Returns the commands that apply to a target. `written` is the report of the reconciler that writes the target.
+fn commands(
+    target: &Target,
+    state: &TargetState,
+    report: &Report,
+    written: &Report,
+    holds: &[Pause],
+) -> Vec<(&'static str, String)> {
+    let name = quoted(&target.name);
+    let selection = Selection::exactly(&written.target);
+    let mut commands = vec![
+        ("See this in a terminal", format!("trueup explain {} {name}", target.reconciler)),
+        ("Run it now", format!("trueup retry{}", Selection::exactly(target))),
+    ];
+    if report.has(Code::DELETIONS_HELD)
+        && let Some(batch) = state.pending.last()
+    {
+        commands.push(("Approve its deletions", format!("trueup approve {}", batch.commit)));
+    }
+    let has_deployed = written.facts.releases.iter().any(|release| release.deployed.is_some());
+    let is_rolled_back = Pause::rollback_of(holds, &written.target).is_some();
+    if !written.dry_run && has_deployed && !is_rolled_back {
+        commands.push(("Roll it back", format!("trueup rollback {name} --reason TEXT")));
+    }
+    if state.leftovers.is_some() {
+        commands.push(("Stop listing it", format!("trueup dismiss{selection}")));
+    }
+    if !written.dry_run {
+        commands.push(("Pause it", format!("trueup pause{selection} --reason TEXT")));
+    }
+    commands
 }

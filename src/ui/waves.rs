@@ -2,16 +2,17 @@
 
 use serde::Serialize;
 
-use crate::waves::{Rollout, Standing};
+use super::paging::keep_first;
+use crate::waves::{Member, Rollout, Standing};
 
 const MAX_NAMED: usize = 50;
 
 #[derive(Serialize)]
-pub struct Drawn<'a> {
+pub struct RolloutCard<'a> {
     app: &'a str,
     summary: String,
     pub is_halted: bool,
-    /// Those that have begun, and then one without a number for the namespaces that wait.
+    /// The waves that have begun, and then one without a number for the namespaces that wait.
     waves: Vec<Wave<'a>>,
     commands: Vec<String>,
 }
@@ -19,27 +20,32 @@ pub struct Drawn<'a> {
 #[derive(Serialize)]
 struct Wave<'a> {
     number: Option<u32>,
-    members: Vec<&'a crate::waves::Member>,
+    members: Vec<&'a Member>,
     more: usize,
 }
 
-impl<'a> From<&'a Rollout> for Drawn<'a> {
+impl<'a> From<&'a Rollout> for RolloutCard<'a> {
     fn from(rollout: &'a Rollout) -> Self {
         let wave = |number: Option<u32>| {
             let affected = rollout.members.iter().filter(|member| member.standing != Standing::Skipped);
             let mut members = Vec::from_iter(affected.filter(|member| member.wave == number));
-            let more = members.drain(members.len().min(MAX_NAMED)..).count();
+            let more = keep_first(&mut members, MAX_NAMED);
             (!members.is_empty()).then_some(Wave { number, members, more })
         };
         let is_halted = rollout.halt.is_some();
-        let undo = is_halted.then(|| rollout.undo_command());
-        let proceed = (!rollout.unreached().is_empty()).then(|| rollout.proceed_command());
+        let mut commands = Vec::new();
+        if is_halted {
+            commands.push(rollout.undo_command());
+        }
+        if !rollout.unreached().is_empty() {
+            commands.push(rollout.proceed_command());
+        }
         Self {
             app: &rollout.owner.app,
             summary: rollout.summary(),
             is_halted,
             waves: (1..=rollout.wave).map(Some).chain([None]).filter_map(wave).collect(),
-            commands: undo.into_iter().chain(proceed).collect(),
+            commands,
         }
     }
 }
