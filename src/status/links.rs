@@ -6,12 +6,12 @@ use crate::{
     python::quote,
 };
 
-/// From the top of the page.
+/// Returns the path of a target's view, from the root of the status page.
 pub fn target_path(target: &Target) -> String {
     format!("/target?reconciler={}&name={}", quote(&target.reconciler, ""), quote(&target.name, "/"))
 }
 
-/// `None` until the page's URL is set.
+/// Returns the URL of `path` on the status page, if `ui.url` is set.
 pub fn page(ui: &Ui, path: &str) -> Option<String> {
     Some(format!("{}{path}", ui.url.as_ref()?.as_str().trim_end_matches('/')))
 }
@@ -20,8 +20,11 @@ pub fn commit_path(commit: &Commit, is_plan: bool) -> String {
     format!("/{}/{commit}", if is_plan { "plans" } else { "commits" })
 }
 
-/// GitHub and GitLab both understand this form.
+/// Returns the URL of the line that a finding points at, in a form that both GitHub and GitLab understand.
 pub fn source(ui: &Ui, commit: Option<&Commit>, finding: &Finding) -> Option<String> {
     let home = ui.repository_url.as_ref()?.as_str().trim_end_matches('/');
-    Some(format!("{home}/blob/{}/{}#L{}", commit?, quote(finding.file.as_deref()?, "/"), finding.line.unwrap_or(1)))
+    let commit = commit?;
+    let file = quote(finding.file.as_deref()?, "/");
+    let line = finding.line.unwrap_or(1);
+    Some(format!("{home}/blob/{commit}/{file}#L{line}"))
 }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     config::Ui,
-    model::{Code, Commit, Finding, Group, PlannedWaves, Review, Severity, Verb, clipped},
+    model::{Code, Commit, Finding, Group, PlannedWaves, Report, Review, Severity, Verb, clipped},
     waves::listed,
 };
 
@@ -26,42 +26,32 @@ pub struct Comment<'a> {
 }
 
 impl Comment<'_> {
-    /// `page` is the path of the whole on the status page.
+    /// Renders the comment. `page` is the path at which the status page shows the whole review.
     pub fn text(&self, page: Option<String>) -> String {
         let groups = &self.review.groups;
         let mut comment = format!("### trueup: {}\n", self.verdict);
         if let Some(commit) = self.commit {
-            let link = page
-                .and_then(|path| links::page(self.ui, &path))
-                .map(|url| format!(" [See all of it]({url})."))
-                .unwrap_or_default();
-            comment += &format!("\nFor commit {commit}.{link}\n");
+            comment += &format!("\nFor commit {commit}.");
+            if let Some(url) = page.and_then(|path| links::page(self.ui, &path)) {
+                comment += &format!(" [See all of it]({url}).");
+            }
+            comment += "\n";
         }
         let of_access = groups.iter().flat_map(|group| &group.report.findings).filter(|it| is_change_of_access(it));
-        comment += &section("Access", of_access.map(|finding| span(&finding.message)));
-        let deletions = groups.iter().flat_map(|group| {
-            let destructive =
-                group.report.actions.iter().filter(|action| matches!(action.verb, Verb::Delete | Verb::Replace));
-            destructive.map(move |action| format!("{} in {}", span(&action.to_string()), whom(group)))
-        });
-        comment += &section("Deletions", deletions);
+        comment += &section("Access", of_access.map(|finding| code_span(&finding.message)));
+        comment += &section("Deletions", groups.iter().flat_map(deletions));
         comment += &section("Waves", self.review.waves.iter().flat_map(waves));
         comment += &section("Left behind", self.review.left_behind.iter().map(|finding| self.finding(finding)));
         comment += &section("Not judged", self.review.unreviewed.iter().map(|finding| self.finding(finding)));
-        let mut findings: Vec<_> =
-            groups.iter().flat_map(|group| group.report.findings.iter().map(move |finding| (group, finding))).collect();
-        findings.retain(|(_, finding)| !is_change_of_access(finding));
-        findings.sort_by_key(|(_, finding)| {
-            (finding.in_base, finding.severity != Severity::Error, finding.severity == Severity::Info)
-        });
-        comment += &section(
-            "Findings",
-            findings.into_iter().map(|(group, finding)| format!("{}: {}", whom(group), self.finding(finding))),
-        );
+        comment += &section("Findings", self.other_findings());
 
         let mut left_out = self.review.omitted;
-        for block in groups.iter().filter(|group| !group.report.actions.is_empty()).map(folded) {
-            if comment.len() + block.len() <= MAX_BYTES { comment += &block } else { left_out += 1 }
+        for block in groups.iter().filter(|group| !group.report.actions.is_empty()).map(folded_diff) {
+            if comment.len() + block.len() <= MAX_BYTES {
+                comment += &block;
+            } else {
+                left_out += 1;
+            }
         }
         if left_out > 0 {
             comment += &format!("\nDiffs that did not fit: {left_out}. `trueup plan` shows them.\n");
@@ -69,22 +59,38 @@ impl Comment<'_> {
         comment
     }
 
+    /// Lists the findings that no other section has. Those that the change brings come first, by severity.
+    fn other_findings(&self) -> impl Iterator<Item = String> {
+        let mut findings = Vec::new();
+        for group in &self.review.groups {
+            let own = group.report.findings.iter().filter(|finding| !is_change_of_access(finding));
+            findings.extend(own.map(|finding| (group, finding)));
+        }
+        findings.sort_by_key(|(_, finding)| {
+            (finding.in_base, finding.severity != Severity::Error, finding.severity == Severity::Info)
+        });
+        findings.into_iter().map(|(group, finding)| format!("{}: {}", targets_of(group), self.finding(finding)))
+    }
+
     fn finding(&self, finding: &Finding) -> String {
-        let place = finding
-            .file
-            .as_ref()
-            .map(|file| format!(" in {}", span(&format!("{file}:{}", finding.line.unwrap_or(1)))))
-            .unwrap_or_default();
-        let link =
-            links::source(self.ui, self.commit, finding).map(|url| format!(" ([open]({url}))")).unwrap_or_default();
-        let help = finding.help.as_ref().map(|help| format!(". Help: {}", span(help))).unwrap_or_default();
-        let remark = if finding.in_base { " (already in the base)" } else { "" };
         let severity = format!("{:?}", finding.severity).to_lowercase();
-        format!("**{severity}**{remark} {}{place}{link}{help}", span(&format!("{}: {}", finding.code, finding.message)))
+        let remark = if finding.in_base { " (already in the base)" } else { "" };
+        let message = code_span(&format!("{}: {}", finding.code, finding.message));
+        let mut text = format!("**{severity}**{remark} {message}");
+        if let Some(file) = &finding.file {
+            text += &format!(" in {}", code_span(&format!("{file}:{}", finding.line.unwrap_or(1))));
+        }
+        if let Some(url) = links::source(self.ui, self.commit, finding) {
+            text += &format!(" ([open]({url}))");
+        }
+        if let Some(help) = &finding.help {
+            text += &format!(". Help: {}", code_span(help));
+        }
+        text
     }
 }
 
-/// Each gets a quarter of the room at most.
+/// Renders a list under a heading, or nothing if it is empty. A section gets at most a quarter of the room.
 fn section(title: &str, items: impl Iterator<Item = String>) -> String {
     let mut text = String::new();
     let mut left_out = 0;
@@ -95,17 +101,21 @@ fn section(title: &str, items: impl Iterator<Item = String>) -> String {
             left_out += 1
         }
     }
-    match (text.is_empty(), left_out) {
-        (true, 0) => text,
-        (_, 0) => format!("\n#### {title}\n\n{text}"),
-        _ => format!("\n#### {title}\n\n{text}- and {left_out} more\n"),
+    if left_out > 0 {
+        text += &format!("- and {left_out} more\n");
     }
+    if text.is_empty() { text } else { format!("\n#### {title}\n\n{text}") }
+}
+
+fn deletions(group: &Group) -> impl Iterator<Item = String> {
+    let destructive = group.report.actions.iter().filter(|action| matches!(action.verb, Verb::Delete | Verb::Replace));
+    destructive.map(|action| format!("{} in {}", code_span(&action.to_string()), targets_of(group)))
 }
 
 fn waves(PlannedWaves { app, bake, waves }: &PlannedWaves) -> impl Iterator<Item = String> {
     let line = move |(number, wave): (usize, &Vec<String>)| {
         let after = if number > 1 { format!(", after {bake} of health") } else { String::new() };
-        format!("{}, wave {number}{after}: {}", span(app), span(&listed(wave)))
+        format!("{}, wave {number}{after}: {}", code_span(app), code_span(&listed(wave)))
     };
     (1..).zip(waves).map(line)
 }
@@ -114,21 +124,23 @@ fn is_change_of_access(finding: &Finding) -> bool {
     Code::ACCESS_GRANTED.is_of(finding) || Code::ACCESS_REVOKED.is_of(finding)
 }
 
-fn whom(group: &Group) -> String {
+fn targets_of(group: &Group) -> String {
     let others = if group.count > 1 { format!(" and {} more", group.count - 1) } else { String::new() };
-    span(&group.report.target.to_string()) + &others
+    code_span(&group.report.target.to_string()) + &others
 }
 
+/// Returns a run of at least `least` backticks that is longer than any in `text`, so that `text` cannot close it.
 fn backticks(text: &str, least: usize) -> String {
-    "`".repeat(text.split(|char| char != '`').map(str::len).max().unwrap_or(0).max(least - 1) + 1)
+    let longest_run = text.split(|char| char != '`').map(str::len).max().unwrap_or(0);
+    "`".repeat(least.max(longest_run + 1))
 }
 
-fn span(text: &str) -> String {
+fn code_span(text: &str) -> String {
     let text = clipped(Inert(text).to_string(), 600);
     format!("{0} {text} {0}", backticks(&text, 1))
 }
 
-fn folded(Group { report, count, targets }: &Group) -> String {
+fn folded_diff(Group { report, count, targets }: &Group) -> String {
     let names = targets.iter().take(MAX_LISTED).map(|target| format!("# {}\n", Inert(&target.to_string())));
     let more = (*count > MAX_LISTED).then(|| format!("# and {} more\n", count - MAX_LISTED));
     // A forge colours the lines of a diff by their first character.
@@ -136,8 +148,8 @@ fn folded(Group { report, count, targets }: &Group) -> String {
         Some((sign @ ("+" | "-"), rest)) => format!("{sign}{}{rest}\n", " ".repeat(line.len() - rest.len() - 1)),
         _ => format!("{line}\n"),
     };
-    let actions =
-        strip_str(&text::details(&crate::model::Report { findings: Vec::new(), ..report.clone() })).to_string();
+    let without_findings = Report { findings: Vec::new(), ..report.clone() };
+    let actions = strip_str(&text::details(&without_findings)).to_string();
     let diff: String = names.chain(more).chain(actions.lines().map(coloured)).collect();
     let fence = backticks(&diff, 3);
     let changes = report.actions.len();

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     bus::{Pause, since},
-    model::{Action, Blame, Difference, Finding, PlannedWaves, Report, Severity, Status, Verb},
+    model::{Action, Blame, Difference, Finding, PlannedWaves, Release, Report, Severity, Status, Verb},
     waves::{Rollout, Standing, listed},
 };
 
@@ -27,7 +27,8 @@ const GREEN: Style = AnsiColor::Green.on_default();
 const YELLOW: Style = AnsiColor::Yellow.on_default();
 const BLUE: Style = AnsiColor::Blue.on_default();
 
-/// A reader that has gone away, as `head` does, must not stop an apply halfway.
+/// Prints to standard output, and ignores errors. A reader that has gone away, as `head` does, must not stop an apply
+/// halfway.
 pub fn print(text: &str) {
     anstream::stdout().write_all(text.as_bytes()).ok();
 }
@@ -80,19 +81,26 @@ pub fn details(report: &Report) -> String {
     actions.chain(report.findings.iter().flat_map(finding)).chain(omitted).map(|line| format!("  {line}\n")).collect()
 }
 
-/// What runs there, indented.
+/// Lists what runs in the target, indented.
 pub fn running(report: &Report) -> String {
-    let releases = report.facts.releases.iter().filter(|_| report.written_by.is_none()).filter_map(|release| {
-        let entry = &release.entry;
-        let commit = release.deployed.as_ref()?.short();
-        Some(match (release.healthy, release.failing) {
-            (true, _) => format!("runs {entry} at {commit}, healthy"),
-            (_, true) => format!("{entry} at {commit} is failing"),
-            _ => format!("{entry} at {commit} is rolling out"),
-        })
-    });
-    let images = report.facts.images.iter().map(|image| format!("runs the image {image}"));
-    releases.chain(images).map(|line| format!("  {}\n", paint(DIM, Inert(&line)))).collect()
+    let mut lines = Vec::new();
+    if report.written_by.is_none() {
+        lines.extend(report.facts.releases.iter().filter_map(deployed_release));
+    }
+    lines.extend(report.facts.images.iter().map(|image| format!("runs the image {image}")));
+    lines.iter().map(|line| format!("  {}\n", paint(DIM, Inert(line)))).collect()
+}
+
+fn deployed_release(release: &Release) -> Option<String> {
+    let entry = &release.entry;
+    let commit = release.deployed.as_ref()?.short();
+    if release.healthy {
+        Some(format!("runs {entry} at {commit}, healthy"))
+    } else if release.failing {
+        Some(format!("{entry} at {commit} is failing"))
+    } else {
+        Some(format!("{entry} at {commit} is rolling out"))
+    }
 }
 
 pub fn findings(all: &[Finding]) -> String {
@@ -137,38 +145,54 @@ pub fn pauses(pauses: &[Pause]) -> String {
     pauses.iter().filter(|pause| pause.is_lasting()).map(line).collect()
 }
 
-/// One line for each app and cluster, in columns.
+/// Renders a table with one line for each app, environment and cluster.
 pub fn apps(apps: &[App<'_>]) -> String {
-    let places = Vec::from_iter(apps.iter().flat_map(|app| app.places.iter().map(|place| (app.name, place))));
-    let columns = |app: &str, place: &Place<'_>| {
-        let runs = Vec::from_iter(place.runs.keys().map(|commit| commit.short()));
-        let runs = if runs.is_empty() { "-".into() } else { listed(&runs) };
-        [app.into(), place.environment.unwrap_or("-").into(), place.cluster.unwrap_or("-").into(), runs]
-    };
-    let mut rows = vec![(["APP", "ENVIRONMENT", "CLUSTER", "RUNS"].map(String::from), "STATE".to_owned())];
-    for (app, place) in places {
-        let style = match place.health {
-            Health::Failing | Health::Rejected | Health::Unknown => RED,
-            Health::NeedsApproval | Health::RollingOut | Health::Waiting => YELLOW,
-            Health::Healthy | Health::InSync => GREEN,
-            Health::Removed => DIM,
-        };
-        let mut state = paint(style, place.health);
-        for (label, all) in [("", &place.holds), ("next: ", &place.next)] {
-            let more = if all.len() > 1 { format!(" (and {} more)", all.len() - 1) } else { String::new() };
-            state.extend(all.first().map(|first| format!("; {label}{}{more}", Inert(first))));
-        }
-        rows.push((columns(app, place), state));
+    let mut rows = Vec::new();
+    for app in apps {
+        rows.extend(app.places.iter().map(|place| (place_columns(app.name, place), place_state(place))));
     }
+    if rows.is_empty() {
+        return String::new();
+    }
+    rows.insert(0, (["APP", "ENVIRONMENT", "CLUSTER", "RUNS"].map(String::from), "STATE".to_owned()));
     let widths = [0, 1, 2, 3].map(|column| rows.iter().map(|(row, _)| row[column].chars().count()).max().unwrap_or(0));
-    let line = |(row, state): &([String; 4], String)| {
-        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{:width$}  ", Inert(cell))).collect();
-        format!("{cells}{state}\n")
-    };
-    if rows.len() > 1 { rows.iter().map(line).collect::<String>() + "\n" } else { String::new() }
+    let mut table = String::new();
+    for (columns, state) in &rows {
+        for (cell, width) in columns.iter().zip(widths) {
+            table += &format!("{:width$}  ", Inert(cell));
+        }
+        table += &format!("{state}\n");
+    }
+    table + "\n"
 }
 
-/// The cause once, then the other targets that it affects, and what began it.
+fn place_columns(app: &str, place: &Place<'_>) -> [String; 4] {
+    let commits = Vec::from_iter(place.runs.keys().map(|commit| commit.short()));
+    let runs = if commits.is_empty() { "-".into() } else { listed(&commits) };
+    [app.into(), place.environment.unwrap_or("-").into(), place.cluster.unwrap_or("-").into(), runs]
+}
+
+/// Gives the health of a place, its first hold, and the first thing that comes next.
+fn place_state(place: &Place<'_>) -> String {
+    let style = match place.health {
+        Health::Failing | Health::Rejected | Health::Unknown => RED,
+        Health::NeedsApproval | Health::RollingOut | Health::Waiting => YELLOW,
+        Health::Healthy | Health::InSync => GREEN,
+        Health::Removed => DIM,
+    };
+    let mut state = paint(style, place.health);
+    for (label, all) in [("", &place.holds), ("next: ", &place.next)] {
+        if let Some(first) = all.first() {
+            state += &format!("; {label}{}", Inert(first));
+        }
+        if all.len() > 1 {
+            state += &format!(" (and {} more)", all.len() - 1);
+        }
+    }
+    state
+}
+
+/// Renders the cause once, then the other targets that it affects, and what began it.
 pub fn trouble(trouble: &Trouble<'_>) -> String {
     let Some((first, others)) = trouble.reports.split_first() else { return String::new() };
     let mut text = report(first).trim_end().to_owned() + "\n";
@@ -176,14 +200,21 @@ pub fn trouble(trouble: &Trouble<'_>) -> String {
         let names = Vec::from_iter(others.iter().map(|report| report.target.to_string()));
         text += &labelled("also affects:", &listed(&names));
     }
-    text.extend(trouble.since.map(|began| labelled("since:", &format!("{began:.0}, {} ago", age(since(began))))));
-    text.extend(trouble.blame.map(blame));
+    if let Some(began) = trouble.since {
+        text += &labelled("since:", &format!("{began:.0}, {} ago", age(since(began))));
+    }
+    if let Some(blamed) = trouble.blame {
+        text += &blame(blamed);
+    }
     text + "\n"
 }
 
 pub fn blame(Blame { changes, undo }: &Blame) -> String {
-    let began = changes.iter().map(|change| labelled("began with:", &change.to_string()));
-    began.chain(undo.iter().map(|undo| labelled("to undo it:", undo))).collect()
+    let mut text: String = changes.iter().map(|change| labelled("began with:", &change.to_string())).collect();
+    if let Some(undo) = undo {
+        text += &labelled("to undo it:", undo);
+    }
+    text
 }
 
 /// What came of a commit in one target, where its last report no longer tells.
@@ -210,18 +241,19 @@ pub fn planned_waves(all: &[PlannedWaves]) -> String {
 
 /// Where one change has got to, and what can be done about it.
 pub fn rollout(rollout: &Rollout) -> String {
-    let style = if rollout.halt.is_some() { RED } else { YELLOW };
+    let is_halted = rollout.halt.is_some();
+    let style = if is_halted { RED } else { YELLOW };
     let mut text = paint(style, Inert(&format!("{}: {}", rollout.owner.app, rollout.summary()))) + "\n";
-    let mut add = |label: &str, words: String| text += &labelled(label, &words);
     let unreached = rollout.unreached();
     if !unreached.is_empty() {
-        add(if rollout.halt.is_some() { "spared:" } else { "waiting:" }, listed(&unreached));
+        text += &labelled(if is_halted { "spared:" } else { "waiting:" }, &listed(&unreached));
     }
-    if rollout.halt.is_some() && rollout.members.iter().all(|member| member.standing != Standing::RolledBack) {
-        add("to undo it:", rollout.undo_command());
+    let is_undone = rollout.members.iter().any(|member| member.standing == Standing::RolledBack);
+    if is_halted && !is_undone {
+        text += &labelled("to undo it:", &rollout.undo_command());
     }
     if !unreached.is_empty() {
-        add("to let it through:", rollout.proceed_command());
+        text += &labelled("to let it through:", &rollout.proceed_command());
     }
     text
 }
