@@ -12,7 +12,7 @@ use crate::{
     model::{Code, Commit, Release, Report, Status, Target},
 };
 
-/// The worst is first.
+/// The health of an app in one place. The variants are in order, the worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Health {
@@ -53,7 +53,7 @@ impl fmt::Display for Health {
 pub struct App<'a> {
     pub name: &'a str,
     pub health: Health,
-    /// In the order in which a commit reaches them.
+    /// The places, in the order in which a commit reaches them.
     pub places: Vec<Place<'a>>,
 }
 
@@ -69,7 +69,7 @@ pub struct Place<'a> {
     pub next: BTreeSet<String>,
     /// The pauses and rollbacks.
     pub holds: BTreeSet<String>,
-    /// The one that is worst off.
+    /// The target that is worst off.
     pub target: &'a Target,
     /// A commit gets here by a promotion.
     #[serde(skip)]
@@ -77,14 +77,7 @@ pub struct Place<'a> {
 }
 
 pub fn all<'a>(reports: impl Iterator<Item = (&'a Report, &'a TargetState)> + Clone, holds: &[Pause]) -> Vec<App<'a>> {
-    let mut environments = BTreeMap::new();
-    for (report, state) in reports.clone().filter(|(report, _)| report.cluster.is_some()) {
-        let home = report.target.home();
-        // Without environments, only their names tell stage from production.
-        let namespace = home.split_once('/').map(|(_, namespace)| namespace);
-        let release = releases(report, state).find(|release| !release.url.is_empty());
-        environments.extend(release.and_then(|it| it.environment.as_deref().or(namespace)).map(|name| (home, name)));
-    }
+    let environments = environments(reports.clone());
     let mut apps = BTreeMap::<&str, BTreeMap<_, Place<'_>>>::new();
     for (report, state) in reports.filter(|(report, _)| report.written_by.is_none()) {
         let Some(app) = report.app() else { continue };
@@ -112,7 +105,22 @@ pub fn all<'a>(reports: impl Iterator<Item = (&'a Report, &'a TargetState)> + Cl
     apps.into_iter().map(app).collect()
 }
 
-/// It only orders the environments that no promotion does.
+/// Returns the environment of each namespace that has a release, by `CLUSTER/NAMESPACE`.
+fn environments<'a>(reports: impl Iterator<Item = (&'a Report, &'a TargetState)>) -> BTreeMap<&'a str, &'a str> {
+    let mut environments = BTreeMap::new();
+    for (report, state) in reports.filter(|(report, _)| report.cluster.is_some()) {
+        let Some(release) = releases(report, state).find(|release| !release.url.is_empty()) else { continue };
+        let home = report.target.home();
+        // Without environments, only the names of the namespaces tell stage from production.
+        let namespace = home.split_once('/').map(|(_, namespace)| namespace);
+        if let Some(name) = release.environment.as_deref().or(namespace) {
+            environments.insert(home, name);
+        }
+    }
+    environments
+}
+
+/// This guess only orders the environments that no promotion orders.
 fn is_production(environment: &str) -> bool {
     environment.contains("prod")
 }
@@ -121,15 +129,20 @@ impl<'a> Place<'a> {
     fn add(&mut self, report: &'a Report, state: &'a TargetState, holds: &[Pause]) {
         let health = health(report);
         if health < self.health {
-            (self.health, self.target) = (health, &report.target);
+            self.health = health;
+            self.target = &report.target;
         }
         if !report.is_authoritative() || health == Health::Removed {
             return;
         }
         for release in releases(report, state) {
             self.is_pinned |= release.is_pinned();
-            self.runs.extend(release.deployed.iter().map(|commit| (commit, subject(commit, state))));
-            self.next.extend(next(release, report));
+            if let Some(commit) = &release.deployed {
+                self.runs.insert(commit, subject(commit, state));
+            }
+            if let Some(next) = next_step(release, report) {
+                self.next.insert(next);
+            }
         }
         let is_gate = |message: &String| report.facts.releases.iter().any(|it| it.gate.as_ref() == Some(message));
         let order = Pause::rollback_of(holds, &report.target);
@@ -143,8 +156,11 @@ impl<'a> Place<'a> {
                 self.next.insert(finding.message.clone());
             }
         }
-        let pause = Pause::holding(holds, &report.target).filter(|_| !report.dry_run);
-        self.holds.extend(pause.map(|pause| format!("paused by {}: {}", pause.by, pause.reason)));
+        if !report.dry_run
+            && let Some(pause) = Pause::holding(holds, &report.target)
+        {
+            self.holds.insert(format!("paused by {}: {}", pause.by, pause.reason));
+        }
     }
 }
 
@@ -152,22 +168,32 @@ fn releases<'a>(report: &'a Report, state: &'a TargetState) -> impl Iterator<Ite
     report.facts.releases.iter().chain(&state.history.last_releases)
 }
 
+/// The first rule that applies decides.
 fn health(report: &Report) -> Health {
     let releases = &report.facts.releases;
-    let has_deployed = releases.iter().any(|release| release.deployed.is_some());
-    match report.status {
-        Status::Skipped => Health::Removed,
-        _ if report.shadowed => Health::InSync,
-        _ if report.has_failed_rollout() || releases.iter().any(|release| release.failing) => Health::Failing,
-        Status::Rejected => Health::Rejected,
-        Status::Failed => Health::Unknown,
-        _ if report.needs_attention() => Health::NeedsApproval,
-        _ if report.has(Code::ROLLOUT_UNDER_WAY) || !report.dry_run && report.facts.awaits_verdict() => {
-            Health::RollingOut
-        }
-        _ if has_deployed || !report.facts.images.is_empty() => Health::Healthy,
-        _ if report.waits() => Health::Waiting,
-        _ => Health::InSync,
+    let is_failing = report.has_failed_rollout() || releases.iter().any(|release| release.failing);
+    let is_rolling_out = report.has(Code::ROLLOUT_UNDER_WAY) || (!report.dry_run && report.facts.awaits_verdict());
+    let has_workload = releases.iter().any(|release| release.deployed.is_some()) || !report.facts.images.is_empty();
+    if report.status == Status::Skipped {
+        Health::Removed
+    } else if report.shadowed {
+        Health::InSync
+    } else if is_failing {
+        Health::Failing
+    } else if report.status == Status::Rejected {
+        Health::Rejected
+    } else if report.status == Status::Failed {
+        Health::Unknown
+    } else if report.needs_attention() {
+        Health::NeedsApproval
+    } else if is_rolling_out {
+        Health::RollingOut
+    } else if has_workload {
+        Health::Healthy
+    } else if report.waits() {
+        Health::Waiting
+    } else {
+        Health::InSync
     }
 }
 
@@ -176,13 +202,18 @@ fn subject<'a>(commit: &Commit, state: &'a TargetState) -> Option<&'a str> {
     Some(&outcome.change.commit()?.subject)
 }
 
-fn next(release: &Release, report: &Report) -> Option<String> {
-    let promotion = report.facts.promotions.iter().find(|promotion| promotion.entry == release.entry);
-    match (promotion, release.coming().filter(|_| !report.dry_run), &release.gate) {
-        (Some(promotion), ..) => Some(format!("{} is ready to be promoted", promotion.to.short())),
-        (None, Some(commit), None) => Some(commit.short().into()),
-        (None, _, gate) => gate.clone(),
+/// Says what an entry waits for: a promotion, a gate, or the deploy of a commit.
+fn next_step(release: &Release, report: &Report) -> Option<String> {
+    if let Some(promotion) = report.facts.promotions.iter().find(|promotion| promotion.entry == release.entry) {
+        return Some(format!("{} is ready to be promoted", promotion.to.short()));
     }
+    if let Some(gate) = &release.gate {
+        return Some(gate.clone());
+    }
+    if report.dry_run {
+        return None;
+    }
+    release.coming().map(|commit| commit.short().into())
 }
 
 #[cfg(test)]

@@ -22,12 +22,12 @@ pub struct Progress<'a> {
 
 /// What came of a commit in one target.
 pub struct Arrival<'a> {
-    /// The target's last, which may be of a later change.
+    /// The target's last report, which may be of a later change.
     pub report: &'a Report,
     pub verdict: Verdict,
-    /// `None` if the commit was no news to the target, or is too long ago.
+    /// The stored outcome. There is none if the commit was no news to the target, or is too long ago.
     pub outcome: Option<&'a Outcome>,
-    /// No later change has come.
+    /// No later change has reached the target.
     pub is_current: bool,
     /// The later commit that it went out with.
     pub included_in: Option<&'a Change>,
@@ -44,17 +44,28 @@ impl<'a> Arrival<'a> {
     }
 
     pub fn why(&self) -> Option<&'a str> {
-        let cause = self.report.causes().next().filter(|_| self.is_current && self.verdict != Verdict::Done);
-        self.outcome.map_or(cause.map(|cause| &*cause.message), |outcome| outcome.why.as_deref())
+        if let Some(outcome) = self.outcome {
+            return outcome.why.as_deref();
+        }
+        if !self.is_current || self.verdict == Verdict::Done {
+            return None;
+        }
+        self.report.causes().next().map(|cause| cause.message.as_str())
     }
 
     /// The later changes that it went out with or that came after it, each with the words that lead to it.
     pub fn sequels(&self) -> Vec<(&'static str, &'a Change)> {
-        let follower = self.outcome.and_then(|outcome| {
-            let next = outcome.followed_by.as_ref()?;
-            Some((if next.has_source_of(&outcome.change) { "replaced by" } else { "followed by" }, next))
-        });
-        self.included_in.map(|change| ("included in", change)).into_iter().chain(follower).collect()
+        let mut sequels = Vec::new();
+        if let Some(change) = self.included_in {
+            sequels.push(("included in", change));
+        }
+        if let Some(outcome) = self.outcome
+            && let Some(next) = &outcome.followed_by
+        {
+            let words = if next.has_source_of(&outcome.change) { "replaced by" } else { "followed by" };
+            sequels.push((words, next));
+        }
+        sequels
     }
 }
 
@@ -63,13 +74,14 @@ impl<'a> Progress<'a> {
         Self { summary, unfinished: Vec::new(), arrivals: Vec::new() }
     }
 
-    /// `states` are those of the ledger's targets.
+    /// Follows a push to the data. `states` are those of the ledger's targets.
     pub fn of_push(ledger: &Ledger, states: impl Iterator<Item = (&'a Target, Option<&'a TargetState>)>) -> Self {
         let commit = ledger.summary.commit.clone();
         let branch = ledger.summary.branch.clone();
         let mut progress = Self::new(Summary { branch, ..Summary::new(commit, 0) });
         for (target, state) in states {
-            let report = state.and_then(|state| state.report.as_ref().filter(|_| state.leftovers.is_none()));
+            // A target with leftovers has left the data, so it counts as removed.
+            let report = state.filter(|state| state.leftovers.is_none()).and_then(|state| state.report.as_ref());
             if report.is_some_and(|report| report.written_by.is_some()) {
                 continue;
             }
@@ -93,7 +105,8 @@ impl<'a> Progress<'a> {
         progress
     }
 
-    /// Over the targets that have met `commit`, and those that follow the same `ref` of the same repository.
+    /// Follows a commit of a service through the targets that have met it, and those that follow the same `ref` of the
+    /// same repository.
     pub fn of_release(
         commit: &Commit,
         all: impl Iterator<Item = (&'a Report, &'a TargetState)> + Clone,
@@ -137,7 +150,9 @@ impl<'a> Progress<'a> {
         };
         *self.summary.counts.entry(status).or_default() += 1;
         let is_unfinished = arrival.is_current && arrival.verdict < Verdict::Planned;
-        self.unfinished.extend(is_unfinished.then_some(arrival.report));
+        if is_unfinished {
+            self.unfinished.push(arrival.report);
+        }
         self.arrivals.push(arrival);
     }
 
@@ -152,16 +167,21 @@ impl<'a> Progress<'a> {
         self.arrivals.iter().any(is_coming) && self.arrivals.iter().all(|it| it.verdict != Verdict::Rejected)
     }
 
-    /// The worst of all, or `None` while the best that can be said is that some target has not met the commit yet.
+    /// Returns the worst verdict. There is none while some target has not met the commit and no other has fared worse
+    /// than waiting.
     pub fn verdict(&self) -> Option<Verdict> {
         let worst = self.arrivals.iter().map(|arrival| arrival.verdict).min().unwrap_or(Verdict::Done);
-        (self.summary.pending_count == 0 || worst < Verdict::Waiting).then_some(worst.min(Verdict::Done))
+        if self.summary.pending_count > 0 && worst >= Verdict::Waiting {
+            return None;
+        }
+        // A commit that every target has skipped is done.
+        Some(worst.min(Verdict::Done))
     }
 
     /// The author and subject of `commit`, if some target has noted them.
     pub fn authored(&self, commit: &Commit) -> Option<&'a Authored> {
-        let noted = self.arrivals.iter().filter_map(|arrival| arrival.outcome?.change.commit());
-        noted.into_iter().find(|authored| authored.commit == *commit)
+        let mut noted = self.arrivals.iter().filter_map(|arrival| arrival.outcome?.change.commit());
+        noted.find(|authored| authored.commit == *commit)
     }
 }
 
@@ -179,7 +199,7 @@ fn wants(release: &Release, commit: &Commit) -> bool {
     release.wanted.as_ref().is_some_and(|wanted| wanted.commit == *commit)
 }
 
-/// Its own, or else that of the commit that overtook it.
+/// Returns the commit's own outcome, or else that of the commit that overtook it.
 fn outcome_of<'a>(commit: &Commit, state: &'a TargetState) -> Option<&'a Outcome> {
     let outcomes = &state.history.outcomes;
     let own = outcomes.iter().find(|outcome| outcome.is_of_release(commit));
@@ -194,18 +214,21 @@ fn arrival_of_release<'a>(commit: &Commit, report: &'a Report, state: &'a Target
     }
 }
 
-/// The commits of services that start so.
+/// Returns the known commits of services whose id begins with `start`.
 pub fn releases_starting<'a>(
     start: &str,
     states: impl Iterator<Item = (&'a Report, &'a TargetState)>,
 ) -> BTreeSet<Commit> {
-    let mut seen = Vec::new();
+    let mut known = Vec::new();
     for (report, state) in states {
-        let wanted = report.facts.releases.iter().flat_map(|release| &release.wanted);
-        let released = state.history.outcomes.iter().filter(|outcome| outcome.change.entry().is_some());
-        let authored = wanted.chain(released.clone().filter_map(|outcome| outcome.change.commit()));
-        let all = authored.map(|authored| &authored.commit).chain(released.flat_map(|outcome| &outcome.includes));
-        seen.extend(all.filter(|commit| commit.as_str().starts_with(start)));
+        let wanted = report.facts.releases.iter().filter_map(|release| release.wanted.as_ref());
+        known.extend(wanted.map(|wanted| &wanted.commit));
+        for outcome in &state.history.outcomes {
+            if let Change::Service { commit: authored, .. } = &outcome.change {
+                known.push(&authored.commit);
+                known.extend(&outcome.includes);
+            }
+        }
     }
-    seen.into_iter().cloned().collect()
+    known.into_iter().filter(|commit| commit.as_str().starts_with(start)).cloned().collect()
 }

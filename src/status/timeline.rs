@@ -36,26 +36,35 @@ impl Moment<'_> {
     }
 }
 
-/// The newest first. `neighbours` are the targets with one [`Target::home`].
+/// Returns the runs and activities of a namespace, the newest first. `neighbours` are the targets with one
+/// [`Target::home`].
 pub fn of<'a>(neighbours: &[(&'a Target, &'a TargetState)], activities: &'a [Activity]) -> Vec<Moment<'a>> {
-    let concerns = |activity: &&Activity| {
-        let selection = Selection::of_activity(activity);
-        let apps = activity.app.as_ref().and_then(|glob| glob.parse::<Pattern>().ok());
-        let is_of_apps =
-            |state: &TargetState| Pattern::admits(apps.as_ref(), state.report.as_ref().and_then(Report::app));
-        neighbours.iter().any(|(target, state)| match activity.kind {
-            Deed::Approval => activity.targets.contains(&target.to_string()),
-            _ => selection.includes(target) && is_of_apps(state),
-        })
-    };
-    let runs = neighbours
-        .iter()
-        .filter(|(_, state)| state.report.as_ref().is_none_or(|report| report.written_by.is_none()))
-        .flat_map(|(target, state)| state.history.entries.iter().map(move |entry| Moment::Run { target, entry }));
-    let decisions =
-        activities.iter().filter(concerns).map(|activity| Moment::Activity { activity, text: activity.to_string() });
-    let mut all: Vec<_> = runs.chain(decisions).collect();
+    let mut all = Vec::new();
+    for (target, state) in neighbours {
+        let only_looks = state.report.as_ref().is_some_and(|report| report.written_by.is_some());
+        if !only_looks {
+            all.extend(state.history.entries.iter().map(|entry| Moment::Run { target, entry }));
+        }
+    }
+    for activity in activities {
+        if concerns_any(activity, neighbours) {
+            all.push(Moment::Activity { activity, text: activity.to_string() });
+        }
+    }
     all.sort_by_key(|moment| std::cmp::Reverse(moment.at()));
     all.truncate(MAX_MOMENTS);
     all
+}
+
+fn concerns_any(activity: &Activity, neighbours: &[(&Target, &TargetState)]) -> bool {
+    // An approval is of a commit, so it lists its targets and has no selection.
+    if activity.kind == Deed::Approval {
+        return neighbours.iter().any(|(target, _)| activity.targets.contains(&target.to_string()));
+    }
+    let selection = Selection::of_activity(activity);
+    let apps = activity.app.as_ref().and_then(|glob| glob.parse::<Pattern>().ok());
+    neighbours.iter().any(|(target, state)| {
+        let app = state.report.as_ref().and_then(Report::app);
+        selection.includes(target) && Pattern::admits(apps.as_ref(), app)
+    })
 }

@@ -15,19 +15,19 @@ pub struct Trouble<'a> {
     pub status: Status,
     pub since: Option<Timestamp>,
     pub blame: Option<&'a Blame>,
-    /// The one that is nearest to the cause comes first.
+    /// The reports that share the cause. The one that is nearest to it comes first.
     #[serde(skip)]
     pub reports: Vec<&'a Report>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Cause<'a> {
+enum GroupKey<'a> {
     Change(String),
     Outage { service: &'a str, code: &'a str },
     Fault { message: &'a str },
 }
 
-/// Of the targets that are rejected or failed. The widest is first.
+/// Groups the rejected and failed targets by their cause. The trouble with the most targets comes first.
 pub fn all<'a>(reports: impl Iterator<Item = (&'a Report, &'a TargetState)>) -> Vec<Trouble<'a>> {
     let mut troubles = BTreeMap::new();
     for (report, state) in reports.filter(|(report, _)| report.status.is_error() && report.is_authoritative()) {
@@ -35,9 +35,9 @@ pub fn all<'a>(reports: impl Iterator<Item = (&'a Report, &'a TargetState)>) -> 
         let blame = state.blame();
         let since = state.history.incident.as_ref().map(|incident| incident.since);
         let cause = match (report.failed_service(), blame.and_then(|blame| blame.changes.first())) {
-            (Some(service), _) => Cause::Outage { service, code: &finding.code },
-            (None, Some(change)) => Cause::Change(change.id()),
-            (None, None) => Cause::Fault { message: &finding.message },
+            (Some(service), _) => GroupKey::Outage { service, code: &finding.code },
+            (None, Some(change)) => GroupKey::Change(change.id()),
+            (None, None) => GroupKey::Fault { message: &finding.message },
         };
         let trouble =
             troubles.entry(cause).or_insert(Trouble { status: report.status, since, blame, reports: Vec::new() });
