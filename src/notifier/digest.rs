@@ -11,18 +11,18 @@ use jiff::SignedDuration;
 use super::text;
 use crate::{
     bus::{Cause, Route, Said, Told},
-    config::{Notify, Pattern},
-    model::{Change, Report, Status, Target, Transition, TransitionKind},
+    config::{Notify, Pattern, Ui},
+    model::{Change, Owner, Report, Status, Target, Transition, TransitionKind},
 };
 
 /// Every target meets an outage within one resync. A failure that starts much later than the last is news again.
-const JOINING: SignedDuration = SignedDuration::from_mins(15);
+const JOIN_WINDOW: SignedDuration = SignedDuration::from_mins(15);
 
 pub struct Post {
     pub route: Route,
-    /// None if there is only something to note.
+    /// The message. There is none if the post only has something to note.
     pub text: Option<String>,
-    /// To be stored once it is sent.
+    /// What has to be stored once the message is sent.
     pub notes: Vec<Said>,
 }
 
@@ -30,70 +30,40 @@ pub struct Post {
 enum Topic {
     Recovery(Option<Cause>),
     Incident(Cause),
-    /// With the id of the change.
+    /// The targets that the change with this id has broken.
     Broken(String),
     Notice(u64),
     Nothing,
 }
 
+/// The trouble that Slack has been told of, for each target that is in one.
+type OpenTroubles<'a> = BTreeMap<&'a Target, Told>;
+
+/// Returns the posts for a batch of transitions, each of which comes with its sequence number.
 pub fn posts<'a>(
     said: &BTreeMap<Target, Said>,
     batch: impl Iterator<Item = (u64, &'a Transition)>,
     settings: &Notify,
-    ui: &crate::config::Ui,
+    ui: &Ui,
 ) -> Vec<Post> {
     let mut newest = BTreeMap::new();
     for (sequence, transition) in batch.collect::<BTreeMap<_, _>>() {
-        if said.get(&transition.report.target).is_none_or(|said| said.sequence < sequence) {
-            newest.insert(&transition.report.target, (sequence, transition));
+        let target = &transition.report.target;
+        if said.get(target).is_none_or(|said| said.sequence < sequence) {
+            newest.insert(target, (sequence, transition));
         }
     }
     if newest.is_empty() {
         return Vec::new();
     }
 
-    let before: BTreeMap<&Target, Told> =
+    let before: OpenTroubles<'_> =
         said.iter().filter_map(|(target, said)| Some((target, said.told.clone()?))).collect();
     let mut after = before.clone();
     let mut topics = BTreeMap::<(Route, Topic), Vec<(u64, &Transition)>>::new();
-    for (target, (sequence, transition)) in newest {
+    for (sequence, transition) in newest.into_values() {
         let route = route_of(&transition.report, settings);
-        let known = after.remove(target);
-        let key = match (transition.transition, known) {
-            (TransitionKind::Notice, known) => {
-                after.extend(known.map(|told| (target, told)));
-                (route, Topic::Notice(sequence))
-            }
-            (TransitionKind::Ended, None) => (route, Topic::Nothing),
-            // Another tool manages it, or its writer tells of the same trouble.
-            (_, None) if !transition.report.is_authoritative() => (route, Topic::Nothing),
-            (TransitionKind::Ended, Some(told)) => (told.route, Topic::Recovery(Some(told.cause).filter(is_outage))),
-            (_, known) => {
-                let cause = cause_of(transition, &route, after.values().chain(&known));
-                let stands = known.filter(|told| match (&told.cause, &cause) {
-                    // An outage that has been told is no news of a target with a fault of its own.
-                    (Cause::Fault { .. }, Cause::Outage { .. }) => is_open(&before, &route, &cause),
-                    // A worker that died may have left the last trouble without an end.
-                    (Cause::Fault { .. }, _)
-                        if transition.transition == TransitionKind::Started && transition.since != told.since =>
-                    {
-                        false
-                    }
-                    (old, new) => old == new,
-                });
-                let is_rejected = transition.report.status == Status::Rejected;
-                let change = transition.blame.changes.first().filter(|_| is_rejected).map(Change::id);
-                let told = Told { route: route.clone(), cause: cause.clone(), since: transition.since, change };
-                let topic = match &told.change {
-                    _ if stands.is_some() => Topic::Nothing,
-                    Some(_) if is_told_of_another(&before, target, &told) => Topic::Nothing,
-                    Some(change) => Topic::Broken(change.clone()),
-                    None => Topic::Incident(cause),
-                };
-                after.insert(target, stands.unwrap_or(told));
-                (route, topic)
-            }
-        };
+        let key = take_in(sequence, transition, route, &before, &mut after);
         topics.entry(key).or_default().push((sequence, transition));
     }
 
@@ -118,15 +88,72 @@ pub fn posts<'a>(
     topics.into_iter().map(post).collect()
 }
 
+/// Updates `after` with one transition, and returns the route and the topic of the post that it belongs to.
+fn take_in<'a>(
+    sequence: u64,
+    transition: &'a Transition,
+    route: Route,
+    before: &OpenTroubles<'_>,
+    after: &mut OpenTroubles<'a>,
+) -> (Route, Topic) {
+    let report = &transition.report;
+    if transition.transition == TransitionKind::Notice {
+        return (route, Topic::Notice(sequence));
+    }
+    let known = after.remove(&report.target);
+    if transition.transition == TransitionKind::Ended {
+        let Some(told) = known else { return (route, Topic::Nothing) };
+        let outage = if is_outage(&told.cause) { Some(told.cause) } else { None };
+        return (told.route, Topic::Recovery(outage));
+    }
+    // Another tool manages the target, or its writer tells of the same trouble.
+    if known.is_none() && !report.is_authoritative() {
+        return (route, Topic::Nothing);
+    }
+
+    let cause = cause_of(transition, &route, after.values().chain(&known));
+    if let Some(told) = known
+        && still_stands(&told, transition, &route, &cause, before)
+    {
+        after.insert(&report.target, told);
+        return (route, Topic::Nothing);
+    }
+    let change =
+        if report.status == Status::Rejected { transition.blame.changes.first().map(Change::id) } else { None };
+    let told = Told { route: route.clone(), cause: cause.clone(), since: transition.since, change };
+    let topic = match &told.change {
+        Some(_) if is_told_of_another(before, &report.target, &told) => Topic::Nothing,
+        Some(change) => Topic::Broken(change.clone()),
+        None => Topic::Incident(cause),
+    };
+    after.insert(&report.target, told);
+    (route, topic)
+}
+
+/// Whether what was `told` of a target still holds, so that its new `cause` needs no message.
+fn still_stands(told: &Told, transition: &Transition, route: &Route, cause: &Cause, open: &OpenTroubles<'_>) -> bool {
+    if matches!(told.cause, Cause::Fault { .. }) {
+        // An outage that has been told is no news of a target with a fault of its own.
+        if is_outage(cause) {
+            return is_open(open, route, cause);
+        }
+        // A worker that died may have left the last trouble without an end.
+        if transition.transition == TransitionKind::Started && transition.since != told.since {
+            return false;
+        }
+    }
+    told.cause == *cause
+}
+
 /// Whether the same change has broken another target a short time ago, and that was posted to the same place.
-fn is_told_of_another(among: &BTreeMap<&Target, Told>, target: &Target, own: &Told) -> bool {
+fn is_told_of_another(among: &OpenTroubles<'_>, target: &Target, own: &Told) -> bool {
     among.iter().any(|(other, told)| {
-        let is_recent = own.since.duration_since(told.since).abs() < JOINING;
-        *other != target && is_recent && (&told.route, &told.change) == (&own.route, &own.change)
+        let is_recent = own.since.duration_since(told.since).abs() < JOIN_WINDOW;
+        *other != target && is_recent && told.route == own.route && told.change == own.change
     })
 }
 
-fn is_open(among: &BTreeMap<&Target, Told>, route: &Route, cause: &Cause) -> bool {
+fn is_open(among: &OpenTroubles<'_>, route: &Route, cause: &Cause) -> bool {
     among.values().any(|told| told.route == *route && told.cause == *cause)
 }
 
@@ -134,51 +161,56 @@ fn is_outage(cause: &Cause) -> bool {
     matches!(cause, Cause::Outage { .. })
 }
 
-fn cause_of<'a>(
-    Transition { report, since, .. }: &Transition,
-    route: &Route,
-    open: impl Iterator<Item = &'a Told>,
-) -> Cause {
-    let Some(failure @ (service, code)) = report
-        .causes()
-        .find_map(|cause| Some((cause.service.as_deref()?, &*cause.code)))
-        .filter(|_| report.status == Status::Failed)
-    else {
-        // Each held commit needs an approval of its own, which the message names.
-        let codes: BTreeSet<&str> = report
-            .causes()
-            .map(|cause| if report.status == Status::Held { &*cause.message } else { &*cause.code })
-            .collect();
-        return Cause::Fault { codes: Vec::from_iter(codes).join(" ") };
-    };
-    let mut recent = open
-        .filter(|told| told.route == *route && since.duration_since(told.since).abs() < JOINING)
-        .map(|told| &told.cause);
-    let joined =
-        recent.find(|cause| matches!(cause, Cause::Outage { service, code, .. } if (&**service, &**code) == failure));
-    joined.cloned().unwrap_or_else(|| Cause::Outage { service: service.into(), code: code.into(), began: *since })
+/// A failure joins an `open` outage of the same service and code, if that was told lately on the same route.
+fn cause_of<'a>(transition: &Transition, route: &Route, open: impl Iterator<Item = &'a Told>) -> Cause {
+    let Transition { report, since, .. } = transition;
+    let Some((service, code)) = failed_service_and_code(report) else { return fault_of(report) };
+    for told in open {
+        let is_recent = since.duration_since(told.since).abs() < JOIN_WINDOW;
+        let is_same_outage = match &told.cause {
+            Cause::Outage { service: told_service, code: told_code, .. } => {
+                told_service == service && told_code == code
+            }
+            _ => false,
+        };
+        if told.route == *route && is_recent && is_same_outage {
+            return told.cause.clone();
+        }
+    }
+    Cause::Outage { service: service.into(), code: code.into(), began: *since }
+}
+
+fn failed_service_and_code(report: &Report) -> Option<(&str, &str)> {
+    if report.status != Status::Failed {
+        return None;
+    }
+    report.causes().find_map(|cause| Some((cause.service.as_deref()?, &*cause.code)))
+}
+
+fn fault_of(report: &Report) -> Cause {
+    // Each held commit needs an approval of its own, and only the message names the commit.
+    let is_held = report.status == Status::Held;
+    let codes = BTreeSet::from_iter(report.causes().map(|cause| if is_held { &*cause.message } else { &*cause.code }));
+    Cause::Fault { codes: Vec::from_iter(codes).join(" ") }
 }
 
 fn route_of(report: &Report, settings: &Notify) -> Route {
     route(settings, report.owner.as_ref(), Some(&report.target.reconciler), report.cluster.as_deref())
 }
 
-pub fn route(
-    settings: &Notify,
-    owner: Option<&crate::model::Owner>,
-    reconciler: Option<&str>,
-    cluster: Option<&str>,
-) -> Route {
+pub fn route(settings: &Notify, owner: Option<&Owner>, reconciler: Option<&str>, cluster: Option<&str>) -> Route {
     let route = settings.routes.iter().find(|route| {
         Pattern::admits(route.app.as_ref(), owner.map(|owner| &*owner.app))
             && Pattern::admits(route.slack_channel.as_ref(), owner.and_then(|owner| owner.slack_channel.as_deref()))
             && Pattern::admits(route.reconciler.as_ref(), reconciler)
             && Pattern::admits(route.cluster.as_ref(), cluster)
     });
-    let has_bot = route.is_none() && settings.slack_bot.is_some();
-    Route {
-        hook_file: route.map(|route| route.webhook_url_file.clone()),
-        channel: owner.and_then(|owner| owner.slack_channel.clone()).filter(|_| has_bot),
+    if let Some(route) = route {
+        return Route { hook_file: Some(route.webhook_url_file.clone()), channel: None };
+    }
+    match (&settings.slack_bot, owner) {
+        (Some(_), Some(owner)) => Route { hook_file: None, channel: owner.slack_channel.clone() },
+        _ => Route::default(),
     }
 }
 

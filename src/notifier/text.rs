@@ -7,9 +7,10 @@ use crate::{
     waves::listed,
 };
 
-/// Slack asks for less than 4,000.
+/// Slack asks for messages of less than 4,000 characters.
 const MAX_BYTES: usize = 3300;
 const MAX_SPAN_BYTES: usize = 500;
+const MAX_ENTRIES: usize = 20;
 const MAX_CAUSES: usize = 3;
 
 pub fn trouble(cause: &Cause, transitions: &[&Transition]) -> String {
@@ -22,14 +23,15 @@ pub fn trouble(cause: &Cause, transitions: &[&Transition]) -> String {
         (Cause::Fault { .. }, count) => format!("*{count} targets are {}*", status(first)),
     };
     if first.status == Status::Held {
-        let doomed: Vec<_> = transitions
+        let deletions: Vec<_> = transitions
             .iter()
             .flat_map(|Transition { report, .. }| report.pending_deletions().map(move |action| (report, action)))
             .collect();
-        if !doomed.is_empty() {
-            let lines =
-                doomed.iter().map(|(report, action)| format!("\n• {} in {}", code(&action.to_string()), name(report)));
-            return listing(format!(":red_circle: {title}{}\nThese would go:", details(first)), lines, doomed.len());
+        if !deletions.is_empty() {
+            let lines = deletions
+                .iter()
+                .map(|(report, action)| format!("\n• {} in {}", code(&action.to_string()), name(report)));
+            return listing(format!(":red_circle: {title}{}\nThese would go:", details(first)), lines, deletions.len());
         }
     }
     let entry = |Transition { report, .. }: &&Transition| match transitions.len() {
@@ -43,29 +45,34 @@ pub fn trouble(cause: &Cause, transitions: &[&Transition]) -> String {
     listing(format!(":red_circle: {title}"), transitions[..detailed].iter().map(entry).chain(names), transitions.len())
 }
 
-/// For the targets that one change has broken: what broke, the change, the command that undoes it, and the rest.
+/// Tells of the targets that one change has broken: what broke, the change, the command that undoes it, and the other
+/// targets.
 pub fn broken(transitions: &[&Transition]) -> String {
     let mut transitions = transitions.to_vec();
     // A file that cannot be read is the cause of what the others say.
     transitions.sort_by_key(|Transition { report, .. }| (!report.target.is_catalog(), !report.has_failed_rollout()));
     let Transition { report: first, blame, .. } = transitions[0];
-    let title = match transitions.len() {
-        _ if first.has_failed_rollout() => failed_rollout(&transitions),
-        1 => format!("*{} is rejected*", name(first)),
-        count => format!("*{count} targets are rejected*, among them {}", name(first)),
+    let title = if first.has_failed_rollout() {
+        failed_rollout(&transitions)
+    } else if transitions.len() == 1 {
+        format!("*{} is rejected*", name(first))
+    } else {
+        format!("*{} targets are rejected*, among them {}", transitions.len(), name(first))
     };
     let mut text = format!(":red_circle: {title}{}", causes(first));
     for change in blame.changes.iter().take(2) {
         text += &format!("\nIt began with {}", code(&change.to_string()));
     }
-    text.extend(blame.undo.iter().map(|undo| format!("\nTo undo it: {}", code(undo))));
+    if let Some(undo) = &blame.undo {
+        text += &format!("\nTo undo it: {}", code(undo));
+    }
     let others = &transitions[1..];
     if others.is_empty() {
         return text;
     }
-    let entry = |Transition { report, blame: own, .. }: &&Transition| {
-        let undo = own.undo.as_ref().filter(|_| own.undo != blame.undo);
-        format!("\n• {}{}", name(report), undo.map(|undo| format!(": {}", code(undo))).unwrap_or_default())
+    let entry = |Transition { report, blame: own, .. }: &&Transition| match &own.undo {
+        Some(undo) if own.undo != blame.undo => format!("\n• {}: {}", name(report), code(undo)),
+        _ => format!("\n• {}", name(report)),
     };
     listing(text + "\nIt also affects:", others.iter().map(entry), others.len())
 }
@@ -88,25 +95,24 @@ pub fn recovery(outage: Option<&Cause>, transitions: &[&Transition]) -> String {
     };
     // A target that is switched off proves nothing about the service.
     let recovered = transitions.iter().rfind(|transition| transition.report.status != Status::Skipped);
-    match (outage, transitions) {
-        (Some(Cause::Outage { service, began, .. }), _) if let Some(last) = recovered => {
-            format!(
-                ":large_green_circle: *{} works again*, after {}. All its targets have recovered, {} among the last",
-                code(service),
-                lasted(*began),
-                name(&last.report)
-            )
-        }
-        (_, [only]) => format!(":large_green_circle: {}", news(only)),
-        _ => listing(
-            format!(":large_green_circle: *{} targets are out of trouble*", transitions.len()),
-            transitions.iter().map(|one| format!("\n• {}", news(one))),
-            transitions.len(),
-        ),
+    if let Some(Cause::Outage { service, began, .. }) = outage
+        && let Some(last) = recovered
+    {
+        return format!(
+            ":large_green_circle: *{} works again*, after {}. All its targets have recovered, {} among the last",
+            code(service),
+            lasted(*began),
+            name(&last.report)
+        );
     }
+    if let [only] = transitions {
+        return format!(":large_green_circle: {}", news(only));
+    }
+    let title = format!(":large_green_circle: *{} targets are out of trouble*", transitions.len());
+    listing(title, transitions.iter().map(|one| format!("\n• {}", news(one))), transitions.len())
 }
 
-/// Empty until the page's URL is set.
+/// Returns a line that links to the status page, or nothing if `ui.url` is not set.
 pub fn link(ui: &crate::config::Ui, transitions: &[&Transition]) -> String {
     let path = if let [only] = transitions { links::target_path(&only.report.target) } else { "/".into() };
     let url = links::page(ui, &path).filter(|url| url.len() <= MAX_SPAN_BYTES);
@@ -152,14 +158,15 @@ pub fn notice(report: &Report) -> String {
     format!(":warning: *{}*{}", name(report), details(report))
 }
 
-/// As many whole entries as fit, up to twenty, so that no cut falls inside a span.
+/// Appends as many whole entries as fit, so that no cut falls inside a span, and says how many are left out.
 fn listing(mut text: String, entries: impl Iterator<Item = String>, total: usize) -> String {
     let mut shown = 0;
-    for entry in entries.take(20) {
+    for entry in entries.take(MAX_ENTRIES) {
         if shown > 0 && text.len() + entry.len() > MAX_BYTES {
             break;
         }
-        (text, shown) = (text + &entry, shown + 1);
+        text += &entry;
+        shown += 1;
     }
     if shown < total { format!("{text}\n… and {} more; see `trueup status --failing`", total - shown) } else { text }
 }
@@ -177,17 +184,18 @@ fn causes(report: &Report) -> String {
     let mut shown = 0;
     let total = report.causes().count();
     for cause in report.causes().take(MAX_CAUSES) {
-        let place = cause
-            .file
-            .as_ref()
-            .map(|file| format!(" in {}", code(&format!("{file}:{}", cause.line.unwrap_or(1)))))
-            .unwrap_or_default();
-        let help = cause.help.as_ref().map(|help| format!("\n> {}", code(help))).unwrap_or_default();
-        let lines = format!("\n> {}{place}{help}", code(&format!("{}: {}", cause.code, cause.message)));
+        let mut lines = format!("\n> {}", code(&format!("{}: {}", cause.code, cause.message)));
+        if let Some(file) = &cause.file {
+            lines += &format!(" in {}", code(&format!("{file}:{}", cause.line.unwrap_or(1))));
+        }
+        if let Some(help) = &cause.help {
+            lines += &format!("\n> {}", code(help));
+        }
         if shown > 0 && text.len() + lines.len() > MAX_BYTES / 2 {
             break;
         }
-        (text, shown) = (text + &lines, shown + 1);
+        text += &lines;
+        shown += 1;
     }
     if shown < total { format!("{text}\n> … and {} more", total - shown) } else { text }
 }
@@ -204,17 +212,16 @@ fn name(report: &Report) -> String {
     code(&report.target.to_string())
 }
 
-/// The head of the data says nothing about a service's release, and may be another team's commit.
+/// Names the head of the data, except for a service's release. The head says nothing about that, and may be another
+/// team's commit.
 fn commit(report: &Report) -> String {
-    report
-        .commit
-        .as_ref()
-        .filter(|_| report.facts.releases.is_empty())
-        .map(|commit| format!(" at commit `{}`", commit.short()))
-        .unwrap_or_default()
+    match &report.commit {
+        Some(commit) if report.facts.releases.is_empty() => format!(" at commit `{}`", commit.short()),
+        _ => String::new(),
+    }
 }
 
-/// Escaped, on one line, and cut after a whole character or entity.
+/// Makes a code span of `text`: escaped, on one line, and cut after a whole character or entity.
 fn code(text: &str) -> String {
     let mut span = String::from('`');
     for char in text.chars() {
