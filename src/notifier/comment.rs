@@ -9,21 +9,22 @@ use serde_json::json;
 
 use super::{
     Notifier,
-    forge::{ForgeApi, Later},
+    forge::{ForgeApi, ForgeResult},
     post::Setback,
 };
 use crate::{
+    bus::TargetState,
     config::Forge,
-    model::{Report, Review, Summary},
+    model::{Commit, Report, Review, Summary},
     status::{links, markdown::Comment},
 };
 
 /// GitHub asks for this much between two writes.
 const PACE: Duration = Duration::from_secs(1);
 
-/// In the words of either forge.
+/// A pull request of GitHub, or a merge request of GitLab.
 #[derive(Deserialize)]
-struct Request {
+struct PullRequest {
     #[serde(alias = "iid")]
     number: u64,
     head: Option<Head>,
@@ -36,7 +37,7 @@ struct Head {
 }
 
 #[derive(Deserialize)]
-struct Posted {
+struct PostedComment {
     id: u64,
     body: Option<String>,
     #[serde(alias = "author")]
@@ -49,16 +50,20 @@ struct User {
 }
 
 impl Notifier {
-    /// The outer error is the broker's.
-    pub(super) async fn comment(&self, api: &ForgeApi<'_>, summary: &Summary) -> Result<Later<()>> {
+    /// Writes `summary` into the comment of each of its merge requests. The outer error is the broker's, and the inner
+    /// one the forge's.
+    pub(super) async fn comment(&self, api: &ForgeApi<'_>, summary: &Summary) -> Result<ForgeResult<()>> {
+        if summary.superseded_by.is_some() {
+            return Ok(Ok(()));
+        }
         let found = match &summary.plan_of {
-            _ if summary.superseded_by.is_some() => return Ok(Ok(())),
             Some(reference) => open_at_tip(api, reference, summary.commit.as_str()).await,
             None => merged_by(api, summary.commit.as_str()).await,
         };
         let numbers = match found {
-            Ok(numbers) if !numbers.is_empty() => numbers,
-            nothing => return Ok(nothing.map(drop)),
+            Ok(numbers) if numbers.is_empty() => return Ok(Ok(())),
+            Ok(numbers) => numbers,
+            Err(setback) => return Ok(Err(setback)),
         };
         let is_plan = summary.plan_of.is_some();
         let (verdict, review) = if is_plan {
@@ -70,38 +75,29 @@ impl Notifier {
         let body = format!("{}\n{}", self.marker, comment.text(Some(links::commit_path(&summary.commit, is_plan))));
         let may_create = is_plan && (summary.targets > 0 || !summary.left_behind.is_empty());
         for number in numbers {
-            if let Err(setback) = self.keep_comment(api, &number.to_string(), &body, may_create).await {
+            if let Err(setback) = self.upsert_comment(api, &number.to_string(), &body, may_create).await {
                 return Ok(Err(setback));
             }
         }
         Ok(Ok(()))
     }
 
-    /// A later look may have found the changes in place, so the history says what the push did.
+    /// Returns what a push has applied. A later run may have found the changes in place, and then the target's history
+    /// says what the push did.
     async fn applied(&self, summary: &Summary) -> Result<Review> {
         let Some(ledger) = self.bus.ledger(&summary.commit).await?.value else { return Ok(Review::default()) };
         let states = self.bus.states_of(&self.bus.all_ledger_targets(&ledger).await?).await?;
-        let reports = states.into_iter().flatten().filter_map(|state| {
-            let status = state.outcome()?;
-            let report = state.report?;
-            let of_push =
-                state.history.entries.into_iter().filter(|entry| entry.commit.as_ref() == Some(&summary.commit));
-            let actions = if report.actions.is_empty() {
-                of_push.flat_map(|entry| entry.actions).collect()
-            } else {
-                report.actions.clone()
-            };
-            Some(Report { status, actions, ..report })
-        });
+        let reports = states.into_iter().flatten().filter_map(|state| report_of_push(state, &summary.commit));
         Ok(Review::of(reports.collect(), Vec::new()))
     }
 
-    async fn keep_comment(&self, api: &ForgeApi<'_>, number: &str, body: &str, may_create: bool) -> Later<()> {
+    /// Leaves the merge request with one comment of ours, which says `body`.
+    async fn upsert_comment(&self, api: &ForgeApi<'_>, number: &str, body: &str, may_create: bool) -> ForgeResult<()> {
         let is_github = matches!(api.settings.forge, Forge::GitHub);
         let all = if is_github { ["issues", number, "comments"] } else { ["merge_requests", number, "notes"] };
         let own = api.own_id().await?;
-        let mut posted = api.list::<Posted>(&all, &[]).await?;
-        // Anyone can quote the marker.
+        let mut posted = api.list::<PostedComment>(&all, &[]).await?;
+        // Anyone can quote the marker, so the author has to be ours too.
         posted.retain(|one| {
             one.user.as_ref().is_some_and(|user| user.id == own)
                 && one.body.as_ref().is_some_and(|body| body.starts_with(&self.marker))
@@ -117,47 +113,57 @@ impl Notifier {
             tokio::time::sleep(PACE).await;
             outcome
         };
-        for twin in posted.iter().skip(1) {
-            match write(Method::DELETE, Some(twin.id), None).await {
-                // A twin that stays must not keep the comment from being updated.
+        for duplicate in posted.iter().skip(1) {
+            match write(Method::DELETE, Some(duplicate.id), None).await {
+                // A duplicate that stays must not keep the comment from being updated.
                 Ok(()) | Err(Setback::Dropped) => {}
                 later => return later,
             }
         }
-        match posted.first() {
-            Some(oldest) if oldest.body.as_deref().map(str::trim_end) != Some(body.trim_end()) => {
-                write(if is_github { Method::PATCH } else { Method::PUT }, Some(oldest.id), Some(body)).await
-            }
-            None if may_create => write(Method::POST, None, Some(body)).await,
-            _ => Ok(()),
+        let Some(oldest) = posted.first() else {
+            return if may_create { write(Method::POST, None, Some(body)).await } else { Ok(()) };
+        };
+        if oldest.body.as_deref().map(str::trim_end) == Some(body.trim_end()) {
+            return Ok(());
         }
+        let method = if is_github { Method::PATCH } else { Method::PUT };
+        write(method, Some(oldest.id), Some(body)).await
     }
+}
+
+fn report_of_push(state: TargetState, commit: &Commit) -> Option<Report> {
+    let status = state.outcome()?;
+    let mut report = Report { status, ..state.report? };
+    if report.actions.is_empty() {
+        let of_push = state.history.entries.into_iter().filter(|entry| entry.commit.as_ref() == Some(commit));
+        report.actions = of_push.flat_map(|entry| entry.actions).collect();
+    }
+    Some(report)
 }
 
 /// The open requests of a branch or of a fork's ref, if `commit` is still their tip.
-async fn open_at_tip(api: &ForgeApi<'_>, reference: &str, commit: &str) -> Later<Vec<u64>> {
+async fn open_at_tip(api: &ForgeApi<'_>, reference: &str, commit: &str) -> ForgeResult<Vec<u64>> {
     if matches!(api.settings.forge, Forge::GitLab) {
-        let requests = api.merge_requests(reference).await?.into_iter();
-        return Ok(requests
-            .filter(|request| request.sha.as_deref() == Some(commit))
-            .map(|request| request.iid)
-            .collect());
+        let requests = api.merge_requests(reference).await?;
+        let at_tip = requests.into_iter().filter(|request| request.sha.as_deref() == Some(commit));
+        return Ok(at_tip.map(|request| request.iid).collect());
     }
     let owner = api.settings.repository.split('/').next().unwrap_or_default();
-    let requests: Vec<Request> = match reference.strip_prefix("refs/heads/") {
+    let requests: Vec<PullRequest> = match reference.strip_prefix("refs/heads/") {
         Some(branch) => api.list(&["pulls"], &[("head", &format!("{owner}:{branch}")), ("state", "open")]).await?,
         None => Vec::from_iter(api.get(&["pulls", reference.split('/').nth(2).unwrap_or_default()]).await?),
     };
-    let is_current =
-        |request: &Request| request.merged_at.is_none() && request.head.as_ref().is_some_and(|head| head.sha == commit);
+    let is_current = |request: &PullRequest| {
+        request.merged_at.is_none() && request.head.as_ref().is_some_and(|head| head.sha == commit)
+    };
     Ok(requests.into_iter().filter(is_current).map(|request| request.number).collect())
 }
 
-async fn merged_by(api: &ForgeApi<'_>, commit: &str) -> Later<Vec<u64>> {
+async fn merged_by(api: &ForgeApi<'_>, commit: &str) -> ForgeResult<Vec<u64>> {
     let path = match api.settings.forge {
         Forge::GitHub => vec!["commits", commit, "pulls"],
         Forge::GitLab => vec!["repository", "commits", commit, "merge_requests"],
     };
-    let requests = api.list::<Request>(&path, &[]).await?.into_iter();
+    let requests = api.list::<PullRequest>(&path, &[]).await?.into_iter();
     Ok(requests.filter(|request| request.merged_at.is_some()).map(|request| request.number).collect())
 }

@@ -29,7 +29,7 @@ use tracing::{info, warn};
 use crate::{
     bus::{Bus, Delivery, Queue, Subscription},
     clients::http::Http,
-    config::Notify,
+    config::{Config, Notify, Ui},
     model::CloudEvent,
     retry::Schedule,
 };
@@ -41,8 +41,8 @@ const MAX_BATCH: usize = 5000;
 pub struct Notifier {
     bus: Bus,
     settings: Notify,
-    ui: crate::config::Ui,
-    /// Starts each of our comments. Installations on one repository each keep their own.
+    ui: Ui,
+    /// Each of our comments starts with this, so that installations on one repository each keep their own.
     marker: String,
     /// How many messages were put off, since Slack or the forge did not take them.
     pub put_off: AtomicU64,
@@ -54,12 +54,7 @@ pub struct Notifier {
 }
 
 impl Notifier {
-    pub fn new(
-        bus: Bus,
-        config: &crate::config::Config,
-        default_hook: Option<SecretString>,
-        draining: CancellationToken,
-    ) -> Self {
+    pub fn new(bus: Bus, config: &Config, default_hook: Option<SecretString>, draining: CancellationToken) -> Self {
         let marker = format!("<!-- trueup {} -->", config.nats.prefix.replace('-', "_"));
         Self {
             bus,
@@ -74,7 +69,7 @@ impl Notifier {
         }
     }
 
-    /// Until the drain starts. Whatever goes wrong, it starts again from what the broker has stored.
+    /// Runs until the drain starts. Whatever goes wrong, it starts again from what the broker has stored.
     pub async fn run(&self) {
         let mut failures = 0;
         while !self.draining.is_cancelled() {
@@ -95,7 +90,8 @@ impl Notifier {
             async { tokio::try_join!(self.post_incidents(), self.post_activities(), self.set_commit_statuses()) };
         let outcome = lease.guard(None, Box::pin(work)).await;
         lease.release(0).await?;
-        outcome.transpose().map(drop)
+        outcome.transpose()?;
+        Ok(())
     }
 
     async fn put_off(&self, delivery: &Delivery, delay: Duration) -> Result<()> {
@@ -113,7 +109,7 @@ impl Notifier {
         Ok(self.bus.subscribe(queue))
     }
 
-    /// The messages that come until a second passes with none. One that cannot be decoded is dropped.
+    /// Collects messages until a second passes with none. A message that cannot be decoded is dropped.
     async fn gather<T: serde::de::DeserializeOwned>(
         &self,
         subscription: &mut Subscription,

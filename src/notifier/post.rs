@@ -14,7 +14,7 @@ use crate::{
 pub const TRIES: u32 = 4;
 /// A longer wait would hold up the other messages.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
-pub const LATER: Duration = Duration::from_secs(15);
+const LATER: Duration = Duration::from_secs(15);
 
 /// Why a message has not gone out.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,6 +33,12 @@ impl From<Duration> for Setback {
     }
 }
 
+/// Logs why a message cannot be sent now, and returns when to try again.
+pub fn retry_later(error: anyhow::Error) -> Duration {
+    warn!("{error:#}");
+    LATER
+}
+
 /// A reply that is not a success has refused for good.
 pub fn accepted(whom: &str, reply: Reply) -> Result<Reply, Setback> {
     if reply.status.is_success() {
@@ -42,7 +48,7 @@ pub fn accepted(whom: &str, reply: Reply) -> Result<Reply, Setback> {
     Err(Setback::Dropped)
 }
 
-/// The reply is a success or a final refusal. The error says when to try again.
+/// Sends a request until its reply is a success or a final refusal. The error says when to try again.
 pub async fn send(http: &Http, whom: &str, request: impl Fn(&Client) -> RequestBuilder) -> Result<Reply, Duration> {
     try_times(TRIES, http, whom, request).await
 }
@@ -67,26 +73,26 @@ pub async fn try_times(
             break;
         }
     }
-    Err(wait.clamp(if tries < TRIES { Duration::from_secs(1) } else { LATER }, Duration::from_secs(3600)))
+    let shortest = if tries < TRIES { Duration::from_secs(1) } else { LATER };
+    Err(wait.clamp(shortest, Duration::from_secs(3600)))
 }
 
 /// GitHub's rate limits also come as 403, GitLab gives 409 while another status is written, and a token may be renewed.
 fn may_pass_later(reply: &Reply) -> bool {
-    reply.is_transient()
-        || matches!(reply.status.as_u16(), 401 | 409)
-        || reply.status == 403 && asked_wait(reply).is_some()
+    let is_rate_limit = reply.status == 403 && asked_wait(reply).is_some();
+    reply.is_transient() || matches!(reply.status.as_u16(), 401 | 409) || is_rate_limit
 }
 
 fn asked_wait(reply: &Reply) -> Option<Duration> {
     let number = |name| reply.header(name)?.parse::<u64>().ok();
-    let now = jiff::Timestamp::now().as_second().unsigned_abs();
-    let until_reset = || {
-        number("x-ratelimit-reset")
-            .filter(|_| number("x-ratelimit-remaining") == Some(0))
-            .map(|reset| reset.saturating_sub(now) + 1)
-    };
-    number("retry-after")
-        .or_else(until_reset)
-        .or_else(|| reply.says("rate limit").then_some(60))
-        .map(Duration::from_secs)
+    if let Some(seconds) = number("retry-after") {
+        return Some(Duration::from_secs(seconds));
+    }
+    if number("x-ratelimit-remaining") == Some(0)
+        && let Some(reset) = number("x-ratelimit-reset")
+    {
+        let now = jiff::Timestamp::now().as_second().unsigned_abs();
+        return Some(Duration::from_secs(reset.saturating_sub(now) + 1));
+    }
+    if reply.says("rate limit") { Some(Duration::from_secs(60)) } else { None }
 }

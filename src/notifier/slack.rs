@@ -17,10 +17,10 @@ use super::{
     post,
 };
 use crate::{
-    bus::{Queue, Route},
+    bus::{Queue, Route, Said},
     config,
     model::{Activity, Deed, Status, Target, Transition},
-    waves::{Halt, Rollout},
+    waves::Halt,
 };
 
 /// A trouble that begins this close to a halt in its namespace is the failure that the halt tells of.
@@ -44,15 +44,16 @@ impl Notifier {
             let mut by_route = BTreeMap::<_, Vec<Post>>::new();
             let in_alerts = self.told_by_halts(batch.iter().map(|(_, transition)| transition)).await?;
             for mut post in digest::posts(&said, transitions, &self.settings, &self.ui) {
-                post.text
-                    .take_if(|_| post.notes.iter().all(|note| note.told.is_some() && in_alerts.contains(&note.target)));
+                let has_alert = |note: &Said| note.told.is_some() && in_alerts.contains(&note.target);
+                if post.notes.iter().all(has_alert) {
+                    post.text = None;
+                }
                 by_route.entry(post.route.clone()).or_default().push(post);
             }
 
             let mut put_off = BTreeMap::new();
-            for (post, outcome) in
-                join_all(by_route.into_values().map(|posts| self.send_in_order(posts))).await.into_iter().flatten()
-            {
+            let sent = join_all(by_route.into_values().map(|posts| self.send_in_order(posts))).await;
+            for (post, outcome) in sent.into_iter().flatten() {
                 match outcome {
                     Ok(()) => {
                         try_join_all(post.notes.iter().map(|note| self.bus.set_said(note))).await?;
@@ -80,13 +81,13 @@ impl Notifier {
             if !by_app.contains_key(&owner.app) {
                 by_app.insert(&owner.app, self.bus.waves(&owner.app).await?.value.unwrap_or_default());
             }
-            let has_halted = |rollout: &Rollout| {
-                let is_here = |halt: &Halt| {
-                    halt.failed.home() == report.target.home() && halt.at.duration_since(*since).abs() < SAME_FAILURE
-                };
-                rollout.halt.as_ref().is_some_and(is_here)
+            let mut halts = by_app[&owner.app].rollouts.iter().filter_map(|rollout| rollout.halt.as_ref());
+            let is_same_failure = |halt: &Halt| {
+                halt.failed.home() == report.target.home() && halt.at.duration_since(*since).abs() < SAME_FAILURE
             };
-            told.extend(by_app[&owner.app].rollouts.iter().any(has_halted).then(|| report.target.clone()));
+            if halts.any(is_same_failure) {
+                told.insert(report.target.clone());
+            }
         }
         Ok(told)
     }
@@ -99,7 +100,10 @@ impl Notifier {
         while !self.draining.is_cancelled() {
             let mut by_route = BTreeMap::<_, Vec<_>>::new();
             for (delivery, activity) in self.gather::<Activity>(&mut subscription).await? {
-                let reconciler = activity.only.first().filter(|_| activity.only.len() == 1).map(String::as_str);
+                let reconciler = match &activity.only[..] {
+                    [only] => Some(only.as_str()),
+                    _ => None,
+                };
                 let route =
                     digest::route(&self.settings, activity.owner.as_ref(), reconciler, activity.cluster.as_deref());
                 // A halt is an alert, and gets a message of its own.
@@ -131,7 +135,9 @@ impl Notifier {
         let mut sent = Vec::new();
         let mut outcome = Ok(());
         for post in posts {
-            if let (Some(text), Ok(())) = (&post.text, outcome) {
+            if outcome.is_ok()
+                && let Some(text) = &post.text
+            {
                 outcome = self.send(&post.route, text, true).await;
             }
             sent.push((post, outcome));
@@ -154,7 +160,7 @@ impl Notifier {
         }
     }
 
-    /// Whether Slack has taken it.
+    /// Returns whether Slack has taken the message.
     async fn send_as_bot(&self, bot: &config::SlackBot, channel: &str, text: &str) -> Result<bool, Duration> {
         #[derive(Default, serde::Deserialize)]
         struct Answer {
@@ -162,10 +168,7 @@ impl Notifier {
             error: Option<String>,
         }
 
-        let token = config::secret_file(&bot.token_file).map_err(|error| {
-            warn!("{error:#}");
-            post::LATER
-        })?;
+        let token = config::secret_file(&bot.token_file).map_err(post::retry_later)?;
         let api = bot.api_url.as_ref().map_or("https://slack.com/api", |url| url.as_str().trim_end_matches('/'));
         let body = serde_json::json!({"channel": channel, "text": text, "unfurl_links": false, "unfurl_media": false});
         let request = |client: &reqwest::Client| {
@@ -183,10 +186,7 @@ impl Notifier {
     async fn send_to_hook(&self, route: Option<&Path>, text: &str) -> Result<(), Duration> {
         // The route of an old trouble may have left the settings since.
         let file = route.filter(|file| self.settings.routes.iter().any(|route| route.webhook_url_file == *file));
-        let hook = file.map(config::secret_file).transpose().map_err(|error| {
-            warn!("{error:#}");
-            post::LATER
-        })?;
+        let hook = file.map(config::secret_file).transpose().map_err(post::retry_later)?;
         let Some(hook) = hook.as_ref().or(self.default_hook.as_ref()) else { return Ok(()) };
         let whom =
             file.map_or_else(|| "Slack's default hook".into(), |file| format!("Slack's hook in {}", file.display()));
