@@ -94,11 +94,19 @@ impl Activity {
         Self { at: Timestamp::now(), kind, by: by.into(), ..Self::default() }
     }
 
-    /// What it concerns, in words.
+    /// Says in words which targets the activity concerns.
     pub fn scope(&self) -> String {
-        let only = Some(self.only.join(", ")).filter(|only| !only.is_empty());
-        let app = self.app.as_ref().map(|app| format!("the app {app}"));
-        let parts = Vec::from_iter([only, self.target.clone(), app].into_iter().flatten());
+        let mut parts = Vec::new();
+        let reconcilers = self.only.join(", ");
+        if !reconcilers.is_empty() {
+            parts.push(reconcilers);
+        }
+        if let Some(target) = &self.target {
+            parts.push(target.clone());
+        }
+        if let Some(app) = &self.app {
+            parts.push(format!("the app {app}"));
+        }
         if parts.is_empty() { "everything".into() } else { parts.join(" ") }
     }
 }
@@ -140,7 +148,12 @@ impl fmt::Display for Activity {
             Deed::Repair => write!(f, "{by} changed {objects} of {scope}, and trueup put that back"),
             Deed::Unknown => write!(f, "{by} did something to {scope}"),
         }?;
-        self.until.iter().try_for_each(|until| write!(f, " until {until:.0}"))?;
-        self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
+        if let Some(until) = &self.until {
+            write!(f, " until {until:.0}")?;
+        }
+        if let Some(reason) = &self.reason {
+            write!(f, ": {reason}")?;
+        }
+        Ok(())
     }
 }

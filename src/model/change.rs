@@ -54,7 +54,7 @@ impl Change {
         }
     }
 
-    /// The same in every target that the change reaches.
+    /// Returns an id that is the same in every target that the change reaches.
     pub fn id(&self) -> String {
         match self {
             Self::Data { commit } | Self::Service { commit, .. } => commit.commit.to_string(),
@@ -114,16 +114,16 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// For the newest change that a run has met.
+    /// Returns the verdict on the newest change that a run has met.
     pub fn of(report: &Report) -> Self {
-        let awaits_health =
-            report.has(Code::ROLLOUT_UNDER_WAY) || report.status == Status::Applied && report.facts.awaits_verdict();
+        let has_just_deployed = report.status == Status::Applied && report.facts.awaits_verdict();
+        let is_rolling_out = !report.dry_run && (has_just_deployed || report.has(Code::ROLLOUT_UNDER_WAY));
         match report.status {
             Status::Rejected => Self::Rejected,
             Status::Failed => Self::Failed,
             Status::Skipped => Self::Skipped,
             Status::Held => Self::Held,
-            _ if awaits_health && !report.dry_run => Self::RollingOut,
+            Status::Planned | Status::Waiting | Status::Applied | Status::InSync if is_rolling_out => Self::RollingOut,
             Status::Planned => Self::Planned,
             Status::Waiting => Self::Waiting,
             Status::Applied if report.waits() => Self::Waiting,
@@ -165,7 +165,7 @@ pub struct Outcome {
     pub includes: Vec<Commit>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub written_at: Option<Timestamp>,
-    /// When it was first done.
+    /// When the verdict first was `Done`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub done_at: Option<Timestamp>,
     /// The first cause of a verdict other than done.
@@ -204,5 +204,28 @@ impl Outcome {
 
     pub fn is_of_release(&self, commit: &Commit) -> bool {
         matches!(&self.change, Change::Service { commit: own, .. } if own.commit == *commit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Target;
+
+    #[test]
+    fn a_change_is_done_only_once_nothing_rolls_out_or_waits() {
+        for (status, code, dry_run, expected) in [
+            (Status::InSync, None, false, Verdict::Done),
+            (Status::Applied, None, false, Verdict::Done),
+            (Status::Applied, Some(Code::NAMESPACE_MISSING), false, Verdict::Waiting),
+            (Status::Waiting, Some(Code::ROLLOUT_UNDER_WAY), false, Verdict::RollingOut),
+            (Status::Waiting, Some(Code::ROLLOUT_UNDER_WAY), true, Verdict::Waiting),
+            (Status::Rejected, Some(Code::ROLLOUT_UNDER_WAY), false, Verdict::Rejected),
+            (Status::Planned, None, true, Verdict::Planned),
+        ] {
+            let findings = Vec::from_iter(code.map(|code| code.finding("why")));
+            let report = Report { status, ..Report::new(Target::new("r", "t"), None, dry_run, Vec::new(), findings) };
+            assert_eq!(Verdict::of(&report), expected, "{status}, {code:?}");
+        }
     }
 }

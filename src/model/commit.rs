@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A full commit id, in lower-case hex.
-// Checked on the way in, so that it is safe in a subject and on a command line.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+// An id is checked as it is read, so that it is safe in a subject and on a command line.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Commit(String);
 
@@ -73,7 +73,7 @@ pub struct Authored {
     pub ancestors: Vec<Commit>,
 }
 
-/// The rest follows from the id.
+/// Only the ids are compared, since the other fields follow from them.
 impl PartialEq for Authored {
     fn eq(&self, other: &Self) -> bool {
         self.commit == other.commit

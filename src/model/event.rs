@@ -106,3 +106,24 @@ impl Push {
         self.after.as_deref().is_some_and(|id| !id.is_empty() && id.bytes().all(|byte| byte == b'0'))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_branch_or_the_head_of_a_merge_request_may_be_merged() {
+        for (reference, expected) in [
+            ("refs/heads/team/topic", true),
+            ("refs/pull/7/head", true),
+            ("refs/merge-requests/7/head", true),
+            ("refs/pull/7/merge", false),
+            ("refs/pull/seven/head", false),
+            ("refs/tags/v1", false),
+            ("refs/heads", false),
+        ] {
+            let push = Push { reference: reference.into(), after: None, repository: None };
+            assert_eq!(push.may_be_merged(), expected, "{reference}");
+        }
+    }
+}

@@ -167,17 +167,17 @@ impl Finding {
         Self { missing: Some(clipped(format!("{kind}/{name}"), MAX_MESSAGE_BYTES).into()), ..self }
     }
 
-    /// Has no effect on a finding that is not a failure.
+    /// Blames a failure on `service`. A finding that is not a failure names no service.
     pub fn of_service(self, service: impl Into<Box<str>>) -> Self {
         Self { service: (self.effect == Effect::Fails).then(|| service.into()), ..self }
     }
 
-    /// The same words, for something that may mend itself.
+    /// Turns the finding into a wait, for something that may mend itself.
     pub fn into_wait(self) -> Self {
         Self { effect: Effect::Waits, waits: true, ..self }
     }
 
-    /// The same words, as an error if `effect` is one and else as a warning.
+    /// Gives the finding another effect. It becomes an error if that rejects or fails, and else a warning.
     pub fn with_effect(self, effect: Effect) -> Self {
         let severity =
             if matches!(effect, Effect::Rejects | Effect::Fails) { Severity::Error } else { Severity::Warning };
@@ -185,8 +185,12 @@ impl Finding {
     }
 
     pub fn is_mended_by(&self, kind: &str, name: &str) -> bool {
-        let wanted = self.missing.as_deref().and_then(|missing| missing.strip_prefix(kind)?.strip_prefix('/'));
-        wanted.is_some_and(|wanted| wanted.strip_prefix('*').map_or(wanted == name, |end| name.ends_with(end)))
+        let Some(missing) = self.missing.as_deref() else { return false };
+        let Some(wanted) = missing.strip_prefix(kind).and_then(|rest| rest.strip_prefix('/')) else { return false };
+        match wanted.strip_prefix('*') {
+            Some(suffix) => name.ends_with(suffix),
+            None => name == wanted,
+        }
     }
 
     pub fn is_error(&self) -> bool {
@@ -198,5 +202,25 @@ impl Finding {
 impl From<Finding> for Vec<Finding> {
     fn from(finding: Finding) -> Self {
         vec![finding]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_finding_is_mended_by_the_object_that_it_misses() {
+        for (missing, kind, name, expected) in [
+            ("db", "Secret", "db", true),
+            ("db", "Secret", "old-db", false),
+            ("db", "ConfigMap", "db", false),
+            ("db", "Sec", "db", false),
+            ("*-token", "Secret", "bot-token", true),
+            ("*-token", "Secret", "bot", false),
+        ] {
+            let finding = Code::INVALID_DATA.finding("why").missing("Secret", missing);
+            assert_eq!(finding.is_mended_by(kind, name), expected, "{missing} by {kind}/{name}");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The words that every other module speaks. No I/O.
+//! The types that all other modules share. Nothing here does I/O.
 
 mod activity;
 mod change;
@@ -23,8 +23,9 @@ pub use finding::{Code, Effect, Finding, Place, Severity};
 pub use order::{
     Ending, FinishedOrder, Order, Request, Restraint, Rollback, Undo, UndoneData, UndoneRotation, UndoneRotations,
 };
-pub use release::{Announcement, ChannelData, Facts, ParentConfig, Promotion, Release, Restoration};
-pub use release::{VaultVersion, VaultVersions};
+pub use release::{
+    Announcement, ChannelData, Facts, ParentConfig, Promotion, Release, Restoration, VaultVersion, VaultVersions,
+};
 pub use report::{Action, Difference, Owner, Report, Status, Verb};
 pub use review::{Group, PlannedWaves, Review};
 pub use summary::Summary;
@@ -46,7 +47,7 @@ pub fn digest(text: impl AsRef<[u8]>) -> String {
     hex::encode(&Sha256::digest(text)[..8])
 }
 
-/// Line breaks are allowed, as the `base64` program writes them.
+/// Decodes base64. Line breaks are allowed, as the `base64` program writes them.
 pub fn decode_base64(text: &str) -> Option<Vec<u8>> {
     use base64::{Engine, prelude::BASE64_STANDARD};
     BASE64_STANDARD.decode(text.split_ascii_whitespace().collect::<String>()).ok()

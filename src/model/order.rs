@@ -9,7 +9,7 @@ use super::commit::Commit;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Order {
-    /// When it was given, which tells one order from the next.
+    /// When the order was given, which tells one order from the next.
     pub id: Timestamp,
     pub by: String,
     pub reason: String,
@@ -48,9 +48,9 @@ pub struct FinishedOrder {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ending {
     Done,
-    /// The newest push has ended it.
+    /// The newest push has ended the order.
     ByPush,
-    /// It could do nothing.
+    /// The order could not be carried out.
     Refused,
 }
 
@@ -71,7 +71,7 @@ pub struct UndoneData {
     pub bad: Commit,
 }
 
-/// By Vault path.
+/// The rotations that are undone, by Vault path.
 pub type UndoneRotations = BTreeMap<String, UndoneRotation>;
 
 /// While Vault's newest version of an entry is no newer than `bad`, `good` is read in its place.
@@ -82,7 +82,7 @@ pub struct UndoneRotation {
 }
 
 impl UndoneRotation {
-    /// The version to read.
+    /// Returns the version to read when `newest` is the newest.
     pub fn in_place_of(self, newest: u32) -> u32 {
         if (self.good..=self.bad).contains(&newest) { self.good } else { newest }
     }
@@ -93,14 +93,15 @@ impl Undo {
         self.data.is_none() && self.vault.is_empty()
     }
 
-    /// What takes back both this change and the `earlier` one.
+    /// Returns the undo that takes back both this change and the `earlier` one.
     pub fn after(mut self, earlier: &Self) -> Self {
         self.data = match (self.data, &earlier.data) {
             (Some(own), Some(earlier)) => Some(UndoneData { good: earlier.good.clone(), ..own }),
             (own, earlier) => own.or(earlier.clone()),
         };
         for (path, earlier) in &earlier.vault {
-            self.vault.entry(path.clone()).or_insert(*earlier).good = earlier.good;
+            let rotation = self.vault.entry(path.clone()).or_insert(*earlier);
+            rotation.good = earlier.good;
         }
         self
     }

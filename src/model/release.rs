@@ -129,7 +129,7 @@ pub struct Facts {
     pub vault_versions: VaultVersions,
 }
 
-/// By path.
+/// The versions of Vault entries, by their paths.
 pub type VaultVersions = std::collections::BTreeMap<String, VaultVersion>;
 
 /// A version of a Vault entry. A report gives only its number, and so two are equal if their numbers are.

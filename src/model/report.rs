@@ -31,6 +31,27 @@ pub enum Status {
 }
 
 impl Status {
+    /// The first rule that applies decides.
+    fn of(actions: &[Action], findings: &[Finding]) -> Self {
+        let has_effect = |effect| findings.iter().any(|finding| finding.effect == effect);
+        let has_pending_action = actions.iter().any(|action| !action.done);
+        if has_effect(Effect::Fails) {
+            Self::Failed
+        } else if has_effect(Effect::Rejects) {
+            Self::Rejected
+        } else if has_pending_action && has_effect(Effect::Holds) {
+            Self::Held
+        } else if has_pending_action {
+            Self::Planned
+        } else if !actions.is_empty() {
+            Self::Applied
+        } else if findings.iter().any(|finding| finding.waits) {
+            Self::Waiting
+        } else {
+            Self::InSync
+        }
+    }
+
     pub fn is_error(self) -> bool {
         matches!(self, Self::Rejected | Self::Failed)
     }
@@ -99,7 +120,7 @@ impl Action {
         Self { verb, kind: kind.into(), name: name.into(), address: None, done: false, diff, edited_by: None }
     }
 
-    /// What it acts on.
+    /// Returns the name of the object that the action is on.
     pub fn object(&self) -> String {
         self.address.clone().unwrap_or_else(|| format!("{}/{}", self.kind, self.name))
     }
@@ -177,20 +198,7 @@ impl Report {
         actions: Vec<Action>,
         findings: Vec<Finding>,
     ) -> Self {
-        let any = |effect| findings.iter().any(|finding| finding.effect == effect);
-        let status = if any(Effect::Fails) {
-            Status::Failed
-        } else if any(Effect::Rejects) {
-            Status::Rejected
-        } else if actions.iter().any(|action| !action.done) {
-            if any(Effect::Holds) { Status::Held } else { Status::Planned }
-        } else if !actions.is_empty() {
-            Status::Applied
-        } else if findings.iter().any(|finding| finding.waits) {
-            Status::Waiting
-        } else {
-            Status::InSync
-        };
+        let status = Status::of(&actions, &findings);
         Self {
             target,
             commit,
@@ -217,7 +225,7 @@ impl Report {
         self.findings.iter().any(|finding| finding.waits)
     }
 
-    /// False for a target that is simply in sync.
+    /// Whether the report is worth showing. That of a target which is simply in sync is not.
     pub fn is_of_note(&self) -> bool {
         self.status != Status::InSync || !self.findings.is_empty() || self.target.is_catalog()
     }
@@ -232,7 +240,8 @@ impl Report {
         self.status.is_error() || self.has(Code::DELETIONS_HELD)
     }
 
-    /// Whether it is trueup's own word on the target. Another tool or another report speaks for the rest.
+    /// Whether the report is trueup's own word on the target. It is not if another tool or reconciler writes the
+    /// target.
     pub fn is_authoritative(&self) -> bool {
         !self.shadowed && self.written_by.is_none()
     }
@@ -253,7 +262,10 @@ impl Report {
 
     /// The service that its first failure is blamed on.
     pub fn failed_service(&self) -> Option<&str> {
-        self.findings.iter().filter(|_| self.status == Status::Failed).find_map(|finding| finding.service.as_deref())
+        if self.status != Status::Failed {
+            return None;
+        }
+        self.findings.iter().find_map(|finding| finding.service.as_deref())
     }
 
     pub fn has(&self, code: Code) -> bool {
@@ -306,6 +318,26 @@ mod tests {
         assert_eq!(report.omitted, Some(501 - report.findings.len()));
         let shorter = report.shortened(600);
         assert_eq!(shorter.omitted, Some(501 - shorter.findings.len()));
+    }
+
+    #[test]
+    fn the_status_follows_from_the_worst_finding_and_then_from_the_actions() {
+        // The first column says of each action whether it is done.
+        for (done, codes, expected) in [
+            (vec![], vec![], Status::InSync),
+            (vec![], vec![Code::PAUSED], Status::InSync),
+            (vec![], vec![Code::NAMESPACE_MISSING], Status::Waiting),
+            (vec![true], vec![Code::NAMESPACE_MISSING], Status::Applied),
+            (vec![true, false], vec![], Status::Planned),
+            (vec![false], vec![Code::PAUSED], Status::Held),
+            (vec![false], vec![Code::PAUSED, Code::INVALID_DATA], Status::Rejected),
+            (vec![], vec![Code::INVALID_DATA, Code::UNREACHABLE], Status::Failed),
+        ] {
+            let action = |done: &bool| Action { done: *done, ..Action::new(Verb::Create, "K", "n", Vec::new()) };
+            let actions = Vec::from_iter(done.iter().map(action));
+            let findings = Vec::from_iter(codes.iter().map(|code| code.finding("why")));
+            assert_eq!(Status::of(&actions, &findings), expected, "{done:?}, {codes:?}");
+        }
     }
 
     #[test]

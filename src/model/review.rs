@@ -17,7 +17,7 @@ const MAX_REPORT_BYTES: usize = 20_000;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Review {
-    /// Deletions first, then what the change breaks, then the rest.
+    /// The groups that delete come first, then those that the change breaks, then the rest.
     pub groups: Vec<Group>,
     /// What targets that the change removes would leave behind.
     pub left_behind: Vec<Finding>,
@@ -34,15 +34,15 @@ pub struct Review {
 /// The targets of one reconciler that have the same actions and findings.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Group {
-    /// That of the first.
+    /// The report of the first target.
     pub report: Report,
     pub count: usize,
-    /// The first 200.
+    /// The first 200 of the targets.
     pub targets: Vec<Target>,
 }
 
 impl Review {
-    /// Targets that are simply in sync are left out.
+    /// Groups the reports. Targets that are simply in sync are left out.
     pub fn of(mut reports: Vec<Report>, left_behind: Vec<Finding>) -> Self {
         reports.retain(Report::is_of_note);
         drop_repetitions(&mut reports);
@@ -50,23 +50,16 @@ impl Review {
         let mut groups = Vec::<Group>::new();
         let mut positions = HashMap::new();
         for report in reports {
-            // One template is one entry, though each namespace's file includes it.
-            let namespace = report.target.home().split_once('/').filter(|_| report.cluster.is_some());
-            let quoted_namespace = format!("`{}`", namespace.map_or("", |(_, name)| name));
-            let words = Vec::from_iter(report.findings.iter().map(|finding| {
-                let file = finding.file.as_ref().filter(|_| !finding.message.contains("`resources/"));
-                (&finding.code, finding.message.replace(&quoted_namespace, ""), file, finding.in_base)
-            }));
-            let likeness =
-                super::digest(json!([report.target.reconciler, report.status, report.actions, words]).to_string());
-            let position = *positions.entry(likeness).or_insert(groups.len());
+            let position = *positions.entry(group_key(&report)).or_insert(groups.len());
             let target = report.target.clone();
             if position == groups.len() {
                 groups.push(Group { report: report.shortened(MAX_REPORT_BYTES), count: 0, targets: Vec::new() });
             }
             let group = &mut groups[position];
             group.count += 1;
-            group.targets.extend((group.count <= MAX_NAMED).then_some(target));
+            if group.count <= MAX_NAMED {
+                group.targets.push(target);
+            }
         }
         groups.sort_by_key(|Group { report, .. }| {
             let deletes = report.actions.iter().any(|action| matches!(action.verb, Verb::Delete | Verb::Replace));
@@ -76,28 +69,51 @@ impl Review {
         Self { groups, left_behind, ..Self::default() }
     }
 
-    /// Drops groups from the end until the JSON fits in `limit` bytes.
+    /// Keeps the groups, in order, that still fit in `limit` bytes of JSON.
     pub fn shortened(mut self, limit: usize) -> Self {
         self.left_behind.truncate(50);
         self.waves.truncate(50);
         let mut room = limit.saturating_sub(json!([json!(self.left_behind), json!(self.waves)]).to_string().len());
         let whole = self.groups.len();
-        let mut fits =
-            |group: &Group| room.checked_sub(json!(group).to_string().len()).map(|left| room = left).is_some();
-        self.groups.retain(|group| fits(group));
+        self.groups.retain(|group| {
+            let size = json!(group).to_string().len();
+            let fits = size <= room;
+            if fits {
+                room -= size;
+            }
+            fits
+        });
         Self { omitted: self.omitted + whole - self.groups.len(), ..self }
     }
 }
 
-/// Drops the reports of those that only look at a target, if they add nothing to that of its writer.
+/// Returns a key that is equal for reports which say the same, each of its own namespace.
+fn group_key(report: &Report) -> String {
+    let namespace = match report.target.home().split_once('/') {
+        Some((_, namespace)) if report.cluster.is_some() => namespace,
+        _ => "",
+    };
+    let quoted_namespace = format!("`{namespace}`");
+    let mut findings = Vec::new();
+    for finding in &report.findings {
+        // A fault of a template is one entry, though it points at each namespace's file that includes the template.
+        let is_of_template = finding.message.contains("`resources/");
+        let file = if is_of_template { None } else { finding.file.as_ref() };
+        findings.push((&finding.code, finding.message.replace(&quoted_namespace, ""), file, finding.in_base));
+    }
+    super::digest(json!([report.target.reconciler, report.status, report.actions, findings]).to_string())
+}
+
+/// Drops the report of a reconciler that only looks at a target, if it has no error that the writer's report lacks.
 fn drop_repetitions(reports: &mut Vec<Report>) {
     let errors = |report: &Report| {
         BTreeSet::from_iter(report.findings.iter().filter(|it| it.is_error()).map(|it| it.code.to_string()))
     };
     let of_writers: HashMap<_, _> = reports.iter().map(|report| (report.target.clone(), errors(report))).collect();
     reports.retain(|report| {
-        let writer = report.written_by.as_ref().map(|writer| Target::new(writer, &report.target.name));
-        writer.and_then(|writer| of_writers.get(&writer)).is_none_or(|told| !errors(report).is_subset(told))
+        let Some(writer) = &report.written_by else { return true };
+        let Some(told) = of_writers.get(&Target::new(writer, &report.target.name)) else { return true };
+        !errors(report).is_subset(told)
     });
 }
 
@@ -107,6 +123,6 @@ pub struct PlannedWaves {
     pub app: String,
     /// How long each wave must be healthy, such as `1m`.
     pub bake: String,
-    /// The namespaces of each, as `CLUSTER/NAMESPACE`.
+    /// The namespaces of each wave, as `CLUSTER/NAMESPACE`.
     pub waves: Vec<Vec<String>>,
 }

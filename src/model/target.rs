@@ -18,23 +18,26 @@ pub struct Target {
 }
 
 impl Target {
-    /// So that a page of them always fits in a message.
+    /// Names are limited, so that a page of targets always fits in a message.
     pub const MAX_NAME_BYTES: usize = 1024;
-    /// Reports on data files that cannot be read. Its targets are their paths.
+    /// This reconciler name is for the reports on data files that cannot be read. Its targets are their paths.
     pub const CATALOG: &str = "catalog";
-    /// Reports on a remote that cannot be fetched. Its target is the tracked branch.
+    /// This reconciler name is for the report on a remote that cannot be fetched. Its target is the tracked branch.
     pub const GIT: &str = "git";
-    /// Tells once that the broker has lost what the workers had stored.
+    /// This reconciler name is for the notice that the broker has lost what the workers had stored.
     pub const BROKER: &str = "broker";
 
     pub fn new(reconciler: &str, name: &str) -> Self {
         Self { reconciler: reconciler.into(), name: name.into() }
     }
 
-    /// `CLUSTER/NAMESPACE` for a target that is within one, and else its whole name.
+    /// Returns `CLUSTER/NAMESPACE` for a target that is within a namespace, and else its whole name.
     pub fn home(&self) -> &str {
-        let end = self.name.match_indices('/').nth(1).filter(|_| !self.name.starts_with("data/"));
-        end.map_or(&self.name, |(end, _)| &self.name[..end])
+        let is_data_file = self.name.starts_with("data/");
+        match self.name.match_indices('/').nth(1) {
+            Some((second_slash, _)) if !is_data_file => &self.name[..second_slash],
+            _ => &self.name,
+        }
     }
 
     pub fn is_catalog(&self) -> bool {
