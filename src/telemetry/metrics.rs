@@ -1,6 +1,6 @@
 //! What `/metrics` shows. The number of series is bounded, whatever the data says.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use opentelemetry::{
@@ -18,7 +18,7 @@ const SECONDS: [f64; 12] = [0.005, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 
 const MAX_TROUBLED_SERIES: usize = 200;
 
 pub struct Metrics {
-    /// Not an instrument of OpenTelemetry, which cannot drop a series.
+    /// This gauge is not an instrument of OpenTelemetry, since those cannot drop a series.
     troubled: prometheus::IntGaugeVec,
     registry: Registry,
     _provider: SdkMeterProvider,
@@ -105,7 +105,7 @@ impl Metrics {
             registry,
             _provider: provider,
         };
-        // So that the first one shows as an increase.
+        // The series starts at 0, so that the first dead letter shows as an increase.
         metrics.dead_letters.add(0, &[]);
         Ok(metrics)
     }
@@ -139,17 +139,20 @@ impl Metrics {
     }
 
     pub fn troubled<'a>(&self, reports: impl Iterator<Item = &'a Report>) {
-        let mut counts = std::collections::BTreeMap::<[String; 4], i64>::new();
+        let mut counts = BTreeMap::<[String; 4], i64>::new();
         for Report { target, status, owner, cluster, .. } in reports {
             let labels = |app: &str, cluster: &str| {
                 [target.reconciler.to_string(), status.to_string(), app.into(), cluster.into()]
             };
             let own = labels(owner.as_ref().map_or("", |owner| &owner.app), cluster.as_deref().unwrap_or_default());
             let has_room = counts.len() < MAX_TROUBLED_SERIES || counts.contains_key(&own);
-            *counts.entry(if has_room { own } else { labels("other", "other") }).or_default() += 1;
+            let series = if has_room { own } else { labels("other", "other") };
+            *counts.entry(series).or_default() += 1;
         }
         self.troubled.reset();
-        counts.into_iter().for_each(|(labels, count)| self.troubled.with_label_values(&labels).set(count));
+        for (labels, count) in counts {
+            self.troubled.with_label_values(&labels).set(count);
+        }
     }
 
     pub fn worker(&self, is_refused: bool, disagrees: bool, clock_skew_seconds: f64) {
@@ -174,7 +177,7 @@ impl Metrics {
         self.dead_letters.add(1, &[]);
     }
 
-    /// In Prometheus's text format.
+    /// Renders all metrics in Prometheus's text format.
     pub fn render(&self) -> Result<String> {
         Ok(TextEncoder::new().encode_to_string(&self.registry.gather())?)
     }

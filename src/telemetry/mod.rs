@@ -25,11 +25,11 @@ pub enum LogFormat {
     Json,
 }
 
-/// Sends the spans that are still buffered when it is dropped.
+/// Dropping this sends the spans that are still buffered.
 pub struct Telemetry(SdkTracerProvider);
 
 impl Telemetry {
-    /// `level` applies unless `RUST_LOG` is set.
+    /// Sets up logs and traces. `level` applies unless `RUST_LOG` is set.
     pub fn start(format: LogFormat, level: LevelFilter) -> Result<Self> {
         let wanted =
             EnvFilter::builder().with_default_directive(level.into()).from_env().context("RUST_LOG cannot be read")?;
@@ -68,22 +68,24 @@ fn is_ours(meta: &Metadata<'_>) -> bool {
 
 /// Client libraries log requests and replies, which hold secrets, so `RUST_LOG` cannot turn them on.
 fn may_be_logged(meta: &Metadata<'_>) -> bool {
-    is_ours(meta) || meta.target().starts_with("opentelemetry") && *meta.level() <= Level::WARN
+    let is_exporter_warning = meta.target().starts_with("opentelemetry") && *meta.level() <= Level::WARN;
+    is_ours(meta) || is_exporter_warning
 }
 
 /// With no endpoint, spans still get ids, so that every message carries a `traceparent`.
 fn tracer_provider() -> Result<SdkTracerProvider> {
     let is_set = |name| env::var(name).is_ok_and(|value| !value.is_empty());
-    let is = |name, value: &str| env::var(name).is_ok_and(|found| found.eq_ignore_ascii_case(value));
+    let equals = |name, value: &str| env::var(name).is_ok_and(|found| found.eq_ignore_ascii_case(value));
     let mut resource = Resource::builder();
     if !is_set("OTEL_SERVICE_NAME") {
         resource = resource.with_service_name("trueup");
     }
     let mut provider = SdkTracerProvider::builder().with_resource(resource.build());
     let has_endpoint = is_set("OTEL_EXPORTER_OTLP_ENDPOINT") || is_set("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT");
-    if has_endpoint && !is("OTEL_SDK_DISABLED", "true") && !is("OTEL_TRACES_EXPORTER", "none") {
-        provider =
-            provider.with_batch_exporter(SpanExporter::builder().with_http().build().context("bad OTEL_* settings")?);
+    let is_turned_off = equals("OTEL_SDK_DISABLED", "true") || equals("OTEL_TRACES_EXPORTER", "none");
+    if has_endpoint && !is_turned_off {
+        let exporter = SpanExporter::builder().with_http().build().context("bad OTEL_* settings")?;
+        provider = provider.with_batch_exporter(exporter);
     }
     Ok(provider.build())
 }
