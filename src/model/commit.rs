@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// A full commit id, in lower-case hex.
 // An id is checked as it is read, so that it is safe in a subject and on a command line.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Commit(String);
 
