@@ -1,4 +1,6 @@
-//! What an entry was rendered from, beside its commit. A secret parameter is kept as its place in Vault.
+//! The configuration of a release: what an entry was rendered from, beside its commit.
+//!
+//! A secret parameter is stored as its place in Vault, and never as its value.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,11 +21,11 @@ pub struct Config {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     parameters: BTreeMap<String, Value>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    secret_parameters: BTreeMap<String, Secret>,
+    secret_parameters: BTreeMap<String, SecretParameter>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Secret {
+struct SecretParameter {
     path: SmolStr,
     field: SmolStr,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -42,9 +44,12 @@ impl Config {
         };
         for (name, parameter) in entry.parameters.iter().cloned() {
             match parameter {
-                Parameter::Plain(value) => config.parameters.extend([(name, value)]),
+                Parameter::Plain(value) => {
+                    config.parameters.insert(name, value);
+                }
                 Parameter::Secret(SecretRef { path, field, version, is_base64 }) => {
-                    config.secret_parameters.insert(name, Secret { path, field, version, base64: is_base64 });
+                    let secret = SecretParameter { path, field, version, base64: is_base64 };
+                    config.secret_parameters.insert(name, secret);
                 }
             }
         }
@@ -58,32 +63,44 @@ impl Config {
     }
 
     pub fn parameters(&self) -> Parameters {
-        let plain = self.parameters.iter().map(|(name, value)| (name.clone(), Parameter::Plain(value.clone())));
-        let secret =
-            self.secret_parameters.clone().into_iter().map(|(name, Secret { path, field, version, base64 })| {
-                (name, Parameter::Secret(SecretRef { path, field, version, is_base64: base64 }))
-            });
-        BTreeMap::from_iter(plain.chain(secret)).into_iter().collect()
+        let mut by_name = BTreeMap::new();
+        for (name, value) in &self.parameters {
+            by_name.insert(name.clone(), Parameter::Plain(value.clone()));
+        }
+        for (name, secret) in self.secret_parameters.clone() {
+            let SecretParameter { path, field, version, base64 } = secret;
+            by_name.insert(name, Parameter::Secret(SecretRef { path, field, version, is_base64: base64 }));
+        }
+        by_name.into_iter().collect()
     }
 
     pub fn vault_paths(&self) -> impl Iterator<Item = &str> {
         self.secret_parameters.values().map(|secret| &*secret.path)
     }
 
-    /// Whether the saas file may still read all of its secret parameters.
+    /// Whether the saas file may still read every secret parameter of this configuration.
     pub fn is_allowed_in(&self, deploy: &Deploy) -> bool {
         self.vault_paths().all(|path| deploy.secret_paths.iter().any(|folder| vault::is_within(path, folder)))
     }
 
-    /// In words, and with no values.
+    /// Names what differs between two configurations. The result holds no parameter's value.
     pub fn differences(&self, other: &Self) -> Vec<String> {
-        let names = [self, other].map(|side| side.parameters.keys().chain(side.secret_parameters.keys()));
-        let differs = |name: &&String| {
-            self.parameters.get(*name) != other.parameters.get(*name)
-                || self.secret_parameters.get(*name) != other.secret_parameters.get(*name)
-        };
-        let changed = BTreeSet::from_iter(names.into_iter().flatten().filter(differs));
-        let source = (self.path != other.path || self.provider != other.provider).then(|| "the `path`".into());
-        source.into_iter().chain(changed.into_iter().map(|name| format!("the parameter `{name}`"))).collect()
+        let mut differences = Vec::new();
+        if self.path != other.path || self.provider != other.provider {
+            differences.push("the `path`".into());
+        }
+        let names: BTreeSet<_> = self.parameter_names().chain(other.parameter_names()).collect();
+        for name in names {
+            let is_same = self.parameters.get(name) == other.parameters.get(name)
+                && self.secret_parameters.get(name) == other.secret_parameters.get(name);
+            if !is_same {
+                differences.push(format!("the parameter `{name}`"));
+            }
+        }
+        differences
+    }
+
+    fn parameter_names(&self) -> impl Iterator<Item = &String> {
+        self.parameters.keys().chain(self.secret_parameters.keys())
     }
 }

@@ -9,10 +9,11 @@ use crate::model::Commit;
 
 #[derive(Clone, Debug)]
 pub enum Edit {
+    /// Sets or removes the note of a Job's run.
     Note(String, Option<Note>),
     /// Makes this the entry's newest release. If it is that already, only what the row lacks is filled in.
     Deployed(String, Row, Config),
-    /// Like `Deployed`, for a release that the brake may hold.
+    /// Records a release of which the brake may hold a part, without making it the newest.
     Held(String, Row),
     /// The newest release of this entry is healthy.
     Healthy(String, Timestamp),
@@ -23,10 +24,11 @@ pub enum Edit {
         old: String,
         new: String,
     },
-    /// Blames so many of the entry's newest releases.
+    /// Marks this number of the entry's newest releases as rolled back.
     RolledBack(String, usize),
     Pins(Option<Pins>),
     Inherited(BTreeMap<String, Vec<Commit>>),
+    /// Drops the releases of an entry.
     Forget(String),
 }
 
@@ -39,51 +41,25 @@ impl Record {
         next
     }
 
-    /// Whether `row` is the entry's newest release, and still stands.
+    /// Whether `row` is the entry's newest release, and has not been rolled back.
     pub fn runs(&self, entry: &str, row: &Row) -> bool {
         self.newest(entry).is_some_and(|newest| newest.is_same_release(row) && !newest.rolled_back)
     }
 
     fn edit(&mut self, edit: Edit) {
         match edit {
-            Edit::Note(job, Some(note)) => self.jobs.extend([(job, note)]),
-            Edit::Note(job, None) => self.jobs.retain(|key, _| *key != job),
+            Edit::Note(job, Some(note)) => {
+                self.jobs.insert(job, note);
+            }
+            Edit::Note(job, None) => {
+                self.jobs.remove(&job);
+            }
             Edit::Deployed(entry, row, config) => self.deploy(entry, row, config),
-            Edit::Held(entry, row) => {
-                let is_known = self.held.get(&entry).is_some_and(|held| held.is_same_release(&row));
-                if !is_known && !self.runs(&entry, &row) {
-                    self.held.insert(entry, row);
-                }
-            }
-            Edit::Healthy(entry, now) => {
-                if let Some(row) = self.entries.get_mut(&entry).and_then(|rows| rows.first_mut()) {
-                    row.healthy_at.get_or_insert(now);
-                }
-            }
-            Edit::Failing(entry, now) => {
-                let newest = self.entries.get_mut(&entry).and_then(|rows| rows.first_mut());
-                if let Some(row) = newest.filter(|row| row.healthy_at.is_some() || row.failed_at.is_none()) {
-                    row.was_healthy |= row.healthy_at.take().is_some();
-                    row.failed_at = Some(now);
-                }
-            }
-            Edit::Renamed { old, new } => {
-                fn rename<V>(map: &mut BTreeMap<String, V>, old: &str, new: &str) {
-                    let moved = map.remove(old);
-                    map.extend(moved.map(|value| (new.to_owned(), value)));
-                }
-
-                rename(&mut self.entries, &old, &new);
-                rename(&mut self.held, &old, &new);
-                rename(&mut self.inherited, &old, &new);
-                self.rollback.iter_mut().for_each(|pins| rename(&mut pins.entries, &old, &new));
-            }
-            Edit::RolledBack(entry, count) => {
-                let held = self.held.remove(&entry);
-                let rows = self.entries.entry(entry).or_default();
-                rows.splice(..0, held);
-                rows.iter_mut().take(count).for_each(|row| row.rolled_back = true);
-            }
+            Edit::Held(entry, row) => self.hold(entry, row),
+            Edit::Healthy(entry, now) => self.mark_healthy(&entry, now),
+            Edit::Failing(entry, now) => self.mark_failing(&entry, now),
+            Edit::Renamed { old, new } => self.rename(&old, &new),
+            Edit::RolledBack(entry, count) => self.mark_rolled_back(entry, count),
             Edit::Pins(pins) => self.rollback = pins,
             Edit::Inherited(commits) => self.inherited = commits,
             Edit::Forget(entry) => {
@@ -97,11 +73,64 @@ impl Record {
     fn deploy(&mut self, entry: String, row: Row, config: Config) {
         self.held.remove(&entry);
         self.configs.entry(row.config_hash.clone()).or_insert(config);
-        let is_running = self.runs(&entry, &row);
-        let rows = self.entries.entry(entry).or_default();
-        match rows.first_mut().filter(|_| is_running) {
-            Some(newest) => newest.vault_versions.extend(row.vault_versions),
-            None => rows.insert(0, row),
+        if !self.runs(&entry, &row) {
+            self.entries.entry(entry).or_default().insert(0, row);
+        } else if let Some(newest) = self.newest_mut(&entry) {
+            newest.vault_versions.extend(row.vault_versions);
         }
+    }
+
+    fn hold(&mut self, entry: String, row: Row) {
+        let is_already_held = self.held.get(&entry).is_some_and(|held| held.is_same_release(&row));
+        if !is_already_held && !self.runs(&entry, &row) {
+            self.held.insert(entry, row);
+        }
+    }
+
+    fn mark_healthy(&mut self, entry: &str, now: Timestamp) {
+        if let Some(row) = self.newest_mut(entry) {
+            row.healthy_at.get_or_insert(now);
+        }
+    }
+
+    fn mark_failing(&mut self, entry: &str, now: Timestamp) {
+        let Some(row) = self.newest_mut(entry) else { return };
+        if row.is_failing() {
+            return;
+        }
+        row.was_healthy = row.has_ever_been_healthy();
+        row.healthy_at = None;
+        row.failed_at = Some(now);
+    }
+
+    /// A held release becomes the newest row first, so `count` includes it.
+    fn mark_rolled_back(&mut self, entry: String, count: usize) {
+        let held = self.held.remove(&entry);
+        let rows = self.entries.entry(entry).or_default();
+        if let Some(held) = held {
+            rows.insert(0, held);
+        }
+        for row in rows.iter_mut().take(count) {
+            row.rolled_back = true;
+        }
+    }
+
+    fn rename(&mut self, old: &str, new: &str) {
+        rename_key(&mut self.entries, old, new);
+        rename_key(&mut self.held, old, new);
+        rename_key(&mut self.inherited, old, new);
+        if let Some(pins) = &mut self.rollback {
+            rename_key(&mut pins.entries, old, new);
+        }
+    }
+
+    fn newest_mut(&mut self, entry: &str) -> Option<&mut Row> {
+        self.entries.get_mut(entry)?.first_mut()
+    }
+}
+
+fn rename_key<V>(map: &mut BTreeMap<String, V>, old: &str, new: &str) {
+    if let Some(value) = map.remove(old) {
+        map.insert(new.to_owned(), value);
     }
 }

@@ -1,10 +1,24 @@
-//! What `deploy` remembers about a target, in its namespace. Later releases read it, so fields are only ever added. Pure.
+//! The deploy record: what `deploy` remembers about a target, stored in the target's namespace. Pure.
 //!
-//! Each row is one release of one entry. Only the newest row changes:
+//! Later versions of trueup read the record, so fields are only ever added.
+//!
+//! Each [`Row`] is one release of one entry. A release goes through these states, each reached by the [`Edit`] that
+//! the arrow names:
 //!
 //! ```text
-//! on record ─▶ written ─▶ healthy ◀─▶ failing        any of them ─▶ replaced, or rolled back
+//! (new) ── Held ──▶ held
+//!   │                │
+//!   └── Deployed ────┴──▶ rolling out ── Healthy ──▶ healthy
+//!                              │                      │   ▲
+//!                              │              Failing │   │ Healthy
+//!                              │                      ▼   │
+//!                              └──────── Failing ──▶ failing
+//!
+//! rolling out, healthy or failing ── Deployed, of another release ──▶ replaced
+//! any state ── RolledBack ──▶ rolled back
 //! ```
+//!
+//! Only the newest row of an entry changes its health. A replaced row keeps the health that it had last.
 
 mod config;
 mod edit;
@@ -33,7 +47,7 @@ pub struct Record {
     /// Each entry's releases, the newest first.
     #[serde(default)]
     pub entries: BTreeMap<String, Vec<Row>>,
-    /// By `Kind/name`, or by its digest if the name holds a secret.
+    /// The Jobs that have run. The key is `Kind/name`, or its digest if the name holds a secret.
     #[serde(default)]
     pub jobs: BTreeMap<String, Note>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -56,26 +70,26 @@ pub struct Row {
     /// The versions of the secret parameters that follow Vault's newest, by path.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub vault_versions: BTreeMap<String, u32>,
-    /// Just before its first write.
+    /// The time just before the release's first write.
     pub deployed_at: Timestamp,
-    /// The start of its present healthy span.
+    /// When the release last became healthy. A failure clears it.
     pub healthy_at: Option<Timestamp>,
-    /// When it last began to fail.
+    /// When the release last began to fail.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_at: Option<Timestamp>,
-    /// A failure has ended a healthy span.
+    /// The release was healthy before one of its failures.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_healthy: bool,
-    /// Set only if the row that replaced it has been dropped.
+    /// When the release was replaced. This is set only once the row that replaced it has been trimmed away.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaced_at: Option<Timestamp>,
-    /// By image and tag.
+    /// The digests of the release's images, by image and tag.
     #[serde(default)]
     pub digests: BTreeMap<String, String>,
-    /// Somebody has rolled it back, so it opens no gate.
+    /// Somebody has rolled the release back, so it opens no gate.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rolled_back: bool,
-    /// A rollback has brought it back, so its Jobs have had their turn.
+    /// A rollback has brought the release back, so its Jobs do not run again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub restored: bool,
 }
@@ -97,7 +111,7 @@ impl Row {
         }
     }
 
-    /// Whether it is healthy, or was until it was replaced, and nobody has rolled it back.
+    /// Whether the release is healthy, or was until it was replaced, and nobody has rolled it back.
     pub fn is_good(&self) -> bool {
         self.healthy_at.is_some() && !self.rolled_back
     }
@@ -110,22 +124,22 @@ impl Row {
         self.healthy_at.is_some() || self.was_healthy
     }
 
-    /// A version that only one of the two has recorded makes no difference.
+    /// Compares the commit, the configuration, and the Vault versions that both rows have recorded.
     pub fn is_same_release(&self, other: &Self) -> bool {
         let agrees = |(path, version)| other.vault_versions.get(path).is_none_or(|theirs| theirs == version);
         self.commit == other.commit && self.config_hash == other.config_hash && self.vault_versions.iter().all(agrees)
     }
 }
 
-/// That a Job, or a Pod that does not restart, has run.
+/// A note records the run of a Job, or of a Pod that does not restart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Note {
     pub checksum: String,
     pub outcome: Outcome,
-    /// Set from just before its creation until the server has confirmed that.
+    /// This is set from just before the Job is created until the server has confirmed the creation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub creating_since: Option<Timestamp>,
-    /// The last order to run it again that was carried out.
+    /// The id of the last rerun order that was carried out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rerun: Option<Timestamp>,
 }
@@ -181,13 +195,14 @@ impl Record {
     }
 }
 
-/// The values of generated parameters, by entry and name. It has no `Debug`, since they are secrets.
-pub type Generated = BTreeMap<String, BTreeMap<String, Kept>>;
+/// The values of generated parameters, by entry and name.
+pub type Generated = BTreeMap<String, BTreeMap<String, GeneratedValue>>;
 
+/// The value is a secret, so this type has no `Debug`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Kept {
+pub struct GeneratedValue {
     pub value: String,
-    /// The commit and configuration of the deploy that it was made for.
+    /// The commit and configuration of the release that the value was generated for.
     pub commit: Commit,
     pub config_hash: String,
 }

@@ -1,4 +1,6 @@
-//! What the orders to roll back have come to mean. That is worked out once, since a rollback itself adds rows.
+//! The releases at which rollback orders hold their entries.
+//!
+//! An order is resolved to pins only once, since the rollback itself adds rows to the record.
 
 use std::collections::BTreeMap;
 
@@ -10,26 +12,27 @@ use crate::model::{Commit, UndoneRotation};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "StoredPins", into = "StoredPins")]
 pub struct Pins {
-    /// The newest order that has been worked out.
+    /// The id of the newest order that has been resolved to pins.
     pub since: Timestamp,
     pub entries: BTreeMap<String, Pin>,
 }
 
-/// Holds one entry at an earlier release.
+/// A pin holds one entry at an earlier release.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pin {
     pub commit: Commit,
     /// The entry's `ref` when it was rolled back.
     pub reference: Option<String>,
-    /// A pin of format 2 has none, and restores only its commit.
+    /// A pin of format 2 has no details, and restores only its commit.
     pub details: Option<PinDetails>,
 }
 
 impl Pin {
     /// Whether only rotations were rolled back, and the versions that are `used` now are all newer.
     pub fn is_outgrown_by<'a>(&self, used: impl Fn(&String) -> Option<&'a u32>) -> bool {
+        let Some(details) = &self.details else { return false };
         let is_newer = |(path, undone): (&String, &UndoneRotation)| used(path).is_some_and(|used| *used > undone.bad);
-        self.details.as_ref().is_some_and(|details| details.is_only_rotation && details.rotations.iter().all(is_newer))
+        details.is_only_rotation && details.rotations.iter().all(is_newer)
     }
 }
 
@@ -44,7 +47,7 @@ pub struct PinDetails {
     pub data_parameters: String,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub rotations: BTreeMap<String, UndoneRotation>,
-    /// Nothing but a rotation was rolled back, so the next rotation ends it.
+    /// Nothing but a rotation was rolled back, so the next rotation ends the pin.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_only_rotation: bool,
 }
@@ -72,8 +75,12 @@ impl From<Pins> for StoredPins {
     fn from(Pins { since, entries }: Pins) -> Self {
         let mut stored = Self { since, commits: BTreeMap::new(), refs: BTreeMap::new(), details: BTreeMap::new() };
         for (entry, Pin { commit, reference, details }) in entries {
-            stored.refs.extend(reference.map(|reference| (entry.clone(), reference)));
-            stored.details.extend(details.map(|details| (entry.clone(), details)));
+            if let Some(reference) = reference {
+                stored.refs.insert(entry.clone(), reference);
+            }
+            if let Some(details) = details {
+                stored.details.insert(entry.clone(), details);
+            }
             stored.commits.insert(entry, commit);
         }
         stored

@@ -12,7 +12,7 @@ use crate::{
     model::{Commit, Finding, decode_base64},
     reconcilers::deploy::{
         ownership,
-        record::Kept,
+        record::GeneratedValue,
         saas::{Deploy, Entry},
     },
 };
@@ -24,7 +24,7 @@ pub struct Generation<'a> {
     pub deploy: &'a Deploy,
     pub entry: &'a Entry,
     pub commit: &'a Commit,
-    pub stored: Option<&'a BTreeMap<String, Kept>>,
+    pub stored: Option<&'a BTreeMap<String, GeneratedValue>>,
     /// The record has another deploy as the entry's newest.
     pub is_new_deploy: bool,
 }
@@ -42,7 +42,7 @@ impl Generation<'_> {
         expressions: &[(String, String)],
         given: &mut Texts,
         notes: &mut Notes,
-    ) -> Result<BTreeMap<String, Kept>, Finding> {
+    ) -> Result<BTreeMap<String, GeneratedValue>, Finding> {
         let markers = expressions.iter().enumerate().map(|(number, (name, _))| (name.clone(), marker(number)));
         let outline = template::process(
             template.clone(),
@@ -69,7 +69,7 @@ impl Generation<'_> {
                     let found = found.map_err(|error| {
                         error.finding(&format!("look for the value of `{name}`"), &self.deploy.namespace.access)
                     })?;
-                    found.or_else(|| generator::generate(expression)).map(|value| Kept {
+                    found.or_else(|| generator::generate(expression)).map(|value| GeneratedValue {
                         value,
                         commit: self.commit.clone(),
                         config_hash: config_hash.clone(),

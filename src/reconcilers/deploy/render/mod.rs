@@ -22,7 +22,7 @@ pub use self::{checkouts::Checkouts, supplies::Supplies};
 
 use self::checkouts::Mirrors;
 use super::{
-    record::Kept,
+    record::GeneratedValue,
     saas::{Deploy, Entry, Parameter, Provider, Source},
 };
 use crate::{
@@ -65,7 +65,7 @@ pub struct Rendered {
     /// Whether it gave all its objects.
     pub is_whole: bool,
     pub digests: BTreeMap<String, String>,
-    pub generated: BTreeMap<String, Kept>,
+    pub generated: BTreeMap<String, GeneratedValue>,
     /// The versions of the secret parameters that follow Vault's newest, by path.
     pub vault_versions: BTreeMap<String, u32>,
 }
@@ -76,7 +76,7 @@ struct Notes {
     mask: Mask,
     room: usize,
     digests: BTreeMap<String, String>,
-    generated: BTreeMap<String, Kept>,
+    generated: BTreeMap<String, GeneratedValue>,
     vault_versions: BTreeMap<String, u32>,
 }
 
