@@ -12,6 +12,7 @@ mod gate;
 mod promotion;
 mod rename;
 mod rollback;
+mod rollback_target;
 #[cfg(test)]
 mod tests;
 

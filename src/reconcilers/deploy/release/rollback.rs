@@ -4,24 +4,22 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::rollback_target::{RollbackTarget, rollback_targets};
 use crate::{
-    model::{
-        Code, Commit, Effect, Ending, Finding, FinishedOrder, Order, Request, Restoration, Rollback, UndoneRotation,
-    },
+    model::{Code, Commit, Effect, Ending, Finding, FinishedOrder, Order, Request, Restoration, Rollback},
     reconcilers::deploy::{
         record::{Config, Edit, Pin, PinDetails, Pins, Record, Row},
         saas::{Deploy, Entry},
     },
 };
 
-/// Every entry of every report names its differences, so only the first few are kept.
-const MAX_DIFFERENCES: usize = 5;
+const DATA_HAVE_MOVED: &str = "the data have another `ref` or other parameters";
 /// A commit whose Jobs have never succeeded gets no verdict after a rollback, and must not hold up the others for ever.
 const LONGEST_ROLLOUT: SignedDuration = SignedDuration::from_mins(15);
 
 #[derive(Default)]
 pub struct Rollbacks {
-    /// They bring the record's pins up to date.
+    /// These edits bring the record's pins up to date.
     pub edits: Vec<Edit>,
     pub findings: Vec<Finding>,
     pub finished: Vec<FinishedOrder>,
@@ -35,25 +33,34 @@ impl Rollbacks {
         let mut pins = record.rollback.clone();
         rollbacks.end_outdated(deploy, record, &mut pins);
         for order in orders {
-            let is_older = |pins: &mut Pins| pins.since < order.id;
             match &order.request {
-                Request::Release if pins.take_if(is_older).is_some() => {}
-                // It has ended only once a run has found the pins gone.
-                Request::Release => rollbacks.finish(order, "it was released".into(), Ending::Done),
-                Request::Rollback(request) if record.rollback.as_ref().is_none_or(|pins| pins.since < order.id) => {
-                    rollbacks.begin(deploy, record, order, request, &mut pins);
+                Request::Release => rollbacks.release(order, &mut pins),
+                Request::Rollback(request) => {
+                    let is_new = record.rollback.as_ref().is_none_or(|recorded| recorded.since < order.id);
+                    if is_new {
+                        rollbacks.begin(deploy, record, order, request, &mut pins);
+                    } else if pins.is_none() {
+                        rollbacks.finish(order, DATA_HAVE_MOVED.into(), Ending::ByPush);
+                    }
                 }
-                Request::Rollback(_) if pins.is_none() => {
-                    rollbacks.finish(order, "the data have another `ref` or other parameters".into(), Ending::ByPush);
-                }
-                Request::Rollback(_) | Request::Rerun(_) | Request::Undo(_) => {}
+                Request::Rerun(_) | Request::Undo(_) => {}
             }
         }
-        let is_behind = |order: &Order| pins.as_ref().is_some_and(|pins| pins.since == order.id);
-        rollbacks.is_ordered = orders.iter().any(is_behind);
-        rollbacks.findings.extend(pins.as_ref().map(|pins| notice(deploy, record, pins)));
+        if let Some(pins) = &pins {
+            rollbacks.is_ordered = orders.iter().any(|order| order.id == pins.since);
+            rollbacks.findings.push(notice(deploy, record, pins));
+        }
         rollbacks.edits.push(Edit::Pins(pins));
         rollbacks
+    }
+
+    /// Removes the pins that are older than the order. The order ends only once a run has found them gone.
+    fn release(&mut self, order: &Order, pins: &mut Option<Pins>) {
+        if pins.as_ref().is_some_and(|pins| pins.since < order.id) {
+            *pins = None;
+        } else {
+            self.finish(order, "it was released".into(), Ending::Done);
+        }
     }
 
     fn finish(&mut self, order: &Order, reason: String, ending: Ending) {
@@ -65,26 +72,21 @@ impl Rollbacks {
         self.finish(order, reason, Ending::Refused);
     }
 
-    /// A pin ends for its own entry alone. One whose entry has a fault in the data stays, since it may be unchanged.
+    /// Removes each pin whose entry has another release in the data, or is gone.
+    ///
+    /// The pin of an entry with a fault in the data stays, since the entry may be unchanged.
     fn end_outdated(&mut self, deploy: &Deploy, record: &Record, pins: &mut Option<Pins>) {
         let Some(Pins { entries, .. }) = pins else { return };
         entries.retain(|key, pin| {
-            let stays = match deploy.entries.iter().find(|entry| entry.key == *key) {
+            let entry = deploy.entries.iter().find(|entry| entry.key == *key);
+            let stays = match entry {
                 Some(entry) => !is_outdated(pin, entry, record),
                 None => !deploy.faults.is_empty() || deploy.disabled.contains(key),
             };
-            let ended = || {
-                let over =
-                    Code::ROLLBACK_ENDED.finding(format!("`{key}` has another release, so its rollback is over"));
-                let entry = deploy.entries.iter().find(|entry| entry.key == *key);
-                match entry.and_then(|entry| returning_commit(entry, pin, record)) {
-                    Some(commit) => over
-                        .about(format_args!("{} is no longer held back", commit.short()))
-                        .with_effect(Effect::Nothing),
-                    None => over,
-                }
-            };
-            self.findings.extend((!stays).then(ended));
+            if !stays {
+                let returning = entry.and_then(|entry| returning_commit(entry, pin, record));
+                self.findings.push(end_notice(key, returning));
+            }
             stays
         });
         pins.take_if(|pins| pins.entries.is_empty());
@@ -92,31 +94,30 @@ impl Rollbacks {
 
     fn begin(&mut self, deploy: &Deploy, record: &Record, order: &Order, request: &Rollback, pins: &mut Option<Pins>) {
         // Whoever repeats the command while it is going out does not mean to go back twice.
-        if let Some(pins) = pins.as_mut().filter(|_| request.to.is_none() && is_restoring(record, order.id)) {
+        if let Some(pins) = pins
+            && request.to.is_none()
+            && is_restoring(record, order.id)
+        {
             pins.since = order.id;
             return;
         }
-        let mut targets = targets(deploy, record, request.to.as_deref());
-        let is_forbidden = |target: &Target<'_>| {
-            record.configs.get(&target.to.config_hash).is_some_and(|config| !config.is_allowed_in(deploy))
-        };
-        if let Some(Target { entry, .. }) = targets.iter().find(|target| is_forbidden(target)) {
+        let mut targets = rollback_targets(deploy, record, request.to.as_deref());
+        if let Some(forbidden) = targets.iter().find(|target| target.reads_forbidden_secret(deploy, record)) {
             let why = "has a secret parameter outside the present `allowedSecretParameterPaths`";
-            return self.refuse(order, format!("the earlier release of `{}` {why}", entry.key));
+            return self.refuse(order, format!("the earlier release of `{}` {why}", forbidden.entry.key));
         }
-        let had_targets = !targets.is_empty();
-        // A paused target writes no pins, and its fix may be merged meanwhile.
-        targets.retain(|target| !has_moved_since(request, target.entry));
-        if targets.is_empty() && had_targets {
-            let ended = "the data have another `ref` or other parameters";
-            self.findings.push(Code::ROLLBACK_ENDED.finding(format!("{ended}, so the rollback is over")));
-            return self.finish(order, ended.into(), Ending::ByPush);
-        } else if targets.is_empty() {
+        if targets.is_empty() {
             let why = match request.to {
                 Some(_) => "the deploy record has no earlier release of that commit",
                 None => "no earlier release was healthy",
             };
             return self.refuse(order, format!("there is nothing to roll back to: {why}"));
+        }
+        // A paused target writes no pins, and its fix may be merged meanwhile.
+        targets.retain(|target| !has_moved_since(request, target.entry));
+        if targets.is_empty() {
+            self.findings.push(Code::ROLLBACK_ENDED.finding(format!("{DATA_HAVE_MOVED}, so the rollback is over")));
+            return self.finish(order, DATA_HAVE_MOVED.into(), Ending::ByPush);
         }
         let pins = pins.get_or_insert(Pins { since: order.id, entries: BTreeMap::new() });
         pins.since = order.id;
@@ -142,7 +143,9 @@ fn has_moved_since(request: &Rollback, entry: &Entry) -> bool {
         || request.parameters.get(&entry.key).is_some_and(|old| *old != Config::of(entry).digest())
 }
 
-/// A branch that moves on is no new release of the data, since its next commit may hold the same fault.
+/// Whether the data have given the entry another release since it was pinned.
+///
+/// A branch that moves on does not count, since its next commit may hold the same fault.
 fn is_outdated(pin: &Pin, entry: &Entry, record: &Record) -> bool {
     let has_new_ref = pin.reference.as_ref().is_some_and(|old| old != entry.source.reference.name());
     let Some(details) = &pin.details else { return has_new_ref };
@@ -159,12 +162,21 @@ fn returning_commit<'a>(entry: &Entry, pin: &Pin, record: &'a Record) -> Option<
     (has_same_ref && blamed.commit != pin.commit).then_some(&blamed.commit)
 }
 
+fn end_notice(entry: &str, returning: Option<&Commit>) -> Finding {
+    let notice = Code::ROLLBACK_ENDED.finding(format!("`{entry}` has another release, so its rollback is over"));
+    let Some(commit) = returning else { return notice };
+    notice.about(format_args!("{} is no longer held back", commit.short())).with_effect(Effect::Nothing)
+}
+
+/// Whether the configuration that the pin restores is in the record or in the data.
+fn has_known_config(deploy: &Deploy, record: &Record, pin: &Pin) -> bool {
+    let Some(PinDetails { config_hash, .. }) = &pin.details else { return false };
+    record.configs.contains_key(config_hash) || deploy.entries.iter().any(|entry| entry.config_hash == *config_hash)
+}
+
 fn notice(deploy: &Deploy, record: &Record, pins: &Pins) -> Finding {
     let held = |(entry, pin): (&String, &Pin)| {
-        let has_config = pin.details.as_ref().is_some_and(|details| {
-            record.configs.contains_key(&details.config_hash)
-                || deploy.entries.iter().any(|own| own.config_hash == details.config_hash)
-        });
+        let has_config = has_known_config(deploy, record, pin);
         let remark = if has_config { "" } else { " with the parameters of the data, since its own are not on record" };
         format!("`{entry}` at {}{remark}", pin.commit.short())
     };
@@ -179,115 +191,9 @@ fn notice(deploy: &Deploy, record: &Record, pins: &Pins) -> Finding {
 
 /// What a rollback with no `--to` would restore, by entry.
 pub fn previous(deploy: &Deploy, record: &Record, now: Timestamp) -> BTreeMap<String, Restoration> {
-    let described = |target: Target<'_>| (target.entry.key.clone(), target.restoration(record));
-    let targets = if is_restoring(record, now) { Vec::new() } else { targets(deploy, record, None) };
-    targets.into_iter().map(described).collect()
-}
-
-/// The release that one entry goes back to.
-struct Target<'a> {
-    entry: &'a Entry,
-    from: &'a Row,
-    to: &'a Row,
-    /// How many releases are newer than `to`.
-    position: usize,
-}
-
-fn targets<'a>(deploy: &'a Deploy, record: &'a Record, commit: Option<&str>) -> Vec<Target<'a>> {
-    let entries = if commit.is_some() { deploy.entries.iter().collect() } else { suspects(deploy, record) };
-    entries.into_iter().filter_map(|entry| Target::of(entry, record, commit)).collect()
-}
-
-/// The entries whose newest release has never been healthy, or else the ones that were deployed last.
-fn suspects<'a>(deploy: &'a Deploy, record: &Record) -> Vec<&'a Entry> {
-    let newest = |entry: &'a Entry| Some((entry, record.history(&entry.key).next()?));
-    let all = Vec::from_iter(deploy.entries.iter().filter_map(newest));
-    let has_unproven = all.iter().any(|(_, row)| !row.has_ever_been_healthy());
-    let last = all.iter().map(|(_, row)| row.deployed_at).max();
-    let is_suspect =
-        |row: &Row| if has_unproven { !row.has_ever_been_healthy() } else { Some(row.deployed_at) == last };
-    all.iter().filter(|(_, row)| is_suspect(row)).map(|(entry, _)| *entry).collect()
-}
-
-impl<'a> Target<'a> {
-    fn of(entry: &'a Entry, record: &'a Record, commit: Option<&str>) -> Option<Self> {
-        let from = record.history(&entry.key).next()?;
-        let is_blocked = |row: &Row| entry.gate.as_ref().is_some_and(|gate| gate.is_blocked(&row.commit));
-        let mut earlier = record
-            .history(&entry.key)
-            .enumerate()
-            .filter(|(_, row)| !is_blocked(row) && would_differ(entry, record, from, row));
-        let (position, to) = match commit {
-            None => {
-                let is_blamed = |(position, row): &(usize, &Row)| {
-                    record
-                        .history(&entry.key)
-                        .take(*position)
-                        .any(|newer| newer.rolled_back && newer.is_same_release(row))
-                };
-                earlier.find(|candidate| candidate.1.is_good() && !is_blamed(candidate))?
-            }
-            Some(start) => {
-                let mut named = earlier.filter(|(_, row)| row.commit.as_str().starts_with(start));
-                named.clone().find(|(_, row)| row.is_good()).or_else(|| named.next())?
-            }
-        };
-        Some(Self { entry, from, to, position })
+    if is_restoring(record, now) {
+        return BTreeMap::new();
     }
-
-    fn rotations(&self) -> BTreeMap<String, UndoneRotation> {
-        rotations(self.from, self.to)
-    }
-
-    /// A rotation that the `earlier` pin has undone stays undone.
-    fn pin(&self, order: &Order, earlier: Option<&Pin>) -> Pin {
-        let Self { entry, from, to, .. } = self;
-        let mut rotations = self.rotations();
-        for (path, undone) in earlier.iter().flat_map(|pin| &pin.details).flat_map(|details| &details.rotations) {
-            let own = rotations.entry(path.clone()).or_insert(*undone);
-            own.bad = own.bad.max(undone.bad);
-        }
-        let details = PinDetails {
-            ordered_at: order.id,
-            by: order.by.clone(),
-            reason: order.reason.clone(),
-            config_hash: to.config_hash.clone(),
-            data_parameters: Config::of(entry).digest(),
-            rotations,
-            is_only_rotation: from.commit == to.commit && from.config_hash == to.config_hash,
-        };
-        Pin { commit: to.commit.clone(), reference: Some(entry.source.reference.name().into()), details: Some(details) }
-    }
-
-    fn restoration(&self, record: &Record) -> Restoration {
-        let configs = record.configs.get(&self.from.config_hash).zip(record.configs.get(&self.to.config_hash));
-        let mut differences = configs.map(|(from, to)| from.differences(to)).unwrap_or_default();
-        differences.extend(self.rotations().into_keys().map(|path| format!("the secret `{path}`")));
-        if differences.len() > MAX_DIFFERENCES {
-            differences.splice(MAX_DIFFERENCES.., [format!("{} more", differences.len() - MAX_DIFFERENCES)]);
-        }
-        Restoration { commit: self.to.commit.clone(), differences }
-    }
-}
-
-fn rotations(from: &Row, to: &Row) -> BTreeMap<String, UndoneRotation> {
-    let undone = |(path, bad): (&String, &u32)| {
-        let good = *to.vault_versions.get(path).filter(|good| *good < bad)?;
-        Some((path.clone(), UndoneRotation { bad: *bad, good }))
-    };
-    from.vault_versions.iter().filter_map(undone).collect()
-}
-
-/// Whether restoring `to` would change what is rendered. Parameters that are not on record cannot be restored.
-fn would_differ(entry: &Entry, record: &Record, from: &Row, to: &Row) -> bool {
-    let config = |row: &Row| {
-        if row.config_hash == entry.config_hash {
-            Some(Config::of(entry))
-        } else {
-            record.configs.get(&row.config_hash).cloned()
-        }
-    };
-    let has_other_parameters =
-        || from.config_hash != to.config_hash && config(to).is_some_and(|old| Some(old) != config(from));
-    from.commit != to.commit || !rotations(from, to).is_empty() || has_other_parameters()
+    let described = |target: RollbackTarget<'_>| (target.entry.key.clone(), target.restoration(record));
+    rollback_targets(deploy, record, None).into_iter().map(described).collect()
 }
