@@ -13,12 +13,12 @@ use crate::{
     },
 };
 
-const DAY: i64 = 24 * 3600;
+const SECONDS_PER_DAY: i64 = 24 * 3600;
 
 pub struct GateCheck<'a> {
     pub entry: &'a Entry,
     pub gate: &'a Gate,
-    /// The subscriber's own.
+    /// The record of the target that the gate guards.
     pub record: &'a Record,
     pub publishers: &'a Publishers,
     pub now: Timestamp,
@@ -36,12 +36,15 @@ struct Soak<'a> {
 }
 
 impl<'a> GateCheck<'a> {
-    /// What keeps `commit` out, and warnings. If it `tolerates_unknown`, a publisher with no record is one of those.
+    /// Returns what keeps `commit` out, and any warnings.
+    ///
+    /// With `tolerates_unknown`, a publisher that has no record gives only a warning.
     pub fn obstacles(&self, commit: &Commit, tolerates_unknown: bool) -> Vec<Finding> {
         let short = commit.short();
         if self.gate.is_blocked(commit) {
             return vec![self.finding(Code::VERSION_BLOCKED, format!("{short} is among the app's `blockedVersions`"))];
-        } else if self.gate.is_hotfix(commit) || self.has_had(commit) {
+        }
+        if self.gate.is_hotfix(commit) || self.has_had(commit) {
             return Vec::new();
         }
         let mut findings = Vec::new();
@@ -65,7 +68,9 @@ impl<'a> GateCheck<'a> {
             findings.push(self.finding(Code::NOT_PROMOTED, self.why_unhealthy(publisher, commit)));
         } else if unknown.is_empty() {
             findings.extend(self.gate.channels.iter().filter_map(|channel| self.judge_config(channel, commit)));
-            findings.extend(self.unsoaked(commit).map(|why| self.finding(Code::SOAKING, why)));
+            if let Some(why) = self.unsoaked(commit) {
+                findings.push(self.finding(Code::SOAKING, why));
+            }
         }
         findings
     }
@@ -74,7 +79,7 @@ impl<'a> GateCheck<'a> {
         code.finding(message).at(&self.gate.place)
     }
 
-    /// A commit that was rolled back here has to earn its way again.
+    /// Whether the entry has run `commit` before. A commit that was rolled back here has to pass the gate again.
     pub fn has_had(&self, commit: &Commit) -> bool {
         match self.record.history(&self.entry.key).find(|row| row.commit == *commit) {
             Some(row) => !row.rolled_back,
@@ -83,11 +88,17 @@ impl<'a> GateCheck<'a> {
     }
 
     fn unreadable_publisher(&self) -> Option<(&Publisher, &Finding)> {
-        self.gate.publishers().find_map(|one| Some((one, self.publishers.get(&one.to_string())?.as_ref().err()?)))
+        self.gate.publishers().find_map(|publisher| match self.publishers.get(&publisher.to_string()) {
+            Some(Err(error)) => Some((publisher, error)),
+            Some(Ok(_)) | None => None,
+        })
     }
 
     pub fn record_of(&self, publisher: &Publisher) -> Option<&'a Record> {
-        self.publishers.get(&publisher.to_string())?.as_ref().ok()?.as_ref()
+        match self.publishers.get(&publisher.to_string()) {
+            Some(Ok(record)) => record.as_ref(),
+            Some(Err(_)) | None => None,
+        }
     }
 
     pub fn rows_of(&self, publisher: &Publisher) -> &'a [Row] {
@@ -100,13 +111,15 @@ impl<'a> GateCheck<'a> {
         let stay = rows.iter().enumerate().skip_while(|(_, row)| row.commit != *commit);
         let mut soak = Soak::default();
         for (position, row) in stay.take_while(|(_, row)| row.commit == *commit && !row.rolled_back) {
-            // The rows between the two are gone, and may have held anything.
-            if row.replaced_at.is_some() && position > 0 && rows[position - 1].commit == *commit {
+            let newer = rows[..position].last();
+            // The rows between this one and the newer one were trimmed away, and may have held anything.
+            if row.replaced_at.is_some() && newer.is_some_and(|newer| newer.commit == *commit) {
                 break;
             }
             if let Some(start) = row.healthy_at {
                 soak.rows.push(row);
-                match row.replaced_at.or(position.checked_sub(1).map(|newer| rows[newer].deployed_at)) {
+                let replaced_at = row.replaced_at.or(newer.map(|newer| newer.deployed_at));
+                match replaced_at {
                     Some(end) => soak.seconds += (end.as_second() - start.as_second()).max(0),
                     None => soak.running_since = Some(start),
                 }
@@ -135,14 +148,19 @@ impl<'a> GateCheck<'a> {
                 format!("no release on `{name}` has had the `target_config_hash` {hash}, so it is passed over");
             return Some(self.finding(Code::UNKNOWN_CONFIG_HASH, message));
         }
+        if self.has_config(channel, commit) {
+            return None;
+        }
         let message = format!(
             "{} was not last healthy on `{name}` with the `target_config_hash` of `promotion_data`",
             commit.short()
         );
-        (!self.has_config(channel, commit)).then(|| self.finding(Code::NOT_PROMOTED, message))
+        Some(self.finding(Code::NOT_PROMOTED, message))
     }
 
-    /// qontract-reconcile hashes other content, so one of its hashes is in no record.
+    /// Whether some release on the channel has had its `target_config_hash`.
+    ///
+    /// qontract-reconcile hashes other content, so a hash that it wrote is in no record.
     pub fn knows_hash(&self, channel: &Channel) -> bool {
         let mut rows = channel.publishers.iter().flat_map(|publisher| self.rows_of(publisher));
         rows.any(|row| channel.config_hash.as_deref() == Some(&row.config_hash))
@@ -159,14 +177,17 @@ impl<'a> GateCheck<'a> {
         let distinct: BTreeMap<_, _> = self.gate.publishers().map(|one| ((one.to_string(), &one.entry), one)).collect();
         let soaks = Vec::from_iter(distinct.values().map(|publisher| self.soak(publisher, commit)));
         let days = self.gate.soak_days;
-        let lacking = i64::from(days) * DAY - soaks.iter().map(|soak| soak.seconds).sum::<i64>();
+        let soaked_seconds: i64 = soaks.iter().map(|soak| soak.seconds).sum();
+        let lacking = i64::from(days) * SECONDS_PER_DAY - soaked_seconds;
         if lacking <= 0 {
             return None;
         }
         let starts = Vec::from_iter(soaks.iter().filter_map(|soak| soak.running_since).map(Timestamp::as_second));
-        let Some(until) = (starts.iter().sum::<i64>() + lacking).checked_div(starts.len() as i64) else {
+        if starts.is_empty() {
             return Some(format!("{} was replaced before it had been healthy for `soakDays: {days}`", commit.short()));
-        };
+        }
+        // The running spans together make up for what is lacking when the sum of `until - start` reaches it.
+        let until = (starts.iter().sum::<i64>() + lacking) / starts.len() as i64;
         let until = Timestamp::from_second(until).unwrap_or(Timestamp::MAX);
         (self.now < until).then(|| format!("{} soaks until {until:.0}", commit.short()))
     }

@@ -37,7 +37,7 @@ use crate::{
 /// The record of each publisher, by target. `None` stands for one that has no record.
 pub type Publishers = BTreeMap<String, Result<Option<Record>, Finding>>;
 
-/// Whether the commit `later` of an entry's repository descends from `earlier`.
+/// The question whether the commit `later` of an entry's repository descends from `earlier`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Descent {
     pub entry: String,
@@ -45,7 +45,7 @@ pub struct Descent {
     pub later: Commit,
 }
 
-/// What a decision needs to know, and is too costly to find out in advance.
+/// A fact that a decision needs, and that is too costly to find out in advance.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Question {
     Descent(Descent),
@@ -59,7 +59,7 @@ pub struct Evidence {
     /// What the `ref` of each entry that has a gate stands for, if that could be found out.
     pub wanted: BTreeMap<String, Commit>,
     pub publishers: Publishers,
-    /// The answers that git has given. One that it could not give counts as no.
+    /// The answers that git has given. A question that git could not answer counts as answered with no.
     pub descents: BTreeMap<Descent, bool>,
     /// For each entry whose SLOs have been measured, the first one that is not met.
     pub breaches: BTreeMap<String, Option<String>>,
@@ -69,6 +69,7 @@ pub struct Evidence {
     pub objections: BTreeMap<String, Finding>,
 }
 
+/// How strictly a run applies the gates.
 #[derive(Clone, Copy, Default)]
 pub struct Terms {
     /// Each entry gets what the data say, and a closed gate is only reported.
@@ -83,12 +84,14 @@ pub struct Situation<'a> {
     pub deploy: &'a Deploy,
     /// The record, with the edits of its [`Rollbacks`] made.
     pub record: &'a Record,
+    /// An order that is in force stands behind the record's pins.
     pub is_ordered: bool,
     pub evidence: &'a Evidence,
     pub terms: Terms,
     pub now: Timestamp,
 }
 
+/// Where the release that is chosen for an entry comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Basis {
     Data,
@@ -102,13 +105,20 @@ pub struct Choice {
     /// The entry as it is to be rendered. `None` leaves whatever it has deployed alone.
     pub entry: Option<Entry>,
     pub basis: Basis,
-    /// What its gate has to say. It blocks no other entry, unless it is an error.
+    /// The findings of the entry's gate. A finding blocks no other entry, unless it is an error.
     pub findings: Vec<Finding>,
     pub promotion: Option<Promotion>,
     /// Why the next commit is not proposed yet.
     pub promotion_wait: Option<PromotionWait>,
 }
 
+impl Choice {
+    fn new(entry: Option<Entry>, basis: Basis) -> Self {
+        Self { entry, basis, findings: Vec::new(), promotion: None, promotion_wait: None }
+    }
+}
+
+/// Why a promotion is not proposed yet.
 pub struct PromotionWait {
     pub reason: String,
     /// When it is worth asking again, if the clock alone decides that.
@@ -122,7 +132,7 @@ impl From<String> for PromotionWait {
 }
 
 pub struct Decision {
-    /// One for each entry of the data, in order.
+    /// There is one choice for each entry of the data, in the same order.
     pub choices: Vec<Choice>,
     /// What must be answered before this decision is final.
     pub questions: BTreeSet<Question>,
@@ -143,49 +153,70 @@ struct Decider<'a> {
 
 impl Decider<'_> {
     fn choose(&mut self, entry: &Entry) -> Choice {
-        let Situation { record, terms, .. } = self.situation;
-        let choice =
-            |entry, basis| Choice { entry, basis, findings: Vec::new(), promotion: None, promotion_wait: None };
-        if !terms.renders_data {
-            if record.pin(&entry.key).is_some() {
-                return choice(self.restored(entry), Basis::Rollback);
-            } else if self.is_restoring {
-                return choice(record.newest(&entry.key).and_then(|row| self.kept(entry, row)), Basis::Record);
-            } else if let Some(commit) = self.situation.evidence.restrained.get(&entry.key) {
-                let recorded = Recorded { commit: commit.clone(), rotations: BTreeMap::new() };
-                return choice(Some(as_recorded(entry, recorded, None)), Basis::Record);
-            }
+        let terms = self.situation.terms;
+        if !terms.renders_data
+            && let Some(choice) = self.held_back(entry)
+        {
+            return choice;
         }
         let findings = self.obstacles(entry);
         let is_closed = findings.iter().any(closes_gate);
-        let chosen = if is_closed && !terms.renders_data {
-            choice(self.kept_at_gate(entry), Basis::Record)
+        let mut choice = if is_closed && !terms.renders_data {
+            Choice::new(self.kept_at_gate(entry), Basis::Record)
         } else {
-            choice(Some(entry.clone()), Basis::Data)
+            Choice::new(Some(entry.clone()), Basis::Data)
         };
-        let (promotion, promotion_wait) = match self.promotion(entry) {
-            Ok(promotion) => (Some(promotion), None),
-            Err(wait) => (None, wait),
-        };
-        Choice { findings, promotion, promotion_wait, ..chosen }
+        choice.findings = findings;
+        match self.promotion(entry) {
+            Ok(Some(promotion)) => choice.promotion = Some(promotion),
+            Ok(None) => {}
+            Err(wait) => choice.promotion_wait = Some(wait),
+        }
+        choice
     }
 
-    fn check<'e>(&'e self, entry: &'e Entry) -> Option<GateCheck<'e>> {
+    /// Applies the rules that come before the gate: the entry's own rollback, another entry's, and the waves.
+    fn held_back(&self, entry: &Entry) -> Option<Choice> {
+        let Situation { record, evidence, .. } = self.situation;
+        if record.pin(&entry.key).is_some() {
+            return Some(Choice::new(self.restored(entry), Basis::Rollback));
+        }
+        if self.is_restoring {
+            let kept = record.newest(&entry.key).and_then(|row| self.kept(entry, row));
+            return Some(Choice::new(kept, Basis::Record));
+        }
+        let commit = evidence.restrained.get(&entry.key)?;
+        let recorded = Recorded { commit: commit.clone(), rotations: BTreeMap::new() };
+        Some(Choice::new(Some(as_recorded(entry, recorded, None)), Basis::Record))
+    }
+
+    fn gate_check<'e>(&'e self, entry: &'e Entry) -> Option<GateCheck<'e>> {
         let Situation { record, evidence, now, .. } = self.situation;
-        Some(GateCheck { entry, gate: entry.gate.as_ref()?, record, publishers: &evidence.publishers, now: *now })
+        let gate = entry.gate.as_ref()?;
+        Some(GateCheck { entry, gate, record, publishers: &evidence.publishers, now: *now })
     }
 
     fn obstacles(&mut self, entry: &Entry) -> Vec<Finding> {
         let Situation { evidence, terms, .. } = self.situation;
         // Where the `ref` cannot be resolved, rendering it says why.
-        let at_gate = self.check(entry).zip(evidence.wanted.get(&entry.key));
-        let mut findings =
-            at_gate.map_or_else(Vec::new, |(check, commit)| check.obstacles(commit, terms.tolerates_unknown));
-        findings.extend(evidence.objections.get(&entry.key).cloned());
+        let wanted = evidence.wanted.get(&entry.key);
+        let mut findings = Vec::new();
+        if let Some(check) = self.gate_check(entry)
+            && let Some(commit) = wanted
+        {
+            findings = check.obstacles(commit, terms.tolerates_unknown);
+        }
+        if let Some(objection) = evidence.objections.get(&entry.key) {
+            findings.push(objection.clone());
+        }
         let is_open = !findings.iter().any(closes_gate);
-        if let Some(commit) = evidence.wanted.get(&entry.key).filter(|commit| is_open && self.is_new(entry, commit)) {
-            let waits = |breach| Code::SLO_NOT_MET.finding(format!("{} waits, because {breach}", commit.short()));
-            findings.extend(self.breach(entry, commit).map(|breach| waits(breach).at(&entry.place)));
+        if is_open
+            && let Some(commit) = wanted
+            && self.is_new(entry, commit)
+            && let Some(breach) = self.slo_breach(entry, commit)
+        {
+            let message = format!("{} waits, because {breach}", commit.short());
+            findings.push(Code::SLO_NOT_MET.finding(message).at(&entry.place));
         }
         findings
     }
@@ -195,65 +226,84 @@ impl Decider<'_> {
         let record = self.situation.record;
         let is_same = |row: &Row| row.commit == *commit && row.config_hash == entry.config_hash && !row.rolled_back;
         let is_running = record.history(&entry.key).next().is_some_and(is_same);
-        !is_running && !record.rows(&entry.key).iter().any(|row| is_same(row) && row.has_ever_been_healthy())
+        let was_healthy = record.rows(&entry.key).iter().any(|row| is_same(row) && row.has_ever_been_healthy());
+        !is_running && !was_healthy
     }
 
-    /// The SLO that keeps `commit` out, in words.
-    fn breach(&mut self, entry: &Entry, commit: &Commit) -> Option<String> {
+    /// Describes the SLO that keeps `commit` out, if there is one.
+    fn slo_breach(&mut self, entry: &Entry, commit: &Commit) -> Option<String> {
         let Situation { evidence, terms, .. } = self.situation;
         if entry.objectives.is_none() || entry.is_hotfix(commit) || terms.ignores_slos {
             return None;
         }
-        evidence.breaches.get(&entry.key).cloned().unwrap_or_else(|| {
-            self.questions.insert(Question::Slos(entry.key.clone()));
-            Some("its SLOs have not been measured".into())
-        })
+        if let Some(measured) = evidence.breaches.get(&entry.key) {
+            return measured.clone();
+        }
+        self.questions.insert(Question::Slos(entry.key.clone()));
+        Some("its SLOs have not been measured".into())
     }
 
-    fn promotion(&mut self, entry: &Entry) -> Result<Promotion, Option<PromotionWait>> {
+    /// Returns `Ok(None)` if the entry has no next commit, and an error if its next commit has to wait.
+    fn promotion(&mut self, entry: &Entry) -> Result<Option<Promotion>, PromotionWait> {
         let Situation { deploy, record, now, .. } = self.situation;
-        let check = self.check(entry).ok_or(None)?;
-        let promotion = promotion::proposed(&check, &deploy.target()).map_err(|wait| wait.map(PromotionWait::from))?;
+        let Some(check) = self.gate_check(entry) else { return Ok(None) };
+        let Some(promotion) = promotion::proposed(&check, &deploy.target())? else { return Ok(None) };
         let next = promotion.to.short();
         let running = record.newest(&entry.key).map(|row| &row.commit);
         for earlier in running.into_iter().chain([&promotion.from]) {
             if !self.descends(entry, earlier, &promotion.to) {
-                return Err(Some(format!("{next} is not known to descend from {}", earlier.short()).into()));
+                return Err(format!("{next} is not known to descend from {}", earlier.short()).into());
             }
         }
-        let schedule = entry.gate.as_ref().and_then(|gate| gate.schedule.as_ref());
-        if let Some(schedule) = schedule.filter(|schedule| !schedule.matches(*now)) {
+        if let Some(gate) = &entry.gate
+            && let Some(schedule) = &gate.schedule
+            && !schedule.matches(*now)
+        {
             let until = schedule.next_after(*now);
             let when = until.map_or_else(|| "which never matches".into(), |until| format!("until {until:.0}"));
-            return Err(Some(PromotionWait {
-                reason: format!("{next} waits for `promotion.schedule`, {when}"),
-                until,
-            }));
+            return Err(PromotionWait { reason: format!("{next} waits for `promotion.schedule`, {when}"), until });
         }
-        match self.breach(entry, &promotion.to) {
-            Some(breach) => Err(Some(format!("{next} is not proposed, because {breach}").into())),
-            None => Ok(promotion),
+        if let Some(breach) = self.slo_breach(entry, &promotion.to) {
+            return Err(format!("{next} is not proposed, because {breach}").into());
         }
+        Ok(Some(promotion))
     }
 
+    /// A question that has no answer yet is asked, and counts as answered with no until then.
     fn descends(&mut self, entry: &Entry, earlier: &Commit, later: &Commit) -> bool {
+        if earlier == later {
+            return true;
+        }
         let question = Descent { entry: entry.key.clone(), earlier: earlier.clone(), later: later.clone() };
-        let answer = if earlier == later { Some(&true) } else { self.situation.evidence.descents.get(&question) };
-        self.questions.extend(answer.is_none().then_some(Question::Descent(question)));
-        answer == Some(&true)
+        if let Some(answer) = self.situation.evidence.descents.get(&question) {
+            return *answer;
+        }
+        self.questions.insert(Question::Descent(question));
+        false
     }
 
+    /// Returns the entry at the release that its pin names.
+    ///
     /// The release may read any Vault path that the saas file may, since an operator has asked for it. A pin with no
     /// order behind it, which anybody in the namespace could have written, only keeps the entry from being touched.
     fn restored(&self, entry: &Entry) -> Option<Entry> {
         let Situation { deploy, record, is_ordered, .. } = self.situation;
-        let pin = record.pin(&entry.key).filter(|_| *is_ordered)?;
-        let rotations = pin.details.as_ref().map(|details| details.rotations.clone()).unwrap_or_default();
+        if !is_ordered {
+            return None;
+        }
+        let pin = record.pin(&entry.key)?;
+        let details = pin.details.as_ref();
+        let config = details.and_then(|details| record.configs.get_key_value(&details.config_hash));
+        if config.is_some_and(|(_, config)| !config.is_allowed_in(deploy)) {
+            return None;
+        }
+        let rotations = details.map(|details| details.rotations.clone()).unwrap_or_default();
         let recorded = Recorded { commit: pin.commit.clone(), rotations };
-        let config = pin.details.as_ref().and_then(|details| record.configs.get_key_value(&details.config_hash));
-        config.is_none_or(|(_, config)| config.is_allowed_in(deploy)).then(|| as_recorded(entry, recorded, config))
+        Some(as_recorded(entry, recorded, config))
     }
 
+    /// Returns the entry at the release in `row`.
+    ///
     /// Whoever may write in the namespace can edit the record, and nobody has asked for this release. So it gets no
     /// secret and no right that the data do not give the entry.
     fn kept(&self, entry: &Entry, row: &Row) -> Option<Entry> {
@@ -261,7 +311,8 @@ impl Decider<'_> {
         let recorded = Recorded { commit: row.commit.clone(), rotations: BTreeMap::new() };
         if row.rolled_back {
             return None;
-        } else if row.config_hash == entry.config_hash {
+        }
+        if row.config_hash == entry.config_hash {
             return Some(as_recorded(entry, recorded, None));
         }
         let (hash, config) = record.configs.get_key_value(&row.config_hash)?;
@@ -271,12 +322,18 @@ impl Decider<'_> {
         is_harmless.then(|| as_recorded(entry, recorded, Some((hash, config))))
     }
 
-    /// For the same reason, the commit must be one that the data vouch for.
+    /// Returns the entry at its newest release, while its gate is closed.
+    ///
+    /// The record may have been edited, so the commit must be a hotfix or an ancestor of the one that the data name.
     fn kept_at_gate(&mut self, entry: &Entry) -> Option<Entry> {
         let Situation { record, evidence, .. } = self.situation;
         let row = record.newest(&entry.key)?;
         let wanted = evidence.wanted.get(&entry.key)?;
-        (entry.is_hotfix(&row.commit) || self.descends(entry, &row.commit, wanted)).then(|| self.kept(entry, row))?
+        let is_vouched_for = entry.is_hotfix(&row.commit) || self.descends(entry, &row.commit, wanted);
+        if !is_vouched_for {
+            return None;
+        }
+        self.kept(entry, row)
     }
 }
 
@@ -284,7 +341,7 @@ fn closes_gate(finding: &Finding) -> bool {
     finding.waits || finding.is_error()
 }
 
-/// With no `config`, the parameters stay those of the data.
+/// Returns a copy of the entry at a recorded release. With no `config`, the parameters stay those of the data.
 fn as_recorded(entry: &Entry, recorded: Recorded, config: Option<(&String, &Config)>) -> Entry {
     let mut copy = entry.clone();
     // The `ref` is part of the links in a PrometheusRule.
@@ -297,5 +354,6 @@ fn as_recorded(entry: &Entry, recorded: Recorded, config: Option<(&String, &Conf
         copy.source.provider = config.provider;
         copy.parameters = config.parameters();
     }
-    Entry { recorded: Some(recorded.into()), ..copy }
+    copy.recorded = Some(recorded.into());
+    copy
 }

@@ -9,20 +9,22 @@ use crate::{
     },
 };
 
-/// The error says why the next commit is not ready, if there is a next one.
-pub fn proposed(check: &GateCheck<'_>, target: &str) -> Result<Promotion, Option<String>> {
+/// Returns `Ok(None)` if the entry has no next commit. An error says why the next commit is not ready.
+pub fn proposed(check: &GateCheck<'_>, target: &str) -> Result<Option<Promotion>, String> {
     let GateCheck { entry, gate, .. } = check;
-    let pinned = entry.source.reference.commit().ok_or(None)?;
-    let next = &gate.publishers().next().and_then(|first| running(check, first)).ok_or(None)?.commit;
-    if !is_news(check, &pinned, next) || gate.is_blocked(next) {
-        return Err(None);
+    let Some(pinned) = entry.source.reference.commit() else { return Ok(None) };
+    let Some(first_publisher) = gate.publishers().next() else { return Ok(None) };
+    let Some(Row { commit: next, .. }) = running(check, first_publisher) else { return Ok(None) };
+    if !is_worth_proposing(check, &pinned, next) || gate.is_blocked(next) {
+        return Ok(None);
     }
     let runs_it =
         |publisher: &&Publisher| running(check, publisher).is_some_and(|row| row.commit == *next && row.is_good());
     if let Some(behind) = gate.publishers().find(|publisher| !runs_it(publisher)) {
-        return Err(Some(format!("{} is not healthy in {behind}", next.short())));
-    } else if let Some(why) = check.unsoaked(next) {
-        return Err(Some(why));
+        return Err(format!("{} is not healthy in {behind}", next.short()));
+    }
+    if let Some(why) = check.unsoaked(next) {
+        return Err(why);
     }
     let data = gate.channels.iter().filter_map(|channel| {
         let first = channel.publishers.first()?;
@@ -30,7 +32,7 @@ pub fn proposed(check: &GateCheck<'_>, target: &str) -> Result<Promotion, Option
         let parent = ParentConfig { parent_saas: first.saas.to_string(), target_config_hash: hash };
         Some(ChannelData { channel: channel.name.to_string(), data: vec![parent] })
     });
-    Ok(Promotion {
+    Ok(Some(Promotion {
         target: target.into(),
         entry: entry.key.clone(),
         file: gate.place.file.to_string(),
@@ -39,17 +41,20 @@ pub fn proposed(check: &GateCheck<'_>, target: &str) -> Result<Promotion, Option
         to: next.clone(),
         auto: gate.is_automatic,
         promotion_data: data.collect(),
-    })
+    }))
 }
 
 /// What a publisher runs, unless a rollback holds it there.
 fn running<'a>(check: &GateCheck<'a>, publisher: &Publisher) -> Option<&'a Row> {
     let record = check.record_of(publisher)?;
-    record.newest(&publisher.entry).filter(|_| record.pin(&publisher.entry).is_none())
+    if record.pin(&publisher.entry).is_some() {
+        return None;
+    }
+    record.newest(&publisher.entry)
 }
 
-/// A commit that the entry has run is never proposed again, least of all one that was rolled back.
-fn is_news(check: &GateCheck<'_>, pinned: &Commit, next: &Commit) -> bool {
+/// A commit that the entry has run is never proposed again, except for the pinned one with a new configuration.
+fn is_worth_proposing(check: &GateCheck<'_>, pinned: &Commit, next: &Commit) -> bool {
     if next == pinned {
         return check.gate.follows_config
             && check.gate.channels.iter().any(|channel| has_new_config(check, channel, next));
@@ -57,11 +62,14 @@ fn is_news(check: &GateCheck<'_>, pinned: &Commit, next: &Commit) -> bool {
     check.record.history(&check.entry.key).all(|row| row.commit != *next)
 }
 
-/// Beside a hash of qontract-reconcile's, only a change that the record itself shows is one.
+/// Whether the channel's configuration differs from its `target_config_hash`.
+///
+/// A hash that qontract-reconcile wrote cannot be compared, so then only a change within the record counts.
 fn has_new_config(check: &GateCheck<'_>, channel: &Channel, commit: &Commit) -> bool {
     if channel.config_hash.is_none() {
         return false;
-    } else if check.knows_hash(channel) {
+    }
+    if check.knows_hash(channel) {
         return !check.has_config(channel, commit);
     }
     channel.publishers.iter().any(|publisher| {
