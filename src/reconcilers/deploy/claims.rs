@@ -6,7 +6,7 @@ use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 
 use super::{
     ownership,
-    render::{Renderer, Supplies},
+    render::{RenderInputs, Renderer},
     saas::{self, Deploy},
 };
 use crate::{
@@ -52,7 +52,7 @@ impl SaasClaims {
             is_offered: inquiry.is_offered,
             occasion: Default::default(),
         };
-        let supplies = Supplies {
+        let inputs = RenderInputs {
             kube: &self.kube,
             deploy: &deploy,
             context: &context,
@@ -62,7 +62,7 @@ impl SaasClaims {
             versions: Default::default(),
             generated: Default::default(),
         };
-        let rendering = self.renderer.render(&supplies).await;
+        let rendering = self.renderer.render(&inputs).await;
         let whole = rendering.entries.iter().filter(|entry| entry.is_whole).count();
         if whole < deploy.entries.len() || !deploy.faults.is_empty() {
             claim.undecided.clone_from(&deploy.managed.types);

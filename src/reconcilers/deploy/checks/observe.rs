@@ -36,7 +36,7 @@ use crate::{
         ownership,
         record::Record,
         release::Terms,
-        render::{Checkouts, Renderer, Rendering, Supplies, is_for_other_event},
+        render::{Checkouts, RenderInputs, Renderer, Rendering, is_for_other_event},
         saas::Deploy,
         store::Stored,
     },
@@ -182,7 +182,7 @@ impl Run<'_> {
 
     async fn render(&self, grounds: Arc<Grounds>, chosen: Arc<Chosen>, images: Option<&Images<'_>>) -> Observed {
         let is_writer = self.purpose == Purpose::Deploy || self.record.content.is_some();
-        let supplies = Supplies {
+        let inputs = RenderInputs {
             kube: &self.checker.kube,
             deploy: &chosen.deploy,
             context: self.context,
@@ -192,14 +192,14 @@ impl Run<'_> {
             versions: Default::default(),
             generated: Default::default(),
         };
-        let Rendering { mut objects, entries, findings, mask } = self.checker.renderer.render(&supplies).await;
+        let Rendering { mut objects, entries, findings, mask } = self.checker.renderer.render(&inputs).await;
         let mut have = Observed {
             purpose: self.purpose,
             is_review: self.purpose == Purpose::Validation && self.context.occasion.is_review,
             is_dry_run: self.context.is_dry_run,
             record: self.record.clone(),
-            generated: supplies.generated.into_inner().and_then(Result::ok),
-            vault_versions: supplies.versions.newest(),
+            generated: inputs.generated.into_inner().and_then(Result::ok),
+            vault_versions: inputs.versions.newest(),
             grounds,
             chosen,
             entries,

@@ -22,9 +22,12 @@ use crate::{
 
 /// The mirrors, which all targets share.
 pub struct Mirrors {
+    /// These mirrors hold the repositories that the trusted revision names.
     known: Services,
-    strangers: Services,
-    lineages: Services,
+    /// These mirrors hold the repositories that only unmerged data name, and fetch without credentials.
+    anonymous: Services,
+    /// These mirrors hold commits without their files, which is enough to tell a commit's ancestors.
+    commits_only: Services,
     vault: Arc<Vault>,
 }
 
@@ -32,13 +35,13 @@ impl Mirrors {
     pub fn new(settings: &config::Git, vault: Arc<Vault>) -> Self {
         Self {
             known: Services::new(settings),
-            strangers: Services::without_credentials(settings),
-            lineages: Services::without_files(settings),
+            anonymous: Services::without_credentials(settings),
+            commits_only: Services::without_files(settings),
             vault,
         }
     }
 
-    /// `deploy` is what the data say.
+    /// `deploy` is the target as the data give it, before any release is chosen.
     pub fn for_run<'a>(
         &'a self,
         deploy: &'a Deploy,
@@ -69,14 +72,14 @@ impl Checkouts<'_> {
         cell.get_or_init(|| self.fetch(remote, &reference)).await.clone()
     }
 
-    /// Whether `later` descends from `earlier`. `None` if git cannot tell.
+    /// Whether `later` descends from `earlier`. Returns `None` if git cannot tell.
     pub async fn descends(&self, remote: &Remote, earlier: &Commit, later: &Commit) -> Option<bool> {
         if !self.is_known(remote) {
             return None;
         }
         let token = code_token::for_repository(&self.mirrors.vault, self.deploy, &self.context.origin, remote);
-        let checkout =
-            self.mirrors.lineages.checkout(remote, &Reference::of_commit(later), None, None, token).await.ok()?;
+        let reference = Reference::of_commit(later);
+        let checkout = self.mirrors.commits_only.checkout(remote, &reference, None, None, token).await.ok()?;
         let earlier = earlier.clone();
         spawn_blocking(move || checkout.history.descends(&checkout.commit, &earlier)).await.ok()?.ok()
     }
@@ -89,20 +92,18 @@ impl Checkouts<'_> {
     /// A repository that only unmerged data names is read without credentials, or not at all.
     async fn fetch(&self, remote: &Remote, reference: &Reference) -> Result<Arc<Checkout>, Finding> {
         let is_known = self.is_known(remote);
-        let services = if is_known { &self.mirrors.known } else { &self.mirrors.strangers };
+        let services = if is_known { &self.mirrors.known } else { &self.mirrors.anonymous };
         let token = code_token::for_repository(&self.mirrors.vault, self.deploy, &self.context.origin, remote);
         let is_token_withheld = token.is_none() && self.deploy.code_token.is_some();
         let since = self.context.occasion.fetches_since;
         let checkout = services.checkout(remote, reference, since, self.settled(remote, reference), token).await;
         checkout.map(Arc::new).map_err(|error| match error {
             FetchError::NotFound(what) => Code::SOURCE_NOT_FOUND.finding(what),
-            FetchError::Unreachable(_) if !is_known => Code::NOT_READ
-                .finding(format!("{remote} is new to the trusted revision and cannot be read without credentials, so it goes unchecked"))
-                .help("merge the app's `codeComponents` first, to have it checked"),
-            FetchError::Unreachable(_) if is_token_withheld => Code::NOT_READ.finding(format!(
-                "the trusted revision does not give this target that `authentication.code` for {remote}, so it goes unchecked"
-            )),
-            FetchError::Unreachable(why) => Code::UNREACHABLE.finding(why).of_service(format!("git at {}", remote.host())),
+            FetchError::Unreachable(_) if !is_known => new_repository_unread(remote),
+            FetchError::Unreachable(_) if is_token_withheld => token_withheld(remote),
+            FetchError::Unreachable(why) => {
+                Code::UNREACHABLE.finding(why).of_service(format!("git at {}", remote.host()))
+            }
         })
     }
 
@@ -120,4 +121,16 @@ impl Checkouts<'_> {
         let first = commits.next()??;
         commits.all(|commit| commit == Some(first)).then_some(first)
     }
+}
+
+fn new_repository_unread(remote: &Remote) -> Finding {
+    let message =
+        format!("{remote} is new to the trusted revision and cannot be read without credentials, so it goes unchecked");
+    Code::NOT_READ.finding(message).help("merge the app's `codeComponents` first, to have it checked")
+}
+
+fn token_withheld(remote: &Remote) -> Finding {
+    Code::NOT_READ.finding(format!(
+        "the trusted revision does not give this target that `authentication.code` for {remote}, so it goes unchecked"
+    ))
 }

@@ -10,8 +10,8 @@ use std::{
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use regex::bytes::{Captures, NoExpand, Regex};
 
-/// 400 days, 13 hours, 31 minutes and 29 seconds ago, so every part of the date differs. It has no quotes or colons,
-/// since it may land inside a text of YAML, JSON or Go.
+/// This expression gives a time 400 days, 13 hours, 31 minutes and 29 seconds ago, so every part of the date differs.
+/// It has no quotes or colons, since it may land inside a text of YAML, JSON or Go.
 const EARLIER: &str = "(dateModify (duration (toString -34608689)) now)";
 /// Helm's own limit for an unpacked chart.
 const MAX_UNPACKED_BYTES: u64 = 100 << 20;
@@ -79,7 +79,7 @@ fn in_archive(packed: &[u8], room: &mut u64, nesting: usize) -> io::Result<Vec<u
 }
 
 fn in_text(text: &[u8]) -> Vec<u8> {
-    /// One that never ends takes the rest of the text, so that no later one searches the rest again.
+    /// A comment that never ends takes the rest of the text, so that no later comment searches the rest again.
     const COMMENT: &str = r"\{\{-?\s*/\*.*?(?:\*/|\z)";
     static ACTION: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"{COMMENT}|\{{\{{(?:{QUOTED}|.)*?\}}\}}")));
     static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"now\b|ago\b"));
@@ -93,7 +93,7 @@ fn in_action(action: &[u8]) -> Vec<u8> {
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(&format!(r"{QUOTED}|[.$]?\w+")));
     let changed = TOKEN.replace_all(action, |token: &Captures<'_>| match &token[0] {
         b"now" => EARLIER.into(),
-        // Any function of one value will do, as long as it gives other text.
+        // Any function of one value can stand in for `ago`, as long as it gives other text.
         b"ago" => b"kindOf".into(),
         // Quoted text may be a template for `tpl`.
         [quote @ (b'"' | b'`'), inner @ .., _] => [&[*quote], &in_text(inner)[..], &[*quote]].concat(),

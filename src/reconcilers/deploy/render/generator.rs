@@ -7,7 +7,8 @@ use regex::Regex;
 
 const MAX_LENGTH: usize = 255;
 
-/// `None` if a class or a length is not valid. The source is cryptographic, since the value may be a password.
+/// Returns `None` if a class or a length is not valid. The randomness is cryptographic, since the value may be a
+/// password.
 pub fn generate(expression: &str) -> Option<String> {
     static PART: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"\[([a-zA-Z0-9\-\\]+)\]\{(\d+)\}").expect("the pattern is a constant"));

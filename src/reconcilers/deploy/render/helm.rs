@@ -13,7 +13,10 @@ use tempfile::TempDir;
 use tokio::{process::Command, sync::Semaphore};
 use url::Url;
 
-use super::{Notes, clock, documents};
+use super::{
+    Notes, clock,
+    sources::{self, documents},
+};
 use crate::{
     config::Restrict,
     k8s::pod::items,
@@ -37,6 +40,7 @@ const LIMITS: Limits = Limits {
 /// Go collects its garbage in time only if it knows of a limit.
 const SOFT_MEMORY_LIMIT: &str = "400MiB";
 const MAX_DEPENDENCIES: usize = 50;
+const MAX_ERROR_LINES: usize = 5;
 
 /// A branch may name one chart in any number of targets, and each run of helm may use all of its memory.
 pub static UNMERGED_TURNS: Semaphore = Semaphore::const_new(2);
@@ -61,7 +65,7 @@ impl Prepared {
         run(self.home.path(), &arguments, Code::RENDER_ERROR, mask).await
     }
 
-    /// What the chart gives on another day. It spoils the copy.
+    /// Renders the chart as on another day. That rewrites the private copy, which cannot be used again.
     pub async fn template_at_another_time(self, mask: &Mask) -> Result<Vec<u8>, Finding> {
         tokio::task::block_in_place(|| clock::turn_back(self.home.path()))
             .map_err(|error| Code::UNREACHABLE.finding(format!("cannot copy the chart: {error}")))?;
@@ -82,12 +86,12 @@ impl Chart<'_> {
         let mut repositories = Vec::new();
         for origin in &origins {
             match origin.strip_prefix("file://") {
-                Some(folder) => files.extend(super::files(self.checkout, self.source, &self.inside(folder)?).await?),
+                Some(folder) => files.extend(sources::files(self.checkout, self.source, &self.inside(folder)?).await?),
                 None => repositories.push(self.allowed(origin)?),
             }
         }
         let as_written: Vec<File> = files.extract_if(.., |file| metadata.contains_key(&file.path)).collect();
-        // Helm reads YAML by other rules, so it fetches by what was checked.
+        // Helm reads YAML by other rules, so it is given the checked metadata as JSON while it fetches dependencies.
         files.extend(metadata.into_iter().map(|(path, document)| File { path, content: document.to_string().into() }));
         let uncopied = |error| Code::UNREACHABLE.finding(format!("cannot copy the chart: {error}"));
         let home = write(&files, values).map_err(uncopied)?;
@@ -101,13 +105,10 @@ impl Chart<'_> {
             crate::reads::note_unverifiable();
         }
         if !origins.is_empty() {
-            helm(
-                if repositories.is_empty() { Code::RENDER_ERROR } else { Code::UNREACHABLE },
-                &["dependency", "build", &chart],
-            )
-            .await?;
+            let code = if repositories.is_empty() { Code::RENDER_ERROR } else { Code::UNREACHABLE };
+            helm(code, &["dependency", "build", &chart]).await?;
         }
-        // Its templates see the metadata with the types that Helm gives it.
+        // The original files are put back, so that templates see the metadata with the types that Helm gives them.
         for File { path, content } in as_written {
             fs::write(home.path().join("repository").join(path), content).map_err(uncopied)?;
         }
@@ -135,30 +136,36 @@ impl Chart<'_> {
         Ok(found)
     }
 
+    /// Resolves the folder of a `file://` dependency, which must lie inside the chart's repository.
     fn inside(&self, folder: &str) -> Result<String, Finding> {
-        let path = joined(&self.source.path, folder).filter(|_| !folder.starts_with('/'));
-        path.ok_or_else(|| {
-            Code::RENDER_ERROR.finding(format!("the chart's dependency at `{folder}` lies outside its repository"))
-        })
+        if !folder.starts_with('/')
+            && let Some(path) = joined(&self.source.path, folder)
+        {
+            return Ok(path);
+        }
+        Err(Code::RENDER_ERROR.finding(format!("the chart's dependency at `{folder}` lies outside its repository")))
     }
 
     fn allowed(&self, origin: &str) -> Result<Url, Finding> {
-        let url = Url::parse(origin)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "https" | "oci") && !origin.contains(['@', '\\']));
+        let is_plain = |url: &Url| matches!(url.scheme(), "https" | "oci") && !origin.contains(['@', '\\']);
+        let url = Url::parse(origin).ok().filter(is_plain);
         let url = url.ok_or_else(|| {
             Code::RENDER_ERROR
                 .finding("a dependency of the chart has a `repository` that is not a plain https, oci or file URL")
         })?;
         let host = url.host_str().unwrap_or_default();
         if !self.restrict.allows_host(host) {
-            Err(Code::NOT_ALLOWED
-                .finding(format!("the chart has a dependency on the host `{host}`, which is not among restrict.hosts")))
-        } else if !self.is_trusted {
-            Err(Code::ENDPOINT_CHANGED.finding(format!("the trusted revision does not name this chart at this ref, so its dependency on `{host}` is not fetched")))
-        } else {
-            Ok(url)
+            let message = format!("the chart has a dependency on the host `{host}`, which is not among restrict.hosts");
+            return Err(Code::NOT_ALLOWED.finding(message));
         }
+        if !self.is_trusted {
+            let message = format!(
+                "the trusted revision does not name this chart at this ref, \
+                 so its dependency on `{host}` is not fetched"
+            );
+            return Err(Code::ENDPOINT_CHANGED.finding(message));
+        }
+        Ok(url)
     }
 }
 
@@ -213,14 +220,15 @@ fn write(files: &[File], values: &BTreeMap<String, Value>) -> std::io::Result<Te
     Ok(home)
 }
 
-/// `code` is that of an ordinary failure.
+/// Runs helm, and returns its output. An ordinary failure gives a finding with `code`.
 async fn run(home: &Path, arguments: &[&str], code: Code, mask: &Mask) -> Result<Vec<u8>, Finding> {
     let mut helm = Command::new("helm");
     helm.args(arguments).current_dir(home).env_clear().envs(program::variables(program::is_plumbing)).env("HOME", home);
     helm.env("GOMEMLIMIT", SOFT_MEMORY_LIMIT);
-    let ended = program::run(&mut helm, LIMITS, ());
+    let running = program::run(&mut helm, LIMITS, ());
     let is_download = Code::UNREACHABLE.name == code.name;
-    match if is_download { slots::waiting_for("chart repositories", ended).await } else { ended.await } {
+    let outcome = if is_download { slots::waiting_for("chart repositories", running).await } else { running.await };
+    match outcome {
         Ok(ended) if ended.status.success() => Ok(ended.stdout),
         Ok(ended) => {
             let said = mask.hide(&ended.stderr);
@@ -228,7 +236,7 @@ async fn run(home: &Path, arguments: &[&str], code: Code, mask: &Mask) -> Result
                 .lines()
                 .map(str::trim)
                 .filter(|line| !line.is_empty() && !line.starts_with("Use --debug"))
-                .take(5)
+                .take(MAX_ERROR_LINES)
                 .collect();
             Err(code.finding(format!("helm {} failed: {}", arguments[0], lines.join(" "))))
         }

@@ -12,7 +12,7 @@ use super::{
 use crate::model::Finding;
 
 const MAX_EXPRESSION_BYTES: usize = 1024;
-/// About what the search for all spellings of a value takes.
+/// The mask takes about this much memory to search for all spellings of one byte of a value.
 pub const MASK_BYTES_PER_BYTE: usize = 200;
 
 #[derive(Deserialize)]
@@ -100,7 +100,10 @@ fn shared_labels(
     notes: &mut Notes,
 ) -> Result<Texts, Finding> {
     let mut label = |text: &str| match typed_reference(text, values) {
-        Some(value) => notes.spend(value.len()).map(|()| value.clone()),
+        Some(value) => {
+            notes.spend(value.len())?;
+            Ok(value.clone())
+        }
         None => in_text(text, values, notes),
     };
     written.into_iter().map(|(key, value)| Ok((label(&key)?, label(&value.unwrap_or_default())?))).collect()
@@ -152,10 +155,10 @@ impl Declared {
         let value = match (given, self.generate.as_deref()) {
             (Some(given), _) => given.clone(),
             (None, Some("expression")) if default.is_empty() => {
-                let value = Some(self.from.as_deref().unwrap_or_default())
-                    .filter(|expression| expression.len() <= MAX_EXPRESSION_BYTES)
-                    .and_then(generator::generate)
-                    .ok_or_else(|| fault("has no valid expression as `from`"))?;
+                let expression = self.from.as_deref().unwrap_or_default();
+                let generated =
+                    if expression.len() <= MAX_EXPRESSION_BYTES { generator::generate(expression) } else { None };
+                let value = generated.ok_or_else(|| fault("has no valid expression as `from`"))?;
                 notes.spend(value.len() * MASK_BYTES_PER_BYTE)?;
                 notes.mask.add(&value);
                 value
@@ -165,7 +168,8 @@ impl Declared {
             }
             (None, _) => default.into(),
         };
-        notes.spend(value.len()).map(|()| value)
+        notes.spend(value.len())?;
+        Ok(value)
     }
 }
 
@@ -177,7 +181,7 @@ fn in_text(text: &str, values: &Texts, notes: &mut Notes) -> Result<String, Find
 fn typed_reference<'a>(text: &str, values: &'a Texts) -> Option<&'a String> {
     let name = text.strip_prefix("${{")?.strip_suffix("}}")?;
     let is_name = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    values.get(name).filter(|_| is_name)
+    if is_name { values.get(name) } else { None }
 }
 
 fn filled(value: Value, values: &Texts, notes: &mut Notes) -> Result<Value, Finding> {
@@ -212,7 +216,10 @@ fn filled_text(text: &str, values: &Texts, notes: &mut Notes) -> Result<Value, F
     // Each byte of JSON may become a value.
     notes.spend(json.len() * size_of::<Value>())?;
     let Ok(parsed) = json.parse() else { return Ok(json.as_str().into()) };
-    notes.mask.hides_all_values |= json.contains(['"', '[']) && notes.mask.is_found_in(json);
+    // A secret that is parsed as JSON may fall into pieces, which the mask would not recognise.
+    if json.contains(['"', '[']) && notes.mask.is_found_in(json) {
+        notes.mask.hides_all_values = true;
+    }
     Ok(with_whole_numbers(parsed))
 }
 

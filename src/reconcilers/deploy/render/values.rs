@@ -38,7 +38,7 @@ pub fn substituted(
     Ok(result + &text[copied..])
 }
 
-/// With each `${OTHER}` inside a text replaced, if OTHER is text too.
+/// Replaces each `${OTHER}` inside a text value, if the value of OTHER is text too.
 pub fn expanded(mut values: BTreeMap<String, Value>, notes: &mut Notes) -> Result<BTreeMap<String, Value>, Finding> {
     let mut expander = Expander {
         values: &values,
@@ -61,41 +61,54 @@ struct Expander<'a> {
     /// The names that are being expanded, outermost first.
     chain: Vec<&'a str>,
     cyclic: BTreeSet<&'a str>,
+    /// The numbers that a warning has already been given for.
     warned: BTreeSet<&'a str>,
 }
 
-impl Expander<'_> {
+impl<'a> Expander<'a> {
+    /// Returns `None` if a reference to `name` stays as it is written.
     fn expand(&mut self, name: &str, notes: &mut Notes) -> Result<Option<String>, Finding> {
-        let (name, text) = match self.values.get_key_value(name) {
-            _ if self.done.contains_key(name) => return Ok(self.done.get(name).cloned()),
-            _ if let Some(start) = self.chain.iter().position(|outer| *outer == name) => {
-                self.cyclic.extend(&self.chain[start..]);
-                return Ok(None);
+        if let Some(text) = self.done.get(name) {
+            return Ok(Some(text.clone()));
+        }
+        if let Some(start) = self.chain.iter().position(|outer| *outer == name) {
+            self.cyclic.extend(&self.chain[start..]);
+            return Ok(None);
+        }
+        match self.values.get_key_value(name) {
+            Some((name, Value::String(written))) if self.chain.len() < MAX_CHAIN => {
+                self.expand_text(name, written, notes).map(Some)
             }
-            Some((name, Value::String(text))) if self.chain.len() < MAX_CHAIN => (name, text),
-            Some((name, Value::Number(_)))
-                if let Some(referrer) = self.chain.last()
-                    && self.warned.insert(name) =>
-            {
-                let message = format!(
-                    "`{referrer}` refers to `{name}`, which is a number, so `${{{name}}}` stays as it is written"
-                );
-                notes.findings.push(Code::SUSPECT_PARAMETER.finding(message).help("put the number in quotes"));
-                return Ok(None);
+            Some((name, Value::Number(_))) => {
+                self.warn_of_number(name, notes);
+                Ok(None)
             }
-            _ => return Ok(None),
-        };
+            _ => Ok(None),
+        }
+    }
+
+    fn expand_text(&mut self, name: &'a str, written: &str, notes: &mut Notes) -> Result<String, Finding> {
         self.chain.push(name);
-        let written = text;
         let text = substituted(written, notes, |other, notes| {
-            Ok(self.expand(other, notes)?.filter(|_| !(self.cyclic.contains(&**name) && self.cyclic.contains(other))))
+            let value = self.expand(other, notes)?;
+            let is_within_cycle = self.cyclic.contains(name) && self.cyclic.contains(other);
+            Ok(if is_within_cycle { None } else { value })
         })?;
         self.chain.pop();
-        if text != *written && notes.mask.is_secret(written) {
+        if text != written && notes.mask.is_secret(written) {
             notes.mask.add(&text);
         }
-        self.done.insert(name.clone(), text.clone());
-        Ok(Some(text))
+        self.done.insert(name.into(), text.clone());
+        Ok(text)
+    }
+
+    fn warn_of_number(&mut self, name: &'a str, notes: &mut Notes) {
+        let Some(referrer) = self.chain.last() else { return };
+        if self.warned.insert(name) {
+            let message =
+                format!("`{referrer}` refers to `{name}`, which is a number, so `${{{name}}}` stays as it is written");
+            notes.findings.push(Code::SUSPECT_PARAMETER.finding(message).help("put the number in quotes"));
+        }
     }
 }
 
@@ -105,48 +118,52 @@ pub fn for_template(
     commit: &Commit,
     notes: &mut Notes,
 ) -> Result<BTreeMap<String, String>, Finding> {
-    for value in
-        values.values_mut().filter(|value| matches!(value, Value::Bool(_) | Value::Array(_) | Value::Object(_)))
-    {
-        value.sort_all_objects();
-        *value = python::json(value).into();
+    for value in values.values_mut() {
+        if matches!(value, Value::Bool(_) | Value::Array(_) | Value::Object(_)) {
+            value.sort_all_objects();
+            *value = python::json(value).into();
+        }
     }
     let mut texts = BTreeMap::new();
     for (name, value) in expanded(values, notes)? {
-        if value.is_null() {
-            notes.findings.push(
-                Code::SUSPECT_PARAMETER
-                    .finding(format!("`{name}` is null, which the deploy turns into the text `None`")),
-            );
-        }
-        texts.insert(
-            name,
-            match value {
-                Value::String(text) => text,
-                Value::Null => "None".into(),
-                number => number.to_string(),
-            },
-        );
+        let text = match value {
+            Value::String(text) => text,
+            Value::Null => {
+                let message = format!("`{name}` is null, which the deploy turns into the text `None`");
+                notes.findings.push(Code::SUSPECT_PARAMETER.finding(message));
+                "None".into()
+            }
+            number => number.to_string(),
+        };
+        texts.insert(name, text);
     }
 
     texts.entry("COMMIT_SHA".into()).or_insert_with(|| commit.to_string());
     if texts.get("IMAGE_TAG").is_none_or(String::is_empty) {
-        let hash = format!("{:.1$}", commit.as_str(), entry.hash_length.min(40));
-        let tag = match texts.get("CHANNEL") {
-            _ if !entry.tags_with_channel => hash,
-            Some(channel) => format!("{channel}-{hash}"),
-            None => {
-                return Err(Code::MISSING_PARAMETER.finding("`use_channel_in_image_tag` needs the parameter `CHANNEL`"));
-            }
-        };
+        let tag = default_image_tag(entry, commit, texts.get("CHANNEL"))?;
         texts.insert("IMAGE_TAG".into(), tag);
     }
     Ok(texts)
 }
 
-/// Stands in for a digest that a template declares, where no registry is asked.
+fn default_image_tag(entry: &Entry, commit: &Commit, channel: Option<&String>) -> Result<String, Finding> {
+    let hash = format!("{:.1$}", commit.as_str(), entry.hash_length.min(40));
+    if !entry.tags_with_channel {
+        return Ok(hash);
+    }
+    match channel {
+        Some(channel) => Ok(format!("{channel}-{hash}")),
+        None => Err(Code::MISSING_PARAMETER.finding("`use_channel_in_image_tag` needs the parameter `CHANNEL`")),
+    }
+}
+
+pub fn is_digest_parameter(name: &str) -> bool {
+    matches!(name, "IMAGE_DIGEST" | "REPO_DIGEST")
+}
+
+/// Gives a digest of zeros to a digest parameter that has no value, as happens where no registry is asked.
 pub fn add_digest(name: &str, given: &mut BTreeMap<String, String>, notes: &mut Notes) -> Result<(), Finding> {
-    if !matches!(name, "IMAGE_DIGEST" | "REPO_DIGEST") || given.contains_key(name) {
+    if !is_digest_parameter(name) || given.contains_key(name) {
         return Ok(());
     }
     let image = given
@@ -154,9 +171,8 @@ pub fn add_digest(name: &str, given: &mut BTreeMap<String, String>, notes: &mut 
         .ok_or_else(|| Code::MISSING_PARAMETER.finding(format!("`{name}` needs the parameter `REGISTRY_IMG`")))?;
     let repository = if name == "REPO_DIGEST" { format!("{image}@") } else { String::new() };
     given.insert(name.into(), format!("{repository}sha256:{:064}", 0));
-    notes
-        .findings
-        .push(Code::SUSPECT_PARAMETER.finding(format!("`{name}` is all zeros here, since no registry is asked")));
+    let message = format!("`{name}` is all zeros here, since no registry is asked");
+    notes.findings.push(Code::SUSPECT_PARAMETER.finding(message));
     Ok(())
 }
 
@@ -174,7 +190,7 @@ mod tests {
     }
 
     #[test]
-    fn chains_are_followed_and_numbers_cycles_and_strangers_stay() {
+    fn chains_are_followed_and_numbers_cycles_and_unknown_names_stay() {
         let given = json!({"A": "${B}/${N}/${X}", "B": "${C}!", "C": "c", "N": 3, "SELF": "a${SELF}"});
         assert_eq!(
             expand(given).unwrap(),
