@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::observed::Observed;
 use crate::{
-    k8s::{marks, prune::Candidate},
+    k8s::{checksum, marks, prune::Candidate},
     model::{Code, Finding},
     reconcilers::deploy::{
         ownership,
@@ -14,52 +14,73 @@ use crate::{
     },
 };
 
-/// The saas file's objects that it no longer renders and may delete, and what there is to say about the others.
+/// Returns the objects that the saas file no longer renders and may delete, and findings about those that stay.
 pub fn unrendered(have: &Observed) -> (Vec<Candidate>, Vec<Finding>) {
     let deploy = &have.chosen.deploy;
-    // What an entry that failed or waits would have rendered is not known, so nothing counts as a leftover.
-    let is_known = deploy.faults.is_empty()
-        && !have.findings.iter().any(Finding::is_error)
-        && !have.chosen.is_partial()
-        && have.entries.iter().all(|entry| entry.is_whole);
-    if !is_known {
+    if !is_all_rendered(have) {
         return Default::default();
     }
     let rendered: HashSet<_> = have.members.iter().map(|member| &member.object.id).chain(&have.left_alone).collect();
-    // Nor does an object that may be the one whose name comes from a secret that was not read.
+    // A live object of one of these kinds may be the one whose name comes from a secret that was not read.
     let open_kinds: HashSet<_> =
         rendered.iter().filter(|id| have.mask.is_unknown(&id.name)).map(|id| &id.kind).collect();
     // The Jobs of a release that was rolled back stay, with their logs.
     let spares_jobs = have.has_restored_entry();
-    // What is older than that release has come from another writer, and was there before it.
+    // An object that is older than the rolled-back release has come from another writer.
     let undone_since = start_of_undone_release(have);
     let is_spared = |live: &Candidate| {
+        let predates_undone_release =
+            created_at(live).zip(undone_since).is_some_and(|(created, since)| created < since);
         rendered.contains(&live.id)
             || open_kinds.contains(&live.id.kind)
-            || spares_jobs && matches!(&*live.id.kind, "Job" | "Pod")
-            || live
-                .metadata
-                .creation_timestamp
-                .as_ref()
-                .is_some_and(|created| Some(created.0.as_second()) < undone_since)
+            || (spares_jobs && matches!(&*live.id.kind, "Job" | "Pod"))
+            || predates_undone_release
     };
-    let adopts_until = have.is_writer().then(|| last_deploy(have));
+    let pruner = if have.is_writer() { Pruner::Trueup { last_deploy: last_deploy(have) } } else { Pruner::Peer };
     let mut leftovers = Vec::new();
     let mut findings = Vec::new();
     for live in have.cluster.live.iter().filter(|live| !is_spared(live)) {
-        match is_pruned(deploy, live, adopts_until) {
-            Ok(true) => leftovers.push(live.clone()),
-            Ok(false) => {}
-            Err(warning) => findings.push(warning),
+        if !is_leftover(deploy, live, pruner) {
+            continue;
+        }
+        match warning_if_kept(deploy, live, pruner) {
+            Some(warning) => findings.push(warning),
+            None => leftovers.push(live.clone()),
         }
     }
-    if let Some(entry) = emptied_entry(deploy, have).filter(|_| !leftovers.is_empty()) {
+    if have.is_writer()
+        && !leftovers.is_empty()
+        && let Some(entry) = emptied_entry(deploy, have)
+    {
         let finding =
             Code::NOTHING_RENDERED.finding("this entry gives no managed object, and the deploy would delete some");
         findings.push(finding.at(&entry.place).help("to remove what it deployed, set `delete: true` on it"));
         leftovers.clear();
     }
     (leftovers, findings)
+}
+
+/// The tool whose rules of pruning apply.
+#[derive(Clone, Copy, PartialEq)]
+enum Pruner {
+    Trueup {
+        last_deploy: Timestamp,
+    },
+    /// qontract-reconcile deploys the target, and its deletions are only predicted.
+    Peer,
+}
+
+/// If an entry has failed or waits, it is not known what it would render, so nothing may count as a leftover.
+fn is_all_rendered(have: &Observed) -> bool {
+    have.chosen.deploy.faults.is_empty()
+        && !have.findings.iter().any(Finding::is_error)
+        && !have.chosen.is_partial()
+        && have.entries.iter().all(|entry| entry.is_whole)
+}
+
+/// The second in which the object was created.
+fn created_at(live: &Candidate) -> Option<i64> {
+    live.metadata.creation_timestamp.as_ref().map(|time| time.0.as_second())
 }
 
 /// The second in which the oldest release that a rollback now holds back was deployed, with a margin for the clocks.
@@ -79,39 +100,138 @@ fn last_deploy(have: &Observed) -> Timestamp {
     (0..have.entries.len()).map(deployed_at).max().unwrap_or(Timestamp::MIN)
 }
 
+/// The first entry that renders no managed object.
 fn emptied_entry<'a>(deploy: &'a Deploy, have: &Observed) -> Option<&'a Entry> {
     let with_members: HashSet<usize> = have.members.iter().map(|member| member.entry).collect();
     let position = (0..deploy.entries.len())
         .find(|position| !with_members.contains(position) && !have.with_skipped_jobs.contains(position))?;
-    Some(&deploy.entries[position]).filter(|_| have.is_writer())
+    Some(&deploy.entries[position])
 }
 
-/// For an object that is not rendered: whether it goes, or a warning if qontract-reconcile would delete it wrongly.
-/// `adopts_until` is set where trueup is the writer: `takeover` then spares what was created later, since a controller
-/// may be putting it back.
-fn is_pruned(deploy: &Deploy, live: &Candidate, adopts_until: Option<Timestamp>) -> Result<bool, Finding> {
+/// Whether an object that is not rendered is the saas file's to delete.
+fn is_leftover(deploy: &Deploy, live: &Candidate, pruner: Pruner) -> bool {
     let Candidate { id, resource, metadata, .. } = live;
-    let created = metadata.creation_timestamp.as_ref().map(|time| time.0.as_second());
-    let is_unclaimed = match adopts_until {
-        None => !ownership::INTEGRATION.has_written(metadata),
-        Some(until) => marks::annotation(metadata, marks::INTEGRATION).is_none() && created <= Some(until.as_second()),
+    if !deploy.managed.includes(id) || metadata.deletion_timestamp.is_some() {
+        return false;
+    }
+    // The ReplicaSets of a replaced Deployment serve until the new Deployment is healthy.
+    let is_of_deployment = id.kind == "ReplicaSet" && marks::annotation(metadata, checksum::REVISION).is_some();
+    if pruner != Pruner::Peer && is_of_deployment {
+        return false;
+    }
+    if ownership::deployer(metadata) == Some(&deploy.name) {
+        return true;
+    }
+    deploy.takes_over && is_unclaimed(live, pruner) && (resource.is_namespaced || is_named(deploy, live))
+}
+
+/// Whether `takeover` may claim the object.
+fn is_unclaimed(live: &Candidate, pruner: Pruner) -> bool {
+    if marks::has_owner(&live.metadata) {
+        return false;
+    }
+    match pruner {
+        Pruner::Peer => !ownership::INTEGRATION.has_written(&live.metadata),
+        Pruner::Trueup { last_deploy } => {
+            // An object that was created after the deploy is spared, since a controller may be putting it back.
+            let predates_deploy = created_at(live).is_none_or(|created| created <= last_deploy.as_second());
+            marks::annotation(&live.metadata, marks::INTEGRATION).is_none() && predates_deploy
+        }
+    }
+}
+
+/// Whether `managedResourceNames` lists names for the object's kind.
+fn is_named(deploy: &Deploy, live: &Candidate) -> bool {
+    deploy.managed.names_of(&live.id.group, &live.id.kind).is_some()
+}
+
+/// Returns a warning if the leftover should stay.
+fn warning_if_kept(deploy: &Deploy, live: &Candidate, pruner: Pruner) -> Option<Finding> {
+    let why = match live.reason_to_stay(is_named(deploy, live)) {
+        Some(why) => why,
+        None if pruner != Pruner::Peer && !deploy.disabled.is_empty() => "an entry has `disable: true`",
+        None => return None,
     };
-    let is_taken_over = deploy.takes_over && is_unclaimed && !marks::has_owner(metadata);
-    // Those of a replaced Deployment serve until the new one is healthy.
-    if adopts_until.is_some()
-        && id.kind == "ReplicaSet"
-        && marks::annotation(metadata, crate::k8s::checksum::REVISION).is_some()
-    {
-        return Ok(false);
+    let peer = if pruner == Pruner::Peer { "; qontract-reconcile's deploy would delete it" } else { "" };
+    Some(Code::NOT_PRUNED.finding(format!("{} is not rendered, and should stay, since {why}{peer}", live.id)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{
+        clients::kube::{Kind, Resource},
+        testing::with_file,
+    };
+
+    const TRUEUP: Pruner = Pruner::Trueup { last_deploy: Timestamp::UNIX_EPOCH };
+
+    fn shop() -> Deploy {
+        let saas = "{$schema: /app-sre/saas-file-2.yml, name: shop, app: {$ref: /app.yml},
+            managedResourceTypes: [ConfigMap, ReplicaSet],
+            resourceTemplates: [{name: web, url: 'https://git.example.com/shop', path: /web.yml,
+                targets: [{namespace: {$ref: /live.yml}, ref: main}]}]}";
+        let cluster = "{$schema: /openshift/cluster-1.yml, name: prod, serverUrl: 'https://127.0.0.1:1',
+            automationToken: {path: secret/t, field: t}}";
+        let others = [
+            ("prod.yml", cluster),
+            ("live.yml", "{$schema: /openshift/namespace-1.yml, name: live, cluster: {$ref: /prod.yml}}"),
+            ("app.yml", "{$schema: /app-sre/app-1.yml, name: shop}"),
+        ];
+        with_file(saas, &others, |view, file| Deploy::read(view, file, "prod/live/shop").unwrap())
     }
-    let is_named = deploy.managed.names_of(&id.group, &id.kind).is_some();
-    let is_leftover =
-        ownership::deployer(metadata) == Some(&deploy.name) || is_taken_over && (resource.is_namespaced || is_named);
-    if !is_leftover || !deploy.managed.includes(id) || metadata.deletion_timestamp.is_some() {
-        return Ok(false);
+
+    fn live(kind: &'static str, mut metadata: Value) -> Candidate {
+        let mut resource = Resource::from(Kind::v1("", kind, ""));
+        resource.is_namespaced = true;
+        metadata["name"] = "old".into();
+        Candidate::new(&resource, serde_json::from_value(metadata).unwrap())
     }
-    let spared = (adopts_until.is_some() && !deploy.disabled.is_empty()).then_some("an entry has `disable: true`");
-    let Some(why) = live.reason_to_stay(is_named).or(spared) else { return Ok(true) };
-    let peer = if adopts_until.is_none() { "; qontract-reconcile's deploy would delete it" } else { "" };
-    Err(Code::NOT_PRUNED.finding(format!("{id} is not rendered, and should stay, since {why}{peer}")))
+
+    fn deployed_by(saas: &str) -> Value {
+        json!({"annotations": ownership::INTEGRATION.marks(Some(saas), "sum".into(), Timestamp::UNIX_EPOCH)})
+    }
+
+    #[test]
+    fn a_leftover_has_the_marks_of_the_saas_file_or_is_claimed_by_takeover() {
+        let mut being_deleted = deployed_by("shop");
+        being_deleted["deletionTimestamp"] = "2020-01-01T00:00:00Z".into();
+        let mut of_deployment = deployed_by("shop");
+        of_deployment["annotations"][checksum::REVISION] = "1".into();
+        let later = json!({"creationTimestamp": "2020-01-01T00:00:00Z"});
+        let of_integration = json!({"annotations": {marks::INTEGRATION: "quotas"}});
+        let owned = json!({"ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "1"}]});
+        for (what, kind, metadata, takes_over, for_trueup, for_peer) in [
+            ("ours", "ConfigMap", deployed_by("shop"), false, true, true),
+            ("not managed", "Secret", deployed_by("shop"), true, false, false),
+            ("being deleted", "ConfigMap", being_deleted, false, false, false),
+            ("of a Deployment", "ReplicaSet", of_deployment, false, false, true),
+            ("of another saas file", "ConfigMap", deployed_by("other"), true, false, false),
+            ("unmarked", "ConfigMap", json!({}), false, false, false),
+            ("unmarked, with takeover", "ConfigMap", json!({}), true, true, true),
+            ("created after the deploy", "ConfigMap", later, true, false, true),
+            ("of another integration", "ConfigMap", of_integration, true, false, true),
+            ("owned", "ConfigMap", owned, true, false, false),
+        ] {
+            let deploy = Deploy { takes_over, ..shop() };
+            let live = live(kind, metadata);
+            assert_eq!(is_leftover(&deploy, &live, TRUEUP), for_trueup, "{what}");
+            assert_eq!(is_leftover(&deploy, &live, Pruner::Peer), for_peer, "{what}");
+        }
+    }
+
+    #[test]
+    fn only_trueup_keeps_leftovers_while_an_entry_is_disabled() {
+        let leftover = live("ConfigMap", deployed_by("shop"));
+        for (disabled, pruner, is_kept) in [
+            (Vec::new(), TRUEUP, false),
+            (vec!["other/default".to_owned()], TRUEUP, true),
+            (vec!["other/default".to_owned()], Pruner::Peer, false),
+        ] {
+            let deploy = Deploy { disabled, ..shop() };
+            assert_eq!(warning_if_kept(&deploy, &leftover, pruner).is_some(), is_kept, "{:?}", deploy.disabled);
+        }
+    }
 }
