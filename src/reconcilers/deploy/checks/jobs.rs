@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use serde_json::Value;
 
 use crate::{
     k8s::{
@@ -58,34 +59,31 @@ pub fn reruns<'a>(orders: &[Order], objects: impl Iterator<Item = &'a Object> + 
             reruns.refuse(order.id, format!("the release that runs has no Job `{name}` that could run again"));
             continue;
         };
-        match noted(record, &job.id) {
-            Some(note) if note.rerun == Some(order.id) && note.creating_since.is_none() => {
-                reruns.finished.push(FinishedOrder {
-                    id: order.id,
-                    reason: "it was started".into(),
-                    ending: Ending::Done,
-                });
-            }
-            // A run has died while it started the Job, and the note alone sees that through.
-            Some(note) if note.rerun == Some(order.id) => {}
-            _ => reruns.due.extend([(job.id.clone(), order.id)]),
+        let carried_out = noted(record, &job.id).filter(|note| note.rerun == Some(order.id));
+        let Some(note) = carried_out else {
+            reruns.due.insert(job.id.clone(), order.id);
+            continue;
+        };
+        // If the creation is unconfirmed, a run has died while it started the Job. The note alone sees that through.
+        if note.creating_since.is_none() {
+            reruns.finished.push(FinishedOrder { id: order.id, reason: "it was started".into(), ending: Ending::Done });
         }
     }
     reruns
 }
 
+/// The state of the Jobs that this run does not write.
 #[derive(Default)]
 pub struct Runs {
-    /// What the record should say of the ones that are not about to be written.
+    /// These edits bring the notes of those Jobs up to date.
     pub notes: Vec<Edit>,
-    /// How each of those stands.
     pub outcomes: BTreeMap<Identity, Outcome>,
-    /// The health of the ones that have gone.
+    /// There is a finding for each Job that has gone without having succeeded.
     pub findings: Vec<Finding>,
     pub reruns: Reruns,
 }
 
-/// Takes the action from each absent one that has run already.
+/// Finds out how each Job stands, and cancels the creation of an absent Job that has already run.
 pub fn settle(
     results: &mut [(&Object, &mut DryRunResult)],
     record: &Record,
@@ -98,22 +96,21 @@ pub fn settle(
     for (object, result) in results.iter_mut().filter(|(object, _)| runs_once(object)) {
         let before = noted(record, &object.id);
         let wanted = note(object, Outcome::Started, before);
-        let noted = before.filter(|noted| noted.checksum == wanted.checksum);
         let outcome = match &result.live {
-            Some(live) if result.action.is_none() => match workloads::outcome(live) {
-                None => Outcome::Started,
-                Some(true) => Outcome::Succeeded,
-                Some(false) => Outcome::Failed,
-            },
-            Some(_) => continue,
-            None if !result.has_verb(Verb::Create) || runs.reruns.due.contains_key(&object.id) => continue,
-            None if let Some(noted) = noted.filter(|noted| !was_never_created(object, noted, now)) => noted.outcome,
-            None if noted.is_none() && is_handed_over => Outcome::Succeeded,
-            None => continue,
+            Some(_) if result.action.is_some() => continue,
+            Some(live) => outcome_of_live(live),
+            None => {
+                if !result.has_verb(Verb::Create) || runs.reruns.due.contains_key(&object.id) {
+                    continue;
+                }
+                let same_job = before.filter(|note| note.checksum == wanted.checksum);
+                let Some(outcome) = outcome_of_absent(object, same_job, is_handed_over, now) else { continue };
+                outcome
+            }
         };
         if result.live.is_none() {
             **result = DryRunResult::default();
-            runs.findings.extend(fate_of_absent(object, outcome));
+            runs.findings.extend(failure_of_absent(object, outcome));
         } else if outcome == Outcome::Started
             && let Some(id) = runs.reruns.due.remove(&object.id)
         {
@@ -125,7 +122,24 @@ pub fn settle(
     runs
 }
 
-fn fate_of_absent(job: &Object, outcome: Outcome) -> Option<Finding> {
+fn outcome_of_live(job: &Value) -> Outcome {
+    match workloads::outcome(job) {
+        None => Outcome::Started,
+        Some(true) => Outcome::Succeeded,
+        Some(false) => Outcome::Failed,
+    }
+}
+
+/// Returns `None` if the Job has yet to run. `note` is the record's note for the Job's present checksum.
+fn outcome_of_absent(job: &Object, note: Option<&Note>, is_handed_over: bool, now: Timestamp) -> Option<Outcome> {
+    let Some(note) = note else {
+        // After a hand-over, the Job has run under the previous writer, which left no note.
+        return if is_handed_over { Some(Outcome::Succeeded) } else { None };
+    };
+    if was_never_created(job, note, now) { None } else { Some(note.outcome) }
+}
+
+fn failure_of_absent(job: &Object, outcome: Outcome) -> Option<Finding> {
     let why = match outcome {
         Outcome::Succeeded => return None,
         Outcome::Failed => "failed, and has been deleted",
@@ -134,7 +148,7 @@ fn fate_of_absent(job: &Object, outcome: Outcome) -> Option<Finding> {
     Some(job.finding(Code::ROLLOUT_FAILED, why).help("run it again with `trueup rerun`"))
 }
 
-/// A worker died between the note and the server's answer, and the Job cannot have run and been collected since.
+/// Whether a worker died between the note and the server's answer, too recently for the Job to have been collected.
 fn was_never_created(job: &Object, note: &Note, now: Timestamp) -> bool {
     let lifetime = job.body["spec"][LIFETIME].as_i64().unwrap_or(i64::MAX).max(MIN_LIFETIME_SECONDS);
     note.creating_since.is_some_and(|since| now.duration_since(since).as_secs() < lifetime)
@@ -171,5 +185,18 @@ mod tests {
             assert_eq!(result.action.is_some(), is_created, "{what}");
         }
         assert_eq!(reruns(&order, [].into_iter(), &Record::default()).refusals[0].code, "no-rerun");
+    }
+
+    #[test]
+    fn an_unconfirmed_job_counts_as_started_once_it_could_have_been_collected() {
+        let lifetime = MIN_LIFETIME_SECONDS + 60;
+        let body =
+            json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "a"}, "spec": {LIFETIME: lifetime}});
+        let job = Object::new(body, &Place { file: "f".into(), line: 1 }).unwrap();
+        let unconfirmed = Note { creating_since: Some(Timestamp::UNIX_EPOCH), ..note(&job, Outcome::Started, None) };
+        for (second, expected) in [(0, None), (lifetime - 1, None), (lifetime, Some(Outcome::Started))] {
+            let now = Timestamp::from_second(second).unwrap();
+            assert_eq!(outcome_of_absent(&job, Some(&unconfirmed), false, now), expected, "{second}");
+        }
     }
 }

@@ -1,6 +1,9 @@
 //! The rules for the pooled objects of a target that need no cluster. Pure.
 
-use std::collections::HashMap;
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use crate::{
     k8s::{
@@ -14,25 +17,25 @@ use crate::{
 
 /// A managed object, and what is wrong with it so far.
 pub struct Member {
-    pub object: std::sync::Arc<Object>,
+    pub object: Arc<Object>,
     pub faults: Vec<Finding>,
     /// The position of the entry that rendered it.
     pub entry: usize,
 }
 
-/// One member for each identity, and a finding for each object that the deploy drops.
+/// Returns one member for each identity, and a finding for each object that the deploy drops.
 pub fn members(deploy: &Deploy, rendered: Vec<(usize, Object)>, mask: &Mask) -> (Vec<Member>, Vec<Finding>) {
     let mut members = Vec::<Member>::new();
     let mut dropped = Vec::new();
     let mut positions = HashMap::new();
     for (entry, object) in rendered {
-        if let Some(slip) = deploy.managed.misspelling_of(&object.id) {
-            dropped.push(slip);
+        if let Some(misspelling) = deploy.managed.misspelling_of(&object.id) {
+            dropped.push(misspelling);
             continue;
-        } else if !deploy.managed.includes(&object.id) {
-            dropped.push(
-                object.finding(Code::NOT_MANAGED, "is not among the managed types and names, so the deploy drops it"),
-            );
+        }
+        if !deploy.managed.includes(&object.id) {
+            let why = "is not among the managed types and names, so the deploy drops it";
+            dropped.push(object.finding(Code::NOT_MANAGED, why));
             continue;
         }
         let position = *positions.entry(object.id.clone()).or_insert(members.len());
@@ -48,21 +51,16 @@ pub fn members(deploy: &Deploy, rendered: Vec<(usize, Object)>, mask: &Mask) -> 
     (members, dropped)
 }
 
-/// Each of two such Services passes its own dry run.
+/// Two Services that want the same node port each pass their own dry run, so the clash has to be found here.
 fn refuse_shared_node_ports(members: &mut [Member]) {
     let mut holders = HashMap::new();
     for Member { object, faults, .. } in members.iter_mut().filter(|member| member.object.id.is_core("Service")) {
-        for port in
-            items(&object.body["spec"]["ports"]).filter_map(|port| port["nodePort"].as_u64()).filter(|port| *port > 0)
-        {
+        let node_ports = items(&object.body["spec"]["ports"]).filter_map(|port| port["nodePort"].as_u64());
+        for port in node_ports.filter(|port| *port > 0) {
             let holder = holders.entry(port).or_insert(object.id.clone());
             if *holder != object.id {
-                faults.push(
-                    object.finding(
-                        Code::INVALID_OBJECT,
-                        format_args!("wants the node port {port}, and so does {holder}"),
-                    ),
-                );
+                let why = format!("wants the node port {port}, and so does {holder}");
+                faults.push(object.finding(Code::INVALID_OBJECT, why));
             }
         }
     }
@@ -74,6 +72,7 @@ fn faults(deploy: &Deploy, object: &Object, mask: &Mask) -> Vec<Finding> {
         faults.push(object.finding(Code::OWNED_BY_OTHER, "has a name that trueup keeps for its deploy records"));
     }
     for image in images(object) {
+        // An image whose name holds a placeholder passes if the part before the placeholder fits a pattern.
         let may_match = |pattern: &str| {
             mask.has_placeholders && image.split_once(PLACEHOLDER).is_some_and(|(known, _)| pattern.starts_with(known))
         };
@@ -93,18 +92,17 @@ fn faults(deploy: &Deploy, object: &Object, mask: &Mask) -> Vec<Finding> {
     faults
 }
 
-pub fn images(object: &Object) -> std::collections::BTreeSet<&str> {
+pub fn images(object: &Object) -> BTreeSet<&str> {
     let spec = &object.body["spec"];
-    let clowder = items(&spec["deployments"])
-        .chain(items(&spec["jobs"]))
-        .filter(|_| object.id.kind == "ClowdApp")
-        .map(|item| &item["podSpec"]);
-    let others = clowder.chain([spec]).filter_map(|holder| holder["image"].as_str());
+    let mut images: BTreeSet<_> = PodSpec::of(&object.id.kind, &object.body).iter().flat_map(PodSpec::images).collect();
+    if object.id.kind == "ClowdApp" {
+        let workloads = items(&spec["deployments"]).chain(items(&spec["jobs"]));
+        images.extend(workloads.filter_map(|workload| workload["podSpec"]["image"].as_str()));
+    }
+    if let Some(image) = spec["image"].as_str() {
+        images.insert(image);
+    }
     // A DeploymentConfig leaves the image blank for its trigger to fill.
-    PodSpec::of(&object.id.kind, &object.body)
-        .iter()
-        .flat_map(PodSpec::images)
-        .chain(others)
-        .filter(|image| !image.trim().is_empty())
-        .collect()
+    images.retain(|image| !image.trim().is_empty());
+    images
 }

@@ -28,7 +28,7 @@ pub struct SaasRights<'a> {
     pub catalog: &'a Snapshot,
     /// Whether trueup is the one that deploys.
     pub is_writer: bool,
-    /// `None` where qontract-reconcile's rule of ownership is predicted.
+    /// The neighbourhood is `None` where qontract-reconcile's rule of ownership is predicted.
     pub neighbourhood: Option<&'a Neighbourhood<'a>>,
     /// The Jobs that are to run again.
     pub reruns: &'a BTreeMap<Identity, Timestamp>,
@@ -37,14 +37,14 @@ pub struct SaasRights<'a> {
 impl SaasRights<'_> {
     /// qontract-reconcile takes any object but those of another saas file that is still in use.
     fn ownership_for_peer(&self, live: &ObjectMeta) -> Ownership {
-        match ownership::caller(live) {
-            Some(caller) if caller == self.deploy.name && ownership::INTEGRATION.has_written(live) => Ownership::Ours,
-            Some(caller) if caller == self.deploy.name || self.deploy.takes_over => Ownership::Nobodys,
-            Some(other) if saas::is_active(&View::new(self.catalog), other) => {
-                Ownership::Foreign(ownership::described(other))
-            }
-            _ => Ownership::Nobodys,
+        let Some(caller) = ownership::caller(live) else { return Ownership::Nobodys };
+        if caller == self.deploy.name {
+            return if ownership::INTEGRATION.has_written(live) { Ownership::Ours } else { Ownership::Nobodys };
         }
+        if !self.deploy.takes_over && saas::is_active(&View::new(self.catalog), caller) {
+            return Ownership::Foreign(ownership::described(caller));
+        }
+        Ownership::Nobodys
     }
 }
 
@@ -61,10 +61,11 @@ impl Rights for SaasRights<'_> {
     fn ownership<'a>(&'a self, object: &'a Object, live: Option<&'a ObjectMeta>) -> BoxFuture<'a, Ownership> {
         // A Job that has been collected is absent at every run.
         let is_collected = live.is_none() && jobs::runs_once(object);
-        match self.neighbourhood.filter(|_| !is_collected) {
-            Some(neighbourhood) => neighbourhood.ownership(&object.id, live, self.deploy.takes_over).boxed(),
-            None => std::future::ready(live.map_or(Ownership::Ours, |live| self.ownership_for_peer(live))).boxed(),
+        if !is_collected && let Some(neighbourhood) = self.neighbourhood {
+            return neighbourhood.ownership(&object.id, live, self.deploy.takes_over).boxed();
         }
+        let ownership = live.map_or(Ownership::Ours, |live| self.ownership_for_peer(live));
+        std::future::ready(ownership).boxed()
     }
 
     fn author(&self) -> Option<Author<'_>> {
@@ -72,8 +73,12 @@ impl Rights for SaasRights<'_> {
     }
 
     fn may_replace(&self, kind: &str) -> bool {
-        ["Job", "Secret", "Service", "Route", "Deployment", "StatefulSet"].contains(&kind)
-            || self.is_writer && ["Pod", "RoleBinding", "ClusterRoleBinding"].contains(&kind)
+        match kind {
+            "Job" | "Secret" | "Service" | "Route" | "Deployment" | "StatefulSet" => true,
+            // qontract-reconcile does not replace these.
+            "Pod" | "RoleBinding" | "ClusterRoleBinding" => self.is_writer,
+            _ => false,
+        }
     }
 
     fn runs_again(&self, object: &Object) -> bool {

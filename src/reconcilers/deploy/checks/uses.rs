@@ -21,9 +21,9 @@ const SERVING_CERT: [&str; 2] =
 #[derive(Clone, Default)]
 pub struct Keys {
     text: BTreeSet<String>,
-    /// They serve volumes, and not variables.
+    /// The keys of `binaryData` can be mounted as volumes, but not used as variables.
     binary: BTreeSet<String>,
-    /// A controller will write it, with keys that cannot be told.
+    /// A controller will write the object, with keys that cannot be known in advance.
     is_open: bool,
 }
 
@@ -36,34 +36,24 @@ impl Keys {
             is_open: false,
         }
     }
+
+    fn provides(&self, key: &str, is_volume: bool) -> bool {
+        self.is_open || self.text.contains(key) || (is_volume && self.binary.contains(key))
+    }
 }
 
-/// `None` stands for an object that will not exist. One that could not be read has no entry.
+/// The Secrets and ConfigMaps, with their keys. `None` stands for an object that will not exist, and an object that
+/// could not be read has no entry.
 pub type Stores = HashMap<Identity, Option<Keys>>;
 
-/// What the deploy itself provides, which goes before anything live.
+/// The Secrets and ConfigMaps that the deploy itself provides. They take precedence over the live ones.
 pub fn planned<'a>(objects: impl Iterator<Item = (&'a Object, Option<&'a DryRunResult>)>) -> Stores {
     let known = |keys: &[&str]| Some(Keys { text: keys.iter().map(|key| (*key).into()).collect(), ..Keys::default() });
     // Every namespace gets this one.
     let mut stores = Stores::from([(Identity::core("ConfigMap", "kube-root-ca.crt"), known(&["ca.crt"]))]);
     for (Object { id, body, .. }, result) in objects {
         if id.is_core("Secret") || id.is_core("ConfigMap") {
-            let mut keys = Keys::of(body);
-            // Only the record of the last apply shows that a live key is somebody else's, and so will stay.
-            let has_record = |live: &Value| {
-                [LAST_APPLIED, MANAGED].iter().any(|key| live["metadata"]["annotations"][key].is_string())
-            };
-            let stored = result
-                .filter(|result| result.live.as_ref().is_some_and(has_record))
-                .and_then(|result| result.stored.as_ref());
-            keys.text.extend(stored.map(Keys::of).unwrap_or_default().text);
-            keys.text.extend(
-                injected_keys(body)
-                    .iter()
-                    .map(|key| (*key).into())
-                    .filter(|_| result.is_none_or(|result| result.live.is_none())),
-            );
-            stores.insert(id.clone(), Some(keys));
+            stores.insert(id.clone(), Some(keys_after_deploy(body, result)));
         }
         for (name, keys) in secrets_made_for(id, body) {
             let keys = keys.map_or(Some(Keys { is_open: true, ..Keys::default() }), known);
@@ -71,6 +61,20 @@ pub fn planned<'a>(objects: impl Iterator<Item = (&'a Object, Option<&'a DryRunR
         }
     }
     stores
+}
+
+fn keys_after_deploy(store: &Value, result: Option<&DryRunResult>) -> Keys {
+    let mut keys = Keys::of(store);
+    let Some(live) = result.and_then(|result| result.live.as_ref()) else {
+        keys.text.extend(injected_keys(store).iter().map(|key| (*key).into()));
+        return keys;
+    };
+    // Only the record of the last apply shows that a live key is somebody else's, and so will stay.
+    let has_record = [LAST_APPLIED, MANAGED].iter().any(|key| live["metadata"]["annotations"][key].is_string());
+    if has_record && let Some(stored) = result.and_then(|result| result.stored.as_ref()) {
+        keys.text.extend(Keys::of(stored).text);
+    }
+    keys
 }
 
 /// What the cluster adds to a new Secret or ConfigMap that asks for it.
@@ -112,7 +116,7 @@ fn secrets_made_for<'a>(id: &'a Identity, body: &'a Value) -> Vec<(&'a str, Opti
     names.into_iter().filter_map(Value::as_str).map(|name| (name, keys)).collect()
 }
 
-/// The uses that are not optional.
+/// The workload's references to Secrets and ConfigMaps that are not optional.
 pub fn needs(workload: &Object) -> impl Iterator<Item = (Identity, Use<'_>)> {
     let uses = PodSpec::of(&workload.id.kind, &workload.body).map(|pod| pod.uses()).unwrap_or_default();
     uses.into_iter().filter(|used| !used.is_optional).map(|used| (Identity::core(used.store.kind(), used.name), used))
@@ -123,24 +127,24 @@ pub fn faults(workload: &Object, stores: &Stores) -> Vec<Finding> {
     for (id, used) in needs(workload) {
         match stores.get(&id) {
             Some(Some(keys)) => {
-                let absent = used.keys.into_iter().filter(|key| {
-                    !(keys.is_open || keys.text.contains(*key) || used.is_volume && keys.binary.contains(*key))
-                });
+                let absent = used.keys.into_iter().filter(|key| !keys.provides(key, used.is_volume));
                 lacking.extend(absent.map(|key| (id.clone(), Some(key))));
             }
-            Some(None) => drop(lacking.insert((id, None))),
+            Some(None) => {
+                lacking.insert((id, None));
+            }
             None => {}
         }
     }
     let fault = |(id, key): (Identity, Option<&str>)| {
-        match key {
+        let finding = match key {
             Some(key) => {
                 workload.finding(Code::MISSING_KEY, format_args!("uses the key `{key}`, which {id} does not have"))
             }
             None => workload
                 .finding(Code::MISSING_REFERENCE, format_args!("uses {id}, which would not exist after the deploy")),
-        }
-        .missing(&id.kind, &id.name)
+        };
+        finding.missing(&id.kind, &id.name)
     };
     lacking.into_iter().map(fault).collect()
 }
