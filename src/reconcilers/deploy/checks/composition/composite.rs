@@ -1,25 +1,26 @@
 //! A composite resource, or an Operation, as Crossplane would see it after the deploy.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::k8s::{
     dry_run::{DryRunContext, DryRunResult},
-    object::Object,
+    marks::LAST_APPLIED,
+    object::{Object, retain},
     pod::items,
 };
 
 pub const LABEL: &str = "crossplane.io/composite";
 /// The annotation of a composed object that holds its key.
 pub const KEY: &str = "crossplane.io/composition-resource-name";
-/// For a kind that is not served yet. An owner reference without one is refused.
+/// A composite that the server has not stored gets this uid, since an owner reference without a uid is refused.
 const MADE_UP_UID: &str = "00000000-0000-4000-8000-000000000000";
 
 pub struct Composite<'a> {
     pub object: &'a Object,
-    /// With the server's defaults, the live status and a uid.
+    /// The body has the server's defaults, the live status and a uid.
     pub body: Value,
-    /// Those of the live object, since a deploy could name anything here.
+    /// The references are those of the live object, since a deploy could name anything here.
     pub resource_refs: &'a Value,
 }
 
@@ -33,22 +34,14 @@ impl<'a> Composite<'a> {
             }
             body
         });
-        if let Some(Value::Object(metadata)) = body.get_mut("metadata") {
-            // That copy of the last deploy may hold the secrets that it had.
-            metadata
-                .get_mut("annotations")
-                .and_then(Value::as_object_mut)
-                .map(|annotations| annotations.remove(crate::clients::kube::LAST_APPLIED));
-            metadata.remove("managedFields");
-        }
+        // The copy of the last deploy may hold the secrets that it had.
+        retain(&mut body, "/metadata/annotations", |key, _| key != LAST_APPLIED);
+        retain(&mut body, "/metadata", |key, _| key != "managedFields");
         if body["metadata"]["labels"][LABEL].is_null() {
-            json_patch::merge(&mut body, &serde_json::json!({"metadata": {"labels": {LABEL: object.id.name}}}));
+            json_patch::merge(&mut body, &json!({"metadata": {"labels": {LABEL: object.id.name}}}));
         }
-        Self {
-            object,
-            body,
-            resource_refs: result.live.as_ref().map_or(&Value::Null, |live| &machinery(live)["resourceRefs"]),
-        }
+        let resource_refs = result.live.as_ref().map_or(&Value::Null, |live| &machinery(live)["resourceRefs"]);
+        Self { object, body, resource_refs }
     }
 
     pub fn is_operation(&self) -> bool {
@@ -64,16 +57,14 @@ impl<'a> Composite<'a> {
     }
 
     pub fn namespace(&self) -> Option<&str> {
-        self.body["metadata"]["namespace"].as_str().filter(|_| !self.is_operation())
+        if self.is_operation() { None } else { self.body["metadata"]["namespace"].as_str() }
     }
 
-    /// Under another name, a dry run would not show the fields that the pipeline has dropped.
+    /// Only under Crossplane's own field manager does a dry run show the fields that the pipeline has dropped.
     pub fn field_manager(&self) -> String {
         let id = &self.object.id;
-        format!(
-            "apiextensions.crossplane.io/composed/{}",
-            hex::encode(Sha256::digest(format!("{}{}.{}", id.name, id.kind, id.group)))
-        )
+        let hash = hex::encode(Sha256::digest(format!("{}{}.{}", id.name, id.kind, id.group)));
+        format!("apiextensions.crossplane.io/composed/{hash}")
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
         function::wire::Selector,
         kube::{Kind, KubeError, LAST_APPLIED},
     },
-    k8s::{dry_run::DryRunContext, pod::items},
+    k8s::{dry_run::DryRunContext, object::Object, pod::items},
     model::Finding,
 };
 
@@ -26,24 +26,19 @@ pub struct Inputs<'a> {
 }
 
 impl Inputs<'_> {
-    /// By their keys.
+    /// Reads the live objects that the composite has composed, by their keys.
     pub async fn observed(&self, composite: &Composite<'_>) -> Result<BTreeMap<String, Value>, Finding> {
         let mut observed = BTreeMap::new();
         for reference in items(composite.resource_refs) {
             let [api_version, kind, name, namespace] =
                 ["apiVersion", "kind", "name", "namespace"].map(|key| reference[key].as_str().unwrap_or_default());
-            let found = self
-                .live(
-                    api_version,
-                    kind,
-                    composite.namespace().or(Some(namespace).filter(|namespace| !namespace.is_empty())),
-                    name,
-                )
-                .await?;
-            let Some(live) = found.filter(|live| composite::controller(live).is_none_or(|uid| uid == composite.uid()))
-            else {
+            let named_namespace = if namespace.is_empty() { None } else { Some(namespace) };
+            let namespace = composite.namespace().or(named_namespace);
+            let Some(live) = self.live(api_version, kind, namespace, name).await? else { continue };
+            let has_other_controller = composite::controller(&live).is_some_and(|uid| uid != composite.uid());
+            if has_other_controller {
                 continue;
-            };
+            }
             let key = live["metadata"]["annotations"][KEY].as_str().ok_or_else(|| {
                 Code::INVALID_OBJECT.finding(format!("its live {kind}/{name} has no annotation `{KEY}`"))
             })?;
@@ -52,7 +47,7 @@ impl Inputs<'_> {
         Ok(observed)
     }
 
-    /// By name. The deploy's own objects take the place of live ones.
+    /// Finds the objects that a function asks for, sorted by name. The deploy's own objects replace the live ones.
     pub async fn required(
         &self,
         Selector { api_version, kind, match_name, match_labels, namespace }: &Selector,
@@ -68,12 +63,8 @@ impl Inputs<'_> {
         let live = match (match_name, self.cluster.discovery.find(api_version, kind)) {
             (Some(name), _) => Vec::from_iter(self.live(api_version, kind, None, name).await?),
             (None, Some(resource)) => {
-                let listed: Vec<Value> = self
-                    .cluster
-                    .kube
-                    .objects(&home.access, resource, &home.name, &labels)
-                    .await
-                    .map_err(self.failure(kind))?;
+                let listed = self.cluster.kube.objects(&home.access, resource, &home.name, &labels).await;
+                let listed: Vec<Value> = listed.map_err(self.failure(kind))?;
                 listed.into_iter().map(|object| presentable(object, api_version, kind)).collect()
             }
             (None, None) => Vec::new(),
@@ -82,9 +73,8 @@ impl Inputs<'_> {
             .into_iter()
             .map(|object| (object["metadata"]["name"].as_str().unwrap_or_default().into(), object))
             .collect();
-        for object in
-            self.cluster.objects.iter().filter(|object| object.api_version == api_version && object.id.kind == kind)
-        {
+        let is_of_kind = |object: &Object| object.api_version == api_version && object.id.kind == kind;
+        for object in self.cluster.objects.iter().filter(|object| is_of_kind(object)) {
             let has_labels = labels.iter().all(|(key, value)| object.body["metadata"]["labels"][key] == **value);
             found.remove(&*object.id.name);
             if match_name.as_ref().map_or(has_labels, |name| object.id.name == name) {
@@ -100,34 +90,27 @@ impl Inputs<'_> {
 
     pub async fn schema(&self, Selector { api_version, kind, .. }: &Selector) -> Result<Option<Value>, Finding> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        let definitions = self
-            .cluster
-            .objects
-            .iter()
-            .filter(|object| object.id.kind == Kind::DEFINITION.name)
-            .map(|object| &object.body["spec"]);
+        let definitions = self.cluster.objects.iter().filter(|object| object.id.kind == Kind::DEFINITION.name);
         let mut versions = definitions
+            .map(|definition| &definition.body["spec"])
             .filter(|spec| spec["group"] == group && spec["names"]["kind"] == **kind)
             .flat_map(|spec| items(&spec["versions"]));
         if let Some(deployed) = versions.find(|served| served["name"] == version) {
             return Ok(Some(deployed["schema"]["openAPIV3Schema"].clone()));
         }
         let Some(resource) = self.cluster.discovery.find(api_version, kind) else { return Ok(None) };
-        let document = self
-            .cluster
-            .kube
-            .open_api(&self.cluster.namespace.access, resource)
-            .await
-            .map_err(self.failure(kind))?
-            .unwrap_or_default();
-        let is_it = |named: &Value| named["group"] == group && named["version"] == version && named["kind"] == **kind;
+        let document = self.cluster.kube.open_api(&self.cluster.namespace.access, resource).await;
+        let document = document.map_err(self.failure(kind))?.unwrap_or_default();
+        let is_wanted =
+            |named: &Value| named["group"] == group && named["version"] == version && named["kind"] == **kind;
         let mut schemas =
             document["components"]["schemas"].as_object().into_iter().flat_map(|schemas| schemas.values());
-        let found = schemas.find(|schema| items(&schema["x-kubernetes-group-version-kind"]).any(is_it));
-        Ok(found.map(|schema| expanded(schema, &document, 0, &mut { MAX_SCHEMA_REFERENCES })))
+        let found = schemas.find(|schema| items(&schema["x-kubernetes-group-version-kind"]).any(is_wanted));
+        let mut budget = MAX_SCHEMA_REFERENCES;
+        Ok(found.map(|schema| expanded(schema, &document, 0, &mut budget)))
     }
 
-    /// With no namespace, in the target's.
+    /// Reads one live object. With no `namespace`, it is looked for in the target's.
     pub async fn live(
         &self,
         api_version: &str,
@@ -137,12 +120,8 @@ impl Inputs<'_> {
     ) -> Result<Option<Value>, Finding> {
         let home = &self.cluster.namespace;
         let Some(resource) = self.cluster.discovery.find(api_version, kind) else { return Ok(None) };
-        let found = self
-            .cluster
-            .kube
-            .object(&home.access, resource, namespace.unwrap_or(&home.name), name)
-            .await
-            .map_err(self.failure(kind))?;
+        let found = self.cluster.kube.object(&home.access, resource, namespace.unwrap_or(&home.name), name).await;
+        let found = found.map_err(self.failure(kind))?;
         Ok(found.map(|object| presentable(object, api_version, kind)))
     }
 
@@ -151,7 +130,7 @@ impl Inputs<'_> {
     }
 }
 
-/// With the kind, which the items of a list lack, and without bookkeeping.
+/// Adds the kind, which the items of a list lack, and removes the bookkeeping.
 fn presentable(mut object: Value, api_version: &str, kind: &str) -> Value {
     let bookkeeping = serde_json::json!({"managedFields": null, "annotations": {LAST_APPLIED: null}});
     json_patch::merge(
@@ -161,7 +140,7 @@ fn presentable(mut object: Value, api_version: &str, kind: &str) -> Value {
     object
 }
 
-/// With each `$ref` replaced by what it refers to, for as long as `budget` lasts.
+/// Replaces each `$ref` by what it refers to, for as long as `budget` lasts.
 fn expanded(schema: &Value, document: &Value, depth: usize, budget: &mut usize) -> Value {
     match schema {
         Value::Array(items) => items.iter().map(|item| expanded(item, document, depth + 1, budget)).collect(),

@@ -11,7 +11,7 @@ mod pipeline;
 mod results;
 mod select;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use composite::Composite;
 use futures::{FutureExt, StreamExt, stream};
@@ -30,6 +30,7 @@ use crate::{
 };
 
 const MAX_COMPOSED: usize = 1000;
+const DRY_RUNS_AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub struct Forecast {
@@ -61,11 +62,15 @@ pub async fn forecast(
             Ok(Some(pipeline)) => {
                 compose(cluster, functions, is_merged, &composite, &pipeline, &mut mask, &mut own).await
             }
-            other => other.map(drop),
+            Ok(None) => Ok(()),
+            Err(fault) => Err(fault),
         };
+        if let Err(fault) = outcome {
+            own.findings.push(fault);
+        }
         let about_it =
             |finding: Finding| mask.finding(finding).about(mask.hide(&object.id.to_string())).at(&object.place);
-        all.findings.extend(own.findings.into_iter().chain(outcome.err()).map(about_it));
+        all.findings.extend(own.findings.into_iter().map(about_it));
         all.actions.extend(own.actions.into_iter().map(|action| mask.action(action)));
     }
     all
@@ -97,36 +102,43 @@ async fn compose(
     forecast.findings = findings;
 
     let mut finished = Vec::new();
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     for (key, desired) in ran.desired.iter().filter(|(key, _)| !held_back.contains(key.as_str())) {
         let of_key = move |finding: Finding| finding.about(format_args!("composed as `{key}`"));
-        match finish::finish(composite, key, desired.clone(), observed.get(key), cluster.discovery) {
-            Ok(one) if !seen.insert((one.object.id.clone(), one.object.body["metadata"]["namespace"].to_string())) => {
-                forecast.findings.push(of_key(one.object.finding(Code::INVALID_OBJECT, "is composed twice")));
+        let one = match finish::finish(composite, key, desired.clone(), observed.get(key), cluster.discovery) {
+            Ok(one) => one,
+            Err(fault) => {
+                forecast.findings.push(of_key(fault));
+                continue;
             }
-            Ok(one) => finished.push((one, of_key)),
-            Err(fault) => forecast.findings.push(of_key(fault)),
+        };
+        let namespace = one.object.body["metadata"]["namespace"].to_string();
+        if seen.insert((one.object.id.clone(), namespace)) {
+            finished.push((one, of_key));
+        } else {
+            forecast.findings.push(of_key(one.object.finding(Code::INVALID_OBJECT, "is composed twice")));
         }
     }
     let cluster = &DryRunContext { mask, objects: cluster.objects.clone(), ..*cluster };
     let manager = composite.field_manager();
-    let dry_run: Vec<_> = finished.iter().map(|(one, _)| cluster.of_composed(&one.object, &manager).boxed()).collect();
-    let results: Vec<DryRunResult> = stream::iter(dry_run).buffered(8).collect().await;
+    let dry_runs: Vec<_> = finished.iter().map(|(one, _)| cluster.of_composed(&one.object, &manager).boxed()).collect();
+    let results: Vec<DryRunResult> = stream::iter(dry_runs).buffered(DRY_RUNS_AT_ONCE).collect().await;
     for ((one, of_key), result) in finished.into_iter().zip(results) {
         let shown = |finding: Finding| Finding {
             message: finding.message.replace(&*one.object.id.name, &one.shown_name),
             ..finding
         };
         forecast.findings.extend(one.findings.iter().cloned().chain(result.findings).map(shown).map(&of_key));
-        forecast.actions.extend(result.action.map(|action| Action { name: one.shown_name.clone(), ..action }));
+        if let Some(action) = result.action {
+            forecast.actions.push(Action { name: one.shown_name.clone(), ..action });
+        }
     }
-    forecast
-        .actions
-        .extend(leftovers(composite, &observed, |key| ran.desired.contains_key(key) || held_back.contains(key)));
+    let is_wanted = |key: &str| ran.desired.contains_key(key) || held_back.contains(key);
+    forecast.actions.extend(leftovers(composite, &observed, is_wanted));
     Ok(())
 }
 
-/// One that no controller owns is left alone.
+/// The deletions of the composed objects that are no longer wanted. An object with no controller is left alone.
 fn leftovers(
     composite: &Composite<'_>,
     observed: &BTreeMap<String, Value>,

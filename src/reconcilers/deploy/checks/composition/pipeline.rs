@@ -24,9 +24,9 @@ const MAX_CALLS: usize = 6;
 const MAX_REQUIREMENTS: usize = 200;
 
 pub struct Ran {
-    /// By their keys.
+    /// The desired resources, by their keys.
     pub desired: BTreeMap<String, Value>,
-    /// With the name of each one's step, and its message masked.
+    /// Each result comes with the name of its step, and has its message masked.
     pub results: Vec<(String, wire::Outcome)>,
 }
 
@@ -50,33 +50,27 @@ pub async fn run(
         ..Default::default()
     };
     // What one step has seen can reach all later ones, so all of them must be allowed to see it.
-    let may_see_secrets = is_merged
-        && pipeline
-            .steps
-            .iter()
-            .all(|step| functions.get(&step.function_ref.name).is_some_and(|function| function.may_see_secrets));
+    let is_trusted =
+        |step: &Step| functions.get(&step.function_ref.name).is_some_and(|function| function.may_see_secrets);
+    let may_see_secrets = is_merged && pipeline.steps.iter().all(is_trusted);
     let mut caller = Caller { inputs, functions, may_see_secrets, is_deployed: pipeline.is_deployed, mask };
-    observed.values().chain([&composite.body]).try_for_each(|object| caller.admit(object))?;
+    for object in observed.values().chain([&composite.body]) {
+        caller.admit(object)?;
+    }
 
     let mut results = Vec::new();
     for step in &pipeline.steps {
-        let response = caller
-            .settle(step, request.clone())
-            .await
-            .map_err(|fault| fault.about(format_args!("step `{}`", step.name)))?;
-        (request.desired, request.context) = (response.desired.or(Some(State::default())), response.context);
-        results.extend(
-            response.results.into_iter().map(|result| {
-                (step.name.clone(), wire::Outcome { message: caller.mask.hide(&result.message), ..result })
-            }),
-        );
+        let response = caller.settle(step, request.clone()).await;
+        let response = response.map_err(|fault| fault.about(format_args!("step `{}`", step.name)))?;
+        request.desired = Some(response.desired.unwrap_or_default());
+        request.context = response.context;
+        for mut result in response.results {
+            result.message = caller.mask.hide(&result.message);
+            results.push((step.name.clone(), result));
+        }
     }
-    let desired = request
-        .desired
-        .unwrap_or_default()
-        .resources
-        .into_iter()
-        .map(|(key, one)| (key, from_struct(one.resource.unwrap_or_default())));
+    let resources = request.desired.unwrap_or_default().resources;
+    let desired = resources.into_iter().map(|(key, one)| (key, from_struct(one.resource.unwrap_or_default())));
     Ok(Ran { desired: desired.collect(), results })
 }
 
@@ -89,18 +83,22 @@ struct Caller<'a> {
 }
 
 impl Caller<'_> {
-    /// Only the last response counts. The earlier ones hold half-filled objects.
+    /// Calls a step's function until it asks for nothing new, and returns the last response. The earlier responses hold
+    /// half-filled objects.
     async fn settle(&mut self, step: &Step, mut request: RunFunctionRequest) -> Result<RunFunctionResponse, Finding> {
         let name = &step.function_ref.name;
         let function = self.functions.get(name).ok_or_else(|| {
             Code::COMPOSITION_NOT_CHECKED.finding(format!("the settings name no server for the function `{name}`"))
         })?;
-        step.input.iter().try_for_each(|input| self.admit(input))?;
-        (request.input, request.credentials) = (step.input.as_ref().map(to_struct), self.credentials(step).await?);
-        let capabilities: Vec<i32> = wire::CAPABILITIES
-            .into_iter()
-            .chain(self.may_see_secrets.then_some(wire::CREDENTIALS_CAPABILITY))
-            .collect();
+        if let Some(input) = &step.input {
+            self.admit(input)?;
+        }
+        request.input = step.input.as_ref().map(to_struct);
+        request.credentials = self.credentials(step).await?;
+        let mut capabilities = Vec::from(wire::CAPABILITIES);
+        if self.may_see_secrets {
+            capabilities.push(wire::CREDENTIALS_CAPABILITY);
+        }
 
         let mut asked = wire::Requirements::default();
         for _ in 0..MAX_CALLS {
@@ -120,13 +118,14 @@ impl Caller<'_> {
             if requirements == asked {
                 return Ok(response);
             }
-            (asked, request.context) = (requirements, response.context);
+            asked = requirements;
+            request.context = response.context;
         }
         Err(Code::REQUIREMENTS_UNSETTLED
             .finding(format!("the function `{name}` still asks for something new on call {MAX_CALLS}")))
     }
 
-    /// Puts in what the step declares, and what its function has asked for.
+    /// Fills the request with what the step declares, and with what its function has asked for.
     async fn answer(
         &mut self,
         step: &Step,
@@ -142,13 +141,12 @@ impl Caller<'_> {
             return Err(Code::COMPOSITION_NOT_CHECKED
                 .finding(format!("it has more than the limit of {MAX_REQUIREMENTS} requirements")));
         }
-        (request.required_resources, request.extra_resources) =
-            (self.resources(&resources).await?, self.resources(&asked.extra_resources).await?);
+        request.required_resources = self.resources(&resources).await?;
+        request.extra_resources = self.resources(&asked.extra_resources).await?;
         request.required_schemas.clear();
         for (key, selector) in schemas {
-            request
-                .required_schemas
-                .insert(key, wire::Schema { openapi_v3: self.inputs.schema(&selector).await?.as_ref().map(to_struct) });
+            let schema = self.inputs.schema(&selector).await?;
+            request.required_schemas.insert(key, wire::Schema { openapi_v3: schema.as_ref().map(to_struct) });
         }
         Ok(())
     }
@@ -159,12 +157,14 @@ impl Caller<'_> {
     ) -> Result<BTreeMap<String, wire::Resources>, Finding> {
         let mut answers = BTreeMap::new();
         for (key, selector) in selectors {
-            // Refused before the look, so that nothing tells whether it exists.
+            // The refusal comes before the read, so that nothing tells whether the Secret exists.
             if selector.kind == "Secret" && !self.may_see_secrets {
                 return Err(withheld());
             }
             let found = self.inputs.required(selector).await?;
-            found.iter().try_for_each(|object| self.admit(object))?;
+            for object in &found {
+                self.admit(object)?;
+            }
             answers.insert(key.clone(), wire::Resources { items: found.iter().map(resource).collect() });
         }
         Ok(answers)
@@ -173,11 +173,10 @@ impl Caller<'_> {
     async fn credentials(&mut self, step: &Step) -> Result<BTreeMap<String, wire::Credentials>, Finding> {
         let mut all = BTreeMap::new();
         let home = &self.inputs.cluster.namespace.name;
-        for (name, reference) in
-            step.credentials.iter().filter_map(|credential| Some((&credential.name, credential.secret_ref.as_ref()?)))
-        {
+        for credential in &step.credentials {
+            let Some(reference) = &credential.secret_ref else { continue };
             let namespace = reference.namespace.as_deref().unwrap_or(home);
-            if !self.may_see_secrets || self.is_deployed && namespace != home {
+            if !self.may_see_secrets || (self.is_deployed && namespace != home) {
                 return Err(withheld());
             }
             let secret = self.inputs.live("v1", "Secret", Some(namespace), &reference.name).await?;
@@ -186,10 +185,8 @@ impl Caller<'_> {
                     .finding(format!("its credentials need Secret/{}, which does not exist yet", reference.name))
             })?;
             self.admit(&secret)?;
-            all.insert(
-                name.clone(),
-                wire::Credentials { credential_data: Some(wire::CredentialData { data: secret_data(&secret) }) },
-            );
+            let data = wire::CredentialData { data: secret_data(&secret) };
+            all.insert(credential.name.clone(), wire::Credentials { credential_data: Some(data) });
         }
         Ok(all)
     }
@@ -200,13 +197,15 @@ impl Caller<'_> {
         let text = object.to_string();
         if !is_secret && self.mask.hide(&text) == text {
             return Ok(());
-        } else if !self.may_see_secrets {
+        }
+        if !self.may_see_secrets {
             return Err(withheld());
         }
-        secret_data(object)
-            .values()
-            .filter(|_| is_secret)
-            .for_each(|value| self.mask.add(&String::from_utf8_lossy(value)));
+        if is_secret {
+            for value in secret_data(object).values() {
+                self.mask.add(&String::from_utf8_lossy(value));
+            }
+        }
         self.mask.hides_all_values = true;
         Ok(())
     }

@@ -16,7 +16,7 @@ const MAX_STEPS: usize = 99;
 
 pub struct Pipeline {
     pub steps: Vec<Step>,
-    /// It comes with the deploy, and not from the cluster.
+    /// The pipeline comes with the deploy, and not from the cluster.
     pub is_deployed: bool,
 }
 
@@ -64,7 +64,7 @@ pub struct Requirement {
     pub match_labels: Option<BTreeMap<String, String>>,
 }
 
-/// Saves the look at the cluster's definitions for a deploy that has only built-in kinds.
+/// Rules out the well-known kinds, so that a deploy with no others need not read the cluster's definitions.
 pub fn may_be_composite(object: &Object) -> bool {
     let group = &object.id.group;
     group.contains('.')
@@ -72,7 +72,7 @@ pub fn may_be_composite(object: &Object) -> bool {
         && ![".k8s.io", ".openshift.io", ".coreos.com"].iter().any(|home| group.ends_with(home))
 }
 
-/// Those of the deploy, and then the cluster's other ones.
+/// Crossplane's definitions and Compositions: those of the deploy, and then the cluster's other ones.
 pub struct Definitions {
     kinds: Vec<Value>,
     compositions: Vec<Value>,
@@ -85,30 +85,32 @@ impl Definitions {
         Ok(Self { kinds, compositions })
     }
 
-    /// `None` for an object that Crossplane leaves alone.
+    /// Returns `None` for an object that Crossplane leaves alone.
     pub async fn pipeline(
         &self,
         composite: &Composite<'_>,
         cluster: &DryRunContext<'_>,
     ) -> Result<Option<Pipeline>, Finding> {
         let id = &composite.object.id;
-        let defines = |names: &'static str| {
-            move |definition: &&Value| {
-                definition["spec"]["group"] == *id.group && definition["spec"][names]["kind"] == *id.kind
-            }
+        // `names` is the field of a definition that names either its composite or its claim.
+        let defines = |definition: &Value, names: &str| {
+            definition["spec"]["group"] == *id.group && definition["spec"][names]["kind"] == *id.kind
         };
-        let definition = self.kinds.iter().find(defines("names"));
+        let definition = self.kinds.iter().find(|definition| defines(definition, "names"));
         let has_composition = self.compositions.iter().map(|one| &one["spec"]["compositeTypeRef"]).any(|served| {
             served["kind"] == *id.kind
                 && served["apiVersion"].as_str().and_then(|version| version.split('/').next()) == Some(&id.group)
         });
         if composite.body["metadata"]["annotations"]["crossplane.io/paused"] == "true" {
             return Ok(None);
-        } else if composite.is_operation() {
+        }
+        if composite.is_operation() {
             return steps(&composite.body, true).map(Some);
-        } else if self.kinds.iter().any(|definition| defines("claimNames")(&definition)) {
+        }
+        if self.kinds.iter().any(|definition| defines(definition, "claimNames")) {
             return Err(Code::COMPOSITION_NOT_CHECKED.finding("it is a claim, and those are not expanded"));
-        } else if definition.is_none() && !has_composition {
+        }
+        if definition.is_none() && !has_composition {
             return Ok(None);
         }
         let composition = self.choose(composite, definition.map_or(&Value::Null, |definition| &definition["spec"]))?;
@@ -120,20 +122,18 @@ impl Definitions {
     }
 
     fn choose(&self, composite: &Composite<'_>, definition: &Value) -> Result<&Value, Finding> {
-        let (own, Object { api_version, id, .. }) = (composite.machinery(), composite.object);
+        let own = composite.machinery();
+        let Object { api_version, id, .. } = composite.object;
         let labels = &own["compositionSelector"]["matchLabels"];
         let named = definition["enforcedCompositionRef"]["name"].as_str().or(own["compositionRef"]["name"].as_str());
-        let name = named.or(definition["defaultCompositionRef"]["name"].as_str().filter(|_| labels.is_null()));
-        let fitting: Vec<&Value> = self
-            .compositions
-            .iter()
-            .filter(|one| {
-                let served = &one["spec"]["compositeTypeRef"];
-                served["apiVersion"] == **api_version
-                    && served["kind"] == *id.kind
-                    && name.map_or_else(|| has_labels(one, labels), |name| name_of(one) == name)
-            })
-            .collect();
+        let default = if labels.is_null() { definition["defaultCompositionRef"]["name"].as_str() } else { None };
+        let name = named.or(default);
+        let fits = |composition: &&Value| {
+            let served = &composition["spec"]["compositeTypeRef"];
+            let is_selected = name.map_or_else(|| has_labels(composition, labels), |name| name_of(composition) == name);
+            served["apiVersion"] == **api_version && served["kind"] == *id.kind && is_selected
+        };
+        let fitting: Vec<&Value> = self.compositions.iter().filter(fits).collect();
         match fitting[..] {
             [only] => Ok(only),
             [] => Err(Code::COMPOSITION_NOT_FOUND.finding(format!(
@@ -142,12 +142,9 @@ impl Definitions {
             ))),
             _ => {
                 let names: Vec<_> = fitting.iter().map(|one| name_of(one)).collect();
-                Err(Code::COMPOSITION_AMBIGUOUS
-                    .finding(format!(
-                        "the Compositions {} all fit it, and Crossplane would draw lots",
-                        names.join(", ")
-                    ))
-                    .help("name one in `compositionRef`"))
+                let message =
+                    format!("the Compositions {} all fit it, and Crossplane would draw lots", names.join(", "));
+                Err(Code::COMPOSITION_AMBIGUOUS.finding(message).help("name one in `compositionRef`"))
             }
         }
     }
@@ -161,10 +158,12 @@ async fn revision(
     cluster: &DryRunContext<'_>,
 ) -> Result<Option<Value>, Finding> {
     let own = composite.machinery();
-    let pinned = own["compositionRevisionRef"]["name"].as_str().filter(|_| own["compositionUpdatePolicy"] == "Manual");
+    let is_manual = own["compositionUpdatePolicy"] == "Manual";
+    let pinned = if is_manual { own["compositionRevisionRef"]["name"].as_str() } else { None };
     let labels = &own["compositionRevisionSelector"]["matchLabels"];
     // A deployed Composition is about to be its own newest revision.
-    if pinned.is_none() && (labels.is_null() || is_deployed && has_labels(composition, labels)) {
+    let is_own_revision = is_deployed && has_labels(composition, labels);
+    if pinned.is_none() && (labels.is_null() || is_own_revision) {
         return Ok(None);
     }
     let fits = |one: &Value| {
@@ -174,11 +173,8 @@ async fn revision(
         };
         pinned.map_or_else(is_selected, |name| name_of(one) == name)
     };
-    let newest = all(cluster, "CompositionRevision")
-        .await?
-        .into_iter()
-        .filter(fits)
-        .max_by_key(|one| one["spec"]["revision"].as_i64());
+    let revisions = all(cluster, "CompositionRevision").await?;
+    let newest = revisions.into_iter().filter(fits).max_by_key(|one| one["spec"]["revision"].as_i64());
     newest.map(Some).ok_or_else(|| {
         Code::COMPOSITION_NOT_FOUND
             .finding(format!("no revision of the Composition `{}` fits it", name_of(composition)))
@@ -210,14 +206,12 @@ async fn all(cluster: &DryRunContext<'_>, kind: &str) -> Result<Vec<Value>, Find
     let Some(resource) = cluster.discovery.of_kind(kind).find(|resource| resource.group == GROUP) else {
         return Ok(found);
     };
-    let live: Vec<Value> =
-        cluster.kube.objects(&namespace.access, resource, &namespace.name, &BTreeMap::new()).await.map_err(
-            |error| match error.code() {
-                Some(403) => Code::COMPOSITION_NOT_CHECKED
-                    .finding("the token may not list Crossplane's definitions, so no composite is recognised"),
-                _ => error.finding(&format!("list the objects of kind {kind}"), &namespace.access),
-            },
-        )?;
+    let listed = cluster.kube.objects(&namespace.access, resource, &namespace.name, &BTreeMap::new()).await;
+    let live: Vec<Value> = listed.map_err(|error| match error.code() {
+        Some(403) => Code::COMPOSITION_NOT_CHECKED
+            .finding("the token may not list Crossplane's definitions, so no composite is recognised"),
+        _ => error.finding(&format!("list the objects of kind {kind}"), &namespace.access),
+    })?;
     let others: Vec<Value> =
         live.into_iter().filter(|one| found.iter().all(|deployed| name_of(deployed) != name_of(one))).collect();
     found.extend(others);
