@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::FutureExt;
 use jiff::Timestamp;
 
-use super::requests::all;
+use super::requests;
 use crate::{
     clients::{kube::Kube, prometheus::Prometheus},
     framework::{Context, Keeper},
@@ -13,7 +13,7 @@ use crate::{
     reconcilers::deploy::{
         ownership::DEPLOY,
         record::{Edit, Record},
-        release::{self, Basis, Choice, Evidence, Publishers, Question, Rollbacks, Situation, Terms},
+        release::{self, Basis, Choice, Descent, Evidence, Publishers, Question, Rollbacks, Situation, Terms},
         render::Checkouts,
         saas::{Deploy, Entry, Publisher, slos},
         store::Stored,
@@ -23,7 +23,7 @@ use crate::{
 
 /// What a run knows before it renders anything.
 pub struct Grounds {
-    /// In whole seconds.
+    /// The time of the run, in whole seconds.
     pub now: Timestamp,
     /// The record with `edits` made. It is empty before the first deploy.
     pub record: Record,
@@ -45,7 +45,7 @@ impl Grounds {
 
 /// The release that each entry is to run.
 pub struct Chosen {
-    /// One for each entry of the data, in order.
+    /// There is one choice for each entry of the data, in the same order.
     pub choices: Vec<Choice>,
     /// The target with the entries that are rendered.
     pub deploy: Deploy,
@@ -73,50 +73,50 @@ pub struct Chooser<'a> {
 impl Chooser<'_> {
     pub async fn grounds(&self, stored: Option<&Record>) -> Result<Grounds, Finding> {
         let empty = Record::default();
-        let mut edits = release::renames(self.deploy, stored.unwrap_or(&empty));
-        let renamed = stored.unwrap_or(&empty).edited(&edits);
+        let original = stored.unwrap_or(&empty);
+        let mut edits = release::renames(self.deploy, original);
+        let renamed = original.edited(&edits);
         let mut rollbacks = Rollbacks::of(self.deploy, &renamed, self.context.occasion.orders);
         edits.append(&mut rollbacks.edits);
-        let peer_refs = if stored.is_none() { self.peer_refs()? } else { BTreeMap::new() };
-        edits.extend(stored.is_none().then(|| Edit::Inherited(self.inherited(&peer_refs))));
-        let has_same_ref = |entry: &Entry| {
-            peer_refs
-                .get(&entry.key)
-                .and_then(|refs| refs.first())
-                .is_some_and(|last| last == entry.source.reference.name())
-        };
+        let mut is_taken_over = false;
+        if stored.is_none() {
+            let peer_refs = self.peer_refs()?;
+            edits.push(Edit::Inherited(self.inherited(&peer_refs)));
+            is_taken_over = self.has_peer_deployed_present_refs(&peer_refs);
+        }
         let mut grounds = Grounds {
             now: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
-            record: stored.unwrap_or(&empty).edited(&edits),
+            record: original.edited(&edits),
             edits,
             rollbacks,
             evidence: Evidence { restrained: self.context.occasion.restraint().commits.clone(), ..Evidence::default() },
             wanted: BTreeMap::new(),
-            is_taken_over: !peer_refs.is_empty() && self.deploy.entries.iter().all(has_same_ref),
+            is_taken_over,
         };
         // A rollback must not wait for a publisher that does not answer.
         if !grounds.is_restoring() {
             let is_free = |entry: &&Entry| self.context.occasion.is_review || grounds.record.pin(&entry.key).is_none();
             let gated = Vec::from_iter(self.deploy.entries.iter().filter(is_free).filter(|entry| entry.is_gated()));
-            (grounds.wanted, grounds.evidence.publishers) = tokio::join!(self.wanted(&gated), self.publishers(&gated));
+            let (wanted, publishers) = tokio::join!(self.wanted(&gated), self.publishers(&gated));
+            grounds.wanted = wanted;
+            grounds.evidence.publishers = publishers;
             let commits = grounds.wanted.iter().map(|(entry, wanted)| (entry.clone(), wanted.commit.clone()));
             grounds.evidence.wanted = commits.collect();
         }
         Ok(grounds)
     }
 
-    /// Decides, and again for as long as that raises questions.
+    /// Decides, answers the questions that the decision raises, and decides again until it raises none.
     pub async fn choose(&self, grounds: &Grounds, objections: BTreeMap<String, Finding>, terms: Terms) -> Chosen {
         let mut evidence = Evidence { objections, ..grounds.evidence.clone() };
         let choices = loop {
-            let Grounds { record, now, rollbacks: Rollbacks { is_ordered, .. }, .. } = grounds;
             let situation = Situation {
                 deploy: self.deploy,
-                record,
-                is_ordered: *is_ordered,
+                record: &grounds.record,
+                is_ordered: grounds.rollbacks.is_ordered,
                 evidence: &evidence,
                 terms,
-                now: *now,
+                now: grounds.now,
             };
             let decision = release::decide(&situation);
             if decision.questions.is_empty() {
@@ -129,47 +129,51 @@ impl Chooser<'_> {
     }
 
     async fn answer(&self, questions: BTreeSet<Question>, evidence: &mut Evidence) {
-        let entry = |key: &str| self.deploy.entries.iter().find(|entry| entry.key == key);
         let mut descents = Vec::new();
         let mut breaches = Vec::new();
         for question in questions {
             match question {
-                Question::Descent(descent) => descents.push(
-                    async move {
-                        let Some(entry) = entry(&descent.entry) else { return (descent, false) };
-                        let answer = self.checkouts.descends(&entry.source.remote, &descent.earlier, &descent.later);
-                        let descends = answer.await == Some(true);
-                        (descent, descends)
-                    }
-                    .boxed(),
-                ),
-                Question::Slos(key) => breaches.push(
-                    async move {
-                        let objectives = entry(&key).and_then(|entry| entry.objectives.as_ref());
-                        let all = objectives.map_or(&[][..], |objectives| &objectives.slos);
-                        (key, slos::breach(self.prometheus, all).await)
-                    }
-                    .boxed(),
-                ),
+                Question::Descent(descent) => descents.push(self.answer_descent(descent).boxed()),
+                Question::Slos(key) => breaches.push(self.measure_slos(key).boxed()),
             }
         }
-        let (descents, breaches) = tokio::join!(all(descents), all(breaches));
+        let (descents, breaches) = tokio::join!(requests::all(descents), requests::all(breaches));
         evidence.descents.extend(descents);
         evidence.breaches.extend(breaches);
     }
 
+    async fn answer_descent(&self, descent: Descent) -> (Descent, bool) {
+        let Some(entry) = self.entry(&descent.entry) else { return (descent, false) };
+        let answer = self.checkouts.descends(&entry.source.remote, &descent.earlier, &descent.later).await;
+        (descent, answer == Some(true))
+    }
+
+    /// Returns the entry's key, with the first of its SLOs that is not met.
+    async fn measure_slos(&self, key: String) -> (String, Option<String>) {
+        let objectives = self.entry(&key).and_then(|entry| entry.objectives.as_ref());
+        let listed = objectives.map_or(&[][..], |objectives| &objectives.slos);
+        (key, slos::breach(self.prometheus, listed).await)
+    }
+
+    fn entry(&self, key: &str) -> Option<&Entry> {
+        self.deploy.entries.iter().find(|entry| entry.key == key)
+    }
+
+    /// Resolves the `ref` of each entry. An entry whose `ref` cannot be resolved is left out.
     async fn wanted(&self, entries: &[&Entry]) -> BTreeMap<String, Authored> {
-        let one = async |entry: &Entry| {
+        let resolve = async |entry: &Entry| {
             let checkout = self.checkouts.of(entry).await.ok()?;
             Some((entry.key.clone(), checkout.history.authored_with_ancestors(&checkout.commit)))
         };
-        all(entries.iter().map(|entry| one(entry).boxed()).collect()).await.into_iter().flatten().collect()
+        let resolved = requests::all(entries.iter().map(|entry| resolve(entry).boxed()).collect()).await;
+        resolved.into_iter().flatten().collect()
     }
 
     async fn publishers(&self, entries: &[&Entry]) -> Publishers {
         let listed = entries.iter().flat_map(|entry| &entry.gate).flat_map(|gate| gate.publishers());
         let distinct: BTreeMap<_, _> = listed.map(|publisher| (publisher.to_string(), publisher)).collect();
-        let records = all(distinct.values().map(|publisher| self.record_of(publisher).boxed()).collect()).await;
+        let reads = distinct.values().map(|publisher| self.record_of(publisher).boxed()).collect();
+        let records = requests::all(reads).await;
         distinct.into_keys().zip(records).collect()
     }
 
@@ -184,15 +188,25 @@ impl Chooser<'_> {
     }
 
     fn peer_refs(&self) -> Result<BTreeMap<String, Vec<String>>, Finding> {
-        let Some((history, tip)) = self.context.occasion.history.filter(|_| self.deploy.peer_switch.is_some()) else {
+        let Some((history, tip)) = self.context.occasion.history else { return Ok(BTreeMap::new()) };
+        if self.deploy.peer_switch.is_none() {
             return Ok(BTreeMap::new());
-        };
+        }
         tokio::task::block_in_place(|| take_over::peer_refs(self.deploy, history, tip)).map_err(|error| {
             Code::UNREACHABLE.finding(format!("cannot read from git what qontract-reconcile has deployed: {error:#}"))
         })
     }
 
-    /// Only a gate has a use for them.
+    /// Whether the last `ref` that qontract-reconcile has deployed is, for every entry, the one in the data.
+    fn has_peer_deployed_present_refs(&self, peer_refs: &BTreeMap<String, Vec<String>>) -> bool {
+        let has_same_ref = |entry: &Entry| {
+            let last = peer_refs.get(&entry.key).and_then(|refs| refs.first());
+            last.is_some_and(|last| last == entry.source.reference.name())
+        };
+        !peer_refs.is_empty() && self.deploy.entries.iter().all(has_same_ref)
+    }
+
+    /// The commits that qontract-reconcile has deployed, by entry. Only an entry with a gate has a use for them.
     fn inherited(&self, peer_refs: &BTreeMap<String, Vec<String>>) -> BTreeMap<String, Vec<Commit>> {
         let of_entry = |entry: &Entry| {
             let commits = peer_refs.get(&entry.key)?.iter().filter_map(|name| name.parse().ok());

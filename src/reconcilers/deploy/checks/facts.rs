@@ -20,13 +20,11 @@ pub fn facts(deploy: &Deploy, have: &Observed, record: &Record) -> Facts {
     let is_deploy = have.purpose == Purpose::Deploy;
     let mut facts = Facts::default();
     let mut previous = if is_deploy { release::previous(deploy, record, have.grounds.now) } else { Default::default() };
-    let mut positions = 0..;
+    let mut rendered_positions = 0..;
     for (entry, choice) in deploy.entries.iter().zip(&have.chosen.choices) {
-        let position = choice.entry.as_ref().and_then(|_| positions.next());
+        // An entry that is left alone is not rendered, and so has no position.
+        let position = if choice.entry.is_some() { rendered_positions.next() } else { None };
         let rendered = position.and_then(|position| have.entries.get(position)?.authored.as_ref());
-        let members =
-            have.members.iter().filter(|member| Some(member.entry) == position && !have.mask.hides_all_values);
-        let images: BTreeSet<_> = members.flat_map(|member| pool::images(&member.object)).collect();
         let obstacle = choice.findings.iter().rfind(|finding| finding.waits || finding.is_error());
         let promotion_wait = choice.promotion_wait.as_ref().map(|wait| wait.reason.clone());
         let newest = record.newest(&entry.key);
@@ -39,18 +37,33 @@ pub fn facts(deploy: &Deploy, have: &Observed, record: &Record) -> Facts {
             deployed: newest.map(|row| row.commit.clone()),
             healthy: newest.is_some_and(|row| row.is_good()),
             failing: newest.is_some_and(Row::is_failing),
-            images: images.into_iter().map(|image| have.mask.hide(image)).collect(),
+            images: position.map(|position| shown_images(have, position)).unwrap_or_default(),
             gate: obstacle.map(|finding| finding.message.clone()).or(promotion_wait),
             parameters: is_deploy.then(|| Config::of(entry).digest()),
             previous: previous.remove(&entry.key),
             rolled_back_at: record.pin(&entry.key).and(record.rollback.as_ref()).map(|pins| pins.since),
         });
         // A target that is shadowed or paused is somebody else's to promote.
-        facts.promotions.extend(choice.promotion.clone().filter(|_| is_deploy && !have.is_dry_run));
+        if is_deploy
+            && !have.is_dry_run
+            && let Some(promotion) = &choice.promotion
+        {
+            facts.promotions.push(promotion.clone());
+        }
     }
     if is_deploy {
         facts.vault_versions.clone_from(&have.vault_versions);
         facts.rerun_at = record.jobs.values().filter_map(|note| note.rerun).max();
     }
     facts
+}
+
+/// The images of the entry at `position`, with any secret in their names hidden.
+fn shown_images(have: &Observed, position: usize) -> Vec<String> {
+    if have.mask.hides_all_values {
+        return Vec::new();
+    }
+    let members = have.members.iter().filter(|member| member.entry == position);
+    let images: BTreeSet<_> = members.flat_map(|member| pool::images(&member.object)).collect();
+    images.into_iter().map(|image| have.mask.hide(image)).collect()
 }

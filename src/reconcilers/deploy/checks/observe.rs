@@ -42,7 +42,7 @@ use crate::{
     },
 };
 
-/// Both reconcilers share one, and with it the mirrors of the services.
+/// `deploy` and its validation share one checker, and with it the mirrors of the services' repositories.
 pub struct Checker {
     pub kube: Arc<Kube>,
     vault: Arc<Vault>,
@@ -81,12 +81,14 @@ impl Checker {
             self.kube.lacks_namespace(&namespace.access, &namespace.name),
             Stored::read(&self.kube, namespace, &deploy.name)
         );
+        if is_deploy && lacks_namespace.clone().map_err(|error| namespace_unreadable(deploy, &error))? {
+            return Err(namespace.missing());
+        }
         let record: Stored<Record> = match record {
-            _ if is_deploy && lacks_namespace.clone().map_err(|error| unseen(deploy, &error))? => {
-                return Err(namespace.missing());
-            }
+            Ok(record) => record,
             Err(fault) if is_deploy || Code::INVALID_RECORD.is_of(&fault) => return Err(fault),
-            read => read.unwrap_or_else(|_| Stored::absent(&deploy.name)),
+            // Validation goes on without a record that it cannot reach.
+            Err(_) => Stored::absent(&deploy.name),
         };
         let have = Box::pin(self.read_with(deploy, context, purpose, &record, lacks_namespace.clone())).await?;
         if !have.has_later_deploy_of_peer() {
@@ -111,8 +113,9 @@ impl Checker {
         let grounds = Arc::new(Box::pin(chooser.grounds(record.content.as_ref())).await?);
         let is_writer = is_deploy || record.content.is_some();
         let is_review = !is_deploy && context.occasion.is_review;
-        let is_peers = !is_writer && !context.management.rules().is_on(ownership::DEPLOY);
-        let terms = Terms { renders_data: is_review, tolerates_unknown: is_review || is_peers, ignores_slos: is_peers };
+        let peer_deploys = !is_writer && !context.management.rules().is_on(ownership::DEPLOY);
+        let terms =
+            Terms { renders_data: is_review, tolerates_unknown: is_review || peer_deploys, ignores_slos: peer_deploys };
         let neighbourhood = &self.neighbours.of(namespace, ownership::signature(&deploy.name), context);
         let run = Run { checker: self, context, purpose, record, lacks_namespace, checkouts, neighbourhood };
         let look = async |objections, terms| {
@@ -124,7 +127,9 @@ impl Checker {
         // A commit that qontract-reconcile has put in place needs no gate, which only its rendering can show.
         if record.content.is_none() && have.chosen.has_closed_gate() && have.has_deployed_objects() {
             let trial = look(BTreeMap::new(), Terms { renders_data: true, ..terms }).await?;
-            have = if trial.is_all_in_place() { trial } else { have };
+            if trial.is_all_in_place() {
+                have = trial;
+            }
         }
         let unproven = if is_writer { builds::unproven(&have) } else { BTreeMap::new() };
         if !unproven.is_empty() {
@@ -135,7 +140,7 @@ impl Checker {
     }
 }
 
-fn unseen(deploy: &Deploy, error: &KubeError) -> Finding {
+fn namespace_unreadable(deploy: &Deploy, error: &KubeError) -> Finding {
     error.finding("look at the namespace", &deploy.namespace.access)
 }
 
@@ -163,16 +168,18 @@ impl Run<'_> {
             context: self.context,
             credentials: Default::default(),
         };
-        let images = Some(&images).filter(|_| self.purpose == Purpose::Deploy || config.deploy.validate_images);
+        let checks_images = self.purpose == Purpose::Deploy || config.deploy.validate_images;
+        let images = checks_images.then_some(&images);
         let mut have = self.render(grounds, chosen.clone(), images).await;
         // Where trueup deploys nothing, qontract-reconcile's rule of ownership is predicted.
-        let deploys = have.is_writer() || self.context.management.rules().is_on(ownership::DEPLOY);
-        let neighbourhood = Some(self.neighbourhood).filter(|_| deploys);
+        let trueup_deploys = have.is_writer() || self.context.management.rules().is_on(ownership::DEPLOY);
+        let neighbourhood = trueup_deploys.then_some(self.neighbourhood);
         self.ask_cluster(&mut have, neighbourhood).await;
         if let Some(images) = images {
             builds::require_images(images, &mut have).await;
         }
-        have.leftovers = self.leftovers(&have, neighbourhood).await.map_err(|error| unseen(deploy, &error))?;
+        let leftovers = self.leftovers(&have, neighbourhood).await;
+        have.leftovers = leftovers.map_err(|error| namespace_unreadable(deploy, &error))?;
         if self.purpose == Purpose::Validation && have.cluster.stores.values().any(Option::is_none) {
             have.promised = self.neighbourhood.declared().iter().flat_map(|claim| claim.objects.clone()).collect();
             have.promised.retain(|id| matches!(have.cluster.stores.get(id), Some(None)));
@@ -255,7 +262,13 @@ impl Run<'_> {
             }
             Err(error) => Err(error),
         };
-        have.cluster = answers.map_err(|error| findings.push(unseen(deploy, &error))).unwrap_or_default();
+        have.cluster = match answers {
+            Ok(answers) => answers,
+            Err(error) => {
+                findings.push(namespace_unreadable(deploy, &error));
+                Answers::default()
+            }
+        };
         have.findings.extend(findings);
         if have.is_writer() {
             let is_handed_over = have.is_handed_over();

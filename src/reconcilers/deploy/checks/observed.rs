@@ -37,23 +37,23 @@ pub enum Purpose {
 
 pub struct Observed {
     pub purpose: Purpose,
-    /// A closed gate rejects the change that is being judged.
+    /// The run judges a proposed change, which a closed gate rejects.
     pub is_review: bool,
     pub is_dry_run: bool,
     /// The record as it was read.
     pub record: Stored<Record>,
-    /// Set if some template generates a value.
+    /// The generated values are read only if some template generates one.
     pub generated: Option<Stored<Generated>>,
     pub grounds: Arc<Grounds>,
     pub chosen: Arc<Chosen>,
-    /// One for each entry that is chosen, in order.
+    /// There is one rendering for each entry of `chosen.deploy`. An entry's position is its index in both.
     pub entries: Vec<Rendered>,
     pub members: Vec<Member>,
-    /// Rendered, and neither written nor pruned.
+    /// These objects are rendered, but are neither written nor pruned.
     pub left_alone: Vec<Identity>,
     /// The positions of the entries whose Jobs a rollback does not run.
     pub with_skipped_jobs: BTreeSet<usize>,
-    /// The findings that are about no one member.
+    /// These findings concern the target as a whole, and no single member.
     pub findings: Vec<Finding>,
     pub mask: Mask,
     pub cluster: Answers,
@@ -70,7 +70,7 @@ impl Observed {
         self.purpose == Purpose::Deploy || self.record.content.is_some()
     }
 
-    /// It is empty if the cluster could not be asked.
+    /// Pairs each member with its dry run. There are no pairs if the cluster could not be asked.
     pub fn results(&self) -> impl Iterator<Item = (&Object, &DryRunResult)> {
         self.members.iter().map(|member| &*member.object).zip(&self.cluster.results)
     }
@@ -91,12 +91,13 @@ impl Observed {
         let entry = &self.chosen.deploy.entries[position];
         let versions = self.entries.get(position).map(|rendered| &rendered.vault_versions);
         let used = |path: &String| versions.and_then(|versions| versions.get(path));
-        match self.grounds.record.pin(&entry.key).filter(|_| entry.recorded.is_some()) {
-            Some(pin) => !pin.is_outgrown_by(used),
-            None => self.current_row(position).is_some_and(|row| {
-                row.restored && row.vault_versions.iter().all(|(path, own)| used(path).is_none_or(|used| used == own))
-            }),
+        if entry.recorded.is_some()
+            && let Some(pin) = self.grounds.record.pin(&entry.key)
+        {
+            return !pin.is_outgrown_by(used);
         }
+        let Some(row) = self.current_row(position) else { return false };
+        row.restored && row.vault_versions.iter().all(|(path, own)| used(path).is_none_or(|used| used == own))
     }
 
     pub fn has_restored_entry(&self) -> bool {
@@ -118,8 +119,8 @@ impl Observed {
     /// Whether the entry's objects were last written from this very rendering. Its Jobs may have been collected.
     pub fn is_in_place(&self, position: usize) -> bool {
         let own = self.members.iter().zip(&self.cluster.results).filter(|(member, _)| member.entry == position);
-        let lasting = own.filter(|(member, result)| !runs_once(&member.object) || result.live.is_some());
-        lasting.map(|(_, result)| result.is_current).reduce(|all, one| all && one).unwrap_or(false)
+        let mut lasting = own.filter(|(member, result)| !runs_once(&member.object) || result.live.is_some()).peekable();
+        lasting.peek().is_some() && lasting.all(|(_, result)| result.is_current)
     }
 
     /// Whether another tool has deployed all that is rendered, before there was a record.
@@ -135,18 +136,20 @@ impl Observed {
             && lasting.all(|(_, result)| is_old(result))
     }
 
-    /// Whether the Jobs that are absent have run under another tool, or another saas file. With no other object to show that, the
-    /// history of the data must.
+    /// Whether the Jobs that are absent have run under another tool, or another saas file.
+    ///
+    /// The target's other objects show that. If it has only Jobs, the history of the data must show it.
     pub fn is_handed_over(&self) -> bool {
+        let has_only_jobs = self.members.iter().all(|member| runs_once(&member.object));
         self.has_only_old_objects(|result| result.is_current || result.has_same_checksum)
-            || self.grounds.is_taken_over && self.members.iter().all(|member| runs_once(&member.object))
+            || (self.grounds.is_taken_over && has_only_jobs)
     }
 }
 
-/// Empty if the cluster could not be asked.
+/// What the cluster has answered. Every field is empty if the cluster could not be asked.
 #[derive(Default)]
 pub struct Answers {
-    /// One for each member, in order.
+    /// There is one result for each member, in the same order.
     pub results: Vec<DryRunResult>,
     /// What Crossplane would make of the members that are composites.
     pub composed: Forecast,
