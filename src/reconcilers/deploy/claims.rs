@@ -36,11 +36,14 @@ impl Rendered for SaasClaims {
 }
 
 impl SaasClaims {
-    /// Renders with placeholders for secrets, and asks no registry. Only the names matter.
+    /// Adds the objects that `deploy` renders to its claim.
+    ///
+    /// Only their names matter, so secrets are rendered as placeholders and no registry is asked.
     async fn complete(&self, mut claim: Claim, deploy: Option<Deploy>, inquiry: &Inquiry<'_>) -> Claim {
         let Some(deploy) = deploy else { return claim };
         let may_be_fetched = |endpoint: Endpoint| (inquiry.is_offered)(&endpoint) && self.renderer.may_dial(&endpoint);
-        if !deploy.entries.iter().all(|entry| may_be_fetched(Endpoint::Repository(entry.source.remote.clone()))) {
+        let remotes = deploy.entries.iter().map(|entry| entry.source.remote.clone());
+        if !remotes.map(Endpoint::Repository).all(may_be_fetched) {
             claim.undecided.clone_from(&deploy.managed.types);
             return claim;
         }
@@ -79,7 +82,7 @@ impl SaasClaims {
     }
 }
 
-/// A claim for each saas file that is in use, with what is still to be rendered for it.
+/// Returns a claim for each saas file that is in use, with the target that must be rendered to complete the claim.
 fn read_all(inquiry: &Inquiry<'_>) -> Vec<(Claim, Option<Deploy>)> {
     let view = View::new(inquiry.catalog);
     let home = format!("{}/{}", inquiry.namespace.access.cluster, inquiry.namespace.name);
@@ -95,7 +98,10 @@ fn read_all(inquiry: &Inquiry<'_>) -> Vec<(Claim, Option<Deploy>)> {
 }
 
 fn read<'a>(view: &View<'a>, file: Field<'a>, home: &str, inquiry: &Inquiry<'_>) -> Option<(Claim, Option<Deploy>)> {
-    let name = file.name("name").ok().filter(|name| inquiry.asker.caller.as_ref() != Some(name))?;
+    let name = file.name("name").ok()?;
+    if inquiry.asker.caller.as_ref() == Some(&name) {
+        return None;
+    }
     let claim =
         Claim { signature: ownership::signature(&name), writer: ownership::described(&name), ..Claim::default() };
     let (landing, faults) = saas::landing_in(view, file, home);
@@ -105,11 +111,12 @@ fn read<'a>(view: &View<'a>, file: Field<'a>, home: &str, inquiry: &Inquiry<'_>)
     let target = format!("{home}/{name}");
     let is_handed_over = inquiry.management.rules().ruling(ownership::DEPLOY, &target).hands_over_saas_file();
     view.replace_switches(if is_handed_over { Switches::all_ignored_with_entries() } else { Switches::all_ignored() });
-    Some(match Deploy::read(view, file, &target) {
-        Ok(deploy) => (claim, Some(deploy)),
-        Err(Halt::Disabled(_)) => (claim, None),
+    match Deploy::read(view, file, &target) {
+        Ok(deploy) => Some((claim, Some(deploy))),
+        Err(Halt::Disabled(_)) => Some((claim, None)),
         Err(Halt::Faulty(_)) => {
-            (Claim { undecided: Managed::read(file).map(|managed| managed.types).unwrap_or_default(), ..claim }, None)
+            let undecided = Managed::read(file).map(|managed| managed.types).unwrap_or_default();
+            Some((Claim { undecided, ..claim }, None))
         }
-    })
+    }
 }

@@ -16,7 +16,7 @@ use crate::{
     model::{Code, Effect, Finding},
 };
 
-/// For one run.
+/// Looks up images for one run, which reads the registry's credentials at most once.
 pub struct Images<'a> {
     pub registries: &'a Registries,
     pub vault: &'a Vault,
@@ -27,17 +27,21 @@ pub struct Images<'a> {
 }
 
 impl Images<'_> {
-    /// The digest of an image that `imagePatterns` allow. A branch may be ahead of its build, and so `may_come`.
+    /// Returns the digest of an image that `imagePatterns` allow.
+    ///
+    /// With `may_come`, an absent image is a wait and no error, since a branch may be ahead of its build.
     pub async fn digest(&self, name: &str, may_come: bool) -> Result<String, Finding> {
         let image = Image::parse(name)
             .ok_or_else(|| Code::INVALID_OBJECT.finding(format!("`{name}` is not the name of an image")))?;
         let endpoint = Endpoint::Registry(image.host.as_str().into());
-        endpoint.refusal(self.restrict).map_or(Ok(()), Err)?;
+        if let Some(refusal) = endpoint.refusal(self.restrict) {
+            return Err(refusal);
+        }
         if !(self.context.is_offered)(&endpoint) {
             return Err(Code::ENDPOINT_CHANGED
                 .finding(format!("{endpoint} is in no `imagePatterns` of the trusted revision, so it is not asked")));
         }
-        let cannot = |error: RegistryError| {
+        let lookup_failed = |error: RegistryError| {
             let code = match error {
                 RegistryError::Denied(_) => Code::UNAUTHORIZED,
                 RegistryError::BadReferral(_) => Code::NOT_ALLOWED,
@@ -46,23 +50,25 @@ impl Images<'_> {
             code.finding(format!("cannot ask {endpoint} for `{name}`: {error}"))
                 .of_service(format!("registry {}", image.host))
         };
+        let login = self.login(name, &image).await?;
+        if let Some(digest) = self.registries.digest(&image, login.as_ref()).await.map_err(lookup_failed)? {
+            return Ok(digest);
+        }
         let absent = Code::IMAGE_NOT_FOUND.finding(format!("the registry has no image `{name}`"));
-        let digest = self.registries.digest(&image, self.login(name, &image).await?.as_ref()).await.map_err(cannot)?;
-        digest.ok_or(if may_come { absent.with_effect(Effect::Waits) } else { absent })
+        Err(if may_come { absent.with_effect(Effect::Waits) } else { absent })
     }
 
-    /// A service's repository chooses the image, so a host that a pattern only starts gets no credentials.
+    /// A service's repository chooses the image, so only a host that a pattern names in full gets the credentials.
     async fn login(&self, name: &str, image: &Image) -> Result<Option<SecretString>, Finding> {
         let host = &image.host;
         let names_host = |deploy: &Deploy| deploy.image_patterns.iter().any(|pattern| is_named_by(host, pattern));
-        let Some((path, version)) = self.deploy.image_credentials.as_ref().filter(|_| names_host(self.deploy)) else {
+        let Some((path, version)) = &self.deploy.image_credentials else { return Ok(None) };
+        if !names_host(self.deploy) {
             return Ok(None);
-        };
-        if !self
-            .context
-            .origin
-            .vouches(|trusted| trusted.image_credentials == self.deploy.image_credentials && names_host(trusted))
-        {
+        }
+        let gives_same_credentials =
+            |trusted: &Deploy| trusted.image_credentials == self.deploy.image_credentials && names_host(trusted);
+        if !self.context.origin.vouches(gives_same_credentials) {
             return Err(Code::NOT_READ.finding(format!(
                 "the trusted revision does not give {host} these credentials, so `{name}` goes unchecked"
             )));
@@ -81,18 +87,16 @@ fn is_named_by(host: &str, pattern: &str) -> bool {
     Image::parse(&format!("{start}/any")).is_some_and(|image| image.host == host)
 }
 
-/// `HOST` or `HOST/FOLDER`, from the ways in which credentials say what they are for.
+/// Reduces the address that credentials are for, however it is spelt, to `HOST` or `HOST/FOLDER`.
 fn scope(url: &str) -> String {
     let bare = url.split("://").last().unwrap_or(url).trim_end_matches('/');
     let (host, folder) = bare.split_at(bare.find('/').unwrap_or(bare.len()));
-    match host {
-        "index.docker.io" | "registry-1.docker.io" | DOCKER_HUB if matches!(folder, "" | "/v1" | "/v2") => {
-            DOCKER_HUB.into()
-        }
-        _ => bare.into(),
-    }
+    let is_docker_hub = matches!(host, "index.docker.io" | "registry-1.docker.io" | DOCKER_HUB);
+    let is_whole_registry = matches!(folder, "" | "/v1" | "/v2");
+    if is_docker_hub && is_whole_registry { DOCKER_HUB.into() } else { bare.into() }
 }
 
+/// Finds the login for an image in a Vault entry, which holds a `.dockerconfigjson`, or a `user` and a `token`.
 fn login_in(Values(entry): &Values, image: &Image) -> Option<String> {
     let encoded = |user: &str, password: &str| BASE64_STANDARD.encode(format!("{user}:{password}"));
     if let Some(json) = entry.get(".dockerconfigjson") {
@@ -101,14 +105,17 @@ fn login_in(Values(entry): &Values, image: &Image) -> Option<String> {
         let covers_image = |key: &str| repository.starts_with(&format!("{}/", scope(key)));
         let logins = config["auths"].as_object()?.iter().filter(|(key, _)| covers_image(key));
         if let Some((_, login)) = logins.max_by_key(|(key, _)| scope(key).len()) {
-            return login["auth"]
-                .as_str()
-                .map(String::from)
-                .or_else(|| Some(encoded(login["username"].as_str()?, login["password"].as_str()?)));
+            if let Some(auth) = login["auth"].as_str() {
+                return Some(auth.into());
+            }
+            return Some(encoded(login["username"].as_str()?, login["password"].as_str()?));
         }
     }
-    let is_for = |url: &String| scope(url).split('/').next() == Some(&image.host);
-    Some(encoded(entry.get("user")?, entry.get("token")?)).filter(|_| entry.get("url").is_none_or(is_for))
+    let is_for_other_host = |url: &String| scope(url).split('/').next() != Some(&image.host);
+    if entry.get("url").is_some_and(is_for_other_host) {
+        return None;
+    }
+    Some(encoded(entry.get("user")?, entry.get("token")?))
 }
 
 #[cfg(test)]

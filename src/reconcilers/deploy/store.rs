@@ -19,7 +19,7 @@ use crate::{
     model::{Code, DataVersion, Finding, decode_base64},
 };
 
-/// No saas file has this name, so neither tool's deploy prunes the two.
+/// No saas file has this name, so neither tool's deploy prunes the record or the generated values.
 const CALLER: &str = "trueup/record";
 
 pub trait Content: Serialize + DeserializeOwned + PartialEq + Clone {
@@ -30,7 +30,7 @@ pub trait Content: Serialize + DeserializeOwned + PartialEq + Clone {
         true
     }
 
-    /// `None` if it cannot be made to fit its object.
+    /// Returns `None` if the content cannot be made to fit into its object.
     fn fitted(self) -> Option<Self> {
         Some(self)
     }
@@ -57,7 +57,7 @@ impl Content for Generated {
 #[derive(Clone)]
 pub struct Stored<T> {
     name: String,
-    /// `None` while the object is absent.
+    /// The content is `None` while the object is absent.
     pub content: Option<T>,
     live: Value,
 }
@@ -67,7 +67,7 @@ impl<T: Content> Stored<T> {
         Self { name: record_name(saas), content: None, live: Value::Null }
     }
 
-    /// As if it were absent. Saving it writes over what is there.
+    /// Forgets the content, as if the object were absent. The next save writes over what is there.
     pub fn discarded(self) -> Self {
         Self { content: None, ..self }
     }
@@ -77,7 +77,7 @@ impl<T: Content> Stored<T> {
     }
 
     pub fn written_at(&self) -> Option<Timestamp> {
-        marks::written_at(&metadata(&self.live)).filter(|_| self.content.is_some())
+        if self.content.is_some() { marks::written_at(&metadata(&self.live)) } else { None }
     }
 
     pub async fn read(kube: &Kube, namespace: &Namespace, saas: &str) -> Result<Self, Finding> {
@@ -85,15 +85,17 @@ impl<T: Content> Stored<T> {
         let access = &namespace.access;
         let id = format!("{}/{} in `{}`", T::KIND.name, absent.name, namespace.name);
         let live = kube.object(access, &T::KIND.into(), &namespace.name, &absent.name).await;
-        let Some(live) = live.map_err(|error| error.finding(&format!("read {id}"), access))? else { return Ok(absent) };
+        let live = live.map_err(|error| error.finding(&format!("read {id}"), access))?;
+        let Some(live) = live else { return Ok(absent) };
         let text = live["data"][T::KEY].as_str().unwrap_or_default();
         let json = if T::KIND == Kind::SECRET { decode_base64(text).unwrap_or_default() } else { text.into() };
-        let content = serde_json::from_slice(&json).ok().filter(T::is_understood);
-        let invalid = || Code::INVALID_RECORD.finding(format!("{id} cannot be parsed, or is of a later release"));
-        Ok(Self { content: Some(content.ok_or_else(invalid)?), live: json!({"metadata": live["metadata"]}), ..absent })
+        let Some(content) = serde_json::from_slice(&json).ok().filter(T::is_understood) else {
+            return Err(Code::INVALID_RECORD.finding(format!("{id} cannot be parsed, or is of a later release")));
+        };
+        Ok(Self { content: Some(content), live: json!({"metadata": live["metadata"]}), ..absent })
     }
 
-    /// Only if it is still as it was read or last saved.
+    /// The write succeeds only if the object is still as it was read or last saved.
     pub async fn save(&mut self, writer: Writer<'_>, content: T) -> Result<(), Finding> {
         let too_large = || {
             let finding =
@@ -107,7 +109,7 @@ impl<T: Content> Stored<T> {
         let text = json!(content).to_string();
         let text = if T::KIND == Kind::SECRET { BASE64_STANDARD.encode(text) } else { text };
         let mut object = json!({"apiVersion": "v1", "kind": T::KIND.name, "metadata": {"name": self.name}});
-        // Without the data, since a short generated value could be found from its sum.
+        // The checksum leaves the data out, since a short generated value could be guessed from it.
         object["metadata"]["annotations"] =
             json!(INTEGRATION.marks(Some(CALLER), checksum::of(&object), Timestamp::now()));
         object["data"] = json!({T::KEY: text});

@@ -17,8 +17,11 @@ use crate::{
 
 const MAX_COMMITS: usize = 5000;
 const MAX_REFS: usize = 50;
+const MAX_PARSED_BYTES: usize = 64 << 20;
 
-/// The `ref`s that each entry has had while qontract-reconcile deployed it, the last one first. It blocks.
+/// The `ref`s that each entry has had while qontract-reconcile deployed it, the newest first.
+///
+/// This function blocks while it reads git.
 pub fn peer_refs(deploy: &Deploy, history: &History, tip: &Commit) -> anyhow::Result<BTreeMap<String, Vec<String>>> {
     let mut refs = BTreeMap::<String, Vec<String>>::new();
     let Some(PeerSwitch { cluster_file, list_file }) = deploy.peer_switch.as_deref() else { return Ok(refs) };
@@ -31,7 +34,8 @@ pub fn peer_refs(deploy: &Deploy, history: &History, tip: &Commit) -> anyhow::Re
         let has_gate = entries.iter().any(|entry| entry.gate.is_some());
         history.each_state(tip, &paths, MAX_COMMITS, |contents| {
             let [cluster, list, saas] = [0, 1, 2].map(|position| parsed(paths[position], &contents[position]));
-            let found = entries.iter().filter_map(|entry| Some((entry, find(&saas, entry, &deploy.namespace_file)?)));
+            let found =
+                entries.iter().filter_map(|entry| Some((entry, find_target(&saas, entry, &deploy.namespace_file)?)));
             let found = Vec::from_iter(found);
             if found.is_empty() {
                 return ControlFlow::Break(());
@@ -48,7 +52,7 @@ pub fn peer_refs(deploy: &Deploy, history: &History, tip: &Commit) -> anyhow::Re
                     known.push(name.into());
                 }
             }
-            // Only a gate has a use for more than the last one.
+            // Only a gate has a use for more than the newest `ref`.
             if has_gate { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
     }
@@ -57,30 +61,36 @@ pub fn peer_refs(deploy: &Deploy, history: &History, tip: &Commit) -> anyhow::Re
 
 fn parsed(path: &str, content: &[u8]) -> Value {
     let node = yaml::parse(content, Syntax::of(path)).ok().flatten();
-    node.and_then(|node| node.to_json(&mut (64 << 20))).unwrap_or_default()
+    let mut budget = MAX_PARSED_BYTES;
+    node.and_then(|node| node.to_json(&mut budget)).unwrap_or_default()
 }
 
 /// A file that cannot be read proves nothing, and so counts as switched off.
 fn is_switched_off(cluster: &Value, list: &Value) -> bool {
+    if cluster.is_null() {
+        return true;
+    }
+    if cluster["disable"].is_null() {
+        return false;
+    }
     let lists = [&cluster["disable"]["integrations"], &list["integrations"]];
-    cluster.is_null()
-        || !cluster["disable"].is_null() && lists.into_iter().flat_map(items).any(|name| name == INTEGRATION.name)
+    lists.into_iter().flat_map(items).any(|name| name == INTEGRATION.name)
 }
 
-/// `file` is a saas file, or the file of one entry.
-fn find<'a>(file: &'a Value, entry: &Entry, namespace_file: &str) -> Option<&'a Value> {
+/// Finds the item of `targets` that the entry stands for. `file` is a saas file, or the file of one entry.
+fn find_target<'a>(file: &'a Value, entry: &Entry, namespace_file: &str) -> Option<&'a Value> {
     let lands_here = |target: &Value| match target["namespace"]["$ref"].as_str() {
         Some(path) => namespace_file.strip_prefix("data") == Some(path),
         None => target["namespaceSelector"].is_object(),
     };
-    let is_it = |template: &Value, target: &Value| {
+    let has_entry_key = |template: &Value, target: &Value| {
         let names = [template["name"].as_str().unwrap_or_default(), target["name"].as_str().unwrap_or("default")];
         names.join("/") == entry.key
     };
     let listed = items(&file["resourceTemplates"])
-        .flat_map(|template| items(&template["targets"]).filter(move |target| is_it(template, target)));
+        .flat_map(|template| items(&template["targets"]).filter(move |target| has_entry_key(template, target)));
     let deployed = |target: &&Value| lands_here(target) && target["ref"].is_string() && target["delete"] != true;
-    // Of two selectors, it is not known which one took this namespace.
+    // If two targets match, it is not known which of their selectors took this namespace.
     match listed.chain([file]).filter(deployed).collect::<Vec<_>>()[..] {
         [only] => Some(only),
         _ => None,

@@ -26,13 +26,18 @@ fn moment(object: &Object, is_install: bool) -> Option<Moment> {
     let listed = object.body["metadata"]["annotations"]["helm.sh/hook"].as_str()?;
     let has = |event: &str| listed.split(',').any(|own| own.trim() == event);
     let (own, other) = if is_install { ("install", "upgrade") } else { ("upgrade", "install") };
-    let of = |action: &str| {
-        let before = has(&format!("pre-{action}")).then_some(Moment::BeforeRollout);
-        before.or(has(&format!("post-{action}")).then_some(Moment::AfterRollout))
-    };
-    of(own).or_else(|| of(other))
+    for action in [own, other] {
+        if has(&format!("pre-{action}")) {
+            return Some(Moment::BeforeRollout);
+        }
+        if has(&format!("post-{action}")) {
+            return Some(Moment::AfterRollout);
+        }
+    }
+    None
 }
 
+/// Helm runs hooks in the order of their weights, and then of their names.
 fn weight(object: &Object) -> (i64, &str) {
     let written = object.body["metadata"]["annotations"]["helm.sh/hook-weight"].as_str();
     (written.and_then(|text| text.trim().parse().ok()).unwrap_or(0), &object.id.name)
@@ -41,7 +46,7 @@ fn weight(object: &Object) -> (i64, &str) {
 /// What the hooks keep out of this run.
 #[derive(Default)]
 pub struct Withheld {
-    /// Says which hook the rest of the deploy waits for.
+    /// This finding names the hook that the rest of the deploy waits for.
     pub migration: Option<Finding>,
     /// The writes of the hooks that follow the rollout, in their order.
     pub after_rollout: Vec<Step<Change>>,
@@ -50,64 +55,76 @@ pub struct Withheld {
 /// Takes out of `steps` all that must wait for a hook, or for the rollout.
 pub fn withhold(have: &Observed, steps: &mut Steps) -> Withheld {
     let is_install = is_install(have);
-    let hooks = |wanted: Moment| {
-        let objects = have.members.iter().map(|member| &*member.object);
-        let mut hooks = Vec::from_iter(objects.filter(|one| runs_once(one) && moment(one, is_install) == Some(wanted)));
-        hooks.sort_by_key(|hook| weight(hook));
-        hooks
-    };
     let mut withheld = Withheld::default();
-    for hook in hooks(Moment::AfterRollout) {
+    for hook in hook_jobs(have, Moment::AfterRollout, is_install) {
         withheld.after_rollout.extend(steps.writes.extract_if(.., |step| writes(step, &hook.id)));
     }
-    let is_pending = |hook: &&Object| match have.runs.outcomes.get(&hook.id) {
+    let migrations = hook_jobs(have, Moment::BeforeRollout, is_install);
+    if let Some(migration) = migrations.into_iter().find(|hook| is_pending(have, hook)) {
+        withheld.migration = postpone_behind(migration, have, is_install, steps);
+    }
+    withheld
+}
+
+/// The Jobs and Pods that are hooks for one moment, in the order in which they run.
+fn hook_jobs(have: &Observed, wanted: Moment, is_install: bool) -> Vec<&Object> {
+    let objects = have.members.iter().map(|member| &*member.object);
+    let mut hooks = Vec::from_iter(objects.filter(|one| runs_once(one) && moment(one, is_install) == Some(wanted)));
+    hooks.sort_by_key(|hook| weight(hook));
+    hooks
+}
+
+fn is_pending(have: &Observed, hook: &Object) -> bool {
+    match have.runs.outcomes.get(&hook.id) {
         None => true,
         Some(Outcome::Succeeded) => false,
         // Once a release has been healthy, its repairs wait for nothing.
-        Some(Outcome::Started | Outcome::Failed) => !is_proven(have),
-    };
-    let Some(migration) = hooks(Moment::BeforeRollout).into_iter().find(is_pending) else { return withheld };
+        Some(Outcome::Started | Outcome::Failed) => !have_all_been_healthy(have),
+    }
+}
 
+/// Leaves in `steps` only the migration and what it may need. Returns a finding if anything else has to wait.
+fn postpone_behind(migration: &Object, have: &Observed, is_install: bool, steps: &mut Steps) -> Option<Finding> {
     let needed: HashSet<_> = PodSpec::of(&migration.id.kind, &migration.body).iter().flat_map(PodSpec::needs).collect();
     let exempt = unaffected(have);
     let goes_first = |step: &Step<Change>| {
-        step.change.object().is_some_and(|object| {
-            let is_hook = !runs_once(object) && moment(object, is_install) == Some(Moment::BeforeRollout);
-            let is_foundation = Stage::of(&object.id) < Stage::CustomResource;
-            let grants_rights = matches!(&*object.id.kind, "Role" | "RoleBinding");
-            object.id == migration.id
-                || is_hook
-                || needed.contains(&object.id)
-                || exempt.contains(&object.id)
-                || is_foundation && (grants_rights || step.has_verb(Verb::Create))
-        })
+        let Some(object) = step.change.object() else { return false };
+        let is_hook = !runs_once(object) && moment(object, is_install) == Some(Moment::BeforeRollout);
+        let is_foundation = Stage::of(&object.id) < Stage::CustomResource;
+        let grants_rights = matches!(&*object.id.kind, "Role" | "RoleBinding");
+        object.id == migration.id
+            || is_hook
+            || needed.contains(&object.id)
+            || exempt.contains(&object.id)
+            || (is_foundation && (grants_rights || step.has_verb(Verb::Create)))
     };
     let must_end_first = is_running(have, &migration.id);
-    let waits_its_turn = |step: &Step<Change>| !goes_first(step) || must_end_first && writes(step, &migration.id);
+    let waits_its_turn = |step: &Step<Change>| !goes_first(step) || (must_end_first && writes(step, &migration.id));
     let later = Vec::from_iter(steps.writes.extract_if(.., |step| waits_its_turn(step)));
     // The migration comes after all that it may need.
     steps.writes.sort_by_key(|step| writes(step, &migration.id));
     let waits = !later.is_empty() || !steps.restarts.is_empty() || !steps.deletions.is_empty();
-    withheld.migration = waits.then(|| {
-        let why = if must_end_first {
-            "is still running for an earlier release, and is replaced once it has ended or been deleted"
-        } else {
-            "is a hook that must succeed before the rest of the deploy is written"
-        };
-        migration.finding(Code::ROLLOUT_UNDER_WAY, why)
-    });
     steps.restarts.clear();
     steps.postponed.extend(later.into_iter().chain(steps.deletions.drain(..)));
-    withheld
+    if !waits {
+        return None;
+    }
+    let why = if must_end_first {
+        "is still running for an earlier release, and is replaced once it has ended or been deleted"
+    } else {
+        "is a hook that must succeed before the rest of the deploy is written"
+    };
+    Some(migration.finding(Code::ROLLOUT_UNDER_WAY, why))
 }
 
 /// Whether a hook that is about to be replaced is in the middle of its work. One whose pod cannot start is not.
 fn is_running(have: &Observed, hook: &Identity) -> bool {
     let replaced = have.results().find(|(object, result)| object.id == *hook && result.has_verb(Verb::Replace));
-    replaced.and_then(|(_, result)| result.live.as_ref()).is_some_and(|live| {
-        let status = &live["status"];
-        status["active"].as_u64() > Some(0) && status["ready"] != 0 || status["phase"] == "Running"
-    })
+    let Some(live) = replaced.and_then(|(_, result)| result.live.as_ref()) else { return false };
+    let status = &live["status"];
+    let is_running_job = status["active"].as_u64().is_some_and(|active| active > 0) && status["ready"] != 0;
+    let is_running_pod = status["phase"] == "Running";
+    is_running_job || is_running_pod
 }
 
 fn writes(step: &Step<Change>, id: &Identity) -> bool {
@@ -122,7 +139,8 @@ fn is_install(have: &Observed) -> bool {
     is_untried && workloads.all(|(_, result)| result.live.is_none() || result.is_current)
 }
 
-fn is_proven(have: &Observed) -> bool {
+/// Whether the release that each entry is rendered at has been healthy at some time.
+fn have_all_been_healthy(have: &Observed) -> bool {
     (0..have.entries.len()).all(|position| have.current_row(position).is_some_and(|row| row.has_ever_been_healthy()))
 }
 

@@ -14,6 +14,7 @@ pub struct Work {
     pub steps: Steps,
     pub withheld: Withheld,
     pub findings: Vec<Finding>,
+    /// The errors of entries that are left alone. They block nothing.
     pub unrelated_errors: Vec<Finding>,
 }
 
@@ -21,11 +22,14 @@ impl Work {
     pub fn of(have: &Observed) -> Self {
         let verdict = Verdict::of(have);
         let is_blocked = verdict.is_blocked(&have.chosen.deploy);
-        let Verdict { steps, mut findings, remarks, unrelated_errors } = verdict;
-        let mut steps = if is_blocked { Steps::default() } else { steps };
-        // A dry run shows all that the deploy comes to.
-        let withheld =
-            if is_blocked || have.is_dry_run { Withheld::default() } else { hooks::withhold(have, &mut steps) };
+        let Verdict { mut steps, mut findings, remarks, unrelated_errors } = verdict;
+        let mut withheld = Withheld::default();
+        if is_blocked {
+            steps = Steps::default();
+        } else if !have.is_dry_run {
+            // A dry run withholds nothing, so that it shows every step of the deploy.
+            withheld = hooks::withhold(have, &mut steps);
+        }
         findings.extend(remarks);
         Self { is_blocked, steps, withheld, findings, unrelated_errors }
     }
@@ -35,7 +39,7 @@ impl Work {
         !self.steps.writes.is_empty() || !self.steps.restarts.is_empty()
     }
 
-    /// Whether all of the releases is written, but for the hooks that follow the rollout.
+    /// Whether every object of the releases is written, except for the hooks that follow the rollout.
     pub fn is_written(&self) -> bool {
         !self.is_blocked && !self.writes_now() && !self.steps.withholds_writes && self.withheld.migration.is_none()
     }
