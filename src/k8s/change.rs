@@ -176,7 +176,7 @@ impl<'a> Sender<'a> {
         if status.code == 409 || status.code == 404 && refusal != Refusal::UnknownKind {
             return self.object.finding(Code::CONFLICT, "has changed since it was read");
         }
-        let told = refusal::told(status, self.object, self.mask);
+        let told = refusal::shown_message(status, self.object, self.mask);
         let finding = self.object.finding(refusal.code(), format_args!("is refused: {told}"));
         finding.of_service(format!("cluster {}", self.writer.access.cluster))
     }

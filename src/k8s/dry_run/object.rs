@@ -190,7 +190,7 @@ impl<'a> DryRun<'a> {
             Err(_) if self.is_current && wanted.is_some() && matches!(&*object.id.kind, "Job" | "Pod") => {
                 return self.unchanged();
             }
-            Err(status) => refusal::told(&status, object, self.cluster.mask),
+            Err(status) => refusal::shown_message(&status, object, self.cluster.mask),
         };
         self.replace(resource, self.creation(wanted), &live, &why).await
     }
@@ -311,7 +311,7 @@ impl<'a> DryRun<'a> {
                 // Only the server can compare quantities. A claim that is larger already stays so.
                 Err(status) if status.message.contains("can not be less than") => {}
                 Err(status) => {
-                    let told = refusal::told(&status, self.object, mask);
+                    let told = refusal::shown_message(&status, self.object, mask);
                     let cannot = format_args!("has the claim `{name}`, which cannot grow: {told}");
                     return Err(self.object.finding(Refusal::of(&status).code(), cannot));
                 }
@@ -369,7 +369,7 @@ impl<'a> DryRun<'a> {
     }
 
     fn refused(&mut self, verb: Verb, status: &Status) -> Outcome {
-        let (refusal, told) = (Refusal::of(status), refusal::told(status, self.object, self.cluster.mask));
+        let (refusal, told) = (Refusal::of(status), refusal::shown_message(status, self.object, self.cluster.mask));
         self.refusal = Some(status.clone());
         let needs_sibling = || {
             self.cluster.objects.iter().any(|other| {
