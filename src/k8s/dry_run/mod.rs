@@ -1,6 +1,7 @@
-//! Asks the cluster what applying one object would do. Each gets dry runs of its own, and so its own verdict.
+//! Asks the cluster what applying an object would do. Each object gets dry runs of its own, and so its own verdict.
 
 mod object;
+mod siblings;
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use serde_json::Value;
 use self::object::DryRun;
 use super::{
     change::Change,
-    marks::{Author, RECYCLE, RESTART_PENDING, restart_time},
+    marks::{Author, RECYCLE, RESTART_PENDING, last_editor, restart_time},
     object::Object,
     order::Stage,
     ownership::Ownership,
@@ -55,11 +56,11 @@ pub struct DryRunResult {
     /// What carries out the action, if trueup is the writer and knows all of the object.
     pub change: Option<Change>,
     pub stage: Stage,
-    /// Its data change, or have changed, and its users are still to be restarted.
+    /// The object's data change, or have changed, and its users are still to be restarted.
     pub restarts_users: bool,
     /// The live object was last written from this very rendering, though it may have drifted since.
     pub is_current: bool,
-    /// The same, whoever has written it.
+    /// The live object has this rendering's checksum, whichever writer has marked it.
     pub has_same_checksum: bool,
 }
 
@@ -76,8 +77,13 @@ impl DryRunResult {
 
     /// The old and the new selector of a Service whose update changes it.
     pub fn selector_change(&self) -> Option<(&Value, &Value)> {
-        let live = self.live.as_ref().filter(|live| live["kind"] == "Service" && self.has_verb(Verb::Update))?;
-        Some((&live["spec"]["selector"], &self.stored.as_ref()?["spec"]["selector"])).filter(|(old, new)| old != new)
+        let live = self.live.as_ref()?;
+        if live["kind"] != "Service" || !self.has_verb(Verb::Update) {
+            return None;
+        }
+        let old = &live["spec"]["selector"];
+        let new = &self.stored.as_ref()?["spec"]["selector"];
+        if old == new { None } else { Some((old, new)) }
     }
 }
 
@@ -96,35 +102,42 @@ pub struct DryRunContext<'a> {
 impl DryRunContext<'_> {
     pub async fn result(&self, object: &Arc<Object>) -> DryRunResult {
         let mut dry_run = DryRun::new(self, object);
-        let outcome = match dry_run.run().await {
-            Err(_) if let Some(sibling) = dry_run.sibling_that_would_mend().await => {
-                let verb = match (&dry_run.live, &dry_run.write) {
-                    (None, _) => Verb::Create,
-                    (Some(_), Some(Write::Create(_))) => Verb::Replace,
-                    (Some(_), _) => Verb::Update,
-                };
-                dry_run.untried(verb, &format!("{} changes too, and is written first", sibling.id))
-            }
-            outcome => outcome,
-        };
+        let mut outcome = dry_run.run().await;
+        if outcome.is_err()
+            && let Some(status) = &dry_run.refusal
+            && let Some(sibling) = siblings::that_would_mend(self, object, status).await
+        {
+            let verb = match (&dry_run.live, &dry_run.write) {
+                (None, _) => Verb::Create,
+                (Some(_), Some(Write::Create(_))) => Verb::Replace,
+                (Some(_), _) => Verb::Update,
+            };
+            outcome = dry_run.untried(verb, &format!("{} changes too, and is written first", sibling.id));
+        }
         let write = dry_run.write.take();
         let growths = std::mem::take(&mut dry_run.growths);
         let mut result = dry_run.result(outcome);
         let is_pending = |live: &Value| live["metadata"]["annotations"][RESTART_PENDING].is_string();
         result.restarts_users =
             result.live.as_ref().is_some_and(is_pending) && !result.findings.iter().any(Finding::is_error);
-        if let Some((action, live)) = result.action.as_mut().zip(result.live.as_ref()).filter(|_| write.is_some()) {
-            action.edited_by = super::marks::last_editor(&wanted::metadata(live));
+        let Some(mut write) = write else { return result };
+        if let Some(action) = &mut result.action
+            && let Some(live) = &result.live
+        {
+            action.edited_by = last_editor(&wanted::metadata(live));
         }
-        let Some((action, mut write)) = result.action.as_ref().zip(write) else { return result };
+        let Some(action) = &result.action else { return result };
         if recycles(object, action, &result) {
             wanted::annotate(write.body_mut(), [(RESTART_PENDING.into(), restart_time(Timestamp::now()).into())]);
             result.restarts_users = true;
         }
         result.stage = self.stage(object).await;
+        if self.is_partly_unknown(object) {
+            return result;
+        }
         let object = object.clone();
         let live = result.live.clone().unwrap_or_default();
-        result.change = (!self.is_partly_unknown(&object)).then(|| match write {
+        result.change = Some(match write {
             Write::Create(body) if live.is_null() => Change::Create { object, body },
             Write::Create(body) => Change::Replace { object, body, live, growths },
             write => Change::Update { object, write, live },
@@ -132,13 +145,12 @@ impl DryRunContext<'_> {
         result
     }
 
-    /// For an object that is made of placeholders, which no server could judge.
+    /// Predicts the action for an object that is made of placeholders, which no server could judge.
     pub async fn without_dry_run(&self, object: &Object) -> DryRunResult {
         let mut dry_run = DryRun::new(self, object);
-        let outcome = dry_run
-            .find()
-            .await
-            .map(|_| Some((if dry_run.live.is_some() { Verb::Update } else { Verb::Create }, Vec::new())));
+        let found = dry_run.find().await;
+        let verb = if dry_run.live.is_some() { Verb::Update } else { Verb::Create };
+        let outcome = found.map(|_| Some((verb, Vec::new())));
         DryRunResult { stage: Stage::of(&object.id), ..dry_run.result(outcome) }
     }
 
@@ -147,25 +159,27 @@ impl DryRunContext<'_> {
             && crate::redact::texts_in(&object.body).into_iter().any(|text| self.mask.is_unknown(text))
     }
 
-    /// Only an annotation can move a custom resource, so one that cannot be read leaves it where it is.
+    /// An annotation on its definition can move a custom resource to a later stage. If the definition cannot be read,
+    /// the resource stays in its stage.
     async fn stage(&self, object: &Object) -> Stage {
-        let (Namespace { access, name }, served) =
-            (self.namespace, self.discovery.find(&object.api_version, &object.id.kind));
-        match (Stage::of(&object.id), self.own_definition(object), served) {
-            (Stage::CustomResource, Some(definition), _) => Stage::under(&definition.body),
-            (Stage::CustomResource, None, Some(resource)) => {
-                let definition = self.kube.object(access, &Kind::DEFINITION.into(), name, &resource.definition()).await;
-                Stage::under(&definition.ok().flatten().unwrap_or_default())
-            }
-            (stage, ..) => stage,
+        let stage = Stage::of(&object.id);
+        if stage != Stage::CustomResource {
+            return stage;
         }
+        if let Some(definition) = self.own_definition(object) {
+            return Stage::under(&definition.body);
+        }
+        let Some(resource) = self.discovery.find(&object.api_version, &object.id.kind) else { return stage };
+        let Namespace { access, name } = self.namespace;
+        let definition = self.kube.object(access, &Kind::DEFINITION.into(), name, &resource.definition()).await;
+        Stage::under(&definition.ok().flatten().unwrap_or_default())
     }
 
     async fn is_autoscaled(&self, workload: &Object) -> Result<bool, Finding> {
         let Namespace { access, name } = self.namespace;
         let scales_it = |scaler: &Value| {
-            let aim = &scaler["spec"]["scaleTargetRef"];
-            aim["kind"] == *workload.id.kind && aim["name"] == *workload.id.name
+            let target = &scaler["spec"]["scaleTargetRef"];
+            target["kind"] == *workload.id.kind && target["name"] == *workload.id.name
         };
         if self.objects.iter().any(|other| other.id.kind == Kind::AUTOSCALER.name && scales_it(&other.body)) {
             return Ok(true);
@@ -174,7 +188,7 @@ impl DryRunContext<'_> {
         Ok(live.map_err(|error| error.finding("list the autoscalers", access))?.iter().any(scales_it))
     }
 
-    /// For an object that Crossplane would apply, on the server's side, as `manager`.
+    /// Dry-runs the server-side apply that Crossplane would make of an object, as `manager`.
     pub async fn of_composed(&self, object: &Object, manager: &str) -> DryRunResult {
         let mut dry_run = DryRun::new(self, object);
         dry_run.namespace = object.body["metadata"]["namespace"].as_str().unwrap_or(dry_run.namespace);

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kube::core::Status;
 use serde_json::Value;
 
-use super::{DryRunContext, DryRunResult, defines_namespaced};
+use super::{DryRunContext, DryRunResult, defines_namespaced, siblings};
 use crate::{
     clients::kube::{Kind, Namespace, Resource},
     k8s::{
@@ -23,6 +23,7 @@ use crate::{
     redact::PLACEHOLDER,
 };
 
+/// The verb and the differences of the action, or `None` if the object needs no write.
 pub(super) type Outcome = Result<Option<(Verb, Vec<Difference>)>, Finding>;
 
 pub(super) struct DryRun<'a> {
@@ -38,7 +39,7 @@ pub(super) struct DryRun<'a> {
     pub write: Option<Write>,
     pub growths: Vec<Write>,
     /// The server's answer, if it has refused the object.
-    refusal: Option<Status>,
+    pub refusal: Option<Status>,
 }
 
 impl<'a> DryRun<'a> {
@@ -59,19 +60,15 @@ impl<'a> DryRun<'a> {
     }
 
     pub fn result(self, outcome: Outcome) -> DryRunResult {
-        let Self {
-            warnings: mut findings, live, stored, is_current, has_same_checksum, object: Object { id, .. }, ..
-        } = self;
-        findings.extend(outcome.as_ref().err().cloned());
-        DryRunResult {
-            action: outcome.ok().flatten().map(|(verb, diff)| Action::new(verb, &id.kind, &id.name, diff)),
-            findings,
-            live,
-            stored,
-            is_current,
-            has_same_checksum,
-            ..DryRunResult::default()
-        }
+        let Self { warnings: mut findings, live, stored, is_current, has_same_checksum, object, .. } = self;
+        let action = match outcome {
+            Ok(planned) => planned.map(|(verb, diff)| Action::new(verb, &object.id.kind, &object.id.name, diff)),
+            Err(fault) => {
+                findings.push(fault);
+                None
+            }
+        };
+        DryRunResult { action, findings, live, stored, is_current, has_same_checksum, ..DryRunResult::default() }
     }
 
     /// Reads the object, if its kind is served, and makes sure that it may be written.
@@ -96,7 +93,7 @@ impl<'a> DryRun<'a> {
         let live = self.comparable_live();
         let wanted = self.cluster.rights.author().map(|author| Wanted::new(self.object, author, &live));
         let Some((resource, ownership)) = found else {
-            self.write = wanted.is_some().then(|| self.creation(wanted.as_ref()));
+            self.write = wanted.as_ref().map(|wanted| self.creation(Some(wanted)));
             return self.unserved();
         };
         if live.is_null() {
@@ -112,7 +109,7 @@ impl<'a> DryRun<'a> {
         }
     }
 
-    /// The live object, or null. A lifetime that trueup has raised is no drift.
+    /// Returns the live object, or null. A lifetime that trueup has raised is shown as declared, since it is no drift.
     fn comparable_live(&self) -> Value {
         let mut live = self.live.clone().unwrap_or_default();
         if let Some(declared) = self.withheld_lifetime() {
@@ -122,7 +119,10 @@ impl<'a> DryRun<'a> {
     }
 
     fn withheld_lifetime(&self) -> Option<i64> {
-        jobs::withheld_lifetime(self.object, self.live.as_ref()?).filter(|_| self.cluster.rights.records_jobs())
+        if !self.cluster.rights.records_jobs() {
+            return None;
+        }
+        jobs::withheld_lifetime(self.object, self.live.as_ref()?)
     }
 
     fn creation(&self, wanted: Option<&Wanted<'_>>) -> Write {
@@ -133,7 +133,7 @@ impl<'a> DryRun<'a> {
         Write::Create(body)
     }
 
-    /// For an object that exists, where trueup is the writer.
+    /// Plans the write to an object that exists, where trueup is the writer.
     async fn mend(&mut self, resource: &Resource, ownership: &Ownership, mut wanted: Wanted<'_>) -> Outcome {
         let object = self.object;
         if self.live.as_ref().is_some_and(|live| !live["metadata"]["deletionTimestamp"].is_null()) {
@@ -144,20 +144,18 @@ impl<'a> DryRun<'a> {
         self.is_current =
             *ownership == Ownership::Ours && (wanted.is_marked() || self.cluster.is_partly_unknown(object));
         self.has_same_checksum = wanted.has_same_checksum;
-        let has_ended = |live: &Value| workloads::outcome(live).is_some();
-        if let Some(live) = self.live.clone().filter(|live| self.cluster.rights.runs_again(object) && has_ended(live)) {
+        if self.cluster.rights.runs_again(object)
+            && let Some(live) = self.live.clone()
+            && workloads::outcome(&live).is_some()
+        {
             return self.replace(resource, self.creation(Some(&wanted)), &live, "it is to run again").await;
         }
         if self.is_current && wanted.is_met() {
             return self.unchanged();
         }
-        self.warnings.extend(match ownership {
-            Ownership::Nobodys => Some(object.finding(Code::ADOPTED, "exists without our marks, and is taken over")),
-            Ownership::ReleasedBy(writer) => {
-                Some(object.finding(Code::ADOPTED, format_args!("is no longer wanted by {writer}, and is taken over")))
-            }
-            Ownership::Ours | Ownership::Foreign(_) => None,
-        });
+        if let Some(warning) = adoption_warning(object, ownership) {
+            self.warnings.push(warning);
+        }
         let mut update = wanted.update(Timestamp::now());
         if self.withheld_lifetime().is_some() {
             retain(update.body_mut(), "/spec", |key, _| key != jobs::LIFETIME);
@@ -174,25 +172,43 @@ impl<'a> DryRun<'a> {
     async fn update(&mut self, resource: &Resource, update: Write, wanted: Option<&Wanted<'_>>) -> Outcome {
         let object = self.object;
         let live = self.live.clone().unwrap_or_default();
-        let why = match self.send(resource, &update).await? {
-            Ok(next) => match replacement::futile_update(object, &live, &next) {
-                Some(why) if wanted.is_some() && !self.is_current && self.may_replace() => why.into(),
-                _ => {
-                    let diff = diff::between(&live, &next, &object.body, self.cluster.mask);
-                    let diff = diff::without_secrets(object, diff);
-                    return Ok((!diff.is_empty() || !self.is_current).then_some((Verb::Update, diff)));
-                }
-            },
-            Err(status) if Refusal::of(&status) != Refusal::Immutable || !self.may_replace() => {
-                return self.refused(Verb::Update, &status);
-            }
-            // The server or a webhook has added to it, and would do so to each successor.
-            Err(_) if self.is_current && wanted.is_some() && matches!(&*object.id.kind, "Job" | "Pod") => {
-                return self.unchanged();
-            }
-            Err(status) => refusal::shown_message(&status, object, self.cluster.mask),
+        let is_writer = wanted.is_some();
+        let next = match self.send(resource, &update).await? {
+            Ok(next) => next,
+            Err(status) => return self.update_refused(resource, &status, &live, wanted).await,
         };
-        self.replace(resource, self.creation(wanted), &live, &why).await
+        if is_writer
+            && !self.is_current
+            && self.may_replace()
+            && let Some(why) = replacement::futile_update(object, &live, &next)
+        {
+            return self.replace(resource, self.creation(wanted), &live, why).await;
+        }
+        let diff = diff::between(&live, &next, &object.body, self.cluster.mask);
+        let diff = diff::without_secrets(object, diff);
+        if diff.is_empty() && self.is_current {
+            return Ok(None);
+        }
+        Ok(Some((Verb::Update, diff)))
+    }
+
+    /// An object whose immutable field has changed is replaced, if its kind may be.
+    async fn update_refused(
+        &mut self,
+        resource: &Resource,
+        status: &Status,
+        live: &Value,
+        wanted: Option<&Wanted<'_>>,
+    ) -> Outcome {
+        if Refusal::of(status) != Refusal::Immutable || !self.may_replace() {
+            return self.refused(Verb::Update, status);
+        }
+        // The server or a webhook has added to the object, and would do so to each successor.
+        if self.is_current && wanted.is_some() && matches!(&*self.object.id.kind, "Job" | "Pod") {
+            return self.unchanged();
+        }
+        let why = refusal::shown_message(status, self.object, self.cluster.mask);
+        self.replace(resource, self.creation(wanted), live, &why).await
     }
 
     /// A custom resource with a well-known kind may stand for something in a cloud, which would go with it.
@@ -210,40 +226,12 @@ impl<'a> DryRun<'a> {
         let apply = Write::Apply { manager: manager.into(), object: object.body.clone() };
         let Some(live) = self.read(resource).await? else { return self.create(resource, apply).await };
         match self.send(resource, &apply).await? {
-            Ok(next) => Ok(Some((Verb::Update, diff::between(&live, &next, &object.body, self.cluster.mask)))
-                .filter(|(_, diff)| !diff.is_empty())),
+            Ok(next) => {
+                let diff = diff::between(&live, &next, &object.body, self.cluster.mask);
+                Ok(if diff.is_empty() { None } else { Some((Verb::Update, diff)) })
+            }
             Err(status) => self.refused(Verb::Update, &status),
         }
-    }
-
-    /// Another object of the target that stands in the way as it is live, and not as it is wanted.
-    pub async fn sibling_that_would_mend(&self) -> Option<&'a Object> {
-        let DryRunContext { kube, namespace, discovery, objects, .. } = self.cluster;
-        let status = self.refusal.as_ref()?;
-        let says = |words: &str| status.message.contains(words);
-        let definition = self.cluster.own_definition(self.object).filter(|_| Refusal::of(status) == Refusal::Invalid);
-        let is_blamed = |other: &&Object| {
-            other.id.is_core("ResourceQuota") && says(&format!("exceeded quota: {},", other.id.name))
-                || other.id.is_core("Service")
-                    && other.id != self.object.id
-                    && says("provided port is already allocated")
-        };
-        for other in definition.into_iter().chain(objects.iter().copied().filter(is_blamed)) {
-            let resource = discovery.find(&other.api_version, &other.id.kind)?;
-            let Some(live) = kube.object(&namespace.access, resource, &namespace.name, &other.id.name).await.ok()?
-            else {
-                continue;
-            };
-            let would_mend = if !other.id.is_core("Service") {
-                !is_part_of(&other.body["spec"], &live["spec"])
-            } else {
-                refusal::gives_up_port(&other.body, &live, |port| says(&format!(" {port}: provided port")))
-            };
-            if would_mend {
-                return Some(other);
-            }
-        }
-        None
     }
 
     fn lacks_namespace(&self, resource: &Resource) -> bool {
@@ -251,7 +239,8 @@ impl<'a> DryRun<'a> {
     }
 
     async fn read(&mut self, resource: &Resource) -> Result<Option<Value>, Finding> {
-        let (access, Object { id, place, .. }) = (&self.cluster.namespace.access, self.object);
+        let access = &self.cluster.namespace.access;
+        let Object { id, place, .. } = self.object;
         if !self.lacks_namespace(resource) {
             let live = self.cluster.kube.object(access, resource, self.namespace, &id.name).await;
             self.live = live.map_err(|error| error.finding(&format!("read {id}"), access).at(place))?;
@@ -265,7 +254,7 @@ impl<'a> DryRun<'a> {
         }
         match self.send(resource, &write).await? {
             Ok(_) => Ok(Some((Verb::Create, Vec::new()))),
-            // The writer has created it since it was read. The server checks the name last, so the rest has passed.
+            // The peer has created the object since it was read. The server checks the name last, so all else passed.
             Err(status) if Refusal::of(&status) == Refusal::AlreadyExists && self.cluster.rights.author().is_none() => {
                 Ok(Some((Verb::Create, Vec::new())))
             }
@@ -308,7 +297,7 @@ impl<'a> DryRun<'a> {
             let answer = Writer::dry(kube, access, self.namespace).send(resource, &growth).await;
             match answer.map_err(|error| error.finding(&format!("dry-run the claim `{name}`"), access))?.outcome {
                 Ok(_) => growths.push(growth),
-                // Only the server can compare quantities. A claim that is larger already stays so.
+                // Only the server can compare quantities. A claim that is already larger keeps its size.
                 Err(status) if status.message.contains("can not be less than") => {}
                 Err(status) => {
                     let told = refusal::shown_message(&status, self.object, mask);
@@ -320,15 +309,18 @@ impl<'a> DryRun<'a> {
         Ok(growths)
     }
 
+    /// Judges an object whose kind the cluster does not serve.
     fn unserved(&mut self) -> Outcome {
-        let (DryRunContext { namespace, discovery, .. }, Object { id, api_version, .. }) = (self.cluster, self.object);
+        let DryRunContext { namespace, discovery, .. } = self.cluster;
+        let Object { id, api_version, .. } = self.object;
         let cluster = &namespace.access.cluster;
         if discovery.broken.contains(api_version) {
             return Err(self.object.finding(
                 Code::UNREACHABLE,
                 format_args!("cannot be judged, since `{api_version}` does not answer on cluster `{cluster}`"),
             ));
-        } else if let Some(definition) = self.cluster.own_definition(self.object) {
+        }
+        if let Some(definition) = self.cluster.own_definition(self.object) {
             self.require_scope(defines_namespaced(definition))?;
             return self.untried(Verb::Create, "its definition comes with this deploy");
         }
@@ -347,8 +339,8 @@ impl<'a> DryRun<'a> {
     }
 
     async fn send(&mut self, resource: &Resource, write: &Write) -> Result<Result<Value, Box<Status>>, Finding> {
-        let (DryRunContext { kube, namespace: Namespace { access, .. }, mask, .. }, object) =
-            (self.cluster, self.object);
+        let DryRunContext { kube, namespace: Namespace { access, .. }, mask, .. } = self.cluster;
+        let object = self.object;
         self.write = self.cluster.rights.author().map(|_| write.clone());
         let answer = Writer::dry(kube, access, self.namespace).send(resource, write).await;
         let answer =
@@ -369,54 +361,49 @@ impl<'a> DryRun<'a> {
     }
 
     fn refused(&mut self, verb: Verb, status: &Status) -> Outcome {
-        let (refusal, told) = (Refusal::of(status), refusal::shown_message(status, self.object, self.cluster.mask));
+        let refusal = Refusal::of(status);
+        let told = refusal::shown_message(status, self.object, self.cluster.mask);
         self.refusal = Some(status.clone());
-        let needs_sibling = || {
-            self.cluster.objects.iter().any(|other| {
-                let endings = [
-                    format!("\"{}\" not found", other.id.name),
-                    format!("no {} with name {} was found", other.id.kind, other.id.name),
-                ];
-                other.id != self.object.id && endings.iter().any(|ending| status.message.ends_with(ending))
-            })
-        };
-        let blames_placeholder = || {
-            status.message.contains(&format!("\"{PLACEHOLDER}\""))
-                && status.code == 422
-                && !status.message.contains("unknown field")
-                || (self.object.id.is_core("Secret") || status.message.contains("cannot unmarshal string"))
-                    && self.object.body.to_string().contains(PLACEHOLDER)
-        };
-        match refusal {
-            Refusal::NotDryRun => self.untried(verb, &told),
-            _ if matches!(status.code, 403 | 404) && needs_sibling() => {
-                self.untried(verb, &format!("it needs another object of this deploy: {told}"))
-            }
-            Refusal::Invalid if self.cluster.mask.has_placeholders && blames_placeholder() => {
-                self.untried(verb, &format!("it needs the real value of a secret parameter: {told}"))
-            }
-            Refusal::Invalid if told.contains("unknown field") => Err(self
-                .object
-                .finding(refusal.code(), format_args!("is refused: {told}"))
-                .help("mend or remove the field, which `oc` would drop in silence")),
-            _ => Err(self.object.finding(refusal.code(), format_args!("is refused: {told}"))),
+        if refusal == Refusal::NotDryRun {
+            return self.untried(verb, &told);
         }
+        if siblings::is_one_missing(self.cluster, self.object, status) {
+            return self.untried(verb, &format!("it needs another object of this deploy: {told}"));
+        }
+        let is_invalid = refusal == Refusal::Invalid;
+        if is_invalid && self.cluster.mask.has_placeholders && blames_placeholder(self.object, status) {
+            return self.untried(verb, &format!("it needs the real value of a secret parameter: {told}"));
+        }
+        let finding = self.object.finding(refusal.code(), format_args!("is refused: {told}"));
+        if is_invalid && told.contains("unknown field") {
+            return Err(finding.help("mend or remove the field, which `oc` would drop in silence"));
+        }
+        Err(finding)
     }
 
+    /// Plans the action with a warning that no dry run has confirmed it.
     pub fn untried(&mut self, verb: Verb, why: &str) -> Outcome {
         self.warnings.push(self.object.finding(Code::NOT_DRY_RUN, format_args!("cannot be tried: {why}")));
         Ok(Some((verb, Vec::new())))
     }
 }
 
-/// Whether `live` has all that `wanted` says.
-fn is_part_of(wanted: &Value, live: &Value) -> bool {
-    match wanted {
-        Value::Object(fields) => fields.iter().all(|(key, value)| is_part_of(value, &live[key])),
-        Value::Array(list) => {
-            list.len() == items(live).count() && list.iter().zip(items(live)).all(|(one, other)| is_part_of(one, other))
+fn adoption_warning(object: &Object, ownership: &Ownership) -> Option<Finding> {
+    match ownership {
+        Ownership::Nobodys => Some(object.finding(Code::ADOPTED, "exists without our marks, and is taken over")),
+        Ownership::ReleasedBy(writer) => {
+            Some(object.finding(Code::ADOPTED, format_args!("is no longer wanted by {writer}, and is taken over")))
         }
-        Value::Number(number) if let Some(text) = live.as_str() => number.to_string() == text,
-        scalar => scalar.is_null() || scalar == live,
+        Ownership::Ours | Ownership::Foreign(_) => None,
     }
+}
+
+/// Whether the server may have refused the object only because a placeholder stands for one of its secrets.
+fn blames_placeholder(object: &Object, status: &Status) -> bool {
+    let says = |words: &str| status.message.contains(words);
+    if status.code == 422 && says(&format!("\"{PLACEHOLDER}\"")) && !says("unknown field") {
+        return true;
+    }
+    let may_be_unparsable = object.id.is_core("Secret") || says("cannot unmarshal string");
+    may_be_unparsable && object.body.to_string().contains(PLACEHOLDER)
 }
