@@ -11,7 +11,7 @@ use crate::redact::HIDDEN;
 #[derive(Debug, PartialEq, Hash)]
 pub enum Disclosure {
     All,
-    /// No image or message, and of a name only the start that is made of these words.
+    /// A finding shows no image and no message. Of a name, it shows only the start that is made of these words.
     OnlyWords(BTreeSet<SmolStr>),
 }
 
@@ -65,13 +65,13 @@ impl Cause {
         self
     }
 
-    /// The name of a live thing, in backticks.
+    /// Appends the name of a live thing, in backticks.
     pub fn name(mut self, name: &str) -> Self {
         self.parts.push(Part::Name(name.into()));
         self
     }
 
-    /// An image, or the message of a controller.
+    /// Appends live text, such as an image or the message of a controller.
     pub fn quote(mut self, text: &str) -> Self {
         self.parts.push(Part::Quote(text.into()));
         self
@@ -83,7 +83,7 @@ impl Cause {
         Self { witness, ..self }
     }
 
-    /// With a controller's reason in front.
+    /// Puts a controller's reason in front.
     pub fn after(mut self, reason: &str) -> Self {
         self.parts.insert(0, Part::Words(format!("{reason}, ")));
         self
@@ -99,11 +99,13 @@ impl Cause {
         self.parts.iter().map(shown).collect()
     }
 
-    /// The command that shows more. It names the pod, which the text does not, since that must outlast the pod.
+    /// The command that shows more. It names the pod, which the text does not, since the text must outlast the pod.
     pub fn command(&self, disclosure: &Disclosure) -> Option<String> {
         let Witness { namespace, pod, evidence } = self.witness.as_ref()?;
+        if *disclosure != Disclosure::All {
+            return Some(format!("kubectl -n {namespace} get pods"));
+        }
         let command = match evidence {
-            _ if *disclosure != Disclosure::All => "get pods".into(),
             Evidence::Description => format!("describe pod {pod}"),
             Evidence::Logs { container } => format!("logs {pod} -c {container}"),
             Evidence::PreviousLogs { container } => format!("logs {pod} -c {container} --previous"),

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::k8s::marks::annotation;
 
-const MINUTES: i64 = 5;
+const TIMEOUT_MINUTES: i64 = 5;
 
 /// What a definition's `instance-rollout-conditions` holds, unless it is `true`.
 #[derive(Deserialize)]
@@ -31,62 +31,78 @@ struct Condition {
 pub fn of(live: &Live, world: &World) -> Health {
     let definition = world.definitions.get(&(live.id.group.clone(), live.id.kind.clone()));
     let setting = |name: &str| annotation(definition?, &format!("krane.shopify.io/{name}"));
-    let seen = live
-        .condition("Ready")
-        .and_then(|ready| ready.observed_generation)
-        .or(live.status["observedGeneration"].as_i64());
     let conditions = setting("instance-rollout-conditions");
-    // A definition that states conditions promises that its operator writes `observedGeneration`.
-    let outcome = if seen < live.metadata.generation && (seen.is_some() || conditions.is_some()) {
+    let outcome = if has_stale_status(live, conditions.is_some()) {
         Err("its controller has not seen this generation".into())
+    } else if let Some(conditions) = conditions {
+        by_definition(live, conditions)
     } else {
-        conditions.map_or_else(|| by_kind(live), |conditions| by_definition(live, conditions))
+        by_kind(live)
     };
     outcome.unwrap_or_else(|obstacle| {
-        let progress = Progress::of(live, MINUTES, obstacle);
-        Health::UnderWay(Progress {
-            limit: setting("instance-timeout").and_then(duration).or(progress.limit),
-            ..progress
-        })
+        let mut progress = Progress::of(live, TIMEOUT_MINUTES, obstacle);
+        if let Some(limit) = setting("instance-timeout").and_then(duration) {
+            progress.limit = Some(limit);
+        }
+        Health::UnderWay(progress)
     })
 }
 
-/// The error is what it still waits for.
+/// A definition that states conditions promises that its operator writes `observedGeneration`. Without that promise,
+/// an absent `observedGeneration` means nothing.
+fn has_stale_status(live: &Live, is_generation_promised: bool) -> bool {
+    let of_ready = live.condition("Ready").and_then(|ready| ready.observed_generation);
+    let observed = of_ready.or(live.status["observedGeneration"].as_i64());
+    observed < live.metadata.generation && (observed.is_some() || is_generation_promised)
+}
+
+/// The error says what the resource still waits for.
 type Outcome = Result<Health, String>;
 
 fn by_kind(live: &Live) -> Outcome {
-    let holds = |name: &str| live.condition(name).filter(|condition| condition.is(true));
-    let (status, settled) = (
-        &live.status,
-        |is_done: bool, obstacle: &str| if is_done { Ok(Health::Healthy) } else { Err(obstacle.to_owned()) },
-    );
     match (&*live.id.group, &*live.id.kind) {
-        ("operators.coreos.com", "Subscription") => {
-            let failure = ["InstallPlanFailed", "ResolutionFailed"].into_iter().find(|name| holds(name).is_some());
-            return match failure.or((status["state"] == "UpgradeFailed").then_some("UpgradeFailed")) {
-                Some(cause) if status["state"] != "AtLatestKnown" => Ok(Health::Failed(cause.into())),
-                _ => settled(status["state"] == "AtLatestKnown", "it is not AtLatestKnown"),
-            };
+        ("operators.coreos.com", "Subscription") => subscription(live),
+        ("cloud.redhat.com", "ClowdJobInvocation") => clowd_job_invocation(live),
+        ("cloud.redhat.com", "ClowdApp") => clowd_app(live),
+        _ => by_standard_conditions(live),
+    }
+}
+
+fn subscription(live: &Live) -> Outcome {
+    let state = &live.status["state"];
+    if state == "AtLatestKnown" {
+        return Ok(Health::Healthy);
+    }
+    for failure in ["InstallPlanFailed", "ResolutionFailed"] {
+        if live.true_condition(failure).is_some() {
+            return Ok(Health::Failed(failure.into()));
         }
-        ("cloud.redhat.com", "ClowdJobInvocation") => {
-            return match status["jobMap"].as_object().into_iter().flatten().find(|(_, outcome)| *outcome == "Failed") {
-                Some((job, _)) => Ok(Health::Failed(Cause::from("its job ").name(job).words(" has failed"))),
-                None => settled(status["completed"] == true, "it has not completed"),
-            };
-        }
-        ("cloud.redhat.com", "ClowdApp") => {
-            let counts = &status["deployments"];
-            return settled(
-                counts.is_object() && counts["readyDeployments"] == counts["managedDeployments"],
-                "not all of its deployments are ready",
-            );
-        }
-        _ => {}
+    }
+    if state == "UpgradeFailed" {
+        return Ok(Health::Failed("UpgradeFailed".into()));
+    }
+    Err("it is not AtLatestKnown".into())
+}
+
+fn clowd_job_invocation(live: &Live) -> Outcome {
+    let mut jobs = live.status["jobMap"].as_object().into_iter().flatten();
+    if let Some((job, _)) = jobs.find(|(_, outcome)| *outcome == "Failed") {
+        return Ok(Health::Failed(Cause::from("its job ").name(job).words(" has failed")));
+    }
+    if live.status["completed"] == true { Ok(Health::Healthy) } else { Err("it has not completed".into()) }
+}
+
+fn clowd_app(live: &Live) -> Outcome {
+    let counts = &live.status["deployments"];
+    let is_ready = counts.is_object() && counts["readyDeployments"] == counts["managedDeployments"];
+    if is_ready { Ok(Health::Healthy) } else { Err("not all of its deployments are ready".into()) }
+}
+
+fn by_standard_conditions(live: &Live) -> Outcome {
+    if let Some(stalled) = live.true_condition("Stalled") {
+        return Ok(Health::Failed(format!("it is Stalled: {}", stalled.reason).into()));
     }
     match live.condition("Ready") {
-        _ if let Some(stalled) = holds("Stalled") => {
-            Ok(Health::Failed(format!("it is Stalled: {}", stalled.reason).into()))
-        }
         Some(ready) if !ready.is(true) => Err(format!("it is not Ready: {}", ready.reason)),
         _ => Ok(Health::Healthy),
     }
@@ -94,8 +110,7 @@ fn by_kind(live: &Live) -> Outcome {
 
 fn by_definition(live: &Live, conditions: &str) -> Outcome {
     if conditions == "true" {
-        let holds = |name| live.condition(name).filter(|condition| condition.is(true));
-        return match (holds("Failed"), holds("Ready")) {
+        return match (live.true_condition("Failed"), live.true_condition("Ready")) {
             (Some(failed), _) => Ok(Health::Failed(format!("it has Failed: {}", failed.reason).into())),
             (None, Some(_)) => Ok(Health::Healthy),
             (None, None) => Err("it is not Ready".into()),

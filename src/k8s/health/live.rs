@@ -1,4 +1,6 @@
-//! What health is a function of.
+//! The live objects from which health is judged.
+
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod, storage::v1::StorageClass};
@@ -19,12 +21,13 @@ pub struct World {
     pub deployed: Vec<Live>,
     pub replica_sets: Vec<ReplicaSet>,
     pub pods: Vec<Pod>,
-    /// Those of the custom resources that the token may read, by group and kind.
-    pub definitions: std::collections::HashMap<(SmolStr, SmolStr), ObjectMeta>,
-    /// None if the token may not read them.
+    /// The metadata of the custom resources' definitions that the token may read, by group and kind.
+    pub definitions: HashMap<(SmolStr, SmolStr), ObjectMeta>,
+    /// The storage classes are `None` if the token may not read them.
     pub storage_classes: Option<Vec<StorageClass>>,
-    /// The names of those that are ready and schedulable. None if no DaemonSet waits, or the token may not list them.
-    pub nodes_in_service: Option<std::collections::HashSet<String>>,
+    /// The names of the nodes that are ready and schedulable. They are `None` if no DaemonSet waits, or if the token
+    /// may not list nodes.
+    pub nodes_in_service: Option<HashSet<String>>,
 }
 
 /// An object of any kind.
@@ -46,7 +49,8 @@ pub struct Condition {
 }
 
 impl Condition {
-    /// Field by field, since an operator may write anything. A status that cannot be read is neither true nor false.
+    /// Each field is read by itself, since an operator may write anything. An unreadable status is neither true nor
+    /// false.
     fn read(condition: &Value) -> Self {
         let text = |key: &str| condition[key].as_str().unwrap_or_default().to_owned();
         Self {
@@ -82,7 +86,7 @@ impl Live {
         Self { id, metadata, spec, conditions: items(&status["conditions"]).map(Condition::read).collect(), status }
     }
 
-    /// Empty for a custom resource, which may have the name of a built-in kind.
+    /// The kind is empty for a custom resource, which may have the name of a built-in kind.
     pub fn builtin_kind(&self) -> &str {
         let is_builtin = ["", "apps", "batch", "autoscaling", "apps.openshift.io", "apiextensions.k8s.io"]
             .contains(&&*self.id.group);
@@ -98,7 +102,12 @@ impl Live {
         self.conditions.iter().find(|condition| condition.r#type == name)
     }
 
-    /// A number of the status, where zero is left out.
+    /// Returns the condition only if its status is `True`.
+    pub fn true_condition(&self, name: &str) -> Option<&Condition> {
+        self.condition(name).filter(|condition| condition.is(true))
+    }
+
+    /// Reads a number of the status. The server leaves out a zero.
     pub fn count(&self, field: &str) -> i64 {
         self.status[field].as_i64().unwrap_or(0)
     }
@@ -116,20 +125,15 @@ impl Live {
         self.annotation(&format!("krane.shopify.io/{name}"))
     }
 
-    /// The last time that someone changed it, or one of its conditions turned. It stands for the start of a rollout,
-    /// which no object records.
+    /// The last time that somebody changed the object, or that one of its conditions turned.
+    ///
+    /// This time stands for the start of a rollout, which no object records.
     pub fn changed(&self) -> Timestamp {
-        let writes = self
-            .metadata
-            .managed_fields
-            .iter()
-            .flatten()
-            .filter(|write| write.subresource.as_deref() != Some("status"));
-        let times = writes.filter_map(|write| write.time.as_ref()).chain(&self.metadata.creation_timestamp).map(time);
-        times
-            .chain(self.conditions.iter().filter_map(|condition| condition.last_transition_time))
-            .max()
-            .unwrap_or_default()
+        let all_writes = self.metadata.managed_fields.iter().flatten();
+        let writes = all_writes.filter(|write| write.subresource.as_deref() != Some("status"));
+        let written = writes.filter_map(|write| write.time.as_ref()).chain(&self.metadata.creation_timestamp).map(time);
+        let turned = self.conditions.iter().filter_map(|condition| condition.last_transition_time);
+        written.chain(turned).max().unwrap_or_default()
     }
 }
 

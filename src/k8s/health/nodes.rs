@@ -20,13 +20,14 @@ pub fn is_in_service(node: &Node) -> bool {
 /// Until a DaemonSet's pod is scheduled, only its affinity names its node.
 pub fn name_of(pod: &Pod) -> Option<&str> {
     let spec = pod.spec.as_ref()?;
-    spec.node_name.as_deref().or_else(|| {
-        let affinity = spec.affinity.as_ref()?.node_affinity.as_ref()?;
-        let terms = &affinity.required_during_scheduling_ignored_during_execution.as_ref()?.node_selector_terms;
-        let by_name =
-            terms.iter().flat_map(|term| &term.match_fields).flatten().find(|field| field.key == "metadata.name")?;
-        by_name.values.as_ref()?.first().map(String::as_str)
-    })
+    if let Some(name) = &spec.node_name {
+        return Some(name);
+    }
+    let affinity = spec.affinity.as_ref()?.node_affinity.as_ref()?;
+    let terms = &affinity.required_during_scheduling_ignored_during_execution.as_ref()?.node_selector_terms;
+    let by_name =
+        terms.iter().flat_map(|term| &term.match_fields).flatten().find(|field| field.key == "metadata.name")?;
+    by_name.values.as_ref()?.first().map(String::as_str)
 }
 
 pub fn is_out_of_service(pod: &Pod, world: &World) -> bool {
@@ -41,7 +42,8 @@ fn is_marked_lost(pod: &Pod) -> bool {
     let holds = |name: &str| pods::condition(pod, name).map(|condition| condition.status == "True");
     let has_gates = pod.spec.iter().flat_map(|spec| &spec.readiness_gates).flatten().next().is_some();
     let is_lost = pod.status.as_ref().is_some_and(|status| status.reason.as_deref() == Some("NodeLost"));
-    is_lost || holds("Ready") == Some(false) && holds("ContainersReady") == Some(true) && !has_gates
+    let is_unready_from_outside = holds("Ready") == Some(false) && holds("ContainersReady") == Some(true) && !has_gates;
+    is_lost || is_unready_from_outside
 }
 
 fn has_silent_kubelet(pod: &Pod, now: Timestamp) -> bool {

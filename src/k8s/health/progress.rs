@@ -7,19 +7,19 @@ use super::{cause::Cause, live::Live, pods};
 
 pub enum Health {
     Healthy,
-    /// Somebody has stopped its rollout, and what runs is sound.
+    /// Somebody has paused the rollout, and what runs is sound.
     Paused,
     Failed(Cause),
-    /// Its own controller says so.
+    /// The object's own controller says that the rollout has run out of time.
     TimedOut(Cause),
     UnderWay(Progress),
 }
 
 pub struct Progress {
-    /// What it waits for, should it run out of time.
+    /// What the rollout waits for. It is reported if the rollout runs out of time.
     pub obstacle: Cause,
     pub since: Timestamp,
-    /// None if its own controller keeps the time.
+    /// There is no limit here if the object's own controller keeps the time.
     pub limit: Option<SignedDuration>,
 }
 
@@ -36,8 +36,13 @@ impl Progress {
         Self { obstacle: pods::obstacle(pod).unwrap_or(self.obstacle), since: self.since.max(since), ..self }
     }
 }
-/// Such as `90s`, `PT5M`, or a number of seconds.
+
+/// Parses a positive duration such as `90s`, `PT5M`, or a number of seconds.
 pub fn duration(text: &str) -> Option<SignedDuration> {
     let text = text.trim();
-    text.parse().ok().or_else(|| text.parse().ok().map(SignedDuration::from_secs)).filter(SignedDuration::is_positive)
+    let duration = match text.parse() {
+        Ok(duration) => duration,
+        Err(_) => SignedDuration::from_secs(text.parse().ok()?),
+    };
+    Some(duration).filter(SignedDuration::is_positive)
 }

@@ -1,6 +1,6 @@
 //! Reads all that health depends on.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
@@ -19,7 +19,7 @@ use crate::{
     waves::Pods,
 };
 
-/// Any other kind is left to rechecks and the resync.
+/// A change to these kinds is watched for. A change to any other kind is left to rechecks and the resync.
 pub const WATCHED: [Kind; 9] = [
     Kind::DEPLOYMENT,
     Kind::STATEFUL_SET,
@@ -31,8 +31,8 @@ pub const WATCHED: [Kind; 9] = [
     Kind::AUTOSCALER,
     Kind::DEFINITION,
 ];
-/// They are healthy by existing, so they are not even read.
-pub const INERT: [&str; 9] =
+/// Objects of these kinds are healthy by existing, so they are not even read.
+const INERT: [&str; 9] =
     ["ConfigMap", "Secret", "ServiceAccount", "Role", "RoleBinding", "NetworkPolicy", "CronJob", "Ingress", "Route"];
 
 /// The objects of `kinds` that `is_judged` picks, with their pods and whatever else they wait for.
@@ -46,8 +46,9 @@ pub async fn read(
     read_as_allowed(kube, namespace, discovery, kinds, is_judged, false).await
 }
 
-/// The workloads among `pods`, and those that use a Secret or ConfigMap among them. One that runs no pods, or keeps its
-/// old ones, says nothing of a change.
+/// Reads the workloads among `pods`, and those that use a Secret or ConfigMap among them.
+///
+/// A workload that runs no pods, or keeps its old ones, says nothing of a change, and is left out.
 pub async fn read_replaced(kube: &Kube, namespace: &Namespace, pods: &Pods) -> Result<World, KubeError> {
     let discovery = kube.discovery(&namespace.access, |_| true).await?;
     let served = |kind: &Kind| discovery.find(&Resource::from(*kind).api_version, kind.name);
@@ -63,7 +64,7 @@ pub async fn read_replaced(kube: &Kube, namespace: &Namespace, pods: &Pods) -> R
     Ok(world)
 }
 
-/// Without the right to list pods, a crash shows only when the rollout runs out of time.
+/// With `may_lack_pods`, the token needs no right to list pods. A crash then shows only when the rollout times out.
 async fn read_as_allowed(
     kube: &Kube,
     namespace: &Namespace,
@@ -75,28 +76,27 @@ async fn read_as_allowed(
     kinds.retain(|resource| !INERT.contains(&&*resource.kind));
     let lists = try_join_all(kinds.iter().map(|resource| list::<Value>(kube, namespace, Some(resource)))).await?;
     let mut deployed = Vec::new();
-    let mut definitions = std::collections::HashMap::new();
+    let mut definitions = HashMap::new();
     for (resource, objects) in kinds.iter().zip(lists) {
         let all = objects.into_iter().map(|object| Live::new(resource, object));
         let before = deployed.len();
         deployed.extend(all.filter(|live| is_judged(resource, &live.metadata)));
-        if deployed.len() > before && resource.group.contains('.') {
-            let definition = match kube
-                .object(&namespace.access, &Kind::DEFINITION.into(), &namespace.name, &resource.definition())
-                .await
-            {
-                Err(error) if error.code() == Some(403) => None,
-                found => found?.and_then(|mut found| serde_json::from_value(found["metadata"].take()).ok()),
-            };
-            definitions.extend(definition.map(|metadata| ((resource.group.clone(), resource.kind.clone()), metadata)));
+        let has_judged_objects = deployed.len() > before;
+        if has_judged_objects
+            && resource.group.contains('.')
+            && let Some(metadata) = definition_metadata(kube, namespace, resource).await?
+        {
+            definitions.insert((resource.group.clone(), resource.kind.clone()), metadata);
         }
     }
 
-    let if_any = |kinds: &[&str], api_version, kind| {
-        discovery.find(api_version, kind).filter(|_| deployed.iter().any(|live| kinds.contains(&live.builtin_kind())))
+    // A kind is listed only if some deployed object depends on it.
+    let if_any = |dependents: &[&str], api_version, kind| {
+        let is_needed = deployed.iter().any(|live| dependents.contains(&live.builtin_kind()));
+        if is_needed { discovery.find(api_version, kind) } else { None }
     };
     let with_pods = ["Deployment", "DeploymentConfig", "StatefulSet", "DaemonSet", "Job", "Pod", "Service"];
-    // After their owners, so that a new generation never meets an older list of its children.
+    // Children are listed after their owners, so that a new generation never meets an older list of its children.
     let children = tokio::try_join!(
         list(kube, namespace, if_any(&["Deployment"], "apps/v1", "ReplicaSet")),
         list(kube, namespace, if_any(&with_pods, "v1", "Pod"))
@@ -105,11 +105,8 @@ async fn read_as_allowed(
         Err(error) if may_lack_pods && error.code() == Some(403) => Default::default(),
         listed => listed?,
     };
-    let storage_classes =
-        match list(kube, namespace, if_any(&["PersistentVolumeClaim"], "storage.k8s.io/v1", "StorageClass")).await {
-            Err(error) if error.code() == Some(403) => None,
-            listed => Some(listed?),
-        };
+    let class_kind = if_any(&["PersistentVolumeClaim"], "storage.k8s.io/v1", "StorageClass");
+    let storage_classes = unless_forbidden(list(kube, namespace, class_kind).await)?;
     let awaits_nodes = |live: &Live| live.builtin_kind() == "DaemonSet" && !workloads::is_on_every_node(live);
     let nodes_in_service = match discovery.find("v1", "Node") {
         Some(resource) if deployed.iter().any(awaits_nodes) => nodes_in_service(kube, namespace, resource).await?,
@@ -118,18 +115,32 @@ async fn read_as_allowed(
     Ok(World { now: Timestamp::now(), deployed, replica_sets, pods, definitions, storage_classes, nodes_in_service })
 }
 
-/// `None` if the token may not list them.
+fn unless_forbidden<T>(outcome: Result<T, KubeError>) -> Result<Option<T>, KubeError> {
+    match outcome {
+        Err(error) if error.code() == Some(403) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Returns `None` if the resource has no definition, or the token may not read it.
+async fn definition_metadata(
+    kube: &Kube,
+    namespace: &Namespace,
+    resource: &Resource,
+) -> Result<Option<ObjectMeta>, KubeError> {
+    let read = kube.object(&namespace.access, &Kind::DEFINITION.into(), &namespace.name, &resource.definition()).await;
+    let Some(mut definition) = unless_forbidden(read)?.flatten() else { return Ok(None) };
+    Ok(serde_json::from_value(definition["metadata"].take()).ok())
+}
+
+/// Returns `None` if the token may not list the nodes.
 async fn nodes_in_service(
     kube: &Kube,
     namespace: &Namespace,
     resource: &Resource,
 ) -> Result<Option<HashSet<String>>, KubeError> {
-    match list::<Node>(kube, namespace, Some(resource)).await {
-        Err(error) if error.code() == Some(403) => Ok(None),
-        listed => {
-            Ok(Some(listed?.into_iter().filter(nodes::is_in_service).filter_map(|node| node.metadata.name).collect()))
-        }
-    }
+    let Some(all) = unless_forbidden(list::<Node>(kube, namespace, Some(resource)).await)? else { return Ok(None) };
+    Ok(Some(all.into_iter().filter(nodes::is_in_service).filter_map(|node| node.metadata.name).collect()))
 }
 
 async fn list<T: DeserializeOwned>(

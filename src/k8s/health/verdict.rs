@@ -1,4 +1,6 @@
-//! From the health of each object to findings. Their words hold no counts, so they change only when the verdict does. Pure.
+//! Turns the health of each object into findings. Pure.
+//!
+//! A finding holds no counts, so its words change only when the verdict does.
 
 use jiff::SignedDuration;
 
@@ -7,7 +9,7 @@ use super::{
     kinds,
     live::{Live, World},
     progress::{Health, Progress, duration},
-    workloads,
+    workloads::{REQUIRED_ROLLOUT, RequiredRollout},
 };
 use crate::{
     k8s::object::Identity,
@@ -20,7 +22,7 @@ pub fn findings(world: &World) -> Vec<Finding> {
     findings_within(world, &Disclosure::All)
 }
 
-/// For a caller that cannot mask secrets, since it does not know them.
+/// A caller that does not know the secrets cannot mask them, and so limits what the findings disclose.
 pub fn findings_within(world: &World, disclosure: &Disclosure) -> Vec<Finding> {
     let mut findings = Vec::new();
     for live in &world.deployed {
@@ -63,14 +65,17 @@ fn own_limit(live: &Live) -> Option<SignedDuration> {
     duration(live.setting(TIMEOUT_OVERRIDE)?)
 }
 
-fn unreadable_annotations(live: &Live, object: &str) -> impl Iterator<Item = Finding> {
-    let faults = [
-        (TIMEOUT_OVERRIDE, own_limit(live).is_none()),
-        (workloads::REQUIRED_ROLLOUT, workloads::required_replicas(live).is_none()),
-    ];
-    let unreadable = faults.into_iter().filter(|(name, is_unreadable)| *is_unreadable && live.setting(name).is_some());
-    unreadable.map(move |(name, _)| {
+fn unreadable_annotations(live: &Live, object: &str) -> Vec<Finding> {
+    let mut unreadable = Vec::new();
+    if live.setting(TIMEOUT_OVERRIDE).is_some() && own_limit(live).is_none() {
+        unreadable.push(TIMEOUT_OVERRIDE);
+    }
+    if RequiredRollout::of(live).is_none() {
+        unreadable.push(REQUIRED_ROLLOUT);
+    }
+    let warning = |name| {
         Code::INVALID_ANNOTATION
             .finding(format!("`krane.shopify.io/{name}` of {object} cannot be used, so the default holds"))
-    })
+    };
+    unreadable.into_iter().map(warning).collect()
 }
