@@ -27,63 +27,16 @@ pub fn of(wanted: &Value) -> String {
 
 /// Takes out what the server or a controller would change in an object of this kind.
 fn trim(object: &mut Value, kind: &str, api_version: &str) {
-    let is_implied_group =
-        |key: &str, group: &Value| key == "apiGroup" && group.as_str().is_some_and(|group| api_version.contains(group));
     match kind {
         "Secret" | "ConfigMap" => {
             retain(object, "", |key, value| key != "type" || value != "Opaque");
             encode_string_data(object);
         }
-        "Service" => {
-            let is_internal = object["spec"]["type"] == "ClusterIP";
-            retain(object, "/spec", |key, value| {
-                !(key == "sessionAffinity" && value == "None" || key == "clusterIP" && is_internal)
-            });
-        }
-        "Route" => {
-            let is_empty = |value: &Value| value.is_null() || value == "";
-            retain(object, "/spec", |key, value| {
-                !(key == "wildcardPolicy" && value == "None" || key == "subdomain" && is_empty(value))
-            });
-            if object["metadata"]["annotations"].get("kubernetes.io/tls-acme").is_some() {
-                retain(object, "/spec/tls", |key, _| !matches!(key, "key" | "certificate"));
-                retain(object, "/metadata/annotations", |key, _| {
-                    !matches!(
-                        key.strip_prefix("kubernetes.io/tls-acme-awaiting-authorization-"),
-                        Some("owner" | "at-url")
-                    )
-                });
-            }
-        }
-        "ServiceAccount" => {
-            if let Some(Value::Array(secrets)) = object.get_mut("imagePullSecrets") {
-                secrets.retain(|secret| !secret["name"].as_str().is_some_and(|name| name.contains("-dockercfg-")));
-            }
-            let is_empty = |value: &Value| value.as_array().is_none_or(Vec::is_empty);
-            retain(object, "", |key, value| !(key == "secrets" || key == "imagePullSecrets" && is_empty(value)));
-        }
-        "Role" => {
-            for rule in items_mut(object, "/rules") {
-                retain(rule, "", |key, value| {
-                    key != "attributeRestrictions" || !(value.is_null() || *value == json!({}))
-                });
-                for list in ["resources", "verbs"] {
-                    if let Some(Value::Array(names)) = rule.get_mut(list) {
-                        names.sort_by(|one, other| one.as_str().cmp(&other.as_str()));
-                    }
-                }
-            }
-        }
-        "RoleBinding" | "ClusterRoleBinding" => {
-            retain(object, "", |key, _| !matches!(key, "userNames" | "groupNames"));
-            retain(object, "/roleRef", |key, value| key != "kind" && !is_implied_group(key, value));
-            if kind == "RoleBinding" {
-                retain(object, "/roleRef", |key, _| key != "namespace");
-                for subject in items_mut(object, "/subjects") {
-                    retain(subject, "", |key, value| key != "namespace" && !is_implied_group(key, value));
-                }
-            }
-        }
+        "Service" => trim_service(object),
+        "Route" => trim_route(object),
+        "ServiceAccount" => trim_service_account(object),
+        "Role" => trim_role(object),
+        "RoleBinding" | "ClusterRoleBinding" => trim_binding(object, kind, api_version),
         "Deployment" => retain(object, "/metadata/annotations", |key, _| key != REVISION),
         "OperatorGroup" => retain(object, "/metadata/annotations", |key, _| key != "olm.providedAPIs"),
         "ManagedCluster" => retain(object, "/metadata/labels", |key, _| {
@@ -92,6 +45,63 @@ fn trim(object: &mut Value, kind: &str, api_version: &str) {
         }),
         _ => {}
     }
+}
+
+fn trim_service(service: &mut Value) {
+    remove_if(service, "/spec", "sessionAffinity", |affinity| affinity == "None");
+    if service["spec"]["type"] == "ClusterIP" {
+        retain(service, "/spec", |key, _| key != "clusterIP");
+    }
+}
+
+fn trim_route(route: &mut Value) {
+    remove_if(route, "/spec", "wildcardPolicy", |policy| policy == "None");
+    remove_if(route, "/spec", "subdomain", |subdomain| subdomain.is_null() || subdomain == "");
+    if route["metadata"]["annotations"].get("kubernetes.io/tls-acme").is_some() {
+        retain(route, "/spec/tls", |key, _| !matches!(key, "key" | "certificate"));
+        retain(route, "/metadata/annotations", |key, _| {
+            let challenge_field = key.strip_prefix("kubernetes.io/tls-acme-awaiting-authorization-");
+            !matches!(challenge_field, Some("owner" | "at-url"))
+        });
+    }
+}
+
+fn trim_service_account(account: &mut Value) {
+    if let Some(Value::Array(secrets)) = account.get_mut("imagePullSecrets") {
+        secrets.retain(|secret| !secret["name"].as_str().is_some_and(|name| name.contains("-dockercfg-")));
+    }
+    remove_if(account, "", "imagePullSecrets", |secrets| secrets.as_array().is_none_or(Vec::is_empty));
+    retain(account, "", |key, _| key != "secrets");
+}
+
+fn trim_role(role: &mut Value) {
+    for rule in items_mut(role, "/rules") {
+        remove_if(rule, "", "attributeRestrictions", |value| value.is_null() || *value == json!({}));
+        for list in ["resources", "verbs"] {
+            if let Some(Value::Array(names)) = rule.get_mut(list) {
+                names.sort_by(|one, other| one.as_str().cmp(&other.as_str()));
+            }
+        }
+    }
+}
+
+fn trim_binding(binding: &mut Value, kind: &str, api_version: &str) {
+    let is_implied = |group: &Value| group.as_str().is_some_and(|group| api_version.contains(group));
+    retain(binding, "", |key, _| !matches!(key, "userNames" | "groupNames"));
+    retain(binding, "/roleRef", |key, _| key != "kind");
+    remove_if(binding, "/roleRef", "apiGroup", is_implied);
+    if kind == "RoleBinding" {
+        retain(binding, "/roleRef", |key, _| key != "namespace");
+        for subject in items_mut(binding, "/subjects") {
+            retain(subject, "", |key, _| key != "namespace");
+            remove_if(subject, "", "apiGroup", is_implied);
+        }
+    }
+}
+
+/// Removes `field` from the map at `pointer`, if its value meets the condition.
+fn remove_if(object: &mut Value, pointer: &str, field: &str, condition: impl Fn(&Value) -> bool) {
+    retain(object, pointer, |key, value| key != field || !condition(value));
 }
 
 #[cfg(test)]

@@ -4,7 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{marks, object::retain};
+use super::{
+    checksum::REVISION,
+    marks,
+    object::{Object, retain},
+};
 use crate::{
     model::Difference,
     redact::{HIDDEN, Mask, texts_in},
@@ -12,33 +16,22 @@ use crate::{
 
 const MAX_SHOWN: usize = 50;
 
-/// Any other live text may be the value that a secret parameter once had, which nobody knows any more.
+/// Only the live text of these fields is shown. Any other may be a former value of a secret parameter, which the mask
+/// does not know.
 const HARMLESS: [&str; 5] = [".image", ".cpu", ".memory", ".storage", ".type"];
 
 /// Both sides must be as the server stores them, or defaults and spellings would count as changes.
 pub fn between(live: &Value, next: &Value, rendered: &Value, mask: &Mask) -> Vec<Difference> {
     // When a list shifts, live text turns up on the new side too.
     let only_live = &BTreeSet::from_iter(texts_in(live)) - &BTreeSet::from_iter(texts_in(rendered));
-    let mut changes = Vec::new();
-    compare(String::new(), &significant(live), &significant(next), mask, &mut changes, &|field, old, new| {
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-        let is_secret = next["kind"] == "Secret" || mask.hides_all_values || mask.is_found_in(&text(new));
-        let shown = |value: &Value, may_show: bool| {
-            (!value.is_null()).then(|| if may_show { mask.hide(&text(value)) } else { HIDDEN.into() })
-        };
-        let is_harmless = HARMLESS.iter().any(|end| field.ends_with(end));
-        let shows_new = is_harmless || !new.as_str().is_some_and(|text| only_live.contains(text));
-        Difference::new(
-            mask.hide(field),
-            shown(old, !is_secret && (is_harmless || !old.is_string())),
-            shown(new, !is_secret && shows_new),
-        )
-    });
-    changes
+    let hides_values = next["kind"] == "Secret" || mask.hides_all_values;
+    let mut differ = Differ { mask, hides_values, only_live, found: Vec::new() };
+    differ.compare("", &significant(live), &significant(next));
+    differ.found
 }
 
-/// With no value at all, and no key that may be secret.
-pub fn without_secrets(object: &super::object::Object, diff: Vec<Difference>) -> Vec<Difference> {
+/// Hides every value of a secret object, and each of its keys that may be secret.
+pub fn without_secrets(object: &Object, diff: Vec<Difference>) -> Vec<Difference> {
     let hidden = |value: Option<String>| value.map(|_| HIDDEN.into());
     let vetted = |Difference { field, old, new }| Difference::new(object.shown_field(&field), hidden(old), hidden(new));
     if object.is_secret() { diff.into_iter().map(vetted).collect() } else { diff }
@@ -48,50 +41,75 @@ fn significant(object: &Value) -> Value {
     let mut object = object.clone();
     retain(&mut object, "", |key, _| key != "status");
     retain(&mut object, "/metadata", |key, _| !matches!(key, "managedFields" | "resourceVersion" | "generation"));
-    retain(&mut object, "/metadata/annotations", |key, _| {
-        !marks::is_bookkeeping(key) && key != super::checksum::REVISION
-    });
-    // Where an absent map means the same as an empty one.
+    retain(&mut object, "/metadata/annotations", |key, _| !marks::is_bookkeeping(key) && key != REVISION);
+    // An empty map of annotations means the same as an absent one.
     if object.pointer("/metadata/annotations").and_then(Value::as_object).is_some_and(serde_json::Map::is_empty) {
         object["metadata"]["annotations"] = Value::Null;
     }
     object
 }
 
-fn compare(
-    field: String,
-    old: &Value,
-    new: &Value,
-    mask: &Mask,
-    changes: &mut Vec<Difference>,
-    describe: &impl Fn(&str, &Value, &Value) -> Difference,
-) {
-    if old == new || changes.len() == MAX_SHOWN || new.as_str().is_some_and(|text| mask.is_unknown(text)) {
-        return;
+struct Differ<'a> {
+    mask: &'a Mask,
+    hides_values: bool,
+    /// The texts that are in the live object, and not in the rendered one.
+    only_live: BTreeSet<&'a str>,
+    found: Vec<Difference>,
+}
+
+impl Differ<'_> {
+    fn compare(&mut self, field: &str, old: &Value, new: &Value) {
+        let is_unknown = new.as_str().is_some_and(|text| self.mask.is_unknown(text));
+        if old == new || self.found.len() == MAX_SHOWN || is_unknown {
+            return;
+        }
+        let keys: BTreeSet<&String> =
+            [old, new].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys()).collect();
+        let length = |value: &Value| value.as_array().map_or(0, Vec::len);
+        let longest = length(old).max(length(new));
+        let has_children = !keys.is_empty() || longest > 0;
+        if is_scalar(old) || is_scalar(new) || !has_children {
+            let difference = self.describe(field, &elided(old), &elided(new));
+            self.found.push(difference);
+            return;
+        }
+        for key in keys {
+            let child = if field.is_empty() { key.clone() } else { format!("{field}.{key}") };
+            self.compare(&child, &old[key], &new[key]);
+        }
+        for index in 0..longest {
+            self.compare(&format!("{field}[{index}]"), &old[index], &new[index]);
+        }
     }
-    let length = |value: &Value| value.as_array().map_or(0, Vec::len);
-    let keys: BTreeSet<&String> =
-        [old, new].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys()).collect();
-    let is_container = |value: &Value| value.is_null() || value.is_object() || value.is_array();
-    if !(is_container(old) && is_container(new)) || keys.is_empty() && length(old) + length(new) == 0 {
-        // A map or list that gives way to a scalar is not printed, since it could hold anything.
-        let flat =
-            |value: &Value| if value.is_object() || value.is_array() { Value::from("…") } else { value.clone() };
-        return changes.push(describe(&field, &flat(old), &flat(new)));
+
+    fn describe(&self, field: &str, old: &Value, new: &Value) -> Difference {
+        let is_secret = self.hides_values || self.mask.is_found_in(&text(new));
+        let is_harmless = HARMLESS.iter().any(|end| field.ends_with(end));
+        let is_live_text = new.as_str().is_some_and(|text| self.only_live.contains(text));
+        let shows_old = !is_secret && (is_harmless || !old.is_string());
+        let shows_new = !is_secret && (is_harmless || !is_live_text);
+        Difference::new(self.mask.hide(field), self.shown(old, shows_old), self.shown(new, shows_new))
     }
-    for key in keys {
-        compare(
-            if field.is_empty() { key.clone() } else { format!("{field}.{key}") },
-            &old[key],
-            &new[key],
-            mask,
-            changes,
-            describe,
-        );
+
+    fn shown(&self, value: &Value, may_show: bool) -> Option<String> {
+        if value.is_null() {
+            return None;
+        }
+        Some(if may_show { self.mask.hide(&text(value)) } else { HIDDEN.into() })
     }
-    for index in 0..length(old).max(length(new)) {
-        compare(format!("{field}[{index}]"), &old[index], &new[index], mask, changes, describe);
-    }
+}
+
+fn is_scalar(value: &Value) -> bool {
+    matches!(value, Value::Bool(_) | Value::Number(_) | Value::String(_))
+}
+
+/// A map or list that gives way to a scalar is not printed, since it could hold anything.
+fn elided(value: &Value) -> Value {
+    if value.is_object() || value.is_array() { Value::from("…") } else { value.clone() }
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
 }
 
 #[cfg(test)]
