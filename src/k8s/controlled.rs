@@ -46,8 +46,8 @@ pub fn keep_pull_secrets(next: &mut Value, live: &Value) {
     }
 }
 
-/// OpenShift's own API serves a binding's subjects twice, and prefers the lists of names when it reads one back.
-/// So when one spelling changes, the undeclared ones must go.
+/// OpenShift's own API serves a binding's subjects in two spellings, and prefers the lists of names when it reads a
+/// binding back. So when one spelling changes, the undeclared spellings must go.
 pub fn drop_stale_subjects(id: &Identity, next: &mut Value, declared: &Value, live: &Value) {
     const SPELLINGS: [&str; 3] = ["subjects", "userNames", "groupNames"];
     let is_legacy_binding = id.group == "authorization.openshift.io" && id.kind.ends_with("RoleBinding");
@@ -123,7 +123,8 @@ fn asks_for_service_ca(object: &Value) -> bool {
     INJECT_SERVICE_CA.iter().any(|key| object["metadata"]["annotations"][key] == "true")
 }
 
-/// An injector replaces all of the data. Until one has, the manifest counts, since the cluster may have none.
+/// An injector replaces all of the data. Until that has happened the manifest counts, since the cluster may have no
+/// injector.
 fn keep_injected_data(next: &mut Value, live: &Value) {
     let has_service_ca = asks_for_service_ca(next) && has_text(&live["data"]["service-ca.crt"]);
     let has_trusted_ca =

@@ -31,12 +31,13 @@ const STRING_MAPS: [&str; 9] = [
 /// How a null in a map of strings is read.
 #[derive(Clone, Copy, PartialEq)]
 pub enum NullText {
-    /// The server stores it so on creation.
+    /// The null is an empty string, which is what the server stores on creation.
     Empty,
-    /// `oc apply` creates such a key and later removes it, so an object that it has written is right either way.
+    /// The null declares nothing. `oc apply` creates such a key and later removes it, so either state is right.
     Undeclared,
 }
 
+/// Returns the fields of `body` that declare something.
 pub fn fields(id: &Identity, mut body: Value, null_text: NullText) -> Value {
     drop_nulls(id, &mut Vec::new(), &mut body, null_text);
     if id.is_core("PersistentVolumeClaim") {
@@ -59,20 +60,23 @@ fn is_built_in(id: &Identity) -> bool {
 
 fn is_string_map(id: &Identity, path: &[String]) -> bool {
     let has_plain_selector = ["Service", "ReplicationController", "DeploymentConfig"].contains(&&*id.kind);
-    match path {
-        [top, field] if top == "metadata" => field == "labels" || field == "annotations",
-        _ if !is_built_in(id) => false,
-        [.., field] if field == "selector" => has_plain_selector,
-        [.., field] => STRING_MAPS.contains(&&**field),
-        [] => false,
+    let Some(field) = path.last() else { return false };
+    if path.len() == 2 && path[0] == "metadata" {
+        return field == "labels" || field == "annotations";
     }
+    if !is_built_in(id) {
+        return false;
+    }
+    if field == "selector" { has_plain_selector } else { STRING_MAPS.contains(&&**field) }
 }
 
 fn drop_nulls(id: &Identity, path: &mut Vec<String>, value: &mut Value, null_text: NullText) {
     match value {
         Value::Object(fields) => {
             if null_text == NullText::Empty && is_string_map(id, path) {
-                fields.values_mut().filter(|value| value.is_null()).for_each(|value| *value = "".into());
+                for null in fields.values_mut().filter(|value| value.is_null()) {
+                    *null = "".into();
+                }
             }
             fields.retain(|_, value| !value.is_null());
             for (key, value) in fields {
@@ -87,7 +91,7 @@ fn drop_nulls(id: &Identity, path: &mut Vec<String>, value: &mut Value, null_tex
     }
 }
 
-/// The server fills each of the two fields from the other, so one cannot change or go alone.
+/// The server fills `serviceAccountName` and `serviceAccount` from each other, so neither can change or go alone.
 fn name_account_twice(pod: &mut Value) {
     const FIELDS: [&str; 2] = ["serviceAccountName", "serviceAccount"];
     retain(pod, "", |key, value| !FIELDS.contains(&key) || value != "");

@@ -18,7 +18,8 @@ const KUBECTL_APPLY: &str = "kubectl-client-side-apply";
 const OUR_MANAGERS: [&str; 2] = ["trueup", KUBECTL_APPLY];
 /// qontract-reconcile writes as these when an object is too large to apply.
 const MANAGERS_OF_LARGE_OBJECTS: [&str; 2] = ["kubectl-create", "kubectl-replace"];
-/// Each part of these has a manager of its own. To have one of them with none of its parts looks like having it whole.
+/// Each part of these fields has a manager of its own. Managing such a field with none of its parts looks the same as
+/// managing all of it.
 const MANAGED_IN_PARTS: [&str; 11] = [
     "annotations",
     "env",
@@ -66,29 +67,30 @@ impl ManagedFields {
         self.remainder("", root).unwrap_or_else(|| live.clone())
     }
 
-    /// `None` if nothing of the value under the key `field` stays.
+    /// Returns what stays of the value under the key `field`, or `None` if nothing does.
     fn remainder(&self, field: &str, node: Node<'_>) -> Option<Value> {
         let Some(parts) = node.ours.as_object() else { return Some(node.live.clone()) };
         let rest = match node.live {
-            Value::Object(fields) if !parts.is_empty() => self.of_map(fields, node).into(),
-            Value::Array(list) if !parts.is_empty() => self.of_list(list, node).into(),
-            live => return (!self.goes_whole(field, node)).then(|| live.clone()),
+            Value::Object(fields) if !parts.is_empty() => self.remainder_of_map(fields, node).into(),
+            Value::Array(list) if !parts.is_empty() => self.remainder_of_list(list, node).into(),
+            live => return if self.goes_whole(field, node) { None } else { Some(live.clone()) },
         };
-        (!is_empty(&rest) || node.is_wanted()).then_some(rest)
+        if is_empty(&rest) && !node.is_wanted() { None } else { Some(rest) }
     }
 
-    /// For a value that has one manager for all of it.
+    /// Whether a value that has one manager for all of it is taken out.
     fn goes_whole(&self, field: &str, node: Node<'_>) -> bool {
         let has_parts = (node.live.is_object() || node.live.is_array()) && !is_empty(node.live);
         // An undeclared selector is a default, made of the labels that the pods had then.
-        if !has_parts || field == "selector" && node.declared.is_null() {
+        let is_default_selector = field == "selector" && node.declared.is_null();
+        if !has_parts || is_default_selector {
             return !node.is_wanted();
         }
-        // Its manager is whoever changed it last, so last-applied knows better which parts are ours.
+        // The manager of such a value is whoever changed it last, so last-applied knows better which parts are ours.
         self.is_only_record && node.theirs.is_null() && !MANAGED_IN_PARTS.contains(&field)
     }
 
-    fn of_map(&self, fields: &Map<String, Value>, node: Node<'_>) -> Map<String, Value> {
+    fn remainder_of_map(&self, fields: &Map<String, Value>, node: Node<'_>) -> Map<String, Value> {
         let rest = |(key, live): (&String, &Value)| {
             let step = format!("f:{key}");
             let child =
@@ -98,7 +100,7 @@ impl ManagedFields {
         fields.iter().filter_map(rest).collect()
     }
 
-    fn of_list(&self, list: &[Value], node: Node<'_>) -> Vec<Value> {
+    fn remainder_of_list(&self, list: &[Value], node: Node<'_>) -> Vec<Value> {
         let key = ItemKey::of(node.ours);
         let ours = key.index(item_entries(node.ours));
         let theirs = key.index(item_entries(node.theirs));
@@ -113,7 +115,7 @@ impl ManagedFields {
             }
             // What others have set inside an item of ours goes with it.
             let is_only_ours = has_added(ours) && !has_added(theirs);
-            (!is_only_ours).then(|| live.clone())
+            if is_only_ours { None } else { Some(live.clone()) }
         };
         list.iter().filter_map(rest).collect()
     }
@@ -147,7 +149,7 @@ impl ItemKey {
         if self.0.is_empty() {
             return item.to_string();
         }
-        let is_default = |field: &str| item[field] == "" || field == "protocol" && item[field] == "TCP";
+        let is_default = |field: &str| item[field] == "" || (field == "protocol" && item[field] == "TCP");
         let parts = self.0.iter().map(|field| if is_default(field) { Value::Null } else { item[field].clone() });
         Value::from_iter(parts).to_string()
     }
@@ -187,14 +189,17 @@ fn keep_only_possible_defaults(fields: &mut Value) {
     let Some(parts) = fields.as_object_mut() else { return };
     parts.retain(|step, _| !["f:labels", "f:annotations", "f:data", "f:binaryData"].contains(&&**step));
     for (step, part) in parts {
-        if let Some(item) = part.as_object_mut().filter(|_| step.starts_with("k:")) {
+        if step.starts_with("k:")
+            && let Some(item) = part.as_object_mut()
+        {
             item.remove(".");
         }
         keep_only_possible_defaults(part);
     }
 }
 
-/// trueup also writes what no manifest declares: marks, restarts, a successor's replicas, and other reconcilers' fields.
+/// Takes out of `ours` what trueup writes although no manifest declares it: marks, restarts, a successor's replicas,
+/// and other reconcilers' fields.
 fn disown_what_stays(id: &Identity, ours: &mut Value) {
     let mut disown = |pointer: &str, stays: &dyn Fn(&str) -> bool| {
         for (step, fields) in ours.pointer_mut(pointer).and_then(Value::as_object_mut).into_iter().flatten() {
@@ -203,7 +208,7 @@ fn disown_what_stays(id: &Identity, ours: &mut Value) {
             }
         }
     };
-    disown("", &|key| key == "status" || id.is_core("Namespace") || id.is_core("Secret") && key == "data");
+    disown("", &|key| key == "status" || id.is_core("Namespace") || (id.is_core("Secret") && key == "data"));
     disown("/f:metadata/f:annotations", &marks::is_bookkeeping);
     disown("/f:spec", &|key| key == "replicas");
     disown("/f:spec/f:template/f:metadata/f:annotations", &|key| RESTART_TIMES.contains(&key));

@@ -18,11 +18,11 @@ pub const CHECKSUM: &str = "qontract.sha256sum";
 pub const RECYCLE: &str = "qontract.recycle";
 /// When the outputs of an external resource were stored: a key of their Vault entry, and an annotation of its Secret.
 pub const STAMP: &str = "external-resources/updated_at";
-/// Holds a [`Written`].
+/// This annotation holds a [`Written`].
 pub const MANAGED: &str = "trueup/managed";
 /// The commit of the data that the last write was made from.
 pub const DATA_VERSION: &str = "trueup/data-version";
-/// Set with new data and removed after the restarts, so that neither a failure nor a crash can lose one.
+/// This annotation is set with new data and removed after the restarts, so that no failure or crash loses a restart.
 pub const RESTART_PENDING: &str = "trueup/restart-pending";
 
 /// Whether an annotation is set by the writer, and is no part of what is wanted.
@@ -31,15 +31,15 @@ pub fn is_bookkeeping(key: &str) -> bool {
         .contains(&key)
 }
 
-/// One of qontract-reconcile's, in whose name trueup writes.
-#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+/// An integration of qontract-reconcile, in whose name trueup writes.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Integration {
     pub name: &'static str,
     pub version: &'static str,
 }
 
 impl Integration {
-    /// Whether this major version of it wrote the object.
+    /// Whether this major version of the integration wrote the object.
     pub fn has_written(self, live: &ObjectMeta) -> bool {
         let major = |version: &str| version.split('.').next().map(String::from);
         annotation(live, INTEGRATION) == Some(self.name)
@@ -48,17 +48,16 @@ impl Integration {
     }
 
     pub fn marks(self, caller: Option<&str>, checksum: String, now: Timestamp) -> BTreeMap<String, String> {
-        let marks = [
-            (INTEGRATION, self.name.into()),
-            (VERSION, self.version.into()),
-            (UPDATED, stamp(now)),
-            (CHECKSUM, checksum),
-        ];
+        let mut marks = BTreeMap::from([
+            (INTEGRATION.into(), self.name.into()),
+            (VERSION.into(), self.version.into()),
+            (UPDATED.into(), stamp(now)),
+            (CHECKSUM.into(), checksum),
+        ]);
+        if let Some(caller) = caller {
+            marks.insert(CALLER.into(), caller.into());
+        }
         marks
-            .into_iter()
-            .chain(caller.map(|caller| (CALLER, caller.into())))
-            .map(|(key, value)| (key.into(), value))
-            .collect()
     }
 }
 
@@ -73,7 +72,7 @@ pub fn stamp(time: Timestamp) -> String {
     format!("{time:.0}")
 }
 
-/// With milliseconds, so that two changes within a second are two restarts.
+/// A restart's time has milliseconds, so that two changes within a second are two restarts.
 pub fn restart_time(now: Timestamp) -> String {
     format!("{now:.3}")
 }
@@ -91,27 +90,27 @@ pub fn last_editor(live: &ObjectMeta) -> Option<String> {
     let edits = live.managed_fields.iter().flatten().filter(|edit| edit.subresource.as_deref() != Some("status"));
     let is_ours = |manager: &Option<String>| manager.as_deref() == Some("trueup");
     let last = edits.max_by_key(|edit| (edit.time.clone(), !is_ours(&edit.manager)))?;
-    last.manager.clone().filter(|_| !is_ours(&last.manager))
+    if is_ours(&last.manager) { None } else { last.manager.clone() }
 }
 
 pub fn data_version(live: &ObjectMeta) -> Option<DataVersion> {
     DataVersion::parse(annotation(live, DATA_VERSION)?)
 }
 
-/// When its marks were set. qontract-reconcile writes that time in UTC, with or without a zone.
+/// When the object's marks were set. qontract-reconcile writes that time in UTC, with or without a zone.
 pub fn written_at(live: &ObjectMeta) -> Option<Timestamp> {
     let text = annotation(live, UPDATED)?;
     text.parse().or_else(|_| format!("{text}Z").parse()).ok()
 }
 
-/// The same, if it was not trueup that set them.
+/// When the object's marks were set, if qontract-reconcile set them. It writes through `kubectl`.
 pub fn written_by_peer_at(live: &ObjectMeta) -> Option<Timestamp> {
     let mut edits = live.managed_fields.iter().flatten();
     let field = format!("f:{UPDATED}");
     let setter = edits.find(|edit| {
         edit.fields_v1.as_ref().is_some_and(|fields| fields.0["f:metadata"]["f:annotations"].get(&field).is_some())
     })?;
-    written_at(live).filter(|_| setter.manager.as_deref().is_some_and(|manager| manager.starts_with("kubectl")))
+    if setter.manager.as_deref()?.starts_with("kubectl") { written_at(live) } else { None }
 }
 
 /// Controllers copy annotations to what they make, so on such an object the marks are no proof.
@@ -162,8 +161,11 @@ impl Written {
         written
     }
 
-    /// `None` if there is nothing to record.
+    /// Returns `None` if there is nothing to record.
     pub fn to_annotation(&self) -> Option<String> {
-        serde_json::to_string(self).ok().filter(|_| *self != Self::default())
+        if *self == Self::default() {
+            return None;
+        }
+        serde_json::to_string(self).ok()
     }
 }

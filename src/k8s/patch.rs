@@ -18,7 +18,7 @@ pub fn for_apply(object: &Object, live: &Value) -> Value {
     let wanted = comparable(object.body.clone(), object);
     let mut base = live.clone();
     let mut last = last_applied(live);
-    // Such an object is replaced, so a key goes although no copy has it.
+    // qontract-reconcile replaces such an object whole, so a key goes although no last-applied copy has it.
     if last.is_none() && is_too_large(&wanted) && is_too_large_to_record(object, live) {
         base = ManagedFields::of(&object.id, live, true).strip(live, &wanted);
         last = written_whole(live);
@@ -65,7 +65,7 @@ pub fn last_applied(live: &Value) -> Option<Value> {
     live["metadata"]["annotations"][LAST_APPLIED].as_str()?.parse().ok().filter(Value::is_object)
 }
 
-/// Without what an apply cannot change, and with a Secret's `stringData` as the `data` that it becomes.
+/// Drops what an apply cannot change, and turns a Secret's `stringData` into the `data` that it becomes.
 pub(super) fn comparable(mut side: Value, object: &Object) -> Value {
     let Value::Object(fields) = &mut side else { return side };
     fields.remove("status");
@@ -106,41 +106,50 @@ impl ThreeWay {
     /// `field` is the key under which the three values stand.
     fn patch(&self, field: &str, wanted: &Value, last: &Value, live: &Value) -> Value {
         match wanted {
-            Value::Object(fields) => {
-                let set =
-                    fields.iter().map(|(key, value)| (key.clone(), self.patch(key, value, &last[key], &live[key])));
-                let dropped = last.as_object().into_iter().flatten().filter(|(key, _)| !fields.contains_key(*key));
-                set.chain(dropped.map(|(key, last)| (key.clone(), self.removal(key, last, &live[key])))).collect()
-            }
-            // Controllers add theirs, whatever the kind.
-            Value::Array(list) if field == "finalizers" => {
-                let kept = items(live).filter(|name| list.contains(name) || !items(last).any(|ours| ours == *name));
-                kept.chain(list.iter().filter(|name| !items(live).any(|known| known == *name))).cloned().collect()
-            }
+            Value::Object(fields) => self.map(fields, last, live).into(),
+            // Controllers add their own finalizers to objects of any kind.
+            Value::Array(list) if field == "finalizers" => merged_finalizers(list, last, live),
             Value::Array(list) => self.list(field, list, last, live).map_or_else(|| wanted.clone(), Value::from),
             _ => wanted.clone(),
         }
     }
 
+    fn map(&self, wanted: &Map<String, Value>, last: &Value, live: &Value) -> Map<String, Value> {
+        let mut patch = Map::new();
+        for (key, value) in wanted {
+            patch.insert(key.clone(), self.patch(key, value, &last[key], &live[key]));
+        }
+        for (key, last_value) in last.as_object().into_iter().flatten() {
+            if !wanted.contains_key(key) {
+                patch.insert(key.clone(), self.removal(key, last_value, &live[key]));
+            }
+        }
+        patch
+    }
+
     /// The patch for a field that is no longer declared.
     fn removal(&self, field: &str, last: &Value, live: &Value) -> Value {
-        // Others write to these too, so only our own keys go.
+        // Others write to these maps too, so only our own keys go.
         let is_shared = matches!(field, "metadata" | "annotations" | "labels" | "data" | "binaryData");
         match live {
             Value::Object(_) if is_shared => self.patch(field, &json!({}), last, live),
             Value::Array(_) if field == "finalizers" => self.patch(field, &json!([]), last, live),
-            Value::Array(_) if self.keeps_added_items => {
-                self.list(field, &[], last, live).filter(|added| !added.is_empty()).into()
-            }
+            Value::Array(_) if self.keeps_added_items => match self.list(field, &[], last, live) {
+                Some(added) if !added.is_empty() => added.into(),
+                _ => Value::Null,
+            },
             _ => Value::Null,
         }
     }
 
-    /// `None` for a list that is replaced whole.
+    /// Merges a list item by item. Returns `None` for a list that is replaced whole.
     fn list(&self, field: &str, wanted: &[Value], last: &Value, live: &Value) -> Option<Vec<Value>> {
-        /// Merging takes time by the square of the length.
+        /// The time that a merge takes grows with the square of the length.
         const MAX_ITEMS: usize = 1000;
-        let live = live.as_array().filter(|_| self.merges_lists && wanted.len() <= MAX_ITEMS)?;
+        if !self.merges_lists || wanted.len() > MAX_ITEMS {
+            return None;
+        }
+        let live = live.as_array()?;
         let last = last.as_array().map_or(&[][..], Vec::as_slice);
         let key = merge_key(field, live)?;
         let mut merged = Vec::new();
@@ -162,6 +171,14 @@ impl ThreeWay {
     }
 }
 
+/// Keeps the live finalizers, except those that only the last write has set, and appends the missing ones.
+fn merged_finalizers(wanted: &[Value], last: &Value, live: &Value) -> Value {
+    let contains = |list: &Value, name: &Value| items(list).any(|other| other == name);
+    let kept = items(live).filter(|name| wanted.contains(name) || !contains(last, name));
+    let missing = wanted.iter().filter(|name| !contains(live, name));
+    kept.chain(missing).cloned().collect()
+}
+
 /// The field that tells the items of a list apart, if the server merges that list.
 fn merge_key(field: &str, live: &[Value]) -> Option<&'static str> {
     Some(match field {
@@ -178,10 +195,10 @@ fn merge_key(field: &str, live: &[Value]) -> Option<&'static str> {
     })
 }
 
-/// The server stores an empty key as an absent one.
+/// The items of `list` that have the same `key` as `item`. The server stores an empty key as an absent one.
 fn namesakes<'a>(list: &'a [Value], item: &Value, key: &str) -> Vec<&'a Value> {
     let is_blank = |item: &Value| item[key].is_null() || item[key] == "";
-    list.iter().filter(|other| other[key] == item[key] || is_blank(other) && is_blank(item)).collect()
+    list.iter().filter(|other| other[key] == item[key] || (is_blank(other) && is_blank(item))).collect()
 }
 
 /// The smallest patch that turns `old` into `new`.
@@ -205,7 +222,9 @@ mod tests {
 
     fn after_apply(kind: &str, last: Value, mut live: Value, mut wanted: Value) -> Value {
         live["metadata"] = json!({"annotations": {LAST_APPLIED: last.to_string()}});
-        (wanted["apiVersion"], wanted["kind"], wanted["metadata"]) = (json!("v1"), json!(kind), json!({"name": "n"}));
+        wanted["apiVersion"] = json!("v1");
+        wanted["kind"] = json!(kind);
+        wanted["metadata"] = json!({"name": "n"});
         let patch = for_apply(&Object::new(wanted, &Place { file: "f".into(), line: 1 }).unwrap(), &live);
         let mut result = applied(live, &patch);
         result.as_object_mut().unwrap().retain(|key, _| !["apiVersion", "kind", "metadata"].contains(&&**key));

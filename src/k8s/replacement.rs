@@ -29,10 +29,15 @@ pub fn futile_update(object: &Object, live: &Value, next: &Value) -> Option<&'st
 
 /// Why the successor of `live` could never do its work.
 pub fn dead_end(object: &Object, live: &Value) -> Option<&'static str> {
-    let has_pods = live["spec"]["replicas"] != 0 || live["status"]["replicas"].as_u64() > Some(0);
+    if object.id.kind != Kind::STATEFUL_SET.name {
+        return None;
+    }
+    let has_pods = live["spec"]["replicas"] != 0 || live["status"]["replicas"].as_u64().is_some_and(|count| count > 0);
     let finds_them = selects(&object.body["spec"]["selector"], &live["spec"]["template"]["metadata"]["labels"]);
-    (object.id.kind == Kind::STATEFUL_SET.name && has_pods && !finds_them)
-        .then_some("its new selector misses its pods, which would keep their names and so block the new ones")
+    if !has_pods || finds_them {
+        return None;
+    }
+    Some("its new selector misses its pods, which would keep their names and so block the new ones")
 }
 
 /// Whether the successor is refused only because `live` still exists. The server validates and admits a new object
@@ -76,6 +81,25 @@ mod tests {
     fn object(kind: &str, spec: Value) -> Object {
         let body = json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "db"}, "spec": spec});
         Object::new(body, &Place { file: "f".into(), line: 1 }).unwrap()
+    }
+
+    #[test]
+    fn an_update_is_futile_for_a_headless_service_and_for_a_pod_that_has_run() {
+        let headless = json!({"clusterIP": "None"});
+        let once = |image| json!({"restartPolicy": "Never", "containers": [{"image": image}]});
+        for (kind, wanted, live, next, is_futile) in [
+            ("Service", json!({}), headless.clone(), headless.clone(), true),
+            ("Service", headless.clone(), headless.clone(), headless.clone(), false),
+            ("Service", json!({}), json!({}), json!({}), false),
+            ("Pod", once("new"), once("old"), once("new"), true),
+            ("Pod", once("old"), once("old"), once("old"), false),
+            ("Pod", json!({}), json!({"containers": []}), json!({}), false),
+        ] {
+            let body = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "a"}, "spec": wanted});
+            let object = Object::new(body, &Place { file: "f".into(), line: 1 }).unwrap();
+            let why = futile_update(&object, &json!({"spec": live}), &json!({"spec": next}));
+            assert_eq!(why.is_some(), is_futile, "{kind} {wanted} {live}");
+        }
     }
 
     #[test]

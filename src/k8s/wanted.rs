@@ -29,9 +29,9 @@ pub fn metadata(object: &Value) -> ObjectMeta {
 pub struct Wanted<'a> {
     object: &'a Object,
     author: Author<'a>,
-    /// Null if the object is absent.
+    /// The live object is null if it is absent.
     live: &'a Value,
-    /// As it was rendered, which is what the checksum and last-applied hold.
+    /// The object as it was rendered, which is what the checksum and last-applied are made from.
     body: Value,
     pub has_same_checksum: bool,
     /// The live object as an update would leave it, before the marks and the server's defaults.
@@ -69,7 +69,7 @@ impl<'a> Wanted<'a> {
         !self.is_autoscaled && !live.is_null() && self.merged["spec"]["replicas"] != *live
     }
 
-    /// For a POST.
+    /// The body with which the object is created.
     pub fn whole(&self, now: Timestamp) -> Value {
         let mut whole = declared::fields(&self.object.id, self.body.clone(), NullText::Empty);
         controlled::keep(&self.object.id, &mut whole, self.live);
@@ -81,7 +81,7 @@ impl<'a> Wanted<'a> {
         whole
     }
 
-    /// It has no precondition yet.
+    /// The patch that updates the live object. The caller adds the precondition on its version.
     pub fn update(&self, now: Timestamp) -> Write {
         let mut patch = self.patch();
         annotate(&mut patch, self.bookkeeping(now));
@@ -90,12 +90,18 @@ impl<'a> Wanted<'a> {
 
     fn patch(&self) -> Value {
         let mut patch = patch::between(self.live, &self.merged);
-        retain(&mut patch, "/spec", |key, _| key != "replicas" || !self.is_autoscaled);
-        let is_aggregated = self.object.id.kind == "ClusterRole" && self.body["aggregationRule"].is_object();
-        retain(&mut patch, "", |key, _| key != "rules" || !is_aggregated);
+        if self.is_autoscaled {
+            retain(&mut patch, "/spec", |key, _| key != "replicas");
+        }
+        // A controller writes the rules of an aggregated ClusterRole.
+        if self.object.id.kind == "ClusterRole" && self.body["aggregationRule"].is_object() {
+            retain(&mut patch, "", |key, _| key != "rules");
+        }
         // The server stores no empty map, so one would count as a change for ever.
         retain(&mut patch, "/metadata", |_, value| *value != json!({}));
-        retain(&mut patch, "", |key, value| *value != json!({}) || key != "data" && !self.live[key].is_object());
+        let is_no_change =
+            |key: &str, value: &Value| *value == json!({}) && (key == "data" || self.live[key].is_object());
+        retain(&mut patch, "", |key, value| !is_no_change(key, value));
         patch
     }
 
@@ -106,15 +112,11 @@ impl<'a> Wanted<'a> {
         let mut copy = self.body.clone();
         let last_applied = if self.object.id.is_core("Secret") {
             encode_string_data(&mut copy);
-            let names = |map: &Value| map.as_object().into_iter().flat_map(Map::keys).map(Into::into).collect();
-            let labels = names(&copy["metadata"]["labels"]);
-            let annotations = names(&copy["metadata"]["annotations"]);
-            let written = Written { labels, annotations, data: names(&copy["data"]), ..Written::default() };
-            all.insert(MANAGED.into(), written.to_annotation().into());
+            all.insert(MANAGED.into(), written_names(&copy).to_annotation().into());
             None
         } else {
             annotate(&mut copy, all.clone());
-            (!patch::is_too_large(&copy)).then(|| format!("{copy}\n"))
+            if patch::is_too_large(&copy) { None } else { Some(format!("{copy}\n")) }
         };
         all.insert(LAST_APPLIED.into(), last_applied.into());
         all.entry(CALLER).or_insert(Value::Null);
@@ -122,6 +124,19 @@ impl<'a> Wanted<'a> {
     }
 }
 
+/// A Secret gets the names of its keys in place of last-applied, which would copy its values.
+fn written_names(secret: &Value) -> Written {
+    let names = |map: &Value| map.as_object().into_iter().flat_map(Map::keys).map(Into::into).collect();
+    Written {
+        labels: names(&secret["metadata"]["labels"]),
+        annotations: names(&secret["metadata"]["annotations"]),
+        data: names(&secret["data"]),
+        ..Written::default()
+    }
+}
+
+/// Returns the live object as an update would leave it.
+///
 /// While the checksum is the same, only declared fields are mended, so that a take-over writes nothing.
 fn merged(object: &Object, body: &Value, live: &Value, has_same_checksum: bool) -> Value {
     let id = &object.id;
@@ -135,7 +150,8 @@ fn merged(object: &Object, body: &Value, live: &Value, has_same_checksum: bool) 
     let has_record = last.is_some() || managed_fields.shows_our_writes();
     let merge = ThreeWay { merges_lists: has_record && patch::merges_lists(object), keeps_added_items: true };
     let base = if has_same_checksum { live.clone() } else { managed_fields.strip(live, &declared) };
-    let mut next = merge.apply(object, &declared, &read(without_bookkeeping(last.unwrap_or_default())), base);
+    let last = read(without_bookkeeping(last.unwrap_or_default()));
+    let mut next = merge.apply(object, &declared, &last, base);
     controlled::keep(id, &mut next, live);
     controlled::drop_stale_subjects(id, &mut next, &declared, live);
     if id.is_core("Service") {
@@ -144,7 +160,7 @@ fn merged(object: &Object, body: &Value, live: &Value, has_same_checksum: bool) 
     next
 }
 
-/// The last-applied copy. A Secret has the names of its keys instead.
+/// Returns the last-applied copy. For a Secret, the names of the keys that were written are merged into it.
 fn last_written(object: &Object, live: &Value) -> Option<Value> {
     let last = last_applied(live);
     if !object.id.is_core("Secret") {
@@ -169,11 +185,13 @@ fn reset_family_policy(service: &mut Value, live: &Value) {
     service["spec"]["ipFamilyPolicy"] = default.into();
 }
 
-/// Annotations that are no map are left for the server to refuse.
+/// Sets annotations. If the object's annotations are not a map, they are left for the server to refuse.
 pub fn annotate(object: &mut Value, entries: impl IntoIterator<Item = (String, Value)>) {
     let annotations = &mut object["metadata"]["annotations"];
     if annotations.is_null() || annotations.is_object() {
-        entries.into_iter().for_each(|(key, value)| annotations[key] = value);
+        for (key, value) in entries {
+            annotations[key] = value;
+        }
     }
 }
 
@@ -181,18 +199,20 @@ fn without_bookkeeping(mut body: Value) -> Value {
     let is_deployment = body["kind"] == "Deployment";
     retain(&mut body, "", |key, _| key != "status");
     retain(&mut body, "/metadata", |key, _| key != "namespace" && !SET_BY_SERVER.contains(&key));
-    retain(&mut body, "/metadata/annotations", |key, _| {
-        !(marks::is_bookkeeping(key) || is_deployment && key == REVISION)
-    });
+    retain(&mut body, "/metadata/annotations", |key, _| !marks::is_bookkeeping(key));
+    if is_deployment {
+        retain(&mut body, "/metadata/annotations", |key, _| key != REVISION);
+    }
     body
 }
 
-/// So that a restart is never a change, and is never undone.
+/// Returns the object's body with the restart times of `other`, so that a restart is no change and is never undone.
 fn with_restarts_of(other: &Value, object: &Object) -> Value {
     let mut body = without_bookkeeping(object.body.clone());
     let is_restartable = RESTARTABLE.iter().any(|kind| kind.name == object.id.kind);
-    if let Some(template) =
-        body.pointer_mut("/spec/template").filter(|template| is_restartable && template["metadata"].is_object())
+    if is_restartable
+        && let Some(template) = body.pointer_mut("/spec/template")
+        && template["metadata"].is_object()
     {
         let undeclared = RESTART_TIMES.into_iter().filter(|key| template["metadata"]["annotations"][key].is_null());
         let times = &other["spec"]["template"]["metadata"]["annotations"];
@@ -202,4 +222,64 @@ fn with_restarts_of(other: &Value, object: &Object) -> Value {
         }
     }
     body
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        k8s::{marks::Integration, restart::RESTARTED_AT},
+        model::Place,
+    };
+
+    const AUTHOR: Author<'static> =
+        Author { integration: Integration { name: "deploy", version: "0.1.0" }, caller: Some("shop") };
+
+    fn object(api_version: &str, kind: &str, fields: Value) -> Object {
+        let body = applied(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}}), &fields);
+        Object::new(body, &Place { file: "f".into(), line: 1 }).unwrap()
+    }
+
+    fn created(object: &Object) -> Value {
+        Wanted::new(object, AUTHOR, &Value::Null).whole(Timestamp::UNIX_EPOCH)
+    }
+
+    #[test]
+    fn only_drift_in_a_declared_field_calls_for_a_write() {
+        let spec = json!({"replicas": 2, "template": {"metadata": {"labels": {"app": "a"}}}});
+        let deployment = object("apps/v1", "Deployment", json!({"spec": spec}));
+        let restart = json!({"spec": {"template": {"metadata": {"annotations": {RESTARTED_AT: "then"}}}}});
+        for (drift, is_autoscaled, is_met) in [
+            (json!({}), false, true),
+            (json!({"spec": {"paused": true}}), false, true),
+            (restart, false, true),
+            (json!({"spec": {"replicas": 5}}), false, false),
+            (json!({"spec": {"replicas": 5}}), true, true),
+            (json!({"spec": {"template": {"metadata": {"labels": {"app": "b"}}}}}), true, false),
+        ] {
+            let live = applied(created(&deployment), &drift);
+            let mut wanted = Wanted::new(&deployment, AUTHOR, &live);
+            wanted.is_autoscaled = is_autoscaled;
+            assert!(wanted.is_marked(), "{drift}");
+            assert_eq!(wanted.is_met(), is_met, "{drift} {is_autoscaled}");
+        }
+    }
+
+    #[test]
+    fn a_key_that_is_no_longer_declared_goes_and_the_keys_of_others_stay() {
+        for kind in ["ConfigMap", "Secret"] {
+            let before = object("v1", kind, json!({"data": {"kept": "MQ==", "dropped": "Mg=="}}));
+            let live = applied(created(&before), &json!({"data": {"theirs": "Mw=="}}));
+            let after = object("v1", kind, json!({"data": {"kept": "MQ=="}}));
+            assert_eq!(Wanted::new(&after, AUTHOR, &live).patch(), json!({"data": {"dropped": null}}), "{kind}");
+        }
+    }
+
+    #[test]
+    fn a_secret_gets_no_copy_of_its_values() {
+        for (kind, has_copy) in [("ConfigMap", true), ("Secret", false)] {
+            let live = created(&object("v1", kind, json!({"data": {"a": "MQ=="}})));
+            assert_eq!(last_applied(&live).is_some(), has_copy, "{kind}");
+        }
+    }
 }
