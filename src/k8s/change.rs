@@ -1,5 +1,6 @@
-//! Carries out one creation, update, replacement or deletion, for every reconciler. Each holds only for the version
-//! of the object that was read.
+//! Carries out one creation, update, replacement or deletion, for every reconciler.
+//!
+//! A change is made only to the version of the object that was read.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,18 +18,19 @@ use super::{
     write::{Propagation, Write, Writer},
 };
 use crate::{
-    clients::kube::{Kind, KubeError, Resource},
+    clients::kube::{Kind, KubeError, Resource, unless_absent},
     model::{Code, Finding},
     redact::Mask,
 };
 
 /// How long a run waits for a definition to be served, or for a replaced object to go.
-const PATIENCE: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_millis(100);
-/// Controllers write the status all the time, which moves the version and changes nothing that was checked.
+const MAX_WAIT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// A conflict is retried, since controllers write the status all the time. That moves the version, and changes nothing
+/// that was checked.
 const MAX_CONFLICTS: usize = 3;
 
-/// It has no `Debug`, since it can hold secrets.
+/// A change can hold secrets, so it has no `Debug`.
 #[derive(Clone)]
 pub enum Change {
     Create {
@@ -51,7 +53,7 @@ pub enum Change {
         resource: Resource,
         live: Box<ObjectMeta>,
     },
-    /// Restarts the users of a Secret or ConfigMap, but for those that get new pods anyway.
+    /// Restarts the users of a Secret or ConfigMap, except the `spared` ones, which get new pods anyway.
     Restart {
         store: Store,
         name: String,
@@ -62,7 +64,7 @@ pub enum Change {
 }
 
 impl Change {
-    /// The object that it writes.
+    /// The object that the change writes.
     pub fn object(&self) -> Option<&Object> {
         match self {
             Self::Create { object, .. } | Self::Update { object, .. } | Self::Replace { object, .. } => Some(object),
@@ -91,12 +93,12 @@ impl Change {
     }
 }
 
-/// Whether a write that ended in this finding is known to have changed nothing. One with no answer may have.
+/// Whether a write that ended in this finding is known to have changed nothing. A write that got no answer is not.
 pub fn was_refused(finding: &Finding) -> bool {
-    ![Code::UNREACHABLE, Code::TIMED_OUT].iter().any(|code| code.is_of(finding))
+    !Code::UNREACHABLE.is_of(finding) && !Code::TIMED_OUT.is_of(finding)
 }
 
-/// Deletes the object only while it is as it was `read`, its status aside. One that has gone counts as deleted.
+/// Deletes the object only while it is as it was `read`, its status aside. An object that has gone counts as deleted.
 pub async fn delete(
     writer: Writer<'_>,
     resource: &Resource,
@@ -107,9 +109,10 @@ pub async fn delete(
     let failure = |error: KubeError| error.finding(&format!("delete {}/{name}", resource.kind), writer.access);
     let mut version = read.clone();
     for _ in 0..=MAX_CONFLICTS {
-        match writer.make(resource, &Write::delete(&version, propagation)).await {
+        match unless_absent(writer.make(resource, &Write::delete(&version, propagation)).await) {
+            Ok(_) => return Ok(()),
             Err(error) if error.code() == Some(409) => {}
-            outcome => return crate::clients::kube::unless_absent(outcome).map(drop).map_err(failure),
+            Err(error) => return Err(failure(error)),
         }
         match writer.kube.object(writer.access, resource, writer.namespace, name).await.map_err(failure)? {
             None => return Ok(()),
@@ -120,7 +123,7 @@ pub async fn delete(
     Err(Code::CONFLICT.finding(format!("{}/{name} has changed since it was read, so it is not deleted", resource.kind)))
 }
 
-/// Judged by the metadata, which is all that is known of a leftover.
+/// Only the metadata are compared, since nothing else is read of a leftover.
 fn has_only_new_status(read: &ObjectMeta, live: &Value) -> bool {
     let significant = |metadata: &ObjectMeta| {
         let mut kept = ObjectMeta { resource_version: None, managed_fields: None, ..metadata.clone() };
@@ -137,6 +140,7 @@ fn without_status(mut object: Value) -> Value {
     object
 }
 
+/// Sends the writes of one object, and turns the server's refusals into findings.
 struct Sender<'a> {
     writer: Writer<'a>,
     object: &'a Object,
@@ -145,9 +149,9 @@ struct Sender<'a> {
 }
 
 impl<'a> Sender<'a> {
-    /// A definition that the same run has written is in discovery once it is established.
+    /// Waits until the object's kind is served. A definition that this run has written may not be established yet.
     async fn new(writer: Writer<'a>, object: &'a Object, mask: &'a Mask) -> Result<Self, Finding> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + MAX_WAIT;
         loop {
             let discovery = writer
                 .kube
@@ -156,10 +160,11 @@ impl<'a> Sender<'a> {
             let discovery = discovery.map_err(|error| error.finding("list the kinds", writer.access))?;
             if let Some(resource) = discovery.find(&object.api_version, &object.id.kind) {
                 return Ok(Self { writer, object, resource: resource.clone(), mask });
-            } else if Instant::now() > deadline {
+            }
+            if Instant::now() > deadline {
                 return Err(object.finding(Code::ROLLOUT_UNDER_WAY, "waits for its definition to be established"));
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -173,7 +178,8 @@ impl<'a> Sender<'a> {
             let namespace = self.writer.namespace;
             return self.object.finding(Code::NAMESPACE_MISSING, format_args!("waits for the namespace `{namespace}`"));
         }
-        if status.code == 409 || status.code == 404 && refusal != Refusal::UnknownKind {
+        let has_gone = status.code == 404 && refusal != Refusal::UnknownKind;
+        if status.code == 409 || has_gone {
             return self.object.finding(Code::CONFLICT, "has changed since it was read");
         }
         let told = refusal::shown_message(status, self.object, self.mask);
@@ -192,26 +198,29 @@ impl<'a> Sender<'a> {
 
     async fn send_to(&self, resource: &Resource, write: &Write) -> Result<(), Finding> {
         let answer = self.writer.send(resource, write).await.map_err(|error| self.failure(&error))?;
-        answer.outcome.map(drop).map_err(|status| self.refusal(&status))
+        match answer.outcome {
+            Ok(_) => Ok(()),
+            Err(status) => Err(self.refusal(&status)),
+        }
     }
 
+    /// Retries after a conflict, for as long as the live object differs from the `checked` one only in its status.
     async fn update(&self, write: &Write, checked: &Value) -> Result<(), Finding> {
         let mut outcome = self.send(&write.at_version_of(checked)).await;
         for _ in 0..MAX_CONFLICTS {
             if !outcome.as_ref().is_err_and(|finding| Code::CONFLICT.is_of(finding)) {
                 break;
             }
-            match self.read().await? {
-                Some(live) if without_status(live.clone()) == without_status(checked.clone()) => {
-                    outcome = self.send(&write.at_version_of(&live)).await;
-                }
-                _ => break,
+            let Some(live) = self.read().await? else { break };
+            if without_status(live.clone()) != without_status(checked.clone()) {
+                break;
             }
+            outcome = self.send(&write.at_version_of(&live)).await;
         }
         outcome
     }
 
-    /// The successor is tried right before the deletion, since the plan may have waited for other writes.
+    /// The successor gets a dry run right before the deletion, since the plan may have waited for other writes.
     async fn replace(&self, successor: &Value, live: &Value, growths: &[Write]) -> Result<(), Finding> {
         let creation = Write::Create(successor.clone());
         let tried = self.writer.as_dry().send(&self.resource, &creation).await.map_err(|error| self.failure(&error))?;
@@ -226,13 +235,13 @@ impl<'a> Sender<'a> {
         }
         let old = metadata(live);
         delete(self.writer, &self.resource, &old, replacement::propagation(self.object, live)).await?;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + MAX_WAIT;
         while self.read().await?.is_some_and(|found| metadata(&found).uid == old.uid) {
             if Instant::now() > deadline {
                 let wait = "is deleted, and is created again once it has gone";
                 return Err(self.object.finding(Code::ROLLOUT_UNDER_WAY, wait));
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
         self.send(&creation).await
     }

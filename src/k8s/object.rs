@@ -1,13 +1,17 @@
 //! A rendered Kubernetes object.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
-use serde_json::Value;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Map, Value};
 use smol_str::SmolStr;
 
-use crate::model::{Code, Finding, Place};
+use crate::{
+    model::{Code, Finding, Place},
+    redact::HIDDEN,
+};
 
-/// Completes "an object …".
+/// Why a document is no valid object. Each message completes the words "an object …".
 #[derive(Debug, thiserror::Error)]
 pub enum Unfit {
     #[error("has no text as `{0}`")]
@@ -18,7 +22,7 @@ pub enum Unfit {
     Unnamed(Identity),
 }
 
-/// The version is no part of it.
+/// An object's identity within a namespace. It leaves out the API version, since all versions are the same object.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Identity {
     pub group: SmolStr,
@@ -42,20 +46,22 @@ impl fmt::Display for Identity {
     }
 }
 
-/// It has no `Debug`, since it can hold secrets.
+/// An object can hold secrets, so it has no `Debug`.
 pub struct Object {
     pub id: Identity,
     pub api_version: SmolStr,
-    /// A mapping, whose `metadata` is one too unless this is a `List`.
+    /// The body is a mapping. Its `metadata` is one too, unless the object is a `List`.
     pub body: Value,
     /// The entry of the data that rendered it.
     pub place: Place,
     /// The file of the repository that it is made from, if the entry only names that.
     pub template: Option<SmolStr>,
-    /// Set if a template has made it with secrets, which filters may have disguised. It holds what the template and
-    /// its variables say in the open. No value of the object is shown, and no key that is not found there.
-    pub open_text: Option<std::sync::Arc<str>>,
-    /// Set where qontract-reconcile sums something else than the body.
+    /// The text that the template and its variables say in the open, if the template has made the object with secrets.
+    ///
+    /// Filters may have disguised those secrets. So no value of the object is shown, and no key that is not in this
+    /// text.
+    pub open_text: Option<Arc<str>>,
+    /// The checksum to use where qontract-reconcile sums something other than the body.
     pub checksum: Option<String>,
 }
 
@@ -67,12 +73,17 @@ impl Object {
         };
         let kind = text("kind")?;
         let api_version = text("apiVersion")?;
-        let name = text("metadata.name")
-            .unwrap_or_else(|_| if kind == "List" { "(unnamed)".into() } else { SmolStr::default() });
-        let id = Identity { group: api_version.split_once('/').map_or("", |(group, _)| group).into(), kind, name };
+        let name = match text("metadata.name") {
+            Ok(name) => name,
+            Err(_) if kind == "List" => "(unnamed)".into(),
+            Err(_) => SmolStr::default(),
+        };
+        let group = api_version.split_once('/').map_or("", |(group, _)| group);
+        let id = Identity { group: group.into(), kind, name };
         if id.name.is_empty() {
             return Err(Unfit::Unnamed(id));
-        } else if matches!(&*id.name, "." | "..") || id.name.contains(['/', '%']) {
+        }
+        if matches!(&*id.name, "." | "..") || id.name.contains(['/', '%']) {
             return Err(Unfit::Name(id));
         }
         Ok(Self { id, api_version, body, place: place.clone(), template: None, open_text: None, checksum: None })
@@ -92,7 +103,7 @@ impl Object {
         };
         let part = |part: &str| {
             let word = part.trim_end_matches(['.', '[', ']']);
-            if is_open(word) { part.into() } else { format!("{}{}", crate::redact::HIDDEN, &part[word.len()..]) }
+            if is_open(word) { part.into() } else { format!("{HIDDEN}{}", &part[word.len()..]) }
         };
         field.split_inclusive(['.', '[', ']']).map(part).collect()
     }
@@ -101,15 +112,11 @@ impl Object {
     pub fn misplacement(&self, own: &str) -> Option<Finding> {
         let other = self.body["metadata"]["namespace"].as_str().filter(|other| !other.is_empty() && *other != own)?;
         let other = self.shown_field(other);
-        Some(
-            self.finding(
-                Code::WRONG_NAMESPACE,
-                format_args!("names the namespace `{other}`, and is deployed to `{own}`"),
-            ),
-        )
+        let why = format!("names the namespace `{other}`, and is deployed to `{own}`");
+        Some(self.finding(Code::WRONG_NAMESPACE, why))
     }
 
-    /// `predicate` follows the object's `Kind/name`.
+    /// Makes a finding whose message is the object's `Kind/name`, followed by `predicate`.
     pub fn finding(&self, code: Code, predicate: impl fmt::Display) -> Finding {
         let template = self.template.as_ref().map(|file| format!(" (from `{file}`)")).unwrap_or_default();
         code.finding(format!("{} {predicate}{template}", self.id)).at(&self.place)
@@ -131,19 +138,21 @@ pub fn items_mut<'a>(holder: &'a mut Value, pointer: &str) -> impl Iterator<Item
     holder.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
-/// Turns a Secret's `stringData` into the `data` that it becomes. What the server would refuse is left for it to.
+/// Turns a Secret's `stringData` into the `data` that it becomes.
+///
+/// If a value is not text, the Secret stays as it is, so that the server refuses it.
 pub fn encode_string_data(secret: &mut Value) {
-    use base64::{Engine, prelude::BASE64_STANDARD};
-    let encoded = |(key, text): (&String, &Value)| Some((key.clone(), BASE64_STANDARD.encode(text.as_str()?).into()));
-    let texts = secret["stringData"].as_object();
-    if let Some(mut data) = texts.and_then(|texts| texts.iter().map(encoded).collect::<Option<serde_json::Map<_, _>>>())
-    {
-        for (key, value) in secret["data"].as_object().into_iter().flatten() {
-            data.entry(key).or_insert_with(|| value.clone());
-        }
-        retain(secret, "", |key, _| key != "stringData");
-        secret["data"] = data.into();
+    let Some(texts) = secret["stringData"].as_object() else { return };
+    let mut data = Map::new();
+    for (key, text) in texts {
+        let Some(text) = text.as_str() else { return };
+        data.insert(key.clone(), BASE64_STANDARD.encode(text).into());
     }
+    for (key, value) in secret["data"].as_object().into_iter().flatten() {
+        data.entry(key).or_insert_with(|| value.clone());
+    }
+    retain(secret, "", |key, _| key != "stringData");
+    secret["data"] = data.into();
 }
 
 /// Gives each annotated rule of a PrometheusRule a link to where it is written, as qontract-reconcile does.

@@ -30,20 +30,45 @@ impl Stage {
     pub fn of(id: &Identity) -> Self {
         let is_built_in =
             !id.group.contains('.') || [".k8s.io", ".openshift.io"].iter().any(|end| id.group.ends_with(end));
-        match FOUNDATIONS.iter().position(|kind| id.kind == *kind) {
-            _ if !is_built_in => Self::CustomResource,
-            Some(position) => Self::Foundation(position),
-            None if id.kind == Kind::DEFINITION.name => Self::Definition,
-            None if id.is_core("Pod") => Self::Pod,
-            None => Self::Rest,
+        if !is_built_in {
+            Self::CustomResource
+        } else if let Some(position) = FOUNDATIONS.iter().position(|kind| id.kind == *kind) {
+            Self::Foundation(position)
+        } else if id.kind == Kind::DEFINITION.name {
+            Self::Definition
+        } else if id.is_core("Pod") {
+            Self::Pod
+        } else {
+            Self::Rest
         }
     }
 
-    /// That of the objects which `definition` defines.
+    /// The stage of the custom resources that `definition` defines.
     pub fn under(definition: &Value) -> Self {
         match definition["metadata"]["annotations"]["krane.shopify.io/predeployed"].as_str() {
             Some("false") => Self::Rest,
             _ => Self::CustomResource,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stage_follows_from_the_group_and_the_kind() {
+        for (group, kind, expected) in [
+            ("apiextensions.k8s.io", "CustomResourceDefinition", Stage::Definition),
+            ("", "ResourceQuota", Stage::Foundation(0)),
+            ("rbac.authorization.k8s.io", "Role", Stage::Foundation(5)),
+            ("example.com", "Role", Stage::CustomResource),
+            ("", "Pod", Stage::Pod),
+            ("apps", "Deployment", Stage::Rest),
+            ("route.openshift.io", "Route", Stage::Rest),
+        ] {
+            let id = Identity { group: group.into(), kind: kind.into(), name: "a".into() };
+            assert_eq!(Stage::of(&id), expected, "{group} {kind}");
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::clients::kube::KindName;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Signature {
     pub integrations: Vec<&'static str>,
-    /// Set where several writers share an integration, as saas files do.
+    /// The caller tells apart the writers that share an integration, as saas files do.
     pub caller: Option<SmolStr>,
 }
 
@@ -40,14 +40,14 @@ pub struct Claim {
     /// The writer in words, such as "the saas file `shop`".
     pub writer: String,
     pub objects: BTreeSet<Identity>,
-    /// False if it may want more than `objects`.
+    /// The writer is known to want nothing but `objects`.
     pub is_complete: bool,
-    /// The kinds of which it is about to want more, once a fault of its own is mended.
+    /// The writer may want more objects of these kinds, once a fault of its own is mended.
     pub undecided: Vec<KindName>,
 }
 
 impl Claim {
-    /// For a writer that another tool runs. It keeps what has its marks.
+    /// Returns the claim of a writer that another tool runs. Such a writer keeps whatever has its marks.
     pub fn with_unknown_objects(self) -> Self {
         Self { signature: self.signature, writer: self.writer, ..Self::default() }
     }
@@ -55,20 +55,20 @@ impl Claim {
 
 #[derive(Debug, PartialEq)]
 pub enum Ownership {
-    /// It has our marks, or does not exist.
+    /// The object has our marks, or does not exist.
     Ours,
-    /// It may be adopted.
+    /// The object may be adopted.
     Nobodys,
-    /// This writer has made it, and has let it go.
+    /// This writer has made the object, and has let it go.
     ReleasedBy(String),
-    /// It belongs to this writer or owner.
+    /// The object belongs to this writer or owner.
     Foreign(String),
 }
 
 /// A writer that wants an object.
 pub struct Claimant {
     pub signature: Signature,
-    /// It takes all that no other writer is known to want.
+    /// The writer takes every object that no other writer is known to want.
     pub takes_over: bool,
 }
 
@@ -111,11 +111,11 @@ pub enum Successor<'a> {
 }
 
 pub fn successor<'a>(id: &Identity, others: &[&'a Claim]) -> Option<Successor<'a>> {
-    let may_want = |claim: &&&Claim| claim.undecided.iter().any(|kind| kind.covers(&id.group, &id.kind));
-    match others.iter().find(|claim| claim.objects.contains(id)) {
-        Some(claim) => Some(Successor::Wants(&claim.writer)),
-        None => others.iter().find(may_want).map(|claim| Successor::MayWant(&claim.writer)),
+    if let Some(claim) = others.iter().find(|claim| claim.objects.contains(id)) {
+        return Some(Successor::Wants(&claim.writer));
     }
+    let may_want = |claim: &Claim| claim.undecided.iter().any(|kind| kind.covers(&id.group, &id.kind));
+    others.iter().find(|claim| may_want(claim)).map(|claim| Successor::MayWant(&claim.writer))
 }
 
 #[cfg(test)]

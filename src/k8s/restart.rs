@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{
     marks::RESTART_PENDING,
+    object::Identity,
     pod::Store,
     workloads::{self, RESTARTABLE, Workload},
     write::{Write, Writer},
@@ -17,15 +18,18 @@ pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 /// The annotations of a pod template by which `kubectl` and `oc` restart a workload.
 pub const RESTART_TIMES: [&str; 2] = [RESTARTED_AT, "openshift.openshift.io/restartedAt"];
 
-/// The object is read anew, since only its mark proves that the write happened. The mark goes last, and its time is
-/// the restart's, so a repeat restarts nothing twice. One workload that fails does not keep the others waiting.
+/// Restarts the users of a Secret or ConfigMap that has the mark of a pending restart.
+///
+/// The object is read again, since only its mark proves that the write happened. The mark is removed last, and each
+/// restart carries the mark's time, so a repeat restarts nothing twice. A workload that fails holds up no other.
 pub async fn users_of(
     writer: Writer<'_>,
     store: Store,
     name: &str,
-    spared: &[super::object::Identity],
+    spared: &[Identity],
 ) -> Result<Vec<Finding>, Finding> {
-    let (Writer { kube, access, namespace, .. }, resource) = (writer, store.resource());
+    let Writer { kube, access, namespace, .. } = writer;
+    let resource = store.resource();
     let used = format!("{} `{name}`", store.kind());
     let read = kube.object(access, &resource, namespace, name).await;
     let mut object = read.map_err(|error| error.finding(&format!("read {used}"), access))?.unwrap_or_default();
@@ -40,18 +44,19 @@ pub async fn users_of(
     };
     let mut findings = Vec::new();
     for kind in RESTARTABLE {
-        let listed = workloads::of_kind(kube, access, namespace, kind).await.unwrap_or_else(|error| {
-            findings.push(failure(kind.plural, error));
-            Vec::new()
-        });
+        let listed = match workloads::of_kind(kube, access, namespace, kind).await {
+            Ok(listed) => listed,
+            Err(error) => {
+                findings.push(failure(kind.plural, error));
+                continue;
+            }
+        };
         for workload in listed.iter().filter(awaits_restart) {
             let id = format!("{}/{}", kind.name, workload.name);
             let patch = json!({"spec": {"template": {"metadata": {"annotations": {RESTARTED_AT: time}}}}});
             let restart = Write::Patch { name: workload.name.clone(), patch };
             findings.push(match unless_absent(writer.make(&kind.into(), &restart).await) {
-                Ok(_) if let Some(why) = workload.keeps_its_pods() => Code::NOT_RESTARTED
-                    .finding(format!("{id} uses {used}, and its pods keep the old values, since {why}")),
-                Ok(_) => Code::RESTARTED.finding(format!("restarted {id}, which uses {used}")),
+                Ok(_) => restart_notice(workload, &id, &used),
                 Err(error) => failure(&id, error),
             });
         }
@@ -62,4 +67,12 @@ pub async fn users_of(
         findings.push(error.finding(&format!("update {used}"), access));
     }
     Ok(findings)
+}
+
+fn restart_notice(workload: &Workload, id: &str, used: &str) -> Finding {
+    if let Some(why) = workload.keeps_its_pods() {
+        let message = format!("{id} uses {used}, and its pods keep the old values, since {why}");
+        return Code::NOT_RESTARTED.finding(message);
+    }
+    Code::RESTARTED.finding(format!("restarted {id}, which uses {used}"))
 }

@@ -1,5 +1,6 @@
 //! What the pods that serve still need while their successors roll out.
 
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::{
@@ -12,7 +13,7 @@ use super::{
     workloads::RESTARTABLE,
 };
 use crate::{
-    clients::kube::{Discovery, Kind, Kube, KubeError, Namespace},
+    clients::kube::{Discovery, Kind, Kube, KubeError, Namespace, Resource},
     model::Code,
 };
 
@@ -45,11 +46,11 @@ impl Serving {
         );
         kinds.sort_by_key(|resource| &resource.kind);
         kinds.dedup_by_key(|resource| &resource.kind);
-        let world = health::read(kube, namespace, discovery, kinds, |resource, live| {
-            let is_it = |id: &Identity| id.kind == resource.kind && Some(&*id.name) == live.name.as_deref();
-            workloads.iter().any(|(object, _)| is_it(&object.id))
-        })
-        .await?;
+        let is_own = |resource: &Resource, live: &ObjectMeta| {
+            let is_same = |id: &Identity| id.kind == resource.kind && Some(&*id.name) == live.name.as_deref();
+            workloads.iter().any(|(object, _)| is_same(&object.id))
+        };
+        let world = health::read(kube, namespace, discovery, kinds, is_own).await?;
         let has_ended = health::findings(&world).iter().all(|finding| Code::INVALID_ANNOTATION.is_of(finding));
         Ok(if has_ended { Self::default() } else { Self { pods } })
     }
@@ -73,8 +74,9 @@ impl Serving {
         }
     }
 
-    /// Whether the update of a Service would move it from pods that are ready to fewer that are. It waits only for pods
-    /// that one of the target's `objects` will bring.
+    /// Whether the update of a Service would move it from pods that are ready to fewer that are.
+    ///
+    /// Only new pods that one of the target's `objects` will bring are worth waiting for.
     pub fn would_lose_endpoints(&self, result: &DryRunResult, objects: &[&Object]) -> bool {
         let Some((old, new)) = result.selector_change() else { return false };
         let old = json!({"matchLabels": old});
@@ -89,7 +91,7 @@ impl Serving {
         self.pods.iter().filter(move |pod| selects(selector, &pod["metadata"]["labels"]))
     }
 
-    /// Whether its pods must go before others can take their place.
+    /// Whether the pods of a workload must go before others can take their place.
     fn is_exclusive(&self, spec: &Value) -> bool {
         let holds_something = |pod: &Value| {
             let mut ports = items(&pod["spec"]["containers"]).flat_map(|container| items(&container["ports"]));
@@ -103,6 +105,8 @@ impl Serving {
         self.pods.iter().filter_map(|pod| PodSpec::of(Kind::POD.name, pod)).any(|spec| spec.needs().contains(id))
     }
 
+    /// Whether the binding is for a leftover ServiceAccount that a running pod uses.
+    ///
     /// Any other binding goes at once, since its removal may be meant to end somebody's access.
     fn binds_leftover_account(&self, binding: &Candidate, all: &[&Candidate]) -> bool {
         let declared = declared(binding);

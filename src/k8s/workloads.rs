@@ -28,14 +28,18 @@ impl Workload {
         let spec = &self.body["spec"];
         let rolls_on_change =
             !spec["triggers"].is_array() || items(&spec["triggers"]).any(|trigger| trigger["type"] == "ConfigChange");
-        [
-            (spec["paused"] == true, "it is paused"),
-            (spec["updateStrategy"]["type"] == "OnDelete", "its update strategy is `OnDelete`"),
-            (spec["updateStrategy"]["rollingUpdate"]["partition"].as_u64() > Some(0), "a `partition` holds some back"),
-            (!rolls_on_change, "it has no `ConfigChange` trigger"),
-        ]
-        .into_iter()
-        .find_map(|(holds, why)| holds.then_some(why))
+        let partition = spec["updateStrategy"]["rollingUpdate"]["partition"].as_u64().unwrap_or(0);
+        if spec["paused"] == true {
+            Some("it is paused")
+        } else if spec["updateStrategy"]["type"] == "OnDelete" {
+            Some("its update strategy is `OnDelete`")
+        } else if partition > 0 {
+            Some("a `partition` holds some back")
+        } else if !rolls_on_change {
+            Some("it has no `ConfigChange` trigger")
+        } else {
+            None
+        }
     }
 
     fn is_live(&self) -> bool {
@@ -46,15 +50,20 @@ impl Workload {
     }
 }
 
-/// Whether a Job or Pod has succeeded, once it has ended.
+/// Whether a Job or Pod has succeeded. Returns `None` until it has ended.
 pub fn outcome(live: &Value) -> Option<bool> {
     let status = &live["status"];
     let is_true = |name| items(&status["conditions"]).any(|one| one["type"] == name && one["status"] == "True");
-    let has_succeeded = is_true("Complete") || status["phase"] == "Succeeded";
-    (has_succeeded || is_true("Failed") || status["phase"] == "Failed").then_some(has_succeeded)
+    if is_true("Complete") || status["phase"] == "Succeeded" {
+        Some(true)
+    } else if is_true("Failed") || status["phase"] == "Failed" {
+        Some(false)
+    } else {
+        None
+    }
 }
 
-/// All of them, except what has ended, and what is made by another of them.
+/// Lists the workloads of a namespace, except those that have ended and those that another workload has made.
 pub async fn live(kube: &Kube, namespace: &Namespace) -> Result<Vec<Workload>, Finding> {
     let mut found = Vec::new();
     for kind in RESTARTABLE.into_iter().chain([Kind::CRON_JOB, Kind::JOB, Kind::POD]) {
@@ -67,7 +76,7 @@ pub async fn live(kube: &Kube, namespace: &Namespace) -> Result<Vec<Workload>, F
 }
 
 pub async fn of_kind(kube: &Kube, access: &Access, namespace: &str, kind: Kind) -> Result<Vec<Workload>, KubeError> {
-    // Asked first, because a narrow role gets 403, not 404, for a kind that the cluster does not have.
+    // The group is looked up first, because a narrow role gets 403, not 404, for a kind that the cluster lacks.
     if kind == Kind::DEPLOYMENT_CONFIG && !kube.serves_group(access, kind.group).await? {
         return Ok(Vec::new());
     }
