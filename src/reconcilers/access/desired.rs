@@ -6,34 +6,33 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use smol_str::{SmolStr, format_smolstr};
 
-use super::grants::{Expiry, Extent, Grant, Grants, Holder, Right, login_keys};
+use super::grants::{Expiry, Extent, Grant, Grants, Holder, ORG_LOGIN, Right, login_keys};
 use crate::{
     appdata::{self, Managed, namespace},
     catalog::{Field, View},
-    clients::kube::Access,
-    clients::kube::Kind,
+    clients::kube::{Access, Kind},
     config::RoleKind,
     framework::{
         Halt,
         objects::{Duty, Parts, Rendering, Scope},
     },
     k8s::{marks::Integration, object::Identity},
-    model::Code,
+    model::{Code, Finding},
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const GROUPS: &str = "openshift-groups";
-const GROUPS_OF_OCM: [&str; 2] = ["dedicated-admins", "cluster-admins"];
+const OCM_GROUPS: [&str; 2] = ["dedicated-admins", "cluster-admins"];
 
 #[derive(Debug, PartialEq, Hash)]
 pub struct Desired {
     pub scope: Scope,
     pub extent: Extent,
     pub role_kind: RoleKind,
-    /// Those of the parts that are on, expired or not.
+    /// The grants of the parts that are on. Expired grants are among them.
     pub grants: Vec<Grant>,
     pub has_unknown_holder: bool,
-    /// The Groups whose members it keeps.
+    /// The Groups whose members this target keeps.
     pub groups: Vec<SmolStr>,
     /// The cluster's credentials that this target does not use. It must not take their rights either.
     pub other_access: Option<Access>,
@@ -62,63 +61,64 @@ impl Extent {
         }
     }
 
-    /// The place's file turns a part on, or some role gives something there.
+    /// A namespace or cluster is a target if its file turns a part on, or if some role gives something there.
     pub fn is_target<'a>(self, view: &View<'a>, file: Field<'a>) -> bool {
-        file.or_default(self.switch()) != Ok(false)
-            || self == Self::Cluster && !matches!(file.optional::<Field<'_>>("managedGroups"), Ok(None))
-            || !Grants::of(view, file, self, &[super::grants::ORG_LOGIN]).all.is_empty()
+        if file.or_default(self.switch()) != Ok(false) {
+            return true;
+        }
+        if self == Self::Cluster && !matches!(file.optional::<Field<'_>>("managedGroups"), Ok(None)) {
+            return true;
+        }
+        !Grants::of(view, file, self, &[ORG_LOGIN]).all.is_empty()
     }
 }
 
-/// Why a grant is not made in the place of `file`, if it is not.
+/// Says why a grant is not made in the namespace or cluster of `file`. The result is `None` for a grant that is made.
 pub fn reason_to_ignore(grant: &Grant, file: Field<'_>, extent: Extent) -> Option<String> {
     let Right::Membership(group) = &grant.right else {
         let key = extent.switch();
-        return (file.or_default(key) != Ok(true)).then(|| format!("{} lacks `{key}: true`", file.place().file));
+        if file.or_default(key) == Ok(true) {
+            return None;
+        }
+        return Some(format!("{} lacks `{key}: true`", file.place().file));
     };
     let is_listed = file.or_default::<Vec<SmolStr>>("managedGroups").is_ok_and(|groups| groups.contains(group));
-    (!is_listed).then(|| format!("`{group}` is not among the `managedGroups` of {}", file.place().file))
+    if is_listed {
+        return None;
+    }
+    Some(format!("`{group}` is not among the `managedGroups` of {}", file.place().file))
 }
 
-fn is_of_ocm(cluster: Field<'_>, group: &str) -> bool {
-    GROUPS_OF_OCM.contains(&group) && matches!(cluster.optional::<Field<'_>>("ocm"), Ok(Some(_)))
+fn is_managed_by_ocm(cluster: Field<'_>, group: &str) -> bool {
+    OCM_GROUPS.contains(&group) && matches!(cluster.optional::<Field<'_>>("ocm"), Ok(Some(_)))
 }
 
 impl Desired {
     pub fn read<'a>(view: &View<'a>, file: Field<'a>, extent: Extent, role_kind: RoleKind) -> Result<Self, Halt> {
-        let (cluster, managed, listed) = match extent {
+        let (cluster, managed, managed_groups) = match extent {
             Extent::Namespace => {
                 Halt::if_deleted(file)?;
-                (namespace::cluster_of(view, file)?, Managed::named_of(file, &format!("RoleBinding.{RBAC}"))?, None)
+                let cluster = namespace::cluster_of(view, file)?;
+                let managed = Managed::named_of(file, &format!("RoleBinding.{RBAC}"))?;
+                (cluster, managed, None)
             }
             Extent::Cluster => {
-                let listed = file.optional::<Vec<SmolStr>>("managedGroups")?;
-                (file, Managed::all_of(file, &format!("ClusterRoleBinding.{RBAC}")), listed)
+                let managed_groups = file.optional::<Vec<SmolStr>>("managedGroups")?;
+                (file, Managed::all_of(file, &format!("ClusterRoleBinding.{RBAC}")), managed_groups)
             }
         };
         let has_bindings: bool = file.or_default(extent.switch())?;
         let mut parts = Parts::on(view, cluster);
         parts.add(extent.integration(), managed, if has_bindings { Duty::Keep } else { Duty::PointOut })?;
-        let keeps_groups = listed.is_some() && parts.is_enabled(GROUPS)?;
+        let keeps_groups = managed_groups.is_some() && parts.is_enabled(GROUPS)?;
         let parts = parts.finish()?;
 
         let Grants { all: mut grants, mut findings, has_unknown_holder } =
             Grants::of(view, file, extent, &login_keys(cluster)?);
-        grants.retain(|grant| !(grant.is_membership() && is_of_ocm(cluster, grant.right.name())));
-        let mut told = BTreeSet::new();
-        grants.retain(|grant| {
-            let Some(why) = reason_to_ignore(grant, file, extent) else { return true };
-            let code =
-                if grant.is_membership() && listed.is_some() { Code::UNMANAGED_NAME } else { Code::GRANT_IGNORED };
-            let words = format!("the role `{}` gives `{}` in vain, since {why}", grant.role, grant.right.name());
-            findings.extend(told.insert(words.clone()).then(|| code.finding(words).at(&grant.item_place)));
-            false
-        });
-        if !has_bindings && listed.is_none() {
-            let ignored = findings.into_iter().rfind(|finding| Code::GRANT_IGNORED.is_of(finding));
-            let unmanaged =
-                || Code::GRANT_IGNORED.finding(format!("it lacks `{}: true`", extent.switch())).at(&file.place());
-            return Err(Halt::Disabled(ignored.unwrap_or_else(unmanaged).into()));
+        grants.retain(|grant| !(grant.is_membership() && is_managed_by_ocm(cluster, grant.right.name())));
+        drop_ignored(&mut grants, &mut findings, file, extent, managed_groups.is_some());
+        if !has_bindings && managed_groups.is_none() {
+            return Err(Halt::Disabled(why_disabled(findings, file, extent).into()));
         }
 
         let mut scope = match extent {
@@ -129,16 +129,17 @@ impl Desired {
         let lasting = grants.iter().filter(|grant| !grant.is_membership() && !matches!(grant.expiry, Expiry::On(_)));
         scope.named = lasting.map(|grant| identity(extent, grant)).collect();
         scope.faults = findings;
-        let groups = listed.into_iter().flatten().filter(|group| keeps_groups && !is_of_ocm(cluster, group));
-        let groups = Vec::from_iter(BTreeSet::from_iter(groups));
-        let mut both = [false, true].into_iter().filter_map(|as_admin| appdata::access(cluster, as_admin).ok());
-        let other_access = both.find(|access| *access != scope.namespace.access);
+        let mut groups = if keeps_groups { managed_groups.unwrap_or_default() } else { Vec::new() };
+        groups.retain(|group| !is_managed_by_ocm(cluster, group));
+        groups.sort();
+        groups.dedup();
+        let other_access = other_access(cluster, &scope.namespace.access);
         let mut desired = Self { scope, extent, role_kind, grants, has_unknown_holder, groups, other_access };
         desired.scope.offline_findings = desired.bindings(Timestamp::MAX).findings;
         Ok(desired)
     }
 
-    /// `CLUSTER/NAMESPACE`, or `CLUSTER`.
+    /// The place is written as `CLUSTER/NAMESPACE`, or as `CLUSTER`.
     pub fn place(&self) -> SmolStr {
         let namespace = &self.scope.namespace;
         match self.extent {
@@ -157,23 +158,20 @@ impl Desired {
         for (id, grants) in by_name {
             let body = self.body(grants[0]);
             let rival = grants.iter().find(|other| self.body(other) != body);
-            match (rival, grants.iter().find(|grant| grant.is_in_force(now))) {
-                (Some(rival), _) => {
-                    let [one, other] = [grants[0], rival].map(|it| format!("`{}` for {}", it.right.name(), it.holder));
-                    let words = format!("{id} would stand for both {one} and {other}, so it stays as it is");
-                    rendering.findings.push(Code::DUPLICATE_OBJECT.finding(words).at(&rival.holder_place));
-                }
-                (None, Some(grant)) => {
-                    rendering.add(integration, self.scope.object(integration, body, &grant.item_place))
-                }
-                (None, None) => {}
+            if let Some(rival) = rival {
+                let [one, other] =
+                    [grants[0], rival].map(|grant| format!("`{}` for {}", grant.right.name(), grant.holder));
+                let words = format!("{id} would stand for both {one} and {other}, so it stays as it is");
+                rendering.findings.push(Code::DUPLICATE_OBJECT.finding(words).at(&rival.holder_place));
+            } else if let Some(grant) = grants.iter().find(|grant| grant.is_in_force(now)) {
+                rendering.add(integration, self.scope.object(integration, body, &grant.item_place));
             }
             rendering.left_alone.insert(id);
         }
         rendering
     }
 
-    /// It has no field more than qontract-reconcile's, since one would change the checksum.
+    /// A binding has no field more than qontract-reconcile's, since one would change the checksum.
     fn body(&self, grant: &Grant) -> Value {
         let subject = match &grant.holder {
             Holder::User(name) => json!({"kind": "User", "name": name}),
@@ -191,6 +189,40 @@ impl Desired {
             "subjects": [subject],
         })
     }
+}
+
+/// Removes the grants that `file` has not turned on, and adds one finding for each role and right among them.
+fn drop_ignored(
+    grants: &mut Vec<Grant>,
+    findings: &mut Vec<Finding>,
+    file: Field<'_>,
+    extent: Extent,
+    has_managed_groups: bool,
+) {
+    let mut reported = BTreeSet::new();
+    grants.retain(|grant| {
+        let Some(why) = reason_to_ignore(grant, file, extent) else { return true };
+        let code = if grant.is_membership() && has_managed_groups { Code::UNMANAGED_NAME } else { Code::GRANT_IGNORED };
+        let words = format!("the role `{}` gives `{}` in vain, since {why}", grant.role, grant.right.name());
+        if reported.insert(words.clone()) {
+            findings.push(code.finding(words).at(&grant.item_place));
+        }
+        false
+    });
+}
+
+/// A target with no part on is disabled. The last grant that it ignores explains that best, if there is one.
+fn why_disabled(findings: Vec<Finding>, file: Field<'_>, extent: Extent) -> Finding {
+    match findings.into_iter().rfind(|finding| Code::GRANT_IGNORED.is_of(finding)) {
+        Some(ignored) => ignored,
+        None => Code::GRANT_IGNORED.finding(format!("it lacks `{}: true`", extent.switch())).at(&file.place()),
+    }
+}
+
+/// A cluster may have an ordinary token and an admin's token. This finds the one that is not `own`.
+fn other_access(cluster: Field<'_>, own: &Access) -> Option<Access> {
+    let mut both = [false, true].into_iter().filter_map(|as_admin| appdata::access(cluster, as_admin).ok());
+    both.find(|access| access != own)
 }
 
 fn identity(extent: Extent, Grant { right, holder, .. }: &Grant) -> Identity {

@@ -33,7 +33,7 @@ pub enum Holder {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Right {
-    /// By the key `role`, whose kind the settings choose.
+    /// The key `role` gives this right. The settings choose whether it binds a Role or a ClusterRole.
     Role(SmolStr),
     ClusterRole(SmolStr),
     Membership(SmolStr),
@@ -44,12 +44,12 @@ pub enum Expiry {
     Never,
     /// The first day on which the role gives nothing.
     On(Date),
-    /// Its grants are neither made nor revoked.
+    /// The date cannot be read, so the role's grants are neither made nor revoked.
     Unreadable,
 }
 
-/// One item of a role, for one holder.
-#[derive(Clone, Debug, PartialEq, Hash)]
+/// A grant is what one item of a role gives to one holder.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Grant {
     pub holder: Holder,
     pub right: Right,
@@ -79,7 +79,7 @@ impl fmt::Display for Holder {
 }
 
 impl Holder {
-    /// From `NAMESPACE/NAME`.
+    /// Reads a service account that is written as `NAMESPACE/NAME`.
     pub fn account(text: &str) -> Option<Self> {
         let (namespace, name) = text.split_once('/')?;
         let is_sound = !namespace.is_empty() && !name.is_empty() && !name.contains('/');
@@ -93,7 +93,7 @@ impl Right {
         name
     }
 
-    /// What an item of `access` gives in a place of this extent, if anything.
+    /// Reads the rights that an item of `access` gives in a namespace, or in a whole cluster.
     pub fn of(item: Field<'_>, extent: Extent) -> Result<Vec<Self>, Finding> {
         let cluster_role = item.optional("clusterRole")?.map(Self::ClusterRole);
         Ok(match extent {
@@ -114,7 +114,7 @@ impl Extent {
 }
 
 impl Grant {
-    /// It is 00:00 UTC of the role's date.
+    /// A grant ends at 00:00 UTC of its role's date.
     pub fn ends_at(&self) -> Option<Timestamp> {
         let Expiry::On(date) = self.expiry else { return None };
         TimeZone::UTC.to_timestamp(date.into()).ok()
@@ -141,7 +141,9 @@ pub fn login_keys(cluster: Field<'_>) -> Result<Vec<&'static str>, Finding> {
     for method in cluster.or_default::<Vec<Field<'_>>>("auth")? {
         keys.push(method.required::<Field<'_>>("service")?.one_of(&services)?);
     }
-    keys.extend(keys.is_empty().then_some(GITHUB_LOGIN));
+    if keys.is_empty() {
+        keys.push(GITHUB_LOGIN);
+    }
     keys.sort_unstable();
     keys.dedup();
     Ok(keys)
@@ -159,17 +161,20 @@ impl Grants {
             let expiry = grants.unless_faulty(expiry(role)).unwrap_or(Expiry::Unreadable);
             let name = role.name("name").unwrap_or_else(|_| role.place().file);
             for (holder, holder_place) in grants.holders(view, role, login_keys) {
-                let is_given = |(right, _): &&(Right, Place)| {
-                    !matches!((right, &holder), (Right::Membership(_), Holder::Account { .. }))
-                };
-                grants.all.extend(rights.iter().filter(is_given).map(|(right, item_place)| Grant {
-                    holder: holder.clone(),
-                    right: right.clone(),
-                    role: name.clone(),
-                    expiry,
-                    item_place: item_place.clone(),
-                    holder_place: holder_place.clone(),
-                }));
+                for (right, item_place) in &rights {
+                    // Only a user can be a member of a Group.
+                    if matches!(right, Right::Membership(_)) && matches!(holder, Holder::Account { .. }) {
+                        continue;
+                    }
+                    grants.all.push(Grant {
+                        holder: holder.clone(),
+                        right: right.clone(),
+                        role: name.clone(),
+                        expiry,
+                        item_place: item_place.clone(),
+                        holder_place: holder_place.clone(),
+                    });
+                }
             }
         }
         grants.all.shrink_to_fit();
@@ -177,7 +182,13 @@ impl Grants {
     }
 
     fn unless_faulty<T>(&mut self, read: Result<T, Finding>) -> Option<T> {
-        read.map_err(|fault| self.findings.extend((!self.findings.contains(&fault)).then_some(fault))).ok()
+        read.map_err(|fault| self.report_once(fault)).ok()
+    }
+
+    fn report_once(&mut self, finding: Finding) {
+        if !self.findings.contains(&finding) {
+            self.findings.push(finding);
+        }
     }
 
     fn rights(&mut self, role: Field<'_>, place: Field<'_>, extent: Extent) -> Vec<(Right, Place)> {
@@ -188,7 +199,9 @@ impl Grants {
             let given = item.optional(extent.key()).and_then(|named| {
                 if named.is_some_and(names_place) { Right::of(item, extent) } else { Ok(Vec::new()) }
             });
-            rights.extend(self.unless_faulty(given).into_iter().flatten().map(|right| (right, item.place())));
+            for right in self.unless_faulty(given).unwrap_or_default() {
+                rights.push((right, item.place()));
+            }
         }
         rights
     }
@@ -198,8 +211,8 @@ impl Grants {
         for schema in [Schema::USER, Schema::BOT] {
             for file in view.referrers(role, schema) {
                 let listed = self.unless_faulty(file.or_default::<Vec<Field<'_>>>("roles")).unwrap_or_default();
-                let is_it = |listed: &Field<'_>| listed.reference().is_some_and(|path| role.is_named_by(path));
-                let Some(reference) = listed.into_iter().find(is_it) else { continue };
+                let names_role = |listed: &Field<'_>| listed.reference().is_some_and(|path| role.is_named_by(path));
+                let Some(reference) = listed.into_iter().find(names_role) else { continue };
                 // A fault in one login takes nothing from the other.
                 let named = if schema.0 == Schema::USER.0 {
                     Vec::from_iter(login_keys.iter().map(|key| file.name(key).map(Holder::User)))
@@ -208,7 +221,9 @@ impl Grants {
                 };
                 for holder in named {
                     self.has_unknown_holder |= holder.is_err();
-                    holders.extend(self.unless_faulty(holder).map(|holder| (holder, reference.place())));
+                    if let Some(holder) = self.unless_faulty(holder) {
+                        holders.push((holder, reference.place()));
+                    }
                 }
             }
         }
@@ -219,13 +234,10 @@ impl Grants {
         let Some(field) = bot.optional::<Field<'_>>(ACCOUNT)? else { return Ok(None) };
         let text: &str = field.read()?;
         let account = Holder::account(text);
-        let ignored = Code::GRANT_IGNORED
-            .finding(format!("`{ACCOUNT}` is `{text}` and not NAMESPACE/NAME, so the bot gets nothing"));
-        self.unless_faulty::<()>(if account.is_none() && !text.is_empty() {
-            Err(ignored.at(&field.place()))
-        } else {
-            Ok(())
-        });
+        if account.is_none() && !text.is_empty() {
+            let words = format!("`{ACCOUNT}` is `{text}` and not NAMESPACE/NAME, so the bot gets nothing");
+            self.report_once(Code::GRANT_IGNORED.finding(words).at(&field.place()));
+        }
         Ok(account)
     }
 }
@@ -234,4 +246,31 @@ fn expiry(role: Field<'_>) -> Result<Expiry, Finding> {
     let Some(field) = role.optional::<Field<'_>>("expirationDate")? else { return Ok(Expiry::Never) };
     let date = Date::strptime("%Y-%m-%d", field.read::<&str>()?).ok().filter(|date| date.year() >= 1000);
     date.map(Expiry::On).ok_or_else(|| field.mismatch("a date, such as 2026-03-02"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::with_file;
+
+    #[test]
+    fn a_service_account_has_exactly_a_namespace_and_a_name() {
+        for (text, is_account) in
+            [("ci/deployer", true), ("deployer", false), ("/deployer", false), ("ci/", false), ("a/b/c", false)]
+        {
+            assert_eq!(Holder::account(text).is_some(), is_account, "{text}");
+        }
+    }
+
+    #[test]
+    fn the_ways_to_log_in_to_a_cluster_choose_the_keys_of_a_login() {
+        for (auth, expected) in [
+            ("[]", vec![GITHUB_LOGIN]),
+            ("[{service: oidc}, {service: rhidp}]", vec![ORG_LOGIN]),
+            ("[{service: oidc}, {service: github-org}]", vec![GITHUB_LOGIN, ORG_LOGIN]),
+        ] {
+            let cluster = format!("$schema: /openshift/cluster-1.yml\nauth: {auth}");
+            assert_eq!(with_file(&cluster, &[], |_, file| login_keys(file)), Ok(expected), "{auth}");
+        }
+    }
 }

@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 
 use super::grants::Holder;
 use crate::{
-    clients::kube::{Caller, Kind, Kube, Namespace, Resource},
+    clients::kube::{Caller, Discovery, Kind, Kube, KubeError, Namespace, Resource},
     k8s::{
         pod::items,
         write::{Write, Writer},
@@ -17,7 +17,7 @@ use crate::{
 
 pub const GROUP: Kind = Kind::v1("user.openshift.io", "Group", "groups");
 
-/// Each holder that a binding names, with the name of its role.
+/// Lists each holder that a binding names, with the name of the binding's role.
 pub fn rights(binding: &Value) -> BTreeSet<(Holder, SmolStr)> {
     let text = |value: &Value| SmolStr::new(value.as_str().unwrap_or_default());
     let holder = |subject: &Value| match subject["kind"].as_str() {
@@ -30,7 +30,7 @@ pub fn rights(binding: &Value) -> BTreeSet<(Holder, SmolStr)> {
     items(&binding["subjects"]).map(|subject| (holder(subject), text(&binding["roleRef"]["name"]))).collect()
 }
 
-/// Whether what is taken from `holder` is taken from the user that trueup acts as.
+/// Says whether `holder` is the user that trueup acts as, or one of that user's groups.
 pub fn is_caller(holder: &Holder, caller: &Caller) -> bool {
     match holder {
         Holder::User(login) => caller.username == *login,
@@ -45,12 +45,12 @@ pub type Groups = BTreeMap<SmolStr, Option<BTreeSet<SmolStr>>>;
 pub async fn groups(kube: &Kube, cluster: &Namespace, names: &[SmolStr]) -> Result<Groups, Finding> {
     let access = &cluster.access;
     let resource = group_resource();
-    let unread = |error: crate::clients::kube::KubeError| error.finding("read the Groups", access);
+    let unread = |error: KubeError| error.finding("read the Groups", access);
     let mut groups = Groups::new();
     if names.is_empty() {
         return Ok(groups);
     }
-    let is_served = |known: &crate::clients::kube::Discovery| known.find(&resource.api_version, GROUP.name).is_some();
+    let is_served = |known: &Discovery| known.find(&resource.api_version, GROUP.name).is_some();
     if !is_served(&*kube.discovery(access, is_served).await.map_err(unread)?) {
         let words = format!(
             "cluster `{}` has no Groups of {}, which `managedGroups` needs",
@@ -82,12 +82,33 @@ pub async fn create_group(writer: Writer<'_>, name: &str) -> Result<(), Finding>
 /// The Group is read anew, and written only at that version, so the other members stay as they are.
 pub async fn set_member(writer: Writer<'_>, group: &str, login: &str, is_member: bool) -> Result<(), Finding> {
     let resource = group_resource();
-    let failure =
-        |error: crate::clients::kube::KubeError| error.finding(&format!("update Group/{group}"), writer.access);
+    let failure = |error: KubeError| error.finding(&format!("update Group/{group}"), writer.access);
     let live = writer.kube.object(writer.access, &resource, writer.namespace, group).await.map_err(failure)?;
     let live = live.ok_or_else(|| Code::CONFLICT.finding(format!("Group/{group} has gone since it was read")))?;
     let others = items(&live["users"]).filter(|member| *member != login).cloned();
-    let users = Vec::from_iter(others.chain(is_member.then(|| login.into())));
+    let mut users: Vec<Value> = others.collect();
+    if is_member {
+        users.push(login.into());
+    }
     let patch = Write::Patch { name: group.into(), patch: json!({"users": users}) }.at_version_of(&live);
     writer.make(&resource, &patch).await.map(drop).map_err(failure)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subject_is_a_user_unless_its_kind_says_otherwise() {
+        let account = Holder::Account { namespace: "ci".into(), name: "a".into() };
+        for (subject, holder) in [
+            (json!({"kind": "User", "name": "a"}), Holder::User("a".into())),
+            (json!({"name": "a"}), Holder::User("a".into())),
+            (json!({"kind": "Group", "name": "a"}), Holder::Group("a".into())),
+            (json!({"kind": "ServiceAccount", "namespace": "ci", "name": "a"}), account),
+        ] {
+            let binding = json!({"roleRef": {"name": "edit"}, "subjects": [subject]});
+            assert_eq!(rights(&binding), BTreeSet::from([(holder, SmolStr::new("edit"))]));
+        }
+    }
 }

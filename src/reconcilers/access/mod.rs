@@ -32,7 +32,7 @@ use crate::{
         objects::{self, ObjectKeeper},
     },
     k8s::write::Permit,
-    model::{Code, Finding, Verb},
+    model::{Code, Finding},
     reads,
 };
 
@@ -56,8 +56,10 @@ impl Reconciler for Access {
     }
 
     fn targets<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding> {
+        if !self.extent.is_target(view, file) {
+            return Ok(Vec::new());
+        }
         match self.extent {
-            _ if !self.extent.is_target(view, file) => Ok(Vec::new()),
             Extent::Namespace => Ok(vec![namespace::target_name(view, file)?]),
             Extent::Cluster => Ok(vec![file.name("name")?.into()]),
         }
@@ -101,13 +103,15 @@ impl Reconciler for Access {
             doubts: Doubts::default(),
             callers: Vec::new(),
         };
-        if plan::plan(want, &have).steps().any(|step| step.revocation.is_some() || step.has_verb(Verb::Replace)) {
+        if plan::takes_access_away(want, &have) {
             let access = &scope.namespace.access;
             have.doubts = Doubts::of(context.catalog, want.has_unknown_holder);
             let caller = kube.caller(access).await.map_err(|error| error.finding("ask whom trueup acts as", access))?;
             have.callers.push(caller);
             // Unmerged data could name any path for the other token.
-            for other in want.other_access.iter().filter(|_| !matches!(context.origin, Origin::Unmerged(_))) {
+            if let Some(other) = &want.other_access
+                && !matches!(context.origin, Origin::Unmerged(_))
+            {
                 have.callers.push(kube.caller(other).await.ok().flatten());
             }
         }

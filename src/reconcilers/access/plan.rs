@@ -28,14 +28,14 @@ const LONGEST_TIMER: SignedDuration = SignedDuration::from_mins(10);
 
 pub struct Observed {
     pub now: Timestamp,
-    /// When the commit of the data was made, if they are in git.
+    /// The time of the data's commit. It is `None` for data that are not in git.
     pub committed_at: Option<Timestamp>,
     pub objects: objects::Observed,
     /// Every live binding, by name.
     pub bindings: BTreeMap<SmolStr, Value>,
     pub groups: Result<Groups, Finding>,
     pub missing_roles: Vec<Finding>,
-    /// These two are found out only if something would be taken away.
+    /// `doubts` and `callers` are filled in only if the plan takes something away.
     pub doubts: Doubts,
     /// Whom each of trueup's tokens stands for, or `None` where the cluster does not say.
     pub callers: Vec<Option<Caller>>,
@@ -47,15 +47,15 @@ pub enum Change {
     Member { group: SmolStr, login: SmolStr, is_member: bool },
 }
 
-/// One holder's role, or place in a Group.
+/// A permission is one holder's role, or one holder's place in a Group.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Right {
+struct Permission {
     holder: Holder,
     name: SmolStr,
     is_membership: bool,
 }
 
-impl Right {
+impl Permission {
     fn of(grant: &Grant) -> Self {
         Self { holder: grant.holder.clone(), name: grant.right.name().clone(), is_membership: grant.is_membership() }
     }
@@ -65,6 +65,7 @@ impl Right {
     }
 }
 
+/// The cluster has accepted or refused the dry run of the new bindings of a service account.
 #[derive(PartialEq)]
 enum Successor {
     Accepted,
@@ -74,7 +75,7 @@ enum Successor {
 fn moving_accounts(have: &Observed) -> BTreeMap<Holder, Successor> {
     let mut moving = BTreeMap::new();
     for (binding, result) in have.objects.results().into_iter().filter(|(_, result)| result.live.is_none()) {
-        let holders = Right::of_binding(&binding.body).into_iter().map(|right| right.holder);
+        let holders = Permission::of_binding(&binding.body).into_iter().map(|permission| permission.holder);
         for holder in holders.filter(|holder| matches!(holder, Holder::Account { .. })) {
             let successor = moving.entry(holder).or_insert(Successor::Accepted);
             if result.findings.iter().any(Finding::is_error) {
@@ -88,21 +89,24 @@ fn moving_accounts(have: &Observed) -> BTreeMap<Holder, Successor> {
 struct Planner<'a> {
     want: &'a Desired,
     have: &'a Observed,
-    grants: BTreeMap<Right, Vec<&'a Grant>>,
+    grants: BTreeMap<Permission, Vec<&'a Grant>>,
     findings: Vec<Finding>,
     revocations: Vec<Step<Change>>,
     additions: Vec<Chain<Change>>,
-    /// The service accounts that get a new binding. A running service must not be left with neither that nor its old one.
+    /// The service accounts that get a new binding. A running service must not be left with neither that nor its old
+    /// one.
     moving: BTreeMap<Holder, Successor>,
     after_additions: Vec<Step<Change>>,
-    /// What trueup takes from itself may be what it needs for the rest.
-    own: Vec<Step<Change>>,
+    /// The steps that take from trueup itself. They come last, since it may need that access for the others.
+    own_revocations: Vec<Step<Change>>,
 }
 
 pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
     let (mut plan, steps) = have.objects.outline();
     let mut grants = BTreeMap::<_, Vec<_>>::new();
-    want.grants.iter().for_each(|grant| grants.entry(Right::of(grant)).or_default().push(grant));
+    for grant in &want.grants {
+        grants.entry(Permission::of(grant)).or_default().push(grant);
+    }
     let mut planner = Planner {
         want,
         have,
@@ -112,90 +116,129 @@ pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
         additions: Vec::new(),
         moving: moving_accounts(have),
         after_additions: Vec::new(),
-        own: Vec::new(),
+        own_revocations: Vec::new(),
     };
-    let wanted = BTreeMap::from_iter(have.objects.results().into_iter().map(|(it, _)| (&*it.id.name, &it.body)));
+    let wanted =
+        BTreeMap::from_iter(have.objects.results().into_iter().map(|(binding, _)| (&*binding.id.name, &binding.body)));
     for step in steps.writes.into_iter().chain(steps.deletions) {
         let name = step.action.as_ref().map_or("", |action| &action.name);
-        let before = have.bindings.get(name);
-        let after = wanted.get(name).copied();
-        let [before, after] = [before, after].map(|binding| binding.map(Right::of_binding).unwrap_or_default());
+        let before = have.bindings.get(name).map(Permission::of_binding).unwrap_or_default();
+        let after = wanted.get(name).copied().map(Permission::of_binding).unwrap_or_default();
         planner.add(step.map(Change::Binding), &before, &after);
     }
     match &have.groups {
-        Ok(groups) => groups.iter().for_each(|(name, members)| planner.group(name, members.as_ref())),
+        Ok(groups) => {
+            for (name, members) in groups {
+                planner.add_group(name, members.as_ref());
+            }
+        }
         Err(fault) => planner.findings.push(fault.clone()),
     }
     planner.warn_of_expiries();
 
-    let Planner { findings, revocations, additions, after_additions, own, .. } = planner;
+    let Planner { findings, revocations, additions, after_additions, own_revocations, .. } = planner;
     let unmanaged = have.bindings.iter().filter(|(name, _)| !wanted.contains_key(name.as_str()));
-    let remarks =
-        have.missing_roles.iter().cloned().chain(unmanaged.filter_map(|(_, live)| unmanaged_access(want, live)));
-    plan.findings = findings.into_iter().chain(plan.findings).chain(remarks).collect();
+    plan.findings.splice(0..0, findings);
+    plan.findings.extend(have.missing_roles.iter().cloned());
+    plan.findings.extend(unmanaged.filter_map(|(_, live)| unmanaged_access(want, live)));
     let faults = want.scope.faults.iter().filter(|fault| fault.is_error()).cloned();
     plan.unrelated_errors = faults.chain(plan.findings.extract_if(.., |finding| finding.is_error())).collect();
     plan.due = next_look(&want.grants, have.now);
     plan.then(revocations.into_iter().map(|step| vec![step]));
     plan.then(additions);
     plan.then_on_success(after_additions);
-    plan.then([own]);
+    plan.then([own_revocations]);
     plan
 }
 
-impl Planner<'_> {
-    /// `before` and `after` are what the step's object gives.
-    fn add(&mut self, mut step: Step<Change>, before: &BTreeSet<Right>, after: &BTreeSet<Right>) {
-        let lost = Vec::from_iter(before - after);
-        let doubt = lost.iter().find_map(|right| Some((right, self.doubt_about(&right.holder)?)));
-        if let Some((right, why)) = doubt.filter(|_| step.has_verb(Verb::Delete)) {
-            let words = format!("{}, because {why}", self.keeps(right));
-            // Mending that file may change nothing that this target wants.
-            self.findings.push(Finding { waits: true, ..Code::DELETION_UNSAFE.finding(&words) });
-            return self.findings.push(Code::ACCESS_LINGERS.finding(words));
-        }
-        let told = Vec::from_iter(
-            lost.iter().map(|it| self.loses(it)).chain((after - before).iter().map(|it| self.gains(it))),
-        );
-        self.findings.extend(told);
-        step.revocation = lost
-            .first()
-            .map(|right| Revocation { holder: right.holder.to_string(), lingering: self.keeps(right) }.into());
+/// A replacement counts too, since the binding is gone for a moment.
+pub fn takes_access_away(want: &Desired, have: &Observed) -> bool {
+    plan(want, have).steps().any(|step| step.revocation.is_some() || step.has_verb(Verb::Replace))
+}
 
-        let touched = if step.has_verb(Verb::Replace) { Vec::from_iter(before) } else { Vec::from_iter(&lost) };
-        let may_be_us = |holder: &Holder| {
-            self.have.callers.iter().any(|caller| match caller {
-                Some(caller) => live::is_caller(holder, caller),
-                None => matches!(holder, Holder::Account { .. }),
-            })
-        };
-        if let Some(right) = touched.iter().find(|right| may_be_us(&right.holder)) {
-            let action = step.action.as_ref().map(Action::to_string).unwrap_or_default();
-            let verb = if self.have.callers.iter().all(Option::is_some) { "is" } else { "may be" };
-            let words =
-                format!("`{action}` takes `{}` from {}, which {verb} whom trueup acts as", right.name, right.holder);
-            self.findings.push(Code::OWN_ACCESS.finding(words));
-            self.own.push(step.with_risk(Risk::LosesData));
-        } else if !lost.is_empty() && lost.iter().all(|right| self.has_expired_since_commit(right)) {
+impl Planner<'_> {
+    /// Reports what a step changes, and puts the step in its phase. `before` and `after` are the permissions that its
+    /// object gives.
+    fn add(&mut self, mut step: Step<Change>, before: &BTreeSet<Permission>, after: &BTreeSet<Permission>) {
+        let lost = Vec::from_iter(before - after);
+        let is_deletion = step.has_verb(Verb::Delete);
+        if is_deletion && let Some(words) = self.reason_to_keep(&lost) {
+            // Mending the broken file may change nothing that this target wants, so the target has to try again.
+            self.findings.push(Finding { waits: true, ..Code::DELETION_UNSAFE.finding(&words) });
+            self.findings.push(Code::ACCESS_LINGERS.finding(words));
+            return;
+        }
+        for permission in &lost {
+            self.findings.push(self.loses(permission));
+        }
+        for permission in after.difference(before) {
+            self.findings.push(self.gains(permission));
+        }
+        step.revocation = lost.first().map(|permission| self.revocation(permission));
+
+        // A replacement takes every permission of the binding away for a moment.
+        let taken = if step.has_verb(Verb::Replace) { Vec::from_iter(before) } else { Vec::from_iter(&lost) };
+        let is_reviewed_expiry =
+            !lost.is_empty() && lost.iter().all(|permission| self.has_expired_since_commit(permission));
+        let has_successor = lost.iter().any(|permission| self.moving.contains_key(&permission.holder));
+        if let Some(permission) = taken.iter().find(|permission| self.may_be_trueup(&permission.holder)) {
+            self.findings.push(self.own_access_warning(&step, permission));
+            self.own_revocations.push(step.with_risk(Risk::LosesData));
+        } else if is_reviewed_expiry {
             self.revocations.insert(0, step.with_risk(Risk::None));
-        } else if step.has_verb(Verb::Delete) && lost.iter().any(|right| self.moving.contains_key(&right.holder)) {
+        } else if is_deletion && has_successor {
             self.after_additions.push(step);
-        } else if step.has_verb(Verb::Delete) || !touched.is_empty() {
+        } else if is_deletion || !taken.is_empty() {
             self.revocations.push(step);
         } else {
             self.additions.push(vec![step.with_risk(Risk::None)]);
         }
     }
 
-    fn doubt_about(&self, holder: &Holder) -> Option<String> {
-        let is_refused = self.moving.get(holder) == Some(&Successor::Refused);
-        let refusal = is_refused.then(|| "the binding that is to take its place is refused".to_owned());
-        self.have.doubts.about(holder).map(|why| why.to_string()).or(refusal)
+    fn revocation(&self, permission: &Permission) -> Box<Revocation> {
+        Box::new(Revocation { holder: permission.holder.to_string(), lingering: self.keeps(permission) })
     }
 
-    fn group(&mut self, name: &SmolStr, live: Option<&BTreeSet<SmolStr>>) {
-        let right =
-            |login: &SmolStr| Right { holder: Holder::User(login.clone()), name: name.clone(), is_membership: true };
+    /// Where the cluster does not say whom a token stands for, any service account may be trueup's.
+    fn may_be_trueup(&self, holder: &Holder) -> bool {
+        self.have.callers.iter().any(|caller| match caller {
+            Some(caller) => live::is_caller(holder, caller),
+            None => matches!(holder, Holder::Account { .. }),
+        })
+    }
+
+    fn own_access_warning(&self, step: &Step<Change>, permission: &Permission) -> Finding {
+        let Permission { name, holder, .. } = permission;
+        let action = step.action.as_ref().map(Action::to_string).unwrap_or_default();
+        let verb = if self.have.callers.iter().all(Option::is_some) { "is" } else { "may be" };
+        Code::OWN_ACCESS.finding(format!("`{action}` takes `{name}` from {holder}, which {verb} whom trueup acts as"))
+    }
+
+    /// Explains the first of the `lost` permissions that cannot safely be revoked.
+    fn reason_to_keep(&self, lost: &[Permission]) -> Option<String> {
+        lost.iter().find_map(|permission| {
+            let why = self.doubt_about(&permission.holder)?;
+            Some(format!("{}, because {why}", self.keeps(permission)))
+        })
+    }
+
+    fn doubt_about(&self, holder: &Holder) -> Option<String> {
+        if let Some(why) = self.have.doubts.about(holder) {
+            return Some(why);
+        }
+        if self.moving.get(holder) == Some(&Successor::Refused) {
+            return Some("the binding that is to take its place is refused".to_owned());
+        }
+        None
+    }
+
+    /// Plans the members of one Group. `live` is `None` for a Group that does not exist.
+    fn add_group(&mut self, name: &SmolStr, live: Option<&BTreeSet<SmolStr>>) {
+        let permission = |login: &SmolStr| Permission {
+            holder: Holder::User(login.clone()),
+            name: name.clone(),
+            is_membership: true,
+        };
         let step = |login: &SmolStr, is_member| {
             let verb = if is_member { Verb::Create } else { Verb::Delete };
             let change = Change::Member { group: name.clone(), login: login.clone(), is_member };
@@ -203,52 +246,61 @@ impl Planner<'_> {
         };
         let now = self.have.now;
         for login in live.into_iter().flatten() {
-            if self.grants_of(&right(login)).iter().all(|grant| grant.has_expired(now)) {
-                self.add(step(login, false), &[right(login)].into(), &BTreeSet::new());
+            if self.grants_of(&permission(login)).iter().all(|grant| grant.has_expired(now)) {
+                self.add(step(login, false), &[permission(login)].into(), &BTreeSet::new());
             }
         }
-        let given =
-            self.want.grants.iter().filter(|it| it.is_membership() && it.right.name() == name && it.is_in_force(now));
-        let mut new = BTreeSet::from_iter(given.map(|grant| SmolStr::from(grant.holder.to_string())));
-        new.retain(|login| !live.is_some_and(|live| live.contains(login)));
-        let creation =
-            Step::new(Action::new(Verb::Create, live::GROUP.name, name, Vec::new()), Change::NewGroup(name.clone()));
-        let creation = (live.is_none() && !new.is_empty()).then_some(creation);
-        let told = Vec::from_iter(new.iter().map(|login| self.gains(&right(login))));
-        self.findings.extend(told);
-        self.additions.push(creation.into_iter().chain(new.iter().map(|login| step(login, true))).collect());
+
+        let mut joining = BTreeSet::new();
+        for grant in &self.want.grants {
+            if grant.is_membership() && grant.right.name() == name && grant.is_in_force(now) {
+                joining.insert(SmolStr::from(grant.holder.to_string()));
+            }
+        }
+        joining.retain(|login| !live.is_some_and(|live| live.contains(login)));
+
+        let mut chain = Vec::new();
+        if live.is_none() && !joining.is_empty() {
+            let action = Action::new(Verb::Create, live::GROUP.name, name, Vec::new());
+            chain.push(Step::new(action, Change::NewGroup(name.clone())));
+        }
+        for login in &joining {
+            self.findings.push(self.gains(&permission(login)));
+            chain.push(step(login, true));
+        }
+        self.additions.push(chain);
     }
 
-    fn grants_of(&self, right: &Right) -> &[&Grant] {
-        self.grants.get(right).map_or(&[], Vec::as_slice)
+    fn grants_of(&self, permission: &Permission) -> &[&Grant] {
+        self.grants.get(permission).map_or(&[], Vec::as_slice)
     }
 
-    /// The grant that ends last, if all that give the right have an end.
-    fn last_to_end(&self, right: &Right) -> Option<&Grant> {
-        let grants = self.grants_of(right);
-        grants
-            .iter()
-            .all(|grant| grant.ends_at().is_some())
-            .then(|| grants.iter().copied().max_by_key(|it| it.ends_at()))?
+    /// The grant that ends last, if all that give the permission have an end.
+    fn last_to_end(&self, permission: &Permission) -> Option<&Grant> {
+        let grants = self.grants_of(permission);
+        if grants.iter().any(|grant| grant.ends_at().is_none()) {
+            return None;
+        }
+        grants.iter().copied().max_by_key(|grant| grant.ends_at())
     }
 
-    /// Such an expiry was reviewed with its date, so the brake does not count it.
-    fn has_expired_since_commit(&self, right: &Right) -> bool {
-        let ends_at = self.last_to_end(right).and_then(Grant::ends_at);
+    /// An expiry that still lay ahead at the commit was reviewed with its date, so the brake does not count it.
+    fn has_expired_since_commit(&self, permission: &Permission) -> bool {
+        let ends_at = self.last_to_end(permission).and_then(Grant::ends_at);
         self.have.committed_at.zip(ends_at).is_some_and(|(committed_at, end)| committed_at < end)
     }
 
-    fn says(&self, Right { holder, name, is_membership }: &Right, of_role: &str, of_group: &str) -> String {
+    fn says(&self, Permission { holder, name, is_membership }: &Permission, of_role: &str, of_group: &str) -> String {
         format!("{holder} {} {name} in {}", if *is_membership { of_group } else { of_role }, self.want.place())
     }
 
-    fn keeps(&self, right: &Right) -> String {
-        self.says(right, "keeps", "stays in")
+    fn keeps(&self, permission: &Permission) -> String {
+        self.says(permission, "keeps", "stays in")
     }
 
-    fn gains(&self, right: &Right) -> Finding {
-        let words = self.says(right, "gains", "joins");
-        match self.grants_of(right).iter().find(|grant| grant.is_in_force(self.have.now)) {
+    fn gains(&self, permission: &Permission) -> Finding {
+        let words = self.says(permission, "gains", "joins");
+        match self.grants_of(permission).iter().find(|grant| grant.is_in_force(self.have.now)) {
             Some(grant) => {
                 Code::ACCESS_GRANTED.finding(format!("{words}, by the role `{}`", grant.role)).at(&grant.holder_place)
             }
@@ -256,36 +308,41 @@ impl Planner<'_> {
         }
     }
 
-    fn loses(&self, right: &Right) -> Finding {
-        let why = match self.last_to_end(right).filter(|grant| grant.has_expired(self.have.now)) {
+    fn loses(&self, permission: &Permission) -> Finding {
+        let why = match self.last_to_end(permission).filter(|grant| grant.has_expired(self.have.now)) {
             Some(Grant { role, expiry: Expiry::On(date), .. }) => format!("the role `{role}` has expired on {date}"),
             _ => "no role gives that through this object".into(),
         };
-        Code::ACCESS_REVOKED.finding(format!("{}, since {why}", self.says(right, "loses", "leaves")))
+        Code::ACCESS_REVOKED.finding(format!("{}, since {why}", self.says(permission, "loses", "leaves")))
     }
 
     fn warn_of_expiries(&mut self) {
-        let now = self.have.now;
-        let is_near =
-            |grant: &&Grant| grant.ends_at().is_some_and(|end| now < end && end.duration_since(now) <= WARNING_TIME);
-        let warning = |right: &Right| {
-            let Grant { role, expiry: Expiry::On(date), item_place, .. } = self.last_to_end(right).filter(is_near)?
-            else {
-                return None;
-            };
-            let words =
-                format!("{} on {date}, when the role `{role}` expires", self.says(right, "will lose", "will leave"));
-            Some(Code::ACCESS_EXPIRING.finding(words).at(item_place))
-        };
-        let warnings = Vec::from_iter(self.grants.keys().filter_map(warning));
+        let warnings = Vec::from_iter(self.grants.keys().filter_map(|permission| self.expiry_warning(permission)));
         self.findings.extend(warnings);
+    }
+
+    fn expiry_warning(&self, permission: &Permission) -> Option<Finding> {
+        let now = self.have.now;
+        let grant = self.last_to_end(permission)?;
+        let Expiry::On(date) = grant.expiry else { return None };
+        let end = grant.ends_at()?;
+        if end <= now || end.duration_since(now) > WARNING_TIME {
+            return None;
+        }
+        let loss = self.says(permission, "will lose", "will leave");
+        let words = format!("{loss} on {date}, when the role `{}` expires", grant.role);
+        Some(Code::ACCESS_EXPIRING.finding(words).at(&grant.item_place))
     }
 }
 
-/// When to run again for an expiry. One that is further off than the warning is met by a resync first.
+/// Says when to run again for the next expiry. An expiry beyond the warning time needs no timer, since a resync comes
+/// first.
 pub fn next_look(grants: &[Grant], now: Timestamp) -> Option<Timestamp> {
     let next = grants.iter().filter_map(Grant::ends_at).filter(|end| now < *end).min()?;
-    (next.duration_since(now) <= WARNING_TIME).then(|| next.min(now + LONGEST_TIMER))
+    if next.duration_since(now) > WARNING_TIME {
+        return None;
+    }
+    Some(next.min(now + LONGEST_TIMER))
 }
 
 fn unmanaged_access(want: &Desired, live: &Value) -> Option<Finding> {
@@ -295,10 +352,8 @@ fn unmanaged_access(want: &Desired, live: &Value) -> Option<Finding> {
     let is_person = |(holder, _): &(Holder, _)| matches!(holder, Holder::User(login) if !login.starts_with("system:"));
     let (holder, role) = live::rights(live).into_iter().find(is_person)?;
     let name = live["metadata"]["name"].as_str()?;
-    Some(
-        Code::UNMANAGED_ACCESS
-            .finding(format!("RoleBinding/{name} gives `{role}` to {holder}, and no role of the data does")),
-    )
+    let words = format!("RoleBinding/{name} gives `{role}` to {holder}, and no role of the data does");
+    Some(Code::UNMANAGED_ACCESS.finding(words))
 }
 
 #[cfg(test)]

@@ -17,18 +17,18 @@ use crate::{
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Row {
     pub state: State,
-    /// `CLUSTER/NAMESPACE`, or `CLUSTER` for a right in all of it.
+    /// The place is `CLUSTER/NAMESPACE`, or `CLUSTER` for a right in the whole cluster.
     pub place: String,
     pub holder: String,
     /// The name of a role, or `group NAME`.
     pub right: String,
     /// The role of the data that gives it.
     pub role: String,
-    /// Each as `FILE:LINE`.
+    /// `role_at` and `holder_at` are written as `FILE:LINE`.
     pub role_at: String,
     pub holder_at: String,
     pub expires: Option<Date>,
-    /// Why it is ignored.
+    /// The reason why the grant is ignored, if it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
@@ -49,9 +49,9 @@ pub struct Question<'a> {
 
 #[derive(Default)]
 pub struct Answer {
-    /// Those that are in force come first.
+    /// The rows that are in force come first.
     pub rows: Vec<Row>,
-    /// What may hide further rows.
+    /// Each of these faults may hide further rows.
     pub faults: Vec<Finding>,
     pub has_place: bool,
 }
@@ -74,9 +74,8 @@ impl Question<'_> {
             }
         }
         for file in view.all(Schema::CLUSTER).unwrap_or_default() {
-            if let Some(name) =
-                file.name("name").ok().filter(|name| is_asked(name) || clusters.contains(&file.place().file))
-            {
+            let Ok(name) = file.name("name") else { continue };
+            if is_asked(&name) || clusters.contains(&file.place().file) {
                 self.add(&view, catalog, (file, file, Extent::Cluster), &name, &mut answer);
             }
         }
@@ -104,14 +103,19 @@ impl Question<'_> {
         };
         answer.faults.extend(grants.findings);
         for grant in grants.all.iter().filter(|grant| self.holder.is_none_or(|name| is_held_by(grant, name, catalog))) {
-            let unreadable = (grant.expiry == Expiry::Unreadable).then(|| "its `expirationDate` cannot be read".into());
-            let reason = reason_to_ignore(grant, file, extent).or(unreadable);
+            let mut reason = reason_to_ignore(grant, file, extent);
+            if reason.is_none() && grant.expiry == Expiry::Unreadable {
+                reason = Some("its `expirationDate` cannot be read".into());
+            }
+            let state = if grant.has_expired(self.now) {
+                State::Expired
+            } else if reason.is_some() {
+                State::Ignored
+            } else {
+                State::InForce
+            };
             answer.rows.push(Row {
-                state: match reason {
-                    _ if grant.has_expired(self.now) => State::Expired,
-                    Some(_) => State::Ignored,
-                    None => State::InForce,
-                },
+                state,
                 place: place.into(),
                 holder: grant.holder.to_string(),
                 right: format!("{}{}", if grant.is_membership() { "group " } else { "" }, grant.right.name()),
