@@ -4,9 +4,10 @@ use serde_json::Value;
 
 use crate::{
     k8s::{dry_run::DryRunResult, object::Object},
-    model::{Code, Finding, Verb},
+    model::{Code, Difference, Finding, Verb},
 };
 
+const ROUNDING_MARGIN: f64 = 1e-9;
 const SUFFIXES: [(&str, f64); 15] = [
     ("Ki", 1024.0),
     ("Mi", 1_048_576.0),
@@ -25,28 +26,32 @@ const SUFFIXES: [(&str, f64); 15] = [
     ("E", 1e18),
 ];
 
-/// It is good only for a warning, since it rounds.
+/// Reads a Kubernetes quantity. The result is rounded, so it is good only for a warning.
 fn quantity(text: &str) -> Option<f64> {
     let scaled = SUFFIXES.iter().find_map(|(suffix, factor)| Some((text.strip_suffix(suffix)?, *factor)));
     let (number, factor) = scaled.unwrap_or((text, 1.0));
     number.parse::<f64>().ok().map(|number| number * factor)
 }
 
-/// For a quota that is about to be written.
+/// Warns of each amount that a write of the quota would set below what is in use.
 pub fn below_use(quota: &Object, result: &DryRunResult) -> Vec<Finding> {
-    let Some(live) = result.live.as_ref().filter(|_| result.action.is_some()) else { return Vec::new() };
+    if result.action.is_none() {
+        return Vec::new();
+    }
+    let Some(live) = &result.live else { return Vec::new() };
     let warning = |(key, hard): (&String, &Value)| {
         let hard = hard.as_str()?;
         let used = live["status"]["used"][key].as_str()?;
         let words = format!("sets `{key}` to {hard}, and {used} is in use, so no new pod will start");
-        (quantity(hard)? * (1.0 + 1e-9) < quantity(used)?).then(|| quota.finding(Code::QUOTA_BELOW_USE, words))
+        let is_below_use = quantity(hard)? * (1.0 + ROUNDING_MARGIN) < quantity(used)?;
+        is_below_use.then(|| quota.finding(Code::QUOTA_BELOW_USE, words))
     };
     quota.body["spec"]["hard"].as_object().into_iter().flatten().filter_map(warning).collect()
 }
 
 /// qontract-reconcile's second write turns each amount that a limit range leaves out into 0. That is no drift.
 pub fn differs_only_in_zeros(result: &DryRunResult) -> bool {
-    let is_dropped_zero = |it: &crate::model::Difference| it.old.as_deref() == Some("0") && it.new.is_none();
+    let is_dropped_zero = |difference: &Difference| difference.old.as_deref() == Some("0") && difference.new.is_none();
     let is_update = result.is_current && result.has_verb(Verb::Update);
     is_update && result.action.iter().flat_map(|action| &action.diff).all(is_dropped_zero)
 }

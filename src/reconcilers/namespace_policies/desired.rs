@@ -23,6 +23,7 @@ pub const KEYS: [&str; 3] = ["quota", "limitRanges", "networkPoliciesAllow"];
 pub const SOURCE_LABEL: &str = "kubernetes.io/metadata.name";
 
 const AMOUNTS: [&str; 5] = ["default", "defaultRequest", "max", "min", "maxLimitRequestRatio"];
+const QUOTA_KEYS: [&str; 5] = ["limits.cpu", "limits.memory", "requests.cpu", "requests.memory", "pods"];
 const RESOURCES: [&str; 2] = ["cpu", "memory"];
 
 #[derive(Debug, PartialEq, Hash)]
@@ -51,7 +52,9 @@ impl Desired {
         let scope = Scope::new(namespace::read(file, cluster, file.or_default("clusterAdmin")?)?, parts);
 
         let mut desired = Self { scope, objects: Vec::new(), lacks_source: false };
-        if let Some(reference) = quota.filter(|_| desired.scope.writes(QUOTAS)) {
+        if let Some(reference) = quota
+            && desired.scope.writes(QUOTAS)
+        {
             let items =
                 view.follow(reference, Schema::QUOTA).and_then(|file| file.or_default::<Vec<Field<'_>>>("quotas"));
             for item in desired.unless_faulty(items).unwrap_or_default() {
@@ -59,10 +62,14 @@ impl Desired {
                 desired.add(QUOTAS, body, item);
             }
         }
-        if let Some(reference) = range.filter(|_| desired.scope.writes(LIMITS)) {
+        if let Some(reference) = range
+            && desired.scope.writes(LIMITS)
+        {
             desired.add(LIMITS, view.follow(reference, Schema::LIMIT_RANGE).and_then(limit_range), reference);
         }
-        if let Some(list) = sources.filter(|_| desired.scope.writes(NETWORK)) {
+        if let Some(list) = sources
+            && desired.scope.writes(NETWORK)
+        {
             let faults = desired.scope.faults.len();
             for reference in desired.unless_faulty(list.read::<Vec<Field<'a>>>()).unwrap_or_default() {
                 desired.add(NETWORK, source(view, reference, cluster).map(|source| network_policy(&source)), reference);
@@ -93,7 +100,9 @@ impl Desired {
             Rendering { is_whole: !self.scope.faults.iter().any(Finding::is_error), ..Rendering::default() };
         for (integration, body, place) in &self.objects {
             let mut object = self.scope.object(*integration, body.clone(), place);
-            if let Some(range) = object.as_mut().ok().filter(|_| *integration == LIMITS) {
+            if *integration == LIMITS
+                && let Ok(range) = &mut object
+            {
                 range.checksum = Some(checksum::of(&with_nulls(body.clone())));
             }
             rendering.add(*integration, object);
@@ -103,7 +112,8 @@ impl Desired {
 }
 
 fn resource_quota(item: Field<'_>, warnings: &mut Vec<Finding>) -> Result<Value, Finding> {
-    let (name, resources): (_, Field<'_>) = (item.name("name")?, item.required("resources")?);
+    let name = item.name("name")?;
+    let resources: Field<'_> = item.required("resources")?;
     let mut hard = Map::new();
     for (key, value) in resources.read::<Map<_, _>>()? {
         let amounts = match value {
@@ -113,7 +123,7 @@ fn resource_quota(item: Field<'_>, warnings: &mut Vec<Finding>) -> Result<Value,
             amount => vec![(key, amount)],
         };
         for (key, amount) in amounts.into_iter().filter(|(_, amount)| !amount.is_null()) {
-            if ["limits.cpu", "limits.memory", "requests.cpu", "requests.memory", "pods"].contains(&&*key) {
+            if QUOTA_KEYS.contains(&&*key) {
                 hard.insert(key, amount.as_str().map_or_else(|| amount.to_string(), String::from).into());
             } else {
                 let words =
@@ -133,23 +143,28 @@ fn resource_quota(item: Field<'_>, warnings: &mut Vec<Finding>) -> Result<Value,
 fn limit_range(file: Field<'_>) -> Result<Value, Finding> {
     let mut limits = Vec::new();
     for item in file.or_default::<Vec<Field<'_>>>("limits")? {
-        let mut limit = Map::from_iter(item.optional::<Value>("type")?.map(|kind| ("type".into(), kind)));
+        let mut limit = Map::new();
+        if let Some(kind) = item.optional::<Value>("type")? {
+            limit.insert("type".into(), kind);
+        }
         for key in AMOUNTS {
             let Some(amounts) = item.optional::<Field<'_>>(key)? else { continue };
             let mut given = Map::new();
             for resource in RESOURCES {
-                given.extend(amounts.optional::<Value>(resource)?.map(|amount| (resource.into(), amount)));
+                if let Some(amount) = amounts.optional::<Value>(resource)? {
+                    given.insert(resource.into(), amount);
+                }
             }
             limit.insert(key.into(), given.into());
         }
         limits.push(limit);
     }
-    Ok(
-        json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": file.name("name")?}, "spec": {"limits": limits}}),
-    )
+    let name = file.name("name")?;
+    Ok(json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": name}, "spec": {"limits": limits}}))
 }
 
-/// As qontract-reconcile sums it. A null is never sent, since the server would store 0.
+/// Gives a limit range the nulls that qontract-reconcile's checksum includes. A null is never sent, since the server
+/// would store 0.
 fn with_nulls(mut range: Value) -> Value {
     for limit in items_mut(&mut range, "/spec/limits").filter_map(Value::as_object_mut) {
         for amounts in limit.values_mut().filter_map(Value::as_object_mut) {
@@ -166,11 +181,12 @@ fn with_nulls(mut range: Value) -> Value {
 
 fn source<'a>(view: &View<'a>, reference: Field<'a>, cluster: Field<'a>) -> Result<SmolStr, Finding> {
     let file = view.follow(reference, Schema::NAMESPACE)?;
-    let (name, theirs) = (file.name("name")?, namespace::cluster_of(view, file)?.name("name")?);
-    if theirs == cluster.name("name")? {
+    let name = file.name("name")?;
+    let its_cluster = namespace::cluster_of(view, file)?.name("name")?;
+    if its_cluster == cluster.name("name")? {
         Ok(name)
     } else {
-        Err(reference.invalid(&format!("is `{name}` of the cluster `{theirs}`, which no policy here can let in")))
+        Err(reference.invalid(&format!("is `{name}` of the cluster `{its_cluster}`, which no policy here can let in")))
     }
 }
 

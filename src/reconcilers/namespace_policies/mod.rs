@@ -22,7 +22,7 @@ pub struct Policies(pub ObjectKeeper);
 
 impl Reconciler for Policies {
     type Desired = Desired;
-    /// With every live network policy, if one of ours would change.
+    /// The list holds every live network policy if one of ours would change, and is empty otherwise.
     type Observed = (Observed, Vec<Value>);
     type Change = Change;
 
@@ -37,7 +37,7 @@ impl Reconciler for Policies {
 
     fn targets<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding> {
         let has_part = KEYS.iter().any(|key| !matches!(file.optional::<Field<'_>>(key), Ok(None)));
-        has_part.then(|| namespace::target_name(view, file)).into_iter().collect()
+        if has_part { Ok(vec![namespace::target_name(view, file)?]) } else { Ok(Vec::new()) }
     }
 
     fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, _: &str) -> Result<Desired, Halt> {

@@ -19,10 +19,9 @@ pub const POLICY: Kind = Kind::v1("networking.k8s.io", "NetworkPolicy", "network
 pub fn judge(want: &Desired, have: &Observed, live: &[Value], steps: &mut Steps) -> Vec<Finding> {
     let wanted = Vec::from_iter(have.results().into_iter().filter(|(object, _)| object.id.kind == POLICY.name));
     let mut findings = Vec::new();
-    let is_closed = live.iter().any(closes);
-    if !is_closed
-        && (want.lacks_source || wanted.iter().any(|(_, result)| result.findings.iter().any(Finding::is_error)))
-    {
+    let is_closed = live.iter().any(isolates_namespace);
+    let is_any_refused = wanted.iter().any(|(_, result)| result.findings.iter().any(Finding::is_error));
+    if !is_closed && (want.lacks_source || is_any_refused) {
         // With half of its sources, the first policy would cut off the other half.
         steps.writes.retain(|step| policy_name(step).is_none());
     } else if !is_closed && steps.writes.iter().any(|step| policy_name(step).is_some()) {
@@ -35,21 +34,18 @@ pub fn judge(want: &Desired, have: &Observed, live: &[Value], steps: &mut Steps)
     }
 
     let is_deleted = |name: &Value| steps.deletions.iter().any(|step| policy_name(step) == name.as_str());
-    let stays_closed = !wanted.is_empty() || live.iter().any(|it| closes(it) && !is_deleted(&it["metadata"]["name"]));
+    let keeps_it_closed = |policy: &Value| isolates_namespace(policy) && !is_deleted(&policy["metadata"]["name"]);
+    let stays_closed = !wanted.is_empty() || live.iter().any(keeps_it_closed);
     for step in steps.deletions.iter_mut().filter(|step| step.has_verb(Verb::Delete)) {
         let Some(name) = policy_name(step) else { continue };
         if stays_closed {
             let deleted = live.iter().filter(|policy| policy["metadata"]["name"] == name);
             let sources = Vec::from_iter(deleted.flat_map(sources)).join(", ");
-            findings.push(
-                Code::TRAFFIC_CUT
-                    .finding(format!("deleting {}/{name} cuts off the traffic from {sources}", POLICY.name)),
-            );
+            let words = format!("deleting {}/{name} cuts off the traffic from {sources}", POLICY.name);
+            findings.push(Code::TRAFFIC_CUT.finding(words));
         } else if is_closed {
-            findings.push(
-                Code::TRAFFIC_OPENED
-                    .finding(format!("deleting {}/{name} opens the namespace to all traffic", POLICY.name)),
-            );
+            let words = format!("deleting {}/{name} opens the namespace to all traffic", POLICY.name);
+            findings.push(Code::TRAFFIC_OPENED.finding(words));
             step.risk = Risk::LosesData;
         }
     }
@@ -60,8 +56,8 @@ pub fn policy_name(step: &Step<Change>) -> Option<&str> {
     step.action.as_ref().filter(|action| action.kind == POLICY.name).map(|action| &*action.name)
 }
 
-/// Whether it selects all pods for ingress.
-fn closes(policy: &Value) -> bool {
+/// A policy isolates its namespace if it selects all pods for ingress.
+fn isolates_namespace(policy: &Value) -> bool {
     let selector = &policy["spec"]["podSelector"];
     let types = &policy["spec"]["policyTypes"];
     selector["matchLabels"].as_object().is_none_or(|labels| labels.is_empty())
@@ -72,4 +68,25 @@ fn closes(policy: &Value) -> bool {
 fn sources(policy: &Value) -> impl Iterator<Item = &str> {
     let peers = items(&policy["spec"]["ingress"]).flat_map(|rule| items(&rule["from"]));
     peers.filter_map(|peer| peer["namespaceSelector"]["matchLabels"][SOURCE_LABEL].as_str())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_an_ingress_policy_for_all_pods_isolates_a_namespace() {
+        for (selector, policy_type, isolates) in [
+            (json!({}), "Ingress", true),
+            (json!({"matchLabels": {}, "matchExpressions": []}), "Ingress", true),
+            (json!({}), "Egress", false),
+            (json!({"matchLabels": {"app": "web"}}), "Ingress", false),
+            (json!({"matchExpressions": [{"key": "app", "operator": "Exists"}]}), "Ingress", false),
+        ] {
+            let policy = json!({"spec": {"podSelector": selector, "policyTypes": [policy_type]}});
+            assert_eq!(isolates_namespace(&policy), isolates, "{policy}");
+        }
+    }
 }

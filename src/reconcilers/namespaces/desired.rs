@@ -48,31 +48,41 @@ impl Desired {
             None if is_deleted => Existence::Absent,
             None => Existence::Present,
         };
-        let (labels, faults) = match keeps_labels.then(|| labels(file)).transpose() {
-            Ok(labels) => (labels, Vec::new()),
-            Err(faults) => (None, faults),
-        };
+        let mut labels = None;
+        let mut faults = Vec::new();
+        if keeps_labels {
+            match read_labels(file) {
+                Ok(read) => labels = Some(read),
+                Err(found) => faults = found,
+            }
+        }
         let namespace = namespace::read(file, cluster, file.or_default("clusterAdmin")?)?;
         Ok(Self { namespace, existence, labels, faults, place: file.place() })
     }
 }
 
-fn labels(file: Field<'_>) -> Result<Labels, Vec<Finding>> {
+fn read_labels(file: Field<'_>) -> Result<Labels, Vec<Finding>> {
     let mut labels = Labels::new();
     let mut faults = Vec::new();
     for (key, field) in file.or_default::<BTreeMap<SmolStr, Field<'_>>>("labels")? {
-        match field.read::<SmolStr>() {
-            _ if key.starts_with("kubernetes.io/") || key.starts_with("k8s.io/") => {
-                faults.push(field.invalid("is a label that Kubernetes keeps for itself"))
+        match label_value(&key, field) {
+            Ok(value) => {
+                labels.insert(key, value);
             }
-            Ok(value) if names::is_label_key(&key) && names::is_label_value(&value) => drop(labels.insert(key, value)),
-            Ok(_) => faults.push(
-                field
-                    .invalid("is not a label that Kubernetes allows")
-                    .help("use at most 63 letters, digits, `-`, `_` and `.`"),
-            ),
             Err(fault) => faults.push(fault),
         }
     }
     if faults.is_empty() { Ok(labels) } else { Err(faults) }
+}
+
+fn label_value(key: &str, field: Field<'_>) -> Result<SmolStr, Finding> {
+    if key.starts_with("kubernetes.io/") || key.starts_with("k8s.io/") {
+        return Err(field.invalid("is a label that Kubernetes keeps for itself"));
+    }
+    let value: SmolStr = field.read()?;
+    if !names::is_label_key(key) || !names::is_label_value(&value) {
+        let fault = field.invalid("is not a label that Kubernetes allows");
+        return Err(fault.help("use at most 63 letters, digits, `-`, `_` and `.`"));
+    }
+    Ok(value)
 }

@@ -46,7 +46,7 @@ impl Namespaces {
         if discovery.broken.iter().any(|version| version == PROJECTS) {
             return Err(KubeError::Unreachable(format!("`{PROJECTS}` does not answer")));
         }
-        let served = |kind| discovery.find(PROJECTS, kind).filter(|_| !is_reserved(name)).cloned();
+        let served = |kind| if is_reserved(name) { None } else { discovery.find(PROJECTS, kind).cloned() };
         let resource = served("Project").unwrap_or(Kind::NAMESPACE.into());
         let request = served("ProjectRequest");
         let live = self.kube.object(access, &resource, name, name).await?;
@@ -111,11 +111,13 @@ impl Reconciler for Namespaces {
     }
 
     fn describe(want: &Desired) -> TargetInfo {
+        let mut owns = Vec::new();
+        if want.existence == desired::Existence::Present {
+            owns.push(format!("Namespace/{}", want.namespace.name));
+        }
         TargetInfo {
             findings: want.faults.clone(),
-            owns: Vec::from_iter(
-                (want.existence == desired::Existence::Present).then(|| format!("Namespace/{}", want.namespace.name)),
-            ),
+            owns,
             watches: vec![Watch::of(&want.namespace)],
             ..TargetInfo::dialling(vec![Endpoint::Cluster(want.namespace.access.clone())])
         }
