@@ -1,6 +1,6 @@
 //! What a cluster's file says about its pools, and how to reach its organization.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use smol_str::SmolStr;
 
@@ -23,7 +23,7 @@ pub struct Desired {
     pub spec: Spec,
     pub organization: Organization,
     pub pools: Vec<Wanted>,
-    /// The `machinePools` list.
+    /// The place of the `machinePools` list.
     pub place: Place,
 }
 
@@ -86,7 +86,7 @@ impl Desired {
         if self.spec.product == Product::Rosa && self.spec.hypershift { Flavor::Hosted } else { Flavor::Classic }
     }
 
-    /// Where the pool stands, or else the list that lacks it.
+    /// Finds the place of a pool in the data. For a pool that is not listed, it is the place of the list.
     pub fn place_of(&self, id: &str) -> &Place {
         self.pools.iter().find(|wanted| wanted.pool.id == id).map_or(&self.place, |wanted| &wanted.place)
     }
@@ -118,13 +118,14 @@ impl Organization {
     }
 }
 
+/// Reads a name that goes into a search of OCM.
 fn searchable(file: Field<'_>, key: &str) -> Result<SmolStr, Finding> {
-    match file.name(key)? {
-        text if ocm::is_searchable(&text) => Ok(text),
-        _ => Err(file
-            .required::<Field<'_>>(key)?
-            .invalid("holds a quote, backslash or control character, which OCM does not allow")),
+    let text = file.name(key)?;
+    if !ocm::is_searchable(&text) {
+        let field: Field<'_> = file.required(key)?;
+        return Err(field.invalid("holds a quote, backslash or control character, which OCM does not allow"));
     }
+    Ok(text)
 }
 
 fn pools(list: Field<'_>) -> Result<Vec<Wanted>, Vec<Finding>> {
@@ -172,13 +173,12 @@ impl FromField<'_> for Pool {
             (None, Some(bounds)) => autoscale(bounds)?,
             _ => return Err(pool.invalid("must have exactly one of `replicas` and `autoscale`")),
         };
-        let labels: std::collections::BTreeMap<SmolStr, SmolStr> = pool.or_default("labels")?;
-        if let Some((key, _)) =
-            labels.iter().find(|(key, value)| !names::is_label_key(key) || !names::is_label_value(value))
-        {
-            return Err(pool
-                .required::<Field<'_>>("labels")?
-                .invalid(&format!("has `{key}`, whose key or value Kubernetes does not allow")));
+        let labels: BTreeMap<SmolStr, SmolStr> = pool.or_default("labels")?;
+        for (key, value) in &labels {
+            if !names::is_label_key(key) || !names::is_label_value(value) {
+                let field: Field<'_> = pool.required("labels")?;
+                return Err(field.invalid(&format!("has `{key}`, whose key or value Kubernetes does not allow")));
+            }
         }
         Ok(Self {
             zones: None,
@@ -194,11 +194,15 @@ impl FromField<'_> for Pool {
 
 fn autoscale(bounds: Field<'_>) -> Result<Size, Finding> {
     let lower: Field<'_> = bounds.required("min_replicas")?;
-    match (lower.read()?, bounds.required("max_replicas")?) {
-        (0, _) => Err(lower.mismatch("1 or more")),
-        (min, max) if min > max => Err(lower.invalid(&format!("is {min}, which is above `max_replicas`, {max}"))),
-        (min, max) => Ok(Size::Autoscale { min, max }),
+    let min: u32 = lower.read()?;
+    let max: u32 = bounds.required("max_replicas")?;
+    if min == 0 {
+        return Err(lower.mismatch("1 or more"));
     }
+    if min > max {
+        return Err(lower.invalid(&format!("is {min}, which is above `max_replicas`, {max}")));
+    }
+    Ok(Size::Autoscale { min, max })
 }
 
 impl FromField<'_> for Taint {
@@ -208,7 +212,8 @@ impl FromField<'_> for Taint {
             ("PreferNoSchedule", Effect::PreferNoSchedule),
             ("NoExecute", Effect::NoExecute),
         ];
-        let (key, value): (_, SmolStr) = (taint.name("key")?, taint.or_default("value")?);
+        let key = taint.name("key")?;
+        let value: SmolStr = taint.or_default("value")?;
         if !names::is_label_key(&key) || !names::is_label_value(&value) {
             return Err(taint.invalid(&format!("has the key `{key}`, or a value, that Kubernetes does not allow")));
         }

@@ -11,6 +11,9 @@ use crate::{
     model::{Action, Code, Difference, Finding, Verb},
 };
 
+/// A new pool of a multi-AZ cluster spans this many zones.
+const MULTI_AZ_ZONES: u32 = 3;
+
 pub struct Observed {
     pub cluster_id: String,
     pub is_multi_az: bool,
@@ -34,7 +37,7 @@ pub fn ignored_subnets(want: &Desired) -> Vec<Finding> {
     ignored.map(warn).collect()
 }
 
-/// The cluster, if it is ready and is what the data says it is.
+/// A cluster is usable if it is ready, and is what the data say it is.
 pub fn usable(want: &Desired, found: Option<Cluster>) -> Result<Cluster, Finding> {
     let mismatch = |field: &str, live: &dyn std::fmt::Display, wanted: &dyn std::fmt::Display| {
         let finding =
@@ -43,19 +46,21 @@ pub fn usable(want: &Desired, found: Option<Cluster>) -> Result<Cluster, Finding
             .at(&want.spec.place)
             .help(format!("set `spec.{field}` to {live}, if this is the cluster that is meant")))
     };
-    match found {
-        None => Err(Code::CLUSTER_NOT_FOUND
-            .finding(format!("organization {} has no cluster `{}` yet", want.organization.id, want.name))),
-        Some(cluster) if cluster.state != "ready" => Err(Code::CLUSTER_NOT_READY
-            .finding(format!("the cluster's state is `{}`, so its pools are left alone", cluster.state))),
-        Some(cluster) if cluster.product.id != want.spec.product.id() => {
-            mismatch("product", &cluster.product.id, &want.spec.product.id())
-        }
-        Some(cluster) if cluster.hypershift.enabled != want.spec.hypershift => {
-            mismatch("hypershift", &cluster.hypershift.enabled, &want.spec.hypershift)
-        }
-        Some(cluster) => Ok(cluster),
+    let Some(cluster) = found else {
+        let words = format!("organization {} has no cluster `{}` yet", want.organization.id, want.name);
+        return Err(Code::CLUSTER_NOT_FOUND.finding(words));
+    };
+    if cluster.state != "ready" {
+        let words = format!("the cluster's state is `{}`, so its pools are left alone", cluster.state);
+        return Err(Code::CLUSTER_NOT_READY.finding(words));
     }
+    if cluster.product.id != want.spec.product.id() {
+        return mismatch("product", &cluster.product.id, &want.spec.product.id());
+    }
+    if cluster.hypershift.enabled != want.spec.hypershift {
+        return mismatch("hypershift", &cluster.hypershift.enabled, &want.spec.hypershift);
+    }
+    Ok(cluster)
 }
 
 pub fn plan(want: &Desired, live: &[Pool], is_multi_az: bool) -> Plan<Change> {
@@ -71,8 +76,10 @@ pub fn plan(want: &Desired, live: &[Pool], is_multi_az: bool) -> Plan<Change> {
 
     for Wanted { pool, place } in &want.pools {
         let live = unclaimed.remove(&pool.id);
-        let zones = live.map_or(is_multi_az.then_some(3), |live| live.zones.filter(|_| live.size != pool.size));
-        if let Some(refusal) = zones.filter(|_| flavor == Flavor::Classic).and_then(|zones| uneven(pool, zones)) {
+        if flavor == Flavor::Classic
+            && let Some(zones) = zones_to_check(pool, live, is_multi_az)
+            && let Some(refusal) = uneven(pool, zones)
+        {
             plan.findings.push(refusal.at(place));
             continue;
         }
@@ -114,6 +121,15 @@ pub fn plan(want: &Desired, live: &[Pool], is_multi_az: bool) -> Plan<Change> {
     plan
 }
 
+/// Says over how many zones the pool's nodes are to be spread. A live pool whose size stays needs no check.
+fn zones_to_check(wanted: &Pool, live: Option<&Pool>, is_multi_az: bool) -> Option<u32> {
+    match live {
+        None => is_multi_az.then_some(MULTI_AZ_ZONES),
+        Some(live) if live.size == wanted.size => None,
+        Some(live) => live.zones,
+    }
+}
+
 /// OCM gives each zone of a machine pool the same number of nodes.
 fn uneven(pool: &Pool, zones: u32) -> Option<Finding> {
     let counts = match pool.size {
@@ -129,15 +145,18 @@ fn uneven(pool: &Pool, zones: u32) -> Option<Finding> {
 }
 
 fn immutable_changes(live: &Pool, wanted: &Pool, flavor: Flavor) -> Vec<Finding> {
-    let subnet = wanted.subnet.as_deref().filter(|_| flavor == Flavor::Hosted);
-    let subnet = subnet.map(|subnet| ("subnet", live.subnet.as_deref().unwrap_or_default(), subnet));
-    let fields = [("instance_type", &*live.instance_type, &*wanted.instance_type)].into_iter().chain(subnet);
+    let mut fields = vec![("instance_type", &*live.instance_type, &*wanted.instance_type)];
+    if flavor == Flavor::Hosted
+        && let Some(subnet) = wanted.subnet.as_deref()
+    {
+        fields.push(("subnet", live.subnet.as_deref().unwrap_or_default(), subnet));
+    }
     let refuse = |(field, old, new)| {
         Code::IMMUTABLE_FIELD
             .finding(format!("`{field}` of pool `{}` cannot change from {old} to {new}", wanted.id))
             .help("add a pool with a new `id`, and remove this one once the new one carries the load")
     };
-    fields.filter(|(_, old, new)| old != new).map(refuse).collect()
+    fields.into_iter().filter(|(_, old, new)| old != new).map(refuse).collect()
 }
 
 fn patch(live: &Pool, wanted: &Pool) -> Option<PoolPatch> {
@@ -147,12 +166,10 @@ fn patch(live: &Pool, wanted: &Pool) -> Option<PoolPatch> {
     let size = changed(&live.size, &wanted.size);
     let labels = changed(&live.labels, &wanted.labels);
     let taints = changed(&live.taints, &wanted.taints);
-    (size.is_some() || labels.is_some() || taints.is_some()).then(|| PoolPatch {
-        id: wanted.id.clone(),
-        size,
-        labels,
-        taints,
-    })
+    if size.is_none() && labels.is_none() && taints.is_none() {
+        return None;
+    }
+    Some(PoolPatch { id: wanted.id.clone(), size, labels, taints })
 }
 
 fn differences(old: Option<&Pool>, new: Option<&Pool>, flavor: Flavor) -> Vec<Difference> {
@@ -162,13 +179,16 @@ fn differences(old: Option<&Pool>, new: Option<&Pool>, flavor: Flavor) -> Vec<Di
     all.filter(|difference| difference.old != difference.new).collect()
 }
 
-/// A pool in the data's words, for people.
+/// Describes a pool for a diff, by the keys that the data use.
 fn fields(pool: &Pool, flavor: Flavor) -> BTreeMap<String, String> {
     let size = match pool.size {
         Size::Fixed(replicas) => ("replicas", replicas.to_string()),
         Size::Autoscale { min, max } => ("autoscale", format!("{min} to {max}")),
     };
-    let subnet = pool.subnet.as_deref().filter(|_| flavor == Flavor::Hosted).unwrap_or_default();
+    let subnet = match flavor {
+        Flavor::Hosted => pool.subnet.as_deref().unwrap_or_default(),
+        Flavor::Classic => "",
+    };
     let taints: Vec<String> = pool.taints.iter().map(ToString::to_string).collect();
     let plain = [
         ("instance_type", pool.instance_type.to_string()),
