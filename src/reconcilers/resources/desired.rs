@@ -20,13 +20,13 @@ use crate::{
 
 #[derive(Debug, PartialEq, Hash)]
 pub struct Desired {
-    /// It has a part for each provider that is on.
+    /// The scope has a part for each provider that is on.
     pub scope: Scope,
     /// The entries that can be read, of the providers that are on.
     pub entries: Box<[Arc<Entry>]>,
     /// The Secrets that secret-sync's entries name.
     pub synced: Vec<Identity>,
-    /// The paths and keys that its entries ask Vault for.
+    /// The paths and keys that the entries ask Vault for.
     pub vault_names: BTreeSet<String>,
 }
 
@@ -62,7 +62,8 @@ impl Desired {
             let is_on = item.as_ref().ok().is_none_or(|(provider, _)| is_on(*provider));
             match item.and_then(|(provider, item)| Entry::read(view, file, provider, item)) {
                 Ok(entry) => rendered.push(Rendered::with_placeholders(&entry.into())),
-                Err(fault) => faults.extend(is_on.then_some(fault)),
+                Err(fault) if is_on => faults.push(fault),
+                Err(_) => {}
             }
         }
         let named = rendered.iter().flat_map(|one| &one.outcome).map(|object| object.id.clone()).collect();
@@ -83,7 +84,8 @@ impl Desired {
     }
 }
 
-/// One for each provider that is on. Only those that are `used` decide whether the target is disabled or taken over.
+/// Makes a part for each provider that is on. Only the providers that are `used` decide whether the target is disabled
+/// or taken over.
 fn parts<'a>(
     view: &View<'a>,
     file: Field<'a>,
@@ -94,7 +96,9 @@ fn parts<'a>(
     let mut reasons = Vec::new();
     for provider in Provider::ALL {
         let is_empty = !used.contains(&provider);
-        if !is_empty || used.is_empty() && provider == Provider::Resource {
+        // With no entry at all, the provider `resource` stands for the target.
+        let decides = !is_empty || (used.is_empty() && provider == Provider::Resource);
+        if decides {
             let reason = view.disables(cluster, Some(provider.switch()))?;
             reasons.push(reason.clone());
             if reason.is_some() {
@@ -110,12 +114,13 @@ fn parts<'a>(
             Err(_) => {}
         }
     }
+    // The target is disabled only if every provider that decides is off.
     let all_off: Option<Vec<Finding>> = reasons.into_iter().collect();
     Halt::if_disabled(all_off.and_then(|mut reasons| reasons.pop()))?;
     Ok(parts)
 }
 
-/// What a namespace's entries want, as far as that can be told without Vault.
+/// The claim lists the objects that a namespace's entries want, as far as that can be told without Vault.
 pub fn claim<'a>(view: &View<'a>, file: Field<'a>) -> Claim {
     let mut claim =
         Claim { signature: Provider::signature(), writer: "the reconciler `resources`".into(), ..Claim::default() };

@@ -13,8 +13,8 @@ use crate::{
     template::Dialect,
 };
 
-/// Each is an integration of its own in qontract-reconcile.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// Each provider is an integration of its own in qontract-reconcile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Provider {
     Resource,
     Route,
@@ -40,7 +40,7 @@ impl Provider {
         self.types().map_or_else(|| Managed::read(namespace), |types| Managed::with_types(namespace, types))
     }
 
-    /// Its name in `disable.integrations`.
+    /// The provider has this name in `disable.integrations`.
     pub fn switch(self) -> &'static str {
         if self == Self::Resource { "openshift-resources" } else { self.integration().name }
     }
@@ -59,16 +59,16 @@ impl Provider {
 #[derive(Debug, PartialEq, Hash)]
 pub struct Entry {
     pub provider: Provider,
-    /// Its path in the repository.
+    /// The path of the entry's file in the repository.
     pub file: SmolStr,
     pub content: Arc<[u8]>,
-    /// With all that it sees, as JSON. That takes a tenth of the memory of a tree.
+    /// A template has a dialect and variables. They are kept as JSON text, which takes a tenth of the memory of a tree.
     pub template: Option<(Dialect, Box<str>)>,
     /// The Vault path and version of a route's certificate.
     pub tls: Option<(SmolStr, u32)>,
     pub validates_json: bool,
     pub alertmanager_key: Option<SmolStr>,
-    /// Where the file can be read in a browser.
+    /// The address at which the file can be read in a browser.
     pub url: Option<String>,
     pub place: Place,
 }
@@ -77,21 +77,46 @@ type Item<'a> = Result<(Provider, Field<'a>), Finding>;
 
 /// An item whose provider cannot be read may be one of ours, so it is kept as an error, and stops the pruning.
 pub fn items<'a>(view: &View<'a>, file: Field<'a>) -> Result<Vec<Item<'a>>, Finding> {
-    let provider = |item: Field<'a>| {
-        Ok(
-            match item.required::<Field<'_>>("provider")?.among(&[
-                "resource",
-                "resource-template",
-                "route",
-                "prometheus-rule",
-            ])? {
-                Some("route") => Some((Provider::Route, item)),
-                Some("prometheus-rule") => Some((Provider::PrometheusRule, item)),
-                other => other.map(|_| (Provider::Resource, item)),
-            },
-        )
-    };
-    Ok(namespace::resources(view, file)?.into_iter().filter_map(|item| provider(item).transpose()).collect())
+    let mut items = Vec::new();
+    for item in namespace::resources(view, file)? {
+        match provider_of(item) {
+            Ok(Some(provider)) => items.push(Ok((provider, item))),
+            Ok(None) => {}
+            Err(fault) => items.push(Err(fault)),
+        }
+    }
+    Ok(items)
+}
+
+/// The result is `None` for a provider that this reconciler does not serve.
+fn provider_of(item: Field<'_>) -> Result<Option<Provider>, Finding> {
+    let field: Field<'_> = item.required("provider")?;
+    Ok(match field.among(&["resource", "resource-template", "route", "prometheus-rule"])? {
+        Some("route") => Some(Provider::Route),
+        Some("prometheus-rule") => Some(Provider::PrometheusRule),
+        Some(_) => Some(Provider::Resource),
+        None => None,
+    })
+}
+
+/// An item's `provider` and `type` choose its dialect. A file that is no template has none.
+fn dialect(provider: &str, kind: Option<Field<'_>>) -> Result<Option<Dialect>, Finding> {
+    let plain = Some(Dialect::Jinja2);
+    let curly = Some(Dialect::ExtraCurly);
+    match (provider, kind) {
+        ("resource-template", None) => Ok(plain),
+        ("resource-template", Some(kind)) => kind.one_of(&[("jinja2", plain), ("extracurlyjinja2", curly)]),
+        ("prometheus-rule", Some(kind)) => kind.one_of(&[
+            ("resource", None),
+            ("resource-template-jinja2", plain),
+            ("resource-template-extracurlyjinja2", curly),
+        ]),
+        _ => Ok(None),
+    }
+}
+
+fn mentions(content: &[u8], word: &str) -> bool {
+    content.windows(word.len()).any(|window| window == word.as_bytes())
 }
 
 impl Entry {
@@ -101,20 +126,11 @@ impl Entry {
         provider: Provider,
         item: Field<'a>,
     ) -> Result<Self, Finding> {
-        let (written, kind): (&str, Option<Field<'_>>) = (item.required("provider")?, item.optional("type")?);
-        let (path, (file, content)): (&str, _) = (item.required("path")?, view.resource_file(item.required("path")?)?);
-        let plain = Some(Dialect::Jinja2);
-        let curly = Some(Dialect::ExtraCurly);
-        let dialect = match (written, kind) {
-            ("resource-template", None) => plain,
-            ("resource-template", Some(kind)) => kind.one_of(&[("jinja2", plain), ("extracurlyjinja2", curly)])?,
-            ("prometheus-rule", Some(kind)) => kind.one_of(&[
-                ("resource", None),
-                ("resource-template-jinja2", plain),
-                ("resource-template-extracurlyjinja2", curly),
-            ])?,
-            _ => None,
-        };
+        let written: &str = item.required("provider")?;
+        let kind: Option<Field<'_>> = item.optional("type")?;
+        let path: &str = item.required("path")?;
+        let (file, content) = view.resource_file(item.required("path")?)?;
+        let dialect = dialect(written, kind)?;
         let variables = |dialect| {
             let mut seen = Value::from(item.or_default::<Map<_, _>>("variables")?);
             seen.sort_all_objects();
@@ -136,8 +152,8 @@ impl Entry {
         } else {
             None
         };
-        // Asked only where it may matter, so that a change to the settings wakes few.
-        let may_hold_rules = dialect.is_some() || content.windows(14).any(|word| word == b"PrometheusRule");
+        // The settings are read only where they may matter, so that a change to them wakes few targets.
+        let may_hold_rules = dialect.is_some() || mentions(content, "PrometheusRule");
         let settings = if may_hold_rules { view.all(Schema::SETTINGS)?.first().copied() } else { None };
         let repository: Option<&str> = settings.map_or(Ok(None), |settings| settings.optional("repoUrl"))?;
         Ok(Self {

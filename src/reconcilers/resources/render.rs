@@ -24,10 +24,10 @@ type Outcome = Result<Arc<Object>, Finding>;
 pub struct Rendered {
     pub entry: Arc<Entry>,
     pub outcome: Outcome,
-    /// It needs Vault, and got placeholders.
+    /// The entry needs Vault, and has got placeholders instead.
     pub is_unread: bool,
     pub mask: Mask,
-    /// The Vault paths and fields that it asked for.
+    /// The Vault paths and fields that the entry has asked for.
     pub asked: BTreeSet<String>,
     pub versions: crate::model::VaultVersions,
 }
@@ -38,7 +38,7 @@ impl Rendered {
         Self { is_unread: !rendered.asked.is_empty(), mask: Mask::default(), ..rendered }
     }
 
-    /// Renders it again.
+    /// Renders the entry again, with real secrets. `secrets` gets the names that the first rendering has asked for.
     pub fn with_secrets(self, secrets: impl FnOnce(BTreeSet<String>) -> Secrets) -> Self {
         Self::with(&self.entry, &secrets(self.asked), Some(&self.outcome))
     }
@@ -80,11 +80,13 @@ fn object(entry: &Entry, secrets: &Secrets, outline: Option<&Outcome>) -> Result
     let [document] = &documents[..] else {
         return Err(unfit(1, &format!("it gives {} documents, where one object is needed", documents.len())));
     };
-    let mut body = document
-        .to_json(&mut { MAX_OBJECT_BYTES })
-        .ok_or_else(|| unfit(1, "it unfolds into more than the limit of 64 MiB"))?;
+    let mut bytes_left = MAX_OBJECT_BYTES;
+    let mut body =
+        document.to_json(&mut bytes_left).ok_or_else(|| unfit(1, "it unfolds into more than the limit of 64 MiB"))?;
     retain(&mut body, "", |key, _| key != "$schema");
-    entry.url.iter().for_each(|url| link_rules(&mut body, url));
+    if let Some(url) = &entry.url {
+        link_rules(&mut body, url);
+    }
     let mut object = Object::new(body, &entry.place).map_err(|why: Unfit| unfit(1, &format!("its object {why}")))?;
     object.template = Some(entry.file.clone());
     if object.id.kind == "List" {
@@ -113,7 +115,7 @@ fn is_named_by_secret(object: &Object, outline: &Outcome) -> bool {
     }
 }
 
-/// `None` for a file that is no template.
+/// Fills in the entry's template. The result is `None` for a file that is no template.
 fn filled(entry: &Entry, secrets: &Secrets, may_quote: impl Fn() -> bool) -> Result<Option<String>, Finding> {
     let Some((dialect, variables)) = &entry.template else { return Ok(None) };
     let source = str::from_utf8(&entry.content).map_err(|error| {
@@ -122,36 +124,45 @@ fn filled(entry: &Entry, secrets: &Secrets, may_quote: impl Fn() -> bool) -> Res
     })?;
     let too_deep = |_| Code::INVALID_DATA.finding("its `variables` are nested too deeply").at(&entry.place);
     let variables = serde_json::from_str(variables).map_err(too_deep)?;
-    resource::render(source, *dialect, &variables, secrets.source(), |lookup| secrets.field(lookup)).map(Some).map_err(
-        |Fault { line, cause }| match cause {
-            Cause::Finding(finding) => {
-                finding.about(format_args!("`{}`", entry.file)).at(&Place { file: entry.file.clone(), line })
-            }
-            Cause::Jinja { kind, detail } => {
-                let detail = detail.filter(|_| may_quote()).map(|detail| format!(": {detail}")).unwrap_or_default();
-                fault(entry, Code::TEMPLATE_ERROR, line, &format!("{kind}{detail}"))
-            }
-        },
-    )
+    match resource::render(source, *dialect, &variables, secrets.source(), |lookup| secrets.field(lookup)) {
+        Ok(text) => Ok(Some(text)),
+        Err(failure) => Err(template_finding(entry, failure, may_quote())),
+    }
+}
+
+fn template_finding(entry: &Entry, Fault { line, cause }: Fault, may_quote: bool) -> Finding {
+    match cause {
+        Cause::Finding(finding) => {
+            finding.about(format_args!("`{}`", entry.file)).at(&Place { file: entry.file.clone(), line })
+        }
+        Cause::Jinja { kind, detail: Some(detail) } if may_quote => {
+            fault(entry, Code::TEMPLATE_ERROR, line, &format!("{kind}: {detail}"))
+        }
+        Cause::Jinja { kind, .. } => fault(entry, Code::TEMPLATE_ERROR, line, &kind),
+    }
 }
 
 fn add_certificate(route: &mut Object, entry: &Entry, secrets: &Secrets) -> Result<(), Finding> {
     let Some((path, version)) = &entry.tls else { return Ok(()) };
     let read = secrets.entry(path, Some(*version), &[]).map_err(|error| error.finding(&route.id).at(&entry.place))?;
     let Some(mut values) = read else { return Ok(()) };
-    if !route.body["spec"].is_object()
-        || !(route.body["spec"]["tls"].is_null() || route.body["spec"]["tls"].is_object())
-    {
+    let spec = &route.body["spec"];
+    let can_hold_tls = spec.is_object() && (spec["tls"].is_null() || spec["tls"].is_object());
+    if !can_hold_tls {
         return Err(route.finding(Code::INVALID_OBJECT, "has no mapping as `spec` or `spec.tls`"));
     }
     values.0.retain(|key, _| TLS_KEYS.contains(&key.as_str()));
-    if let Some((pem, host)) = values.0.get("certificate").zip(route.body["spec"]["host"].as_str()) {
+    if let Some(pem) = values.0.get("certificate")
+        && let Some(host) = spec["host"].as_str()
+    {
         certificate::require_host(pem, host).map_err(|why| {
             route.finding(Code::INVALID_OBJECT, format_args!("has a certificate in `{path}` that {why}"))
         })?;
     }
     secrets.used().values.extend(values.0.get("key").cloned());
-    values.0.into_iter().for_each(|(key, value)| route.body["spec"]["tls"][key] = value.into());
+    for (key, value) in values.0 {
+        route.body["spec"]["tls"][key] = value.into();
+    }
     Ok(())
 }
 
@@ -159,8 +170,10 @@ fn validated(object: Object, entry: &Entry, secrets: &Secrets, is_real: bool) ->
     let is_json = |value: &Value| {
         value.as_str().is_some_and(|text| text.parse::<Value>().is_ok() || !is_real && text.contains(PLACEHOLDER))
     };
-    let data = object.body["data"].as_object().filter(|_| entry.validates_json);
-    if let Some((key, _)) = data.into_iter().flatten().find(|(_, value)| !is_json(value)) {
+    if entry.validates_json
+        && let Some(data) = object.body["data"].as_object()
+        && let Some((key, _)) = data.iter().find(|(_, value)| !is_json(value))
+    {
         return Err(
             object.finding(Code::INVALID_OBJECT, format_args!("has no JSON as `data.{}`", object.shown_field(key)))
         );

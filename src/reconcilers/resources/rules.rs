@@ -17,40 +17,47 @@ pub struct Rules<'a> {
 }
 
 impl Rules<'_> {
-    /// The entries whose objects may go to the cluster, and the findings of all.
+    /// Returns the entries whose objects may go to the cluster, and the findings about all entries.
     pub fn sound<'r>(&self, all: &'r [Rendered]) -> (Vec<&'r Rendered>, Vec<Finding>) {
         let mut uses = HashMap::<&Identity, usize>::new();
-        all.iter().flat_map(|rendered| &rendered.outcome).for_each(|object| *uses.entry(&object.id).or_default() += 1);
+        for object in all.iter().flat_map(|rendered| &rendered.outcome) {
+            *uses.entry(&object.id).or_default() += 1;
+        }
         let mut sound = Vec::new();
         let mut findings = Vec::new();
         for rendered in all {
-            let unread = |consequence: &str| {
-                let message =
-                    format!("`{}` needs Vault, which is not read here, so {consequence}", rendered.entry.file);
-                Code::NOT_READ.finding(message).at(&rendered.entry.place)
-            };
-            let finding = match &rendered.outcome {
-                Err(fault) if rendered.is_unread && !Code::UNSUPPORTED_LOOKUP.is_of(fault) => {
-                    Some(unread(&format!("it is not checked. With placeholders, {}", fault.message)))
-                }
-                Err(fault) => Some(fault.clone()),
-                Ok(object) if rendered.is_unread && object.id.to_string().contains(PLACEHOLDER) => {
-                    Some(object.finding(Code::RENDER_ERROR, "has a kind or name that depends on a value from Vault"))
-                }
-                Ok(object) if uses[&object.id] > 1 => {
-                    Some(object.finding(Code::DUPLICATE_OBJECT, "is given by more than one entry"))
-                }
-                Ok(object) => self.breach(object, rendered.entry.provider).or_else(|| {
-                    sound.push(rendered);
-                    rendered.is_unread.then(|| unread("its values are not compared"))
-                }),
-            };
-            findings.extend(finding);
+            if let Some(refusal) = self.refusal(rendered, &uses) {
+                findings.push(refusal);
+                continue;
+            }
+            if rendered.is_unread {
+                findings.push(unread(rendered, "its values are not compared"));
+            }
+            sound.push(rendered);
         }
         (sound, findings)
     }
 
-    fn breach(&self, object: &Object, provider: Provider) -> Option<Finding> {
+    /// Says why an entry's object may not go to the cluster. `uses` counts the entries that give each object.
+    fn refusal(&self, rendered: &Rendered, uses: &HashMap<&Identity, usize>) -> Option<Finding> {
+        let object = match &rendered.outcome {
+            Ok(object) => object,
+            Err(fault) if rendered.is_unread && !Code::UNSUPPORTED_LOOKUP.is_of(fault) => {
+                return Some(unread(rendered, &format!("it is not checked. With placeholders, {}", fault.message)));
+            }
+            Err(fault) => return Some(fault.clone()),
+        };
+        if rendered.is_unread && object.id.to_string().contains(PLACEHOLDER) {
+            return Some(object.finding(Code::RENDER_ERROR, "has a kind or name that depends on a value from Vault"));
+        }
+        if uses[&object.id] > 1 {
+            return Some(object.finding(Code::DUPLICATE_OBJECT, "is given by more than one entry"));
+        }
+        self.unmanaged(object, rendered.entry.provider)
+    }
+
+    /// Says why an object is not the provider's to manage, if it is not.
+    fn unmanaged(&self, object: &Object, provider: Provider) -> Option<Finding> {
         let managed = &self.parts.iter().find(|part| part.integration == provider.integration())?.managed;
         let id = &object.id;
         if !managed.has_type(&id.group, &id.kind) {
@@ -62,10 +69,15 @@ impl Rules<'_> {
             Some(managed.misspelling_of(id).unwrap_or_else(unmanaged))
         } else if !managed.includes(id) {
             Some(object.finding(Code::UNMANAGED_NAME, "is not among the `managedResourceNames`"))
+        } else if self.synced.contains(id) {
+            Some(object.finding(Code::OWNED_BY_OTHER, "is named by an entry of secret-sync"))
         } else {
-            self.synced
-                .contains(id)
-                .then(|| object.finding(Code::OWNED_BY_OTHER, "is named by an entry of secret-sync"))
+            None
         }
     }
+}
+
+fn unread(rendered: &Rendered, consequence: &str) -> Finding {
+    let message = format!("`{}` needs Vault, which is not read here, so {consequence}", rendered.entry.file);
+    Code::NOT_READ.finding(message).at(&rendered.entry.place)
 }

@@ -16,7 +16,7 @@ use crate::{
 
 const MAX_ENTRIES: usize = 200;
 
-/// Its calls block.
+/// The methods that read Vault block the thread.
 #[derive(Clone, Default)]
 pub struct Secrets {
     vault: Option<(Arc<Vault>, Handle)>,
@@ -53,48 +53,45 @@ impl Secrets {
         self.used.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Answers one call of `vault` in a template.
     pub fn field(&self, Lookup { path, field, version, may_be_absent }: Lookup) -> Result<Option<String>, Finding> {
-        let value = self.entry(&path, version, &[&field]).and_then(|entry| match entry {
-            Some(mut entry) => {
-                entry.0.remove(&field).ok_or_else(|| VaultError::Absent(format!("field `{field}` in `{path}`")))
-            }
-            None => Ok(PLACEHOLDER.into()),
-        });
-        match value {
+        let value = match self.read_field(&path, &field, version) {
             Ok(value) => {
                 self.used().values.insert(value.clone());
-                Ok(Some(value))
+                Some(value)
             }
-            Err(VaultError::Absent(_)) if may_be_absent => Ok(None),
-            Err(error)
-                if [&path, &field].iter().all(|name| self.nameable.contains(*name))
-                    || self.used().values.is_empty() =>
-            {
-                Err(error.finding("`vault` fails"))
-            }
-            Err(error) => {
-                let message =
-                    "`vault` fails for a path or key that is not named here, since it may be made of a secret".into();
-                Err(Finding { message, ..error.finding("") })
-            }
+            Err(VaultError::Absent(_)) if may_be_absent => None,
+            Err(error) => return Err(self.lookup_failure(&error, &path, &field)),
+        };
+        if self.used().entries.len() > MAX_ENTRIES {
+            let message = format!("it reads more than the limit of {MAX_ENTRIES} Vault entries");
+            return Err(Code::TEMPLATE_ERROR.finding(message));
         }
-        .and_then(|value| {
-            if self.used().entries.len() > MAX_ENTRIES {
-                Err(Code::TEMPLATE_ERROR
-                    .finding(format!("it reads more than the limit of {MAX_ENTRIES} Vault entries")))
-            } else {
-                Ok(value)
-            }
-        })
+        Ok(value)
     }
 
-    /// `None` where placeholders are used.
+    fn read_field(&self, path: &str, field: &str, version: Option<u32>) -> Result<String, VaultError> {
+        let Some(mut entry) = self.entry(path, version, &[field])? else { return Ok(PLACEHOLDER.into()) };
+        entry.0.remove(field).ok_or_else(|| VaultError::Absent(format!("field `{field}` in `{path}`")))
+    }
+
+    /// The finding names the path and the field only if neither can be made of a secret.
+    fn lookup_failure(&self, error: &VaultError, path: &str, field: &str) -> Finding {
+        let are_nameable = self.nameable.contains(path) && self.nameable.contains(field);
+        if are_nameable || self.used().values.is_empty() {
+            return error.finding("`vault` fails");
+        }
+        let message = "`vault` fails for a path or key that is not named here, since it may be made of a secret".into();
+        Finding { message, ..error.finding("") }
+    }
+
+    /// Reads a Vault entry, once for each rendering. The result is `None` where placeholders are used.
     pub fn entry(&self, path: &str, version: Option<u32>, fields: &[&str]) -> Result<Option<Values>, VaultError> {
         let mut used = self.used();
         used.names.extend(fields.iter().chain([&path]).map(|name| (*name).to_owned()));
         let Some((vault, runtime)) = &self.vault else { return Ok(None) };
         let Used { entries, versions, .. } = &mut *used;
-        // Those are reported, so a path that may be made of a secret stays out.
+        // The versions are reported with their paths, so a path that may be made of a secret stays out of them.
         let unreported = versions.apart();
         let seen = if self.nameable.contains(path) {
             &*versions
