@@ -1,4 +1,4 @@
-//! The writes to Vault. Those to a cluster are the ones that every reconciler makes.
+//! Carries out a change: a write to Vault, or one of the writes to a cluster that every reconciler makes.
 
 use super::{Code, SecretSync, plan::Change};
 use crate::{

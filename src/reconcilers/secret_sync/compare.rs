@@ -19,22 +19,17 @@ use crate::k8s::{
 };
 
 impl Wanted<'_> {
-    /// What others have added does not count.
+    /// Says whether `live` is in sync. Keys, labels and annotations that others have added do not count.
     pub fn is_met_by(&self, live: &Secret) -> bool {
-        let holds = |found: &Option<BTreeMap<String, String>>, wanted: &Texts| {
-            wanted.iter().all(|(key, value)| {
-                found.as_ref().and_then(|found| found.get(key.as_str())).is_some_and(|found| found == value)
-            })
-        };
         annotation(&live.metadata, INTEGRATION) == Some(integration(self.entry).name)
             && annotation(&live.metadata, CHECKSUM) == Some(&self.checksum())
             && self.has_type_of(live)
             && self.data.iter().all(|(key, value)| live.data.as_ref().and_then(|data| data.get(key)) == Some(value))
-            && holds(&live.metadata.labels, &self.entry.labels)
-            && holds(&live.metadata.annotations, &self.annotations)
+            && contains_all(live.metadata.labels.as_ref(), &self.entry.labels)
+            && contains_all(live.metadata.annotations.as_ref(), &self.annotations)
     }
 
-    /// The keys that `live` had when it was adopted, and that its source has never given.
+    /// A Secret keeps the keys that it had when it was adopted, as long as its source has never given them.
     pub fn kept_from(&self, live: &Secret) -> Data {
         let is_adopted_now = annotation(&live.metadata, INTEGRATION).is_none();
         let earlier = Written::of(&live.metadata).kept;
@@ -47,7 +42,7 @@ impl Wanted<'_> {
         live.type_.as_deref().unwrap_or(OPAQUE) == self.entry.kind
     }
 
-    /// The Secret to write. It keeps what others have added to `live`, and its resource version.
+    /// Builds the Secret to write. It keeps what others have added to `live`, and the resource version of `live`.
     pub fn written_over(&self, live: Option<&Secret>, now: Timestamp) -> Secret {
         let old = live.map(|live| live.metadata.clone()).unwrap_or_default();
         let earlier = Written::of(&old);
@@ -55,7 +50,8 @@ impl Wanted<'_> {
         let mut annotations = old.annotations.clone().unwrap_or_default();
         labels.retain(|key, _| !earlier.labels.contains(key.as_str()));
         annotations.retain(|key, _| {
-            key == RESTART_PENDING || !is_reserved(key) && !earlier.annotations.contains(key.as_str())
+            let is_ours = is_reserved(key) || earlier.annotations.contains(key.as_str());
+            key == RESTART_PENDING || !is_ours
         });
         let owned = |(key, value): (&SmolStr, &SmolStr)| (key.to_string(), value.to_string());
         labels.extend(self.entry.labels.iter().map(owned));
@@ -76,12 +72,15 @@ impl Wanted<'_> {
             Source::Vault(_) => None,
         };
         annotations.extend(integration(self.entry).marks(caller, self.checksum(), now));
-        let notes = [
-            (STAMP, self.stamp.clone()),
-            (MANAGED, written.to_annotation()),
-            (RESTART_PENDING, (has_new_data && recycles).then(|| restart_time(now))),
-        ];
-        annotations.extend(notes.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
+        if let Some(stamp) = &self.stamp {
+            annotations.insert(STAMP.into(), stamp.clone());
+        }
+        if let Some(managed) = written.to_annotation() {
+            annotations.insert(MANAGED.into(), managed);
+        }
+        if has_new_data && recycles {
+            annotations.insert(RESTART_PENDING.into(), restart_time(now));
+        }
 
         let metadata = ObjectMeta {
             name: Some(self.entry.name.to_string()),
@@ -110,4 +109,11 @@ impl Wanted<'_> {
         }
         checksum::of(&secret)
     }
+}
+
+fn contains_all(live: Option<&BTreeMap<String, String>>, wanted: &Texts) -> bool {
+    wanted.iter().all(|(key, value)| {
+        let found = live.and_then(|live| live.get(key.as_str()));
+        found.is_some_and(|found| found == value)
+    })
 }

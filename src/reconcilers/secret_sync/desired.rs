@@ -21,12 +21,12 @@ use crate::{
 #[derive(Debug, PartialEq, Hash)]
 pub struct Desired {
     pub namespace: Namespace,
-    /// Those that are synced, and sound.
+    /// The entries that are synced and have no fault.
     pub entries: Vec<Entry>,
     pub faults: Vec<Finding>,
     /// The names of all entries, synced or not. None of them is pruned.
     pub claimed: BTreeSet<SmolStr>,
-    /// `managedResourceNames`, if it has an item for Secrets.
+    /// The names that `managedResourceNames` lists for Secrets, if it has an item for them.
     pub managed_names: Option<BTreeSet<SmolStr>>,
     pub leftovers: Leftovers,
 }
@@ -41,7 +41,8 @@ pub enum Leftovers {
     Ignored,
 }
 
-/// `CLUSTER/NAMESPACE`, if the file has an entry or may have one. Without a cluster's name, the file's path stands in.
+/// A file that has an entry, or may have one, is the target `CLUSTER/NAMESPACE`. Without a cluster's name, the file's
+/// path stands in.
 pub fn target_name<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) -> Result<Option<String>, Finding> {
     if vault_items(view, file).is_ok_and(|items| items.is_empty())
         && external::items(view, file, terraform).is_ok_and(|items| items.is_empty())
@@ -58,7 +59,7 @@ pub fn claim<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) -> Cla
         writer: "the reconciler `secret-sync`".into(),
         objects: names.iter().flatten().map(|name| Identity::core("Secret", name)).collect(),
         is_complete: names.is_ok(),
-        undecided: Vec::from_iter(names.is_err().then(|| Kind::SECRET.into())),
+        undecided: if names.is_ok() { Vec::new() } else { vec![Kind::SECRET.into()] },
     }
 }
 
@@ -96,24 +97,27 @@ impl Desired {
 
         let mut read = Vec::new();
         if !vault_is_off {
-            read.extend(
-                vault_items.iter().map(|item| (vault_name(*item).ok(), vault_entry(*item, managed_names.as_ref()))),
-            );
+            for &item in &vault_items {
+                read.push((vault_name(item).ok(), vault_entry(item, managed_names.as_ref())));
+            }
         }
-        read.extend(
-            synced
-                .iter()
-                .filter_map(|item| Some((item.name().ok(), item.entry(view, &namespace, terraform).transpose()?))),
-        );
+        for item in synced {
+            let name = item.name().ok();
+            if let Some(entry) = item.entry(view, &namespace, terraform).transpose() {
+                read.push((name, entry));
+            }
+        }
         let (entries, faults) = sound_and_faulty(read);
         if faults.iter().any(|fault| Code::BROKEN_REF.is_of(fault)) {
             return Err(Halt::Faulty(faults));
         }
 
-        let leftovers = match (vault_is_off, vault_items.is_empty()) {
-            (true, _) => Leftovers::Ignored,
-            (false, true) => Leftovers::Reported,
-            (false, false) => Leftovers::Pruned,
+        let leftovers = if vault_is_off {
+            Leftovers::Ignored
+        } else if vault_items.is_empty() {
+            Leftovers::Reported
+        } else {
+            Leftovers::Pruned
         };
         Ok(Self { namespace, entries, faults, claimed, managed_names, leftovers })
     }
@@ -143,17 +147,23 @@ fn sound_and_faulty(read: Vec<(Option<SmolStr>, Result<Entry, Finding>)>) -> (Ve
 }
 
 fn allowed_by_kubernetes(entry: Entry) -> Result<Entry, Finding> {
-    let bad_label = entry.labels.iter().find(|(key, value)| !names::is_label_key(key) || !names::is_label_value(value));
-    let bad_annotation = entry.annotations.keys().find(|key| !names::is_annotation_key(key));
-    let forbidden = match (bad_label, bad_annotation) {
-        _ if !names::is_dns_subdomain(&entry.name) => "this name".into(),
-        (Some((key, _)), _) => format!("its label `{key}`"),
-        (_, Some(key)) => format!("its annotation `{key}`"),
-        (None, None) => return Ok(entry),
-    };
-    Err(Code::INVALID_SECRET
-        .finding(format!("Secret `{}`: Kubernetes does not allow {forbidden}", entry.name))
-        .at(&entry.place))
+    let Some(forbidden) = forbidden_part(&entry) else { return Ok(entry) };
+    let message = format!("Secret `{}`: Kubernetes does not allow {forbidden}", entry.name);
+    Err(Code::INVALID_SECRET.finding(message).at(&entry.place))
+}
+
+/// Names the first part of the Secret's metadata that Kubernetes would refuse.
+fn forbidden_part(entry: &Entry) -> Option<String> {
+    if !names::is_dns_subdomain(&entry.name) {
+        return Some("this name".into());
+    }
+    for (key, value) in &entry.labels {
+        if !names::is_label_key(key) || !names::is_label_value(value) {
+            return Some(format!("its label `{key}`"));
+        }
+    }
+    let key = entry.annotations.keys().find(|key| !names::is_annotation_key(key))?;
+    Some(format!("its annotation `{key}`"))
 }
 
 fn vault_items<'a>(view: &View<'a>, file: Field<'a>) -> Result<Vec<Field<'a>>, Finding> {

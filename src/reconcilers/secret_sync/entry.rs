@@ -25,7 +25,8 @@ pub enum Source {
 }
 
 impl Source {
-    /// Whether reading `other` tells no more than reading this. A changed template could be made to fail on a guess.
+    /// Says whether reading `other` reveals no more than reading this source. An external resource must be the same in
+    /// all, since a changed template could be made to fail on a guess at a secret.
     pub fn vouches_for(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Vault(one), Self::Vault(other)) => one.path == other.path,
@@ -45,15 +46,15 @@ pub struct VaultEntry {
 #[derive(Debug, PartialEq, Hash)]
 pub struct Resource {
     pub identifier: SmolStr,
-    /// The name of its provisioner, such as an AWS account.
+    /// The name of the resource's provisioner, such as an AWS account.
     pub provisioner: SmolStr,
-    /// What a module may put before each output's name.
+    /// The prefix that a module may put before each output's name.
     pub prefix: SmolStr,
-    /// None for one of Terraform, whose outputs come through Vault alone.
+    /// A resource that Terraform applies has no module run, since its outputs come through Vault alone.
     pub module_run: Option<ModuleRun>,
-    /// Where Vault keeps its outputs.
+    /// The path at which Vault keeps the resource's outputs.
     pub stored_path: SmolStr,
-    /// The Vault paths that its own declaration gives, which are the ones that an output may refer to.
+    /// An output may refer only to the Vault paths that the resource's own declaration gives.
     pub declared_paths: BTreeSet<SmolStr>,
     /// The Secret's keys and their templates. Without any, its data are the outputs.
     pub templates: Texts,

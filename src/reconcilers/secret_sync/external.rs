@@ -27,27 +27,23 @@ pub struct Item<'a> {
     pub is_terraform: bool,
 }
 
-/// Those that are `managed_by_erv2` or may be meant so, and the others of the accounts that `terraform` applies.
+/// Lists the resources that are `managed_by_erv2` or may be meant so, and the other resources of the accounts that
+/// `terraform` applies.
 pub fn items<'a>(view: &View<'a>, namespace: Field<'a>, terraform: &Terraform) -> Result<Vec<Item<'a>>, Finding> {
     let mut items = Vec::new();
-    if namespace.or_default("managedExternalResources")? {
-        for block in namespace.or_default::<Vec<Field<'_>>>("externalResources")? {
-            let is_aws = block.selects("provider", "aws")?;
-            let is_applied = !terraform.apply.is_empty()
-                && is_aws
-                && account_of(view, block).is_ok_and(|account| terraform.applies(&account));
-            let item = |resource: Field<'a>| Item {
-                block,
-                resource,
-                is_terraform: resource.or_default("managed_by_erv2") == Ok(false),
-            };
-            items.extend(
-                block
-                    .or_default::<Vec<Field<'a>>>("resources")?
-                    .into_iter()
-                    .map(item)
-                    .filter(|item| !item.is_terraform || is_applied),
-            );
+    if !namespace.or_default::<bool>("managedExternalResources")? {
+        return Ok(items);
+    }
+    for block in namespace.or_default::<Vec<Field<'_>>>("externalResources")? {
+        let is_aws = block.selects("provider", "aws")?;
+        let is_applied = !terraform.apply.is_empty()
+            && is_aws
+            && account_of(view, block).is_ok_and(|account| terraform.applies(&account));
+        for resource in block.or_default::<Vec<Field<'a>>>("resources")? {
+            let is_terraform = resource.or_default("managed_by_erv2") == Ok(false);
+            if !is_terraform || is_applied {
+                items.push(Item { block, resource, is_terraform });
+            }
         }
     }
     Ok(items)
@@ -55,33 +51,31 @@ pub fn items<'a>(view: &View<'a>, namespace: Field<'a>, terraform: &Terraform) -
 
 fn account_of(view: &View<'_>, block: Field<'_>) -> Result<SmolStr, Finding> {
     let reference = block.required("provisioner")?;
-    if block.name("provider")? == "aws" {
-        view.follow(reference, Schema::AWS_ACCOUNT)
+    let provisioner = if block.name("provider")? == "aws" {
+        view.follow(reference, Schema::AWS_ACCOUNT)?
     } else {
-        view.follow_any(reference)
-    }?
-    .name("name")
+        view.follow_any(reference)?
+    };
+    provisioner.name("name")
 }
 
 impl<'a> Item<'a> {
-    /// The name of its Secret.
+    /// Reads the name of the resource's Secret.
     pub fn name(self) -> Result<SmolStr, Finding> {
-        self.resource
-            .optional::<SmolStr>("output_resource_name")?
-            .filter(|name| !name.is_empty())
-            .map_or_else(|| self.prefix(), Ok)
+        match self.resource.optional::<SmolStr>("output_resource_name")? {
+            Some(name) if !name.is_empty() => Ok(name),
+            _ => self.prefix(),
+        }
     }
 
     fn prefix(self) -> Result<SmolStr, Finding> {
         let provider = self.resource.name("provider")?;
-        Ok(format_smolstr!(
-            "{}-{}",
-            self.resource.name("identifier")?,
-            if self.is_terraform { provider.into() } else { provider.replace('_', "-") }
-        ))
+        let identifier = self.resource.name("identifier")?;
+        let provider = if self.is_terraform { provider.into() } else { provider.replace('_', "-") };
+        Ok(format_smolstr!("{identifier}-{provider}"))
     }
 
-    /// `None` for a resource that is not synced.
+    /// Reads the entry of the resource's Secret. A resource that is not synced has none.
     pub fn entry(
         self,
         view: &View<'a>,
@@ -98,10 +92,8 @@ impl<'a> Item<'a> {
         let settings = if is_terraform {
             None
         } else {
-            match self.synced_by(view, &cloud, &provider)? {
-                None => return Ok(None),
-                settings => settings,
-            }
+            let Some(settings) = self.synced_by(view, &cloud, &provider)? else { return Ok(None) };
+            Some(settings)
         };
         let name = self.name()?;
         let provisioner = account_of(view, block)?;
@@ -153,7 +145,8 @@ impl<'a> Item<'a> {
         }))
     }
 
-    /// The settings of External Resources v2, unless its module for this resource has no outputs to sync.
+    /// Finds the settings of External Resources v2. The result is `None` if the module for this resource has no outputs
+    /// to sync.
     fn synced_by(self, view: &View<'a>, cloud: &str, provider: &str) -> Result<Option<Field<'a>>, Finding> {
         let settings = self.only(view.all(Schema::ERV2_SETTINGS)?, &format!("{} file", Schema::ERV2_SETTINGS.0))?;
         let mut modules = view.all(Schema::ERV2_MODULE)?;
@@ -161,7 +154,10 @@ impl<'a> Item<'a> {
             module.required("provision_provider") == Ok(cloud) && module.required("provider") == Ok(provider)
         });
         let module = self.only(modules, &format!("{} file for {cloud} {provider}", Schema::ERV2_MODULE.0))?;
-        Ok((module.optional("outputs_secret_sync")? != Some(false)).then_some(settings))
+        if module.optional("outputs_secret_sync")? == Some(false) {
+            return Ok(None);
+        }
+        Ok(Some(settings))
     }
 
     fn only(self, files: Vec<Field<'a>>, what: &str) -> Result<Field<'a>, Finding> {
@@ -189,11 +185,8 @@ impl<'a> Item<'a> {
 
 fn workers<'a>(view: &View<'a>, settings: Field<'a>) -> Result<Namespace, Finding> {
     let file = view.follow(settings.required("workers_namespace")?, Schema::NAMESPACE)?;
-    crate::appdata::namespace::read(
-        file,
-        view.follow(settings.required("workers_cluster")?, Schema::CLUSTER)?,
-        file.or_default("clusterAdmin")?,
-    )
+    let cluster = view.follow(settings.required("workers_cluster")?, Schema::CLUSTER)?;
+    crate::appdata::namespace::read(file, cluster, file.or_default("clusterAdmin")?)
 }
 
 fn output_secret(resource_key: &str) -> SmolStr {

@@ -36,7 +36,9 @@ pub fn signature() -> Signature {
 /// The marks of the Secrets that `entry` may write over. Only a resource's outputs replace those of Terraform.
 pub fn signature_of(entry: &Entry) -> Signature {
     let mut signature = signature();
-    signature.integrations.retain(|name| *name != TERRAFORM.name || matches!(entry.source, Source::External(_)));
+    if !matches!(entry.source, Source::External(_)) {
+        signature.integrations.retain(|name| *name != TERRAFORM.name);
+    }
     signature
 }
 

@@ -11,7 +11,7 @@ use crate::{
     model::{Code, Finding},
 };
 
-/// The workloads of a namespace. They are read only when a write would take something away, and are else empty.
+/// The workloads of a namespace are read only when a write would take something away. Otherwise the list is empty.
 pub type Workloads = Result<Vec<Workload>, Finding>;
 
 fn uses<'a>(workloads: &'a [Workload], secret: &'a str) -> impl Iterator<Item = (&'a Workload, Use<'a>)> {
@@ -23,7 +23,8 @@ fn uses<'a>(workloads: &'a [Workload], secret: &'a str) -> impl Iterator<Item = 
     })
 }
 
-/// A workload that takes all keys names none, so it is known to need one only when that seems to come back misspelt.
+/// Refuses to drop a key that a workload needs. A workload that takes all keys names none, so it is known to need a key
+/// only when that key seems to come back misspelt.
 pub fn may_change_keys(
     secret: &str,
     old: &BTreeSet<&str>,
@@ -33,11 +34,13 @@ pub fn may_change_keys(
     if old.is_subset(new) {
         return Ok(());
     }
-    for (Workload { kind, name, .. }, used) in uses(workloads.as_ref().map_err(Finding::clone)?, secret) {
+    let workloads = workloads.as_ref().map_err(Finding::clone)?;
+    for (Workload { kind, name, .. }, used) in uses(workloads, secret) {
         for key in old.difference(new) {
-            let twin = new.difference(old).find(|added| is_near_miss(added, key));
-            if used.keys.contains(key) || used.takes_all && twin.is_some() {
-                let instead = twin.map(|twin| format!("; its source has `{twin}` instead")).unwrap_or_default();
+            let respelt = new.difference(old).find(|added| is_near_miss(added, key));
+            if used.keys.contains(key) || (used.takes_all && respelt.is_some()) {
+                let instead =
+                    respelt.map(|respelt| format!("; its source has `{respelt}` instead")).unwrap_or_default();
                 let finding = Code::KEY_IN_USE.finding(format!(
                     "Secret `{secret}` would lose the key `{key}`, which {kind}/{name} needs{instead}"
                 ));
@@ -51,12 +54,8 @@ pub fn may_change_keys(
 }
 
 pub fn may_delete(secret: &str, workloads: &Workloads) -> Result<(), Finding> {
-    match uses(workloads.as_ref().map_err(Finding::clone)?, secret).next() {
-        None => Ok(()),
-        Some((Workload { kind, name, .. }, _)) => Err(Code::KEY_IN_USE
-            .finding(format!(
-                "no entry names Secret `{secret}`, but {kind}/{name} needs its keys, so it is not deleted"
-            ))
-            .help("put the entry back, or deploy the workload without it first")),
-    }
+    let workloads = workloads.as_ref().map_err(Finding::clone)?;
+    let Some((Workload { kind, name, .. }, _)) = uses(workloads, secret).next() else { return Ok(()) };
+    let message = format!("no entry names Secret `{secret}`, but {kind}/{name} needs its keys, so it is not deleted");
+    Err(Code::KEY_IN_USE.finding(message).help("put the entry back, or deploy the workload without it first"))
 }

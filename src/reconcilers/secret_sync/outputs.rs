@@ -34,8 +34,9 @@ pub fn read(
         let fault =
             |code: Code, what: &str| code.finding(format!("the output `{key}` of `{}` {what}", resource.identifier));
         let name = output_name(key, &resource.prefix);
-        // Leaving out one that is stored already would take it from an application that may use it.
-        if has_prefixes && !key.contains("__") && !stored.is_some_and(|stored| stored.0.contains_key(&name)) {
+        // An output that is stored already stays, since an application may use it.
+        let is_stored = stored.is_some_and(|stored| stored.0.contains_key(&name));
+        if has_prefixes && !key.contains("__") && !is_stored {
             outputs.left_out.push(key.clone());
             continue;
         }
@@ -50,9 +51,9 @@ pub fn read(
         };
         let reference = reference(json)
             .ok_or_else(|| fault(Code::INVALID_OUTPUT, "has no JSON {path, field} after `__vault__:`"))?;
-        if !resource.declared_paths.contains(&reference.path)
-            && !prefixes.iter().any(|prefix| vault::is_within(&reference.path, prefix))
-        {
+        let is_declared = resource.declared_paths.contains(&reference.path);
+        let is_allowed = prefixes.iter().any(|prefix| vault::is_within(&reference.path, prefix));
+        if !is_declared && !is_allowed {
             let finding = fault(Code::FORBIDDEN_REFERENCE, "refers to a Vault path that the resource does not declare");
             return Err(finding.help("an operator can allow it with secret_sync.reference_prefixes"));
         }
@@ -75,7 +76,24 @@ fn reference(json: &str) -> Option<SecretRef> {
         version: Option<u32>,
     }
 
-    let Reference { path, field, version } =
-        serde_json::from_str(json).ok().filter(|_| json.trim_start().starts_with('{'))?;
+    // serde would also read the fields from a list.
+    if !json.trim_start().starts_with('{') {
+        return None;
+    }
+    let Reference { path, field, version } = serde_json::from_str(json).ok()?;
     Some(SecretRef { path, field, version, is_base64: false })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_output_loses_its_prefix_and_a_database_field_gets_a_dot() {
+        for (key, expected) in
+            [("a__b-rds__port", "port"), ("other__db_host", "db.host"), ("db_user", "db.user"), ("url", "url")]
+        {
+            assert_eq!(output_name(key, "a__b-rds"), expected, "{key}");
+        }
+    }
 }

@@ -41,12 +41,12 @@ use crate::{
 
 pub struct Observed {
     pub now: Timestamp,
-    /// Of the Vault entries that are not pinned.
+    /// The versions of the Vault entries that are not pinned.
     pub versions: crate::model::VaultVersions,
     /// Every Secret of the namespace.
     pub listed: Vec<ObjectMeta>,
     pub leftovers: Leftovers,
-    /// One for each entry, in order.
+    /// What was read for each entry, in the order of the entries.
     pub entries: Vec<Result<Seen, Finding>>,
     pub workloads: needs::Workloads,
 }
@@ -54,9 +54,9 @@ pub struct Observed {
 pub struct Seen {
     pub live: Option<Secret>,
     pub ownership: Ownership,
-    /// The entry in Vault. Only a resource's may be absent.
+    /// The values in Vault. They may be absent only for an external resource.
     pub stored: Option<Values>,
-    /// What a module run has left, and is still to be handed over.
+    /// The outputs that a module run has left, and that are still to be stored in Vault.
     pub fresh: Option<Fresh>,
 }
 
@@ -71,9 +71,9 @@ pub enum Change {
         path: SmolStr,
         values: Values,
     },
-    /// In the target's namespace.
+    /// This write is in the target's namespace.
     Secret(change::Change),
-    /// In the namespace where modules run.
+    /// This write is in the namespace where modules run.
     Elsewhere(Box<Namespace>, change::Change),
 }
 
@@ -87,7 +87,7 @@ struct EntryPlan {
     findings: Vec<Finding>,
 }
 
-/// Our Secrets that no entry names.
+/// Lists our Secrets that no entry names.
 pub fn unnamed(want: &Desired, listed: &[ObjectMeta]) -> Vec<Candidate> {
     let is_unnamed = |secret: &&ObjectMeta| {
         let name = secret.name.as_deref().unwrap_or_default();
@@ -109,11 +109,7 @@ pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
     let mut restarts = Vec::new();
     for (entry, seen) in want.entries.iter().zip(&have.entries) {
         let planned = seen.as_ref().map_err(Finding::clone).and_then(|seen| plan_entry(entry, seen, have));
-        let own = planned.unwrap_or_else(|obstacle| EntryPlan {
-            chain: Vec::from_iter(Code::NOT_READ.is_of(&obstacle).then(|| unread(entry, &have.listed))),
-            findings: vec![obstacle],
-            ..EntryPlan::default()
-        });
+        let own = planned.unwrap_or_else(|obstacle| blocked(entry, obstacle, &have.listed));
         if own.is_rotation && own.restart.is_some() {
             plan.disruption.get_or_insert_default().pods.add(Kind::SECRET.name, &entry.name);
         }
@@ -142,7 +138,17 @@ pub fn plan(want: &Desired, have: &Observed) -> Plan<Change> {
     plan
 }
 
-/// Whether the plan deletes a Secret or drops a key, so that it has to know the workloads.
+/// An entry that meets an obstacle writes nothing. If its source was not read, the plan still shows that it may.
+fn blocked(entry: &Entry, obstacle: Finding, listed: &[ObjectMeta]) -> EntryPlan {
+    let mut plan = EntryPlan::default();
+    if Code::NOT_READ.is_of(&obstacle) {
+        plan.chain.push(unread(entry, listed));
+    }
+    plan.findings.push(obstacle);
+    plan
+}
+
+/// A plan that deletes a Secret or drops a key has to know the workloads.
 pub fn takes_keys_away(want: &Desired, have: &Observed) -> bool {
     let plan = plan(want, have);
     let mut fields = plan.actions().flat_map(|action| &action.diff);
@@ -150,11 +156,11 @@ pub fn takes_keys_away(want: &Desired, have: &Observed) -> bool {
         || fields.any(|difference| difference.field.starts_with("data.") && difference.new.is_none())
 }
 
-/// One chain, in the order that a crash cannot lose outputs in: Vault, the Secret, and only then the output Secret.
+/// An entry's writes form one chain: Vault, then the Secret, and only then the output Secret. In that order a crash
+/// cannot lose outputs.
 fn plan_entry(entry: &Entry, seen: &Seen, have: &Observed) -> Result<EntryPlan, Finding> {
     let name = &entry.name;
     let live = seen.live.as_ref();
-    let now = have.now;
     let mut plan = EntryPlan::default();
     let mut tidy_up = None;
     let mut values = seen.stored.clone().unwrap_or_default();
@@ -162,7 +168,7 @@ fn plan_entry(entry: &Entry, seen: &Seen, have: &Observed) -> Result<EntryPlan, 
     if let Source::External(resource) = &entry.source {
         match &seen.fresh {
             Some(fresh) => {
-                plan.chain.extend(store(resource, fresh, seen.stored.is_some(), &mut values, now));
+                plan.chain.extend(store(resource, fresh, seen.stored.is_some(), &mut values, have.now));
                 tidy_up = resource.module_run.as_ref().map(|run| delete_output(&run.workers, &fresh.secret));
                 if !fresh.left_out.is_empty() {
                     let keys = listed(&fresh.left_out);
@@ -183,35 +189,10 @@ fn plan_entry(entry: &Entry, seen: &Seen, have: &Observed) -> Result<EntryPlan, 
     let wanted = Wanted::new(entry, &values)?;
     let outcome = match live {
         Some(live) if wanted.is_met_by(live) => {
-            let kept = wanted.kept_from(live);
-            let extra: Vec<_> = keys(live)
-                .into_iter()
-                .filter(|key| !wanted.data.contains_key(*key) && !kept.contains_key(*key))
-                .collect();
-            if !extra.is_empty() {
-                plan.findings.push(
-                    Code::EXTRA_KEYS
-                        .finding(format!("Secret `{name}` has keys that the next write will drop: {}", listed(&extra))),
-                );
-            }
+            plan.findings.extend(extra_keys(&wanted, live));
             live.metadata.clone()
         }
-        _ => {
-            plan.findings.extend(live.map(|live| may_overwrite(&wanted, live, seen)).transpose()?.flatten());
-            let secret = wanted.written_over(live, now);
-            let before = live.map(keys).unwrap_or_default();
-            if wanted.data.is_empty() && !before.is_empty() {
-                let finding = Code::EMPTY_SOURCE
-                    .finding(format!("the source of Secret `{name}` has no keys, so the Secret stays as it is"));
-                return Err(finding.help("write a new version, or pin `version` to an earlier one"));
-            }
-            needs::may_change_keys(name, &before, &keys(&secret), &have.workloads)?;
-            let written = secret.metadata.clone();
-            let is_new = |live: &Secret| annotation(&live.metadata, CHECKSUM) != annotation(&written, CHECKSUM);
-            plan.is_rotation = matches!(entry.source, Source::Vault(_)) && live.is_some_and(is_new);
-            plan.chain.push(write(&wanted, live, secret));
-            written
-        }
+        _ => plan_write(&wanted, seen, have, &mut plan)?,
     };
     if annotation(&outcome, RESTART_PENDING).is_some() {
         let restart = change::Change::Restart { store: Store::Secret, name: name.to_string(), spared: Vec::new() };
@@ -219,6 +200,43 @@ fn plan_entry(entry: &Entry, seen: &Seen, have: &Observed) -> Result<EntryPlan, 
     }
     plan.chain.extend(tidy_up);
     Ok(plan)
+}
+
+/// Warns of the keys that somebody has added to a Secret that is in sync.
+fn extra_keys(wanted: &Wanted<'_>, live: &Secret) -> Option<Finding> {
+    let kept = wanted.kept_from(live);
+    let is_extra = |key: &&str| !wanted.data.contains_key(*key) && !kept.contains_key(*key);
+    let extra: Vec<_> = keys(live).into_iter().filter(is_extra).collect();
+    if extra.is_empty() {
+        return None;
+    }
+    let message = format!("Secret `{}` has keys that the next write will drop: {}", wanted.entry.name, listed(&extra));
+    Some(Code::EXTRA_KEYS.finding(message))
+}
+
+/// Adds the write of a Secret that is absent or out of sync, and returns the metadata that the Secret will have.
+fn plan_write(wanted: &Wanted<'_>, seen: &Seen, have: &Observed, plan: &mut EntryPlan) -> Result<ObjectMeta, Finding> {
+    let name = &wanted.entry.name;
+    let live = seen.live.as_ref();
+    if let Some(live) = live
+        && let Some(warning) = may_overwrite(wanted, live, seen)?
+    {
+        plan.findings.push(warning);
+    }
+    let secret = wanted.written_over(live, have.now);
+    let before = live.map(keys).unwrap_or_default();
+    if wanted.data.is_empty() && !before.is_empty() {
+        let message = format!("the source of Secret `{name}` has no keys, so the Secret stays as it is");
+        return Err(Code::EMPTY_SOURCE
+            .finding(message)
+            .help("write a new version, or pin `version` to an earlier one"));
+    }
+    needs::may_change_keys(name, &before, &keys(&secret), &have.workloads)?;
+    let written = secret.metadata.clone();
+    let has_other_checksum = |live: &Secret| annotation(&live.metadata, CHECKSUM) != annotation(&written, CHECKSUM);
+    plan.is_rotation = matches!(wanted.entry.source, Source::Vault(_)) && live.is_some_and(has_other_checksum);
+    plan.chain.push(write(wanted, live, secret));
+    Ok(written)
 }
 
 /// Makes `stored` hold the fresh outputs, and returns the write if it did not already.
@@ -240,34 +258,44 @@ fn store(
     Some(Step::new(action, Change::Store { path: resource.stored_path.clone(), values: stored.clone() }))
 }
 
-/// The reason why not, or else a warning, if one is due.
+/// The error says why the Secret may not be overwritten. A Secret that is taken over gets a warning.
 fn may_overwrite(wanted: &Wanted<'_>, live: &Secret, seen: &Seen) -> Result<Option<Finding>, Finding> {
     let name = &wanted.entry.name;
-    let time = |stamp: Option<&str>| stamp?.parse::<Timestamp>().ok();
-    let stamps = time(wanted.stamp.as_deref()).zip(time(annotation(&live.metadata, STAMP)));
-    match (&seen.ownership, &wanted.entry.source) {
-        (Ownership::Foreign(whose), _) => {
+    let adoption = match &seen.ownership {
+        Ownership::Foreign(whose) => {
             let refusal = Code::FOREIGN_SECRET.finding(format!("Secret `{name}` belongs to {whose}"));
             // The other writer may let it go without any change to this target.
-            Err(Finding { waits: true, ..refusal.help("remove it there, or remove the marks from the Secret") })
+            return Err(Finding {
+                waits: true,
+                ..refusal.help("remove it there, or remove the marks from the Secret")
+            });
         }
-        (_, Source::External(resource))
-            if seen.fresh.is_none() && stamps.is_some_and(|(stored, live)| live > stored) =>
-        {
-            Err(Code::OUTPUTS_STALE
-                .finding(format!("Vault's outputs of `{}` are older than Secret `{name}`", resource.identifier)))
-        }
-        (Ownership::Nobodys, _) => {
+        Ownership::Nobodys => {
             let kept: Vec<_> = wanted.kept_from(live).into_keys().collect();
             let remark = if kept.is_empty() { String::new() } else { format!("; it keeps {}", listed(&kept)) };
-            Ok(Some(
-                Code::ADOPTED.finding(format!("Secret `{name}` exists and is nobody's, so it is taken over{remark}")),
-            ))
+            Some(format!("Secret `{name}` exists and is nobody's, so it is taken over{remark}"))
         }
-        (Ownership::ReleasedBy(writer), _) => Ok(Some(
-            Code::ADOPTED.finding(format!("Secret `{name}` is no longer wanted by {writer}, so it is taken over")),
-        )),
-        (Ownership::Ours, _) => Ok(None),
+        Ownership::ReleasedBy(writer) => {
+            Some(format!("Secret `{name}` is no longer wanted by {writer}, so it is taken over"))
+        }
+        Ownership::Ours => None,
+    };
+    if let Source::External(resource) = &wanted.entry.source
+        && seen.fresh.is_none()
+        && is_newer_than_vault(live, wanted)
+    {
+        let message = format!("Vault's outputs of `{}` are older than Secret `{name}`", resource.identifier);
+        return Err(Code::OUTPUTS_STALE.finding(message));
+    }
+    Ok(adoption.map(|message| Code::ADOPTED.finding(message)))
+}
+
+/// A stamp that is absent or unreadable proves nothing.
+fn is_newer_than_vault(live: &Secret, wanted: &Wanted<'_>) -> bool {
+    let time = |stamp: Option<&str>| stamp?.parse::<Timestamp>().ok();
+    match (time(annotation(&live.metadata, STAMP)), time(wanted.stamp.as_deref())) {
+        (Some(live), Some(stored)) => live > stored,
+        _ => false,
     }
 }
 
@@ -293,9 +321,11 @@ fn write(wanted: &Wanted<'_>, live: Option<&Secret>, secret: Secret) -> Step<Cha
         checksum: None,
     });
     let has_new_data = |live: &Secret| !live.data.iter().flatten().eq(secret.data.iter().flatten());
+    let needs_replacing =
+        |live: &Secret| !wanted.has_type_of(live) || (live.immutable == Some(true) && has_new_data(live));
     let (verb, change) = match live {
         None => (Verb::Create, change::Change::Create { object, body }),
-        Some(live) if !wanted.has_type_of(live) || live.immutable == Some(true) && has_new_data(live) => {
+        Some(live) if needs_replacing(live) => {
             let body = json!(successor(&secret));
             (Verb::Replace, change::Change::Replace { object, body, live: json!(live), growths: Vec::new() })
         }
@@ -307,6 +337,7 @@ fn write(wanted: &Wanted<'_>, live: Option<&Secret>, secret: Secret) -> Step<Cha
     Step::new(action, Change::Secret(change)).with_risk(Risk::None)
 }
 
+/// A replacement is created anew, so it has none of the metadata that the server sets.
 fn successor(secret: &Secret) -> Secret {
     let ObjectMeta { name, labels, annotations, owner_references, .. } = secret.metadata.clone();
     Secret {
@@ -323,7 +354,7 @@ fn unread(entry: &Entry, listed: &[ObjectMeta]) -> Step<Change> {
     )
 }
 
-/// It loses nothing, since Vault has the outputs by then.
+/// Deleting the output Secret loses nothing, since Vault has the outputs by then.
 fn delete_output(workers: &Namespace, secret: &ObjectMeta) -> Step<Change> {
     let deletion = Steps::deletion(&Candidate::new(&Kind::SECRET.into(), secret.clone()));
     deletion.map(|change| Change::Elsewhere(workers.clone().into(), change)).with_risk(Risk::None)
@@ -333,7 +364,7 @@ fn keys(secret: &Secret) -> BTreeSet<&str> {
     secret.data.iter().flatten().map(|(key, _)| key.as_str()).collect()
 }
 
-/// Which keys come, go and change. The values are of a type that this function cannot print.
+/// Lists the keys that come, go and change. The values are of a type that this function cannot print.
 fn differences<'a, V: PartialEq + 'a>(
     prefix: &str,
     old: impl IntoIterator<Item = (&'a String, &'a V)>,

@@ -21,13 +21,13 @@ const BASE64_SUFFIX: &str = "_qb64";
 
 pub type Data = BTreeMap<String, ByteString>;
 
-/// It has no `Debug`, so it cannot be printed by accident.
+/// The wanted Secret has no `Debug`, so it cannot be printed by accident.
 pub struct Wanted<'a> {
     pub entry: &'a Entry,
-    /// The entry's, without those that are ours to set.
+    /// The entry's annotations, without those that trueup sets itself.
     pub annotations: Texts,
     pub data: Data,
-    /// When a resource's outputs were stored.
+    /// The time at which a resource's outputs were stored.
     pub stamp: Option<String>,
 }
 
@@ -60,7 +60,7 @@ pub fn invalid(entry: &Entry, why: &str) -> Finding {
     Code::INVALID_SECRET.finding(format!("Secret `{}`: {why}", entry.name))
 }
 
-/// The value of `key`, if it is YAML.
+/// Returns the value of `key`, after a check that it is YAML.
 pub fn alertmanager_config(entry: &Entry, key: &str, values: &Values) -> Result<Vec<u8>, Finding> {
     let ByteString(config) = decoded(entry, values)?
         .remove(key)
@@ -78,18 +78,24 @@ pub fn without_stamp(values: &Values) -> impl Iterator<Item = (&String, &String)
 fn decoded(entry: &Entry, values: &Values) -> Result<Data, Finding> {
     let mut data = Data::new();
     for (key, text) in without_stamp(values) {
-        let (name, bytes) = match key.split_at_checked(key.len().saturating_sub(BASE64_SUFFIX.len())) {
-            Some((name, suffix)) if suffix.eq_ignore_ascii_case(BASE64_SUFFIX) => (
-                name,
-                decode_base64(text).ok_or_else(|| invalid(entry, &format!("the value of `{key}` is not base64")))?,
-            ),
-            _ => (key.as_str(), text.clone().into_bytes()),
+        let (name, bytes) = match without_base64_suffix(key) {
+            Some(name) => {
+                let not_base64 = || invalid(entry, &format!("the value of `{key}` is not base64"));
+                (name, decode_base64(text).ok_or_else(not_base64)?)
+            }
+            None => (key.as_str(), text.clone().into_bytes()),
         };
         if data.insert(name.into(), ByteString(bytes)).is_some() {
             return Err(invalid(entry, &format!("Vault has two values for the key `{name}`")));
         }
     }
     Ok(data)
+}
+
+/// The suffix marks a value that Vault holds in base64. Its case does not count.
+fn without_base64_suffix(key: &str) -> Option<&str> {
+    let (name, suffix) = key.split_at_checked(key.len().checked_sub(BASE64_SUFFIX.len())?)?;
+    suffix.eq_ignore_ascii_case(BASE64_SUFFIX).then_some(name)
 }
 
 fn formatted(entry: &Entry, templates: &Texts, values: &Values) -> Result<Data, Finding> {
@@ -106,7 +112,7 @@ fn formatted(entry: &Entry, templates: &Texts, values: &Values) -> Result<Data, 
     Ok(texts.into_iter().map(|(key, text)| (key, ByteString(text.into_bytes()))).collect())
 }
 
-/// What the Secret's type requires, and it lacks.
+/// Names what the Secret's type requires and its data lack.
 fn unmet_need(entry: &Entry, data: &Data) -> Option<&'static str> {
     let has = |key| data.contains_key(key);
     let is_json =

@@ -25,7 +25,7 @@ pub struct Desired {
 
 #[derive(Debug, PartialEq, Hash)]
 pub struct Entry {
-    /// Of the copy.
+    /// The name of the Secret that holds the copy.
     pub name: SmolStr,
     pub source: Namespace,
     pub account: SmolStr,
@@ -51,16 +51,16 @@ impl Entry {
     }
 
     pub fn is_same_token(&self, other: &Self) -> bool {
-        (&self.source, &self.account) == (&other.source, &other.account)
+        self.source == other.source && self.account == other.account
     }
 
-    /// Such as `the account deployer of stage/ci`.
+    /// Describes the token's source in words such as `the account deployer of stage/ci`.
     pub fn described(&self) -> String {
         format!("the account {} of {}/{}", self.account, self.source.access.cluster, self.source.name)
     }
 }
 
-/// The namespace's own, and those of its `sharedResources`. `None` if no file has the key.
+/// Lists the namespace's own items, and those of its `sharedResources`. The result is `None` if no file has the key.
 pub fn items<'a>(view: &View<'a>, file: Field<'a>) -> Result<Option<Vec<Field<'a>>>, Finding> {
     let mut items: Option<Vec<_>> = file.optional(KEY)?;
     for reference in file.or_default::<Vec<Field<'_>>>("sharedResources")? {

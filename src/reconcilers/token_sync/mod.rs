@@ -78,7 +78,7 @@ impl Reconciler for TokenSync {
 
     fn targets<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding> {
         let has_key = !matches!(desired::items(view, file), Ok(None));
-        has_key.then(|| namespace::target_name(view, file)).into_iter().collect()
+        if has_key { Ok(vec![namespace::target_name(view, file)?]) } else { Ok(Vec::new()) }
     }
 
     fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, _: &str) -> Result<Desired, Halt> {
@@ -97,11 +97,11 @@ impl Reconciler for TokenSync {
     async fn observe(&self, want: &Desired, context: Context<'_, Desired>) -> Result<Observed, Finding> {
         let scope = &want.scope;
         let mut elsewhere = Vec::new();
-        let home = format!("{}/{}", scope.namespace.access.cluster, scope.namespace.name);
-        let is_peers = context.management.keeper(&Target::new(NAME, &home)) == Some(Keeper::Peer);
+        let target_name = format!("{}/{}", scope.namespace.access.cluster, scope.namespace.name);
+        let is_kept_by_peer = context.management.keeper(&Target::new(NAME, &target_name)) == Some(Keeper::Peer);
         let mut rendering = Rendering { is_whole: scope.faults.is_empty(), ..Rendering::default() };
         for entry in &want.entries {
-            if is_peers && entry.is_source_handed_over {
+            if is_kept_by_peer && entry.is_source_handed_over {
                 let name = &entry.name;
                 let cluster = &entry.source.access.cluster;
                 let words =
@@ -117,15 +117,17 @@ impl Reconciler for TokenSync {
                     entry.described()
                 );
                 rendering.findings.push(Code::NOT_READ.finding(words).at(&entry.place));
-            } else if let Err(fault) = self.render(want, entry, &home, &mut rendering, &mut elsewhere).await {
+            } else if let Err(fault) = self.render(want, entry, &target_name, &mut rendering, &mut elsewhere).await {
                 rendering.findings.push(fault);
             }
         }
         let mut copies = self.keeper.observe(scope, rendering, scope.signature(), &context).await?;
         if !copies.leftovers.unwanted.is_empty() {
-            keep_those_in_use(&mut copies.leftovers, &workloads::live(&self.keeper.kube, &scope.namespace).await?);
+            keep_copies_in_use(&mut copies.leftovers, &workloads::live(&self.keeper.kube, &scope.namespace).await?);
         }
-        elsewhere.retain(|_| !copies.lacks_namespace);
+        if copies.lacks_namespace {
+            elsewhere.clear();
+        }
         Ok(Observed { copies, elsewhere })
     }
 
@@ -164,24 +166,24 @@ impl Reconciler for TokenSync {
 }
 
 /// A pod that needs a Secret cannot start without it.
-fn keep_those_in_use(leftovers: &mut Leftovers, workloads: &[Workload]) {
+fn keep_copies_in_use(leftovers: &mut Leftovers, workloads: &[Workload]) {
     leftovers.unwanted.retain(|copy| {
         let needs_it = |used: &Use<'_>| used.store == Store::Secret && used.name == copy.id.name && !used.is_optional;
         let user = workloads.iter().find(|workload| workload.uses().iter().any(needs_it));
-        leftovers.findings.extend(user.map(|Workload { kind, name, .. }| {
-            let words = format!("no entry names {}, but {kind}/{name} needs it, so it is not deleted", copy.id);
-            Finding { waits: true, ..Code::DELETION_UNSAFE.finding(words) }
-        }));
-        user.is_none()
+        let Some(Workload { kind, name, .. }) = user else { return true };
+        let words = format!("no entry names {}, but {kind}/{name} needs it, so it is not deleted", copy.id);
+        leftovers.findings.push(Finding { waits: true, ..Code::DELETION_UNSAFE.finding(words) });
+        false
     });
 }
 
 impl TokenSync {
+    /// Adds the entry's copy to `rendering`, and its writes to the source's cluster and to Vault to `elsewhere`.
     async fn render(
         &self,
         want: &Desired,
         entry: &Entry,
-        home: &str,
+        target_name: &str,
         rendering: &mut Rendering,
         elsewhere: &mut Vec<(Action, Change)>,
     ) -> Result<(), Finding> {
@@ -189,23 +191,25 @@ impl TokenSync {
             Source::Token(token) => token.expose_secret().to_owned(),
             Source::Pending(wait, request) => {
                 rendering.findings.push(wait);
-                let is_first = |_: &_| want.entries.iter().find(|other| other.is_same_token(entry)) == Some(entry);
-                elsewhere.extend(request.filter(is_first).map(|object| {
+                // Several entries may want one token, and only the first asks for it.
+                let is_first = want.entries.iter().find(|other| other.is_same_token(entry)) == Some(entry);
+                if is_first && let Some(object) = request {
                     let action = Action::new(Verb::Create, "Secret", &object.id.name, Vec::new());
                     let creation = change::Change::Create { body: object.body.clone(), object };
-                    (action, Change::Request(entry.source.clone().into(), creation))
-                }));
+                    elsewhere.push((action, Change::Request(entry.source.clone().into(), creation)));
+                }
                 return Ok(());
             }
         };
         rendering.mask.add(&token);
         let data = json!({"token": BASE64_STANDARD.encode(&token)});
-        let body = json!({"apiVersion": "v1", "kind": "Secret", "type": "Opaque", "metadata": {"name": entry.name}, "data": data});
+        let metadata = json!({"name": entry.name});
+        let body = json!({"apiVersion": "v1", "kind": "Secret", "type": "Opaque", "metadata": metadata, "data": data});
         rendering.add(TOKENS, Ok(want.scope.object(TOKENS, body, &entry.place)?));
 
         let Some(folder) = self.vault_path.as_deref().map(|folder| folder.trim_matches('/')) else { return Ok(()) };
         let values = Values([("token".into(), token)].into());
-        for middle in [home, "shared-resources"] {
+        for middle in [target_name, "shared-resources"] {
             let path = format!("{folder}/{}/{middle}/{}", TOKENS.name, entry.name);
             let stored = self
                 .vault
@@ -213,12 +217,8 @@ impl TokenSync {
                 .await
                 .map_err(|error| error.finding("cannot read the stored token"))?;
             if stored.as_ref() != Some(&values) {
-                let action = Action::new(
-                    if stored.is_some() { Verb::Update } else { Verb::Create },
-                    vault::ENTRY,
-                    &path,
-                    Vec::new(),
-                );
+                let verb = if stored.is_some() { Verb::Update } else { Verb::Create };
+                let action = Action::new(verb, vault::ENTRY, &path, Vec::new());
                 elsewhere.push((action, Change::Store { path, values: values.clone() }));
             }
         }

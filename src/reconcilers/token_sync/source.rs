@@ -21,13 +21,14 @@ const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
 
 pub enum Source {
     Token(SecretString),
-    /// With the Secret to create for the cluster to fill, if there is none yet.
+    /// The account has no token yet. The object is a Secret for the cluster to fill, if none has been asked for.
     Pending(Finding, Option<Arc<Object>>),
 }
 
-/// Of the account's Secrets, the first by name that has a token counts.
+/// The token is taken from the first of the account's Secrets, by name, that has one.
 pub async fn read(kube: &Kube, entry: &Entry) -> Result<Source, Finding> {
-    let (Namespace { access, name: namespace }, secrets) = (&entry.source, Kind::SECRET.into());
+    let Namespace { access, name: namespace } = &entry.source;
+    let secrets = Kind::SECRET.into();
     let unread =
         |error: KubeError| error.finding(&format!("read the token of {}", entry.described()), access).at(&entry.place);
     let mut listed = kube.metadata(access, &secrets, namespace).await.map_err(unread)?;
@@ -48,11 +49,14 @@ pub async fn read(kube: &Kube, entry: &Entry) -> Result<Source, Finding> {
             .finding(format!("Secret/{} waits, since {} {why}", entry.name, entry.described()))
             .at(&entry.place)
     };
-    if !is_asked_for && kube.object(access, &ACCOUNT.into(), namespace, &entry.account).await.map_err(unread)?.is_none()
-    {
+    if is_asked_for {
+        return Ok(Source::Pending(pending("has no token yet"), None));
+    }
+    let account = kube.object(access, &ACCOUNT.into(), namespace, &entry.account).await.map_err(unread)?;
+    if account.is_none() {
         return Ok(Source::Pending(pending("does not exist"), None));
     }
-    Ok(Source::Pending(pending("has no token yet"), request(entry).filter(|_| !is_asked_for).map(Arc::new)))
+    Ok(Source::Pending(pending("has no token yet"), request(entry).map(Arc::new)))
 }
 
 fn token(secret: &Value) -> Option<String> {
@@ -60,7 +64,7 @@ fn token(secret: &Value) -> Option<String> {
     String::from_utf8(bytes).ok().filter(|token| !token.is_empty())
 }
 
-/// Its mark is of no integration that prunes.
+/// Builds the Secret that asks the cluster for a token. Its mark is of no integration that prunes, so it stays.
 fn request(entry: &Entry) -> Option<Object> {
     let annotations = json!({ACCOUNT_NAME: entry.account, marks::INTEGRATION: format!("{}-unmanaged", TOKENS.name)});
     let metadata = json!({"name": format!("{}-token-trueup", entry.account), "annotations": annotations});
