@@ -9,7 +9,7 @@ use crate::{
     model::{Code, Finding, Verb},
 };
 
-/// They hold no data.
+/// Resources of these types hold no data, so deleting them needs no approval.
 const ALWAYS_DELETABLE: [&str; 5] =
     ["random_id", "random_password", "aws_iam_user_policy", "aws_lb_target_group_attachment", "cloudflare_record"];
 
@@ -17,7 +17,7 @@ const ALWAYS_DELETABLE: [&str; 5] =
 pub struct Approval {
     kind: SmolStr,
     name: SmolStr,
-    /// It holds through the end of this day, in UTC.
+    /// The approval holds through the end of this day, in UTC.
     expiration: Date,
 }
 
@@ -26,10 +26,7 @@ impl Approval {
     pub fn read(item: Field<'_>) -> Result<Self, Finding> {
         let read = || {
             let written: Field<'_> = item.required("expiration")?;
-            let date = written
-                .read::<&str>()
-                .ok()
-                .and_then(|text| text.parse::<Date>().ok().filter(|date| date.to_string() == text));
+            let date = written.read::<&str>().ok().and_then(exact_date);
             Ok(Self {
                 kind: item.name("type")?,
                 name: item.name("name")?,
@@ -45,8 +42,14 @@ impl Approval {
     }
 }
 
+/// Reads `YYYY-MM-DD`, and none of the other forms that the parser knows.
+fn exact_date(text: &str) -> Option<Date> {
+    text.parse::<Date>().ok().filter(|date| date.to_string() == text)
+}
+
 pub fn faults(resource: &ResourceChange<'_>, verb: Verb, rules: &Rules, today: Date) -> Vec<Finding> {
-    let (ResourceChange { address, kind, .. }, mut faults) = (resource, Vec::new());
+    let ResourceChange { address, kind, .. } = resource;
+    let mut faults = Vec::new();
     let fate = match (verb, resource.action_reason.as_deref()) {
         (Verb::Delete, _) => "deleted",
         (_, Some("replace_because_tainted")) => {
@@ -61,10 +64,9 @@ pub fn faults(resource: &ResourceChange<'_>, verb: Verb, rules: &Rules, today: D
         .iter()
         .filter(|approval| approval.kind == *kind && (approval.name == *address || approval.name == name));
     let expiration = fitting.map(|approval| approval.expiration).max();
-    if !(rules.allows_deletion
-        || ALWAYS_DELETABLE.contains(&&**kind)
-        || expiration.is_some_and(|last_day| today <= last_day))
-    {
+    let is_approved = expiration.is_some_and(|last_day| today <= last_day);
+    let needs_approval = !rules.allows_deletion && !ALWAYS_DELETABLE.contains(&kind.as_str());
+    if needs_approval && !is_approved {
         let expired = expiration.map(|date| format!("; its approval expired on {date}")).unwrap_or_default();
         let entry = format!("{{type: {kind}, name: {name}, expiration: YYYY-MM-DD}}");
         faults.push(
@@ -88,7 +90,7 @@ pub fn faults(resource: &ResourceChange<'_>, verb: Verb, rules: &Rules, today: D
     faults
 }
 
-/// In a module it is the outermost call, since every module may call its resource `this`.
+/// An approval names a resource in a module by the outermost call, since every module may call its resource `this`.
 fn approval_name<'a>(resource: &'a ResourceChange<'_>) -> &'a str {
     match resource.module_address.as_deref().filter(|module| !module.is_empty()) {
         Some(module) => module.split(['.', '[']).nth(1).unwrap_or(module),

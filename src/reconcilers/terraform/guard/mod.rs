@@ -1,4 +1,5 @@
-//! Judges a saved Terraform plan. A plan holds secrets in clear, so only addresses, action words and versions are quoted.
+//! Judges a saved Terraform plan. A plan holds secrets in clear, so only addresses, action words and versions are
+//! quoted.
 
 mod database;
 mod deletions;
@@ -9,7 +10,7 @@ mod tests;
 use deletions::Approval;
 use jiff::{Timestamp, tz::TimeZone};
 pub use plan::MAX_PLAN_BYTES;
-use plan::{Plan, ResourceChange, Step};
+use plan::{Operation, ResourceChange, SavedPlan};
 use smol_str::SmolStr;
 
 use crate::{
@@ -27,14 +28,14 @@ pub struct Rules {
     allows_deletion: bool,
     approvals: Vec<Approval>,
     warnings: Vec<Finding>,
-    /// These two are a fault only when they are needed.
+    /// A fault in `keys_path` or `region` counts only when the value is needed.
     pub keys_path: Result<SmolStr, Finding>,
     pub region: Result<Region, Finding>,
     place: Place,
 }
 
 impl Rules {
-    /// `None` if no file has that name.
+    /// Reads the rules of the account with that name. The result is `None` if no file has it.
     pub fn named(view: &View<'_>, name: &str) -> Option<Result<Self, Finding>> {
         let mut files = view.all(Schema::AWS_ACCOUNT).ok()?;
         files.retain(|file| file.required("name") == Ok(name));
@@ -49,14 +50,18 @@ impl Rules {
 
     pub fn read(account: Field<'_>) -> Result<Self, Finding> {
         let mut warnings = Vec::new();
-        let listed = account.or_default::<Vec<Field<'_>>>("deletionApprovals")?.into_iter();
+        let mut approvals = Vec::new();
+        for item in account.or_default::<Vec<Field<'_>>>("deletionApprovals")? {
+            match Approval::read(item) {
+                Ok(approval) => approvals.push(approval),
+                Err(warning) => warnings.push(warning),
+            }
+        }
         let region =
             |field: Field<'_>| Region::new(field.read()?).ok_or_else(|| field.mismatch("the name of a region"));
         Ok(Self {
             allows_deletion: account.or_default("enableDeletion")?,
-            approvals: listed
-                .filter_map(|item| Approval::read(item).map_err(|warning| warnings.push(warning)).ok())
-                .collect(),
+            approvals,
             keys_path: account.required::<Field<'_>>("automationToken").and_then(|token| token.name("path")),
             region: account.required("resourcesDefaultRegion").and_then(region),
             place: account.place(),
@@ -68,7 +73,7 @@ impl Rules {
 /// A plan is applied whole, so after any error there are no actions.
 pub async fn judge(json: &[u8], rules: &Rules, rds: &Rds) -> (Vec<Action>, Vec<Finding>) {
     let text = plan::text(json);
-    let plan = match text.as_deref().map_err(Finding::clone).and_then(Plan::read) {
+    let plan = match text.as_deref().map_err(Finding::clone).and_then(SavedPlan::read) {
         Ok(plan) => plan,
         Err(fault) => return (Vec::new(), vec![fault]),
     };
@@ -84,11 +89,13 @@ pub async fn judge(json: &[u8], rules: &Rules, rds: &Rds) -> (Vec<Action>, Vec<F
         }
     }
     for (name, change) in &plan.outputs {
-        match change.step() {
-            Step::Does(verb) => actions.push(Action::new(verb, OUTPUT, name, Vec::new())),
-            Step::Forgets | Step::Unknown => findings.push(unknown_action(&format!("output.{name}"), change.actions())),
-            Step::Reads => actions.push(Action::new(Verb::Update, OUTPUT, name, Vec::new())),
-            Step::Nothing => {}
+        match change.operation() {
+            Operation::Does(verb) => actions.push(Action::new(verb, OUTPUT, name, Vec::new())),
+            Operation::Forgets | Operation::Unknown => {
+                findings.push(unknown_action(&format!("output.{name}"), change.actions()))
+            }
+            Operation::Reads => actions.push(Action::new(Verb::Update, OUTPUT, name, Vec::new())),
+            Operation::Nothing => {}
         }
     }
     if findings.iter().any(Finding::is_error) {
@@ -97,6 +104,7 @@ pub async fn judge(json: &[u8], rules: &Rules, rds: &Rds) -> (Vec<Action>, Vec<F
     (actions, findings)
 }
 
+/// Adds the findings about one resource, and returns the verb of its action, if it has one.
 async fn judge_resource(
     resource: &ResourceChange<'_>,
     rules: &Rules,
@@ -104,30 +112,26 @@ async fn judge_resource(
     findings: &mut Vec<Finding>,
 ) -> Option<Verb> {
     let address = &resource.address;
-    match resource.change.step() {
-        Step::Unknown => findings.push(unknown_action(address, resource.change.actions())),
-        Step::Reads => {}
-        Step::Nothing => return resource.moves_in_state().then_some(Verb::Update),
-        Step::Forgets => {
+    match resource.change.operation() {
+        Operation::Unknown => findings.push(unknown_action(address, resource.change.actions())),
+        Operation::Reads => {}
+        Operation::Nothing => return resource.moves_in_state().then_some(Verb::Update),
+        Operation::Forgets => {
             findings.push(Code::RESOURCE_FORGOTTEN.finding(format!("{address} leaves the state, and lives on")));
             return Some(if resource.change.actions().len() > 1 { Verb::Create } else { Verb::Update });
         }
-        Step::Does(verb @ (Verb::Delete | Verb::Replace)) => {
-            findings.extend(deletions::faults(
-                resource,
-                verb,
-                rules,
-                Timestamp::now().to_zoned_datetime(TimeZone::UTC).date(),
-            ));
+        Operation::Does(verb @ (Verb::Delete | Verb::Replace)) => {
+            let today = Timestamp::now().to_zoned_datetime(TimeZone::UTC).date();
+            findings.extend(deletions::faults(resource, verb, rules, today));
             return Some(verb);
         }
-        Step::Does(Verb::Update) if resource.is_database() => {
+        Operation::Does(Verb::Update) if resource.is_database() => {
             match database::needs_update(&resource.change, &rules.region, aws).await {
                 Ok(is_needed) => return (is_needed || resource.moves_in_state()).then_some(Verb::Update),
                 Err(fault) => findings.push(fault.about(address)),
             }
         }
-        Step::Does(verb) => return Some(verb),
+        Operation::Does(verb) => return Some(verb),
     }
     None
 }

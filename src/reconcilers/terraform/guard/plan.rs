@@ -10,9 +10,9 @@ use crate::model::{Code, Finding, Verb, clipped};
 
 pub const MAX_PLAN_BYTES: u64 = 400 << 20;
 
-pub struct Plan<'a> {
+pub struct SavedPlan<'a> {
     pub resources: Vec<ResourceChange<'a>>,
-    pub outputs: BTreeMap<SmolStr, Change<'a>>,
+    pub outputs: BTreeMap<SmolStr, PlannedChange<'a>>,
 }
 
 #[derive(Deserialize)]
@@ -26,11 +26,11 @@ pub struct ResourceChange<'a> {
     pub name: SmolStr,
     pub action_reason: Option<SmolStr>,
     #[serde(borrow)]
-    pub change: Change<'a>,
+    pub change: PlannedChange<'a>,
 }
 
 #[derive(Deserialize)]
-pub struct Change<'a> {
+pub struct PlannedChange<'a> {
     actions: Option<Vec<SmolStr>>,
     #[serde(borrow)]
     before: Option<&'a RawValue>,
@@ -39,7 +39,7 @@ pub struct Change<'a> {
     importing: Option<IgnoredAny>,
 }
 
-pub enum Step {
+pub enum Operation {
     Nothing,
     Reads,
     Does(Verb),
@@ -50,7 +50,7 @@ pub enum Step {
 /// A resource's attributes, before or after.
 pub type Attributes = Map<String, Value>;
 
-impl<'a> Plan<'a> {
+impl<'a> SavedPlan<'a> {
     pub fn read(json: &'a str) -> Result<Self, Finding> {
         #[derive(Deserialize)]
         struct Outline<'a> {
@@ -75,33 +75,34 @@ impl<'a> Plan<'a> {
         let outline: Outline<'a> = serde_json::from_str(json).map_err(|error| {
             invalid(&format!("it is cut off or malformed at line {}, column {}", error.line(), error.column()))
         })?;
-        match outline.format_version {
-            None => Err(invalid("it has no `format_version`")),
-            Some(version) if version.split('.').next() != Some("1") => Err(Code::UNSUPPORTED_PLAN_FORMAT
-                .finding(format!("the plan has the format {}, and only 1.x is known", clipped(version.into(), 12)))),
-            Some(_) if outline.errored == Some(true) => {
-                Err(invalid("it says that planning has failed, and so is incomplete"))
-            }
-            Some(_) if outline.planned_values.is_none() => {
-                Err(invalid("it has no `planned_values`, so it may be a state"))
-            }
-            Some(_) => Ok(Self {
-                resources: part("resource_changes", outline.resource_changes)?,
-                outputs: part("output_changes", outline.output_changes)?,
-            }),
+        let Some(version) = outline.format_version else { return Err(invalid("it has no `format_version`")) };
+        if version.split('.').next() != Some("1") {
+            let message = format!("the plan has the format {}, and only 1.x is known", clipped(version.into(), 12));
+            return Err(Code::UNSUPPORTED_PLAN_FORMAT.finding(message));
         }
+        if outline.errored == Some(true) {
+            return Err(invalid("it says that planning has failed, and so is incomplete"));
+        }
+        if outline.planned_values.is_none() {
+            return Err(invalid("it has no `planned_values`, so it may be a state"));
+        }
+        Ok(Self {
+            resources: part("resource_changes", outline.resource_changes)?,
+            outputs: part("output_changes", outline.output_changes)?,
+        })
     }
 }
 
-/// UTF-8, or by its byte order mark UTF-16, as PowerShell's `>` writes it.
+/// A plan is in UTF-8, or in UTF-16 with a byte order mark, as PowerShell's `>` writes it.
 pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Finding> {
     if bytes.len() as u64 > MAX_PLAN_BYTES {
         return Err(invalid(&format!("it is larger than the limit of {} MiB", MAX_PLAN_BYTES >> 20)));
     }
-    match encoding_rs::UTF_8.decode(bytes) {
-        (text, _, false) => Ok(text),
-        _ => Err(invalid("it is neither UTF-8, nor UTF-16 with a byte order mark")),
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        return Err(invalid("it is neither UTF-8, nor UTF-16 with a byte order mark"));
     }
+    Ok(text)
 }
 
 pub fn invalid(why: &str) -> Finding {
@@ -124,25 +125,25 @@ impl ResourceChange<'_> {
     }
 }
 
-impl Change<'_> {
+impl PlannedChange<'_> {
     pub fn actions(&self) -> &[SmolStr] {
         self.actions.as_deref().unwrap_or_default()
     }
 
-    pub fn step(&self) -> Step {
+    pub fn operation(&self) -> Operation {
         match self.actions().iter().map(SmolStr::as_str).collect::<Vec<_>>()[..] {
-            ["no-op"] => Step::Nothing,
-            ["read"] => Step::Reads,
-            ["create"] => Step::Does(Verb::Create),
-            ["update"] => Step::Does(Verb::Update),
-            ["delete"] => Step::Does(Verb::Delete),
-            ["delete", "create"] | ["create", "delete"] => Step::Does(Verb::Replace),
-            ["forget"] | ["forget", "create"] | ["create", "forget"] => Step::Forgets,
-            _ => Step::Unknown,
+            ["no-op"] => Operation::Nothing,
+            ["read"] => Operation::Reads,
+            ["create"] => Operation::Does(Verb::Create),
+            ["update"] => Operation::Does(Verb::Update),
+            ["delete"] => Operation::Does(Verb::Delete),
+            ["delete", "create"] | ["create", "delete"] => Operation::Does(Verb::Replace),
+            ["forget"] | ["forget", "create"] | ["create", "forget"] => Operation::Forgets,
+            _ => Operation::Unknown,
         }
     }
 
-    /// The attribute by which the live resource refuses to be deleted, if one is on.
+    /// Finds the attribute by which the live resource refuses to be deleted, if one is on.
     pub fn protection(&self) -> Result<Option<&'static str>, Finding> {
         const NAMES: [&str; 5] = [
             "deletion_protection",
@@ -158,7 +159,7 @@ impl Change<'_> {
             .find(|name| before.get(*name).is_some_and(|value| matches!(value.get(), "true" | "\"ACTIVE\""))))
     }
 
-    /// Before and after, without those that are null.
+    /// Reads the attributes before and after the change, without those that are null.
     pub fn attributes(&self) -> Result<[Attributes; 2], Finding> {
         let read = |side: Option<&RawValue>| {
             let mut all: Attributes = serde_json::from_str(side.map_or("{}", RawValue::get))

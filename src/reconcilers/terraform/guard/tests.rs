@@ -11,10 +11,14 @@ fn plan_of(resource: Value) -> Vec<u8> {
 #[test]
 fn an_approval_names_the_address_or_the_outermost_call_and_lasts_through_its_day() {
     let address = r#"module.a["x.y"].module.b.aws_s3_bucket.this"#;
-    let json = plan_of(
-        json!({"address": address, "module_address": r#"module.a["x.y"].module.b"#, "type": "aws_s3_bucket", "name": "this", "change": {"actions": ["delete"]}}),
-    );
-    let resource = &Plan::read(str::from_utf8(&json).unwrap()).unwrap().resources[0];
+    let json = plan_of(json!({
+        "address": address,
+        "module_address": r#"module.a["x.y"].module.b"#,
+        "type": "aws_s3_bucket",
+        "name": "this",
+        "change": {"actions": ["delete"]},
+    }));
+    let resource = &SavedPlan::read(str::from_utf8(&json).unwrap()).unwrap().resources[0];
     for (name, expiration, passes) in [
         ("a", "2030-01-02", true),
         (address, "2030-01-02", true),
@@ -23,7 +27,8 @@ fn an_approval_names_the_address_or_the_outermost_call_and_lasts_through_its_day
         ("this", "2031-01-01", false),
         ("a", "20310101", false),
     ] {
-        let account = json!({"$schema": "/aws/account-1.yml", "deletionApprovals": [{"type": "aws_s3_bucket", "name": name, "expiration": expiration}]});
+        let approval = json!({"type": "aws_s3_bucket", "name": name, "expiration": expiration});
+        let account = json!({"$schema": "/aws/account-1.yml", "deletionApprovals": [approval]});
         let rules = with_file(&account.to_string(), &[], |_, file| Rules::read(file)).unwrap();
         assert_eq!(
             deletions::faults(resource, Verb::Delete, &rules, jiff::civil::date(2030, 1, 2)).is_empty(),
@@ -36,7 +41,10 @@ fn an_approval_names_the_address_or_the_outermost_call_and_lasts_through_its_day
 #[test]
 fn a_change_with_no_actions_is_unknown_and_does_not_spoil_the_plan() {
     let json = plan_of(json!({"address": "a.b", "type": "a", "name": "b", "change": {"actions": null}}));
-    assert!(matches!(Plan::read(str::from_utf8(&json).unwrap()).unwrap().resources[0].change.step(), Step::Unknown));
+    assert!(matches!(
+        SavedPlan::read(str::from_utf8(&json).unwrap()).unwrap().resources[0].change.operation(),
+        Operation::Unknown
+    ));
 }
 
 #[test]
@@ -61,10 +69,15 @@ proptest! {
     #![proptest_config(seeded(512))]
 
     #[test]
-    fn a_damaged_plan_is_read_or_refused_without_a_value(start in 0..200usize, length in 0..30usize, patch in r#"[\[\]{}":,1]{0,3}"#) {
+    fn a_damaged_plan_is_read_or_refused_without_a_value(
+        start in 0..200usize,
+        length in 0..30usize,
+        patch in r#"[\[\]{}":,1]{0,3}"#,
+    ) {
         let change = json!({"actions": ["update"], "before": {"password": "tulip"}, "after": ["tulip"]});
         let mut json = plan_of(json!({"address": "a.b", "type": "a", "name": "b", "change": change}));
         json.splice(start.min(json.len())..(start + length).min(json.len()), patch.bytes());
-        prop_assert!(Plan::read(&String::from_utf8_lossy(&json)).err().is_none_or(|fault| !fault.message.contains("tulip")));
+        let fault = SavedPlan::read(&String::from_utf8_lossy(&json)).err();
+        prop_assert!(fault.is_none_or(|fault| !fault.message.contains("tulip")));
     }
 }
