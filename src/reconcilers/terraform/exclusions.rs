@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use super::{
-    rules::{PROVIDERS, Rules},
+    rules::{ExcludedProviders, PROVIDERS},
     specs::{Spec, Specs, rivals},
 };
 use crate::{
@@ -17,7 +17,7 @@ pub struct Exclusions;
 
 #[derive(Debug, PartialEq, Hash)]
 pub struct Account {
-    rules: Rules,
+    providers: ExcludedProviders,
     specs: Specs,
 }
 
@@ -38,11 +38,11 @@ impl Reconciler for Exclusions {
         Halt::if_disabled(view.disables(account, None)?)?;
         let mut specs = Specs::read(view, account).0;
         specs.faults.extend(unreadable_namespaces(view, account));
-        Ok(Account { rules: Rules::read(view, account), specs })
+        Ok(Account { providers: ExcludedProviders::read(view, account), specs })
     }
 
-    fn describe(Account { rules, specs }: &Account) -> TargetInfo {
-        TargetInfo { findings: faults(rules, specs), ..TargetInfo::dialling(Vec::new()) }
+    fn describe(Account { providers, specs }: &Account) -> TargetInfo {
+        TargetInfo { findings: faults(providers, specs), ..TargetInfo::dialling(Vec::new()) }
     }
 
     async fn observe(&self, _: &Account, _: Context<'_, Account>) -> Result<(), Finding> {
@@ -58,7 +58,8 @@ impl Reconciler for Exclusions {
     }
 }
 
-/// What was not checked must not pass for sound.
+/// A namespace that cannot be read is a fault of each account that it may name, since what was not checked must not
+/// pass for sound.
 fn unreadable_namespaces(view: &View<'_>, account: Field<'_>) -> Vec<Finding> {
     let path = account.place().file;
     let suspects = view.unreadable(Schema::NAMESPACE).filter(|file| file.may_refer_to(path.trim_start_matches("data")));
@@ -71,44 +72,49 @@ fn unreadable_namespaces(view: &View<'_>, account: Field<'_>) -> Vec<Finding> {
     suspects.map(unchecked).collect()
 }
 
-pub(super) fn faults(rules: &Rules, specs: &Specs) -> Vec<Finding> {
-    let mut findings = [&rules.faults[..], &specs.faults[..]].concat();
+pub(super) fn faults(providers: &ExcludedProviders, specs: &Specs) -> Vec<Finding> {
+    let mut findings = [&providers.faults[..], &specs.faults[..]].concat();
     let namesakes = rivals(specs.all.iter().map(|spec| (&spec.provider, &spec.identifier)));
     for (spec, namesake) in specs.all.iter().zip(namesakes).filter(|(spec, _)| !spec.is_erv2) {
-        findings.extend(judge(spec, rules, namesake.map(|index| &specs.all[index])));
+        findings.extend(judge(spec, providers, namesake.map(|index| &specs.all[index])));
     }
     findings
 }
 
-fn judge(spec: &Spec, rules: &Rules, namesake: Option<&Spec>) -> impl Iterator<Item = Finding> {
+/// `namesake` is another spec of the account with the same provider and identifier.
+fn judge(spec: &Spec, providers: &ExcludedProviders, namesake: Option<&Spec>) -> impl Iterator<Item = Finding> {
     let Spec { provider, identifier, output_name, place, .. } = spec;
-    let excluded = rules.excluded.contains(provider).then(|| {
-        Code::PROVIDER_EXCLUDED
-            .finding(format!("{provider} `{identifier}` needs `managed_by_erv2`: the settings exclude {provider} from Terraform in this account"))
-            .help("add `managed_by_erv2: true` to hand it to External Resources v2")
-    });
-    let same_output = spec.output_rival.as_ref().map(|rival| {
-        Code::DUPLICATE_OUTPUT_NAME
-            .finding(format!(
-                "{provider} `{identifier}` would write the Secret `{output_name}`, and so would the resource at {rival}"
-            ))
-            .help("give one of them another `output_resource_name`")
-    });
-    let same_identifier = namesake.map(|other| {
-        Code::DUPLICATE_IDENTIFIER
-            .finding(format!("{provider} `{identifier}` is also declared in this account at {}", other.place))
-            .help("give one of them another `identifier`")
-    });
-    // Only a near miss that would slip past an exclusion counts, since a team may have modules of any name.
-    let near_excluded = rules.excluded.iter().find(|excluded| is_near_miss(provider, excluded));
-    let misspelt = near_excluded
-        .filter(|_| !PROVIDERS.contains(&&**provider) && !rules.excluded.contains(provider))
-        .map(|meant| {
-            Code::INVALID_DATA.finding(format!(
-                "`provider` is `{provider}`, and is probably meant to be `{meant}`, which is excluded"
-            ))
-        });
-    [excluded, misspelt, same_output, same_identifier].into_iter().flatten().map(|finding| finding.at(place))
+    let subject = format!("{provider} `{identifier}`");
+    let mut findings = Vec::new();
+    if providers.excluded.contains(provider) {
+        let message = format!(
+            "{subject} needs `managed_by_erv2`: the settings exclude {provider} from Terraform in this account"
+        );
+        let help = "add `managed_by_erv2: true` to hand it to External Resources v2";
+        findings.push(Code::PROVIDER_EXCLUDED.finding(message).help(help));
+    } else if let Some(meant) = misspelt_exclusion(provider, providers) {
+        let message = format!("`provider` is `{provider}`, and is probably meant to be `{meant}`, which is excluded");
+        findings.push(Code::INVALID_DATA.finding(message));
+    }
+    if let Some(rival) = &spec.output_rival {
+        let message = format!("{subject} would write the Secret `{output_name}`, and so would the resource at {rival}");
+        let help = "give one of them another `output_resource_name`";
+        findings.push(Code::DUPLICATE_OUTPUT_NAME.finding(message).help(help));
+    }
+    if let Some(other) = namesake {
+        let message = format!("{subject} is also declared in this account at {}", other.place);
+        findings.push(Code::DUPLICATE_IDENTIFIER.finding(message).help("give one of them another `identifier`"));
+    }
+    findings.into_iter().map(|finding| finding.at(place))
+}
+
+/// Only a near miss that would slip past an exclusion counts, since a team may have modules of any name.
+fn misspelt_exclusion<'a>(provider: &str, providers: &'a ExcludedProviders) -> Option<&'a str> {
+    if PROVIDERS.contains(&provider) {
+        return None;
+    }
+    let meant = providers.excluded.iter().find(|excluded| is_near_miss(provider, excluded))?;
+    Some(meant)
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use crate::{
 };
 
 const BY_PROVIDER: &str = "terraformResourcesProviderExclusions";
-/// Deprecated, and still honoured.
+/// This key is deprecated, and still honoured.
 const BY_PROVISIONER: &str = "terraformResourcesProviderExclusionsByProvisioner";
 
 /// The AWS providers of qontract-reconcile that teams exclude, by which a misspelt one is told from a real one.
@@ -35,39 +35,52 @@ pub const PROVIDERS: [&str; 18] = [
     "sqs",
 ];
 
-/// All entries add up. One that cannot be read is a fault of every account, since it may have meant any of them.
-#[derive(Debug, Default, PartialEq, Hash)]
-pub struct Rules {
+/// The entries of the settings add up. An entry that cannot be read is a fault of every account, since it may have
+/// meant any of them.
+#[derive(Debug, Default, PartialEq)]
+pub struct ExcludedProviders {
     pub excluded: BTreeSet<SmolStr>,
     pub faults: Vec<Finding>,
 }
 
-impl Rules {
+impl ExcludedProviders {
     pub fn read(view: &View<'_>, account: Field<'_>) -> Self {
-        let mut rules = Self::default();
-        for settings in rules.noting(view.all(Schema::SETTINGS)) {
-            for entry in rules.noting(list::<Field<'_>>(settings, BY_PROVIDER)) {
-                let mut applies = rules.noting(entry.or_default("excludeAllProvisioners"));
-                for reference in rules.noting(list(entry, "excludeProvisioners")) {
-                    applies |= rules.noting(leads_to(view, reference, account));
-                }
-                let provider = rules.noting(entry.required("provider").and_then(provider).map(Some));
-                rules.excluded.extend(provider.filter(|_| applies));
+        let mut providers = Self::default();
+        for settings in providers.unless_faulty(view.all(Schema::SETTINGS)) {
+            for entry in providers.unless_faulty(list::<Field<'_>>(settings, BY_PROVIDER)) {
+                providers.add_by_provider(view, entry, account);
             }
-            for entry in rules.noting(list::<Field<'_>>(settings, BY_PROVISIONER)) {
-                if rules.noting(entry.required("provisioner").and_then(|reference| leads_to(view, reference, account)))
-                {
-                    let providers: Vec<_> = rules.noting(
-                        list(entry, "excludedProviders").and_then(|items| items.into_iter().map(provider).collect()),
-                    );
-                    rules.excluded.extend(providers);
-                }
+            for entry in providers.unless_faulty(list::<Field<'_>>(settings, BY_PROVISIONER)) {
+                providers.add_by_provisioner(view, entry, account);
             }
         }
-        rules
+        providers
     }
 
-    fn noting<T: Default>(&mut self, read: Result<T, Finding>) -> T {
+    /// Such an entry excludes one provider, in all accounts or in some.
+    fn add_by_provider(&mut self, view: &View<'_>, entry: Field<'_>, account: Field<'_>) {
+        let mut applies: bool = self.unless_faulty(entry.or_default("excludeAllProvisioners"));
+        for reference in self.unless_faulty(list(entry, "excludeProvisioners")) {
+            applies |= self.unless_faulty(leads_to(view, reference, account));
+        }
+        let provider = self.unless_faulty(entry.required("provider").and_then(provider).map(Some));
+        if applies && let Some(provider) = provider {
+            self.excluded.insert(provider);
+        }
+    }
+
+    /// Such an entry excludes several providers in one account.
+    fn add_by_provisioner(&mut self, view: &View<'_>, entry: Field<'_>, account: Field<'_>) {
+        let applies = entry.required("provisioner").and_then(|reference| leads_to(view, reference, account));
+        if !self.unless_faulty(applies) {
+            return;
+        }
+        let listed = list(entry, "excludedProviders").and_then(|items| items.into_iter().map(provider).collect());
+        let providers: Vec<_> = self.unless_faulty(listed);
+        self.excluded.extend(providers);
+    }
+
+    fn unless_faulty<T: Default>(&mut self, read: Result<T, Finding>) -> T {
         read.unwrap_or_else(|fault| {
             if self.faults.last() != Some(&fault) {
                 self.faults.push(fault);
@@ -79,7 +92,11 @@ impl Rules {
 
 fn provider(field: Field<'_>) -> Result<SmolStr, Finding> {
     field.among(&PROVIDERS)?;
-    Some(field.read::<SmolStr>()?).filter(|name| !name.is_empty()).ok_or_else(|| field.invalid("is empty"))
+    let name: SmolStr = field.read()?;
+    if name.is_empty() {
+        return Err(field.invalid("is empty"));
+    }
+    Ok(name)
 }
 
 fn leads_to(view: &View<'_>, reference: Field<'_>, account: Field<'_>) -> Result<bool, Finding> {

@@ -13,9 +13,9 @@ use crate::{
 pub struct Spec {
     pub provider: SmolStr,
     pub identifier: SmolStr,
-    /// The name of its Secret.
+    /// The name of the Secret that gets the resource's outputs.
     pub output_name: SmolStr,
-    /// It belongs to External Resources v2, another tool.
+    /// The resource belongs to External Resources v2, another tool.
     pub is_erv2: bool,
     pub place: Place,
     /// Another spec of the same namespace, in any account, that has the same output name.
@@ -25,14 +25,16 @@ pub struct Spec {
 #[derive(Debug, Default, PartialEq, Hash)]
 pub struct Specs {
     pub all: Vec<Spec>,
-    /// Only what concerns this account: a neighbour's faults are its own.
+    /// These are the faults that concern this account. Those of another account in the same namespace are left out.
     pub faults: Vec<Finding>,
 }
 
-/// A spec's item and its namespace's file, for each of [`Specs::all`]; and the faults of the specs of ERv2.
+/// Where the specs are written.
 #[derive(Default)]
 pub struct Sources<'a> {
+    /// The item and the namespace's file of each of [`Specs::all`].
     pub items: Vec<(Field<'a>, Field<'a>)>,
+    /// The faults of the specs that belong to External Resources v2.
     pub erv2_faults: Vec<Finding>,
 }
 
@@ -68,36 +70,51 @@ impl Specs {
         if !blocks.iter().copied().any(is_ours) {
             return Ok(());
         }
-        is_managed.and(is_deleted)?;
+        // A switch that cannot be read is a fault only in a namespace that uses this account.
+        is_managed?;
+        is_deleted?;
 
         let mut declared = Vec::new();
         for block in blocks {
             let is_ours = is_ours(block);
-            for item in
-                aws_items(block).map_err(|fault| self.faults.extend(is_ours.then_some(fault))).unwrap_or_default()
-            {
+            let items = match aws_items(block) {
+                Ok(items) => items,
+                Err(fault) => {
+                    if is_ours {
+                        self.faults.push(fault);
+                    }
+                    continue;
+                }
+            };
+            for item in items {
                 match spec(item) {
                     Ok(spec) => {
                         declared.push((spec, is_ours));
-                        sources.items.extend(is_ours.then_some((item, namespace)));
+                        if is_ours {
+                            sources.items.push((item, namespace));
+                        }
                     }
-                    Err(fault) if item.or_default("managed_by_erv2") == Ok(true) => {
-                        sources.erv2_faults.extend(is_ours.then_some(fault))
+                    Err(fault) if is_ours => {
+                        let is_erv2 = item.or_default("managed_by_erv2") == Ok(true);
+                        if is_erv2 { sources.erv2_faults.push(fault) } else { self.faults.push(fault) }
                     }
-                    Err(fault) => self.faults.extend(is_ours.then_some(fault)),
+                    Err(_) => {}
                 }
             }
         }
         let rivals = rivals(declared.iter().map(|(spec, _)| &spec.output_name));
         let places: Vec<_> =
             rivals.into_iter().map(|rival| rival.map(|index| declared[index].0.place.clone())).collect();
-        let ours = declared.into_iter().zip(places).filter(|((_, is_ours), _)| *is_ours);
-        self.all.extend(ours.map(|((spec, _), output_rival)| Spec { output_rival, ..spec }));
+        for ((spec, is_ours), output_rival) in declared.into_iter().zip(places) {
+            if is_ours {
+                self.all.push(Spec { output_rival, ..spec });
+            }
+        }
         Ok(())
     }
 }
 
-/// For each key, the position of another that is equal to it.
+/// Finds, for each key, the position of another key that is equal to it.
 pub fn rivals<K: Eq + std::hash::Hash>(keys: impl Iterator<Item = K>) -> Vec<Option<usize>> {
     let mut firsts = HashMap::new();
     let mut rivals = Vec::new();
@@ -124,4 +141,18 @@ fn spec(item: Field<'_>) -> Result<Spec, Finding> {
     let given = item.optional::<SmolStr>("output_resource_name")?.filter(|name| !name.is_empty());
     let output_name = given.unwrap_or_else(|| format_smolstr!("{identifier}-{provider}"));
     Ok(Spec { provider, identifier, output_name, is_erv2, place: item.place(), output_rival: None })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_of_equal_keys_points_at_the_second_and_the_others_at_the_first() {
+        for (keys, expected) in
+            [("ab", vec![None, None]), ("aba", vec![Some(2), None, Some(0)]), ("aaa", vec![Some(1), Some(0), Some(0)])]
+        {
+            assert_eq!(rivals(keys.chars()), expected, "{keys}");
+        }
+    }
 }

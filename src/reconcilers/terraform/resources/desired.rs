@@ -12,7 +12,7 @@ use crate::{
     model::{Code, Finding},
     reconcilers::terraform::{
         exclusions, guard,
-        rules::Rules,
+        rules::ExcludedProviders,
         specs::{Spec, Specs, rivals},
     },
 };
@@ -23,7 +23,7 @@ pub struct Account {
     pub may_apply: bool,
     pub keys_path: SmolStr,
     pub region: Region,
-    /// None if it is to be taken from the Vault entry of the keys.
+    /// Without a state here, its location is taken from the Vault entry of the keys.
     pub state: Option<State>,
     pub calls: Vec<Call>,
     /// The calls that External Resources v2 has taken over.
@@ -31,8 +31,8 @@ pub struct Account {
     pub guard: guard::Rules,
 }
 
-/// An object in S3.
-#[derive(Clone, Debug, PartialEq, Hash)]
+/// The location of a Terraform state, which is an object in S3.
+#[derive(Clone, Debug, PartialEq)]
 pub struct State {
     pub bucket: SmolStr,
     pub region: Region,
@@ -41,11 +41,12 @@ pub struct State {
 
 #[derive(Debug, PartialEq, Hash)]
 pub struct Call {
-    /// `IDENTIFIER-PROVIDER`. It is part of each resource's address in the state, so its form can never change.
+    /// The name is `IDENTIFIER-PROVIDER`. It is part of each resource's address in the state, so its form can never
+    /// change.
     pub name: SmolStr,
     pub source: String,
     pub values: Map<String, Value>,
-    /// Where Vault keeps its outputs.
+    /// The path at which Vault keeps the call's outputs.
     pub stored_path: String,
 }
 
@@ -53,23 +54,33 @@ impl Account {
     pub fn read<'a>(view: &View<'a>, account: Field<'a>, settings: &config::Terraform) -> Result<Self, Halt> {
         Halt::if_disabled(view.disables(account, Some(NAME))?)?;
         let (specs, sources) = Specs::read(view, account);
-        let mut faults = [exclusions::faults(&Rules::read(view, account), &specs), sources.erv2_faults].concat();
+        let mut faults =
+            [exclusions::faults(&ExcludedProviders::read(view, account), &specs), sources.erv2_faults].concat();
         let names: Vec<SmolStr> =
             specs.all.iter().map(|spec| format_smolstr!("{}-{}", spec.identifier, spec.provider)).collect();
         let mut calls = Vec::new();
         let mut released = Vec::new();
-        for (((spec, (item, namespace)), name), rival) in
-            specs.all.iter().zip(sources.items).zip(&names).zip(rivals(names.iter()))
-        {
-            match rival.map(|other| &specs.all[other]) {
-                _ if spec.is_erv2 => released.extend(is_call_name(name).then(|| name.clone())),
-                Some(other) if other.provider != spec.provider => faults.push(item.invalid(&format!(
-                    "has the name `{name}` in Terraform, and so has the resource at {}",
-                    other.place
-                ))),
-                _ => calls.extend(
-                    Call::read(view, name, spec, item, namespace, settings).map_err(|fault| faults.push(fault)),
-                ),
+        let rivals = rivals(names.iter());
+        for (position, spec) in specs.all.iter().enumerate() {
+            let name = &names[position];
+            let (item, namespace) = sources.items[position];
+            if spec.is_erv2 {
+                if is_call_name(name) {
+                    released.push(name.clone());
+                }
+                continue;
+            }
+            // A rival with the same provider has the same identifier too, which the exclusions have reported.
+            if let Some(rival) = rivals[position].map(|other| &specs.all[other])
+                && rival.provider != spec.provider
+            {
+                let why = format!("has the name `{name}` in Terraform, and so has the resource at {}", rival.place);
+                faults.push(item.invalid(&why));
+                continue;
+            }
+            match Call::read(view, name, spec, item, namespace, settings) {
+                Ok(call) => calls.push(call),
+                Err(fault) => faults.push(fault),
             }
         }
         if !faults.is_empty() {
@@ -110,16 +121,20 @@ impl Call {
         };
         let source = settings.modules.get(&*spec.provider).ok_or_else(no_module)?.clone();
         let cluster = view.follow(namespace.required("cluster")?, Schema::CLUSTER)?.name("name")?;
-        let home = namespace.name("name")?;
+        let namespace_name = namespace.name("name")?;
         if !is_call_name(name) {
-            return Err(item.invalid("has an `identifier` that does not start with a letter or `_`, or holds more than those, digits and `-`"));
-        } else if !names::is_dns_subdomain(&spec.output_name) || !names::is_dns_label(&home) || cluster.contains('/') {
+            let why = "has an `identifier` that does not start with a letter or `_`, \
+                or holds more than those, digits and `-`";
+            return Err(item.invalid(why));
+        }
+        if !names::is_dns_subdomain(&spec.output_name) || !names::is_dns_label(&namespace_name) || cluster.contains('/')
+        {
             return Err(item.invalid(&format!(
-                "has outputs for `{cluster}/{home}/{}`, which cannot be the name of a Secret",
+                "has outputs for `{cluster}/{namespace_name}/{}`, which cannot be the name of a Secret",
                 spec.output_name
             )));
         }
-        let stored_path = settings.stored_path(&cluster, &home, &spec.output_name);
+        let stored_path = settings.stored_path(&cluster, &namespace_name, &spec.output_name);
         Ok(Self { name: name.clone(), source, values: values::of(view, item, namespace, &cluster)?, stored_path })
     }
 }
@@ -130,13 +145,15 @@ fn is_call_name(name: &str) -> bool {
 }
 
 impl State {
-    /// `None` for text that OpenTofu could take for an expression.
+    /// Text that OpenTofu could take for an expression is refused.
     pub fn new(bucket: &str, region: &str, key: &str) -> Option<Self> {
         let is_plain = |text: &str| {
             !text.is_empty() && text.chars().all(|char| char.is_ascii_alphanumeric() || "-_./".contains(char))
         };
+        if !is_plain(bucket) || !is_plain(key) {
+            return None;
+        }
         Some(Self { bucket: bucket.into(), region: Region::new(region)?, key: key.into() })
-            .filter(|_| is_plain(bucket) && is_plain(key))
     }
 
     fn read<'a>(view: &View<'a>, account: Field<'a>) -> Result<Option<Self>, Finding> {

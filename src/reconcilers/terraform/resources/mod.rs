@@ -5,6 +5,7 @@
 //! ```
 
 mod desired;
+mod hidden_specs;
 mod observe;
 mod plan;
 mod root;
@@ -33,7 +34,7 @@ pub struct Resources {
     settings: config::Terraform,
     vault: Arc<Vault>,
     rds: Arc<Rds>,
-    /// Shared by all lanes and plans, since it is memory that is short.
+    /// All lanes and plans share these slots, since it is memory that is short.
     slots: Arc<Semaphore>,
 }
 
@@ -64,7 +65,7 @@ impl Reconciler for Resources {
 
     fn targets<'a>(&self, _: &View<'a>, account: Field<'a>) -> Result<Vec<String>, Finding> {
         let name = account.name("name")?;
-        Ok(Vec::from_iter(self.settings.plans(&name).then(|| name.into())))
+        if self.settings.plans(&name) { Ok(vec![name.into()]) } else { Ok(Vec::new()) }
     }
 
     fn desired<'a>(&self, view: &View<'a>, account: Field<'a>, _: &str) -> Result<Account, Halt> {

@@ -1,29 +1,29 @@
 //! Makes a plan, and has the guard judge it.
 
 use serde_json::Value;
-use smol_str::SmolStr;
 use tokio::sync::OnceCell;
 
 use super::{
     Resources,
-    desired::{Account, State},
+    desired::{Account, Call, State},
+    hidden_specs::hidden_spec,
     plan::{Preview, Stored},
     root,
     workspace::{Outputs, Workspace},
 };
 use crate::{
-    catalog::{Entry, Field, Schema, Snapshot, View},
     clients::{rds, vault::Values},
     framework::{Context, Origin},
-    model::{Code, Finding, Place},
+    model::{Code, Finding},
     reconcilers::terraform::guard,
 };
 
 pub struct Observed {
     pub workspace: Workspace,
     pub preview: Preview,
-    /// As the state has them now, and as it has them after the apply.
+    /// The outputs as the state has them now.
     pub outputs: Outputs,
+    /// The outputs after the apply. They are read when the first of them is handed over.
     pub applied: OnceCell<Outputs>,
 }
 
@@ -49,20 +49,27 @@ impl Resources {
         let (actions, findings) =
             guard::judge(&workspace.plan(context.is_dry_run).await?, &want.guard, &self.rds).await;
         let mut preview = Preview { actions, findings, stored: Vec::new() };
-        preview.findings.extend(preview.destroys().then(|| doubt(context.catalog)).flatten());
-        for call in want.calls.iter().filter(|_| is_merged && want.may_apply) {
-            let stored = self
-                .vault
-                .read_if_present(&call.stored_path)
-                .await
-                .map_err(|error| error.finding(format_args!("the outputs of `{}`", call.name)))?;
-            preview.stored.push(match stored {
-                None => Stored::Absent { is_known: state.outputs.has(&call.name) },
-                Some(stored) if state.outputs.of(&call.name).is_ok_and(|current| current != stored) => Stored::Outdated,
-                Some(_) => Stored::Current,
-            });
+        if preview.destroys()
+            && let Some(finding) = hidden_spec(context.catalog)
+        {
+            preview.findings.push(finding);
+        }
+        if is_merged && want.may_apply {
+            for call in &want.calls {
+                preview.stored.push(self.compare_stored(call, &state.outputs).await?);
+            }
         }
         Ok(Observed { workspace, preview, outputs: state.outputs, applied: OnceCell::new() })
+    }
+
+    async fn compare_stored(&self, call: &Call, outputs: &Outputs) -> Result<Stored, Finding> {
+        let stored = self.vault.read_if_present(&call.stored_path).await;
+        let stored = stored.map_err(|error| error.finding(format_args!("the outputs of `{}`", call.name)))?;
+        Ok(match stored {
+            None => Stored::Absent { is_known: outputs.has(&call.name) },
+            Some(stored) if outputs.of(&call.name).is_ok_and(|current| current != stored) => Stored::Outdated,
+            Some(_) => Stored::Current,
+        })
     }
 
     fn backend(&self, want: &Account, keys_entry: &Values) -> Result<Value, Finding> {
@@ -80,45 +87,4 @@ impl Resources {
         };
         state.as_ref().map(root::s3_backend).ok_or_else(lacking)
     }
-}
-
-/// A spec that cannot be seen looks just like one that was removed.
-fn doubt(catalog: &Snapshot) -> Option<Finding> {
-    let view = View::new(catalog);
-    let broken_provisioner = |namespace: Field<'_>| {
-        let blocks = namespace.or_default::<Vec<Field<'_>>>("externalResources");
-        let check = |block: Field<'_>| {
-            if block.selects("provider", "aws")? {
-                view.follow(block.required("provisioner")?, Schema::AWS_ACCOUNT).map(drop)
-            } else {
-                Ok(())
-            }
-        };
-        let is_off =
-            namespace.or_default("managedExternalResources") == Ok(false) || namespace.or_default("delete") == Ok(true);
-        blocks.and_then(|blocks| blocks.into_iter().try_for_each(check)).err().filter(|_| !is_off)
-    };
-    let hideout = |(path, entry): (&SmolStr, &Entry)| {
-        let what = match entry {
-            Entry::Unreadable(file) => return Some(file.fault.clone()),
-            Entry::Barrier(kind) if !path.starts_with("resources/") => format!("a {kind} is never entered"),
-            Entry::Document(file)
-                if file.schema != Schema::NAMESPACE.0
-                    && file.root().or_default("managedExternalResources") == Ok(true) =>
-            {
-                "the file has external resources, and its `$schema` is not that of a namespace".into()
-            }
-            _ => return None,
-        };
-        Some(Code::INVALID_DATA.finding(what).at(&Place { file: path.clone(), line: 1 }))
-    };
-    let cause = catalog
-        .entries()
-        .find_map(hideout)
-        .or_else(|| view.all(Schema::NAMESPACE).ok()?.into_iter().find_map(broken_provisioner))?;
-    let finding = Code::DELETION_UNSAFE.finding(format!(
-        "the plan deletes something, and a spec for it may be hidden by a fault here: {}",
-        cause.message
-    ));
-    Some(Finding { file: cause.file, line: cause.line, ..finding }.help("mend that, and then `trueup retry`"))
 }

@@ -11,7 +11,7 @@ use crate::{
 pub struct Preview {
     pub actions: Vec<Action>,
     pub findings: Vec<Finding>,
-    /// For each call, if outputs are handed over at all.
+    /// The list has an item for each call, or is empty if no outputs are handed over.
     pub stored: Vec<Stored>,
 }
 
@@ -25,7 +25,7 @@ pub enum Stored {
 
 #[derive(Debug, PartialEq)]
 pub enum Change {
-    /// The saved plan, whole.
+    /// The first action applies the whole saved plan, and each other action is a part of that.
     Apply,
     PartOfApply,
     HandOver {
@@ -47,10 +47,11 @@ pub fn plan(calls: &[Call], preview: &Preview) -> Plan<Change> {
     }
     // An output is no live thing, and is worth a line only when nothing else changes.
     let has_resources = preview.actions.iter().any(|action| action.kind != OUTPUT);
-    let shown = preview.actions.iter().filter(|action| action.kind != OUTPUT || !has_resources).cloned().enumerate();
-    let mut apply: Vec<_> = shown
-        .map(|(position, action)| Step::new(action, if position == 0 { Change::Apply } else { Change::PartOfApply }))
-        .collect();
+    let mut apply = Vec::new();
+    for action in preview.actions.iter().filter(|action| action.kind != OUTPUT || !has_resources) {
+        let change = if apply.is_empty() { Change::Apply } else { Change::PartOfApply };
+        apply.push(Step::new(action.clone(), change));
+    }
 
     for (position, (call, stored)) in calls.iter().zip(&preview.stored).enumerate() {
         let is_after_apply = preview.actions.iter().any(|action| action.kind == OUTPUT && action.name == call.name);
@@ -76,4 +77,37 @@ pub fn plan(calls: &[Call], preview: &Preview) -> Plan<Change> {
         plan.then([apply.into_iter().map(|step| step.with_risk(Risk::None)).collect()]);
     }
     plan
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn outputs_are_handed_over_when_the_plan_changes_them_or_vault_lags() {
+        let calls = [Call {
+            name: "db-rds".into(),
+            source: String::new(),
+            values: Default::default(),
+            stored_path: "out/db".into(),
+        }];
+        let database = Action::new(Verb::Create, "aws_db_instance", "this", Vec::new());
+        let output = Action::new(Verb::Create, OUTPUT, "db-rds", Vec::new());
+        let hand_over = |is_after_apply| Change::HandOver { call: 0, is_after_apply };
+        for (actions, stored, expected) in [
+            (vec![], Stored::Current, vec![]),
+            (vec![], Stored::Absent { is_known: false }, vec![]),
+            (vec![], Stored::Absent { is_known: true }, vec![hand_over(false)]),
+            (vec![], Stored::Outdated, vec![hand_over(false)]),
+            (vec![output.clone()], Stored::Current, vec![Change::Apply, hand_over(true)]),
+            (
+                vec![database.clone(), database, output],
+                Stored::Current,
+                vec![Change::Apply, Change::PartOfApply, hand_over(true)],
+            ),
+        ] {
+            let plan = plan(&calls, &Preview { actions, findings: Vec::new(), stored: vec![stored] });
+            assert_eq!(Vec::from_iter(plan.steps().map(|step| &step.change)), Vec::from_iter(&expected));
+        }
+    }
 }

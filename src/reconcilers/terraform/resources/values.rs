@@ -7,7 +7,7 @@ use crate::{
     model::Finding,
 };
 
-/// These say how a spec is handled, and not what is built.
+/// These keys say how a spec is handled, and not what is built.
 const NOT_VALUES: [&str; 9] = [
     "provider",
     "identifier",
@@ -23,7 +23,8 @@ const RESPELT: [(&str, &str); 3] =
     [("appCode", "app-code"), ("costCenter", "cost-center"), ("servicePhase", "service-phase")];
 const MAX_KEY_PARTS: usize = 16;
 
-/// The defaults, the overrides, identifier and tags, and the spec's own keys. A later key replaces an earlier one whole.
+/// The values are the defaults, then the overrides, the identifier and tags, and the spec's own keys. A later key
+/// replaces an earlier one whole.
 pub fn of<'a>(
     view: &View<'a>,
     item: Field<'a>,
@@ -33,9 +34,7 @@ pub fn of<'a>(
     let mut values = Map::new();
     let defaults = item.optional("defaults")?.map(|path| view.resource(path)).transpose()?.unwrap_or_default();
     for (key, value) in defaults.into_iter().filter(|(key, _)| key != "$schema") {
-        let nested = key
-            .rsplitn(MAX_KEY_PARTS, '.')
-            .fold(value, |inner, part| Value::Object([(part.into(), inner)].into_iter().collect()));
+        let nested = nested(&key, value);
         for (key, value) in nested.as_object().into_iter().flatten() {
             json_patch::merge(values.entry(key).or_insert(Value::Null), value);
         }
@@ -47,6 +46,14 @@ pub fn of<'a>(
         item.read::<Map<_, _>>()?.into_iter().filter(|(key, value)| !value.is_null() && !NOT_VALUES.contains(&&**key)),
     );
     Ok(values)
+}
+
+/// A dotted key stands for nested maps, so `a.b: 1` becomes `{a: {b: 1}}`.
+fn nested(key: &str, mut value: Value) -> Value {
+    for part in key.rsplitn(MAX_KEY_PARTS, '.') {
+        value = Value::Object(Map::from_iter([(part.into(), value)]));
+    }
+    value
 }
 
 fn tags<'a>(
@@ -61,11 +68,12 @@ fn tags<'a>(
     ]);
     tags.insert("namespace".into(), namespace.required("name")?);
     for (key, schema) in [("app", Schema::APP), ("environment", Schema::ENVIRONMENT)] {
-        let Some(file) = namespace.optional(key)?.map(|reference| view.follow(reference, schema)).transpose()? else {
-            continue;
-        };
+        let Some(reference) = namespace.optional(key)? else { continue };
+        let file = view.follow(reference, schema)?;
         for (field, tag) in RESPELT.into_iter().chain([("name", key)]) {
-            tags.extend(file.optional(field)?.map(|value| (tag.into(), value)));
+            if let Some(value) = file.optional(field)? {
+                tags.insert(tag.into(), value);
+            }
         }
     }
     let respelt =
@@ -86,8 +94,9 @@ mod tests {
 
     #[test]
     fn later_sources_replace_whole_keys_and_the_environments_tags_beat_the_apps() {
-        let namespace = "{$schema: /n.yml, name: shop, app: {$ref: /app.yml}, environment: {$ref: /env.yml}, item: {provider: rds, identifier: db, \
-            defaults: /d.yml, overrides: {a: {y: 2}, size: 2}, size: 3, engine: null, tags: {servicePhase: dev}, output_resource_name: x}}";
+        let namespace = "{$schema: /n.yml, name: shop, app: {$ref: /app.yml}, environment: {$ref: /env.yml}, \
+            item: {provider: rds, identifier: db, defaults: /d.yml, overrides: {a: {y: 2}, size: 2}, \
+            size: 3, engine: null, tags: {servicePhase: dev}, output_resource_name: x}}";
         let defaults = "\u{feff}$schema: /x.yml\r\nengine: pg\r\na: {x: 1}\r\nb.c: 1\r\nb.d: ${e}\r\n";
         let mut snapshot = Snapshot::default();
         snapshot.edit(vec![
@@ -98,9 +107,24 @@ mod tests {
         ]);
         let view = View::new(&snapshot);
         let namespace = view.all(Schema("/n.yml")).unwrap()[0];
-        let tags = json!({"managed_by_integration": "terraform_resources", "cluster": "prod", "namespace": "shop", "app": "app", "environment": "live",
-            "app-code": "A-1", "cost-center": "2", "service-phase": "dev"});
-        let expected = json!({"engine": "pg", "a": {"y": 2}, "b": {"c": 1, "d": "${e}"}, "size": 3, "identifier": "db", "tags": tags});
+        let tags = json!({
+            "managed_by_integration": "terraform_resources",
+            "cluster": "prod",
+            "namespace": "shop",
+            "app": "app",
+            "environment": "live",
+            "app-code": "A-1",
+            "cost-center": "2",
+            "service-phase": "dev",
+        });
+        let expected = json!({
+            "engine": "pg",
+            "a": {"y": 2},
+            "b": {"c": 1, "d": "${e}"},
+            "size": 3,
+            "identifier": "db",
+            "tags": tags,
+        });
         assert_eq!(Value::Object(of(&view, namespace.required("item").unwrap(), namespace, "prod").unwrap()), expected);
     }
 }

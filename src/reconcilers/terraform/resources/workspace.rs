@@ -1,4 +1,5 @@
-//! A private folder, and the commands of Terraform that run in it. All that they print is secret, but for errors' titles.
+//! A private folder, and the commands of Terraform that run in it. All that they print is secret, but for errors'
+//! titles.
 
 use std::{
     collections::BTreeMap,
@@ -25,14 +26,15 @@ use crate::{
     redact::Mask,
 };
 
-/// Time to finish the calls under way, save the state and free its lock.
+/// After SIGTERM, Terraform has this long to finish the calls under way, save the state and free its lock.
 const GRACE: Duration = Duration::from_secs(60);
+const MAX_ERRORS: usize = 5;
 const PLAN_FILE: &str = "saved.tfplan";
 const PASSED_ON: [&str; 4] = ["TF_CLI_CONFIG_FILE", "TF_PLUGIN_CACHE_", "AWS_ENDPOINT_URL", "AWS_CA_BUNDLE"];
 
 pub struct Workspace {
-    /// A program that is being stopped keeps both.
-    claim: Arc<(TempDir, OwnedSemaphorePermit)>,
+    /// A program that is being stopped keeps the folder and the slot until it has ended.
+    folder_and_slot: Arc<(TempDir, OwnedSemaphorePermit)>,
     program: PathBuf,
     timeout: Duration,
     keys: Credentials,
@@ -56,7 +58,7 @@ struct StoredResource {
 }
 
 impl StoredState {
-    /// The address of a resource that stands outside any module, as none of ours does.
+    /// Finds the address of a resource that stands outside any module, as none of ours does.
     pub fn flat_resource(&self) -> Option<String> {
         let flat = self.resources.iter().find(|resource| resource.module.is_none() && resource.mode == "managed");
         flat.map(|resource| format!("{}.{}", resource.kind, resource.name))
@@ -76,7 +78,7 @@ impl Outputs {
         self.0.contains_key(call)
     }
 
-    /// A call's `secret`, with numbers as text.
+    /// Reads a call's output `secret`, with numbers as text.
     pub fn of(&self, call: &str) -> Result<Values, Finding> {
         let values = self.0.get(call).and_then(|output| serde_json::from_str(output.value.get()).ok());
         values.ok_or_else(|| {
@@ -98,17 +100,17 @@ impl Workspace {
             for file in &settings.root_files {
                 fs::copy(file, folder.path().join(file.file_name().unwrap_or_default()))?;
             }
-            files
-                .iter()
-                .try_for_each(|(name, json)| fs::write(folder.path().join(name), json.to_string()))
-                .map(|()| folder)
+            for (name, json) in files {
+                fs::write(folder.path().join(name), json.to_string())?;
+            }
+            std::io::Result::Ok(folder)
         };
         let folder = write().map_err(|error| {
             Code::TERRAFORM_FAILED
                 .finding(format!("cannot write the root module, or read terraform.root_files: {error}"))
         })?;
         Ok(Self {
-            claim: Arc::new((folder, slot)),
+            folder_and_slot: Arc::new((folder, slot)),
             program: settings.program.clone(),
             timeout: settings.run_timeout.0,
             keys,
@@ -138,7 +140,7 @@ impl Workspace {
     }
 
     async fn run(&self, arguments: &[&str]) -> Result<Vec<u8>, Finding> {
-        let folder = self.claim.0.path();
+        let folder = self.folder_and_slot.0.path();
         let step = arguments[0];
         let mut command = Command::new(&self.program);
         let is_passed_on =
@@ -158,8 +160,9 @@ impl Workspace {
                 ("TF_IN_AUTOMATION", "1"),
             ]);
         let limits = Limits { time: self.timeout, grace: GRACE, output_bytes: MAX_PLAN_BYTES, memory_bytes: None };
-        let ended =
-            program::run(&mut command, limits, self.claim.clone()).instrument(info_span!("terraform", step)).await;
+        let ended = program::run(&mut command, limits, self.folder_and_slot.clone())
+            .instrument(info_span!("terraform", step))
+            .await;
         let ended = ended.map_err(|stopped| {
             Code::TERRAFORM_FAILED.finding(format!("`{} {step}` {stopped}", self.program.display()))
         })?;
@@ -178,36 +181,48 @@ fn decoded<T: DeserializeOwned>(step: &str, json: &[u8]) -> Result<T, Finding> {
 
 /// An error's title and address are passed on. Its details and source lines can quote values, and so can quoted text.
 fn failure(step: &str, status: std::process::ExitStatus, stderr: &str) -> Finding {
-    static PARTS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
-        [
-            r"(?m)^\s*ID:\s+([\w-]+)",
-            r"(?m)^\s+with (\S+),$",
-            r#""(?:[^"\\]|\\.)*"|'[^']*'"#,
-            r"(?s)\n\n(\S[^\n]*(?:\n[^\n]+)*)\n\nThis was checked by",
-        ]
-        .map(|pattern| Regex::new(pattern).expect("the pattern is a constant"))
-    });
-    let [lock_id, address, quoted, rule] = &*PARTS;
-    if let Some(lock) = lock_id.captures(stderr).filter(|_| stderr.contains("Error acquiring the state lock")) {
+    static LOCK_ID: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^\s*ID:\s+([\w-]+)"));
+    if stderr.contains("Error acquiring the state lock")
+        && let Some(lock) = LOCK_ID.captures(stderr)
+    {
         let finding = Code::STATE_LOCKED.finding(format!("the state is locked, with the id {}", &lock[1]));
         return finding.help("if no run holds it any more, free it with `force-unlock` and that id");
     }
-    let errors = format!("\n{stderr}")
-        .split("\nError: ")
-        .skip(1)
-        .take(5)
-        .map(|error| {
-            let title = clipped(quoted.replace_all(error.lines().next().unwrap_or_default(), "(hidden)").into(), 350);
-            // The message of a validation rule is its module's author's own.
-            let more = address
-                .captures(error)
-                .or_else(|| rule.captures(error))
-                .map(|found| format!(" ({})", found[1].replace('\n', " ")));
-            title + &more.unwrap_or_default()
-        })
-        .collect::<Vec<_>>();
-    Code::TERRAFORM_FAILED.finding(format!(
-        "`{step}` has failed: {}",
-        if errors.is_empty() { status.to_string() } else { errors.join("; ") }
-    ))
+    let errors: Vec<String> = format!("\n{stderr}").split("\nError: ").skip(1).take(MAX_ERRORS).map(summary).collect();
+    let why = if errors.is_empty() { status.to_string() } else { errors.join("; ") };
+    Code::TERRAFORM_FAILED.finding(format!("`{step}` has failed: {why}"))
+}
+
+/// One error is told by its title, and by the address of its resource or the message of its validation rule.
+fn summary(error: &str) -> String {
+    static QUOTED: LazyLock<Regex> = LazyLock::new(|| pattern(r#""(?:[^"\\]|\\.)*"|'[^']*'"#));
+    static ADDRESS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^\s+with (\S+),$"));
+    // The message of a validation rule is its module's author's own, so it may be shown.
+    static RULE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)\n\n(\S[^\n]*(?:\n[^\n]+)*)\n\nThis was checked by"));
+    let first_line = error.lines().next().unwrap_or_default();
+    let title = clipped(QUOTED.replace_all(first_line, "(hidden)").into(), 350);
+    match ADDRESS.captures(error).or_else(|| RULE.captures(error)) {
+        Some(found) => format!("{title} ({})", found[1].replace('\n', " ")),
+        None => title,
+    }
+}
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the pattern is a constant")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_summary_quotes_no_value() {
+        for (error, expected) in [
+            ("Bad password \"tulip\" or 'tulip'\n\n  on main.tf: tulip", "Bad password (hidden) or (hidden)"),
+            ("Denied\n\n  with module.a.b,\n  on main.tf: tulip", "Denied (module.a.b)"),
+            ("Invalid\n\n  on main.tf: tulip\n\nToo\nlarge.\n\nThis was checked by a rule", "Invalid (Too large.)"),
+        ] {
+            assert_eq!(summary(error), expected);
+        }
+    }
 }
