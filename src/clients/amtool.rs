@@ -12,7 +12,8 @@ use crate::{
 const LIMITS: Limits =
     Limits { time: Duration::from_secs(30), grace: Duration::ZERO, output_bytes: 1 << 20, memory_bytes: None };
 
-/// What it prints can quote the configuration, and so is not passed on.
+/// Says whether amtool accepts the configuration. What amtool prints can quote the configuration, and so is not passed
+/// on.
 pub async fn accepts(config: &[u8]) -> Result<bool, Finding> {
     let unchecked = |cause: Stopped| {
         Code::UNREACHABLE

@@ -11,7 +11,7 @@ use crate::{retry, slots};
 
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
-/// Built on first use, because loading the system's certificates takes longer than a whole `check`.
+/// The client is built on first use, because loading the system's certificates takes longer than a whole `check`.
 #[derive(Default)]
 pub struct Http {
     private_ca: Vec<Certificate>,
@@ -50,7 +50,8 @@ impl Http {
     /// Sends a request that is safe to repeat, and repeats it after 429, 5xx or no answer. It obeys `Retry-After`.
     pub async fn read(&self, request: impl Fn(&Client) -> RequestBuilder) -> Result<Reply, NoAnswer> {
         let asked_wait = |outcome: &Result<Reply, NoAnswer>| match outcome {
-            Ok(reply) => reply.is_transient().then(|| retry_after(&reply.headers).unwrap_or_default()),
+            Ok(reply) if reply.is_transient() => Some(retry_after(&reply.headers).unwrap_or_default()),
+            Ok(_) => None,
             Err(_) => Some(Duration::ZERO),
         };
         retry::briefly(|| self.send(&request), asked_wait).await
@@ -99,7 +100,7 @@ impl Reply {
             .map_err(|_| NoAnswer(format!("the reply ({}) is not the XML expected", self.status)))
     }
 
-    /// serde's own message can quote the body, and the body can hold secrets.
+    /// The error leaves out serde's own message, since that can quote the body, and the body can hold secrets.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, NoAnswer> {
         serde_json::from_slice(&self.body)
             .map_err(|_| NoAnswer(format!("the reply ({}) is not the JSON expected", self.status)))
@@ -117,7 +118,7 @@ impl From<reqwest::Error> for NoAnswer {
     }
 }
 
-/// The innermost cause, such as "Connection refused". The layers above it only say that a request failed.
+/// Finds the innermost cause, such as "Connection refused". The layers above it only say that a request failed.
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     anyhow::Chain::new(error).last().unwrap_or(error).to_string()
 }
@@ -132,7 +133,7 @@ pub fn retry_after(headers: &http::HeaderMap) -> Option<Duration> {
     Some(moment.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default())
 }
 
-/// `base` with each segment appended as text. `None` if one would be lost or would climb out.
+/// Appends each segment to `base` as text. The result is `None` if a segment would be lost or would climb out.
 pub fn below<'a>(base: &Url, segments: impl IntoIterator<Item = &'a str>) -> Option<Url> {
     let mut url = base.clone();
     for segment in segments {

@@ -52,7 +52,7 @@ impl Prometheus {
         Ok(Self { http: Http::trusting(ca_file)?, vault })
     }
 
-    /// The value of the first series, or `None` if there is none. It may be NaN.
+    /// Runs a query, and returns the value of its first series, or `None` if there is none. The value may be NaN.
     pub async fn first_value(&self, access: &Access, query: &str) -> Result<Option<f64>, PrometheusError> {
         // The answer has no version, so no resync may skip the run that has asked.
         reads::note_unverifiable();
@@ -101,4 +101,25 @@ fn first_value(data: &Value) -> Result<Option<f64>, PrometheusError> {
         _ => return Err(PrometheusError::NoNumber),
     };
     sample[1].as_str().and_then(|text| text.parse().ok()).map(Some).ok_or(PrometheusError::NoNumber)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_scalar_or_the_first_series_of_a_vector_gives_the_value() {
+        for (kind, result, expected) in [
+            ("scalar", json!([1, "0.5"]), Some(Some(0.5))),
+            ("vector", json!([{"value": [1, "2"]}, {"value": [1, "3"]}]), Some(Some(2.0))),
+            ("vector", json!([]), Some(None)),
+            ("vector", json!([{"value": [1, "many"]}]), None),
+            ("matrix", json!([]), None),
+        ] {
+            let data = json!({"resultType": kind, "result": result});
+            assert_eq!(first_value(&data).ok(), expected, "{data}");
+        }
+    }
 }

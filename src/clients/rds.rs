@@ -28,21 +28,24 @@ pub struct Rds {
     endpoint: Option<String>,
 }
 
-/// One account's questions. Its keys are read when the first is asked.
+/// A session asks questions for one account. The account's keys are read when the first question is asked.
 pub struct Session<'a> {
     rds: &'a Rds,
     keys_path: Result<&'a str, &'a Finding>,
     keys: OnceCell<Result<Credentials, Finding>>,
 }
 
-/// It can stand in a host name.
-#[derive(Clone, Debug, PartialEq, Hash)]
+/// The name of an AWS region, checked so that it can stand in a host name.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Region(String);
 
 impl Region {
     pub fn new(name: &str) -> Option<Self> {
-        (!name.is_empty() && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')))
-            .then(|| Self(name.into()))
+        let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+        if name.is_empty() || !name.bytes().all(is_allowed) {
+            return None;
+        }
+        Some(Self(name.into()))
     }
 
     pub fn as_str(&self) -> &str {
@@ -79,7 +82,7 @@ impl Rds {
     }
 }
 
-/// The keys in an account's `automationToken`.
+/// Reads the keys in the Vault entry of an account's `automationToken`.
 pub fn keys_in(entry: &Values, path: &str) -> Result<Credentials, Finding> {
     let field = |name: &str| {
         entry
@@ -92,7 +95,8 @@ pub fn keys_in(entry: &Values, path: &str) -> Result<Credentials, Finding> {
 }
 
 impl Session<'_> {
-    /// Where a version can go. `None` if AWS does not list it, which without `includes_retired` means that it is retired.
+    /// Lists the versions to which `version` can be upgraded. The result is `None` if AWS does not list `version`,
+    /// which without `includes_retired` means that it is retired.
     pub async fn upgrade_targets(
         &self,
         region: &Region,
@@ -106,10 +110,13 @@ impl Session<'_> {
             valid_upgrade_target: Option<List<UpgradeTarget>>,
         }
 
-        let query = [("Engine", engine), ("EngineVersion", version), ("IncludeAll", "true")];
-        let found: Vec<Version> =
-            self.describe(region, "DescribeDBEngineVersions", &query[..2 + usize::from(includes_retired)]).await?;
-        Ok(found.into_iter().next().map(|first| first.valid_upgrade_target.map(|list| list.items).unwrap_or_default()))
+        let mut query = vec![("Engine", engine), ("EngineVersion", version)];
+        if includes_retired {
+            query.push(("IncludeAll", "true"));
+        }
+        let found: Vec<Version> = self.describe(region, "DescribeDBEngineVersions", &query).await?;
+        let Some(listed) = found.into_iter().next() else { return Ok(None) };
+        Ok(Some(listed.valid_upgrade_target.map(|list| list.items).unwrap_or_default()))
     }
 
     pub async fn parameter(&self, region: &Region, group: &str, name: &str) -> Result<Option<String>, Finding> {
@@ -152,6 +159,7 @@ impl Session<'_> {
         let found: Vec<Instance> =
             self.describe(region, "DescribeDBInstances", &[("DBInstanceIdentifier", identifier)]).await?;
         let pending = found.into_iter().next().and_then(|instance| instance.pending_modified_values);
+        // The values stand in the order of `DEFERRABLE`.
         let values = pending.map(|all| {
             [all.engine_version, all.instance_class, all.allocated_storage, all.storage_type, all.multi_az, all.iops]
         });
@@ -162,7 +170,7 @@ impl Session<'_> {
             .collect())
     }
 
-    /// Every page of a list. A database that is not found is an empty one.
+    /// Reads every page of a list. A database that is not found gives an empty list.
     async fn describe<T: DeserializeOwned>(
         &self,
         region: &Region,
@@ -193,7 +201,7 @@ impl Session<'_> {
             error: Cause,
         }
 
-        /// Its message is left out, since it quotes the question.
+        /// The error's message is left out, since it quotes the question.
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
         struct Cause {
@@ -216,21 +224,21 @@ impl Session<'_> {
             let headers = signature(self.keys().await?, region, &url, &body)
                 .ok_or_else(|| failure(Code::UNREACHABLE, &"AWS_ENDPOINT_URL is not a URL"))?;
             let request = |client: &reqwest::Client| {
-                headers.iter().fold(
-                    client.post(&url).header("content-type", FORM).body(body.clone()),
-                    |request, (name, value)| request.header(name, value),
-                )
+                let mut request = client.post(&url).header("content-type", FORM).body(body.clone());
+                for (name, value) in &headers {
+                    request = request.header(name, value);
+                }
+                request
             };
             let reply = self.rds.http.read(request).await.map_err(|cause| failure(Code::UNREACHABLE, &cause))?;
             if !reply.status.is_success() {
                 let cause = reply.xml::<Refusal>().map(|refusal| refusal.error.code).unwrap_or_default();
+                if cause == "DBInstanceNotFound" {
+                    return Ok(all);
+                }
                 let code =
                     if matches!(reply.status.as_u16(), 401 | 403) { Code::UNAUTHORIZED } else { Code::UNREACHABLE };
-                return if cause == "DBInstanceNotFound" {
-                    Ok(all)
-                } else {
-                    Err(failure(code, &format_args!("{} {cause}", reply.status)))
-                };
+                return Err(failure(code, &format_args!("{} {cause}", reply.status)));
             }
             let Response { page } = reply.xml().map_err(|cause| failure(Code::UNREACHABLE, &cause))?;
             all.extend(page.list.into_iter().flat_map(|list: List<T>| list.items));

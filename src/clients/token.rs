@@ -17,6 +17,16 @@ struct Attempt<E> {
     renew_at: Option<Instant>,
 }
 
+impl<E> Attempt<E> {
+    /// A token serves until it is due for renewal or refused. A failure serves only the callers that waited for it.
+    fn serves(&self, asked: Instant, refused: Option<&SecretString>) -> bool {
+        let Ok(token) = &self.outcome else { return self.ended > asked };
+        let is_due = self.renew_at.is_some_and(|due| Instant::now() >= due);
+        let is_refused = refused.is_some_and(|refused| refused.expose_secret() == token.expose_secret());
+        !is_due && !is_refused
+    }
+}
+
 pub struct TokenCache<E>(Mutex<Option<Attempt<E>>>);
 
 impl<E> Default for TokenCache<E> {
@@ -26,7 +36,8 @@ impl<E> Default for TokenCache<E> {
 }
 
 impl<E: Clone> TokenCache<E> {
-    /// The current token, unless it is the `refused` one. Callers that wait for one login share its outcome, good or bad.
+    /// Returns the current token, or logs in if that is due or the token is the `refused` one. Callers that wait for
+    /// one login share its outcome, good or bad.
     pub async fn get(
         &self,
         refused: Option<&SecretString>,
@@ -34,14 +45,9 @@ impl<E: Clone> TokenCache<E> {
     ) -> Result<SecretString, E> {
         let asked = Instant::now();
         let mut last = crate::slots::waiting_for("another run's login", self.0.lock()).await;
-        let serves = |attempt: &&Attempt<E>| match &attempt.outcome {
-            Ok(token) => {
-                attempt.renew_at.is_none_or(|due| Instant::now() < due)
-                    && refused.is_none_or(|refused| refused.expose_secret() != token.expose_secret())
-            }
-            Err(_) => attempt.ended > asked,
-        };
-        if let Some(attempt) = last.as_ref().filter(serves) {
+        if let Some(attempt) = last.as_ref()
+            && attempt.serves(asked, refused)
+        {
             return attempt.outcome.clone();
         }
         let grant = log_in.await;

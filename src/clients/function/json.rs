@@ -3,10 +3,10 @@
 use prost_types::{ListValue, Struct, value::Kind};
 use serde_json::Value;
 
-/// Up to here a double holds every whole number.
+/// Up to this value, a double holds every whole number.
 const MAX_EXACT: f64 = 9_007_199_254_740_992.0;
 
-/// Empty for anything but a mapping.
+/// The struct is empty for anything but a mapping.
 pub fn to_struct(json: &Value) -> Struct {
     Struct {
         fields: json.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), to_value(value))).collect(),

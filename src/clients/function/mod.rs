@@ -17,11 +17,9 @@ use super::http::root_cause;
 use crate::config;
 
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
-/// Older functions serve only the second.
-const PATHS: [&str; 2] = [
-    "/apiextensions.fn.proto.v1.FunctionRunnerService/RunFunction",
-    "/apiextensions.fn.proto.v1beta1.FunctionRunnerService/RunFunction",
-];
+const V1_PATH: &str = "/apiextensions.fn.proto.v1.FunctionRunnerService/RunFunction";
+/// Older functions serve only this path.
+const V1BETA1_PATH: &str = "/apiextensions.fn.proto.v1beta1.FunctionRunnerService/RunFunction";
 
 #[derive(Debug, thiserror::Error)]
 pub enum FunctionError {
@@ -42,10 +40,12 @@ pub struct Function {
 
 impl Functions {
     pub fn new(settings: &BTreeMap<String, config::Function>) -> Result<Self> {
-        let function = |(name, settings): (&String, _)| {
-            Ok((name.clone(), Function::new(settings).with_context(|| format!("bad settings for functions.{name}"))?))
-        };
-        settings.iter().map(function).collect::<Result<_>>().map(Self)
+        let mut functions = BTreeMap::new();
+        for (name, settings) in settings {
+            let function = Function::new(settings).with_context(|| format!("bad settings for functions.{name}"))?;
+            functions.insert(name.clone(), function);
+        }
+        Ok(Self(functions))
     }
 
     pub fn get(&self, name: &str) -> Option<&Function> {
@@ -80,8 +80,8 @@ impl Function {
             return Err(FunctionError::TooLarge);
         }
         let call = async {
-            match self.call(PATHS[0], request).await {
-                Err(status) if status.code() == Code::Unimplemented => self.call(PATHS[1], request).await,
+            match self.call(V1_PATH, request).await {
+                Err(status) if status.code() == Code::Unimplemented => self.call(V1BETA1_PATH, request).await,
                 outcome => outcome,
             }
         };
@@ -89,12 +89,7 @@ impl Function {
             FunctionError::Unreachable(format!("it gave no answer within {}", humantime::format_duration(self.timeout)))
         };
         let answer = crate::slots::waiting_for("composition functions", tokio::time::timeout(self.timeout, call)).await;
-        // The server's own words are left out, since they can quote the request.
-        answer.map_err(late)?.map_err(|status| match (status.code(), std::error::Error::source(&status)) {
-            (Code::OutOfRange | Code::ResourceExhausted, _) => FunctionError::TooLarge,
-            (_, Some(cause)) => FunctionError::Unreachable(root_cause(cause)),
-            (code, None) => FunctionError::Unreachable(format!("its answer is not usable: gRPC status {code:?}")),
-        })
+        answer.map_err(late)?.map_err(|status| failure(&status))
     }
 
     async fn call(&self, path: &'static str, request: &RunFunctionRequest) -> Result<RunFunctionResponse, Status> {
@@ -109,5 +104,17 @@ impl Function {
             )
             .await?;
         Ok(reply.into_inner())
+    }
+}
+
+/// The server's own words are left out, since they can quote the request.
+fn failure(status: &Status) -> FunctionError {
+    let code = status.code();
+    if matches!(code, Code::OutOfRange | Code::ResourceExhausted) {
+        return FunctionError::TooLarge;
+    }
+    match std::error::Error::source(status) {
+        Some(cause) => FunctionError::Unreachable(root_cause(cause)),
+        None => FunctionError::Unreachable(format!("its answer is not usable: gRPC status {code:?}")),
     }
 }

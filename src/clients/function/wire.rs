@@ -7,7 +7,8 @@ use prost_types::Struct;
 
 pub const FATAL: i32 = 1;
 pub const NORMAL: i32 = 3;
-/// That it announces capabilities at all, required resources, conditions and schemas.
+/// These numbers say that trueup announces capabilities at all, and supports required resources, conditions and
+/// schemas.
 pub const CAPABILITIES: [i32; 4] = [1, 2, 4, 5];
 pub const CREDENTIALS_CAPABILITY: i32 = 3;
 
@@ -87,7 +88,7 @@ pub struct Requirements {
     pub schemas: BTreeMap<String, Selector>,
 }
 
-/// Of resources, by name or by labels. That of a schema has only the first two fields.
+/// A selector picks resources by name or by labels. The selector of a schema has only the first two fields.
 #[derive(Clone, PartialEq, Message)]
 pub struct Selector {
     #[prost(string, tag = "1")]
@@ -126,7 +127,7 @@ pub struct CredentialData {
     pub data: BTreeMap<String, Vec<u8>>,
 }
 
-/// The protocol calls it `Result`.
+/// The protocol calls this message `Result`.
 #[derive(Clone, PartialEq, Message)]
 pub struct Outcome {
     #[prost(int32, tag = "1")]

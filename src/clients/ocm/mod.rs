@@ -19,6 +19,8 @@ use super::{
 };
 use crate::redact::Mask;
 
+const MAX_PAGES: u32 = 100;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum OcmError {
     #[error("{0}")]
@@ -78,7 +80,8 @@ pub struct Ocm {
     tokens: Mutex<HashMap<Access, Arc<TokenCache<OcmError>>>>,
 }
 
-/// Whether `text` can stand in a search and mean only itself. No id or name in OCM holds these characters.
+/// Says whether `text` can stand in a search and mean only itself. No id or name in OCM holds a quote, a backslash or a
+/// control character.
 pub fn is_searchable(text: &str) -> bool {
     !text.contains(['\'', '\\']) && !text.contains(char::is_control)
 }
@@ -139,7 +142,7 @@ impl Ocm {
         }
 
         let mut all = Vec::new();
-        for number in 1..=100 {
+        for number in 1..=MAX_PAGES {
             let mut url = url.clone();
             url.query_pairs_mut().append_pair("page", &number.to_string()).append_pair("size", "100");
             let page: Page<T> = self.call(access, Method::GET, &url, None).await?.json()?;
@@ -147,7 +150,8 @@ impl Ocm {
             all.extend(page.items.unwrap_or_default());
             if all.len() >= page.total {
                 return Ok(all);
-            } else if all.len() == before {
+            }
+            if all.len() == before {
                 break;
             }
         }
@@ -169,7 +173,10 @@ impl Ocm {
             let token = tokens.get(refused.as_ref(), self.log_in(access)).await?;
             let request = |client: &reqwest::Client| {
                 let request = client.request(method.clone(), url.clone()).bearer_auth(token.expose_secret());
-                body.into_iter().fold(request, reqwest::RequestBuilder::json)
+                match body {
+                    Some(body) => request.json(body),
+                    None => request,
+                }
             };
             let reply = if is_read { self.http.read(request).await? } else { self.http.send(request).await? };
             match reply.status.as_u16() {

@@ -42,7 +42,7 @@ pub struct Pool {
     pub taints: BTreeSet<Taint>,
 }
 
-/// The fields to replace, each whole.
+/// A patch holds the fields to replace, and replaces each of them whole.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PoolPatch {
     pub id: SmolStr,
@@ -70,7 +70,7 @@ pub enum Effect {
     NoSchedule,
     PreferNoSchedule,
     NoExecute,
-    /// One that only a newer OCM knows. It is never sent.
+    /// This stands for an effect that only a newer OCM knows. It is never sent.
     #[serde(other)]
     Unknown,
 }

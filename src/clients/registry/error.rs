@@ -8,7 +8,7 @@ use crate::clients::http::{NoAnswer, Reply};
 pub enum RegistryError {
     #[error("it refuses access ({0})")]
     Denied(StatusCode),
-    /// It names that origin in a redirect, or as the source of its tokens.
+    /// The registry names this origin in a redirect, or as the source of its tokens.
     #[error("it refers to {0}, which is not https or not among restrict.hosts")]
     BadReferral(String),
     #[error("{0}")]

@@ -9,10 +9,10 @@ pub const DOCKER_HUB: &str = "docker.io";
 /// A name with Docker's defaults filled in.
 #[derive(Debug, PartialEq)]
 pub struct Image {
-    /// With its port.
+    /// The host includes its port.
     pub host: String,
     pub(super) name: String,
-    /// A digest, or else a tag.
+    /// The version is a digest, or else a tag.
     pub(super) version: String,
 }
 
@@ -33,7 +33,7 @@ impl Image {
         Some(Self { host: host.into(), name: format!("{folder}{}", &parts[2]), version: version.into() })
     }
 
-    /// `HOST/NAME`, with no tag or digest.
+    /// The repository is written as `HOST/NAME`, with no tag or digest.
     pub fn repository(&self) -> String {
         format!("{}/{}", self.host, self.name)
     }

@@ -21,7 +21,7 @@ const MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, application/vn
 const MAX_REDIRECTS: usize = 5;
 
 /// The value of `Authorization` for each origin.
-type Proofs = HashMap<Origin, String>;
+type Authorizations = HashMap<Origin, String>;
 
 pub struct Lookup<'a> {
     http: &'a Http,
@@ -29,7 +29,7 @@ pub struct Lookup<'a> {
     url: Url,
     repository: &'a str,
     login: Option<&'a SecretString>,
-    proofs: Proofs,
+    authorizations: Authorizations,
 }
 
 impl<'a> Lookup<'a> {
@@ -40,48 +40,53 @@ impl<'a> Lookup<'a> {
         repository: &'a str,
         login: Option<&'a SecretString>,
     ) -> Self {
-        Self { http, restrict, url, repository, login, proofs: Proofs::new() }
+        Self { http, restrict, url, repository, login, authorizations: Authorizations::new() }
     }
 
     /// Answers one challenge of each origin on the way.
     pub async fn manifest(&mut self, method: Method) -> Result<Reply, RegistryError> {
         loop {
-            let (url, reply) = self.follow(&method, self.url.clone(), MANIFESTS, &self.proofs).await?;
+            let (url, reply) = self.follow(&method, self.url.clone(), MANIFESTS, &self.authorizations).await?;
             let may_answer = reply.status == StatusCode::UNAUTHORIZED
-                && !self.proofs.contains_key(&url.origin())
-                && self.proofs.len() <= MAX_REDIRECTS;
-            let Some(challenge) = reply.header("www-authenticate").filter(|_| may_answer) else { return Ok(reply) };
-            let Some(proof) = self.answer(&url, challenge).await? else { return Ok(reply) };
-            self.proofs.insert(url.origin(), proof);
+                && !self.authorizations.contains_key(&url.origin())
+                && self.authorizations.len() <= MAX_REDIRECTS;
+            if !may_answer {
+                return Ok(reply);
+            }
+            let Some(challenge) = reply.header("www-authenticate") else { return Ok(reply) };
+            let Some(authorization) = self.answer(&url, challenge).await? else { return Ok(reply) };
+            self.authorizations.insert(url.origin(), authorization);
         }
     }
 
-    /// The first reply that is no redirect, and where it came from.
+    /// Follows redirects, and returns the first other reply with the URL that it came from.
     async fn follow(
         &self,
         method: &Method,
         mut url: Url,
         accept: &str,
-        proofs: &Proofs,
+        authorizations: &Authorizations,
     ) -> Result<(Url, Reply), RegistryError> {
         for _ in 0..=MAX_REDIRECTS {
             let request = |client: &Client| {
                 let request = client.request(method.clone(), url.clone()).header(ACCEPT, accept);
-                match proofs.get(&url.origin()) {
-                    Some(proof) => request.header(AUTHORIZATION, proof),
+                match authorizations.get(&url.origin()) {
+                    Some(authorization) => request.header(AUTHORIZATION, authorization),
                     None => request,
                 }
             };
             let reply = self.http.read(request).await?;
-            let Some(location) = reply.header("location").filter(|_| reply.status.is_redirection()) else {
+            if !reply.status.is_redirection() {
                 return Ok((url, reply));
-            };
+            }
+            let Some(location) = reply.header("location") else { return Ok((url, reply)) };
             url = referral(self.restrict, &url, location)?;
         }
         Err(RegistryError::Unreachable(format!("it redirects more than {MAX_REDIRECTS} times")))
     }
 
-    /// `None` if the challenge takes a login, and there is none for that origin.
+    /// Returns the value of `Authorization` that answers a challenge. The result is `None` if the challenge takes a
+    /// login, and there is none for that origin.
     async fn answer(&self, challenger: &Url, challenge: &str) -> Result<Option<String>, RegistryError> {
         #[derive(Deserialize)]
         struct Grant {
@@ -89,7 +94,7 @@ impl<'a> Lookup<'a> {
             access_token: Option<String>,
         }
 
-        let login = self.login.filter(|_| challenger.origin() == self.url.origin());
+        let login = if challenger.origin() == self.url.origin() { self.login } else { None };
         let basic = login.map(|login| format!("Basic {}", login.expose_secret()));
         if !challenge.to_lowercase().starts_with("bearer") {
             return Ok(basic);
@@ -104,8 +109,8 @@ impl<'a> Lookup<'a> {
             .query_pairs_mut()
             .append_pair("service", parameter("service").unwrap_or_default())
             .append_pair("scope", &scope);
-        let proofs = Proofs::from_iter(basic.map(|basic| (realm.origin(), basic)));
-        let (_, reply) = self.follow(&Method::GET, realm, "*/*", &proofs).await?;
+        let authorizations = Authorizations::from_iter(basic.map(|basic| (realm.origin(), basic)));
+        let (_, reply) = self.follow(&Method::GET, realm, "*/*", &authorizations).await?;
         let Grant { token, access_token } = successful(reply)?.json()?;
         let token =
             token.or(access_token).ok_or_else(|| RegistryError::Unreachable("its realm gives no token".into()))?;
@@ -113,11 +118,12 @@ impl<'a> Lookup<'a> {
     }
 }
 
-/// The URL that a server names, if it may be dialled. Only a server on loopback may name loopback.
+/// Resolves the URL that a server names, if it may be dialled. Only a server on loopback may name loopback.
 fn referral(restrict: &Restrict, server: &Url, named: &str) -> Result<Url, RegistryError> {
     let url = server.join(named).map_err(|_| RegistryError::Unreachable("it refers to what is no URL".into()))?;
     let is_safe = if is_loopback(&url) { is_loopback(server) } else { url.scheme() == "https" };
-    if url.origin() == server.origin() || is_safe && restrict.allows_host(url.host_str().unwrap_or_default()) {
+    let is_allowed = is_safe && restrict.allows_host(url.host_str().unwrap_or_default());
+    if url.origin() == server.origin() || is_allowed {
         return Ok(url);
     }
     Err(RegistryError::BadReferral(url.origin().ascii_serialization()))

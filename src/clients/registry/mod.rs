@@ -30,7 +30,8 @@ impl Registries {
         Self { http: Http::default(), mirrors: config.deploy.mirrors.clone(), restrict: config.restrict.clone() }
     }
 
-    /// `None` only if the registry says that it has no such image. The digest is empty if none can be told.
+    /// The result is `None` only if the registry says that it has no such image. The digest is empty if none can be
+    /// told.
     /// `login` is `USER:PASSWORD` in base64, and is sent only in answer to a challenge of the registry itself.
     pub async fn digest(&self, image: &Image, login: Option<&SecretString>) -> Result<Option<String>, RegistryError> {
         crate::reads::note_unverifiable();
@@ -83,8 +84,13 @@ async fn digest_of(lookup: &mut Lookup<'_>) -> Result<Option<String>, RegistryEr
     let reply = successful(reply)?;
     // The digest of a manifest in the first format leaves out its signatures, so it is not that of the bytes.
     let is_hashed_whole = reply.json::<Manifest>()?.schema_version == Some(2);
-    let computed = || is_hashed_whole.then(|| format!("sha256:{}", hex::encode(Sha256::digest(reply.bytes()))));
-    Ok(Some(stated_digest(&reply).or_else(computed).unwrap_or_default()))
+    if let Some(digest) = stated_digest(&reply) {
+        return Ok(Some(digest));
+    }
+    if !is_hashed_whole {
+        return Ok(Some(String::new()));
+    }
+    Ok(Some(format!("sha256:{}", hex::encode(Sha256::digest(reply.bytes())))))
 }
 
 fn stated_digest(reply: &Reply) -> Option<String> {
