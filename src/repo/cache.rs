@@ -15,7 +15,11 @@ pub fn remove_unused_mirrors(cache: &Path) {
         walkdir::WalkDir::new(cache).min_depth(3).max_depth(3).into_iter().flatten().map(walkdir::DirEntry::into_path);
     for lock in locks.filter(|path| path.extension().is_some_and(|ending| ending == "lock")) {
         let is_old = modified(&lock).elapsed().is_ok_and(|age| age > UNUSED_AFTER);
-        if let Some(_claim) = File::open(&lock).ok().filter(|claim| is_old && claim.try_lock().is_ok()) {
+        // The lock is held while the copy is removed, so that no process can claim it meanwhile.
+        if is_old
+            && let Ok(claim) = File::open(&lock)
+            && claim.try_lock().is_ok()
+        {
             fs::remove_dir_all(lock.with_extension("git")).ok();
         }
     }
@@ -29,16 +33,20 @@ pub(super) fn touch(reference: &Path) {
 pub(super) fn forget_old_refs(mirror: &Path) {
     let mut refs = files_in(&mirror.join("refs/fetched"));
     refs.sort_by_cached_key(|path| std::cmp::Reverse(modified(path)));
-    refs.iter().skip(MAX_REFS).for_each(|path| drop(fs::remove_file(path)));
+    for path in refs.iter().skip(MAX_REFS) {
+        fs::remove_file(path).ok();
+    }
 }
 
-/// A git that is stopped leaves these behind.
+/// A git that is stopped leaves partial packs behind.
 pub(super) fn remove_partial_packs(mirror: &Path) {
     let is_partial = |path: &PathBuf| {
         path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("tmp_"))
             || path.extension().is_some_and(|ending| ending == "keep")
     };
-    files_in(&mirror.join("objects/pack")).into_iter().filter(is_partial).for_each(|path| drop(fs::remove_file(path)));
+    for path in files_in(&mirror.join("objects/pack")).into_iter().filter(is_partial) {
+        fs::remove_file(path).ok();
+    }
 }
 
 fn files_in(folder: &Path) -> Vec<PathBuf> {

@@ -12,7 +12,7 @@ const MAX_PATH_BYTES: usize = 1024;
 
 #[derive(Clone)]
 pub struct File {
-    /// From the top of the repository, with no first slash.
+    /// The path starts at the top of the repository, and has no first slash.
     pub path: String,
     pub content: Vec<u8>,
 }
@@ -29,13 +29,15 @@ pub enum Unusable {
     TooLarge,
 }
 
-/// `path` taken from the folder `from`, without `.` and `..`. `None` if it leaves the repository.
+/// Resolves `path` from the folder `from`, without `.` and `..`. The result is `None` if it leaves the repository.
 pub fn joined(from: &str, path: &str) -> Option<String> {
     let mut parts = Vec::new();
     for part in from.split('/').chain(path.split('/')) {
         match part {
             "" | "." => {}
-            ".." => drop(parts.pop()?),
+            ".." => {
+                parts.pop()?;
+            }
             name => parts.push(name),
         }
     }
@@ -43,14 +45,17 @@ pub fn joined(from: &str, path: &str) -> Option<String> {
 }
 
 impl History {
-    /// The file at `path`, or all those below it, by path. The error may be an [`Unusable`].
+    /// Reads the file at `path`, or all files below it in the order of their paths. The error may be an [`Unusable`].
     pub fn files(&self, commit: &Commit, path: &str) -> Result<Vec<File>> {
         let git = self.git.to_thread_local();
         let mut start = (String::new(), EntryKind::Tree, git.find_commit(id_of(commit)?)?.tree_id()?.detach());
         for name in path.split('/').filter(|name| !name.is_empty()) {
             let (above, kind, id) = start;
             refuse_barrier(&above, kind)?;
-            let tree = (kind == EntryKind::Tree).then(|| git.find_tree(id)).ok_or(Unusable::Absent)??;
+            if kind != EntryKind::Tree {
+                return Err(Unusable::Absent.into());
+            }
+            let tree = git.find_tree(id)?;
             let entry = tree.find_entry(name).ok_or(Unusable::Absent)?;
             start = (below(&above, name)?, entry.mode().kind(), entry.object_id());
         }
@@ -61,10 +66,12 @@ impl History {
         let mut bytes = 0;
         while let Some((path, kind, id)) = unvisited.pop() {
             refuse_barrier(&path, kind)?;
-            (visited, bytes) = (visited + 1, bytes + git.find_header(id)?.size());
+            visited += 1;
+            bytes += git.find_header(id)?.size();
             if visited > MAX_FILES || bytes > MAX_BYTES {
                 return Err(Unusable::TooLarge.into());
-            } else if kind != EntryKind::Tree {
+            }
+            if kind != EntryKind::Tree {
                 files.push(File { path, content: git.find_blob(id)?.take_data() });
                 continue;
             }
@@ -78,7 +85,7 @@ impl History {
     }
 }
 
-/// A tree can be made by hand to hold any name.
+/// Appends a name to a folder's path. The name is checked, since a tree can be made by hand to hold any.
 fn below(folder: &str, name: &str) -> Result<String, Unusable> {
     if matches!(name, "" | "." | "..") || name.contains('/') || folder.len() + name.len() > MAX_PATH_BYTES {
         return Err(Unusable::BadName);
@@ -91,5 +98,19 @@ fn refuse_barrier(path: &str, kind: EntryKind) -> Result<(), Unusable> {
         EntryKind::Link => Err(Unusable::Barrier(path.into(), "symbolic link")),
         EntryKind::Commit => Err(Unusable::Barrier(path.into(), "submodule")),
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_joined_path_stays_within_the_repository() {
+        for (from, path, expected) in
+            [("a/b", "../c", Some("a/c")), ("", "/a/./b//", Some("a/b")), ("a", "..", Some("")), ("a", "../../a", None)]
+        {
+            assert_eq!(joined(from, path).as_deref(), expected, "{from} {path}");
+        }
     }
 }

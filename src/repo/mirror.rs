@@ -20,7 +20,8 @@ use crate::{
     retry::Schedule,
 };
 
-/// How git and ssh tell of a connection that was dropped, as a busy forge does now and then. That is worth another try.
+/// Git and ssh use these words for a connection that was dropped, as a busy forge does now and then. That is worth
+/// another try.
 const DROPPED: [&str; 3] = ["Connection reset by peer", "Broken pipe", "early EOF"];
 const MAX_TRIES: u32 = 4;
 
@@ -31,10 +32,10 @@ pub enum Purpose {
     Unmerged,
     /// A service's repository, of which only the last few commits are needed.
     Service,
-    /// The same, but fetched with no credentials, since only unmerged data names it.
-    Stranger,
+    /// A service's repository that is fetched with no credentials, since only unmerged data names it.
+    Anonymous,
     /// All commits of a service's repository, and none of its files.
-    Lineage,
+    CommitsOnly,
 }
 
 /// The remote answers, and has no such ref or commit.
@@ -58,14 +59,14 @@ impl Mirror {
     pub fn open(settings: &config::Git, remote: Remote, purpose: Purpose) -> Result<Self> {
         let cache = settings.cache_dir();
         let timeout = settings.fetch_timeout.0;
-        let shelf = match purpose {
+        let subfolder = match purpose {
             Purpose::Tracked => "mirrors",
             Purpose::Unmerged => "unmerged",
             Purpose::Service => "services",
-            Purpose::Stranger => "strangers",
-            Purpose::Lineage => "lineage",
+            Purpose::Anonymous => "strangers",
+            Purpose::CommitsOnly => "lineage",
         };
-        let copies = cache.join(shelf).join(digest(remote.to_string()));
+        let copies = cache.join(subfolder).join(digest(remote.to_string()));
         let unusable = || format!("cannot use the cache folder {}; set TRUEUP_CACHE_DIR", cache.display());
         let (folder, claim) = claim_copy(&copies).with_context(unusable)?;
         cache::remove_partial_packs(&folder);
@@ -87,17 +88,17 @@ impl Mirror {
     pub(super) async fn fetch_with(&self, reference: &Reference, token: Option<&Token>) -> Result<Commit> {
         let _alone = self.fetching.lock().await;
         let local = local_name(reference);
-        // Only a killed git can have left these behind, since the copy is ours alone.
+        // Only a killed git can have left these locks behind, since the copy is ours alone.
         for lock in [&local, "shallow"] {
             fs::remove_file(self.folder.join(format!("{lock}.lock"))).ok();
         }
         let options =
             ["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules"];
         let depth = match self.purpose {
-            // So that `wait` can follow the commits that the tip has overtaken.
+            // This depth lets `wait` follow the commits that the tip has overtaken.
             Purpose::Service if reference.is_branch() => "--depth=21",
-            Purpose::Service | Purpose::Stranger => "--depth=1",
-            Purpose::Lineage => "--filter=tree:0",
+            Purpose::Service | Purpose::Anonymous => "--depth=1",
+            Purpose::CommitsOnly => "--filter=tree:0",
             Purpose::Tracked | Purpose::Unmerged => "--update-shallow",
         };
         let refspec = format!("+{}:{local}", reference.full_name());
@@ -114,16 +115,13 @@ impl Mirror {
             }
             fetched => fetched.and_then(|()| self.history().resolve(&local)),
         };
-        if tip.as_ref().is_err_and(|error| !error.is::<NoSuchRef>())
-            && let Err(damage) = self.git(&["fsck", "--connectivity-only", "--no-dangling", "--no-progress"]).await
-            && damage.is::<GitFailed>()
-        {
-            self.start_again(&damage);
+        if tip.as_ref().is_err_and(|error| !error.is::<NoSuchRef>()) {
+            self.start_again_if_damaged().await;
         }
         tip.with_context(|| format!("cannot fetch {} of {}", reference.name(), self.remote))
     }
 
-    /// Whether a fetch of `reference` has ended at `commit`, which proves that all its files are here.
+    /// Says whether a fetch of `reference` has ended at `commit`, which proves that all its files are here.
     pub fn holds(&self, reference: &Reference, commit: &Commit) -> bool {
         cache::touch(&self.folder.join(local_name(reference)));
         self.history().resolve(&local_name(reference)).is_ok_and(|tip| tip == *commit)
@@ -139,18 +137,28 @@ impl Mirror {
         Ok(tip.ok_or_else(|| NoSuchRef(branch.name().into()))?)
     }
 
-    /// For when a commit that should be here cannot be read.
+    /// Empties the mirror. That is the cure when a commit that should be here cannot be read.
     pub async fn rebuild(&self, damage: &anyhow::Error) {
         let _alone = self.fetching.lock().await;
         self.start_again(damage);
     }
 
-    /// Packs loose objects once there are many. Kept out of `fetch`, where it would delay a push.
+    /// Packs loose objects once there are many. This is kept out of `fetch`, where it would delay a push.
     pub async fn tidy(&self) -> Result<()> {
         cache::forget_old_refs(&self.folder);
         let settings =
             ["gc.autoDetach=false", "gc.packRefs=false", "gc.pruneExpire=1.hour.ago"].map(|setting| ["-c", setting]);
         self.git(&[settings.as_flattened(), &["gc", "--auto", "--quiet"]].concat()).await
+    }
+
+    /// A check that git could not finish proves nothing, and leaves the mirror as it is.
+    async fn start_again_if_damaged(&self) {
+        let checked = self.git(&["fsck", "--connectivity-only", "--no-dangling", "--no-progress"]).await;
+        if let Err(damage) = checked
+            && damage.is::<GitFailed>()
+        {
+            self.start_again(&damage);
+        }
     }
 
     fn start_again(&self, damage: &anyhow::Error) {
@@ -161,9 +169,10 @@ impl Mirror {
         }
     }
 
-    /// A stranger is fetched without the user's git settings, so their `insteadOf` is applied here, less any password.
+    /// An anonymous fetch runs without the user's git settings, so their `insteadOf` is applied here, less any
+    /// password.
     async fn location(&self) -> Result<String> {
-        if self.purpose != Purpose::Stranger {
+        if self.purpose != Purpose::Anonymous {
             return Ok(self.remote.location().into());
         }
         let rewritten =
@@ -185,7 +194,7 @@ impl Mirror {
 
     fn command(&self) -> Command {
         let mut command = Command::new("git");
-        if self.purpose == Purpose::Stranger {
+        if self.purpose == Purpose::Anonymous {
             let is_kept = |name: &str| program::is_plumbing(name) || name == "GIT_SSL_CAINFO";
             command
                 .env_clear()
@@ -211,8 +220,8 @@ impl Mirror {
         let mut tries = 1;
         let ended = loop {
             let ended = program::run(&mut command, limits, ()).await.map_err(|stopped| anyhow!("git {stopped}"))?;
-            if ended.status.success() || tries == MAX_TRIES || !DROPPED.iter().any(|words| ended.stderr.contains(words))
-            {
+            let was_dropped = DROPPED.iter().any(|words| ended.stderr.contains(words));
+            if ended.status.success() || !was_dropped || tries == MAX_TRIES {
                 break ended;
             }
             tokio::time::sleep(Schedule::REQUEST.delay(tries)).await;
@@ -236,7 +245,8 @@ impl GitFailed {
     }
 }
 
-/// Under their own names, the branch `a` would stand in the way of a later `a/b`.
+/// A ref is stored under a hash of its name. Under their own names, the branch `a` would stand in the way of a later
+/// `a/b`.
 fn local_name(reference: &Reference) -> String {
     format!("refs/fetched/{}", hex::encode(&Sha256::digest(reference.full_name())[..16]))
 }

@@ -7,12 +7,12 @@ use crate::model::Commit;
 const BRANCHES: &str = "refs/heads/";
 const MAX_BYTES: usize = 1024;
 
-/// Checked on the way in, so that it cannot act as a refspec or an option.
+/// A reference is checked on the way in, so that it cannot act as a refspec or an option.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reference(String);
 
 impl Reference {
-    /// By its short or its full name.
+    /// A branch may be given by its short or its full name.
     pub fn branch(name: &str) -> Result<Self> {
         Self::full(&format!("{BRANCHES}{}", name.strip_prefix(BRANCHES).unwrap_or(name)))
     }
@@ -44,7 +44,7 @@ impl Reference {
         &self.0
     }
 
-    /// A branch's short name, or else the full one.
+    /// The name is short for a branch, and full for anything else.
     pub fn name(&self) -> &str {
         self.0.strip_prefix(BRANCHES).unwrap_or(&self.0)
     }

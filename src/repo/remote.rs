@@ -10,15 +10,15 @@ use crate::redact::Mask;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Remote {
-    /// As given, so it may hold a password.
+    /// The location is kept as it was given, so it may hold a password.
     location: String,
     shown: String,
-    /// `None` for a plain folder, which no forge can name.
+    /// A plain folder has no identity, since no forge can name it.
     identity: Option<String>,
 }
 
 impl Remote {
-    /// A URL that the data gives, if as written it is plainly https or ssh, with no credentials.
+    /// Accepts a URL from the data only if, as written, it is plainly https or ssh, with no credentials.
     /// Then git cannot take it for an option, a folder or a remote helper, nor see another host in it than we do.
     pub fn from_data(url: &str) -> Option<Self> {
         static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
@@ -47,7 +47,7 @@ impl Remote {
         self.identity.is_none()
     }
 
-    /// The same for every URL of one repository.
+    /// The identity is the same for every URL of one repository.
     pub fn identity(&self) -> &str {
         self.identity.as_deref().unwrap_or(&self.shown)
     }
@@ -64,26 +64,29 @@ impl Remote {
     /// Whether `url` is this repository, or one of its `aliases`.
     pub fn is_known_as(&self, url: &str, aliases: &[String]) -> bool {
         let Some(own) = &self.identity else { return true };
-        identity(url)
-            .is_some_and(|named| named == *own || aliases.iter().any(|alias| identity(alias).as_ref() == Some(&named)))
+        let Some(named) = identity(url) else { return false };
+        named == *own || aliases.iter().any(|alias| identity(alias).as_ref() == Some(&named))
     }
 
-    /// `text` without the credentials that the URL holds.
+    /// Hides in `text` the credentials that the URL holds.
     pub(super) fn redacted(&self, text: &str) -> String {
         let whole = credentials(&self.location);
         Mask::of(whole.into_iter().chain(whole.and_then(|whole| whole.rsplit(':').next()))).hide(text)
     }
 }
 
-/// The part before a URL's `@`, unless that is just an SSH user. Over HTTP, forges take a token as the user's name too.
+/// The credentials are the part before a URL's `@`, unless that is just an SSH user. Over HTTP, forges take a token as
+/// the user's name too.
 fn credentials(url: &str) -> Option<&str> {
     let (scheme, rest) = url.split_once("://")?;
     let (credentials, _) = rest.split('/').next()?.rsplit_once('@')?;
     let is_http = scheme.to_ascii_lowercase().starts_with("http");
-    Some(credentials).filter(|credentials| credentials.contains(':') || is_http && !credentials.is_empty())
+    let has_password = credentials.contains(':');
+    let may_be_token = is_http && !credentials.is_empty();
+    if has_password || may_be_token { Some(credentials) } else { None }
 }
 
-/// Host and path, without what may differ between two URLs of one repository.
+/// The identity is the host and the path, without what may differ between two URLs of one repository.
 fn identity(url: &str) -> Option<String> {
     let url = gix::url::parse(url).ok()?;
     let path = url.path.to_string().to_lowercase();

@@ -51,19 +51,26 @@ impl Service {
     ) -> Result<Commit, FetchError> {
         let token = spare.as_ref().map(|spare| spare.name.clone());
         let mut last = self.last.lock().await;
-        let held = reference.commit().filter(|commit| self.mirror.holds(reference, commit));
-        let before = match (held, last.get(reference)) {
-            (Some(commit), _) => return Ok(commit),
-            (None, Some(Fetched { outcome: Ok(tip), serves_until, .. }))
-                if since.is_some_and(|since| since <= *serves_until) && self.mirror.holds(reference, tip) =>
+        if let Some(commit) = reference.commit()
+            && self.mirror.holds(reference, &commit)
+        {
+            return Ok(commit);
+        }
+        let mut tip_before = None;
+        if let Some(fetched) = last.get(reference) {
+            let is_recent_enough = since.is_some_and(|since| since <= fetched.serves_until);
+            if is_recent_enough
+                && let Ok(tip) = &fetched.outcome
+                && self.mirror.holds(reference, tip)
             {
                 return Ok(tip.clone());
             }
-            (None, Some(fetched)) if asked <= fetched.serves_until && fetched.token == token => {
+            if asked <= fetched.serves_until && fetched.token == token {
                 return fetched.outcome.clone();
             }
-            (None, before) => before.and_then(|before| before.outcome.clone().ok()),
-        };
+            tip_before = fetched.outcome.clone().ok();
+        }
+
         let started = Instant::now();
         let outcome = self.fetch(reference, spare).await.map_err(|error| {
             if error.is::<NoSuchRef>() {
@@ -73,16 +80,18 @@ impl Service {
             }
         });
         let is_down = matches!(outcome, Err(FetchError::Unreachable(_)));
-        last.insert(
-            reference.clone(),
-            Fetched { outcome: outcome.clone(), serves_until: if is_down { Instant::now() } else { started }, token },
-        );
+        let serves_until = if is_down { Instant::now() } else { started };
+        last.insert(reference.clone(), Fetched { outcome: outcome.clone(), serves_until, token });
         if last.len() > MAX_REMEMBERED_REFS {
             last.retain(|known, _| known == reference);
         }
-        if outcome.as_ref().is_ok_and(|tip| before.map_or(last.len() > 1, |before| *tip != before))
-            && let Err(error) = self.mirror.tidy().await
-        {
+        // The first fetch of a mirror leaves nothing to tidy.
+        let has_grown = match (&outcome, tip_before) {
+            (Ok(tip), Some(before)) => *tip != before,
+            (Ok(_), None) => last.len() > 1,
+            (Err(_), _) => false,
+        };
+        if has_grown && let Err(error) = self.mirror.tidy().await {
             warn!("cannot pack the mirror of {remote}: {error:#}");
         }
         outcome
@@ -109,7 +118,7 @@ pub struct Checkout {
 }
 
 impl Checkout {
-    /// For when its files cannot be read. The next checkout fetches anew.
+    /// Throws the mirror away, since its files cannot be read. The next checkout fetches anew.
     pub async fn discard(&self, damage: &anyhow::Error) {
         let mut last = self.service.last.lock().await;
         last.clear();
@@ -128,17 +137,18 @@ impl Services {
         Self { settings: settings.clone(), purpose: Purpose::Service, open: Mutex::default() }
     }
 
-    /// For repositories that only unmerged data names. They share no copy with the others.
+    /// These mirrors are for repositories that only unmerged data names. They share no copy with the others.
     pub fn without_credentials(settings: &config::Git) -> Self {
-        Self { purpose: Purpose::Stranger, ..Self::new(settings) }
+        Self { purpose: Purpose::Anonymous, ..Self::new(settings) }
     }
 
-    /// For finding out which commit descends from which. A checkout has no files.
+    /// These mirrors are for finding out which commit descends from which. Their checkouts have no files.
     pub fn without_files(settings: &config::Git) -> Self {
-        Self { purpose: Purpose::Lineage, ..Self::new(settings) }
+        Self { purpose: Purpose::CommitsOnly, ..Self::new(settings) }
     }
 
-    /// A branch is as it was at some moment after `since`, or else after this call. Callers share a fetch where that allows.
+    /// A branch is as it was at some moment after `since`, or else after this call. Callers share a fetch where that
+    /// allows.
     /// If it stood at `settled` when it was last fetched, it is taken to be there still.
     pub async fn checkout(
         &self,
@@ -150,7 +160,7 @@ impl Services {
     ) -> Result<Checkout, FetchError> {
         let asked = Instant::now();
         let service = self.service(remote).await.map_err(|error| FetchError::Unreachable(format!("{error:#}")))?;
-        // Ahead of the lock, which a fetch that hangs would hold.
+        // The mirror is asked before the lock is taken, since a fetch that hangs would hold the lock.
         let commit = match reference.commit().or(settled.cloned()) {
             Some(held) if service.mirror.holds(reference, &held) => held,
             _ => slots::waiting_for(remote.identity(), service.tip(remote, reference, asked, since, spare)).await?,
@@ -165,7 +175,8 @@ impl Services {
         let mut open = self.open.lock().await;
         if let Some(service) = open.get(remote) {
             return Ok(service.clone());
-        } else if open.len() >= MAX_IDLE_MIRRORS {
+        }
+        if open.len() >= MAX_IDLE_MIRRORS {
             open.retain(|_, service| Arc::strong_count(service) > 1);
         }
         let mirror = Mirror::open(&self.settings, remote.clone(), self.purpose)?;

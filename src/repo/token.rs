@@ -9,16 +9,16 @@ use super::Remote;
 const VARIABLE: &str = "TRUEUP_GIT_TOKEN";
 
 pub struct Token {
-    /// `https://HOST`, with its port.
+    /// The server is written as `https://HOST`, with its port.
     server: String,
     secret: SecretString,
 }
 
 /// A token that is read only if git's own credentials have failed.
 pub struct SpareToken<'a> {
-    /// It tells one token from another, and is no secret.
+    /// The name tells one token from another, and is no secret.
     pub name: String,
-    /// The error says why there is none.
+    /// The future reads the token. Its error says why there is none.
     pub read: BoxFuture<'a, Result<Token, String>>,
 }
 
@@ -37,7 +37,8 @@ impl Token {
         Ok(Self { server: server.ascii_serialization(), secret: secret.into() })
     }
 
-    /// Git asks a helper only for the server that it has reached, so no redirect or `insteadOf` takes the token elsewhere.
+    /// Git asks a helper only for the server that it has reached, so no redirect or `insteadOf` takes the token
+    /// elsewhere.
     pub(super) fn give_to(&self, git: &mut Command) {
         let key = format!("credential.{}.helper", self.server);
         let helper = format!(r#"!f() {{ echo username=x-access-token; echo "password=${VARIABLE}"; }}; f"#);
