@@ -18,7 +18,7 @@ pub struct Path(pub Vec<Segment>);
 pub enum Segment {
     Field(String),
     Index(i64),
-    /// `.*`
+    /// This segment is written as `.*`.
     EveryField,
     /// The items for which all tests hold. `[*]` has none.
     Items(Vec<Test>),
@@ -40,38 +40,47 @@ impl Test {
     pub fn holds<E>(&self, value_at: impl Fn(&[String]) -> Result<Value, E>) -> Result<bool, E> {
         Ok(self.condition.holds(&value_at(&self.path)?))
     }
+
+    fn is_passed_by(&self, item: &Value) -> bool {
+        self.condition.holds(self.path.iter().fold(item, |value, key| &value[key]))
+    }
 }
 
 impl Segment {
-    /// Each child that it picks, after its key or position.
+    /// Lists each child that the segment picks, with its key or position.
     fn children<'a>(&self, parent: &'a Value) -> Vec<(String, &'a Value)> {
-        let all: Vec<(String, &Value)> = match (self, parent) {
-            (Self::Field(name), _) => return Vec::from_iter(parent.get(name).map(|child| (name.clone(), child))),
-            (Self::Index(_) | Self::Items(_), Value::Array(items)) => {
-                items.iter().enumerate().map(|(position, item)| (position.to_string(), item)).collect()
-            }
-            (Self::EveryField | Self::Items(_), Value::Object(fields)) => {
-                fields.iter().map(|(key, value)| (key.clone(), value)).collect()
-            }
-            _ => return Vec::new(),
-        };
-        let passes =
-            |test: &Test, item| test.condition.holds(test.path.iter().fold(item, |value: &Value, key| &value[key]));
         match self {
-            Self::Index(index) => {
-                let position = if *index < 0 { all.len() as i64 + index } else { *index };
-                Vec::from_iter(usize::try_from(position).ok().and_then(|position| all.into_iter().nth(position)))
-            }
+            Self::Field(name) => Vec::from_iter(parent.get(name).map(|child| (name.clone(), child))),
+            Self::Index(index) => Vec::from_iter(item_at(parent, *index)),
+            Self::EveryField if parent.is_object() => all_children(parent),
+            Self::EveryField => Vec::new(),
             Self::Items(tests) => {
-                all.into_iter().filter(|(_, item)| tests.iter().all(|test| passes(test, item))).collect()
+                let mut children = all_children(parent);
+                children.retain(|(_, child)| tests.iter().all(|test| test.is_passed_by(child)));
+                children
             }
-            _ => all,
         }
     }
 }
 
+fn all_children(parent: &Value) -> Vec<(String, &Value)> {
+    match parent {
+        Value::Array(items) => items.iter().enumerate().map(|(position, item)| (position.to_string(), item)).collect(),
+        Value::Object(fields) => fields.iter().map(|(key, value)| (key.clone(), value)).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// A negative index counts from the end.
+fn item_at(list: &Value, index: i64) -> Option<(String, &Value)> {
+    let items = list.as_array()?;
+    let position = if index < 0 { items.len() as i64 + index } else { index };
+    let position = usize::try_from(position).ok()?;
+    Some((position.to_string(), items.get(position)?))
+}
+
 impl Path {
-    /// The keys and positions that lead to each match.
+    /// Finds each match, as the keys and positions that lead to it.
     pub fn find(&self, root: &Value) -> Vec<Vec<String>> {
         let mut found = vec![(Vec::new(), root)];
         for segment in &self.0 {
@@ -91,11 +100,11 @@ impl Path {
         let tokens: Vec<&str> = TOKEN.find_iter(text).map(|found| found.as_str()).collect();
         let mut parser = Parser(&tokens);
         let mut segments = Vec::new();
-        if parser.take(&["$"]).is_none() && tokens.first() != Some(&"[") {
+        if !parser.skip("$") && tokens.first() != Some(&"[") {
             segments.push(parser.field()?);
         }
         while !parser.0.is_empty() {
-            segments.push(if parser.take(&["."]).is_some() { parser.field()? } else { parser.brackets()? });
+            segments.push(if parser.skip(".") { parser.field()? } else { parser.brackets()? });
         }
         (text.len() <= MAX_BYTES).then_some(Self(segments))
     }
@@ -103,77 +112,89 @@ impl Path {
 
 impl Condition {
     fn holds(&self, value: &Value) -> bool {
+        if value.is_null() {
+            return false;
+        }
         match self {
-            _ if value.is_null() => false,
             Self::Present => true,
             Self::Finds(pattern) => value.as_str().is_some_and(|text| pattern.is_match(text)),
-            Self::Compares(passing, literal) => passing.contains(&match (value, literal) {
-                (Value::String(text), Value::String(literal)) => Some(text.cmp(literal)),
-                (Value::Bool(value), Value::Bool(literal)) => Some(value.cmp(literal)),
-                // Against a number, jsonpath-ng reads text as one.
-                _ => value
-                    .as_f64()
-                    .or_else(|| value.as_str()?.parse().ok())
-                    .zip(literal.as_f64())
-                    .and_then(|(value, literal)| value.partial_cmp(&literal)),
-            }),
+            Self::Compares(passing, literal) => passing.contains(&compare(value, literal)),
         }
+    }
+}
+
+fn compare(value: &Value, literal: &Value) -> Option<Ordering> {
+    match (value, literal) {
+        (Value::String(text), Value::String(literal)) => Some(text.cmp(literal)),
+        (Value::Bool(value), Value::Bool(literal)) => Some(value.cmp(literal)),
+        // Against a number, jsonpath-ng reads text as one.
+        (Value::String(text), _) => text.parse::<f64>().ok()?.partial_cmp(&literal.as_f64()?),
+        _ => value.as_f64()?.partial_cmp(&literal.as_f64()?),
     }
 }
 
 struct Parser<'t>(&'t [&'t str]);
 
 impl<'t> Parser<'t> {
-    fn take(&mut self, expected: &[&'t str]) -> Option<()> {
-        self.0 = self.0.strip_prefix(expected)?;
-        Some(())
+    /// Moves past the next token if it is `expected`, and says whether it was.
+    fn skip(&mut self, expected: &str) -> bool {
+        let is_next = self.0.first().is_some_and(|token| *token == expected);
+        if is_next {
+            self.0 = &self.0[1..];
+        }
+        is_next
+    }
+
+    fn require(&mut self, expected: &str) -> Option<()> {
+        self.skip(expected).then_some(())
     }
 
     fn field(&mut self) -> Option<Segment> {
-        self.take(&["*"]).map(|()| Segment::EveryField).or_else(|| self.word().map(Segment::Field))
+        if self.skip("*") { Some(Segment::EveryField) } else { self.word().map(Segment::Field) }
     }
 
     fn brackets(&mut self) -> Option<Segment> {
-        self.take(&["["])?;
+        self.require("[")?;
         let mut tests = Vec::new();
-        let segment = if self.take(&["?"]).is_some() {
+        let segment = if self.skip("?") {
             self.tests(&mut tests)?;
             Segment::Items(tests)
-        } else if self.take(&["*"]).is_some() {
+        } else if self.skip("*") {
             Segment::Items(tests)
         } else {
             let index = self.0.first()?.parse().ok();
             let name = self.word()?;
             index.map_or(Segment::Field(name), Segment::Index)
         };
-        self.take(&["]"]).map(|()| segment)
+        self.require("]")?;
+        Some(segment)
     }
 
     /// With only `&`, parentheses change nothing, and just have to be balanced.
     fn tests(&mut self, tests: &mut Vec<Test>) -> Option<()> {
         let mut open = 0usize;
         loop {
-            while self.take(&["("]).is_some() {
+            while self.skip("(") {
                 open += 1;
             }
             tests.push(Test { path: self.path()?, condition: self.condition()? });
-            while self.take(&[")"]).is_some() {
+            while self.skip(")") {
                 open = open.checked_sub(1)?;
             }
-            if self.take(&["&"]).is_none() {
+            if !self.skip("&") {
                 return (open == 0).then_some(());
             }
         }
     }
 
     fn path(&mut self) -> Option<Vec<String>> {
-        let mut path = if self.take(&["@"]).is_some() { Vec::new() } else { vec![self.word()?] };
+        let mut path = if self.skip("@") { Vec::new() } else { vec![self.word()?] };
         loop {
-            if self.take(&["."]).is_some() {
+            if self.skip(".") {
                 path.push(self.word()?);
-            } else if self.take(&["["]).is_some() {
+            } else if self.skip("[") {
                 path.push(self.word()?);
-                self.take(&["]"])?;
+                self.require("]")?;
             } else {
                 return Some(path);
             }
@@ -182,6 +203,9 @@ impl<'t> Parser<'t> {
 
     fn condition(&mut self) -> Option<Condition> {
         use Ordering::{Equal, Greater, Less};
+        if self.skip("=~") {
+            return RegexBuilder::new(&self.word()?).size_limit(1 << 20).build().ok().map(Condition::Finds);
+        }
         let passing: &[_] = match self.0.first().copied() {
             Some("=" | "==") => &[Some(Equal)],
             Some("!=") => &[Some(Less), Some(Greater), None],
@@ -189,33 +213,67 @@ impl<'t> Parser<'t> {
             Some("<=") => &[Some(Less), Some(Equal)],
             Some(">") => &[Some(Greater)],
             Some(">=") => &[Some(Greater), Some(Equal)],
-            _ if self.take(&["=~"]).is_some() => {
-                return RegexBuilder::new(&self.word()?).size_limit(1 << 20).build().ok().map(Condition::Finds);
-            }
             _ => return Some(Condition::Present),
         };
         self.0 = &self.0[1..];
-        let plain = self
-            .0
-            .first()?
-            .to_lowercase()
-            .parse::<Value>()
-            .ok()
-            .filter(|value| value.is_number() || value.is_boolean());
-        let word = self.word()?;
-        Some(Condition::Compares(passing, plain.unwrap_or(word.into())))
+        Some(Condition::Compares(passing, self.literal()?))
     }
 
-    /// A name or a number; or quoted text, in which a backslash stands for the character after it.
+    /// A literal is a number or a boolean if it is written as one, in any case. Otherwise it is text.
+    fn literal(&mut self) -> Option<Value> {
+        let parsed = self.0.first()?.to_lowercase().parse::<Value>();
+        let word = self.word()?;
+        match parsed {
+            Ok(value) if value.is_number() || value.is_boolean() => Some(value),
+            _ => Some(word.into()),
+        }
+    }
+
+    /// A word is a name, a number, or quoted text. In quotes, a backslash stands for the character after it.
     fn word(&mut self) -> Option<String> {
         let token = *self.0.split_off_first()?;
         let Some(quoted) = token.strip_prefix(['"', '\'']) else {
             return token.contains(|char: char| char.is_alphanumeric() || char == '_').then(|| token.into());
         };
         let mut chars = quoted.strip_suffix(['"', '\''])?.chars();
-        Some(
-            std::iter::from_fn(|| chars.next().and_then(|char| if char == '\\' { chars.next() } else { Some(char) }))
-                .collect(),
-        )
+        let mut text = String::new();
+        while let Some(char) = chars.next() {
+            if char == '\\' {
+                text.extend(chars.next());
+            } else {
+                text.push(char);
+            }
+        }
+        Some(text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_path_finds_the_way_to_each_match() {
+        let root = json!({"ports": [{"name": "web", "port": 80}, {"name": "tls", "port": "443"}]});
+        for (path, expected) in [
+            ("ports[0].name", "ports/0/name"),
+            ("$.ports[-1]", "ports/1"),
+            ("ports[-3]", ""),
+            ("ports[*].port", "ports/0/port ports/1/port"),
+            ("*", "ports"),
+            ("ports.*", ""),
+            ("ports[?(@.name == 'web')]", "ports/0"),
+            ("ports[?port > 100]", "ports/1"),
+            ("ports[?name =~ '^t' & port]", "ports/1"),
+            ("ports[?absent != 1]", ""),
+        ] {
+            let found = Path::parse(path).unwrap().find(&root);
+            assert_eq!(Vec::from_iter(found.iter().map(|way| way.join("/"))).join(" "), expected, "{path}");
+        }
+        for malformed in ["ports[", "ports..name", "ports[?(name]"] {
+            assert!(Path::parse(malformed).is_none(), "{malformed}");
+        }
     }
 }

@@ -15,7 +15,7 @@ const MAX_CONNECTIONS: usize = 512;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BUFFER_BYTES: usize = 64 << 10;
 
-/// Never ends. A real request is brief, so the oldest connection makes room for a new one.
+/// Serves for as long as the process lives. A real request is brief, so the oldest connection makes room for a new one.
 pub async fn serve(listener: TcpListener, router: Router) {
     let mut open = VecDeque::<AbortOnDropHandle<()>>::new();
     loop {

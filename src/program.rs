@@ -24,9 +24,9 @@ const MEMORY_CHECK: Duration = Duration::from_millis(10);
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub time: Duration,
-    /// Between SIGTERM and SIGKILL.
+    /// The time between SIGTERM and SIGKILL.
     pub grace: Duration,
-    /// Of standard output, and of standard error.
+    /// This limit holds for standard output and for standard error, each by itself.
     pub output_bytes: u64,
     pub memory_bytes: Option<u64>,
 }
@@ -42,11 +42,11 @@ pub enum Stopped {
     #[error("cannot be run: {0}")]
     Broken(#[from] io::Error),
     #[error("did not end within {}", humantime::format_duration(*.0))]
-    Late(Duration),
+    TimedOut(Duration),
     #[error("printed more than the limit of {} MiB", .0 >> 20)]
-    Verbose(u64),
+    TooMuchOutput(u64),
     #[error("needed more than the limit of {} MiB of memory", .0 >> 20)]
-    Greedy(u64),
+    OutOfMemory(u64),
     #[error("was stopped")]
     Cancelled,
 }
@@ -86,12 +86,12 @@ async fn supervise(mut child: Child, limits: Limits, cancelled: CancellationToke
     };
     let outcome = tokio::select! {
         outcome = ended => outcome,
-        () = sleep(limits.time) => Err(Stopped::Late(limits.time)),
-        Some(bytes) = outgrows(leader, limits.memory_bytes) => Err(Stopped::Greedy(bytes)),
+        () = sleep(limits.time) => Err(Stopped::TimedOut(limits.time)),
+        Some(bytes) = outgrows(leader, limits.memory_bytes) => Err(Stopped::OutOfMemory(bytes)),
         () = cancelled.cancelled() => Err(Stopped::Cancelled),
     };
     if outcome.is_err() {
-        // Its helpers stay for now, and its output is still read, since it may need both to clean up.
+        // The program's helpers stay for now, and its output is still read, since it may need both to clean up.
         kill_process(leader, Signal::TERM).ok();
         if !printed.is_terminated() {
             timeout(limits.grace, printed).await.ok();
@@ -112,7 +112,8 @@ async fn outgrows(process: Pid, limit: Option<u64>) -> Option<u64> {
         sleep(MEMORY_CHECK).await;
         let status = std::fs::read_to_string(&path).ok()?;
         let size = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"))?;
-        if size.trim().parse::<u64>().ok()? << 10 > limit {
+        let kibibytes: u64 = size.trim().parse().ok()?;
+        if kibibytes << 10 > limit {
             return Some(limit);
         }
     }
@@ -123,10 +124,10 @@ async fn read(pipe: Option<impl AsyncRead + Unpin>, limit: u64) -> Result<Vec<u8
     if let Some(pipe) = pipe {
         pipe.take(limit + 1).read_to_end(&mut bytes).await?;
     }
-    if bytes.len() as u64 > limit { Err(Stopped::Verbose(limit)) } else { Ok(bytes) }
+    if bytes.len() as u64 > limit { Err(Stopped::TooMuchOutput(limit)) } else { Ok(bytes) }
 }
 
-/// Those of our environment's variables that `is_wanted` picks by name, for a program that must not see the others.
+/// Lists the variables of our environment that `is_wanted` picks by name, for a program that must not see the others.
 pub fn variables(is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = (std::ffi::OsString, std::ffi::OsString)> {
     std::env::vars_os().filter(move |(name, _)| name.to_str().is_some_and(&is_wanted))
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::model::{Action, Finding, decode_base64};
 
 pub const HIDDEN: &str = "(hidden)";
-/// Stands for a secret parameter that is not read. It is fit to be a name, a label and base64.
+/// This word stands for a secret parameter that is not read. It is fit to be a name, a label and base64.
 pub const PLACEHOLDER: &str = "unreadsecret";
 /// A shorter part of a secret says little, and is likely to be a word of the message.
 const MIN_PART_BYTES: usize = 8;
@@ -27,7 +27,9 @@ pub struct Mask {
 impl Mask {
     pub fn of<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
         let mut mask = Self::default();
-        secrets.into_iter().for_each(|secret| mask.add(secret));
+        for secret in secrets {
+            mask.add(secret);
+        }
         mask
     }
 
@@ -42,8 +44,11 @@ impl Mask {
         let decoded = decode_base64(secret).and_then(|bytes| String::from_utf8(bytes).ok());
         let json = secret.parse().unwrap_or_default();
         let parts = secret.lines().map(str::trim).chain(decoded.as_deref()).chain(texts_in(&json));
-        for text in parts.filter(|part| part.len() >= MIN_PART_BYTES).chain([secret]).filter(|text| !text.is_empty()) {
-            self.spellings.extend(spellings(text));
+        for part in parts.filter(|part| part.len() >= MIN_PART_BYTES) {
+            self.spellings.extend(spellings(part));
+        }
+        if !secret.is_empty() {
+            self.spellings.extend(spellings(secret));
         }
         self.finder.take();
     }
@@ -89,7 +94,7 @@ impl Mask {
         shown + &text[copied..]
     }
 
-    /// The start of a secret, at the end of a text that was cut to a limit.
+    /// Finds the start of a secret at the end of a text that was cut to a limit.
     fn clipped_secret(&self, text: &str) -> Option<Range<usize>> {
         let kept = text.strip_suffix('…')?;
         let starts_secret =
@@ -98,7 +103,7 @@ impl Mask {
     }
 
     fn finder(&self) -> &AhoCorasick {
-        // The other kinds take quadratic time to build for a long value that repeats itself.
+        // The other kinds of automaton take quadratic time to build for a long value that repeats itself.
         let build = || AhoCorasick::builder().kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(&self.spellings);
         self.finder.get_or_init(|| build().expect("a rendering's limit is far below the automaton's"))
     }
@@ -114,22 +119,29 @@ impl Mask {
     }
 }
 
-fn spellings(text: &str) -> impl Iterator<Item = String> {
+fn spellings(text: &str) -> Vec<String> {
     let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
     let as_json = unquoted(Value::from(text).to_string());
     let as_go_json = as_json.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026");
     let as_query = url::form_urlencoded::byte_serialize(text.as_bytes()).collect();
-    // Within a longer text that is encoded, the value's base64 depends on its offset.
-    let within_base64 = (0..3usize).filter(|_| text.len() >= MIN_PART_BYTES).map(move |offset| {
-        let encoded = BASE64_STANDARD.encode(" ".repeat(offset) + text);
-        encoded[(offset * 4).div_ceil(3)..(offset + text.len()) * 4 / 3].to_owned()
-    });
-    [text.into(), BASE64_STANDARD.encode(text), unquoted(format!("{text:?}")), as_json, as_go_json, as_query]
-        .into_iter()
-        .chain(within_base64)
+    let as_rust = unquoted(format!("{text:?}"));
+    let mut all = vec![text.into(), BASE64_STANDARD.encode(text), as_rust, as_json, as_go_json, as_query];
+    if text.len() >= MIN_PART_BYTES {
+        all.extend((0..3).map(|offset| within_base64(text, offset)));
+    }
+    all
 }
 
-/// Every string value, at any depth.
+/// Within a longer text that is encoded, a value's base64 depends on its offset. The characters at either end are left
+/// out, since they depend on the value's neighbours too.
+fn within_base64(text: &str, offset: usize) -> String {
+    let encoded = BASE64_STANDARD.encode(" ".repeat(offset) + text);
+    let start = (offset * 4).div_ceil(3);
+    let end = (offset + text.len()) * 4 / 3;
+    encoded[start..end].to_owned()
+}
+
+/// Lists every string value, at any depth.
 pub fn texts_in(value: &Value) -> Vec<&str> {
     match value {
         Value::String(text) => vec![text],

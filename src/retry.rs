@@ -12,13 +12,13 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// After a run that failed.
+    /// These delays follow a run that failed.
     pub const FAILURE: Self = Self { first: Duration::from_secs(1), cap: Duration::from_secs(10) };
-    /// While another worker holds the lease.
+    /// These delays pass while another worker holds the lease.
     pub const BUSY: Self = Self { first: Duration::from_millis(20), cap: Duration::from_millis(500) };
-    /// Before a watch starts again.
+    /// These delays pass before a watch starts again.
     pub const WATCH: Self = Self { first: Duration::from_millis(200), cap: Duration::from_secs(5) };
-    /// Between the tries of one request.
+    /// These delays lie between the tries of one request.
     pub const REQUEST: Self = Self { first: Duration::from_millis(200), cap: Duration::from_secs(2) };
 
     /// The delay after the `attempt`th failure in a row, counted from 1.
@@ -62,7 +62,7 @@ pub async fn briefly<T, F: Future<Output = T>>(
     attempt().await
 }
 
-/// `interval`, give or take a tenth, so that timers do not fire in step.
+/// Varies `interval` by up to a tenth either way, so that timers do not fire in step.
 pub fn jittered(interval: Duration) -> Duration {
     interval.mul_f64(0.9 + fastrand::f64() / 5.0)
 }

@@ -1,7 +1,7 @@
 //! The slots that bound how many runs go on at once, in all and on one cluster. Runs get them in the order of asking.
 //!
-//! A run that waits long for some other service lends its slots out. So a registry that hangs holds up only the runs that
-//! need it. The clients say when they wait, which keeps that out of every reconciler.
+//! A run that waits long for some other service lends its slots out. So a registry that hangs holds up only the runs
+//! that need it. The clients say when they wait, which keeps that out of every reconciler.
 
 use std::{
     collections::HashMap,
@@ -15,7 +15,7 @@ use tokio::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(1);
-/// With a service that already keeps another run waiting.
+/// A run waits only this long for a service that already keeps another run waiting.
 const SHORT_PATIENCE: Duration = Duration::from_millis(20);
 /// A run may hold a lock that the runs in the slots wait for. So after this long it goes on without a slot.
 const LONGEST_RETURN: Duration = Duration::from_secs(10);
@@ -30,7 +30,7 @@ tokio::task_local! {
 }
 
 pub struct Slot {
-    /// The narrowest first.
+    /// The pools that the slot is taken from, with the narrowest first.
     pools: Vec<Arc<Semaphore>>,
     state: Mutex<State>,
 }
@@ -103,24 +103,29 @@ impl<'a> Overdue<'a> {
 impl Drop for Overdue<'_> {
     fn drop(&mut self) {
         lock(&OVERDUE).retain(|service, count| {
-            *count -= usize::from(service == self.0);
+            if service == self.0 {
+                *count -= 1;
+            }
             *count > 0
         });
     }
 }
 
-/// For a request to any service but the run's own cluster.
+/// Waits for a request, and lends the run's slot out if that takes long. Every request to a service other than the
+/// run's own cluster goes through here.
 pub async fn waiting_for<T>(service: &str, request: impl Future<Output = T>) -> T {
     let mut request = Box::pin(request);
     let Ok(slot) = SLOT.try_with(Arc::clone) else { return request.await };
     let is_slow = lock(&OVERDUE).contains_key(service);
-    if let Ok(answer) = timeout(if is_slow { SHORT_PATIENCE } else { PATIENCE }, &mut request).await {
+    let patience = if is_slow { SHORT_PATIENCE } else { PATIENCE };
+    if let Ok(answer) = timeout(patience, &mut request).await {
         return answer;
     }
-    let overdue = (!is_slow).then(|| Overdue::new(service));
+    let overdue = if is_slow { None } else { Some(Overdue::new(service)) };
     let Some(aside) = slot.step_aside() else { return request.await };
     let answer = request.await;
-    drop((aside, overdue));
+    drop(aside);
+    drop(overdue);
     slot.come_back().await;
     answer
 }
