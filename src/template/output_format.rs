@@ -12,7 +12,8 @@ use crate::model::{Code, Finding};
 pub struct Fault(Failure);
 
 impl Fault {
-    /// It names the kind of error and its line. The library's own message is dropped, since it can quote a value.
+    /// The finding names the kind of error and its line. The library's own message is dropped, since it can quote a
+    /// value.
     pub fn finding(&self, secret: &str, key: &str) -> Finding {
         let Failure { line, cause } = &self.0;
         let line = line.map(|line| format!(" on its line {line}")).unwrap_or_default();
@@ -21,12 +22,12 @@ impl Fault {
     }
 }
 
-/// It blocks.
+/// Checks the syntax of a template. The call blocks the thread.
 pub fn check(source: &str) -> Result<(), Fault> {
     sandbox::run_alone(Job { source: source.into(), profile: Profile::OutputSyntax }).map(drop).map_err(Fault)
 }
 
-/// It blocks.
+/// The call blocks the thread.
 pub fn render(source: &str, outputs: &BTreeMap<String, String>) -> Result<String, Fault> {
     let profile = Profile::Output { outputs: outputs.clone() };
     sandbox::run_alone(Job { source: source.into(), profile }).map_err(Fault)

@@ -10,7 +10,7 @@ pub fn has_tags(text: &str) -> bool {
     ["{{{", "{{%", "{{#"].iter().any(|opening| text.contains(opening))
 }
 
-/// The finding says why it cannot be filled in. It blocks.
+/// Fills in a parameter's template, or says why that fails. The call blocks the thread.
 pub fn fill(text: &str, namespace: &serde_json::Value) -> Result<String, Finding> {
     let variables = serde_json::json!({"resource": {"namespace": namespace}}).to_string();
     sandbox::run_alone(Job { source: text.into(), profile: Profile::Parameter { variables } }).map_err(|failure| {

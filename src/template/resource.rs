@@ -15,13 +15,14 @@ pub struct Fault {
 }
 
 pub enum Cause {
-    /// It says all that may be said.
+    /// The finding quotes no secret, and can be shown as it is.
     Finding(Finding),
     /// `detail` can quote any value that the template has seen.
     Jinja { kind: String, detail: Option<String> },
 }
 
-/// `answer` gives `None` only for what may be absent. It blocks.
+/// `answer` serves the calls of `vault`, and gives `None` only for a value that may be absent. The call blocks the
+/// thread.
 pub fn render(
     source: &str,
     dialect: Dialect,

@@ -9,7 +9,7 @@ pub struct Argument {
     value: Option<Value>,
 }
 
-/// The arguments by position, and the map of those by name.
+/// Splits the arguments into those by position, and the map of those by name.
 pub fn split(arguments: &[Value]) -> (&[Value], Option<&Value>) {
     match arguments.split_last() {
         Some((named, listed)) if named.is_kwargs() => (listed, Some(named)),
@@ -26,12 +26,15 @@ pub fn bind<const N: usize>(arguments: &[Value], names: [&'static str; N]) -> Ou
     let mut bound = names.map(|name| Argument { name, value: listed.next() });
     for (name, value) in named.map(entries).transpose()?.unwrap_or_default() {
         let free = bound.iter_mut().find(|argument| name.as_str() == Some(argument.name) && argument.value.is_none());
-        free.ok_or_else(|| invalid(format!("the argument `{name}` is unknown, or given twice")))?.value = Some(value);
+        let Some(argument) = free else {
+            return Err(invalid(format!("the argument `{name}` is unknown, or given twice")));
+        };
+        argument.value = Some(value);
     }
     Ok(bound)
 }
 
-/// For a call that takes no arguments.
+/// Refuses any argument, for a call that takes none.
 pub fn none(arguments: &[Value]) -> Outcome<()> {
     bind(arguments, []).map(drop)
 }
@@ -41,7 +44,7 @@ impl Argument {
         self.value.clone().unwrap_or_else(|| default.into())
     }
 
-    /// `None` also if it is given as `None`.
+    /// An argument that is given as Python's `None` counts as not given.
     pub fn given(&self) -> Option<&Value> {
         self.value.as_ref().filter(|value| !value.is_none())
     }
@@ -67,7 +70,7 @@ impl Argument {
         if self.given().is_none() { Ok(default) } else { self.integer() }
     }
 
-    /// A negative one counts as zero.
+    /// A negative width counts as zero.
     pub fn width(&self) -> Outcome<usize> {
         self.integer().map(|width| width.try_into().unwrap_or(0))
     }
@@ -76,7 +79,7 @@ impl Argument {
         if self.value.is_none() { Ok(default) } else { self.width() }
     }
 
-    /// How often to do something. A negative number, or none, sets no limit.
+    /// A limit says how often to do something. A negative number, or none, sets no limit.
     pub fn limit(&self) -> Outcome<usize> {
         self.integer_or(-1).map(|limit| limit.try_into().unwrap_or(usize::MAX))
     }

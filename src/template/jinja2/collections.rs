@@ -27,7 +27,8 @@ pub fn call(value: &Value, method: &str, arguments: &[Value]) -> Outcome {
         "items" if is_map => view("items", Value::from),
         "get" if is_map => {
             let [key, default] = bind(arguments, ["key", "default"])?;
-            Ok(Some(value.get_item(key.required()?)?).filter(|found| !found.is_undefined()).unwrap_or(default.or(())))
+            let found = value.get_item(key.required()?)?;
+            Ok(if found.is_undefined() { default.or(()) } else { found })
         }
         "copy" if is_map || is_list(value) => arguments::none(arguments).map(|()| value.clone()),
         "count" if is_list(value) => {

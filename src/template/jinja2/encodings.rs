@@ -17,8 +17,12 @@ fn tojson(value: &Value, arguments: &[Value]) -> Outcome {
         Some(Some(step)) => Some(step.to_owned()),
         Some(None) => Some(" ".repeat(indent.width()?)),
     };
-    let harmless = |text: String, sign: char| text.replace(sign, &format!("\\u{:04x}", u32::from(sign)));
-    Ok(Value::from_safe_string(['<', '>', '&', '\''].into_iter().fold(json(value, "\n", step.as_deref())?, harmless)))
+    let mut written = json(value, "\n", step.as_deref())?;
+    // Jinja2 escapes these signs, so that the JSON is safe within HTML.
+    for sign in ['<', '>', '&', '\''] {
+        written = written.replace(sign, &format!("\\u{:04x}", u32::from(sign)));
+    }
+    Ok(Value::from_safe_string(written))
 }
 
 /// `margin` starts a line at the depth of the value. Without a `step`, all is on one line.

@@ -53,7 +53,7 @@ fn by_library(style: FormatStyle, field: &str, value: Value) -> Outcome<String> 
     Ok(padded.chars().filter_map(|char| if STAND_IN.contains(char) { chars.next() } else { Some(char) }).collect())
 }
 
-/// `template % operand`.
+/// Does what Python's `template % operand` does.
 pub fn printf(template: &str, operand: &Value) -> Outcome<String> {
     static FIELD: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r"(?s)%(?:\((?<key>[^)]*)\))?(?<layout>[-+ #0]*(?:\*|[0-9]*)(?:\.(?:\*|[0-9]*))?)[hlL]?(?<kind>.?)")
@@ -84,7 +84,7 @@ pub fn printf(template: &str, operand: &Value) -> Outcome<String> {
     Ok(result)
 }
 
-/// `template.format(…)`.
+/// Does what Python's `template.format(…)` does.
 pub fn fields(template: &str, arguments: &[Value]) -> Outcome<String> {
     let (listed, named) = arguments::split(arguments);
     fields_from(template, listed, named)

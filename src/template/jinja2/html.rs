@@ -73,7 +73,9 @@ fn urlize(value: &Value, arguments: &[Value]) -> Outcome {
         bind(arguments, ["trim_url_limit", "nofollow", "target", "rel", "extra_schemes"])?;
     let mut relations = BTreeSet::from(["noopener"]);
     relations.extend(rel.optional_text()?.unwrap_or_default().split_whitespace());
-    relations.extend(nofollow.flag_or(false)?.then_some("nofollow"));
+    if nofollow.flag_or(false)? {
+        relations.insert("nofollow");
+    }
     let mut attributes = format!(" rel=\"{}\"", escaped(&Vec::from_iter(relations).join(" ").into())?);
     if let Some(target) = target.given().filter(|target| target.is_true()) {
         attributes += &format!(" target=\"{}\"", escaped(target)?);
@@ -117,7 +119,7 @@ impl Links {
     fn to(&self, address: &str) -> Option<String> {
         static MAIL: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\S+@\w[\w.-]*\.\w+$"));
         let Self { attributes, longest, schemes } = self;
-        if is_of_web(address) {
+        if is_web_address(address) {
             let has_scheme = address.starts_with("http://") || address.starts_with("https://");
             let scheme = if has_scheme { "" } else { "https://" };
             let shown = head(address, *longest);
@@ -134,7 +136,7 @@ impl Links {
     }
 }
 
-fn is_of_web(address: &str) -> bool {
+fn is_web_address(address: &str) -> bool {
     static WEB: LazyLock<Regex> = LazyLock::new(|| {
         let announced = r"(?:https?://|www\.)(?:[\w%-]+\.)*(?:[a-z]{2,63}|xn--[\w%]{2,})";
         let well_known = r"(?:[\w%-]{2,}\.)+(?:com|edu|gov|info|int|mil|net|org)";

@@ -36,17 +36,17 @@ pub const FILTERS: &[(&str, Filter)] = &[
 
 type CallingFilter = fn(&mut State<'_, '_>, &Value, &[Value]) -> Outcome;
 
-/// These call another filter, or a test.
+/// These filters call another filter, or a test.
 pub const CALLING_FILTERS: &[(&str, CallingFilter)] = &[
     ("map", map),
-    ("reject", |state, value, arguments| chosen(state, value, None, arguments, false)),
-    ("rejectattr", |state, value, arguments| chosen_by_attribute(state, value, arguments, false)),
-    ("select", |state, value, arguments| chosen(state, value, None, arguments, true)),
-    ("selectattr", |state, value, arguments| chosen_by_attribute(state, value, arguments, true)),
+    ("reject", |state, value, arguments| select(state, value, None, arguments, false)),
+    ("rejectattr", |state, value, arguments| select_by_attribute(state, value, arguments, false)),
+    ("select", |state, value, arguments| select(state, value, None, arguments, true)),
+    ("selectattr", |state, value, arguments| select_by_attribute(state, value, arguments, true)),
 ];
 
 /// Follows a path such as `spec.ports.0`. With no path, it is the item itself.
-fn reached(item: &Value, path: Option<&Value>, default: Option<&Value>) -> Outcome {
+fn follow_path(item: &Value, path: Option<&Value>, default: Option<&Value>) -> Outcome {
     let key = |step: &str| step.parse::<usize>().map_or_else(|_| step.into(), Value::from);
     let keys: Vec<Value> = match path.and_then(Value::as_str) {
         Some(path) => path.split('.').map(key).collect(),
@@ -54,11 +54,14 @@ fn reached(item: &Value, path: Option<&Value>, default: Option<&Value>) -> Outco
     };
     keys.iter().try_fold(item.clone(), |holder, key| {
         let found = holder.get_item(key)?;
-        Ok(default.filter(|_| found.is_undefined()).cloned().unwrap_or(found))
+        match default {
+            Some(default) if found.is_undefined() => Ok(default.clone()),
+            _ => Ok(found),
+        }
     })
 }
 
-/// What an item is compared by.
+/// An item is compared by this key, which ignores case unless it is asked not to.
 fn key(found: Value, case_sensitive: &Argument) -> Outcome {
     match found.as_str() {
         Some(text) if !case_sensitive.flag_or(false)? => Ok(text.to_lowercase().into()),
@@ -66,12 +69,14 @@ fn key(found: Value, case_sensitive: &Argument) -> Outcome {
     }
 }
 
-/// Each item with its key, in their order. Equal ones stay as they were.
+/// Sorts the items by their keys, and returns each with its key. Equal items keep their order.
 fn sorted(items: Vec<Value>, is_reversed: bool, key: impl Fn(&Value) -> Outcome) -> Outcome<Vec<(Value, Value)>> {
     let mut keyed = items.into_iter().map(|item| Ok((key(&item)?, item))).collect::<Outcome<Vec<_>>>()?;
     keyed.sort_by(|(one, _), (other, _)| if is_reversed { other.cmp(one) } else { one.cmp(other) });
     // The library orders anything. Keys that Python would refuse are now neighbours.
-    keyed.windows(2).try_for_each(|pair| compare(&pair[0].0, &pair[1].0).map(drop))?;
+    for pair in keyed.windows(2) {
+        compare(&pair[0].0, &pair[1].0)?;
+    }
     Ok(keyed)
 }
 
@@ -82,7 +87,7 @@ fn sort(value: &Value, arguments: &[Value]) -> Outcome {
         None => vec![attribute.given().cloned()],
     };
     let keys = |item: &Value| -> Outcome {
-        paths.iter().map(|path| key(reached(item, path.as_ref(), None)?, &case_sensitive)).collect()
+        paths.iter().map(|path| key(follow_path(item, path.as_ref(), None)?, &case_sensitive)).collect()
     };
     Ok(sorted(items(value)?, reverse.flag_or(false)?, keys)?.into_iter().map(|(_, item)| item).collect())
 }
@@ -101,7 +106,7 @@ fn dictsort(value: &Value, arguments: &[Value]) -> Outcome {
 
 fn groupby(value: &Value, arguments: &[Value]) -> Outcome {
     let [attribute, default, case_sensitive] = bind(arguments, ["attribute", "default", "case_sensitive"])?;
-    let grouper = |item: &Value| reached(item, Some(attribute.required()?), default.given());
+    let grouper = |item: &Value| follow_path(item, Some(attribute.required()?), default.given());
     let keyed = sorted(items(value)?, false, |item| key(grouper(item)?, &case_sensitive))?;
     let group = |members: &[(Value, Value)]| {
         let list = members.iter().map(|(_, item)| item.clone()).collect();
@@ -113,7 +118,7 @@ fn groupby(value: &Value, arguments: &[Value]) -> Outcome {
 /// Of equal items, the first wins.
 fn extreme(value: &Value, arguments: &[Value], better: Ordering) -> Outcome {
     let [case_sensitive, attribute] = bind(arguments, ["case_sensitive", "attribute"])?;
-    let key = |item: &Value| key(reached(item, attribute.given(), None)?, &case_sensitive);
+    let key = |item: &Value| key(follow_path(item, attribute.given(), None)?, &case_sensitive);
     let keyed = sorted(items(value)?, better == Ordering::Greater, key)?;
     Ok(keyed.into_iter().next().map(|(_, item)| item).unwrap_or_default())
 }
@@ -123,11 +128,13 @@ fn unique(value: &Value, arguments: &[Value]) -> Outcome {
     let mut seen = HashSet::new();
     let mut kept = Vec::new();
     for item in items(value)? {
-        let key = key(reached(&item, attribute.given(), None)?, &case_sensitive)?;
+        let key = key(follow_path(&item, attribute.given(), None)?, &case_sensitive)?;
         if key.is_undefined() {
             return Err(ErrorKind::UndefinedError.into());
         }
-        kept.extend(seen.insert(key).then_some(item));
+        if seen.insert(key) {
+            kept.push(item);
+        }
     }
     Ok(generator(kept))
 }
@@ -137,22 +144,29 @@ fn attr(value: &Value, arguments: &[Value]) -> Outcome {
     value.get_attr(name.text()?)
 }
 
+fn above_zero(argument: &Argument) -> Outcome<usize> {
+    match argument.width()? {
+        0 => Err(argument.must_be("above zero")),
+        number => Ok(number),
+    }
+}
+
 fn batch(value: &Value, arguments: &[Value]) -> Outcome {
     let [linecount, fill_with] = bind(arguments, ["linecount", "fill_with"])?;
-    let size = Some(linecount.width()?).filter(|size| *size > 0).ok_or_else(|| linecount.must_be("above zero"))?;
+    let size = above_zero(&linecount)?;
     let row = |items: &[Value]| items.iter().chain(fill_with.given().into_iter().cycle()).take(size).cloned().collect();
     Ok(generator(items(value)?.chunks(size).map(row).collect()))
 }
 
 fn slice(value: &Value, arguments: &[Value]) -> Outcome {
     let [slices, fill_with] = bind(arguments, ["slices", "fill_with"])?;
-    let count = Some(slices.width()?).filter(|count| *count > 0).ok_or_else(|| slices.must_be("above zero"))?;
+    let count = above_zero(&slices)?;
     let mut rest = items(value)?.into_iter();
     let shortest = rest.len() / count;
     let longer_ones = rest.len() % count;
     let column = |position| {
         let is_longer = position < longer_ones;
-        let filler = fill_with.given().filter(|_| !is_longer).cloned();
+        let filler = if is_longer { None } else { fill_with.given().cloned() };
         rest.by_ref().take(shortest + usize::from(is_longer)).chain(filler).collect()
     };
     Ok(generator((0..count).map(column).collect()))
@@ -165,7 +179,7 @@ fn first(value: &Value, arguments: &[Value]) -> Outcome {
     Ok(first.unwrap_or_default())
 }
 
-/// The items of something that Python can measure, or read from the end.
+/// Lists the items of something that Python can measure, or read from the end.
 fn stored_items(value: &Value, arguments: &[Value]) -> Outcome<Vec<Value>> {
     arguments::none(arguments)?;
     if is_generator(value) { Err(invalid("the filter needs a list, so put `| list` before it")) } else { items(value) }
@@ -177,7 +191,10 @@ fn last(value: &Value, arguments: &[Value]) -> Outcome {
 
 fn length(value: &Value, arguments: &[Value]) -> Outcome {
     arguments::none(arguments)?;
-    Ok(value.len().map_or_else(|| stored_items(value, arguments).map(|items| items.len()), Ok)?.into())
+    match value.len() {
+        Some(length) => Ok(length.into()),
+        None => Ok(stored_items(value, arguments)?.len().into()),
+    }
 }
 
 /// The same list always gives the same item, or else every run would rewrite the object.
@@ -198,13 +215,15 @@ fn reverse(value: &Value, arguments: &[Value]) -> Outcome {
 
 fn join(value: &Value, arguments: &[Value]) -> Outcome {
     let [separator, attribute] = bind(arguments, ["d", "attribute"])?;
-    let texts = items(value)?.into_iter().map(|item| text(&reached(&item, attribute.given(), None)?));
+    let texts = items(value)?.into_iter().map(|item| text(&follow_path(&item, attribute.given(), None)?));
     Ok(texts.collect::<Outcome<Vec<_>>>()?.join(&text(&separator.or(""))?).into())
 }
 
 fn sum(value: &Value, arguments: &[Value]) -> Outcome {
     let [attribute, start] = bind(arguments, ["attribute", "start"])?;
-    items(value)?.iter().try_fold(start.or(0), |total, item| added(&total, &reached(item, attribute.given(), None)?))
+    items(value)?
+        .iter()
+        .try_fold(start.or(0), |total, item| added(&total, &follow_path(item, attribute.given(), None)?))
 }
 
 fn added(one: &Value, other: &Value) -> Outcome {
@@ -228,27 +247,29 @@ fn map(state: &mut State<'_, '_>, value: &Value, arguments: &[Value]) -> Outcome
         Some(filter) => items.map(|item| state.apply_filter(filter, &[&[item], &arguments[1..]].concat())).collect(),
         None => {
             let [attribute, default] = bind(arguments, ["attribute", "default"])?;
-            items.map(|item| reached(&item, Some(attribute.required()?), default.given())).collect()
+            items.map(|item| follow_path(&item, Some(attribute.required()?), default.given())).collect()
         }
     };
     mapped.map(generator)
 }
 
-fn chosen_by_attribute(state: &mut State<'_, '_>, value: &Value, arguments: &[Value], wanted: bool) -> Outcome {
+fn select_by_attribute(state: &mut State<'_, '_>, value: &Value, arguments: &[Value], wanted: bool) -> Outcome {
     let (path, test) = arguments.split_first().ok_or(ErrorKind::MissingArgument)?;
-    chosen(state, value, Some(path), test, wanted)
+    select(state, value, Some(path), test, wanted)
 }
 
 /// `test` is a test's name and arguments. Without one, a true value passes.
-fn chosen(state: &mut State<'_, '_>, value: &Value, path: Option<&Value>, test: &[Value], wanted: bool) -> Outcome {
+fn select(state: &mut State<'_, '_>, value: &Value, path: Option<&Value>, test: &[Value], wanted: bool) -> Outcome {
     let mut kept = Vec::new();
     for item in items_if_any(value)? {
-        let subject = reached(&item, path, None)?;
+        let subject = follow_path(&item, path, None)?;
         let passes = match test.split_first() {
             Some((name, arguments)) => state.perform_test(&text(name)?, &[&[subject], arguments].concat())?,
             None => defined(state, subject)?.is_true(),
         };
-        kept.extend((passes == wanted).then_some(item));
+        if passes == wanted {
+            kept.push(item);
+        }
     }
     Ok(generator(kept))
 }

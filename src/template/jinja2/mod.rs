@@ -82,7 +82,7 @@ fn add_filters(jinja: &mut Environment<'static>) {
 
 fn default(value: Value, rest: Rest<ValueOrKwargs>) -> Outcome {
     let [default_value, boolean] = arguments::bind(&rest.into_values(), ["default_value", "boolean"])?;
-    let is_missing = value.is_undefined() || boolean.flag_or(false)? && !value.is_true();
+    let is_missing = value.is_undefined() || (boolean.flag_or(false)? && !value.is_true());
     Ok(if is_missing { default_value.or("") } else { value })
 }
 

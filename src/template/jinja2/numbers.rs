@@ -26,7 +26,7 @@ fn abs(value: &Value, arguments: &[Value]) -> Outcome {
     }
 }
 
-/// Python's `float`.
+/// Converts a value as Python's `float` does.
 fn to_float(value: &Value) -> Option<f64> {
     static STRAY_UNDERSCORE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new("(^|[^0-9])_|_([^0-9]|$)").expect("the pattern is a constant"));
@@ -37,12 +37,15 @@ fn to_float(value: &Value) -> Option<f64> {
     }
 }
 
-/// Python's `int` for text. In base 0, the prefix tells the base.
+/// Reads text as Python's `int` does. In base 0, the prefix tells the base.
 fn parse_integer(text: &str, base: i64) -> Option<i128> {
     let text = text.trim_matches(is_space).to_ascii_lowercase();
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(&text);
     let prefixed = [("0b", 2), ("0o", 8), ("0x", 16)].into_iter().find_map(|(prefix, radix)| {
-        let digits = unsigned.strip_prefix(prefix).filter(|_| base == 0 || base == radix)?;
+        if base != 0 && base != radix {
+            return None;
+        }
+        let digits = unsigned.strip_prefix(prefix)?;
         Some((digits.strip_prefix('_').unwrap_or(digits), radix))
     });
     let (digits, radix) = prefixed.unwrap_or((unsigned, if base == 0 { 10 } else { base }));

@@ -13,16 +13,19 @@ use super::{
 const WIDTH: usize = 80;
 
 pub fn pretty(value: &Value) -> String {
-    let Some(text) = value.as_str().filter(|_| !value.is_safe() && length(&repr(value)) > WIDTH) else {
-        return laid_out(&sorted(value), 0, 0);
-    };
-    match &pieces(text, 1, 1)[..] {
-        [whole] => whole.clone(),
-        pieces => format!("({})", pieces.join("\n ")),
+    if let Some(text) = value.as_str()
+        && !value.is_safe()
+        && length(&repr(value)) > WIDTH
+    {
+        return match &pieces(text, 1, 1)[..] {
+            [whole] => whole.clone(),
+            pieces => format!("({})", pieces.join("\n ")),
+        };
     }
+    laid_out(&sorted(value), 0, 0)
 }
 
-/// With the keys of every map in order.
+/// Copies a value, with the keys of every map in order.
 fn sorted(value: &Value) -> Value {
     if let Ok(mut entries) = entries(value) {
         entries.sort_by(|(one, _), (other, _)| one.cmp(other));
@@ -52,10 +55,12 @@ fn laid_out(value: &Value, column: usize, trailing: usize) -> String {
         return flat;
     }
     let members: Vec<_> = items(value).unwrap_or_default().into_iter().map(|item| (String::new(), item)).collect();
-    let brackets = match value.is_tuple() {
-        true if members.len() == 1 => ["(", ",)"],
-        true => ["(", ")"],
-        false => ["[", "]"],
+    let brackets = if !value.is_tuple() {
+        ["[", "]"]
+    } else if members.len() == 1 {
+        ["(", ",)"]
+    } else {
+        ["(", ")"]
     };
     one_to_a_line(brackets, members, column, trailing)
 }

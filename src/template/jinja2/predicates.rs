@@ -15,7 +15,7 @@ use super::{
 
 type Test = fn(&Value, &[Value]) -> Outcome<bool>;
 
-/// Each needs a defined value.
+/// Each of these tests needs a defined value.
 const TESTS: &[(&[&str], Test)] = &[
     (&["==", "eq", "equalto"], is_equal),
     (&["!=", "ne"], |value, arguments| is_equal(value, arguments).map(|is_equal| !is_equal)),
@@ -24,8 +24,8 @@ const TESTS: &[(&[&str], Test)] = &[
     (&[">", "gt", "greaterthan"], |value, arguments| order(value, arguments).map(Ordering::is_gt)),
     (&[">=", "ge"], |value, arguments| order(value, arguments).map(Ordering::is_ge)),
     (&["divisibleby"], is_divisible),
-    (&["even"], |value, arguments| arguments::none(arguments).and(leaves(value, &2.into(), 0))),
-    (&["odd"], |value, arguments| arguments::none(arguments).and(leaves(value, &2.into(), 1))),
+    (&["even"], |value, arguments| arguments::none(arguments).and(has_remainder(value, &2.into(), 0))),
+    (&["odd"], |value, arguments| arguments::none(arguments).and(has_remainder(value, &2.into(), 1))),
     (&["in"], is_in),
     (&["iterable"], |value, arguments| arguments::none(arguments).map(|()| is_iterable(value))),
     (&["lower"], |value, arguments| Ok(strings::call(&text(value)?, "islower", arguments)?.is_true())),
@@ -54,7 +54,7 @@ pub fn add_to(jinja: &mut Environment<'static>) {
 /// The library shows a function as a plain object, and a macro as a map of these keys.
 fn is_callable(value: &Value) -> bool {
     let is_macro = || items(value).is_ok_and(|keys| keys == ["name", "arguments", "caller"].map(Value::from));
-    value.kind() == ValueKind::Plain || value.kind() == ValueKind::Map && is_macro()
+    value.kind() == ValueKind::Plain || (value.kind() == ValueKind::Map && is_macro())
 }
 
 fn is_iterable(value: &Value) -> bool {
@@ -73,10 +73,10 @@ fn order(value: &Value, arguments: &[Value]) -> Outcome<Ordering> {
 
 fn is_divisible(value: &Value, arguments: &[Value]) -> Outcome<bool> {
     let [num] = bind(arguments, ["num"])?;
-    leaves(value, num.required()?, 0)
+    has_remainder(value, num.required()?, 0)
 }
 
-fn leaves(value: &Value, divisor: &Value, remainder: u8) -> Outcome<bool> {
+fn has_remainder(value: &Value, divisor: &Value, remainder: u8) -> Outcome<bool> {
     let whole = as_integer(value).zip(as_integer(divisor));
     if let Some(left) = whole.and_then(|(value, divisor)| value.checked_rem_euclid(divisor)) {
         return Ok(left == remainder.into());

@@ -10,7 +10,7 @@ use super::{
 };
 
 pub fn call(text: &str, method: &str, arguments: &[Value]) -> Outcome {
-    if let Some(result) = recased(text, method).map(Value::from).or_else(|| judged(text, method).map(Value::from)) {
+    if let Some(result) = recased(text, method).map(Value::from).or_else(|| classify(text, method).map(Value::from)) {
         return arguments::none(arguments).map(|()| result);
     }
     match method {
@@ -67,8 +67,8 @@ fn is_letter(char: char) -> bool {
     )
 }
 
-/// What `\w` matches in Python's regular expressions.
-pub fn is_of_word(char: char) -> bool {
+/// A word character is one that `\w` matches in Python's regular expressions.
+pub fn is_word_character(char: char) -> bool {
     is_letter(char) || char.is_numeric() || char == '_'
 }
 
@@ -117,7 +117,7 @@ fn titled(text: &str) -> String {
     text.split_inclusive(|char| !is_cased(char)).map(capitalized).collect()
 }
 
-fn judged(text: &str, method: &str) -> Option<bool> {
+fn classify(text: &str, method: &str) -> Option<bool> {
     let is_all = |is_of_class: fn(char) -> bool| !text.is_empty() && text.chars().all(is_of_class);
     let has = |is_of_class: fn(char) -> bool| text.contains(is_of_class);
     Some(match method {
@@ -125,7 +125,7 @@ fn judged(text: &str, method: &str) -> Option<bool> {
         "isalpha" => is_all(is_letter),
         "isascii" => text.is_ascii(),
         "isdecimal" | "isdigit" => is_all(|char| get_general_category(char) == GeneralCategory::DecimalNumber),
-        "isidentifier" => is_all(is_of_word) && !text.starts_with(char::is_numeric),
+        "isidentifier" => is_all(is_word_character) && !text.starts_with(char::is_numeric),
         "islower" => has(char::is_lowercase) && !has(char::is_uppercase),
         "isnumeric" => is_all(char::is_numeric),
         "isprintable" => text.chars().all(is_printable),
@@ -147,13 +147,13 @@ fn padded(text: &str, method: &str, arguments: &[Value]) -> Outcome<String> {
     let before = match method {
         "ljust" => 0,
         "rjust" => missing,
-        // The odd one goes first only if the width is odd.
+        // An odd character of padding goes first only if the width is odd.
         _ => missing / 2 + (missing & width & 1),
     };
     Ok(fill.repeat(before) + text + &fill.repeat(missing - before))
 }
 
-/// The part between two positions, and where it starts. There is none if it would end before that.
+/// Finds the part between two positions, and where it starts. There is none if it would end before its start.
 fn window<'a>(text: &'a str, start: &Argument, end: &Argument) -> Outcome<Option<(usize, &'a str)>> {
     let length = length(text) as i64;
     let from_start = |position: i64| if position < 0 { (position + length).max(0) } else { position } as usize;
@@ -187,7 +187,8 @@ fn has_affix(text: &str, method: &str, arguments: &[Value]) -> Outcome<bool> {
     let Some((_, part)) = window(text, &start, &end)? else { return Ok(false) };
     for choice in choices {
         let choice = choice.as_str().ok_or_else(|| affix.must_be("text, or a tuple of texts"))?;
-        if if method == "startswith" { part.starts_with(choice) } else { part.ends_with(choice) } {
+        let is_found = if method == "startswith" { part.starts_with(choice) } else { part.ends_with(choice) };
+        if is_found {
             return Ok(true);
         }
     }
@@ -197,17 +198,18 @@ fn has_affix(text: &str, method: &str, arguments: &[Value]) -> Outcome<bool> {
 fn without_affix<'a>(text: &'a str, method: &str, arguments: &[Value]) -> Outcome<&'a str> {
     let [affix] = bind(arguments, ["affix"])?;
     let affix = affix.text()?;
-    Ok(if method == "removeprefix" { text.strip_prefix(affix) } else { text.strip_suffix(affix) }.unwrap_or(text))
+    let rest = if method == "removeprefix" { text.strip_prefix(affix) } else { text.strip_suffix(affix) };
+    Ok(rest.unwrap_or(text))
 }
 
 fn stripped<'a>(text: &'a str, method: &str, arguments: &[Value]) -> Outcome<&'a str> {
     let [chars] = bind(arguments, ["chars"])?;
     let chars = chars.optional_text()?;
-    let goes = |char| chars.map_or(is_space(char), |chars| chars.contains(char));
+    let is_stripped = |char| chars.map_or(is_space(char), |chars| chars.contains(char));
     Ok(match method {
-        "lstrip" => text.trim_start_matches(goes),
-        "rstrip" => text.trim_end_matches(goes),
-        _ => text.trim_matches(goes),
+        "lstrip" => text.trim_start_matches(is_stripped),
+        "rstrip" => text.trim_end_matches(is_stripped),
+        _ => text.trim_matches(is_stripped),
     })
 }
 
@@ -234,7 +236,8 @@ fn parts<'a>(text: &'a str, separator: Option<&str>, splits: usize) -> Vec<&'a s
     let mut parts = Vec::new();
     let mut rest = text.trim_start_matches(is_space);
     while !rest.is_empty() {
-        let (part, after) = rest.split_once(is_space).filter(|_| parts.len() < splits).unwrap_or((rest, ""));
+        let split = if parts.len() < splits { rest.split_once(is_space) } else { None };
+        let (part, after) = split.unwrap_or((rest, ""));
         parts.push(part);
         rest = after.trim_start_matches(is_space);
     }

@@ -5,7 +5,7 @@ use minijinja::{Value, value::Tuple};
 use super::{
     arguments::{self, bind},
     format, pprint,
-    strings::{self, head, is_of_word, is_space, length, lines},
+    strings::{self, head, is_space, is_word_character, length, lines},
     values::{Filter, Outcome, invalid, marked_like, text},
     wrap::Wrapping,
 };
@@ -31,7 +31,7 @@ fn by_method(value: &Value, method: &str, arguments: &[Value]) -> Outcome {
     Ok(marked_like(value, strings::call(&text(value)?, method, arguments)?.to_string()))
 }
 
-/// Some filters make no text of another value.
+/// Some filters refuse a value that is not text, where the others would convert it.
 fn only_text(value: &Value) -> Outcome<&str> {
     value.as_str().ok_or_else(|| invalid(format!("the filter needs text, and not {}", value.kind())))
 }
@@ -76,7 +76,7 @@ fn string(value: &Value, arguments: &[Value]) -> Outcome {
     Ok(marked_like(value, text(value)?))
 }
 
-/// Unlike the method, it starts no word after a digit or an apostrophe.
+/// Unlike the method `title`, the filter starts no word after a digit or an apostrophe.
 fn title(value: &Value, arguments: &[Value]) -> Outcome {
     arguments::none(arguments)?;
     let ends_word = |char| is_space(char) || "-({[<".contains(char);
@@ -105,7 +105,7 @@ fn truncate(value: &Value, arguments: &[Value]) -> Outcome {
 
 fn wordcount(value: &Value, arguments: &[Value]) -> Outcome {
     arguments::none(arguments)?;
-    Ok(text(value)?.split(|char| !is_of_word(char)).filter(|word| !word.is_empty()).count().into())
+    Ok(text(value)?.split(|char| !is_word_character(char)).filter(|word| !word.is_empty()).count().into())
 }
 
 fn wordwrap(value: &Value, arguments: &[Value]) -> Outcome {

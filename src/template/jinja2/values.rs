@@ -15,7 +15,7 @@ use unicode_general_category::{GeneralCategory, get_general_category};
 use crate::python;
 
 pub type Outcome<T = Value> = Result<T, Error>;
-/// It gets a defined value, and the arguments of the call.
+/// A filter gets a defined value, and the arguments of the call.
 pub type Filter = fn(&Value, &[Value]) -> Outcome;
 
 pub fn invalid(why: impl Into<String>) -> Error {
@@ -28,11 +28,11 @@ pub fn defined(state: &mut State<'_, '_>, value: Value) -> Outcome {
 }
 
 pub fn as_integer(value: &Value) -> Option<i128> {
-    (value.is_integer() || value.kind() == ValueKind::Bool).then(|| value.clone().try_into().ok())?
+    if value.is_integer() || value.kind() == ValueKind::Bool { value.clone().try_into().ok() } else { None }
 }
 
 pub fn as_float(value: &Value) -> Option<f64> {
-    (value.is_number() && !value.is_integer()).then(|| value.clone().try_into().ok())?
+    if value.is_number() && !value.is_integer() { value.clone().try_into().ok() } else { None }
 }
 
 pub fn as_number(value: &Value) -> Option<f64> {
@@ -45,7 +45,7 @@ pub fn is_list(value: &Value) -> bool {
     matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable) && !is_generator(value) && !is_view
 }
 
-/// Python's `str`.
+/// Converts a value as Python's `str` does.
 pub fn text(value: &Value) -> Outcome<String> {
     if value.is_undefined() {
         return Err(ErrorKind::UndefinedError.into());
@@ -58,7 +58,7 @@ pub fn marked_like(original: &Value, text: String) -> Value {
     if original.is_safe() { Value::from_safe_string(text) } else { text.into() }
 }
 
-/// Python's `repr`.
+/// Writes a value as Python's `repr` does.
 pub fn repr(value: &Value) -> String {
     let listed = || items(value).unwrap_or_default().iter().map(repr).collect::<Vec<_>>().join(", ");
     if let Some(text) = value.as_str() {
@@ -86,11 +86,14 @@ pub fn quoted(text: &str) -> String {
     let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
     let mut written = String::from(quote);
     for char in text.chars() {
-        match char {
-            '\\' | '\n' | '\r' | '\t' => written.extend(char.escape_default()),
-            _ if char == quote => written.extend(['\\', quote]),
-            _ if is_printable(char) => written.push(char),
-            _ => written += &escaped(char),
+        if matches!(char, '\\' | '\n' | '\r' | '\t') {
+            written.extend(char.escape_default());
+        } else if char == quote {
+            written.extend(['\\', quote]);
+        } else if is_printable(char) {
+            written.push(char);
+        } else {
+            written += &escaped(char);
         }
     }
     written.push(quote);
@@ -111,7 +114,7 @@ pub fn is_printable(char: char) -> bool {
     char == ' ' || !(is_hidden || char.is_whitespace())
 }
 
-/// Python's `list`.
+/// Lists a value's items as Python's `list` does.
 pub fn items(value: &Value) -> Outcome<Vec<Value>> {
     match value.kind() {
         ValueKind::Undefined => Err(ErrorKind::UndefinedError.into()),
@@ -121,8 +124,13 @@ pub fn items(value: &Value) -> Outcome<Vec<Value>> {
 }
 
 pub fn entries(map: &Value) -> Outcome<Vec<(Value, Value)>> {
-    let pairs = map.as_object().filter(|_| map.kind() == ValueKind::Map).and_then(|map| map.try_iter_pairs());
-    pairs.map(Iterator::collect).ok_or_else(|| invalid(format!("a map is needed, and not {}", map.kind())))
+    if map.kind() == ValueKind::Map
+        && let Some(object) = map.as_object()
+        && let Some(pairs) = object.try_iter_pairs()
+    {
+        return Ok(pairs.collect());
+    }
+    Err(invalid(format!("a map is needed, and not {}", map.kind())))
 }
 
 /// Python has no order for values of different kinds, nor for maps.
@@ -145,7 +153,7 @@ pub fn compare(one: &Value, other: &Value) -> Outcome<Ordering> {
     }
 }
 
-/// What many filters give. It can be read once, has no length, and is true even if it is empty.
+/// Many filters give a generator. It can be read once, has no length, and is true even if it is empty.
 pub fn generator(items: Vec<Value>) -> Value {
     Value::from_object(Generator(Mutex::new(items.into_iter())))
 }

@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::strings::{is_of_word, is_space};
+use super::strings::{is_space, is_word_character};
 
 pub struct Wrapping {
-    /// Above zero.
+    /// The width must be above zero.
     pub width: usize,
     pub breaks_long_words: bool,
     pub breaks_on_hyphens: bool,
@@ -48,19 +48,24 @@ impl Wrapping {
 
     /// `fitting` is as much of a long word as the line has room for.
     fn place_to_break(&self, fitting: &[char]) -> usize {
-        let hyphen = fitting.iter().rposition(|char| *char == '-').filter(|_| self.breaks_on_hyphens);
-        let follows_text = |hyphen: &usize| fitting[..*hyphen].iter().any(|char| *char != '-');
-        hyphen.filter(follows_text).map_or(fitting.len(), |hyphen| hyphen + 1)
+        if self.breaks_on_hyphens
+            && let Some(hyphen) = fitting.iter().rposition(|char| *char == '-')
+            && fitting[..hyphen].iter().any(|char| *char != '-')
+        {
+            return hyphen + 1;
+        }
+        fitting.len()
     }
 
-    /// Runs of spaces, and words or their parts.
+    /// Splits a text into runs of spaces, and words or their parts.
     fn chunks<'a>(&self, text: &'a [char]) -> VecDeque<&'a [char]> {
         let is_gap = |position: usize| text[position].is_ascii_whitespace();
         let mut chunks = VecDeque::new();
         let mut start = 0;
         for end in 1..=text.len() {
             let ends_run = end == text.len() || is_gap(end) != is_gap(start);
-            if ends_run || self.breaks_on_hyphens && !is_gap(start) && ends_part(text, start, end) {
+            let may_split_word = self.breaks_on_hyphens && !is_gap(start);
+            if ends_run || (may_split_word && ends_part(text, start, end)) {
                 chunks.push_back(&text[start..end]);
                 start = end;
             }
@@ -75,19 +80,20 @@ fn ends_part(text: &[char], start: usize, end: usize) -> bool {
         return text[end] != '-';
     }
     let at = |offset: isize| end.checked_add_signed(offset).and_then(|position| text.get(position)).copied();
-    let is_letter = |offset| at(offset).is_some_and(|char| is_of_word(char) && !char.is_ascii_digit());
+    let is_letter = |offset| at(offset).is_some_and(|char| is_word_character(char) && !char.is_ascii_digit());
     let is_hyphen = |offset| at(offset) == Some('-');
     let follows_letters = is_letter(-2) && (is_letter(-3) || is_hyphen(-3) && is_letter(-4));
     let precedes_letters = is_letter(0) && (is_letter(1) || is_hyphen(1) && is_letter(2));
-    end - start > 1 && is_hyphen(-1) && follows_letters && precedes_letters || starts_dash(text, end)
+    let follows_inner_hyphen = end - start > 1 && is_hyphen(-1) && follows_letters && precedes_letters;
+    follows_inner_hyphen || starts_dash(text, end)
 }
 
 /// A dash is two or more hyphens between words.
 fn starts_dash(text: &[char], position: usize) -> bool {
     let (before, rest) = text.split_at(position);
-    if !before.last().is_some_and(|char| is_of_word(*char) || "!\"'&.,?".contains(*char)) {
+    if !before.last().is_some_and(|char| is_word_character(*char) || "!\"'&.,?".contains(*char)) {
         return false;
     }
     let hyphens = rest.iter().take_while(|char| **char == '-').count();
-    hyphens >= 2 && rest.get(hyphens).is_some_and(|char| is_of_word(*char))
+    hyphens >= 2 && rest.get(hyphens).is_some_and(|char| is_word_character(*char))
 }

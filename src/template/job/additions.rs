@@ -54,11 +54,12 @@ fn add_to(jinja: &mut Environment<'static>) {
         matches(value, path).map(|found| !found.is_empty())
     });
     jinja.add_filter("json_pointers", |value: &Value, path: &str| {
-        let pointer = |way: Vec<String>| {
-            way.iter().map(|key| format!("/{}", key.replace('~', "~0").replace('/', "~1"))).collect()
-        };
-        Ok::<Vec<String>, Error>(matches(value, path)?.into_iter().map(pointer).collect())
+        Ok::<Vec<String>, Error>(matches(value, path)?.iter().map(|way| json_pointer(way)).collect())
     });
+}
+
+fn json_pointer(keys: &[String]) -> String {
+    keys.iter().map(|key| format!("/{}", key.replace('~', "~0").replace('/', "~1"))).collect()
 }
 
 fn hash_list(list: &Value) -> Result<String, Error> {
@@ -87,7 +88,8 @@ fn flatten_dict(map: &Value) -> Result<Value, Error> {
     }
 
     let mut flat = Vec::new();
-    add("", map, &mut flat).map(|()| Value::from_pairs(flat))
+    add("", map, &mut flat)?;
+    Ok(Value::from_pairs(flat))
 }
 
 /// Maps keep the order of the text.

@@ -24,19 +24,20 @@ pub struct Lookup {
     pub may_be_absent: bool,
 }
 
-/// Whoever has refused knows why.
+/// A lookup was refused. The reason stays with the worker, so that the template never sees it.
 #[derive(Serialize, Deserialize)]
 pub struct Refused;
 
 /// The way from a template back to the worker.
 pub trait Asker: Clone + Send + Sync + 'static {
-    /// `None` only for what may be absent.
+    /// The answer is `None` only for a value that may be absent.
     fn vault(&self, lookup: Lookup) -> Result<Option<String>, Refused>;
 
     fn note_clock_read(&self);
 }
 
-/// The cell gets the name of an unsupported function that is called.
+/// Adds the functions to `jinja`. The cell that is returned gets the name of the first unsupported function that is
+/// called.
 pub fn add_to(jinja: &mut Environment<'static>, variables: Value, asker: impl Asker) -> Arc<OnceLock<&'static str>> {
     let unsupported = Arc::new(OnceLock::new());
     for name in UNSUPPORTED {
@@ -81,5 +82,6 @@ fn lookup(arguments: &[Value], variables: &Value) -> Result<Lookup, Error> {
         version: version.transpose().map_err(|_| invalid("the version for `vault` must be a number or `LATEST`"))?,
         may_be_absent: argument(3, "allow_not_found")?.is_some_and(|value| value.is_true()),
     };
-    named.assert_all_used().map(|()| lookup)
+    named.assert_all_used()?;
+    Ok(lookup)
 }

@@ -40,7 +40,7 @@ pub struct Failure {
     pub cause: Cause,
 }
 
-/// Its text quotes no value.
+/// The text that a cause displays quotes no value.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 pub enum Cause {
     /// `detail` can quote any value that the template has seen.

@@ -27,18 +27,19 @@ pub fn check(source: &str) -> Result<(), Error> {
 }
 
 pub fn render(source: &str, outputs: &BTreeMap<String, String>) -> Result<String, Error> {
-    let misprint = Arc::new(OnceLock::new());
-    let variables = Outputs { all: Arc::new(outputs.clone()), name: None, misprint: misprint.clone() };
+    let printed_undefined = Arc::new(OnceLock::new());
+    let variables =
+        Outputs { all: Arc::new(outputs.clone()), name: None, printed_undefined: printed_undefined.clone() };
     let text = JINJA.render_str(&Dialect::Jinja2.rewritten(source), Value::from_object(variables))?;
-    if misprint.get().is_some() { Err(ErrorKind::UndefinedError.into()) } else { Ok(text) }
+    if printed_undefined.get().is_some() { Err(ErrorKind::UndefinedError.into()) } else { Ok(text) }
 }
 
 /// Lets `db.host` read the output of that name: `db` is the outputs below `db.`, and prints as the output `db`.
 struct Outputs {
     all: Arc<BTreeMap<String, String>>,
     name: Option<String>,
-    /// Set when a name that is no output gets printed. Returning an error there would make the library panic.
-    misprint: Arc<OnceLock<()>>,
+    /// This is set when a name that is no output gets printed. Returning an error there would make the library panic.
+    printed_undefined: Arc<OnceLock<()>>,
 }
 
 impl Object for Outputs {
@@ -54,7 +55,7 @@ impl Object for Outputs {
             return Some(Value::from_object(Self {
                 all: self.all.clone(),
                 name: Some(name),
-                misprint: self.misprint.clone(),
+                printed_undefined: self.printed_undefined.clone(),
             }));
         }
         self.all.get(&name).map(|value| Value::from(value.clone()))
@@ -63,7 +64,7 @@ impl Object for Outputs {
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let value = self.name.as_ref().and_then(|name| self.all.get(name));
         if value.is_none() {
-            self.misprint.set(()).ok();
+            self.printed_undefined.set(()).ok();
         }
         f.write_str(value.map_or("", String::as_str))
     }

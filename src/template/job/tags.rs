@@ -15,7 +15,7 @@ const QUOTED: &str = r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"#;
 #[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub enum Dialect {
     Jinja2,
-    /// With one more brace on each side, so that ordinary braces pass through.
+    /// This dialect has one more brace on each side, so that ordinary braces pass through.
     ExtraCurly,
 }
 
@@ -28,7 +28,7 @@ impl Dialect {
         syntax.keep_trailing_newline(keeps_last_newline).build().expect("the delimiters are constants")
     }
 
-    /// Every line keeps its number.
+    /// Rewrites the custom tags, and the items of each loop. Every line keeps its number.
     pub fn rewritten(self, source: &str) -> Cow<'_, str> {
         static TAGS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
             [(r"\{", r"\}"), (r"\{\{", r"\}\}")].map(|(open, close)| {
@@ -58,8 +58,11 @@ fn with_checked_items(head: &str) -> Option<String> {
         LazyLock::new(|| Regex::new(&format!(r"(?s){QUOTED}|\.?\w+|\S")).expect("the pattern is a constant"));
     let mut depth = 0;
     let mut outermost = TOKEN.find_iter(head).filter(|token| {
-        depth +=
-            i32::from(matches!(token.as_str(), "(" | "[" | "{")) - i32::from(matches!(token.as_str(), ")" | "]" | "}"));
+        match token.as_str() {
+            "(" | "[" | "{" => depth += 1,
+            ")" | "]" | "}" => depth -= 1,
+            _ => {}
+        }
         depth == 0
     });
     let start = outermost.find(|token| token.as_str() == "in")?.end();

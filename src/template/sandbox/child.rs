@@ -11,7 +11,7 @@ use std::{
 
 use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
 
-use super::wire::{OUT_OF_TIME, Request, Said, Wire};
+use super::wire::{ChildMessage, OUT_OF_TIME, Request, Wire};
 use crate::template::job::{Asker, Lookup, Refused};
 
 const MAX_MEMORY_BYTES: u64 = 256 << 20;
@@ -54,7 +54,7 @@ fn watch() {
     }
 }
 
-/// Where the kernel does not tell, it is zero, and only the worker's wait bounds a rendering.
+/// The time is zero where the kernel does not tell it. Then only the worker's wait bounds a rendering.
 fn processor_time() -> Duration {
     const TICK: Duration = Duration::from_millis(10);
     let stat = fs::read_to_string("/proc/self/stat").unwrap_or_default();
@@ -72,7 +72,7 @@ pub fn answer_requests(socket: UnixStream, set_deadline: impl Fn(Option<Duration
         set_deadline(Some(start + time));
         let outcome = job.run(worker.clone());
         set_deadline(None);
-        worker.wire().send(&Said::Done { outcome, has_grown: processor_time() > start + BRIEF })?;
+        worker.wire().send(&ChildMessage::Done { outcome, has_grown: processor_time() > start + BRIEF })?;
     }
 }
 
@@ -88,11 +88,11 @@ impl Worker {
 impl Asker for Worker {
     fn vault(&self, lookup: Lookup) -> Result<Option<String>, Refused> {
         let mut wire = self.wire();
-        wire.send(&Said::Lookup(lookup)).and_then(|()| wire.receive()).unwrap_or(Err(Refused))
+        wire.send(&ChildMessage::Lookup(lookup)).and_then(|()| wire.receive()).unwrap_or(Err(Refused))
     }
 
     fn note_clock_read(&self) {
         // If the worker is gone, the next message finds that out too.
-        self.wire().send(&Said::ClockRead).ok();
+        self.wire().send(&ChildMessage::ClockRead).ok();
     }
 }

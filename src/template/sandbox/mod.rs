@@ -15,16 +15,17 @@ pub use child::serve;
 pub use pool::as_unmerged;
 use pool::{Child, Death, Turn};
 use tokio::runtime::{Handle, RuntimeFlavor};
-use wire::{Request, Said};
+use wire::{ChildMessage, Request};
 
 use super::job::{Cause, Failure, Job, Lookup, Refused};
 
 const PROCESSOR_TIME: Duration = Duration::from_secs(5);
-/// For a template that has just passed a limit. Hundreds of namespaces may share it, and would each wait again.
+/// A template that has just passed a limit gets only this much time. Hundreds of namespaces may share it, and would
+/// each wait again.
 const PROCESSOR_TIME_ON_PROBATION: Duration = Duration::from_millis(250);
 const PROBATION: Duration = Duration::from_secs(60);
 
-/// By the hash of the template's text.
+/// The overruns are kept by the hash of the template's text.
 static OVERRUNS: LazyLock<Mutex<HashMap<u64, Overrun>>> = LazyLock::new(Mutex::default);
 
 /// The last limit that a template has passed.
@@ -50,20 +51,20 @@ pub enum Vault {
 
 type Answer<'a> = &'a mut dyn FnMut(Lookup) -> Result<Option<String>, Refused>;
 
-/// For a job that looks nothing up. It blocks.
+/// Runs a job that looks nothing up. The call blocks the thread.
 pub fn run_alone(job: Job) -> Result<String, Failure> {
     run(job, Vault::Placeholders, &mut |_| Err(Refused))
 }
 
-/// It blocks.
+/// Runs a job in a child process. The call blocks the thread.
 pub fn run(job: Job, vault: Vault, answer: Answer<'_>) -> Result<String, Failure> {
     let template = BuildHasherDefault::<DefaultHasher>::new().hash_one(&job.source);
     let overruns = || OVERRUNS.lock().unwrap_or_else(PoisonError::into_inner);
     blocking(|| {
         let mut turn = Turn::wait();
         let earlier = overruns().get(&template).cloned().filter(Overrun::is_recent);
-        let request =
-            Request { job, time: if earlier.is_some() { PROCESSOR_TIME_ON_PROBATION } else { PROCESSOR_TIME } };
+        let time = if earlier.is_some() { PROCESSOR_TIME_ON_PROBATION } else { PROCESSOR_TIME };
+        let request = Request { job, time };
         let outcome = render(&request, &mut |lookup| match vault {
             Vault::Placeholders => answer(lookup),
             Vault::Real => turn.lend(|| answer(lookup)),
@@ -103,9 +104,9 @@ fn converse(mut child: Child, request: &Request, answer: Answer<'_>) -> Result<R
     child.send(request)?;
     loop {
         match child.receive()? {
-            Said::Lookup(lookup) => child.send(&answer(lookup))?,
-            Said::ClockRead => crate::reads::note_unverifiable(),
-            Said::Done { outcome, has_grown } => {
+            ChildMessage::Lookup(lookup) => child.send(&answer(lookup))?,
+            ChildMessage::ClockRead => crate::reads::note_unverifiable(),
+            ChildMessage::Done { outcome, has_grown } => {
                 if !has_grown {
                     child.keep();
                 }

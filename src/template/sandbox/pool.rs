@@ -18,11 +18,11 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use rustix::process::Signal;
 use serde::Serialize;
 
-use super::wire::{OUT_OF_TIME, Said, Wire};
+use super::wire::{ChildMessage, OUT_OF_TIME, Wire};
 
-/// With each at its limit of memory, they still fit beside a worker in the shipped pod.
+/// This many children still fit beside a worker in the shipped pod, with each at its limit of memory.
 const AT_ONCE: usize = 4;
-/// For a child that uses no processor time, such as one that was stopped.
+/// This limit ends the wait for a child that uses no processor time, such as one that was stopped.
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
 static IDLE: Mutex<Vec<Child>> = Mutex::new(Vec::new());
@@ -49,9 +49,9 @@ impl Turn {
         Self(())
     }
 
-    /// Lets another rendering have it while `wait` runs.
+    /// Lets another rendering have the turn while `wait` runs.
     pub fn lend<T>(&mut self, wait: impl FnOnce() -> T) -> T {
-        /// Takes it back even after a panic.
+        /// Dropping the loan takes the turn back, even after a panic.
         struct Loan;
         impl Drop for Loan {
             fn drop(&mut self) {
@@ -83,12 +83,12 @@ fn free_turn() {
 
 pub enum Death {
     OutOfTime,
-    /// Of the heap, or of the stack.
+    /// The child has run out of heap, or of stack.
     OutOfMemory,
     Other(String),
 }
 
-/// Dropping it ends the process.
+/// Dropping a child ends its process.
 pub struct Child {
     wire: Wire,
     /// The unit tests' program has no such command, so there a thread answers instead.
@@ -121,7 +121,7 @@ impl Child {
         self.wire.send(message).map_err(|error| self.death(&error))
     }
 
-    pub fn receive(&mut self) -> Result<Said, Death> {
+    pub fn receive(&mut self) -> Result<ChildMessage, Death> {
         self.wire.receive().map_err(|error| self.death(&error))
     }
 

@@ -19,9 +19,9 @@ pub struct Request {
     pub time: Duration,
 }
 
-/// By the child.
+/// A message from the child to its worker.
 #[derive(Serialize, Deserialize)]
-pub enum Said {
+pub enum ChildMessage {
     /// The child waits for the answer.
     Lookup(Lookup),
     ClockRead,
