@@ -36,7 +36,7 @@ pub struct Session<'a> {
 }
 
 /// The name of an AWS region, checked so that it can stand in a host name.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Region(String);
 
 impl Region {

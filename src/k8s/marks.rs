@@ -32,7 +32,7 @@ pub fn is_bookkeeping(key: &str) -> bool {
 }
 
 /// An integration of qontract-reconcile, in whose name trueup writes.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub struct Integration {
     pub name: &'static str,
     pub version: &'static str,

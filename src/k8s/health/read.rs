@@ -32,7 +32,7 @@ pub const WATCHED: [Kind; 9] = [
     Kind::DEFINITION,
 ];
 /// Objects of these kinds are healthy by existing, so they are not even read.
-const INERT: [&str; 9] =
+pub const INERT: [&str; 9] =
     ["ConfigMap", "Secret", "ServiceAccount", "Role", "RoleBinding", "NetworkPolicy", "CronJob", "Ingress", "Route"];
 
 /// The objects of `kinds` that `is_judged` picks, with their pods and whatever else they wait for.

@@ -49,7 +49,7 @@ pub enum Expiry {
 }
 
 /// A grant is what one item of a role gives to one holder.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Grant {
     pub holder: Holder,
     pub right: Right,

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Each provider is an integration of its own in qontract-reconcile.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Provider {
     Resource,
     Route,

@@ -32,7 +32,7 @@ pub struct Account {
 }
 
 /// The location of a Terraform state, which is an object in S3.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct State {
     pub bucket: SmolStr,
     pub region: Region,
