@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Bus;
-use crate::model::{Activity, Deed};
+use crate::model::{Activity, ActivityKind};
 
 const KEY: &str = "activity";
 const MAX_KEPT: usize = 200;
@@ -12,7 +12,7 @@ const MAX_BYTES: usize = 256 << 10;
 impl Bus {
     pub async fn record_activity(&self, activity: &Activity) -> Result<()> {
         // These are in their target's history, and must not crowd out what people did.
-        if !matches!(activity.kind, Deed::Repair | Deed::Deploy) {
+        if !matches!(activity.kind, ActivityKind::Repair | ActivityKind::Deploy) {
             let add = |kept: &mut Vec<Activity>| {
                 kept.insert(0, activity.clone());
                 kept.truncate(MAX_KEPT);

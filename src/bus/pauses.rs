@@ -15,7 +15,7 @@ use tracing::warn;
 use super::Bus;
 use crate::{
     config::Pattern,
-    model::{Activity, Deed, Order, Report, Request, Rollback, Target, Undo},
+    model::{Activity, ActivityKind, Order, Report, Request, Rollback, Target, Undo},
 };
 
 const KEY: &str = "pauses";
@@ -44,7 +44,7 @@ impl Selection {
     }
 
     /// What was done to these targets.
-    pub fn activity(&self, kind: Deed, by: &str) -> Activity {
+    pub fn activity(&self, kind: ActivityKind, by: &str) -> Activity {
         Activity {
             only: self.only.iter().cloned().collect(),
             target: self.target.as_ref().map(|glob| glob.as_str().into()),
@@ -99,7 +99,7 @@ impl Selection {
     }
 
     pub fn described(&self) -> String {
-        self.activity(Deed::Unknown, "").scope()
+        self.activity(ActivityKind::Unknown, "").scope()
     }
 }
 
@@ -272,24 +272,24 @@ impl Pause {
     }
 
     /// What there is to tell when a run ends it.
-    pub fn ending(&self, deed: Deed, by: &str, reason: &str) -> Option<Activity> {
-        let activity = Activity { reason: Some(reason.into()), ..self.selection.activity(deed, by) };
-        (self.kind == Hold::Rollback || deed == Deed::Refusal).then_some(activity)
+    pub fn ending(&self, kind: ActivityKind, by: &str, reason: &str) -> Option<Activity> {
+        let activity = Activity { reason: Some(reason.into()), ..self.selection.activity(kind, by) };
+        (self.kind == Hold::Rollback || kind == ActivityKind::Refusal).then_some(activity)
     }
 
     pub fn activity(&self) -> Activity {
-        let deed = match self.kind {
-            Hold::Pause => Deed::Pause,
-            Hold::Exemption => Deed::Exemption,
-            Hold::Rollback => Deed::Rollback,
-            Hold::Release => Deed::Release,
-            Hold::Rerun => Deed::Rerun,
+        let kind = match self.kind {
+            Hold::Pause => ActivityKind::Pause,
+            Hold::Exemption => ActivityKind::Exemption,
+            Hold::Rollback => ActivityKind::Rollback,
+            Hold::Release => ActivityKind::Release,
+            Hold::Rerun => ActivityKind::Rerun,
         };
         Activity {
             reason: Some(self.reason.clone()).filter(|reason| !reason.is_empty()),
             until: self.until.filter(|_| self.is_lasting()),
             objects: Vec::from_iter(self.job.clone()),
-            ..self.selection.activity(deed, &self.by)
+            ..self.selection.activity(kind, &self.by)
         }
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Bus, Generation, Trigger, names};
 use crate::{
-    model::{Action, Authored, Blame, Code, Commit, Outcome, Release, Report, Status, Target},
+    model::{Action, Blame, Code, Commit, CommitInfo, Outcome, Release, Report, Status, Target},
     reads::{Source, Version},
     waves::{LastChange, Staging},
 };
@@ -129,7 +129,7 @@ pub struct LastRun {
     pub is_routine: bool,
     /// The push that has changed the target since the run before, if one has.
     #[serde(skip)]
-    pub pushed: Option<Authored>,
+    pub pushed: Option<CommitInfo>,
     /// The number of the head that the run before had seen.
     #[serde(skip)]
     pub earlier_head: u64,
@@ -205,10 +205,10 @@ pub struct HistoryEntry {
     pub gist: String,
     /// The commit of the data that has changed the target, if one has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pushed: Option<Authored>,
+    pub pushed: Option<CommitInfo>,
     /// The commits of services that it has come to want.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub released: Vec<Authored>,
+    pub released: Vec<CommitInfo>,
     /// The first of the actions that were carried out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub actions: Vec<Action>,
@@ -270,9 +270,9 @@ impl Bus {
 
     /// The states of the targets that share a namespace with `target`, its own among them.
     pub async fn neighbours(&self, target: &Target) -> Result<Vec<TargetState>> {
-        let home = names::tokens(&Target::new("any", target.home())).replacen("any", "*", 1);
+        let home = names::tokens(&Target::new("any", target.namespace_path())).replacen("any", "*", 1);
         let mut stored = self.target_states().entries::<TargetState>(&home).await?;
-        if target.home().contains('/') {
+        if target.namespace_path().contains('/') {
             stored.extend(self.target_states().entries(&format!("{home}.>")).await?);
         }
         Ok(stored.into_iter().filter_map(|stored| stored.value).collect())

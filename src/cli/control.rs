@@ -11,7 +11,7 @@ use crate::{
     bus::{Approval, Apps, Bus, Job, Lane, Pause, Selection, TargetState, Trigger},
     config::{Config, Pattern},
     framework::Registry,
-    model::{Action, Activity, Code, Commit, Deed, Owner, Report, Status, Target, clipped},
+    model::{Action, Activity, ActivityKind, Code, Commit, Owner, Report, Status, Target, clipped},
     repo::History,
     status::text::{self, targets},
 };
@@ -95,7 +95,7 @@ pub async fn dismiss(
     let (selection, bus) = open(&control, registry, config).await?;
     let listed = reports(&bus, |report| report.has(Code::LEFT_BEHIND) && selection.includes(&report.target)).await?;
     ensure!(!listed.is_empty(), "no leftovers match{selection}; `trueup status` lists them");
-    announce(&bus, why.added_to(selection.activity(Deed::Dismissal, &why.by)), &listed).await?;
+    announce(&bus, why.added_to(selection.activity(ActivityKind::Dismissal, &why.by)), &listed).await?;
     text::print(&format!("Dismissed the leftovers of {}. Nothing is deleted.\n", targets(listed.len())));
     wake(&bus, listed).await?;
     Ok(Exit::Fine)
@@ -166,7 +166,7 @@ pub async fn approve(args::Approve { commit, why, broker }: args::Approve, confi
         commit: Some(commit.clone()),
         objects: deletions.take(Activity::MAX_NAMED).map(Action::object).collect(),
         targets: waiting.iter().take(Activity::MAX_NAMED).map(Target::to_string).collect(),
-        ..why.added_to(Activity::new(Deed::Approval, &why.by))
+        ..why.added_to(Activity::new(ActivityKind::Approval, &why.by))
     };
     announce(&bus, approval, &held).await?;
 

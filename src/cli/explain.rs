@@ -36,7 +36,7 @@ pub async fn run(arguments: args::Explain, config: &Config) -> Result<Exit> {
     let all = Vec::from_iter(states.iter().filter_map(|state| Some((state.report.as_ref()?, state))));
     let is_asked = |report: &Report| match reconciler {
         Some(_) => report.target == asked,
-        None => report.written_by.is_none() && (report.target.name == name || report.target.home() == name),
+        None => report.written_by.is_none() && (report.target.name == name || report.target.namespace_path() == name),
     };
     let mut chosen = Vec::from_iter(all.iter().copied().filter(|(report, _)| is_asked(report)));
     chosen.sort_by_key(|(report, _)| (!report.needs_attention(), &report.target));
@@ -60,7 +60,11 @@ pub async fn run(arguments: args::Explain, config: &Config) -> Result<Exit> {
     }
     if !arguments.json {
         let moments: String = timeline.iter().map(facts::moment).collect();
-        text::print(&format!("history of {}:\n{moments}{}", text::Inert(asked.home()), text::pauses(&holds)));
+        text::print(&format!(
+            "history of {}:\n{moments}{}",
+            text::Escaped(asked.namespace_path()),
+            text::pauses(&holds)
+        ));
     }
     Ok(chosen.iter().map(|(report, _)| Exit::of_report(report)).max().unwrap_or_default())
 }

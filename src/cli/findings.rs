@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::Exit;
 use crate::{
-    model::{Code, Effect, Explained, Severity},
+    model::{Code, CodeDoc, Effect, Severity},
     status::text,
 };
 
@@ -34,16 +34,16 @@ pub fn print(name: Option<&str>) -> Result<Exit> {
 
 fn explanation(name: &str) -> Result<String> {
     let mut all = Code::BY_TOPIC.iter().flat_map(|(_, codes)| *codes);
-    let Explained { code, meaning, cure } =
+    let CodeDoc { code, meaning, cure } =
         all.find(|known| known.code.name == name).with_context(|| format!("there is no finding code `{name}`"))?;
     Ok(format!("{name} ({}): {meaning}\ncure: {cure}\n", class(code)))
 }
 
 fn page() -> String {
-    let row = |Explained { code, meaning, cure }: &Explained| {
+    let row = |CodeDoc { code, meaning, cure }: &CodeDoc| {
         format!("| `{}` | {} | {meaning} | {cure} |\n", code.name, class(code))
     };
-    let section = |(topic, codes): &(&str, &[Explained])| {
+    let section = |(topic, codes): &(&str, &[CodeDoc])| {
         let rows: String = codes.iter().map(row).collect();
         format!("\n## {topic}\n\n| code | status | meaning | cure |\n| --- | --- | --- | --- |\n{rows}")
     };

@@ -11,8 +11,8 @@ use crate::{
     bus::{Bus, Hold, Pause, Selection},
     config::{Config, Span},
     framework::Registry,
-    model::{Deed, Report, Status, clipped},
-    status::text::{self, Inert, targets},
+    model::{ActivityKind, Report, Status, clipped},
+    status::text::{self, Escaped, targets},
 };
 
 pub fn new_hold(kind: Hold, selection: Selection, why: &args::Why, length: Option<Span>) -> Result<Pause> {
@@ -26,17 +26,17 @@ async fn begin(bus: &Bus, hold: &Pause) -> Result<Vec<Report>> {
     let matched: Vec<_> = selected(bus, &hold.selection).await?.into_iter().map(|(report, _)| report).collect();
     bus.add_pause(hold).await?;
     announce(bus, hold.activity(), &matched).await?;
-    text::print(&format!("{} {}\n", targets(matched.len()), Inert(&hold.to_string())));
+    text::print(&format!("{} {}\n", targets(matched.len()), Escaped(&hold.to_string())));
     Ok(matched)
 }
 
 /// Ends the chosen holds, and returns them. It wakes all their targets, also those that are not held yet, since a run
 /// under way may have seen a hold.
-async fn end(bus: &Bus, deed: Deed, why: &args::Why, is_chosen: impl Fn(&Pause) -> bool) -> Result<Vec<Pause>> {
+async fn end(bus: &Bus, kind: ActivityKind, why: &args::Why, is_chosen: impl Fn(&Pause) -> bool) -> Result<Vec<Pause>> {
     let ended = bus.end_pauses(is_chosen).await?;
     let concerned = reports(bus, |report| ended.iter().any(|hold| hold.selection.includes(&report.target))).await?;
     for hold in &ended {
-        announce(bus, why.added_to(hold.selection.activity(deed, &why.by)), &concerned).await?;
+        announce(bus, why.added_to(hold.selection.activity(kind, &why.by)), &concerned).await?;
     }
     wake(bus, concerned).await?;
     Ok(ended)
@@ -50,7 +50,7 @@ async fn pauses_in_force(bus: &Bus) -> Result<Vec<Pause>> {
 }
 
 fn described(pause: &Pause) -> String {
-    Inert(&format!("{} {pause}", pause.selection.described())).to_string()
+    Escaped(&format!("{} {pause}", pause.selection.described())).to_string()
 }
 
 pub async fn pause(
@@ -84,7 +84,7 @@ pub async fn resume(
     }
     let is_selected =
         |hold: &Pause| if global { hold.selection.is_everything() } else { selection.covers(&hold.selection) };
-    let ended = end(&bus, Deed::Resume, &why, |hold| hold.kind == Hold::Pause && is_selected(hold)).await?;
+    let ended = end(&bus, ActivityKind::Resume, &why, |hold| hold.kind == Hold::Pause && is_selected(hold)).await?;
     let left = pauses_in_force(&bus).await?;
     if ended.is_empty() {
         // A `--target` that matches nothing gets an error of its own.
@@ -108,7 +108,7 @@ pub async fn exempt(
     ensure!(selection.target.is_some() || selection.apps.is_some(), "name what is let out, with --target or --app");
     if is_end {
         let is_chosen = |hold: &Pause| hold.kind == Hold::Exemption && selection.covers(&hold.selection);
-        let ended = end(&bus, Deed::ExemptionEnd, &why, is_chosen).await?;
+        let ended = end(&bus, ActivityKind::ExemptionEnd, &why, is_chosen).await?;
         ensure!(!ended.is_empty(), "no exemption matches{selection}");
         text::print(&format!("Exemptions ended: {}.\n", ended.len()));
         return Ok(Exit::Fine);
@@ -123,7 +123,7 @@ pub async fn exempt(
     }
     for pause in &kept {
         let command = pause.exempt_command(&exemption.selection);
-        text::print(&format!("Not lifted: {}\n  to lift it too: {}\n", described(pause), Inert(&command)));
+        text::print(&format!("Not lifted: {}\n  to lift it too: {}\n", described(pause), Escaped(&command)));
     }
     ensure!(kept.is_empty() || !lifted.is_empty(), "nothing was let out, since no pause is wider than the selection");
     let matched = begin(&bus, &exemption).await?;

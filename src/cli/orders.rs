@@ -18,7 +18,7 @@ use crate::{
     bus::{Bus, Hold, Pause, Selection, TargetState},
     config::{Config, Span},
     model::{Code, Commit, Release, Report, Target, clipped},
-    status::text::{self, Inert},
+    status::text::{self, Escaped},
 };
 
 const UNDONE_BY_ENGINE: [&str; 2] = ["resources", "secret-sync"];
@@ -130,7 +130,7 @@ async fn release(bus: &Bus, chosen: Vec<Report>, why: &args::Why) -> Result<Exit
             bus.add_pause(&order).await?;
         }
         announce_and_wake(bus, &order, &report).await?;
-        text::print(&format!("{}: released, so it goes back to what the data say\n", Inert(&report.target.name)));
+        text::print(&format!("{}: released, so it goes back to what the data say\n", Escaped(&report.target.name)));
     }
     Ok(Exit::Fine)
 }
@@ -139,7 +139,7 @@ async fn release(bus: &Bus, chosen: Vec<Report>, why: &args::Why) -> Result<Exit
 fn preview(candidate: &Candidate, to: Option<&str>) -> String {
     let report = &candidate.report;
     if let Some(undo) = candidate.undo() {
-        return format!("{}\n  back to {}\n", Inert(&report.target.to_string()), Inert(&undo.to_string()));
+        return format!("{}\n  back to {}\n", Escaped(&report.target.to_string()), Escaped(&undo.to_string()));
     }
     let line = |release: &Release| {
         let from = release.deployed.as_ref()?.short();
@@ -148,13 +148,13 @@ fn preview(candidate: &Candidate, to: Option<&str>) -> String {
             (None, Some(previous)) => format!("{from} → {previous}"),
             (None, None) => format!("stays at {from}"),
         };
-        Some(format!("  {}\n", Inert(&format!("{}: {course}", release.entry))))
+        Some(format!("  {}\n", Escaped(&format!("{}: {course}", release.entry))))
     };
     let mut lines: String = report.facts.releases.iter().filter_map(line).collect();
     if to.is_none() && report.facts.releases.iter().all(|release| release.previous.is_none()) {
         lines += "  no earlier release is on record as healthy; --to COMMIT names one that is not\n";
     }
-    format!("{}\n{lines}", Inert(&report.target.name))
+    format!("{}\n{lines}", Escaped(&report.target.name))
 }
 
 /// Polls the target until `judge` finds that the order has ended, or until waiting is of no more use.
@@ -173,7 +173,7 @@ async fn wait_for_outcome(
         if let Some(pause) = Pause::holding(&holds, target) {
             let cure = pause.exempt_command(&order.selection);
             let words = format!("{}: nothing is written yet, since it is {pause}", target.name);
-            text::print(&format!("{}\nTo let it out: {}\n", Inert(&words), Inert(&cure)));
+            text::print(&format!("{}\nTo let it out: {}\n", Escaped(&words), Escaped(&cure)));
             return Ok(Exit::Held);
         }
         let state = bus.target_state(target).await?;
@@ -197,7 +197,7 @@ async fn wait_for_outcome(
         if let Some((exit, words)) = outcome {
             let details = report.as_ref().map(text::details).unwrap_or_default();
             let running = report.as_ref().map(text::running).unwrap_or_default();
-            text::print(&format!("{}: {words}\n{running}{details}", Inert(&target.name)));
+            text::print(&format!("{}: {words}\n{running}{details}", Escaped(&target.name)));
             return Ok(exit);
         }
         sleep(POLL).await;

@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     config::Config,
-    model::{Activity, Deed, clipped},
-    status::text::{self, Inert},
+    model::{Activity, ActivityKind, clipped},
+    status::text::{self, Escaped},
     waves::listed,
 };
 
@@ -25,11 +25,11 @@ pub async fn run(args::Proceed { app, why, broker }: args::Proceed, config: &Con
     let members =
         reports(&bus, |report| rollouts.iter().any(|rollout| rollout.member(&report.target).is_some())).await?;
     let targets = spared.iter().take(Activity::MAX_NAMED).cloned().collect();
-    announce(&bus, Activity { targets, ..why.added_to(Activity::new(Deed::Proceed, &by)) }, &members).await?;
+    announce(&bus, Activity { targets, ..why.added_to(Activity::new(ActivityKind::Proceed, &by)) }, &members).await?;
     wake_now(&bus, members).await?;
     bus.wake_waves(&app).await?;
     let whom =
         if spared.is_empty() { "no namespace was waiting".into() } else { format!("it goes to {}", listed(&spared)) };
-    text::print(&format!("Let the change of {} through: {}.\n", Inert(&app), Inert(&whom)));
+    text::print(&format!("Let the change of {} through: {}.\n", Escaped(&app), Escaped(&whom)));
     Ok(Exit::Fine)
 }

@@ -93,10 +93,11 @@ fn with_newest_change(mut selected: Vec<Candidate>) -> Vec<Candidate> {
 
 /// Finds a candidate that has had a change after `time`, in a namespace that is failing.
 fn broken_since(candidates: &[Candidate], time: Timestamp) -> Option<&Candidate> {
-    let is_failing =
-        |home: &str| candidates.iter().any(|it| it.report.target.home() == home && it.report.has(Code::ROLLOUT_FAILED));
+    let is_failing = |home: &str| {
+        candidates.iter().any(|it| it.report.target.namespace_path() == home && it.report.has(Code::ROLLOUT_FAILED))
+    };
     let is_newer = |candidate: &&Candidate| candidate.changed_at() > Some(time);
-    candidates.iter().filter(is_newer).find(|candidate| is_failing(candidate.report.target.home()))
+    candidates.iter().filter(is_newer).find(|candidate| is_failing(candidate.report.target.namespace_path()))
 }
 
 #[cfg(test)]

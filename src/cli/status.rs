@@ -11,7 +11,7 @@ use crate::{
     status::{
         adoption::{self, Agreement},
         app,
-        text::{self, DIM, Inert, age, paint},
+        text::{self, DIM, Escaped, age, paint},
         trouble,
     },
     waves::Rollout,
@@ -57,7 +57,7 @@ pub async fn run(arguments: args::Status, registry: &Registry, config: &Config) 
     text::print(&text::tally(&statuses, false));
     text::print(&text::pauses(&pauses));
     if let Some(outage) = bus.poll_outage().await? {
-        text::print(&format!("{}\n", Inert(&outage.to_string())));
+        text::print(&format!("{}\n", Escaped(&outage.to_string())));
     }
     for rollout in &rollouts {
         text::print(&text::rollout(rollout));
@@ -97,7 +97,7 @@ fn agreement_text(Agreement { cluster, applied, shadowed, since: agreed, differi
     };
     format!(
         "{}: {applied} applied, {shadowed} shadowed{verdict}\n{}",
-        Inert(cluster),
+        Escaped(cluster),
         differing.iter().map(|report| text::report(report)).collect::<String>()
     )
 }
@@ -114,7 +114,7 @@ fn row(report: &Report, state: &TargetState, width: usize) -> String {
     let commit = report.commit.as_ref().map_or("", Commit::short);
     let when = paint(DIM, format!("{commit:8}  {} ago", age(since(state.at))));
     let shadow = if report.shadowed { "  shadowed" } else { "" };
-    let mut lines = format!("{:width$}  {status}  {when}{shadow}\n", Inert(&report.target.to_string()));
+    let mut lines = format!("{:width$}  {status}  {when}{shadow}\n", Escaped(&report.target.to_string()));
     lines += &text::running(report);
     if !report.findings.is_empty() {
         lines += &text::details(report);

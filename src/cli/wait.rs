@@ -12,7 +12,7 @@ use crate::{
     model::{Code, Commit, Report, Target, Verdict},
     status::{
         progress::{Arrival, Progress, releases_starting},
-        text::{self, Inert},
+        text::{self, Escaped},
     },
     waves::Cause,
 };
@@ -222,7 +222,7 @@ fn progress_text(progress: &Progress<'_>) -> String {
     let summary = &progress.summary;
     let past = progress.arrivals.iter().filter(|arrival| needs_own_line(arrival)).map(text::arrival);
     let present = progress.unfinished.iter().map(|report| text::report(report));
-    let pending = summary.pending.iter().map(|target| format!("{}: not there yet\n", Inert(&target.to_string())));
+    let pending = summary.pending.iter().map(|target| format!("{}: not there yet\n", Escaped(&target.to_string())));
     let named: String = past.chain(present).chain(pending).collect();
     format!("{named}{}: {summary}\n", summary.commit.short())
 }

@@ -11,7 +11,7 @@ use crate::{
     framework::{DesiredState, Registry},
     reconcilers::who::{Question, Row, State},
     repo::History,
-    status::text::{self, DIM, Inert, paint},
+    status::text::{self, DIM, Escaped, paint},
 };
 
 pub fn run(arguments: &args::Who, config: &Config) -> Result<Exit> {
@@ -56,13 +56,13 @@ fn table(rows: &[Row]) -> String {
             (_, None) => String::new(),
         };
         let why = format!("by the role {}{remark}", row.role);
-        let files = paint(DIM, Inert(&format!("{} {}", row.holder_at, row.role_at)));
+        let files = paint(DIM, Escaped(&format!("{} {}", row.holder_at, row.role_at)));
         format!(
             "{:holders$}  {:rights$}  {:places$}  {}  {files}\n",
-            Inert(&row.holder),
-            Inert(&row.right),
-            Inert(&row.place),
-            Inert(&why)
+            Escaped(&row.holder),
+            Escaped(&row.right),
+            Escaped(&row.place),
+            Escaped(&why)
         )
     };
     rows.iter().map(line).collect()

@@ -39,7 +39,8 @@ impl DesiredState {
 
     /// Whether the namespace of `target`, or each of `objects` in it, is known to be absent.
     pub async fn are_gone(&self, kube: &Kube, target: &Target, objects: &[String]) -> Result<bool, KubeError> {
-        let Some((cluster, namespace)) = self.registry.cluster_of(target).and(target.home().split_once('/')) else {
+        let Some((cluster, namespace)) = self.registry.cluster_of(target).and(target.namespace_path().split_once('/'))
+        else {
             return Ok(false);
         };
         let clusters = View::new(self.catalog()).all(Schema::CLUSTER).unwrap_or_default();

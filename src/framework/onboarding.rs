@@ -6,7 +6,7 @@ use crate::model::{Code, Report, Severity};
 impl DesiredState {
     /// A reviewer can do nothing about such warnings, so they become remarks.
     pub(super) fn excuse_what_comes_with(&self, base: &Self, report: &mut Report) {
-        let (home, is_warning) = (report.target.home().to_owned(), |severity| severity == Severity::Warning);
+        let (home, is_warning) = (report.target.namespace_path().to_owned(), |severity| severity == Severity::Warning);
         if !report.findings.iter().any(|finding| is_warning(finding.severity)) {
             return;
         }

@@ -38,7 +38,7 @@ impl DesiredState {
     /// Returns the target that creates the namespace of `target`, if there is one.
     pub fn creator_of_namespace(&self, target: &Target) -> Option<Target> {
         self.registry.cluster_of(target)?;
-        let creator = Target::new(self.registry.creator_of_namespaces()?, target.home());
+        let creator = Target::new(self.registry.creator_of_namespaces()?, target.namespace_path());
         (creator != *target && self.desired(&creator)?.is_applied).then_some(creator)
     }
 

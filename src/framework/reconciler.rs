@@ -6,7 +6,7 @@ use super::{adoption::Management, endpoint::Endpoint, plan::Plan, topic::Topic, 
 use crate::{
     catalog::{Field, Schema, Snapshot, View},
     k8s::write::Permit,
-    model::{Code, Commit, Facts, Finding, Order, Report, Restraint, Target},
+    model::{Code, Commit, Facts, Finding, HeldVersions, Order, Report, Target},
     repo::History,
 };
 
@@ -207,12 +207,12 @@ pub struct Occasion<'a> {
     pub fetches_since: Option<tokio::time::Instant>,
     /// The facts of the target's last run, if neither the data nor a branch is known to have changed since.
     pub last_facts: Option<&'a Facts>,
-    pub restraint: Option<&'a Restraint>,
+    pub held_versions: Option<&'a HeldVersions>,
 }
 
 impl<'a> Occasion<'a> {
-    pub fn restraint(&self) -> &'a Restraint {
-        self.restraint.unwrap_or(Restraint::NONE)
+    pub fn held_versions(&self) -> &'a HeldVersions {
+        self.held_versions.unwrap_or(HeldVersions::NONE)
     }
 }
 

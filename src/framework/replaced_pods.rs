@@ -27,7 +27,7 @@ impl DesiredState {
         };
         // A workload may be named after a secret parameter, so only words that the data show are repeated.
         let app = self.owner(target).map(|owner| owner.app);
-        let names = self.staged_in(target.home()).map(|target| &*target.name).chain(app.as_deref());
+        let names = self.staged_in(target.namespace_path()).map(|target| &*target.name).chain(app.as_deref());
         let words = Disclosure::OnlyWords(names.flat_map(|name| name.split(['/', '-'])).map(Into::into).collect());
         let findings = health::findings_within(&world, &words);
         match findings.iter().find(|finding| finding.is_error()) {

@@ -51,7 +51,7 @@ impl DesiredState {
 
     /// The namespace of such a target, with the credentials that its runs use.
     pub fn namespace_of(&self, target: &Target) -> Option<Namespace> {
-        let (cluster, name) = target.home().split_once('/')?;
+        let (cluster, name) = target.namespace_path().split_once('/')?;
         self.desired(target)?.describe().endpoints.into_iter().find_map(|endpoint| match endpoint {
             Endpoint::Cluster(access) if access.cluster == cluster => Some(Namespace { access, name: name.into() }),
             _ => None,
@@ -79,7 +79,7 @@ impl DesiredState {
     /// How a change that replaces the pods of these targets would go out.
     pub fn planned_waves(&self, disrupting: &[Target], settings: &config::Waves) -> Vec<PlannedWaves> {
         let namespaces = |wave: Vec<Target>| {
-            let mut names = Vec::from_iter(wave.iter().map(|target| target.home().to_owned()));
+            let mut names = Vec::from_iter(wave.iter().map(|target| target.namespace_path().to_owned()));
             names.dedup();
             names
         };
@@ -98,7 +98,8 @@ impl WaveOrder<'_> {
         let rank = |target: Target| {
             let cluster = target.name.split('/').next().unwrap_or_default();
             let position = self.clusters.iter().position(|wave| wave.iter().any(|glob| glob.matches(cluster)));
-            let rank = Rank::new(self.phase(&target), position, self.depth(target.home(), MAX_DEPTH, &mut depths));
+            let rank =
+                Rank::new(self.phase(&target), position, self.depth(target.namespace_path(), MAX_DEPTH, &mut depths));
             (target, rank)
         };
         targets.into_iter().map(rank).collect()

@@ -10,7 +10,7 @@ use super::{commit::Commit, report::Owner};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Deed {
+pub enum ActivityKind {
     Pause,
     Resume,
     /// Targets were let out of the pauses in force.
@@ -48,7 +48,7 @@ pub enum Deed {
 pub struct Activity {
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub at: Timestamp,
-    pub kind: Deed,
+    pub kind: ActivityKind,
     /// The name that was given to the command. For a repair, the field manager of the edit, such as `kubectl-edit`.
     pub by: String,
     /// The broker's account that the command has logged in with.
@@ -90,7 +90,7 @@ pub struct Activity {
 impl Activity {
     pub const MAX_NAMED: usize = 50;
 
-    pub fn new(kind: Deed, by: &str) -> Self {
+    pub fn new(kind: ActivityKind, by: &str) -> Self {
         Self { at: Timestamp::now(), kind, by: by.into(), ..Self::default() }
     }
 
@@ -111,7 +111,7 @@ impl Activity {
     }
 }
 
-impl fmt::Display for Deed {
+impl fmt::Display for ActivityKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
@@ -128,25 +128,25 @@ impl fmt::Display for Activity {
         let scope = self.scope();
         let app = self.owner.as_ref().map_or("", |owner| &owner.app);
         match self.kind {
-            Deed::Halt => write!(f, "{by} halted a change of {app}"),
-            Deed::Proceed => write!(f, "{by} let the waves of {app} through at once"),
-            Deed::Pause => write!(f, "{by} paused {scope}"),
-            Deed::Resume => write!(f, "{by} resumed {scope}"),
-            Deed::Exemption => write!(f, "{by} let {scope} out of the pauses"),
-            Deed::ExemptionEnd => write!(f, "{by} ended the exemption of {scope}"),
-            Deed::Deploy => write!(f, "{app} was deployed to {}, and is healthy", self.targets.join(", ")),
-            Deed::Approval => write!(
+            ActivityKind::Halt => write!(f, "{by} halted a change of {app}"),
+            ActivityKind::Proceed => write!(f, "{by} let the waves of {app} through at once"),
+            ActivityKind::Pause => write!(f, "{by} paused {scope}"),
+            ActivityKind::Resume => write!(f, "{by} resumed {scope}"),
+            ActivityKind::Exemption => write!(f, "{by} let {scope} out of the pauses"),
+            ActivityKind::ExemptionEnd => write!(f, "{by} ended the exemption of {scope}"),
+            ActivityKind::Deploy => write!(f, "{app} was deployed to {}, and is healthy", self.targets.join(", ")),
+            ActivityKind::Approval => write!(
                 f,
                 "{by} approved the deletions of commit {} ({objects})",
                 self.commit.as_ref().map_or("", Commit::short)
             ),
-            Deed::Rollback => write!(f, "{by} rolled back {scope}"),
-            Deed::Release => write!(f, "{by} released the rollback of {scope}"),
-            Deed::Rerun => write!(f, "{by} had {objects} of {scope} run again"),
-            Deed::Refusal => write!(f, "{by} could not carry out the order for {scope}"),
-            Deed::Dismissal => write!(f, "{by} dismissed the leftovers of {scope}"),
-            Deed::Repair => write!(f, "{by} changed {objects} of {scope}, and trueup put that back"),
-            Deed::Unknown => write!(f, "{by} did something to {scope}"),
+            ActivityKind::Rollback => write!(f, "{by} rolled back {scope}"),
+            ActivityKind::Release => write!(f, "{by} released the rollback of {scope}"),
+            ActivityKind::Rerun => write!(f, "{by} had {objects} of {scope} run again"),
+            ActivityKind::Refusal => write!(f, "{by} could not carry out the order for {scope}"),
+            ActivityKind::Dismissal => write!(f, "{by} dismissed the leftovers of {scope}"),
+            ActivityKind::Repair => write!(f, "{by} changed {objects} of {scope}, and trueup put that back"),
+            ActivityKind::Unknown => write!(f, "{by} did something to {scope}"),
         }?;
         if let Some(until) = &self.until {
             write!(f, " until {until:.0}")?;

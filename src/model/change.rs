@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Authored, Code, Commit, Report, Status};
+use super::{Code, Commit, CommitInfo, Report, Status};
 
 /// A commit of the data, a commit of a service, or a version in Vault.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -15,7 +15,7 @@ use super::{Authored, Code, Commit, Report, Status};
 pub enum Change {
     Data {
         #[serde(flatten)]
-        commit: Authored,
+        commit: CommitInfo,
     },
     Service {
         /// The entry of the saas file that has come to want it.
@@ -24,7 +24,7 @@ pub enum Change {
         #[serde(rename = "ref")]
         reference: String,
         #[serde(flatten)]
-        commit: Authored,
+        commit: CommitInfo,
     },
     Vault {
         path: String,
@@ -33,7 +33,7 @@ pub enum Change {
 }
 
 impl Change {
-    pub fn commit(&self) -> Option<&Authored> {
+    pub fn commit(&self) -> Option<&CommitInfo> {
         match self {
             Self::Data { commit } | Self::Service { commit, .. } => Some(commit),
             Self::Vault { .. } => None,

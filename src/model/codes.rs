@@ -2,7 +2,7 @@
 
 use super::finding::Code;
 
-pub struct Explained {
+pub struct CodeDoc {
     pub code: Code,
     pub meaning: &'static str,
     pub cure: &'static str,
@@ -13,8 +13,8 @@ macro_rules! codes {
         impl Code {
             $($(#[doc = $meaning] pub const $constant: Self = Self::$class($name);)*)*
 
-            pub const BY_TOPIC: &[(&str, &[Explained])] =
-                &[$(($topic, &[$(Explained { code: Self::$constant, meaning: $meaning, cure: $cure }),*])),*];
+            pub const BY_TOPIC: &[(&str, &[CodeDoc])] =
+                &[$(($topic, &[$(CodeDoc { code: Self::$constant, meaning: $meaning, cure: $cure }),*])),*];
         }
     };
 }

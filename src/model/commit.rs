@@ -60,7 +60,7 @@ impl fmt::Display for Commit {
 
 /// A commit as people know it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Authored {
+pub struct CommitInfo {
     pub commit: Commit,
     pub author: String,
     pub subject: String,
@@ -74,13 +74,13 @@ pub struct Authored {
 }
 
 /// Only the ids are compared, since the other fields follow from them.
-impl PartialEq for Authored {
+impl PartialEq for CommitInfo {
     fn eq(&self, other: &Self) -> bool {
         self.commit == other.commit
     }
 }
 
-impl std::fmt::Display for Authored {
+impl std::fmt::Display for CommitInfo {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} by {}: {}", self.commit.short(), self.author, self.subject)
     }

@@ -14,17 +14,17 @@ mod summary;
 mod target;
 mod transition;
 
-pub use activity::{Activity, Deed};
+pub use activity::{Activity, ActivityKind};
 pub use change::{Blame, Change, Outcome, Verdict};
-pub use codes::Explained;
-pub use commit::{Authored, Commit, DataVersion};
+pub use codes::CodeDoc;
+pub use commit::{Commit, CommitInfo, DataVersion};
 pub use event::{CloudEvent, Push, Repository, VaultChange};
 pub use finding::{Code, Effect, Finding, Place, Severity};
 pub use order::{
-    Ending, FinishedOrder, Order, Request, Restraint, Rollback, Undo, UndoneData, UndoneRotation, UndoneRotations,
+    Ending, FinishedOrder, HeldVersions, Order, Request, Rollback, Undo, UndoneData, UndoneRotation, UndoneRotations,
 };
 pub use release::{
-    Announcement, ChannelData, Facts, ParentConfig, Promotion, Release, Restoration, VaultVersion, VaultVersions,
+    Announcement, ChannelData, Facts, ParentConfig, PreviousRelease, Promotion, Release, VaultVersion, VaultVersions,
 };
 pub use report::{Action, Difference, Owner, Report, Status, Verb};
 pub use review::{Group, PlannedWaves, Review};

@@ -117,12 +117,12 @@ impl std::fmt::Display for Undo {
 
 /// What a run goes by in place of the newest, since a change has not reached its target or was undone there.
 #[derive(Clone, Debug, Default)]
-pub struct Restraint {
+pub struct HeldVersions {
     pub vault: UndoneRotations,
     /// The commit that each entry stays at.
     pub commits: BTreeMap<String, Commit>,
 }
 
-impl Restraint {
+impl HeldVersions {
     pub const NONE: &Self = &Self { vault: BTreeMap::new(), commits: BTreeMap::new() };
 }

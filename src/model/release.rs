@@ -22,7 +22,7 @@ pub struct Release {
     pub reference: String,
     /// The commit that its `ref`, or a rollback, stands for now.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub wanted: Option<super::commit::Authored>,
+    pub wanted: Option<super::commit::CommitInfo>,
     /// The newest commit in the deploy record. Only `deploy` keeps one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deployed: Option<Commit>,
@@ -40,7 +40,7 @@ pub struct Release {
     pub parameters: Option<String>,
     /// What `trueup rollback` would restore now.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub previous: Option<Restoration>,
+    pub previous: Option<PreviousRelease>,
     /// Set while a rollback holds it, to when that was ordered.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
@@ -61,14 +61,14 @@ impl Release {
 
 /// An earlier release of an entry.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Restoration {
+pub struct PreviousRelease {
     pub commit: Commit,
     /// What else differs from the newest release, such as `the parameter MODE`. It holds no values.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub differences: Vec<String>,
 }
 
-impl std::fmt::Display for Restoration {
+impl std::fmt::Display for PreviousRelease {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.differences[..] {
             [] => write!(f, "{}", self.commit.short()),

@@ -89,7 +89,7 @@ impl Review {
 
 /// Returns a key that is equal for reports which say the same, each of its own namespace.
 fn group_key(report: &Report) -> String {
-    let namespace = match report.target.home().split_once('/') {
+    let namespace = match report.target.namespace_path().split_once('/') {
         Some((_, namespace)) if report.cluster.is_some() => namespace,
         _ => "",
     };

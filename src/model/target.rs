@@ -32,7 +32,7 @@ impl Target {
     }
 
     /// Returns `CLUSTER/NAMESPACE` for a target that is within a namespace, and else its whole name.
-    pub fn home(&self) -> &str {
+    pub fn namespace_path(&self) -> &str {
         let is_data_file = self.name.starts_with("data/");
         match self.name.match_indices('/').nth(1) {
             Some((second_slash, _)) if !is_data_file => &self.name[..second_slash],

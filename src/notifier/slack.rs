@@ -19,7 +19,7 @@ use super::{
 use crate::{
     bus::{Queue, Route, Said},
     config,
-    model::{Activity, Deed, Status, Target, Transition},
+    model::{Activity, ActivityKind, Status, Target, Transition},
     waves::Halt,
 };
 
@@ -83,7 +83,8 @@ impl Notifier {
             }
             let mut halts = by_app[&owner.app].rollouts.iter().filter_map(|rollout| rollout.halt.as_ref());
             let is_same_failure = |halt: &Halt| {
-                halt.failed.home() == report.target.home() && halt.at.duration_since(*since).abs() < SAME_FAILURE
+                halt.failed.namespace_path() == report.target.namespace_path()
+                    && halt.at.duration_since(*since).abs() < SAME_FAILURE
             };
             if halts.any(is_same_failure) {
                 told.insert(report.target.clone());
@@ -107,8 +108,8 @@ impl Notifier {
                 let route =
                     digest::route(&self.settings, activity.owner.as_ref(), reconciler, activity.cluster.as_deref());
                 // A halt is an alert, and gets a message of its own.
-                let alone = (activity.kind == Deed::Halt).then(|| delivery.sequence());
-                let is_deploy = activity.kind == Deed::Deploy;
+                let alone = (activity.kind == ActivityKind::Halt).then(|| delivery.sequence());
+                let is_deploy = activity.kind == ActivityKind::Deploy;
                 // The default hook is for whoever is on call, and not for each team's good news.
                 if is_deploy && route == Route::default() {
                     delivery.done().await?;

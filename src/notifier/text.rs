@@ -2,7 +2,7 @@
 
 use crate::{
     bus::{Cause, since},
-    model::{Activity, Deed, Report, Status, Transition},
+    model::{Activity, ActivityKind, Report, Status, Transition},
     status::links,
     waves::listed,
 };
@@ -121,8 +121,8 @@ pub fn link(ui: &crate::config::Ui, transitions: &[&Transition]) -> String {
 
 pub fn activities(all: &[&Activity]) -> String {
     match all {
-        [only] if only.kind == Deed::Halt => halt(only),
-        [first, ..] if first.kind == Deed::Deploy => deploys(all),
+        [only] if only.kind == ActivityKind::Halt => halt(only),
+        [first, ..] if first.kind == ActivityKind::Deploy => deploys(all),
         [only] => format!(":memo: {}", code(&only.to_string())),
         _ => listing(
             ":memo:".into(),

@@ -20,7 +20,7 @@ use smol_str::SmolStr;
 
 use crate::{
     catalog::{Edit, Entry, MAX_FILE_BYTES, is_read},
-    model::{Authored, Commit, DataVersion, Target, clipped},
+    model::{Commit, CommitInfo, DataVersion, Target, clipped},
 };
 
 #[derive(Clone)]
@@ -60,7 +60,7 @@ impl History {
     }
 
     /// With no author or subject if the commit cannot be read.
-    pub fn authored(&self, commit: &Commit) -> Authored {
+    pub fn authored(&self, commit: &Commit) -> CommitInfo {
         let git = self.git.to_thread_local();
         let found = id_of(commit).ok().and_then(|id| git.find_commit(id).ok());
         let committed_at = found.as_ref().and_then(|found| Timestamp::from_second(found.time().ok()?.seconds).ok());
@@ -68,7 +68,7 @@ impl History {
             Some((found.author().ok()?.name.to_string(), found.message().ok()?.summary().to_string()))
         });
         let (author, subject) = words.unwrap_or_default();
-        Authored {
+        CommitInfo {
             commit: commit.clone(),
             author: clipped(author, 100),
             subject: clipped(subject, 200),
@@ -78,12 +78,12 @@ impl History {
     }
 
     /// The same, with as many of its last ancestors as can be read.
-    pub fn authored_with_ancestors(&self, commit: &Commit) -> Authored {
+    pub fn authored_with_ancestors(&self, commit: &Commit) -> CommitInfo {
         const MAX_ANCESTORS: usize = 20;
         let git = self.git.to_thread_local();
         let walk = id_of(commit).ok().and_then(|id| git.rev_walk([id]).all().ok());
         let ancestors = walk.into_iter().flatten().skip(1).map_while(|step| step.ok()?.id.to_string().parse().ok());
-        Authored { ancestors: ancestors.take(MAX_ANCESTORS).collect(), ..self.authored(commit) }
+        CommitInfo { ancestors: ancestors.take(MAX_ANCESTORS).collect(), ..self.authored(commit) }
     }
 
     /// The states that a branch has gone through after `base`, from `tip` backwards. `None` if they are more than `most`.

@@ -81,7 +81,7 @@ pub fn all<'a>(reports: impl Iterator<Item = (&'a Report, &'a TargetState)> + Cl
     let mut apps = BTreeMap::<&str, BTreeMap<_, Place<'_>>>::new();
     for (report, state) in reports.filter(|(report, _)| report.written_by.is_none()) {
         let Some(app) = report.app() else { continue };
-        let environment = environments.get(report.target.home()).copied();
+        let environment = environments.get(report.target.namespace_path()).copied();
         let cluster = report.cluster.as_deref();
         let place = apps.entry(app).or_default().entry((environment, cluster)).or_insert_with(|| Place {
             environment,
@@ -110,7 +110,7 @@ fn environments<'a>(reports: impl Iterator<Item = (&'a Report, &'a TargetState)>
     let mut environments = BTreeMap::new();
     for (report, state) in reports.filter(|(report, _)| report.cluster.is_some()) {
         let Some(release) = releases(report, state).find(|release| !release.url.is_empty()) else { continue };
-        let home = report.target.home();
+        let home = report.target.namespace_path();
         // Without environments, only the names of the namespaces tell stage from production.
         let namespace = home.split_once('/').map(|(_, namespace)| namespace);
         if let Some(name) = release.environment.as_deref().or(namespace) {

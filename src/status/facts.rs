@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{
-    text::{DIM, Inert, age, paint, status_style},
+    text::{DIM, Escaped, age, paint, status_style},
     timeline::Moment,
 };
 use crate::{
@@ -110,21 +110,21 @@ fn owner_text(owner: &Owner) -> String {
 }
 
 pub fn table(rows: &[(&str, String)]) -> String {
-    rows.iter().map(|(label, value)| format!("{}  {}\n", paint(DIM, format!("{label:16}")), Inert(value))).collect()
+    rows.iter().map(|(label, value)| format!("{}  {}\n", paint(DIM, format!("{label:16}")), Escaped(value))).collect()
 }
 
 pub fn moment(moment: &Moment<'_>) -> String {
     let (target, HistoryEntry { at, status, gist, pushed, released, actions, notes, .. }) = match moment {
-        Moment::Activity { activity, text } => return format!("  {:.0}  {}\n", activity.at, Inert(text)),
+        Moment::Activity { activity, text } => return format!("  {:.0}  {}\n", activity.at, Escaped(text)),
         Moment::Run { target, entry } => (target, entry),
     };
     let status = paint(status_style(*status), format!("{:8}", status.to_string()));
-    let headline = format!("  {at:.0}  {:17}  {status}  {}", target.reconciler, Inert(gist));
+    let headline = format!("  {at:.0}  {:17}  {status}  {}", target.reconciler, Escaped(gist));
     let mut details = Vec::new();
     details.extend(pushed.iter().map(|commit| format!("commit {commit}")));
     details.extend(released.iter().map(|commit| format!("service commit {commit}")));
     details.extend(actions.iter().skip(1).map(ToString::to_string));
     details.extend(notes.iter().cloned());
-    let below: String = details.iter().map(|line| format!("{:24}{}\n", "", paint(DIM, Inert(line)))).collect();
+    let below: String = details.iter().map(|line| format!("{:24}{}\n", "", paint(DIM, Escaped(line)))).collect();
     format!("{}\n{below}", headline.trim_end())
 }

@@ -5,7 +5,7 @@ use anstream::adapter::strip_str;
 
 use super::{
     links,
-    text::{self, Inert},
+    text::{self, Escaped},
 };
 use crate::{
     config::Ui,
@@ -136,12 +136,12 @@ fn backticks(text: &str, least: usize) -> String {
 }
 
 fn code_span(text: &str) -> String {
-    let text = clipped(Inert(text).to_string(), 600);
+    let text = clipped(Escaped(text).to_string(), 600);
     format!("{0} {text} {0}", backticks(&text, 1))
 }
 
 fn folded_diff(Group { report, count, targets }: &Group) -> String {
-    let names = targets.iter().take(MAX_LISTED).map(|target| format!("# {}\n", Inert(&target.to_string())));
+    let names = targets.iter().take(MAX_LISTED).map(|target| format!("# {}\n", Escaped(&target.to_string())));
     let more = (*count > MAX_LISTED).then(|| format!("# and {} more\n", count - MAX_LISTED));
     // A forge colours the lines of a diff by their first character.
     let coloured = |line: &str| match line.trim_start().split_once(' ') {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     bus::{Ledger, TargetState},
-    model::{Authored, Change, Commit, Outcome, Release, Report, Status, Summary, Target, Verdict},
+    model::{Change, Commit, CommitInfo, Outcome, Release, Report, Status, Summary, Target, Verdict},
 };
 
 #[derive(Serialize)]
@@ -179,7 +179,7 @@ impl<'a> Progress<'a> {
     }
 
     /// The author and subject of `commit`, if some target has noted them.
-    pub fn authored(&self, commit: &Commit) -> Option<&'a Authored> {
+    pub fn authored(&self, commit: &Commit) -> Option<&'a CommitInfo> {
         let mut noted = self.arrivals.iter().filter_map(|arrival| arrival.outcome?.change.commit());
         noted.find(|authored| authored.commit == *commit)
     }

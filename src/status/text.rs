@@ -37,7 +37,7 @@ pub fn error(error: &anyhow::Error) {
     let mut causes: Vec<String> = error.chain().map(ToString::to_string).collect();
     // Some libraries repeat their source in their own message.
     causes.dedup_by(|cause, outer| outer.contains(cause.as_str()));
-    writeln!(anstream::stderr(), "{}: {}", paint(RED.bold(), "error"), Inert(&causes.join(": "))).ok();
+    writeln!(anstream::stderr(), "{}: {}", paint(RED.bold(), "error"), Escaped(&causes.join(": "))).ok();
 }
 
 pub fn json_line(value: &impl serde::Serialize) -> Result<String> {
@@ -49,9 +49,9 @@ pub fn paint(style: Style, text: impl Display) -> String {
 }
 
 /// Text from outside, which must not move the cursor or fake a line.
-pub struct Inert<'a>(pub &'a str);
+pub struct Escaped<'a>(pub &'a str);
 
-impl Display for Inert<'_> {
+impl Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let inert = |char: char| if char.is_control() { char.escape_default().collect() } else { String::from(char) };
         f.pad(&self.0.chars().map(inert).collect::<String>())
@@ -68,7 +68,7 @@ pub fn status_style(status: Status) -> Style {
 }
 
 pub fn report(report: &Report) -> String {
-    let title = paint(BOLD, Inert(&report.target.to_string()));
+    let title = paint(BOLD, Escaped(&report.target.to_string()));
     let remark =
         if report.shadowed && report.status == Status::Planned { paint(DIM, " (shadowed)") } else { String::new() };
     format!("{title}: {}{remark}\n{}\n", paint(status_style(report.status), report.status), details(report))
@@ -88,7 +88,7 @@ pub fn running(report: &Report) -> String {
         lines.extend(report.facts.releases.iter().filter_map(deployed_release));
     }
     lines.extend(report.facts.images.iter().map(|image| format!("runs the image {image}")));
-    lines.iter().map(|line| format!("  {}\n", paint(DIM, Inert(line)))).collect()
+    lines.iter().map(|line| format!("  {}\n", paint(DIM, Escaped(line)))).collect()
 }
 
 fn deployed_release(release: &Release) -> Option<String> {
@@ -137,9 +137,9 @@ pub fn pauses(pauses: &[Pause]) -> String {
     let line = |pause: &Pause| {
         format!(
             "{}\n  {} {}\n",
-            paint(YELLOW, Inert(&format!("{}: {pause}", pause.selection.described()))),
+            paint(YELLOW, Escaped(&format!("{}: {pause}", pause.selection.described()))),
             paint(BLUE, "to end it:"),
-            Inert(&pause.resume_command())
+            Escaped(&pause.resume_command())
         )
     };
     pauses.iter().filter(|pause| pause.is_lasting()).map(line).collect()
@@ -159,7 +159,7 @@ pub fn apps(apps: &[App<'_>]) -> String {
     let mut table = String::new();
     for (columns, state) in &rows {
         for (cell, width) in columns.iter().zip(widths) {
-            table += &format!("{:width$}  ", Inert(cell));
+            table += &format!("{:width$}  ", Escaped(cell));
         }
         table += &format!("{state}\n");
     }
@@ -183,7 +183,7 @@ fn place_state(place: &Place<'_>) -> String {
     let mut state = paint(style, place.health);
     for (label, all) in [("", &place.holds), ("next: ", &place.next)] {
         if let Some(first) = all.first() {
-            state += &format!("; {label}{}", Inert(first));
+            state += &format!("; {label}{}", Escaped(first));
         }
         if all.len() > 1 {
             state += &format!(" (and {} more)", all.len() - 1);
@@ -222,18 +222,23 @@ pub fn arrival(arrival: &Arrival<'_>) -> String {
     let why = arrival.why().map(|why| format!(": {why}")).unwrap_or_default();
     let sequels: String =
         arrival.sequels().iter().map(|(words, change)| labelled(words, &change.to_string())).collect();
-    format!("{}: {}{}\n{sequels}", paint(BOLD, Inert(&arrival.report.target.to_string())), arrival.verdict, Inert(&why))
+    format!(
+        "{}: {}{}\n{sequels}",
+        paint(BOLD, Escaped(&arrival.report.target.to_string())),
+        arrival.verdict,
+        Escaped(&why)
+    )
 }
 
 fn labelled(label: &str, words: &str) -> String {
-    format!("  {} {}\n", paint(BLUE, label), Inert(words))
+    format!("  {} {}\n", paint(BLUE, label), Escaped(words))
 }
 
 pub fn planned_waves(all: &[PlannedWaves]) -> String {
     let of_app = |PlannedWaves { app, bake, waves }: &PlannedWaves| {
-        let line = |(number, wave): (usize, &Vec<String>)| format!("  wave {number}: {}\n", Inert(&listed(wave)));
+        let line = |(number, wave): (usize, &Vec<String>)| format!("  wave {number}: {}\n", Escaped(&listed(wave)));
         let lines: String = (1..).zip(waves).map(line).collect();
-        let title = format!("The pods of {} are replaced in {} waves", Inert(app), waves.len());
+        let title = format!("The pods of {} are replaced in {} waves", Escaped(app), waves.len());
         format!("{}, each after the last has been healthy for {bake}:\n{lines}\n", paint(BOLD, title))
     };
     all.iter().map(of_app).collect()
@@ -243,7 +248,7 @@ pub fn planned_waves(all: &[PlannedWaves]) -> String {
 pub fn rollout(rollout: &Rollout) -> String {
     let is_halted = rollout.halt.is_some();
     let style = if is_halted { RED } else { YELLOW };
-    let mut text = paint(style, Inert(&format!("{}: {}", rollout.owner.app, rollout.summary()))) + "\n";
+    let mut text = paint(style, Escaped(&format!("{}: {}", rollout.owner.app, rollout.summary()))) + "\n";
     let unreached = rollout.unreached();
     if !unreached.is_empty() {
         text += &labelled(if is_halted { "spared:" } else { "waiting:" }, &listed(&unreached));
@@ -266,13 +271,13 @@ fn action(action: &Action, dry_run: bool) -> Vec<String> {
         Verb::Delete => ('-', RED),
     };
     let remark = if dry_run || action.done { "" } else { " (not done)" };
-    let title = paint(style, format!("{sign} {}{remark}", Inert(&action.to_string())));
+    let title = paint(style, format!("{sign} {}{remark}", Escaped(&action.to_string())));
     [title].into_iter().chain(action.diff.iter().map(difference)).collect()
 }
 
 fn difference(Difference { field, old, new }: &Difference) -> String {
-    let field = Inert(field);
-    match (old.as_deref().map(Inert), new.as_deref().map(Inert)) {
+    let field = Escaped(field);
+    match (old.as_deref().map(Escaped), new.as_deref().map(Escaped)) {
         (Some(old), Some(new)) if old.0 == new.0 => format!("    ~ {field}: {new}"),
         (Some(old), Some(new)) => format!("    ~ {field}: {} → {}", paint(RED, old), paint(GREEN, new)),
         (None, Some(new)) => paint(GREEN, format!("    + {field}: {new}")),
@@ -290,11 +295,11 @@ fn finding(finding: &Finding) -> Vec<String> {
     let remark = if finding.in_base { paint(DIM, " (already in the base)") } else { String::new() };
     let title = format!(
         "{}{remark}: {}",
-        paint(style.bold(), format!("{word}[{}]", Inert(&finding.code))),
-        Inert(&finding.message)
+        paint(style.bold(), format!("{word}[{}]", Escaped(&finding.code))),
+        Escaped(&finding.message)
     );
     let line = finding.line.map(|line| format!(":{line}")).unwrap_or_default();
-    let place = finding.file.as_deref().map(|file| format!("  {} {}{line}", paint(BLUE, "-->"), Inert(file)));
-    let help = finding.help.as_deref().map(|help| format!("  {} {}", paint(BLUE, "help:"), Inert(help)));
+    let place = finding.file.as_deref().map(|file| format!("  {} {}{line}", paint(BLUE, "-->"), Escaped(file)));
+    let help = finding.help.as_deref().map(|help| format!("  {} {}", paint(BLUE, "help:"), Escaped(help)));
     [Some(title), place, help].into_iter().flatten().collect()
 }

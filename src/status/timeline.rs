@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::{
     bus::{HistoryEntry, Selection, TargetState},
     config::Pattern,
-    model::{Activity, Deed, Report, Target},
+    model::{Activity, ActivityKind, Report, Target},
 };
 
 const MAX_MOMENTS: usize = 40;
@@ -58,7 +58,7 @@ pub fn of<'a>(neighbours: &[(&'a Target, &'a TargetState)], activities: &'a [Act
 
 fn concerns_any(activity: &Activity, neighbours: &[(&Target, &TargetState)]) -> bool {
     // An approval is of a commit, so it lists its targets and has no selection.
-    if activity.kind == Deed::Approval {
+    if activity.kind == ActivityKind::Approval {
         return neighbours.iter().any(|(target, _)| activity.targets.contains(&target.to_string()));
     }
     let selection = Selection::of_activity(activity);

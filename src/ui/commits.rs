@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     bus::{Bus, Ledger},
-    model::{Authored, Change, Commit, Release, Summary, Target, Verdict},
+    model::{Change, Commit, CommitInfo, Release, Summary, Target, Verdict},
     status::progress::{Arrival, Progress},
 };
 
@@ -53,7 +53,7 @@ enum Repository {
 pub struct CommitView<'a> {
     of: Repository,
     commit: Commit,
-    authored: Option<&'a Authored>,
+    authored: Option<&'a CommitInfo>,
     /// The summary of the push that brought the commit. That push may have another commit as its head.
     summary: Summary,
     /// The verdict is null while the commit is on its way.

@@ -183,9 +183,9 @@ impl<'a> TargetView<'a> {
         let (target, state) = board.states.get_key_value(target)?;
         let report = state.report.as_ref()?;
         let holds = &board.installation.holds;
-        let home = target.home();
+        let home = target.namespace_path();
         // The test of the prefix is only there because it is cheaper.
-        let is_neighbour = |other: &Target| other.name.starts_with(home) && other.home() == home;
+        let is_neighbour = |other: &Target| other.name.starts_with(home) && other.namespace_path() == home;
         let neighbours = Vec::from_iter(board.states.iter().filter(|(other, _)| is_neighbour(other)));
         // A target that only looks at a deploy has the same cures as the deploy.
         let writer = report.written_by.as_ref().and_then(|writer| board.states.get(&Target::new(writer, &target.name)));

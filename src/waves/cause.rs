@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Commit, Facts, Release, Restraint};
+use crate::model::{Commit, Facts, HeldVersions, Release};
 
 /// How far the clocks of two workers may differ.
 pub(super) const SKEW: SignedDuration = SignedDuration::from_secs(5);
@@ -95,10 +95,10 @@ impl Basis {
     }
 
     /// Returns what a run has left its target at, which a wave or a rollback may have kept back.
-    pub fn written(at: Timestamp, head: u64, facts: &Facts, restraint: &Restraint) -> Self {
+    pub fn written(at: Timestamp, head: u64, facts: &Facts, held_versions: &HeldVersions) -> Self {
         let mut basis = Self::seen(at, head, facts);
         for (path, version) in &mut basis.vault {
-            if let Some(undone) = restraint.vault.get(path) {
+            if let Some(undone) = held_versions.vault.get(path) {
                 *version = undone.in_place_of(*version);
             }
         }

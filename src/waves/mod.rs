@@ -47,7 +47,8 @@ impl Waves {
     /// Whether a change has to go in waves. A change to one namespace does not, unless it would bring an earlier change
     /// along that is still going out.
     pub fn are_needed(&self, cause: &Cause, audience: &[Target]) -> bool {
-        let has_several_namespaces = audience.iter().any(|target| target.home() != audience[0].home());
+        let has_several_namespaces =
+            audience.iter().any(|target| target.namespace_path() != audience[0].namespace_path());
         has_several_namespaces || self.rollouts.iter().any(|rollout| rollout.is_overtaken_by(cause, audience))
     }
 

@@ -61,16 +61,18 @@ pub(super) fn next_wave<'a>(candidates: impl Iterator<Item = (&'a str, Rank)>, p
 
 /// The waves that `targets` go in, if each turns out healthy.
 pub fn in_waves(mut targets: Vec<(Target, Rank)>) -> Vec<Vec<Target>> {
-    targets.sort_by(|(one, its), (other, theirs)| (its, one.home(), one).cmp(&(theirs, other.home(), other)));
+    targets.sort_by(|(one, its), (other, theirs)| {
+        (its, one.namespace_path(), one).cmp(&(theirs, other.namespace_path(), other))
+    });
     let mut waves = Vec::new();
     let mut proven = 0;
     while let Some(&(_, rank)) = targets.first() {
-        let next = next_wave(targets.iter().map(|(target, rank)| (target.home(), *rank)), proven);
+        let next = next_wave(targets.iter().map(|(target, rank)| (target.namespace_path(), *rank)), proven);
         let namespaces = BTreeSet::from_iter(next.into_iter().map(String::from));
         if rank.phase == Phase::Prod {
             proven += namespaces.len();
         }
-        let wave = targets.extract_if(.., |(target, _)| namespaces.contains(target.home()));
+        let wave = targets.extract_if(.., |(target, _)| namespaces.contains(target.namespace_path()));
         waves.push(wave.map(|(target, _)| target).collect());
     }
     waves

@@ -71,7 +71,9 @@ impl Rollout {
             member.wave = None;
             member.standing = Standing::Unseen;
         }
-        members.sort_by_cached_key(|member| (member.rank, member.target.home().to_owned(), member.target.clone()));
+        members.sort_by_cached_key(|member| {
+            (member.rank, member.target.namespace_path().to_owned(), member.target.clone())
+        });
         let mut rollout = Self {
             owner: change.owner.clone(),
             cause: change.cause.clone(),
@@ -148,7 +150,7 @@ impl Rollout {
     /// Takes back the failures that are the doing of a newer change, in namespaces that were healthy with this one.
     pub fn leave_to_newer(&self, others: &[Self], seen: &mut [Observation]) {
         let newer = Vec::from_iter(others.iter().filter(|other| other.opened > self.opened));
-        let has_newer = |member: &Member| newer.iter().any(|other| other.has_entered(member.target.home()));
+        let has_newer = |member: &Member| newer.iter().any(|other| other.has_entered(member.target.namespace_path()));
         for (member, seen) in self.members.iter().zip(seen) {
             if matches!(seen, Observation::Failing(_)) && member.healthy_since.is_some() && has_newer(member) {
                 *seen = Observation::RollingOut { changed_at: Timestamp::UNIX_EPOCH };
@@ -158,7 +160,7 @@ impl Rollout {
 
     /// Whether the change has been let into `namespace`, and affects it.
     fn has_entered(&self, namespace: &str) -> bool {
-        let mut there = self.members.iter().filter(|member| member.target.home() == namespace);
+        let mut there = self.members.iter().filter(|member| member.target.namespace_path() == namespace);
         there.any(|member| member.is_let_in() && member.standing != Standing::Skipped)
     }
 
@@ -194,7 +196,7 @@ impl Rollout {
             advance.is_over = !self.members.iter().any(needs_it);
         } else if let Some(halt) = failure {
             advance.news.extend(self.news_of_wave());
-            let failed = Some(halt.failed.home().into());
+            let failed = Some(halt.failed.namespace_path().into());
             let reason = Some(halt.reason.clone());
             advance.news.push(WaveNews { failed, reason, ..self.news(Turn::Halted) });
             self.halt = Some(halt);
@@ -272,11 +274,11 @@ impl Rollout {
         let proven = namespaces(self.members.iter().filter(proves)).len();
         let candidates =
             self.members.iter().filter(|member| !member.is_let_in() && member.standing != Standing::Skipped);
-        let wave = next_wave(candidates.map(|member| (member.target.home(), member.rank)), proven);
+        let wave = next_wave(candidates.map(|member| (member.target.namespace_path(), member.rank)), proven);
         let wave = BTreeSet::from_iter(wave.into_iter().map(String::from));
         let mut let_in = Vec::new();
         for member in &mut self.members {
-            if !member.is_let_in() && wave.contains(member.target.home()) {
+            if !member.is_let_in() && wave.contains(member.target.namespace_path()) {
                 member.wave = Some(self.wave);
                 let_in.push(member.target.clone());
             }
@@ -356,7 +358,7 @@ impl Rollout {
 
 /// Returns the members' namespaces in order. Each comes once, since the members of a namespace stand together.
 fn namespaces<'a>(members: impl Iterator<Item = &'a Member>) -> Vec<&'a str> {
-    let mut names = Vec::from_iter(members.map(|member| member.target.home()));
+    let mut names = Vec::from_iter(members.map(|member| member.target.namespace_path()));
     names.dedup();
     names
 }

@@ -21,7 +21,7 @@ impl Rollout {
         let wave = self.wave;
         match (&self.halt, &self.proceeded_by) {
             (Some(Halt { failed, reason, .. }), _) => {
-                format!("{cause} is halted, because it has failed in {}: {reason}", failed.home())
+                format!("{cause} is halted, because it has failed in {}: {reason}", failed.namespace_path())
             }
             (None, Some(by)) => format!("{cause} goes to all namespaces at once, as {by} has said"),
             (None, None) => format!("{cause} is in wave {wave}, with {}", listed(&self.present_wave())),

@@ -13,7 +13,7 @@ use crate::{
     config::Config,
     framework::PodHealth,
     model::{Code, Report, Status, Target},
-    status::text::Inert,
+    status::text::Escaped,
     waves::{Pods, listed},
 };
 
@@ -36,14 +36,14 @@ impl Applier<'_> {
             let present = waiting_in(&waves[position..=position], waiting);
             let later = waiting_in(&waves[position + 1..], waiting);
             let has_change_already = |target: &&Target| {
-                present.iter().all(|other| other.home() != target.home())
+                present.iter().all(|other| other.namespace_path() != target.namespace_path())
                     && later.iter().any(|other| other.reconciler == target.reconciler)
             };
             for target in wave.iter().filter(has_change_already) {
                 let health = self.run.desired_state.pod_health(self.kube, target, &Pods::default()).await;
                 if rejected.contains(target) || matches!(health, PodHealth::Failing(_)) {
                     let reports = later.iter().filter_map(|other| waiting.remove(other));
-                    return reports.map(|report| held(report, target.home())).collect();
+                    return reports.map(|report| held(report, target.namespace_path())).collect();
                 }
             }
         }
@@ -88,8 +88,8 @@ impl Applier<'_> {
                 continue;
             }
             if count > 1 {
-                let names = Vec::from_iter(wave.iter().map(|report| report.target.home()));
-                anstream::eprintln!("{}: wave {number} of {count}: {}", Inert(app), Inert(&listed(&names)));
+                let names = Vec::from_iter(wave.iter().map(|report| report.target.namespace_path()));
+                anstream::eprintln!("{}: wave {number} of {count}: {}", Escaped(app), Escaped(&listed(&names)));
             }
             let writes = stream::iter(&wave).map(|first| self.write(&first.target, run));
             let written: Vec<_> = writes.buffered(slots).collect().await;
@@ -103,7 +103,7 @@ impl Applier<'_> {
             });
             for (report, has_passed) in join_all(watched).await {
                 if !has_passed && failed.is_none() {
-                    failed = Some(report.target.home().to_owned());
+                    failed = Some(report.target.namespace_path().to_owned());
                 }
                 reports.push(report);
             }

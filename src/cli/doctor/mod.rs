@@ -15,7 +15,7 @@ use crate::{
     framework::{DesiredState, Management, Mode, Occasion, Registry, Run},
     model::{Code, Effect, Finding, Target},
     repo::{Mirror, Purpose},
-    status::text::{self, Inert},
+    status::text::{self, Escaped},
     waves::listed,
 };
 
@@ -68,7 +68,7 @@ fn print_check(subject: &str, problems: &[Problem]) -> bool {
     let verdict = if problems.is_empty() { "ok" } else { "not ok" };
     text::print(&format!("{subject}: {verdict}\n"));
     for Problem { what, cure } in problems {
-        text::print(&format!("  {}\n    cure: {}\n", Inert(what), Inert(cure)));
+        text::print(&format!("  {}\n    cure: {}\n", Escaped(what), Escaped(cure)));
     }
     problems.is_empty()
 }

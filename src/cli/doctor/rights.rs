@@ -70,7 +70,7 @@ pub(super) async fn check(kube: &Kube, desired_state: &DesiredState, targets: &[
         let watches = desired_state.desired(target).map(|desired| desired.describe().watches).unwrap_or_default();
         let Some(Watch { access, .. }) = watches.first() else { continue };
         let Ok(discovery) = kube.discovery(access, |_| true).await else { continue };
-        let namespace = target.home().split_once('/').map(|(_, namespace)| namespace);
+        let namespace = target.namespace_path().split_once('/').map(|(_, namespace)| namespace);
         by_token.entry(access.clone()).or_default().extend(needs(role, &watches, &discovery, namespace));
     }
     let mut problems = Vec::new();

@@ -9,7 +9,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use crate::{
     bus::{Leftovers, Selection, VaultReads},
-    model::{Action, Activity, Change, Deed, Finding},
+    model::{Action, Activity, ActivityKind, Change, Finding},
 };
 use anyhow::Result;
 use jiff::Timestamp;
@@ -281,7 +281,7 @@ fn deploy(report: &Report, finished: &[Change]) -> Option<Activity> {
         targets: vec![report.target.name.to_string()],
         owner: Some(owner),
         cluster: report.cluster.clone(),
-        ..Selection::exactly(&report.target).activity(Deed::Deploy, "trueup")
+        ..Selection::exactly(&report.target).activity(ActivityKind::Deploy, "trueup")
     })
 }
 
@@ -296,7 +296,7 @@ fn repair(report: &Report) -> Activity {
             .collect(),
         owner: report.owner.clone(),
         cluster: report.cluster.clone(),
-        ..Selection::exactly(&report.target).activity(Deed::Repair, history::editor(report))
+        ..Selection::exactly(&report.target).activity(ActivityKind::Repair, history::editor(report))
     }
 }
 

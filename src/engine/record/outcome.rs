@@ -208,7 +208,7 @@ mod tests {
     use super::*;
     use crate::{
         bus::Generation,
-        model::{Action, Authored, Commit, Target, Verb},
+        model::{Action, Commit, CommitInfo, Target, Verb},
     };
 
     fn commit(digit: char) -> Commit {
@@ -222,7 +222,7 @@ mod tests {
         for (second, run) in (0..).zip(runs.split(", ")) {
             let words = Vec::from_iter(run.split(' '));
             let [wanted, deployed] = [0, 1].map(|position| words[0].chars().nth(position).unwrap());
-            let authored = |digit| Authored {
+            let authored = |digit| CommitInfo {
                 commit: commit(digit),
                 author: String::new(),
                 subject: String::new(),

@@ -8,7 +8,7 @@ use crate::{
     clients::kube::Kube,
     engine::cache::DesiredStateCache,
     framework::{DesiredState, Management},
-    model::{Deed, Finding, Status, Target},
+    model::{ActivityKind, Finding, Status, Target},
 };
 
 /// For a target that `now` does not define.
@@ -37,7 +37,7 @@ pub async fn remaining(
     }
     let Some((leftovers, finding)) = found else { return Ok(None) };
     let is_dismissed = bus.activities().await?.iter().any(|activity| {
-        activity.kind == Deed::Dismissal
+        activity.kind == ActivityKind::Dismissal
             && activity.at >= leftovers.since
             && Selection::of_activity(activity).includes(target)
     });

@@ -38,7 +38,7 @@ use crate::{
     bus::{Bus, Fetched, Head, Inputs, Job, Lane, LastRun, Lease, Pause, Selection, TargetState, Trigger, since},
     clients::Clients,
     framework::{Brake, Deletions, Mode, Occasion, PodReplacement, Run, Topic},
-    model::{Activity, Code, Deed, Ending, Report, Status},
+    model::{Activity, ActivityKind, Code, Ending, Report, Status},
     reads,
     telemetry::Metrics,
 };
@@ -389,13 +389,13 @@ impl TargetRunner {
 
     async fn end_finished_orders(&self, report: &Report, Attempt { task, head, .. }: &Attempt<'_>) -> Result<()> {
         for finished in &report.finished_orders {
-            let (deed, by) = match finished.ending {
-                Ending::ByPush => (Deed::Release, self.cache.mirror.history().authored(&head.commit).author),
-                Ending::Done => (Deed::Release, "trueup".into()),
-                Ending::Refused => (Deed::Refusal, "trueup".into()),
+            let (kind, by) = match finished.ending {
+                Ending::ByPush => (ActivityKind::Release, self.cache.mirror.history().authored(&head.commit).author),
+                Ending::Done => (ActivityKind::Release, "trueup".into()),
+                Ending::Refused => (ActivityKind::Refusal, "trueup".into()),
             };
             let ended = self.bus.end_pauses(|hold| hold.is_order(finished.id, task.target)).await?;
-            for activity in ended.iter().filter_map(|hold| hold.ending(deed, &by, &finished.reason)) {
+            for activity in ended.iter().filter_map(|hold| hold.ending(kind, &by, &finished.reason)) {
                 let activity = Activity { owner: report.owner.clone(), cluster: report.cluster.clone(), ..activity };
                 self.bus.record_activity(&activity).await?;
             }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::{Attempt, TargetRunner};
 use crate::{
     bus::{Generation, Lane, LastRun, TargetState, Trigger},
-    model::{Authored, Commit, Report},
+    model::{Commit, CommitInfo, Report},
 };
 
 impl TargetRunner {
@@ -15,7 +15,7 @@ impl TargetRunner {
         report: &Report,
         attempt: &Attempt<'_>,
         last: &TargetState,
-    ) -> Result<Option<Authored>> {
+    ) -> Result<Option<CommitInfo>> {
         let Attempt { task, head, .. } = attempt;
         let is_news =
             last.report.as_ref().is_none_or(|last| last.status != report.status || last.findings != report.findings)

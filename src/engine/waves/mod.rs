@@ -15,7 +15,7 @@ use crate::{
     bus::{Bus, Hold, Lane, Pause, Selection, TargetState, Trigger},
     clients::kube::Kube,
     framework::PodReplacement,
-    model::{Activity, Deed, Target},
+    model::{Activity, ActivityKind, Target},
     waves::{Observation, Rollout, Standing, Turn, WaveNews, Waves},
 };
 
@@ -150,7 +150,7 @@ impl Driver {
             undo: (!rolls_back).then(|| rollout.undo_command()),
             owner: Some(rollout.owner.clone()),
             cluster: news.failed.as_ref().and_then(|failed| failed.split('/').next()).map(String::from),
-            ..Activity::new(Deed::Halt, "trueup")
+            ..Activity::new(ActivityKind::Halt, "trueup")
         };
         self.bus.record_activity(&activity).await?;
         if rolls_back { self.roll_back(rollout).await } else { Ok(()) }

@@ -119,7 +119,7 @@ impl DesiredState {
     /// Returns the targets of all reconcilers within the namespace `home`, which is `CLUSTER/NAMESPACE`.
     pub(super) fn targets_in(&self, home: &str) -> Vec<&Target> {
         let mut targets = self.definitions.starting(home);
-        targets.retain(|target| target.home() == home);
+        targets.retain(|target| target.namespace_path() == home);
         targets
     }
 

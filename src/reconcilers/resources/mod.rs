@@ -46,7 +46,7 @@ impl Resources {
             .collect();
         let vault = self.vault.clone();
         let runtime = Handle::current();
-        let undone = context.occasion.restraint().vault.clone();
+        let undone = context.occasion.held_versions().vault.clone();
         let one = move |(entry, may_read)| match Rendered::with_placeholders(&entry) {
             outline if outline.is_unread && may_read => {
                 outline.with_secrets(|nameable| Secrets::real(vault.clone(), runtime.clone(), nameable, undone.clone()))

@@ -37,12 +37,12 @@ impl Stage<'_> {
         disruption: &Disruption,
     ) -> Result<Vec<Found>> {
         let Some(kept) = &self.staging.kept else { return Ok(vec![Cause::Unknown.into()]) };
-        let basis = Basis::written(self.began, pass.data.head, proposal.facts, &pass.restraint);
+        let basis = Basis::written(self.began, pass.data.head, proposal.facts, &pass.held_versions);
         let mut found = Vec::from_iter(self.pushes(kept, pass).await?);
         let new_releases = proposal.facts.releases.iter().filter(|release| disruption.entries.contains(&release.entry));
         found.extend(new_releases.filter_map(|release| service_push(release, kept)).map(Found::from));
         for (path, version) in &basis.vault {
-            let is_undone = pass.restraint.vault.get(path).is_some_and(|undone| undone.good == *version);
+            let is_undone = pass.held_versions.vault.get(path).is_some_and(|undone| undone.good == *version);
             if *version > 0 && !is_undone && kept.basis.vault.get(path).is_some_and(|old| old != version) {
                 found.push(Cause::Vault { path: path.clone(), version: *version }.into());
             }

@@ -41,9 +41,9 @@ impl Stage<'_> {
             self.note(&first, &report, &ruling);
         } else {
             let replay = self.replay(&first, &ruling.blocked).await?;
-            let keeps_data = replay
-                .as_ref()
-                .is_none_or(|replay| replay.data.commit != first.data.commit || !replay.restraint.commits.is_empty());
+            let keeps_data = replay.as_ref().is_none_or(|replay| {
+                replay.data.commit != first.data.commit || !replay.held_versions.commits.is_empty()
+            });
             let is_kept_back = |cause: &&Cause| {
                 ruling.blocked.contains(cause)
                     || replay.is_none()
@@ -74,7 +74,7 @@ impl Stage<'_> {
 
     async fn pass(&self, run: Run<'_>, pass: &Pass) -> (Report, Ruling) {
         let history = run.occasion.history.map(|(history, _)| (history, &pass.data.commit));
-        let occasion = Occasion { restraint: Some(&pass.restraint), history, ..run.occasion };
+        let occasion = Occasion { held_versions: Some(&pass.held_versions), history, ..run.occasion };
         let run = Run { desired_state: &pass.data.state, occasion, ..run };
         let Mode::Apply(inner) = run.mode else { return (Box::pin(run.report(self.target)).await, Ruling::default()) };
         let gate = Gate { stage: self, pass, inner, ruling: Default::default() };
@@ -86,7 +86,7 @@ impl Stage<'_> {
     fn note(&mut self, pass: &Pass, report: &Report, ruling: &Ruling) {
         let staging = &mut self.staging;
         let now = Timestamp::now();
-        let basis = Basis::written(self.began, pass.data.head, &report.facts, &pass.restraint);
+        let basis = Basis::written(self.began, pass.data.head, &report.facts, &pass.held_versions);
         let mut after = Kept { commit: pass.data.commit.clone(), desired: pass.data.desired, basis };
         let change = staging.kept.as_ref().and_then(|before| LastChange::between(before, &after, now));
         // A run that died may have replaced any pod, and left nothing for this one to do.

@@ -9,7 +9,7 @@ use crate::{
     config,
     engine::{cache::DesiredStateCache, run::pushes::LargePushes},
     framework::DesiredState,
-    model::{Commit, Order, Owner, Report, Request, Restraint, Target, Undo, UndoneRotation},
+    model::{Commit, HeldVersions, Order, Owner, Report, Request, Target, Undo, UndoneRotation},
     reads::Version,
     waves::{Cause, Kept, Staging},
 };
@@ -45,7 +45,7 @@ pub struct Data {
 #[derive(Clone)]
 pub struct Pass {
     pub data: Data,
-    pub restraint: Restraint,
+    pub held_versions: HeldVersions,
     /// The parts of the rollbacks that still hold.
     pub undo: Undo,
     pub is_replay: bool,
@@ -72,8 +72,8 @@ impl Stage<'_> {
         undo.data.take_if(|_| undone.is_none());
         let data =
             undone.unwrap_or_else(|| self.data(self.head.generation.number, &self.head.commit, self.desired_state));
-        let restraint = Restraint { vault: undo.vault.clone(), ..Restraint::default() };
-        Ok(Pass { data, restraint, undo, is_replay: false })
+        let held_versions = HeldVersions { vault: undo.vault.clone(), ..HeldVersions::default() };
+        Ok(Pass { data, held_versions, undo, is_replay: false })
     }
 
     /// The first pass without the changes that have not reached the target. `None` if what it had is not known.
@@ -84,14 +84,14 @@ impl Stage<'_> {
         for (path, version) in basis.vault.iter().filter(|(_, version)| **version > 0) {
             let is_its = |cause: &Cause| matches!(cause, Cause::Vault { path: blocked, .. } if blocked == path);
             if is_untraced || blocked.iter().any(is_its) {
-                pass.restraint.vault.insert(path.clone(), UndoneRotation { good: *version, bad: u32::MAX });
+                pass.held_versions.vault.insert(path.clone(), UndoneRotation { good: *version, bad: u32::MAX });
             }
         }
         // A release is its commit with its parameters, so the two stay together.
         if blocked.iter().any(|cause| !matches!(cause, Cause::Vault { .. })) {
             let Some(data) = self.earlier_data(basis.head, commit).await? else { return Ok(None) };
             pass.data = data;
-            pass.restraint.commits.clone_from(&basis.commits);
+            pass.held_versions.commits.clone_from(&basis.commits);
         }
         Ok(Some(pass))
     }

@@ -9,7 +9,7 @@ use super::requests;
 use crate::{
     clients::{kube::Kube, prometheus::Prometheus},
     framework::{Context, Keeper},
-    model::{Authored, Code, Commit, Finding, Target},
+    model::{Code, Commit, CommitInfo, Finding, Target},
     reconcilers::deploy::{
         ownership::DEPLOY,
         record::{Edit, Record},
@@ -31,7 +31,7 @@ pub struct Grounds {
     pub rollbacks: Rollbacks,
     pub evidence: Evidence,
     /// The commit that the `ref` of each entry with a gate stands for.
-    pub wanted: BTreeMap<String, Authored>,
+    pub wanted: BTreeMap<String, CommitInfo>,
     /// qontract-reconcile has deployed every entry with its present `ref`, and trueup has yet to make its record.
     pub is_taken_over: bool,
 }
@@ -89,7 +89,10 @@ impl Chooser<'_> {
             record: original.edited(&edits),
             edits,
             rollbacks,
-            evidence: Evidence { restrained: self.context.occasion.restraint().commits.clone(), ..Evidence::default() },
+            evidence: Evidence {
+                restrained: self.context.occasion.held_versions().commits.clone(),
+                ..Evidence::default()
+            },
             wanted: BTreeMap::new(),
             is_taken_over,
         };
@@ -160,7 +163,7 @@ impl Chooser<'_> {
     }
 
     /// Resolves the `ref` of each entry. An entry whose `ref` cannot be resolved is left out.
-    async fn wanted(&self, entries: &[&Entry]) -> BTreeMap<String, Authored> {
+    async fn wanted(&self, entries: &[&Entry]) -> BTreeMap<String, CommitInfo> {
         let resolve = async |entry: &Entry| {
             let checkout = self.checkouts.of(entry).await.ok()?;
             Some((entry.key.clone(), checkout.history.authored_with_ancestors(&checkout.commit)))

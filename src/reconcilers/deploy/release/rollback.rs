@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::rollback_target::{RollbackTarget, rollback_targets};
 use crate::{
-    model::{Code, Commit, Effect, Ending, Finding, FinishedOrder, Order, Request, Restoration, Rollback},
+    model::{Code, Commit, Effect, Ending, Finding, FinishedOrder, Order, PreviousRelease, Request, Rollback},
     reconcilers::deploy::{
         record::{Config, Edit, Pin, PinDetails, Pins, Record, Row},
         saas::{Deploy, Entry},
@@ -190,7 +190,7 @@ fn notice(deploy: &Deploy, record: &Record, pins: &Pins) -> Finding {
 }
 
 /// What a rollback with no `--to` would restore, by entry.
-pub fn previous(deploy: &Deploy, record: &Record, now: Timestamp) -> BTreeMap<String, Restoration> {
+pub fn previous(deploy: &Deploy, record: &Record, now: Timestamp) -> BTreeMap<String, PreviousRelease> {
     if is_restoring(record, now) {
         return BTreeMap::new();
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    model::{Order, Restoration, UndoneRotation},
+    model::{Order, PreviousRelease, UndoneRotation},
     reconcilers::deploy::{
         record::{Config, Pin, PinDetails, Record, Row},
         saas::{Deploy, Entry},
@@ -93,7 +93,7 @@ impl<'a> RollbackTarget<'a> {
         Pin { commit: to.commit.clone(), reference: Some(entry.source.reference.name().into()), details: Some(details) }
     }
 
-    pub fn restoration(&self, record: &Record) -> Restoration {
+    pub fn restoration(&self, record: &Record) -> PreviousRelease {
         let configs = record.configs.get(&self.from.config_hash).zip(record.configs.get(&self.to.config_hash));
         let mut differences = configs.map(|(from, to)| from.differences(to)).unwrap_or_default();
         differences.extend(self.rotations().into_keys().map(|path| format!("the secret `{path}`")));
@@ -102,7 +102,7 @@ impl<'a> RollbackTarget<'a> {
             differences.truncate(MAX_DIFFERENCES);
             differences.push(format!("{left_out} more"));
         }
-        Restoration { commit: self.to.commit.clone(), differences }
+        PreviousRelease { commit: self.to.commit.clone(), differences }
     }
 }
 

@@ -35,7 +35,7 @@ use crate::{
     config::{Config, Restrict},
     framework::{Endpoint, Origin},
     k8s::object::{Object, Unfit, link_rules},
-    model::{Authored, Code, Commit, Finding},
+    model::{Code, Commit, CommitInfo, Finding},
     redact::Mask,
     repo::{Checkout, files::File},
 };
@@ -86,7 +86,7 @@ impl Rendering {
 pub struct Rendered {
     /// The commit is known once the entry's `ref` is resolved.
     pub commit: Option<Commit>,
-    pub authored: Option<Authored>,
+    pub authored: Option<CommitInfo>,
     /// Whether the entry gave all of its objects.
     pub is_whole: bool,
     pub digests: BTreeMap<String, String>,
@@ -99,7 +99,7 @@ pub struct Rendered {
 struct EntryOutput {
     objects: Result<Vec<Object>, Finding>,
     notes: Notes,
-    authored: Option<Authored>,
+    authored: Option<CommitInfo>,
 }
 
 pub struct Renderer {
