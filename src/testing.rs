@@ -48,7 +48,7 @@ pub async fn check(desired_state: &DesiredState) -> Vec<Report> {
         commit: None,
         mode: Mode::Check,
         brake: None,
-        occasion: Default::default(),
+        options: Default::default(),
         timeout: Duration::from_secs(60),
     };
     let mut reports = Vec::new();

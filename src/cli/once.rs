@@ -25,7 +25,7 @@ use super::{
 use crate::{
     clients::kube::Kube,
     config::{ADOPTION_FILE, Config},
-    framework::{Brake, DesiredState, Management, Mode, Occasion, Registry, Run, Trust},
+    framework::{Brake, DesiredState, Management, Mode, Registry, Run, RunOptions, Trust},
     model::{Code, Status, Target},
     schema::Schemas,
     status::text,
@@ -77,12 +77,12 @@ pub async fn run(
         commit: commit.as_ref(),
         mode,
         brake: None,
-        occasion: Occasion {
+        options: RunOptions {
             is_review: !is_apply,
             history: history.as_ref().map(|(history, merged)| (history, merged)),
             // A worker may deploy a newer commit while `apply` runs, so only a plan can go by one fetch throughout.
             fetches_since: (!is_apply).then(tokio::time::Instant::now),
-            ..Occasion::default()
+            ..RunOptions::default()
         },
         timeout: config.worker.run_timeout.0,
     };

@@ -11,7 +11,7 @@ use tracing::{Instrument, info, info_span, warn};
 use super::{Bus, DesiredStateCache, Settings, next::Next};
 use crate::{
     bus::{Delivery, Head, Lease},
-    framework::{DesiredState, Mode, Occasion, Run, Trust},
+    framework::{DesiredState, Mode, Run, RunOptions, Trust},
     model::{Code, Commit, Report, Summary, Target},
     repo::{Mirror, NoSuchRef, Purpose, Reference},
     schema::Schemas,
@@ -126,7 +126,7 @@ impl Previewer {
             // Anyone can open a merge request from a fork, and a plan shows what is live.
             mode: if reference.is_branch() { Mode::Preview(&trust) } else { Mode::Check },
             brake: None,
-            occasion: Occasion { is_review: true, history: Some((&history, &head.commit)), ..Occasion::default() },
+            options: RunOptions { is_review: true, history: Some((&history, &head.commit)), ..RunOptions::default() },
             timeout: worker.run_timeout.0,
         };
         let report =

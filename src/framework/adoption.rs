@@ -10,7 +10,7 @@ use crate::{
 
 /// Which tool keeps a target in order.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Keeper {
+pub enum ManagedBy {
     Trueup,
     /// Nothing switches qontract-reconcile off for it.
     Peer,
@@ -21,7 +21,7 @@ pub enum Keeper {
 pub trait Management: Sync {
     fn rules(&self) -> &Rules;
 
-    fn keeper(&self, target: &Target) -> Option<Keeper>;
+    fn managed_by(&self, target: &Target) -> Option<ManagedBy>;
 }
 
 #[derive(Clone, Default)]

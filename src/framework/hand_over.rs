@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use smol_str::SmolStr;
 
 use super::{
-    adoption::{Keeper, Management},
+    adoption::{ManagedBy, Management},
     desired_state::DesiredState,
     target::DesiredTarget,
 };
@@ -57,7 +57,7 @@ impl Change<'_> {
             // Where trueup would apply it, the data switch it off for both tools.
             _ => now.is_applied || !is_on || !rules.has_file(),
         };
-        if is_meant || now.keeper != Keeper::Nobody || self.before.keeper(target)? == Keeper::Nobody {
+        if is_meant || now.managed_by != ManagedBy::Nobody || self.before.managed_by(target)? == ManagedBy::Nobody {
             return None;
         }
         let cure = match now.disabled_entries {
@@ -91,12 +91,12 @@ impl Change<'_> {
 
     fn split_chain(&self, target: &Target, now: &DesiredTarget) -> Option<Finding> {
         let is_split = |state: &DesiredState, other: &Target| {
-            let keepers = [state.keeper(target), state.keeper(other)];
-            keepers.contains(&Some(Keeper::Trueup)) && keepers.contains(&Some(Keeper::Peer))
+            let keepers = [state.managed_by(target), state.managed_by(other)];
+            keepers.contains(&Some(ManagedBy::Trueup)) && keepers.contains(&Some(ManagedBy::Peer))
         };
         let mut others = now.describe().moves_with.into_iter().map(|name| Target::new(&target.reconciler, &name));
         let other = others.find(|other| is_split(self.after, other) && !is_split(self.before, other))?;
-        let (ours, theirs) = if now.keeper == Keeper::Trueup { (target, &other) } else { (&other, target) };
+        let (ours, theirs) = if now.managed_by == ManagedBy::Trueup { (target, &other) } else { (&other, target) };
         let message = format!(
             "trueup would deploy `{}` and qontract-reconcile `{}`, and neither tool can judge the other's promotions",
             ours.name, theirs.name

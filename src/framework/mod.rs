@@ -25,12 +25,12 @@ mod unreviewed;
 mod watch;
 mod wave_order;
 
-pub use adoption::{Keeper, Management};
+pub use adoption::{ManagedBy, Management};
 pub use desired_state::DesiredState;
 pub use endpoint::Endpoint;
 pub use plan::{Chain, Deletions, Plan, Revocation, Risk, Step};
 pub use reconciler::{
-    Context, Halt, Info, Mandate, Occasion, Origin, PodReplacement, Reconciler, RunLimits, TargetInfo,
+    Context, Info, NotRunnable, Origin, PodReplacement, Reconciler, ReconcilerKind, RunLimits, RunOptions, TargetInfo,
 };
 pub use registry::Registry;
 pub use replaced_pods::PodHealth;

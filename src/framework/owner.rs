@@ -1,6 +1,6 @@
 //! Whose a target is, and where. It is looked up for each report, so a change to it runs nothing.
 
-use super::{DesiredState, Halt, adoption::Management};
+use super::{DesiredState, NotRunnable, adoption::Management};
 use crate::{
     catalog::{Entry, Field, Schema, View},
     model::{Owner, Target, clipped},
@@ -27,7 +27,7 @@ impl DesiredState {
     pub fn writer_of(&self, target: &Target) -> Option<&'static str> {
         let writer = self.registry.info(&target.reconciler)?.follows.filter(|writer| self.rules().is_on(writer))?;
         let written = self.desired(&Target::new(writer, &target.name))?;
-        (written.is_applied && !matches!(written.state, Err(Halt::Disabled(_)))).then_some(writer)
+        (written.is_applied && !matches!(written.state, Err(NotRunnable::Disabled(_)))).then_some(writer)
     }
 
     /// Tells whether the target's report can be derived from that of its writer.

@@ -23,7 +23,7 @@ pub trait Reconciler: Send + Sync + 'static {
     fn targets<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding>;
 
     /// What `file` wants of the target `name`.
-    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, name: &str) -> Result<Self::Desired, Halt>;
+    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, name: &str) -> Result<Self::Desired, NotRunnable>;
 
     fn describe(want: &Self::Desired) -> TargetInfo;
 
@@ -58,7 +58,7 @@ pub struct Info {
     pub name: &'static str,
     /// The schema of the files that define its targets.
     pub defined_by: Schema,
-    pub mandate: Mandate,
+    pub kind: ReconcilerKind,
     /// Its targets' names start with that of their cluster.
     pub is_on_cluster: bool,
     /// It reads only through clients that tell [`crate::reads`], so a resync can find out that a run is needless.
@@ -88,7 +88,7 @@ impl Info {
         Self {
             name,
             defined_by,
-            mandate: Mandate::Writer { prunes_at_once: false },
+            kind: ReconcilerKind::Writer { prunes_at_once: false },
             is_on_cluster: false,
             has_noted_reads: false,
             reads_resources: false,
@@ -104,12 +104,12 @@ impl Info {
     }
 
     pub fn writes(&self) -> bool {
-        matches!(self.mandate, Mandate::Writer { .. })
+        matches!(self.kind, ReconcilerKind::Writer { .. })
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Mandate {
+pub enum ReconcilerKind {
     Writer {
         /// The first step that has a risk does the work of all, so nothing can stop the others.
         prunes_at_once: bool,
@@ -187,12 +187,12 @@ pub struct Context<'a, D> {
     pub is_dry_run: bool,
     /// Whether the trusted revision offers an endpoint to all. Merged data trusts every one.
     pub is_offered: &'a (dyn Fn(&Endpoint) -> bool + Sync),
-    pub occasion: Occasion<'a>,
+    pub options: RunOptions<'a>,
 }
 
 /// What the caller of a run knows beside the data.
 #[derive(Clone, Copy, Default)]
-pub struct Occasion<'a> {
+pub struct RunOptions<'a> {
     /// Somebody is judging a change, so what would wait for something else is a fault of that change.
     pub is_review: bool,
     /// The target has never reported to the broker.
@@ -210,7 +210,7 @@ pub struct Occasion<'a> {
     pub held_versions: Option<&'a HeldVersions>,
 }
 
-impl<'a> Occasion<'a> {
+impl<'a> RunOptions<'a> {
     pub fn held_versions(&self) -> &'a HeldVersions {
         self.held_versions.unwrap_or(HeldVersions::NONE)
     }
@@ -238,13 +238,13 @@ impl<D> Origin<'_, D> {
 
 /// Why a target is not run at all.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Halt {
+pub enum NotRunnable {
     /// With the reason, boxed since every target has room for a halt.
     Disabled(Box<Finding>),
     Faulty(Vec<Finding>),
 }
 
-impl Halt {
+impl NotRunnable {
     /// For a target that `field` switches off.
     pub fn disabled_by(field: Field<'_>, reason: &str) -> Self {
         Self::Disabled(Code::DISABLED.finding(reason).at(&field.place()).into())
@@ -265,7 +265,7 @@ impl Halt {
     }
 }
 
-impl From<Finding> for Halt {
+impl From<Finding> for NotRunnable {
     fn from(finding: Finding) -> Self {
         Self::Faulty(vec![finding])
     }

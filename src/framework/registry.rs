@@ -8,9 +8,9 @@ use std::{
 use smol_str::SmolStr;
 
 use super::{
-    adoption::{Keeper, Rules, Ruling},
+    adoption::{ManagedBy, Rules, Ruling},
     endpoint::Endpoint,
-    reconciler::{Halt, Info, Mandate, PodReplacement, Reconciler, RunLimits},
+    reconciler::{Info, NotRunnable, PodReplacement, Reconciler, ReconcilerKind, RunLimits},
     target::{Bound, DesiredTarget, Runnable, State, SwitchedOff},
 };
 use crate::{
@@ -92,7 +92,7 @@ impl Registry {
     }
 
     pub fn is_monitor(&self, name: &str) -> bool {
-        self.info(name).is_some_and(|info| info.mandate == Mandate::Monitor)
+        self.info(name).is_some_and(|info| info.kind == ReconcilerKind::Monitor)
     }
 
     /// The cluster that a target is, or is on. One that is named after its file has none that is known.
@@ -158,7 +158,7 @@ impl Registry {
 
         let off = switches.integrations(true);
         let mut on = switches.integrations(false);
-        let is_disabled = matches!(state, Err(Halt::Disabled(_)));
+        let is_disabled = matches!(state, Err(NotRunnable::Disabled(_)));
         let peer_integration = off.first().copied().filter(|_| info.writes());
         let switched_off = (is_disabled || !takes_over && !off.is_empty())
             .then(|| Arc::new(SwitchedOff { peer_integration, if_on: read() }));
@@ -168,7 +168,7 @@ impl Registry {
             on.clear();
         }
         let is_taken = takes_over && info.writes() && (is_handed_over || !off.is_empty());
-        let is_dry_only = matches!(info.mandate, Mandate::Validator | Mandate::Monitor);
+        let is_dry_only = matches!(info.kind, ReconcilerKind::Validator | ReconcilerKind::Monitor);
         let is_applied = (ruling.role == Role::Apply && !is_dry_only || is_taken && on.is_empty())
             && state.as_ref().ok().is_none_or(|runnable| runnable.describe().may_apply);
         let stops_peer = match disabled_entries {
@@ -176,13 +176,13 @@ impl Registry {
             DisabledEntries::Some if ruling.hands_over_saas_file() => true,
             _ => !off.is_empty(),
         };
-        let keeper = match is_applied && !is_disabled && rules.is_on(info.name) {
-            true => Keeper::Trueup,
-            false if stops_peer => Keeper::Nobody,
-            false => Keeper::Peer,
+        let managed_by = match is_applied && !is_disabled && rules.is_on(info.name) {
+            true => ManagedBy::Trueup,
+            false if stops_peer => ManagedBy::Nobody,
+            false => ManagedBy::Peer,
         };
         let still_on = if is_taken { on } else { Vec::new() };
-        Some(DesiredTarget { is_applied, keeper, disabled_entries, still_on, switched_off, state })
+        Some(DesiredTarget { is_applied, managed_by, disabled_entries, still_on, switched_off, state })
     }
 
     pub(super) fn reads_resources(&self, rules: &Rules) -> bool {

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use super::{
     Context,
     desired_state::DesiredState,
-    reconciler::{Halt, Occasion, Origin},
+    reconciler::{NotRunnable, Origin, RunOptions},
     registry::panicked,
     steps::{Access, Brake, Fence, Progress, Terms},
     target::{Runnable, State},
@@ -35,7 +35,7 @@ pub struct Run<'a> {
     pub commit: Option<&'a Commit>,
     pub mode: Mode<'a>,
     pub brake: Option<&'a dyn Brake>,
-    pub occasion: Occasion<'a>,
+    pub options: RunOptions<'a>,
     pub timeout: Duration,
 }
 
@@ -51,11 +51,11 @@ impl Run<'_> {
         let Some(desired) = desired else { return finished(Progress::default()) };
         let runnable = match &desired.state {
             Ok(runnable) => &**runnable,
-            Err(Halt::Disabled(reason)) => {
+            Err(NotRunnable::Disabled(reason)) => {
                 let progress = Progress { findings: vec![(**reason).clone()], ..Progress::default() };
                 return Report { status: Status::Skipped, ..finished(progress) };
             }
-            Err(Halt::Faulty(findings)) => {
+            Err(NotRunnable::Faulty(findings)) => {
                 return finished(Progress { findings: findings.clone(), ..Progress::default() });
             }
         };
@@ -135,14 +135,8 @@ impl Run<'_> {
             &|endpoint: &_| if let Mode::Preview(trust) = self.mode { trust.offers(endpoint) } else { true };
         let catalog = self.desired_state.catalog();
         let is_dry_run = !matches!(access, Access::Write(_));
-        let context = Context {
-            catalog,
-            management: self.desired_state,
-            origin,
-            is_dry_run,
-            is_offered,
-            occasion: self.occasion,
-        };
+        let context =
+            Context { catalog, management: self.desired_state, origin, is_dry_run, is_offered, options: self.options };
         let run =
             AssertUnwindSafe(runnable.run(context, Terms { access, brake: self.brake }, &mut progress)).catch_unwind();
         match tokio::time::timeout(self.timeout, run).await {

@@ -9,7 +9,7 @@ use tracing::{Instrument, info_span};
 use super::{
     Plan, Risk, TargetInfo,
     plan::{Deletions, Step},
-    reconciler::{Context, Mandate, Occasion, Reconciler},
+    reconciler::{Context, Reconciler, ReconcilerKind, RunOptions},
 };
 use crate::{
     k8s::write::Permit,
@@ -115,7 +115,7 @@ pub(super) async fn reconcile<R: Reconciler>(
     if matches!(terms.access, Access::None) {
         return progress.findings.extend(offline_findings);
     }
-    let Occasion { history, is_first_run, .. } = context.occasion;
+    let RunOptions { history, is_first_run, .. } = context.options;
     let have = match reconciler.observe(want, context).instrument(info_span!("observe")).await {
         Ok(have) => have,
         Err(finding) => return progress.findings.push(finding),
@@ -157,7 +157,7 @@ async fn follow<R: Reconciler>(
     }
     progress.actions = plan.actions().cloned().collect();
 
-    let Mandate::Writer { prunes_at_once } = reconciler.info().mandate else { return };
+    let ReconcilerKind::Writer { prunes_at_once } = reconciler.info().kind else { return };
     let shows_all_deletions = !progress.has_error() && !plan.is_put_off;
     if let Some(brake) = brake.filter(|_| shows_all_deletions) {
         progress.findings.extend(brake.count(plan.deletions()).await.err());

@@ -11,9 +11,9 @@ use futures::{FutureExt, future::BoxFuture};
 use siphasher::sip128::{Hasher128, SipHasher13};
 
 use super::{
-    adoption::Keeper,
+    adoption::ManagedBy,
     endpoint::Endpoint,
-    reconciler::{Context, Halt, Origin, Reconciler, TargetInfo},
+    reconciler::{Context, NotRunnable, Origin, Reconciler, TargetInfo},
     steps::{self, Progress, Terms},
     topic::Topic,
 };
@@ -25,7 +25,7 @@ pub struct DesiredTarget {
     pub(super) switched_off: Option<Arc<SwitchedOff>>,
     /// False if its runs are always dry: it is shadowed, or its reconciler only validates.
     pub is_applied: bool,
-    pub(super) keeper: Keeper,
+    pub(super) managed_by: ManagedBy,
     pub(super) disabled_entries: DisabledEntries,
     /// The integrations of qontract-reconcile that keep it shadowed, though others are switched off.
     pub(super) still_on: Vec<&'static str>,
@@ -35,7 +35,7 @@ pub struct DesiredTarget {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Digest([u8; 16]);
 
-pub(super) type State = Result<Arc<dyn Runnable>, Halt>;
+pub(super) type State = Result<Arc<dyn Runnable>, NotRunnable>;
 
 /// The data switches a target off, wholly or in part.
 #[derive(Debug)]
@@ -49,10 +49,10 @@ pub(super) struct SwitchedOff {
 impl DesiredTarget {
     pub fn faulty(findings: Vec<Finding>) -> Self {
         Self {
-            state: Err(Halt::Faulty(findings)),
+            state: Err(NotRunnable::Faulty(findings)),
             switched_off: None,
             is_applied: true,
-            keeper: Keeper::Trueup,
+            managed_by: ManagedBy::Trueup,
             disabled_entries: DisabledEntries::None,
             still_on: Vec::new(),
         }
@@ -66,7 +66,7 @@ impl DesiredTarget {
     /// Why it cannot be run at all.
     pub fn faults(&self) -> &[Finding] {
         match &self.state {
-            Err(Halt::Faulty(faults)) => faults,
+            Err(NotRunnable::Faulty(faults)) => faults,
             _ => &[],
         }
     }
@@ -108,8 +108,8 @@ fn hash_state(state: &State, hasher: &mut impl Hasher) {
             "runnable".hash(hasher);
             runnable.hash_into(hasher);
         }
-        Err(Halt::Disabled(reason)) => ("disabled", &reason.message).hash(hasher),
-        Err(Halt::Faulty(faults)) => ("faulty", faults).hash(hasher),
+        Err(NotRunnable::Disabled(reason)) => ("disabled", &reason.message).hash(hasher),
+        Err(NotRunnable::Faulty(faults)) => ("faulty", faults).hash(hasher),
     }
 }
 
@@ -152,7 +152,7 @@ impl<R: Reconciler> Runnable for Bound<R> {
 
     fn run<'a>(
         &'a self,
-        Context { catalog, management, origin, is_dry_run, is_offered, occasion }: Context<'a, State>,
+        Context { catalog, management, origin, is_dry_run, is_offered, options }: Context<'a, State>,
         terms: Terms<'a>,
         progress: &'a mut Progress,
     ) -> BoxFuture<'a, ()> {
@@ -162,7 +162,7 @@ impl<R: Reconciler> Runnable for Bound<R> {
                 Origin::Unmerged(trusted.and_then(|state| Self::want_of(state.as_deref().ok()?)))
             }
         };
-        let context = Context { catalog, management, origin, is_dry_run, is_offered, occasion };
+        let context = Context { catalog, management, origin, is_dry_run, is_offered, options };
         steps::reconcile(&*self.reconciler, &self.want, context, terms, progress).boxed()
     }
 }

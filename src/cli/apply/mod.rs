@@ -17,7 +17,7 @@ use crate::{
     bus::{Bus, Job, Lane, Lease, Pause, Trigger},
     clients::kube::Kube,
     engine::Unpaused,
-    framework::{Brake, Fence, Mode, Occasion, Proposal, Run},
+    framework::{Brake, Fence, Mode, Proposal, Run, RunOptions},
     model::{Code, Finding, Report, Request, Target},
 };
 
@@ -52,7 +52,7 @@ impl Applier<'_> {
         let orders = Pause::orders_for(&bus.pauses().await?, target);
         let workers = Unpaused { bus, target, lease: &lease, orders: &orders };
         let fence = ApplyFence { freshness: &self.freshness, admission, workers: Some(workers) };
-        let run = Run { mode: Mode::Apply(&fence), occasion: Occasion { orders: &orders, ..run.occasion }, ..run };
+        let run = Run { mode: Mode::Apply(&fence), options: RunOptions { orders: &orders, ..run.options }, ..run };
         let report =
             lease.guard(None, Box::pin(run.report(target))).await.context("the lease on this target ran out")?;
         // An error is ignored, since the lease runs out by itself, and the report must still tell what was written.

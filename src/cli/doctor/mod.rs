@@ -12,7 +12,7 @@ use crate::{
     bus::{Bus, Patience},
     clients::kube::Kube,
     config::Config,
-    framework::{DesiredState, Management, Mode, Occasion, Registry, Run},
+    framework::{DesiredState, Management, Mode, Registry, Run, RunOptions},
     model::{Code, Effect, Finding, Target},
     repo::{Mirror, Purpose},
     status::text::{self, Escaped},
@@ -93,7 +93,7 @@ async fn check_services(desired_state: &DesiredState, targets: &[&Target], confi
         commit: None,
         mode: Mode::Plan,
         brake: None,
-        occasion: Occasion { fetches_since: Some(tokio::time::Instant::now()), ..Occasion::default() },
+        options: RunOptions { fetches_since: Some(tokio::time::Instant::now()), ..RunOptions::default() },
         timeout: config.worker.run_timeout.0,
     };
     let mut reports = stream::iter(targets).map(|target| run.report(target)).buffered(config.worker.slots.get().into());

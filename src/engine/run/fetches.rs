@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     bus::{Bus, Fetched, Lane, Policy, TargetState, Trigger},
-    framework::{DesiredTarget, Occasion},
+    framework::{DesiredTarget, RunOptions},
 };
 
 /// What a fetch that begins now is for. `None` if the target names no repository.
@@ -31,7 +31,7 @@ pub async fn reuse<'a>(
     task: Task<'_>,
     now: Fetched,
     last: &'a TargetState,
-) -> Occasion<'a> {
+) -> RunOptions<'a> {
     // Any task may have replaced another, so the trigger alone does not tell what is new.
     let same_data = last.fetched.filter(|then| then.desired == now.desired);
     let is_only_drift = task.trigger == Trigger::Watch && task.lane == Lane::Changes && same_data == Some(now);
@@ -42,9 +42,9 @@ pub async fn reuse<'a>(
         service_push: now.service_push,
     };
     let report = last.report.as_ref().filter(|_| is_only_drift);
-    Occasion {
+    RunOptions {
         fetches_since: horizons.after(bus, epoch, wanted).await.ok(),
         last_facts: report.map(|report| &report.facts),
-        ..Occasion::default()
+        ..RunOptions::default()
     }
 }

@@ -37,7 +37,7 @@ use super::{
 use crate::{
     bus::{Bus, Fetched, Head, Inputs, Job, Lane, LastRun, Lease, Pause, Selection, TargetState, Trigger, since},
     clients::Clients,
-    framework::{Brake, Deletions, Mode, Occasion, PodReplacement, Run, Topic},
+    framework::{Brake, Deletions, Mode, PodReplacement, Run, RunOptions, Topic},
     model::{Activity, ActivityKind, Code, Ending, Report, Status},
     reads,
     telemetry::Metrics,
@@ -282,7 +282,7 @@ impl TargetRunner {
         &self,
         attempt: &Attempt<'_>,
         last: &'a TargetState,
-    ) -> Result<(Option<Fetched>, Occasion<'a>)> {
+    ) -> Result<(Option<Fetched>, RunOptions<'a>)> {
         let Attempt { task, lease, head, desired, .. } = attempt;
         let purpose = match desired {
             Some(desired) => fetches::purpose(&self.bus, desired, &self.settings.policy).await?,
@@ -291,7 +291,7 @@ impl TargetRunner {
         // A recheck looks for what is newer than its task, and a run that died may have written more than it has stored.
         let reuse = match purpose.filter(|_| last.run.next.is_none() && lease.failures() == 0) {
             Some(now) => fetches::reuse(&self.bus, &self.horizons, &head.generation.epoch, *task, now, last).await,
-            None => Occasion::default(),
+            None => RunOptions::default(),
         };
         Ok((purpose, reuse))
     }
@@ -317,7 +317,7 @@ impl TargetRunner {
                 None => Mode::Apply(&fence),
             },
             brake: Some(brake),
-            occasion: Occasion {
+            options: RunOptions {
                 orders,
                 history: Some((&history, &head.commit)),
                 is_first_run: last.report.is_none(),

@@ -29,7 +29,7 @@ use self::{
 };
 use super::{
     DesiredTarget, Digest, Registry, Topic,
-    adoption::{self, Keeper, Management, Rules},
+    adoption::{self, ManagedBy, Management, Rules},
 };
 use crate::{
     catalog::{Edit, Entry, Field, Key, Snapshot, View},
@@ -314,8 +314,8 @@ impl Management for DesiredState {
         &self.rules
     }
 
-    fn keeper(&self, target: &Target) -> Option<Keeper> {
-        Some(self.desired(target)?.keeper)
+    fn managed_by(&self, target: &Target) -> Option<ManagedBy> {
+        Some(self.desired(target)?.managed_by)
     }
 }
 

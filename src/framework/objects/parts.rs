@@ -4,7 +4,7 @@ use super::scope::{Duty, Part};
 use crate::{
     appdata::Managed,
     catalog::{Field, View},
-    framework::Halt,
+    framework::NotRunnable,
     k8s::marks::Integration,
     model::Finding,
 };
@@ -40,9 +40,9 @@ impl<'v, 'a> Parts<'v, 'a> {
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Vec<Part>, Halt> {
+    pub fn finish(self) -> Result<Vec<Part>, NotRunnable> {
         let all_off: Option<Vec<Finding>> = self.reasons.into_iter().collect();
-        Halt::if_disabled(all_off.and_then(|mut reasons| reasons.pop()))?;
+        NotRunnable::if_disabled(all_off.and_then(|mut reasons| reasons.pop()))?;
         Ok(self.parts)
     }
 }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     catalog::{Field, View},
-    framework::{Context, Halt, Info, Plan, Reconciler, TargetInfo, Topic},
+    framework::{Context, Info, NotRunnable, Plan, Reconciler, TargetInfo, Topic},
     k8s::{change::Change, ownership::Signature, write::Permit},
     model::Finding,
 };
@@ -25,7 +25,7 @@ pub trait ObjectSet: Send + Sync + 'static {
 
     fn targets<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding>;
 
-    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Self::Desired, Halt>;
+    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Self::Desired, NotRunnable>;
 
     fn topics(_want: &Self::Desired) -> Vec<Topic> {
         Vec::new()
@@ -56,7 +56,7 @@ impl<S: ObjectSet> Reconciler for SetReconciler<S> {
         self.set.targets(view, file)
     }
 
-    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, _: &str) -> Result<S::Desired, Halt> {
+    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, _: &str) -> Result<S::Desired, NotRunnable> {
         self.set.desired(view, file)
     }
 

@@ -30,7 +30,7 @@ impl Reconciler for Scripted {
         Ok(vec![file.name("name")?.into()])
     }
 
-    fn desired<'a>(&self, _: &View<'a>, file: Field<'a>, name: &str) -> Result<Self::Desired, Halt> {
+    fn desired<'a>(&self, _: &View<'a>, file: Field<'a>, name: &str) -> Result<Self::Desired, NotRunnable> {
         assert_ne!(name, "cursed");
         let groups: Vec<Vec<&str>> = file.required("groups")?;
         Ok(groups.iter().map(|group| group.iter().map(ToString::to_string).collect()).collect())
@@ -102,7 +102,7 @@ async fn run_with(brake: Option<&dyn Brake>, name: &str, groups: &str, mode: Mod
         commit: None,
         mode,
         brake,
-        occasion: Default::default(),
+        options: Default::default(),
         timeout: Duration::from_millis(50),
     }
     .report(&target)

@@ -13,7 +13,7 @@ use crate::{
     clients::kube::{Access, Kind},
     config::RoleKind,
     framework::{
-        Halt,
+        NotRunnable,
         objects::{Duty, Parts, Rendering, Scope},
     },
     k8s::{marks::Integration, object::Identity},
@@ -94,10 +94,15 @@ fn is_managed_by_ocm(cluster: Field<'_>, group: &str) -> bool {
 }
 
 impl Desired {
-    pub fn read<'a>(view: &View<'a>, file: Field<'a>, extent: Extent, role_kind: RoleKind) -> Result<Self, Halt> {
+    pub fn read<'a>(
+        view: &View<'a>,
+        file: Field<'a>,
+        extent: Extent,
+        role_kind: RoleKind,
+    ) -> Result<Self, NotRunnable> {
         let (cluster, managed, managed_groups) = match extent {
             Extent::Namespace => {
-                Halt::if_deleted(file)?;
+                NotRunnable::if_deleted(file)?;
                 let cluster = namespace::cluster_of(view, file)?;
                 let managed = Managed::named_of(file, &format!("RoleBinding.{RBAC}"))?;
                 (cluster, managed, None)
@@ -118,7 +123,7 @@ impl Desired {
         grants.retain(|grant| !(grant.is_membership() && is_managed_by_ocm(cluster, grant.right.name())));
         drop_ignored(&mut grants, &mut findings, file, extent, managed_groups.is_some());
         if !has_bindings && managed_groups.is_none() {
-            return Err(Halt::Disabled(why_disabled(findings, file, extent).into()));
+            return Err(NotRunnable::Disabled(why_disabled(findings, file, extent).into()));
         }
 
         let mut scope = match extent {

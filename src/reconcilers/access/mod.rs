@@ -28,7 +28,7 @@ use crate::{
     clients::kube::{KindName, Namespace},
     config::RoleKind,
     framework::{
-        Context, Halt, Info, Objects, Origin, Plan, Reconciler, TargetInfo,
+        Context, Info, NotRunnable, Objects, Origin, Plan, Reconciler, TargetInfo,
         objects::{self, ObjectKeeper},
     },
     k8s::write::Permit,
@@ -65,7 +65,7 @@ impl Reconciler for Access {
         }
     }
 
-    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, _: &str) -> Result<Desired, Halt> {
+    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, _: &str) -> Result<Desired, NotRunnable> {
         Desired::read(view, file, self.extent, self.role_kind)
     }
 
@@ -92,7 +92,7 @@ impl Reconciler for Access {
         let has_bindings = scope.writes(self.extent.integration()) && !objects.lacks_namespace;
         let bindings = if has_bindings { self.keeper.live(scope, self.extent.kind()).await? } else { Vec::new() };
         let by_name = |live: Value| (live["metadata"]["name"].as_str().unwrap_or_default().into(), live);
-        let version = context.occasion.history.and_then(|(history, commit)| history.version(commit).ok());
+        let version = context.options.history.and_then(|(history, commit)| history.version(commit).ok());
         let mut have = Observed {
             now,
             committed_at: version.map(|version| version.committed_at),

@@ -14,7 +14,7 @@ use crate::{
     catalog::{Field, Schema, Switches, View},
     clients::kube::{KindName, Kube},
     framework::{
-        Context, Endpoint, Halt, Origin,
+        Context, Endpoint, NotRunnable, Origin,
         objects::{Inquiry, Rendered},
     },
     k8s::ownership::{Claim, Signature},
@@ -53,7 +53,7 @@ impl SaasClaims {
             origin: Origin::Unmerged(inquiry.is_merged.then_some(&deploy)),
             is_dry_run: true,
             is_offered: inquiry.is_offered,
-            occasion: Default::default(),
+            options: Default::default(),
         };
         let inputs = RenderInputs {
             kube: &self.kube,
@@ -113,8 +113,8 @@ fn read<'a>(view: &View<'a>, file: Field<'a>, home: &str, inquiry: &Inquiry<'_>)
     view.replace_switches(if is_handed_over { Switches::all_ignored_with_entries() } else { Switches::all_ignored() });
     match Deploy::read(view, file, &target) {
         Ok(deploy) => Some((claim, Some(deploy))),
-        Err(Halt::Disabled(_)) => Some((claim, None)),
-        Err(Halt::Faulty(_)) => {
+        Err(NotRunnable::Disabled(_)) => Some((claim, None)),
+        Err(NotRunnable::Faulty(_)) => {
             let undecided = Managed::read(file).map(|managed| managed.types).unwrap_or_default();
             Some((Claim { undecided, ..claim }, None))
         }

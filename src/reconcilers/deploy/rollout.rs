@@ -11,7 +11,9 @@ use super::{
 use crate::{
     catalog::{Field, Schema, View},
     clients::kube::{Kind, Kube, KubeError},
-    framework::{Context, Endpoint, Halt, Info, Mandate, Objects, Origin, Plan, Reconciler, TargetInfo, Watch},
+    framework::{
+        Context, Endpoint, Info, NotRunnable, Objects, Origin, Plan, Reconciler, ReconcilerKind, TargetInfo, Watch,
+    },
     k8s::{
         health::{self, Disclosure, World},
         marks,
@@ -48,7 +50,7 @@ impl Reconciler for RolloutStatus {
 
     fn info(&self) -> Info {
         Info {
-            mandate: Mandate::Monitor,
+            kind: ReconcilerKind::Monitor,
             follows: Some(ownership::DEPLOY),
             is_on_cluster: true,
             has_noted_reads: true,
@@ -61,7 +63,7 @@ impl Reconciler for RolloutStatus {
         Ok(saas::target_names(view, saas)?.into_iter().filter(|name| saas.place().file != name).collect())
     }
 
-    fn desired<'a>(&self, view: &View<'a>, saas: Field<'a>, name: &str) -> Result<Monitored, Halt> {
+    fn desired<'a>(&self, view: &View<'a>, saas: Field<'a>, name: &str) -> Result<Monitored, NotRunnable> {
         Monitored::read(view, saas, name)
     }
 

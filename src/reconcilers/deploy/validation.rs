@@ -9,7 +9,9 @@ use super::{
 };
 use crate::{
     catalog::{Field, Schema, View},
-    framework::{Context, Halt, Info, Mandate, Objects, Plan, Reconciler, Risk, Step, TargetInfo, Topic, Watch},
+    framework::{
+        Context, Info, NotRunnable, Objects, Plan, Reconciler, ReconcilerKind, Risk, Step, TargetInfo, Topic, Watch,
+    },
     k8s::write::Permit,
     model::{Code, Facts, Finding, Release, Report, Status, Target, Verb},
 };
@@ -23,7 +25,7 @@ impl Reconciler for DeployValidation {
 
     fn info(&self) -> Info {
         Info {
-            mandate: Mandate::Validator,
+            kind: ReconcilerKind::Validator,
             is_on_cluster: true,
             has_noted_reads: true,
             follows: Some(ownership::DEPLOY),
@@ -37,7 +39,7 @@ impl Reconciler for DeployValidation {
         saas::target_names(view, saas)
     }
 
-    fn desired<'a>(&self, view: &View<'a>, saas: Field<'a>, name: &str) -> Result<Deploy, Halt> {
+    fn desired<'a>(&self, view: &View<'a>, saas: Field<'a>, name: &str) -> Result<Deploy, NotRunnable> {
         Deploy::read(view, saas, name)
     }
 

@@ -10,7 +10,7 @@ use crate::{
         kube::names,
         ocm::{self, Access, Effect, Flavor, Pool, Size, Taint},
     },
-    framework::{Endpoint, Halt},
+    framework::{Endpoint, NotRunnable},
     model::{Code, Finding, Place},
 };
 
@@ -62,12 +62,12 @@ impl Product {
 }
 
 impl Desired {
-    pub fn read<'a>(view: &View<'a>, cluster: Field<'a>) -> Result<Self, Halt> {
-        Halt::if_disabled(view.disables(cluster, Some(INTEGRATION))?)?;
+    pub fn read<'a>(view: &View<'a>, cluster: Field<'a>) -> Result<Self, NotRunnable> {
+        NotRunnable::if_disabled(view.disables(cluster, Some(INTEGRATION))?)?;
         let organization =
             cluster.required("ocm").and_then(|reference| view.follow(reference, Schema::OCM_ORGANIZATION));
         if let Ok(organization) = organization {
-            Halt::if_disabled(view.disables(organization, Some(INTEGRATION))?)?;
+            NotRunnable::if_disabled(view.disables(organization, Some(INTEGRATION))?)?;
         }
         let list: Field<'_> = cluster.required("machinePools")?;
         let organization = organization.and_then(|file| Organization::read(view, file));
@@ -77,7 +77,7 @@ impl Desired {
             }
             (name, spec, organization, pools) => {
                 let others = [name.err(), spec.err(), organization.err()].into_iter().flatten();
-                Err(Halt::Faulty(others.chain(pools.err().unwrap_or_default()).collect()))
+                Err(NotRunnable::Faulty(others.chain(pools.err().unwrap_or_default()).collect()))
             }
         }
     }

@@ -15,7 +15,7 @@ use crate::{
         ocm::{Ocm, OcmError},
         vault::{self, VaultError},
     },
-    framework::{Context, Halt, Info, Plan, Reconciler, TargetInfo},
+    framework::{Context, Info, NotRunnable, Plan, Reconciler, TargetInfo},
     k8s::write::Permit,
     model::{Code, Finding},
 };
@@ -49,7 +49,7 @@ impl Reconciler for MachinePools {
         }
     }
 
-    fn desired<'a>(&self, view: &View<'a>, cluster: Field<'a>, _: &str) -> Result<Desired, Halt> {
+    fn desired<'a>(&self, view: &View<'a>, cluster: Field<'a>, _: &str) -> Result<Desired, NotRunnable> {
         Desired::read(view, cluster)
     }
 

@@ -9,7 +9,7 @@ use crate::{
     appdata::{Managed, namespace},
     catalog::{Field, Schema, View},
     framework::{
-        Halt,
+        NotRunnable,
         objects::{Duty, Parts, Rendering, Scope},
     },
     k8s::{checksum, marks::Integration, object::items_mut},
@@ -35,8 +35,8 @@ pub struct Desired {
 }
 
 impl Desired {
-    pub fn read<'a>(view: &View<'a>, file: Field<'a>) -> Result<Self, Halt> {
-        Halt::if_deleted(file)?;
+    pub fn read<'a>(view: &View<'a>, file: Field<'a>) -> Result<Self, NotRunnable> {
+        NotRunnable::if_deleted(file)?;
         let cluster = namespace::cluster_of(view, file)?;
         let [quota, range, sources] = KEYS.map(|key| file.optional::<Field<'a>>(key));
         let quota = quota?;

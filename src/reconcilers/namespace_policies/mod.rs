@@ -11,7 +11,7 @@ use crate::{
     appdata::namespace,
     catalog::{Field, Schema, View},
     framework::{
-        Context, Halt, Info, Plan, Reconciler, TargetInfo,
+        Context, Info, NotRunnable, Plan, Reconciler, TargetInfo,
         objects::{ObjectKeeper, Observed},
     },
     k8s::{change::Change, write::Permit},
@@ -40,7 +40,7 @@ impl Reconciler for Policies {
         if has_part { Ok(vec![namespace::target_name(view, file)?]) } else { Ok(Vec::new()) }
     }
 
-    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, _: &str) -> Result<Desired, Halt> {
+    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, _: &str) -> Result<Desired, NotRunnable> {
         Desired::read(view, file)
     }
 

@@ -8,7 +8,7 @@ use crate::{
     appdata::namespace,
     catalog::{Field, View},
     clients::kube::{Namespace, names},
-    framework::Halt,
+    framework::NotRunnable,
     model::{Finding, Place},
 };
 
@@ -33,13 +33,16 @@ pub enum Existence {
 }
 
 impl Desired {
-    pub fn read<'a>(view: &View<'a>, file: Field<'a>) -> Result<Self, Halt> {
+    pub fn read<'a>(view: &View<'a>, file: Field<'a>) -> Result<Self, NotRunnable> {
         let cluster = namespace::cluster_of(view, file)?;
         let is_deleted = file.or_default::<bool>("delete")?;
         let not_ours = if file.or_default("managedByExternal")? {
-            Some(Halt::disabled_by(file.required("managedByExternal")?, "the namespace has `managedByExternal: true`"))
+            Some(NotRunnable::disabled_by(
+                file.required("managedByExternal")?,
+                "the namespace has `managedByExternal: true`",
+            ))
         } else {
-            view.disables(cluster, Some("openshift-namespaces"))?.map(Box::new).map(Halt::Disabled)
+            view.disables(cluster, Some("openshift-namespaces"))?.map(Box::new).map(NotRunnable::Disabled)
         };
         let keeps_labels = !is_deleted && view.disables(cluster, Some("openshift-namespace-labels"))?.is_none();
         let existence = match not_ours {

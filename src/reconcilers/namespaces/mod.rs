@@ -18,7 +18,7 @@ use crate::{
         Clients,
         kube::{Kind, Kube, KubeError, Resource},
     },
-    framework::{Context, Endpoint, Halt, Info, Plan, Reconciler, TargetInfo, Watch},
+    framework::{Context, Endpoint, Info, NotRunnable, Plan, Reconciler, TargetInfo, Watch},
     k8s::{
         change::delete,
         wanted::metadata,
@@ -106,7 +106,7 @@ impl Reconciler for Namespaces {
         Ok(vec![namespace::target_name(view, file)?])
     }
 
-    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, _: &str) -> Result<Desired, Halt> {
+    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, _: &str) -> Result<Desired, NotRunnable> {
         Desired::read(view, file)
     }
 

@@ -11,7 +11,7 @@ use crate::{
     appdata::{Managed, namespace},
     catalog::{Field, View},
     framework::{
-        Halt,
+        NotRunnable,
         objects::{Declared, Duty, Part, Scope},
     },
     k8s::{object::Identity, order::Stage, ownership::Claim},
@@ -47,8 +47,8 @@ pub fn is_target<'a>(view: &View<'a>, file: Field<'a>) -> bool {
 }
 
 impl Desired {
-    pub fn read<'a>(view: &View<'a>, file: Field<'a>, synced: &Declared) -> Result<Self, Halt> {
-        Halt::if_deleted(file)?;
+    pub fn read<'a>(view: &View<'a>, file: Field<'a>, synced: &Declared) -> Result<Self, NotRunnable> {
+        NotRunnable::if_deleted(file)?;
         let cluster = namespace::cluster_of(view, file)?;
         let items = entry::items(view, file)?;
         let used: BTreeSet<_> = items.iter().flatten().map(|(provider, _)| *provider).collect();
@@ -91,7 +91,7 @@ fn parts<'a>(
     file: Field<'a>,
     cluster: Field<'a>,
     used: &BTreeSet<Provider>,
-) -> Result<Vec<Part>, Halt> {
+) -> Result<Vec<Part>, NotRunnable> {
     let mut parts = Vec::new();
     let mut reasons = Vec::new();
     for provider in Provider::ALL {
@@ -116,7 +116,7 @@ fn parts<'a>(
     }
     // The target is disabled only if every provider that decides is off.
     let all_off: Option<Vec<Finding>> = reasons.into_iter().collect();
-    Halt::if_disabled(all_off.and_then(|mut reasons| reasons.pop()))?;
+    NotRunnable::if_disabled(all_off.and_then(|mut reasons| reasons.pop()))?;
     Ok(parts)
 }
 

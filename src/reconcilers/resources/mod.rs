@@ -23,7 +23,7 @@ use crate::{
     catalog::{Field, Schema, View},
     clients::vault::Vault,
     framework::{
-        Context, Halt, Info, PodReplacement, Topic,
+        Context, Info, NotRunnable, PodReplacement, Topic,
         objects::{Declared, Member, ObjectSet, Rendering},
     },
     k8s::ownership::Signature,
@@ -46,7 +46,7 @@ impl Resources {
             .collect();
         let vault = self.vault.clone();
         let runtime = Handle::current();
-        let undone = context.occasion.held_versions().vault.clone();
+        let undone = context.options.held_versions().vault.clone();
         let one = move |(entry, may_read)| match Rendered::with_placeholders(&entry) {
             outline if outline.is_unread && may_read => {
                 outline.with_secrets(|nameable| Secrets::real(vault.clone(), runtime.clone(), nameable, undone.clone()))
@@ -87,7 +87,7 @@ impl ObjectSet for Resources {
         if desired::is_target(view, file) { Ok(vec![namespace::target_name(view, file)?]) } else { Ok(Vec::new()) }
     }
 
-    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Desired, Halt> {
+    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Desired, NotRunnable> {
         Desired::read(view, file, &self.synced)
     }
 

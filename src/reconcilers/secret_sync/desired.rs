@@ -13,7 +13,7 @@ use crate::{
     catalog::{Field, View},
     clients::kube::{Kind, Namespace, names},
     config::Terraform,
-    framework::Halt,
+    framework::NotRunnable,
     k8s::{object::Identity, ownership::Claim},
     model::{Code, Finding},
 };
@@ -70,9 +70,9 @@ fn secret_names<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) -> 
 }
 
 impl Desired {
-    pub fn read<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) -> Result<Self, Halt> {
+    pub fn read<'a>(view: &View<'a>, file: Field<'a>, terraform: &Terraform) -> Result<Self, NotRunnable> {
         if file.or_default("delete")? {
-            return Err(Halt::disabled_by(file.required("delete")?, "the namespace has `delete: true`"));
+            return Err(NotRunnable::disabled_by(file.required("delete")?, "the namespace has `delete: true`"));
         }
         let cluster = namespace::cluster_of(view, file)?;
         let vault_items = vault_items(view, file)?;
@@ -89,7 +89,7 @@ impl Desired {
             }
         }
         if (vault_is_off || vault_items.is_empty()) && synced.is_empty() {
-            Halt::if_disabled(reason)?;
+            NotRunnable::if_disabled(reason)?;
         }
         let namespace = namespace::read(file, cluster, file.or_default("clusterAdmin")?)?;
         let managed_names = managed_names(file)?;
@@ -109,7 +109,7 @@ impl Desired {
         }
         let (entries, faults) = sound_and_faulty(read);
         if faults.iter().any(|fault| Code::BROKEN_REF.is_of(fault)) {
-            return Err(Halt::Faulty(faults));
+            return Err(NotRunnable::Faulty(faults));
         }
 
         let leftovers = if vault_is_off {

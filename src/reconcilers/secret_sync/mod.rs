@@ -35,7 +35,7 @@ use crate::{
     },
     config::{self, Config},
     framework::{
-        Context, Endpoint, Halt, Info, Objects, Plan, PodReplacement, Reconciler, TargetInfo, Topic, Watch,
+        Context, Endpoint, Info, NotRunnable, Objects, Plan, PodReplacement, Reconciler, TargetInfo, Topic, Watch,
         objects::Neighbours,
     },
     k8s::write::Permit,
@@ -84,7 +84,7 @@ impl Reconciler for SecretSync {
         desired::target_name(view, namespace, &self.terraform).map(Vec::from_iter)
     }
 
-    fn desired<'a>(&self, view: &View<'a>, namespace: Field<'a>, _: &str) -> Result<Desired, Halt> {
+    fn desired<'a>(&self, view: &View<'a>, namespace: Field<'a>, _: &str) -> Result<Desired, NotRunnable> {
         Desired::read(view, namespace, &self.terraform)
     }
 

@@ -44,7 +44,7 @@ impl SecretSync {
         }
         let listed = listed.map_err(|error| error.finding("list the Secrets", &namespace.access))?;
 
-        let versions = Versions::undoing(context.occasion.held_versions().vault.clone());
+        let versions = Versions::undoing(context.options.held_versions().vault.clone());
         let reads: Vec<_> = want
             .entries
             .iter()

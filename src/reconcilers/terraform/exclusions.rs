@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     catalog::{Field, Schema, Unreadable, View, is_near_miss},
-    framework::{Context, Halt, Info, Mandate, Plan, Reconciler, TargetInfo},
+    framework::{Context, Info, NotRunnable, Plan, Reconciler, ReconcilerKind, TargetInfo},
     k8s::write::Permit,
     model::{Code, Finding},
 };
@@ -27,15 +27,15 @@ impl Reconciler for Exclusions {
     type Change = Infallible;
 
     fn info(&self) -> Info {
-        Info { mandate: Mandate::Linter, ..Info::new("terraform-exclusions", Schema::AWS_ACCOUNT) }
+        Info { kind: ReconcilerKind::Linter, ..Info::new("terraform-exclusions", Schema::AWS_ACCOUNT) }
     }
 
     fn targets<'a>(&self, _: &View<'a>, account: Field<'a>) -> Result<Vec<String>, Finding> {
         Ok(vec![account.name("name")?.into()])
     }
 
-    fn desired<'a>(&self, view: &View<'a>, account: Field<'a>, _: &str) -> Result<Account, Halt> {
-        Halt::if_disabled(view.disables(account, None)?)?;
+    fn desired<'a>(&self, view: &View<'a>, account: Field<'a>, _: &str) -> Result<Account, NotRunnable> {
+        NotRunnable::if_disabled(view.disables(account, None)?)?;
         let mut specs = Specs::read(view, account).0;
         specs.faults.extend(unreadable_namespaces(view, account));
         Ok(Account { providers: ExcludedProviders::read(view, account), specs })

@@ -7,7 +7,7 @@ use crate::{
     catalog::{Field, Schema, View},
     clients::kube::Namespace,
     framework::{
-        Halt,
+        NotRunnable,
         objects::{Declared, Duty, Parts, Scope},
     },
     k8s::{marks::Integration, object::Identity},
@@ -72,8 +72,8 @@ pub fn items<'a>(view: &View<'a>, file: Field<'a>) -> Result<Option<Vec<Field<'a
 }
 
 impl Desired {
-    pub fn read<'a>(view: &View<'a>, file: Field<'a>, synced: &Declared) -> Result<Self, Halt> {
-        Halt::if_deleted(file)?;
+    pub fn read<'a>(view: &View<'a>, file: Field<'a>, synced: &Declared) -> Result<Self, NotRunnable> {
+        NotRunnable::if_deleted(file)?;
         let cluster = namespace::cluster_of(view, file)?;
         let mut parts = Parts::on(view, cluster);
         parts.add(TOKENS, Managed::all_of(file, "Secret"), Duty::Keep)?;

@@ -21,7 +21,7 @@ use crate::{
         vault::{self, Values, Vault},
     },
     framework::{
-        Context, Endpoint, Halt, Info, Keeper, Objects, Plan, Reconciler, Step, TargetInfo, Watch,
+        Context, Endpoint, Info, ManagedBy, NotRunnable, Objects, Plan, Reconciler, Step, TargetInfo, Watch,
         objects::{self, Declared, Leftovers, ObjectKeeper, Rendering},
     },
     k8s::{
@@ -81,7 +81,7 @@ impl Reconciler for TokenSync {
         if has_key { Ok(vec![namespace::target_name(view, file)?]) } else { Ok(Vec::new()) }
     }
 
-    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, _: &str) -> Result<Desired, Halt> {
+    fn desired<'a>(&self, view: &View<'a>, file: Field<'a>, _: &str) -> Result<Desired, NotRunnable> {
         Desired::read(view, file, &self.synced)
     }
 
@@ -98,7 +98,7 @@ impl Reconciler for TokenSync {
         let scope = &want.scope;
         let mut elsewhere = Vec::new();
         let target_name = format!("{}/{}", scope.namespace.access.cluster, scope.namespace.name);
-        let is_kept_by_peer = context.management.keeper(&Target::new(NAME, &target_name)) == Some(Keeper::Peer);
+        let is_kept_by_peer = context.management.managed_by(&Target::new(NAME, &target_name)) == Some(ManagedBy::Peer);
         let mut rendering = Rendering { is_whole: scope.faults.is_empty(), ..Rendering::default() };
         for entry in &want.entries {
             if is_kept_by_peer && entry.is_source_handed_over {

@@ -19,7 +19,7 @@ use self::{
     stage::{Pass, undos},
 };
 use crate::{
-    framework::{Brake, Deletions, Mode, Occasion, Run},
+    framework::{Brake, Deletions, Mode, Run, RunOptions},
     model::{Code, Ending, Finding, FinishedOrder, Order, Report, Status, Undo},
     waves::{Basis, Cause, Disrupted, Kept, LastChange, Pods, Staging, quoted},
 };
@@ -33,7 +33,7 @@ pub struct Outcome {
 
 impl Stage<'_> {
     pub async fn run(mut self, run: Run<'_>) -> Result<Outcome> {
-        let first = self.first_pass(run.occasion.orders).await?;
+        let first = self.first_pass(run.options.orders).await?;
         let (mut report, ruling) = self.pass(run, &first).await;
         let seen = Basis::seen(self.began, self.head.generation.number, &report.facts);
         let mut waits_for = Vec::new();
@@ -52,9 +52,8 @@ impl Stage<'_> {
             waits_for.extend(ruling.causes.iter().filter(is_kept_back).cloned());
             let replayed = match &replay {
                 Some(replay) => {
-                    let occasion = Occasion { last_facts: None, ..run.occasion };
-                    let (replayed, ruling) =
-                        self.pass(Run { brake: Some(&NoDeletions), occasion, ..run }, replay).await;
+                    let options = RunOptions { last_facts: None, ..run.options };
+                    let (replayed, ruling) = self.pass(Run { brake: Some(&NoDeletions), options, ..run }, replay).await;
                     self.note(replay, &replayed, &ruling);
                     Some(replayed)
                 }
@@ -62,7 +61,7 @@ impl Stage<'_> {
             };
             report = waiting(report, replayed);
         }
-        let undone_at = self.tell_of_rollbacks(&mut report, &first.undo, run.occasion.orders);
+        let undone_at = self.tell_of_rollbacks(&mut report, &first.undo, run.options.orders);
         let trouble = (report.status == Status::Rejected).then(|| self.staging.trouble.take().unwrap_or(seen));
         let wakes = (ruling.is_in_waves || !self.staging.waits_for.is_empty()).then_some(self.owner.app);
         Ok(Outcome {
@@ -73,9 +72,9 @@ impl Stage<'_> {
     }
 
     async fn pass(&self, run: Run<'_>, pass: &Pass) -> (Report, Ruling) {
-        let history = run.occasion.history.map(|(history, _)| (history, &pass.data.commit));
-        let occasion = Occasion { held_versions: Some(&pass.held_versions), history, ..run.occasion };
-        let run = Run { desired_state: &pass.data.state, occasion, ..run };
+        let history = run.options.history.map(|(history, _)| (history, &pass.data.commit));
+        let options = RunOptions { held_versions: Some(&pass.held_versions), history, ..run.options };
+        let run = Run { desired_state: &pass.data.state, options, ..run };
         let Mode::Apply(inner) = run.mode else { return (Box::pin(run.report(self.target)).await, Ruling::default()) };
         let gate = Gate { stage: self, pass, inner, ruling: Default::default() };
         let report = Box::pin(Run { mode: Mode::Apply(&gate), ..run }.report(self.target)).await;

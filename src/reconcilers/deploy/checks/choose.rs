@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::requests;
 use crate::{
     clients::{kube::Kube, prometheus::Prometheus},
-    framework::{Context, Keeper},
+    framework::{Context, ManagedBy},
     model::{Code, Commit, CommitInfo, Finding, Target},
     reconcilers::deploy::{
         ownership::DEPLOY,
@@ -76,7 +76,7 @@ impl Chooser<'_> {
         let original = stored.unwrap_or(&empty);
         let mut edits = release::renames(self.deploy, original);
         let renamed = original.edited(&edits);
-        let mut rollbacks = Rollbacks::of(self.deploy, &renamed, self.context.occasion.orders);
+        let mut rollbacks = Rollbacks::of(self.deploy, &renamed, self.context.options.orders);
         edits.append(&mut rollbacks.edits);
         let mut is_taken_over = false;
         if stored.is_none() {
@@ -90,7 +90,7 @@ impl Chooser<'_> {
             edits,
             rollbacks,
             evidence: Evidence {
-                restrained: self.context.occasion.held_versions().commits.clone(),
+                restrained: self.context.options.held_versions().commits.clone(),
                 ..Evidence::default()
             },
             wanted: BTreeMap::new(),
@@ -98,7 +98,7 @@ impl Chooser<'_> {
         };
         // A rollback must not wait for a publisher that does not answer.
         if !grounds.is_restoring() {
-            let is_free = |entry: &&Entry| self.context.occasion.is_review || grounds.record.pin(&entry.key).is_none();
+            let is_free = |entry: &&Entry| self.context.options.is_review || grounds.record.pin(&entry.key).is_none();
             let gated = Vec::from_iter(self.deploy.entries.iter().filter(is_free).filter(|entry| entry.is_gated()));
             let (wanted, publishers) = tokio::join!(self.wanted(&gated), self.publishers(&gated));
             grounds.wanted = wanted;
@@ -183,15 +183,15 @@ impl Chooser<'_> {
     /// The record of a target that has been handed back says nothing of what runs there now.
     async fn record_of(&self, publisher: &Publisher) -> Result<Option<Record>, Finding> {
         let management = self.context.management;
-        let keeper = management.keeper(&Target::new(DEPLOY, &publisher.to_string()));
-        if management.rules().is_on(DEPLOY) && keeper.is_some_and(|keeper| keeper != Keeper::Trueup) {
+        let keeper = management.managed_by(&Target::new(DEPLOY, &publisher.to_string()));
+        if management.rules().is_on(DEPLOY) && keeper.is_some_and(|keeper| keeper != ManagedBy::Trueup) {
             return Ok(None);
         }
         Ok(Stored::read(self.kube, &publisher.namespace, &publisher.saas).await?.content)
     }
 
     fn peer_refs(&self) -> Result<BTreeMap<String, Vec<String>>, Finding> {
-        let Some((history, tip)) = self.context.occasion.history else { return Ok(BTreeMap::new()) };
+        let Some((history, tip)) = self.context.options.history else { return Ok(BTreeMap::new()) };
         if self.deploy.peer_switch.is_none() {
             return Ok(BTreeMap::new());
         }

@@ -112,7 +112,7 @@ impl Checker {
         let chooser = Chooser { kube: &self.kube, prometheus: &self.prometheus, deploy, context, checkouts };
         let grounds = Arc::new(Box::pin(chooser.grounds(record.content.as_ref())).await?);
         let is_writer = is_deploy || record.content.is_some();
-        let is_review = !is_deploy && context.occasion.is_review;
+        let is_review = !is_deploy && context.options.is_review;
         let peer_deploys = !is_writer && !context.management.rules().is_on(ownership::DEPLOY);
         let terms =
             Terms { renders_data: is_review, tolerates_unknown: is_review || peer_deploys, ignores_slos: peer_deploys };
@@ -202,7 +202,7 @@ impl Run<'_> {
         let Rendering { mut objects, entries, findings, mask } = self.checker.renderer.render(&inputs).await;
         let mut have = Observed {
             purpose: self.purpose,
-            is_review: self.purpose == Purpose::Validation && self.context.occasion.is_review,
+            is_review: self.purpose == Purpose::Validation && self.context.options.is_review,
             is_dry_run: self.context.is_dry_run,
             record: self.record.clone(),
             generated: inputs.generated.into_inner().and_then(Result::ok),
@@ -243,7 +243,7 @@ impl Run<'_> {
         let chosen = have.chosen.clone();
         let deploy = &chosen.deploy;
         let reruns = jobs::reruns(
-            self.context.occasion.orders,
+            self.context.options.orders,
             have.members.iter().map(|one| &*one.object),
             &have.grounds.record,
         );

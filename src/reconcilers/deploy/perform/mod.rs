@@ -24,7 +24,7 @@ use super::{
 use crate::{
     catalog::{Field, Schema, View},
     clients::kube::Kind,
-    framework::{Context, Halt, Info, Objects, Plan, PodReplacement, Reconciler, TargetInfo, Topic, Watch},
+    framework::{Context, Info, NotRunnable, Objects, Plan, PodReplacement, Reconciler, TargetInfo, Topic, Watch},
     k8s::write::{Permit, Writer},
     model::{Code, Finding},
 };
@@ -51,10 +51,10 @@ impl Reconciler for Deployer {
         saas::target_names(view, saas)
     }
 
-    fn desired<'a>(&self, view: &View<'a>, saas: Field<'a>, name: &str) -> Result<Deploy, Halt> {
+    fn desired<'a>(&self, view: &View<'a>, saas: Field<'a>, name: &str) -> Result<Deploy, NotRunnable> {
         let mut deploy = Deploy::read(view, saas, name)?;
         if deploy.is_namespace_deleted {
-            return Err(Halt::disabled_by(saas, "the namespace has `delete: true`"));
+            return Err(NotRunnable::disabled_by(saas, "the namespace has `delete: true`"));
         }
         deploy.hotfixes = saas::hotfixes(view, saas).unwrap_or_default();
         let mut keys = HashSet::new();
@@ -94,7 +94,7 @@ impl Reconciler for Deployer {
         let checked = self.0.read_world(want, &context, Purpose::Deploy).await?;
         let work = Work::of(&checked);
         let has_release = checked.record.content.is_some() || !work.is_blocked && !checked.entries.is_empty();
-        let watches_old_release = context.is_dry_run && !context.occasion.is_review && checked.record.content.is_some();
+        let watches_old_release = context.is_dry_run && !context.options.is_review && checked.record.content.is_some();
         // What is live is not a branch's doing, and must not fail its plan.
         let is_judged = context.origin.is_merged() && has_release && (!work.writes_now() || watches_old_release);
         let read = if is_judged { Some(Rollout::read(&self.0.kube, &checked, &work).await) } else { None };
@@ -105,7 +105,7 @@ impl Reconciler for Deployer {
         let reruns = checked.runs.reruns.due.clone();
         let books = Books { record: checked.record.clone(), generated: checked.generated.clone(), reruns };
         let needs_no_rollout =
-            context.occasion.is_followed_up && !context.is_dry_run && plan::needs_no_rollout(&checked, &work);
+            context.options.is_followed_up && !context.is_dry_run && plan::needs_no_rollout(&checked, &work);
         Ok((Seen { checked, rollout, needs_no_rollout }, books.into()))
     }
 

@@ -95,7 +95,7 @@ impl Checkouts<'_> {
         let services = if is_known { &self.mirrors.known } else { &self.mirrors.anonymous };
         let token = code_token::for_repository(&self.mirrors.vault, self.deploy, &self.context.origin, remote);
         let is_token_withheld = token.is_none() && self.deploy.code_token.is_some();
-        let since = self.context.occasion.fetches_since;
+        let since = self.context.options.fetches_since;
         let checkout = services.checkout(remote, reference, since, self.settled(remote, reference), token).await;
         checkout.map(Arc::new).map_err(|error| match error {
             FetchError::NotFound(what) => Code::SOURCE_NOT_FOUND.finding(what),
@@ -110,7 +110,7 @@ impl Checkouts<'_> {
     /// The commit that the last run found on the branch, if the record says that it is deployed. Staying there cannot
     /// take a deploy back, whoever has made it.
     fn settled(&self, remote: &Remote, branch: &Reference) -> Option<&Commit> {
-        let last = &self.context.occasion.last_facts?.releases;
+        let last = &self.context.options.last_facts?.releases;
         let followers = self.deploy.entries.iter();
         let followers = followers.filter(|entry| entry.source.remote == *remote && entry.source.reference == *branch);
         let mut commits = followers.map(|entry| {

@@ -68,7 +68,7 @@ async fn read_secret(
     inputs: &RenderInputs<'_>,
     notes: &mut Notes,
 ) -> Result<SecretString, VaultError> {
-    let mut undone = inputs.context.occasion.held_versions().vault.clone();
+    let mut undone = inputs.context.options.held_versions().vault.clone();
     if let Some(recorded) = &entry.recorded {
         undone.extend(recorded.rotations.clone());
     }

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     catalog::{DisabledEntries, Field, Schema, View},
     clients::kube::Namespace,
-    framework::Halt,
+    framework::NotRunnable,
     k8s::health::Disclosure,
     model::{Finding, Place},
     reconcilers::deploy::ownership::INTEGRATION,
@@ -28,10 +28,14 @@ pub struct Destination {
 /// The entries of a target, each with its namespace's file. There is at least one.
 type Landing<'a> = Vec<(Listed<'a>, Field<'a>)>;
 
-pub(super) fn landing<'a>(view: &View<'a>, saas: Field<'a>, target: &str) -> Result<(Landing<'a>, Vec<Finding>), Halt> {
+pub(super) fn landing<'a>(
+    view: &View<'a>,
+    saas: Field<'a>,
+    target: &str,
+) -> Result<(Landing<'a>, Vec<Finding>), NotRunnable> {
     let namespace = target.strip_suffix(&*saas.name("name")?).and_then(|rest| rest.strip_suffix('/')).unwrap_or(target);
     match entries::landing_in(view, saas, namespace) {
-        (landing, faults) if landing.is_empty() => Err(Halt::Faulty(faults)),
+        (landing, faults) if landing.is_empty() => Err(NotRunnable::Faulty(faults)),
         found => Ok(found),
     }
 }
@@ -44,7 +48,7 @@ pub struct Monitored {
 }
 
 impl Monitored {
-    pub fn read<'a>(view: &View<'a>, saas: Field<'a>, target: &str) -> Result<Self, Halt> {
+    pub fn read<'a>(view: &View<'a>, saas: Field<'a>, target: &str) -> Result<Self, NotRunnable> {
         let (landing, _) = landing(view, saas, target)?;
         let destination = Destination::of(view, saas, &landing)?;
         // Data that cannot be read may have some too.
@@ -72,7 +76,7 @@ fn has_secret_parameters<'a>(view: &View<'a>, saas: Field<'a>, landing: &Landing
 }
 
 impl Destination {
-    pub(super) fn of<'a>(view: &View<'a>, saas: Field<'a>, landing: &Landing<'a>) -> Result<Self, Halt> {
+    pub(super) fn of<'a>(view: &View<'a>, saas: Field<'a>, landing: &Landing<'a>) -> Result<Self, NotRunnable> {
         let namespace = landing[0].1;
         let is_cluster_admin = saas.or_default("clusterAdmin")?;
         let cluster = view.follow(namespace.required("cluster")?, Schema::CLUSTER)?;
@@ -83,9 +87,12 @@ impl Destination {
             false => DisabledEntries::None,
         };
         view.note_disabled_entries(disabled);
-        Halt::if_disabled(view.disables(cluster, Some(INTEGRATION.name))?)?;
+        NotRunnable::if_disabled(view.disables(cluster, Some(INTEGRATION.name))?)?;
         if disabled == DisabledEntries::All && !view.ignores_disabled_entries() {
-            return Err(Halt::disabled_by(landing[0].0.entry, "every entry for this namespace has `disable: true`"));
+            return Err(NotRunnable::disabled_by(
+                landing[0].0.entry,
+                "every entry for this namespace has `disable: true`",
+            ));
         }
         let namespace = crate::appdata::namespace::read(namespace, cluster, is_cluster_admin)?;
         Ok(Self {

@@ -32,7 +32,7 @@ use crate::{
         kube::{Kind, Namespace},
         vault::SecretRef,
     },
-    framework::{Endpoint, Halt, Objects, TargetInfo, Topic, Watch},
+    framework::{Endpoint, NotRunnable, Objects, TargetInfo, Topic, Watch},
     model::{Code, Commit, Finding, Place, UndoneRotation},
     repo::{Reference, Remote, files},
     template::parameter,
@@ -174,9 +174,9 @@ pub fn is_active(view: &View<'_>, name: &str) -> bool {
 }
 
 impl Deploy {
-    pub fn read<'a>(view: &View<'a>, saas: Field<'a>, target: &str) -> Result<Self, Halt> {
+    pub fn read<'a>(view: &View<'a>, saas: Field<'a>, target: &str) -> Result<Self, NotRunnable> {
         if saas.place().file == target {
-            return Err(Halt::Faulty(entries::destinations(view, saas).1));
+            return Err(NotRunnable::Faulty(entries::destinations(view, saas).1));
         }
         let (landing, mut faults) = destination::landing(view, saas, target)?;
         let (Destination { name, namespace: home, managed, is_cluster_admin, place }, namespace) =
@@ -213,7 +213,7 @@ impl Deploy {
             }
         }
         if faults.iter().any(|fault| Code::SECRET_PATH_NOT_ALLOWED.is_of(fault)) {
-            return Err(Halt::Faulty(faults));
+            return Err(NotRunnable::Faulty(faults));
         }
         entries.shrink_to_fit();
         Ok(Self {

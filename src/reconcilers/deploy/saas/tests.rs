@@ -118,7 +118,7 @@ fn every_forbidden_secret_is_named_and_parameters_cannot_fill_the_memory() {
     let faults = |template: &str, entries: usize| {
         let file = saas(template, &"{ref: main, namespace: {$ref: /one.yml}},".repeat(entries));
         match with_file(&file, &WORLD, |view, file| Deploy::read(view, file, "prod/one/shop")) {
-            Err(Halt::Faulty(faults)) => faults,
+            Err(NotRunnable::Faulty(faults)) => faults,
             other => panic!("{:?}", other.map(|deploy| deploy.faults)),
         }
     };

@@ -3,14 +3,14 @@ use crate::testing::{OCM_ENVIRONMENT, OCM_ORGANIZATION, with_file};
 
 const POOL: &str = "[{id: a, instance_type: m, replicas: 1}]";
 
-fn read(spec: &str, pools: &str, others: &[(&str, &str)]) -> Result<Desired, Halt> {
+fn read(spec: &str, pools: &str, others: &[(&str, &str)]) -> Result<Desired, NotRunnable> {
     let cluster = format!(
         "$schema: /openshift/cluster-1.yml\nname: prod\nocm: {{$ref: /org.yml}}\nspec: {spec}\nmachinePools: {pools}"
     );
     with_file(&cluster, &[&[OCM_ENVIRONMENT, OCM_ORGANIZATION], others].concat(), Desired::read)
 }
 
-pub fn wanting(spec: &str, pools: &str) -> Result<Desired, Halt> {
+pub fn wanting(spec: &str, pools: &str) -> Result<Desired, NotRunnable> {
     read(spec, pools, &[])
 }
 
@@ -23,7 +23,7 @@ fn every_fault_is_named_with_its_line() {
 - {id: d, instance_type: m, replicas: 1, labels: {release: 4.10}}
 - {id: e, instance_type: m, replicas: 1, taints: [{key: k, effect: Never}]}
 - {id: a, instance_type: m, replicas: '1'}";
-    let Err(Halt::Faulty(faults)) = wanting("{product: aro}", pools) else { panic!("the data was accepted") };
+    let Err(NotRunnable::Faulty(faults)) = wanting("{product: aro}", pools) else { panic!("the data was accepted") };
     let said: Vec<_> =
         faults.iter().map(|fault| format!("{} {}: {}", fault.line.unwrap(), fault.code, fault.message)).collect();
     let expected = [
@@ -44,17 +44,17 @@ fn an_empty_list_and_a_name_that_would_change_the_search_are_refused() {
     let quoted = OCM_ORGANIZATION.1.replace("acme", "x' or name='prod");
     for (pools, organization, code) in [("[]", OCM_ORGANIZATION.1, "no-pools"), (POOL, &quoted, "invalid-data")] {
         let outcome = read("{product: osd}", pools, &[("org.yml", organization)]);
-        assert!(matches!(&outcome, Err(Halt::Faulty(faults)) if faults[0].code == code), "{outcome:?}");
+        assert!(matches!(&outcome, Err(NotRunnable::Faulty(faults)) if faults[0].code == code), "{outcome:?}");
     }
 }
 
 #[test]
 fn a_disabled_target_is_not_judged() {
     let disable = "\ndisable: {integrations: [ocm-machine-pools]}";
-    assert!(matches!(wanting("broken", &format!("[]{disable}")), Err(Halt::Disabled(_))));
+    assert!(matches!(wanting("broken", &format!("[]{disable}")), Err(NotRunnable::Disabled(_))));
     assert!(matches!(
         read("broken", "[]", &[("org.yml", &format!("{}{disable}", OCM_ORGANIZATION.1))]),
-        Err(Halt::Disabled(_))
+        Err(NotRunnable::Disabled(_))
     ));
 }
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    framework::Halt,
+    framework::NotRunnable,
     k8s::ownership::Claimant,
     reconcilers::secret_sync::outputs,
     testing::{seeded, with_file},
@@ -15,7 +15,7 @@ const ORDERS: &str = "managedExternalResources: true
 externalResources: [{provider: aws, provisioner: {$ref: /main.yml}, resources: [{provider: rds, identifier: orders, managed_by_erv2: true}]}]";
 const CLUSTER: &str = "$schema: /openshift/cluster-1.yml\nname: prod\nserverUrl: https://127.0.0.1:1\nautomationToken: {path: secret/t, field: t}";
 
-fn read(namespace: &str, others: &[(&str, &str)]) -> Result<Desired, Halt> {
+fn read(namespace: &str, others: &[(&str, &str)]) -> Result<Desired, NotRunnable> {
     let base = [
         ("prod.yml", CLUSTER),
         ("main.yml", "{$schema: /aws/account-1.yml, name: main}"),
@@ -190,9 +190,9 @@ fn an_entry_with_a_fault_in_the_data_fails_alone() {
 
 #[test]
 fn a_target_is_skipped_or_rejected_whole_when_nothing_in_it_can_be_trusted() {
-    let code = |outcome: Result<Desired, Halt>| match outcome.unwrap_err() {
-        Halt::Disabled(_) => "skipped".to_owned(),
-        Halt::Faulty(faults) => faults[0].code.to_string(),
+    let code = |outcome: Result<Desired, NotRunnable>| match outcome.unwrap_err() {
+        NotRunnable::Disabled(_) => "skipped".to_owned(),
+        NotRunnable::Faulty(faults) => faults[0].code.to_string(),
     };
     let disabled = format!("{CLUSTER}\ndisable: {{integrations: [external-resources]}}");
     assert_eq!(code(read(&format!("{API}\ndelete: true"), &[])), "skipped");

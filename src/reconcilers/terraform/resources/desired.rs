@@ -8,7 +8,7 @@ use crate::{
     catalog::{Field, Schema, View},
     clients::{kube::names, rds::Region},
     config,
-    framework::Halt,
+    framework::NotRunnable,
     model::{Code, Finding},
     reconcilers::terraform::{
         exclusions, guard,
@@ -51,8 +51,8 @@ pub struct Call {
 }
 
 impl Account {
-    pub fn read<'a>(view: &View<'a>, account: Field<'a>, settings: &config::Terraform) -> Result<Self, Halt> {
-        Halt::if_disabled(view.disables(account, Some(NAME))?)?;
+    pub fn read<'a>(view: &View<'a>, account: Field<'a>, settings: &config::Terraform) -> Result<Self, NotRunnable> {
+        NotRunnable::if_disabled(view.disables(account, Some(NAME))?)?;
         let (specs, sources) = Specs::read(view, account);
         let mut faults =
             [exclusions::faults(&ExcludedProviders::read(view, account), &specs), sources.erv2_faults].concat();
@@ -84,7 +84,7 @@ impl Account {
             }
         }
         if !faults.is_empty() {
-            return Err(Halt::Faulty(faults));
+            return Err(NotRunnable::Faulty(faults));
         }
         released.sort();
         released.dedup();

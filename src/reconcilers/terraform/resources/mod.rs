@@ -23,7 +23,7 @@ use crate::{
     catalog::{Field, Schema, View},
     clients::{Clients, rds::Rds, vault::Vault},
     config::{self, Config},
-    framework::{Context, Endpoint, Halt, Info, Mandate, Plan, Reconciler, RunLimits, TargetInfo},
+    framework::{Context, Endpoint, Info, NotRunnable, Plan, Reconciler, ReconcilerKind, RunLimits, TargetInfo},
     k8s::write::Permit,
     model::Finding,
 };
@@ -52,7 +52,7 @@ impl Reconciler for Resources {
 
     fn info(&self) -> Info {
         Info {
-            mandate: Mandate::Writer { prunes_at_once: true },
+            kind: ReconcilerKind::Writer { prunes_at_once: true },
             reads_resources: true,
             to_delete: "remove its resources from their namespaces",
             limits: Some(RunLimits {
@@ -68,7 +68,7 @@ impl Reconciler for Resources {
         if self.settings.plans(&name) { Ok(vec![name.into()]) } else { Ok(Vec::new()) }
     }
 
-    fn desired<'a>(&self, view: &View<'a>, account: Field<'a>, _: &str) -> Result<Account, Halt> {
+    fn desired<'a>(&self, view: &View<'a>, account: Field<'a>, _: &str) -> Result<Account, NotRunnable> {
         Account::read(view, account, &self.settings)
     }
 
