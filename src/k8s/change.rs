@@ -47,7 +47,7 @@ pub enum Change {
         body: Value,
         live: Value,
         /// The patches that give a StatefulSet's claims their new size.
-        growths: Vec<Write>,
+        claim_resizes: Vec<Write>,
     },
     Delete {
         resource: Resource,
@@ -80,8 +80,8 @@ impl Change {
             Self::Update { object, write, live } => {
                 Sender::new(writer, object, mask).await?.update(write, live).await?
             }
-            Self::Replace { object, body, live, growths } => {
-                Sender::new(writer, object, mask).await?.replace(body, live, growths).await?;
+            Self::Replace { object, body, live, claim_resizes } => {
+                Sender::new(writer, object, mask).await?.replace(body, live, claim_resizes).await?;
             }
             Self::Delete { resource, live } => delete(writer, resource, live, Propagation::Background).await?,
             Self::Restart { store, name, spared } => return restart::users_of(writer, *store, name, spared).await,
@@ -221,7 +221,7 @@ impl<'a> Sender<'a> {
     }
 
     /// The successor gets a dry run right before the deletion, since the plan may have waited for other writes.
-    async fn replace(&self, successor: &Value, live: &Value, growths: &[Write]) -> Result<(), Finding> {
+    async fn replace(&self, successor: &Value, live: &Value, claim_resizes: &[Write]) -> Result<(), Finding> {
         let creation = Write::Create(successor.clone());
         let tried = self.writer.as_dry().send(&self.resource, &creation).await.map_err(|error| self.failure(&error))?;
         if let Err(status) = tried.outcome
@@ -230,7 +230,7 @@ impl<'a> Sender<'a> {
         {
             return Err(self.refusal(&status));
         }
-        for growth in growths {
+        for growth in claim_resizes {
             self.send_to(&Kind::CLAIM.into(), growth).await?;
         }
         let old = metadata(live);

@@ -13,7 +13,7 @@ use crate::{
 
 /// Why a document is no valid object. Each message completes the words "an object …".
 #[derive(Debug, thiserror::Error)]
-pub enum Unfit {
+pub enum InvalidObject {
     #[error("has no text as `{0}`")]
     Lacks(&'static str),
     #[error("has a name that is `.` or `..`, or holds `/` or `%`")]
@@ -66,10 +66,10 @@ pub struct Object {
 }
 
 impl Object {
-    pub fn new(body: Value, place: &Place) -> Result<Self, Unfit> {
+    pub fn new(body: Value, place: &Place) -> Result<Self, InvalidObject> {
         let text = |field: &'static str| {
             let value = field.split('.').fold(&body, |holder, key| &holder[key]);
-            value.as_str().filter(|text| !text.is_empty()).map(SmolStr::new).ok_or(Unfit::Lacks(field))
+            value.as_str().filter(|text| !text.is_empty()).map(SmolStr::new).ok_or(InvalidObject::Lacks(field))
         };
         let kind = text("kind")?;
         let api_version = text("apiVersion")?;
@@ -81,10 +81,10 @@ impl Object {
         let group = api_version.split_once('/').map_or("", |(group, _)| group);
         let id = Identity { group: group.into(), kind, name };
         if id.name.is_empty() {
-            return Err(Unfit::Unnamed(id));
+            return Err(InvalidObject::Unnamed(id));
         }
         if matches!(&*id.name, "." | "..") || id.name.contains(['/', '%']) {
-            return Err(Unfit::Name(id));
+            return Err(InvalidObject::Name(id));
         }
         Ok(Self { id, api_version, body, place: place.clone(), template: None, open_text: None, checksum: None })
     }

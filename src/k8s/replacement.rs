@@ -57,7 +57,7 @@ pub fn propagation(object: &Object, live: &Value) -> Propagation {
 }
 
 /// A new StatefulSet takes the claims of the old one as they are. These patches give them the size of its templates.
-pub fn growths(set: &Object, claims: &[Value]) -> Vec<(String, Write)> {
+pub fn claim_resizes(set: &Object, claims: &[Value]) -> Vec<(String, Write)> {
     let size = |claim: &Value| claim["spec"]["resources"]["requests"]["storage"].clone();
     let mut patches = Vec::new();
     for template in items(&set.body["spec"]["volumeClaimTemplates"]) {
@@ -137,6 +137,6 @@ mod tests {
             |name, size| json!({"metadata": {"name": name}, "spec": {"resources": {"requests": {"storage": size}}}});
         let set = object("StatefulSet", json!({"volumeClaimTemplates": [claim("data", "2Gi")]}));
         let claims = [claim("data-db-0", "1Gi"), claim("data-db-1", "2Gi"), claim("data-db-x-0", "1Gi")];
-        assert_eq!(Vec::from_iter(growths(&set, &claims).into_iter().map(|(name, _)| name)), ["data-db-0"]);
+        assert_eq!(Vec::from_iter(claim_resizes(&set, &claims).into_iter().map(|(name, _)| name)), ["data-db-0"]);
     }
 }

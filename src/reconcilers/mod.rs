@@ -49,8 +49,8 @@ pub fn registry(clients: &Clients, config: &Config) -> Registry {
     registry.add_optional(config.resources.enabled, SetReconciler { set: resources, keeper: keeper.clone() });
     let role_kind = config.access.role_kind;
     let access = |extent| access::Access { keeper: keeper.clone(), extent, role_kind };
-    registry.add_optional(config.access.enabled, access(access::Extent::Namespace));
-    registry.add_optional(config.cluster_access.enabled, access(access::Extent::Cluster));
+    registry.add_optional(config.access.enabled, access(access::BindingScope::Namespace));
+    registry.add_optional(config.cluster_access.enabled, access(access::BindingScope::Cluster));
     registry.add_optional(config.namespace_policies.enabled, namespace_policies::Policies(keeper.clone()));
     let vault_path = config.token_sync.vault_path.clone();
     let tokens = token_sync::TokenSync { keeper, vault: clients.vault.clone(), vault_path, synced: synced() };

@@ -18,7 +18,7 @@ pub struct File {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Unusable {
+pub enum PathError {
     #[error("does not exist")]
     Absent,
     #[error("holds `{0}`, which is a {1}, and those are never followed")]
@@ -45,7 +45,7 @@ pub fn joined(from: &str, path: &str) -> Option<String> {
 }
 
 impl History {
-    /// Reads the file at `path`, or all files below it in the order of their paths. The error may be an [`Unusable`].
+    /// Reads the file at `path`, or all files below it in the order of their paths. The error may be an [`PathError`].
     pub fn files(&self, commit: &Commit, path: &str) -> Result<Vec<File>> {
         let git = self.git.to_thread_local();
         let mut start = (String::new(), EntryKind::Tree, git.find_commit(id_of(commit)?)?.tree_id()?.detach());
@@ -53,10 +53,10 @@ impl History {
             let (above, kind, id) = start;
             refuse_barrier(&above, kind)?;
             if kind != EntryKind::Tree {
-                return Err(Unusable::Absent.into());
+                return Err(PathError::Absent.into());
             }
             let tree = git.find_tree(id)?;
-            let entry = tree.find_entry(name).ok_or(Unusable::Absent)?;
+            let entry = tree.find_entry(name).ok_or(PathError::Absent)?;
             start = (below(&above, name)?, entry.mode().kind(), entry.object_id());
         }
 
@@ -69,7 +69,7 @@ impl History {
             visited += 1;
             bytes += git.find_header(id)?.size();
             if visited > MAX_FILES || bytes > MAX_BYTES {
-                return Err(Unusable::TooLarge.into());
+                return Err(PathError::TooLarge.into());
             }
             if kind != EntryKind::Tree {
                 files.push(File { path, content: git.find_blob(id)?.take_data() });
@@ -86,17 +86,17 @@ impl History {
 }
 
 /// Appends a name to a folder's path. The name is checked, since a tree can be made by hand to hold any.
-fn below(folder: &str, name: &str) -> Result<String, Unusable> {
+fn below(folder: &str, name: &str) -> Result<String, PathError> {
     if matches!(name, "" | "." | "..") || name.contains('/') || folder.len() + name.len() > MAX_PATH_BYTES {
-        return Err(Unusable::BadName);
+        return Err(PathError::BadName);
     }
     Ok(if folder.is_empty() { name.into() } else { format!("{folder}/{name}") })
 }
 
-fn refuse_barrier(path: &str, kind: EntryKind) -> Result<(), Unusable> {
+fn refuse_barrier(path: &str, kind: EntryKind) -> Result<(), PathError> {
     match kind {
-        EntryKind::Link => Err(Unusable::Barrier(path.into(), "symbolic link")),
-        EntryKind::Commit => Err(Unusable::Barrier(path.into(), "submodule")),
+        EntryKind::Link => Err(PathError::Barrier(path.into(), "symbolic link")),
+        EntryKind::Commit => Err(PathError::Barrier(path.into(), "submodule")),
         _ => Ok(()),
     }
 }

@@ -115,7 +115,7 @@ impl DryRunContext<'_> {
             outcome = dry_run.untried(verb, &format!("{} changes too, and is written first", sibling.id));
         }
         let write = dry_run.write.take();
-        let growths = std::mem::take(&mut dry_run.growths);
+        let claim_resizes = std::mem::take(&mut dry_run.claim_resizes);
         let mut result = dry_run.result(outcome);
         let is_pending = |live: &Value| live["metadata"]["annotations"][RESTART_PENDING].is_string();
         result.restarts_users =
@@ -139,7 +139,7 @@ impl DryRunContext<'_> {
         let live = result.live.clone().unwrap_or_default();
         result.change = Some(match write {
             Write::Create(body) if live.is_null() => Change::Create { object, body },
-            Write::Create(body) => Change::Replace { object, body, live, growths },
+            Write::Create(body) => Change::Replace { object, body, live, claim_resizes },
             write => Change::Update { object, write, live },
         });
         result

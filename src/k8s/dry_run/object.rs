@@ -37,7 +37,7 @@ pub(super) struct DryRun<'a> {
     has_same_checksum: bool,
     /// What trueup would send, if it is the writer.
     pub write: Option<Write>,
-    pub growths: Vec<Write>,
+    pub claim_resizes: Vec<Write>,
     /// The server's answer, if it has refused the object.
     pub refusal: Option<Status>,
 }
@@ -54,7 +54,7 @@ impl<'a> DryRun<'a> {
             is_current: false,
             has_same_checksum: false,
             write: None,
-            growths: Vec::new(),
+            claim_resizes: Vec::new(),
             refusal: None,
         }
     }
@@ -271,7 +271,7 @@ impl<'a> DryRun<'a> {
             );
         }
         if self.object.id.kind == Kind::STATEFUL_SET.name {
-            self.growths = self.try_growths().await?;
+            self.claim_resizes = self.try_growths().await?;
         }
         if let Err(status) = self.send(resource, &successor).await?
             && !replacement::is_only_in_the_way(live, &status)
@@ -292,11 +292,11 @@ impl<'a> DryRun<'a> {
         let resource = &Kind::CLAIM.into();
         let claims = kube.objects(access, resource, self.namespace, &Default::default()).await;
         let claims = claims.map_err(|error| error.finding("list the claims", access))?;
-        let mut growths = Vec::new();
-        for (name, growth) in replacement::growths(self.object, &claims) {
+        let mut claim_resizes = Vec::new();
+        for (name, growth) in replacement::claim_resizes(self.object, &claims) {
             let answer = Writer::dry(kube, access, self.namespace).send(resource, &growth).await;
             match answer.map_err(|error| error.finding(&format!("dry-run the claim `{name}`"), access))?.outcome {
-                Ok(_) => growths.push(growth),
+                Ok(_) => claim_resizes.push(growth),
                 // Only the server can compare quantities. A claim that is already larger keeps its size.
                 Err(status) if status.message.contains("can not be less than") => {}
                 Err(status) => {
@@ -306,7 +306,7 @@ impl<'a> DryRun<'a> {
                 }
             }
         }
-        Ok(growths)
+        Ok(claim_resizes)
     }
 
     /// Judges an object whose kind the cluster does not serve.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use smol_str::{SmolStr, format_smolstr};
 
-use super::grants::{Expiry, Extent, Grant, Grants, Holder, ORG_LOGIN, Right, login_keys};
+use super::grants::{BindingScope, Expiry, Grant, Grants, Holder, ORG_LOGIN, Right, login_keys};
 use crate::{
     appdata::{self, Managed, namespace},
     catalog::{Field, View},
@@ -27,7 +27,7 @@ const OCM_GROUPS: [&str; 2] = ["dedicated-admins", "cluster-admins"];
 #[derive(Debug, PartialEq, Hash)]
 pub struct Desired {
     pub scope: Scope,
-    pub extent: Extent,
+    pub extent: BindingScope,
     pub role_kind: RoleKind,
     /// The grants of the parts that are on. Expired grants are among them.
     pub grants: Vec<Grant>,
@@ -38,7 +38,7 @@ pub struct Desired {
     pub other_access: Option<Access>,
 }
 
-impl Extent {
+impl BindingScope {
     pub fn kind(self) -> Kind {
         match self {
             Self::Namespace => Kind::v1(RBAC, "RoleBinding", "rolebindings"),
@@ -74,7 +74,7 @@ impl Extent {
 }
 
 /// Says why a grant is not made in the namespace or cluster of `file`. The result is `None` for a grant that is made.
-pub fn reason_to_ignore(grant: &Grant, file: Field<'_>, extent: Extent) -> Option<String> {
+pub fn reason_to_ignore(grant: &Grant, file: Field<'_>, extent: BindingScope) -> Option<String> {
     let Right::Membership(group) = &grant.right else {
         let key = extent.switch();
         if file.or_default(key) == Ok(true) {
@@ -97,17 +97,17 @@ impl Desired {
     pub fn read<'a>(
         view: &View<'a>,
         file: Field<'a>,
-        extent: Extent,
+        extent: BindingScope,
         role_kind: RoleKind,
     ) -> Result<Self, NotRunnable> {
         let (cluster, managed, managed_groups) = match extent {
-            Extent::Namespace => {
+            BindingScope::Namespace => {
                 NotRunnable::if_deleted(file)?;
                 let cluster = namespace::cluster_of(view, file)?;
                 let managed = Managed::named_of(file, &format!("RoleBinding.{RBAC}"))?;
                 (cluster, managed, None)
             }
-            Extent::Cluster => {
+            BindingScope::Cluster => {
                 let managed_groups = file.optional::<Vec<SmolStr>>("managedGroups")?;
                 (file, Managed::all_of(file, &format!("ClusterRoleBinding.{RBAC}")), managed_groups)
             }
@@ -127,8 +127,10 @@ impl Desired {
         }
 
         let mut scope = match extent {
-            Extent::Namespace => Scope::new(namespace::read(file, cluster, file.or_default("clusterAdmin")?)?, parts),
-            Extent::Cluster => Scope::of_cluster(appdata::access(file, false)?, parts),
+            BindingScope::Namespace => {
+                Scope::new(namespace::read(file, cluster, file.or_default("clusterAdmin")?)?, parts)
+            }
+            BindingScope::Cluster => Scope::of_cluster(appdata::access(file, false)?, parts),
         };
         grants.retain(|grant| if grant.is_membership() { keeps_groups } else { scope.writes(extent.integration()) });
         let lasting = grants.iter().filter(|grant| !grant.is_membership() && !matches!(grant.expiry, Expiry::On(_)));
@@ -148,8 +150,8 @@ impl Desired {
     pub fn place(&self) -> SmolStr {
         let namespace = &self.scope.namespace;
         match self.extent {
-            Extent::Namespace => format_smolstr!("{}/{}", namespace.access.cluster, namespace.name),
-            Extent::Cluster => namespace.access.cluster.clone(),
+            BindingScope::Namespace => format_smolstr!("{}/{}", namespace.access.cluster, namespace.name),
+            BindingScope::Cluster => namespace.access.cluster.clone(),
         }
     }
 
@@ -201,7 +203,7 @@ fn drop_ignored(
     grants: &mut Vec<Grant>,
     findings: &mut Vec<Finding>,
     file: Field<'_>,
-    extent: Extent,
+    extent: BindingScope,
     has_managed_groups: bool,
 ) {
     let mut reported = BTreeSet::new();
@@ -217,7 +219,7 @@ fn drop_ignored(
 }
 
 /// A target with no part on is disabled. The last grant that it ignores explains that best, if there is one.
-fn why_disabled(findings: Vec<Finding>, file: Field<'_>, extent: Extent) -> Finding {
+fn why_disabled(findings: Vec<Finding>, file: Field<'_>, extent: BindingScope) -> Finding {
     match findings.into_iter().rfind(|finding| Code::GRANT_IGNORED.is_of(finding)) {
         Some(ignored) => ignored,
         None => Code::GRANT_IGNORED.finding(format!("it lacks `{}: true`", extent.switch())).at(&file.place()),
@@ -230,7 +232,7 @@ fn other_access(cluster: Field<'_>, own: &Access) -> Option<Access> {
     both.find(|access| access != own)
 }
 
-fn identity(extent: Extent, Grant { right, holder, .. }: &Grant) -> Identity {
+fn identity(extent: BindingScope, Grant { right, holder, .. }: &Grant) -> Identity {
     let name = match holder {
         Holder::User(login) | Holder::Group(login) => format_smolstr!("{}-{login}", right.name()),
         Holder::Account { namespace, name } => format_smolstr!("{}-{namespace}-{name}", right.name()),

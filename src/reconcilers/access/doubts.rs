@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::grants::{ACCOUNT, Extent, GITHUB_LOGIN, Holder, ORG_LOGIN, Right};
+use super::grants::{ACCOUNT, BindingScope, GITHUB_LOGIN, Holder, ORG_LOGIN, Right};
 use crate::{
     catalog::{Field, Schema, Snapshot, View},
     model::Finding,
@@ -63,7 +63,8 @@ fn holders_in(file: Field<'_>) -> Vec<Holder> {
 
 fn require_sound<'a>(view: &View<'a>, role: Field<'a>) -> Result<(), Finding> {
     for item in role.or_default::<Vec<Field<'a>>>("access")? {
-        for (extent, schema) in [(Extent::Namespace, Schema::NAMESPACE), (Extent::Cluster, Schema::CLUSTER)] {
+        for (extent, schema) in [(BindingScope::Namespace, Schema::NAMESPACE), (BindingScope::Cluster, Schema::CLUSTER)]
+        {
             if let Some(reference) = item.optional(extent.key())? {
                 view.follow(reference, schema)?;
                 Right::of(item, extent)?;

@@ -15,7 +15,7 @@ pub const ORG_LOGIN: &str = "org_username";
 pub const ACCOUNT: &str = "openshift_serviceaccount";
 
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
-pub enum Extent {
+pub enum BindingScope {
     Namespace,
     Cluster,
 }
@@ -94,16 +94,18 @@ impl Right {
     }
 
     /// Reads the rights that an item of `access` gives in a namespace, or in a whole cluster.
-    pub fn of(item: Field<'_>, extent: Extent) -> Result<Vec<Self>, Finding> {
+    pub fn of(item: Field<'_>, extent: BindingScope) -> Result<Vec<Self>, Finding> {
         let cluster_role = item.optional("clusterRole")?.map(Self::ClusterRole);
         Ok(match extent {
-            Extent::Namespace => Vec::from_iter(item.optional("role")?.map(Self::Role).or(cluster_role)),
-            Extent::Cluster => cluster_role.into_iter().chain(item.optional("group")?.map(Self::Membership)).collect(),
+            BindingScope::Namespace => Vec::from_iter(item.optional("role")?.map(Self::Role).or(cluster_role)),
+            BindingScope::Cluster => {
+                cluster_role.into_iter().chain(item.optional("group")?.map(Self::Membership)).collect()
+            }
         })
     }
 }
 
-impl Extent {
+impl BindingScope {
     /// The key by which an item of `access` names such a place.
     pub fn key(self) -> &'static str {
         match self {
@@ -151,7 +153,7 @@ pub fn login_keys(cluster: Field<'_>) -> Result<Vec<&'static str>, Finding> {
 
 impl Grants {
     /// A role or a holder that is wrong fails alone.
-    pub fn of<'a>(view: &View<'a>, place: Field<'a>, extent: Extent, login_keys: &[&str]) -> Self {
+    pub fn of<'a>(view: &View<'a>, place: Field<'a>, extent: BindingScope, login_keys: &[&str]) -> Self {
         let mut grants = Self::default();
         for role in view.referrers(place, Schema::ROLE) {
             let rights = grants.rights(role, place, extent);
@@ -191,7 +193,7 @@ impl Grants {
         }
     }
 
-    fn rights(&mut self, role: Field<'_>, place: Field<'_>, extent: Extent) -> Vec<(Right, Place)> {
+    fn rights(&mut self, role: Field<'_>, place: Field<'_>, extent: BindingScope) -> Vec<(Right, Place)> {
         let names_place = |field: Field<'_>| field.reference().is_some_and(|path| place.is_named_by(path));
         let items = self.unless_faulty(role.or_default::<Vec<Field<'_>>>("access")).unwrap_or_default();
         let mut rights = Vec::new();

@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde_json::Value;
 
-pub use self::grants::Extent;
+pub use self::grants::BindingScope;
 use self::{
     desired::Desired,
     doubts::Doubts,
@@ -38,7 +38,7 @@ use crate::{
 
 pub struct Access {
     pub keeper: ObjectKeeper,
-    pub extent: Extent,
+    pub extent: BindingScope,
     pub role_kind: RoleKind,
 }
 
@@ -49,8 +49,8 @@ impl Reconciler for Access {
 
     fn info(&self) -> Info {
         let info = match self.extent {
-            Extent::Namespace => Info::new("access", Schema::NAMESPACE),
-            Extent::Cluster => Info::new("cluster-access", Schema::CLUSTER),
+            BindingScope::Namespace => Info::new("access", Schema::NAMESPACE),
+            BindingScope::Cluster => Info::new("cluster-access", Schema::CLUSTER),
         };
         Info { is_on_cluster: true, has_noted_reads: true, to_delete: "take its grants out of the roles first", ..info }
     }
@@ -60,8 +60,8 @@ impl Reconciler for Access {
             return Ok(Vec::new());
         }
         match self.extent {
-            Extent::Namespace => Ok(vec![namespace::target_name(view, file)?]),
-            Extent::Cluster => Ok(vec![file.name("name")?.into()]),
+            BindingScope::Namespace => Ok(vec![namespace::target_name(view, file)?]),
+            BindingScope::Cluster => Ok(vec![file.name("name")?.into()]),
         }
     }
 

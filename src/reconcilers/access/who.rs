@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{
     desired::reason_to_ignore,
-    grants::{Expiry, Extent, GITHUB_LOGIN, Grant, Grants, ORG_LOGIN, login_keys},
+    grants::{BindingScope, Expiry, GITHUB_LOGIN, Grant, Grants, ORG_LOGIN, login_keys},
 };
 use crate::{
     appdata::namespace,
@@ -70,13 +70,13 @@ impl Question<'_> {
             };
             if is_asked(&name) {
                 clusters.insert(cluster.place().file);
-                self.add(&view, catalog, (file, cluster, Extent::Namespace), &name, &mut answer);
+                self.add(&view, catalog, (file, cluster, BindingScope::Namespace), &name, &mut answer);
             }
         }
         for file in view.all(Schema::CLUSTER).unwrap_or_default() {
             let Ok(name) = file.name("name") else { continue };
             if is_asked(&name) || clusters.contains(&file.place().file) {
-                self.add(&view, catalog, (file, file, Extent::Cluster), &name, &mut answer);
+                self.add(&view, catalog, (file, file, BindingScope::Cluster), &name, &mut answer);
             }
         }
         let unreadable =
@@ -92,7 +92,7 @@ impl Question<'_> {
         &self,
         view: &View<'a>,
         catalog: &Snapshot,
-        (file, cluster, extent): (Field<'a>, Field<'a>, Extent),
+        (file, cluster, extent): (Field<'a>, Field<'a>, BindingScope),
         place: &str,
         answer: &mut Answer,
     ) {

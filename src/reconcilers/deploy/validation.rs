@@ -62,7 +62,7 @@ impl Reconciler for DeployValidation {
 
     fn plan(want: &Deploy, have: &Observed) -> Plan<()> {
         let Verdict { steps, findings, remarks, unrelated_errors } = Verdict::of(have);
-        let facts = facts(want, have, &have.grounds.record);
+        let facts = facts(want, have, &have.release_inputs.record);
         let composed = have.cluster.composed.actions.iter().map(|action| have.mask.action(action.clone()));
         let own = steps.writes.into_iter().chain(steps.deletions).filter_map(|step| step.action);
         // Beside an error, all that passed is still shown, but for the deletions.

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{certificate, entry::Entry, secrets::Secrets};
 use crate::{
-    k8s::object::{Object, Unfit, link_rules, retain},
+    k8s::object::{InvalidObject, Object, link_rules, retain},
     model::{Code, Finding, Place},
     redact::{Mask, PLACEHOLDER, texts_in},
     template::resource::{self, Cause, Fault},
@@ -87,7 +87,8 @@ fn object(entry: &Entry, secrets: &Secrets, outline: Option<&Outcome>) -> Result
     if let Some(url) = &entry.url {
         link_rules(&mut body, url);
     }
-    let mut object = Object::new(body, &entry.place).map_err(|why: Unfit| unfit(1, &format!("its object {why}")))?;
+    let mut object =
+        Object::new(body, &entry.place).map_err(|why: InvalidObject| unfit(1, &format!("its object {why}")))?;
     object.template = Some(entry.file.clone());
     if object.id.kind == "List" {
         return Err(unfit(1, "it gives a List, where one object is needed"));

@@ -327,7 +327,7 @@ fn write(wanted: &Wanted<'_>, live: Option<&Secret>, secret: Secret) -> Step<Cha
         None => (Verb::Create, change::Change::Create { object, body }),
         Some(live) if needs_replacing(live) => {
             let body = json!(successor(&secret));
-            (Verb::Replace, change::Change::Replace { object, body, live: json!(live), growths: Vec::new() })
+            (Verb::Replace, change::Change::Replace { object, body, live: json!(live), claim_resizes: Vec::new() })
         }
         Some(live) => (Verb::Update, change::Change::Update { object, write: Write::Put(body), live: json!(live) }),
     };

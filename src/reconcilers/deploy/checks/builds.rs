@@ -50,7 +50,7 @@ pub fn unproven(have: &Observed) -> BTreeMap<String, Finding> {
             continue;
         }
         let Some(commit) = &rendered.commit else { continue };
-        let has_run = have.grounds.record.history(&entry.key).any(|row| row.commit == *commit);
+        let has_run = have.release_inputs.record.history(&entry.key).any(|row| row.commit == *commit);
         let short_commit = commit.as_str().get(..entry.hash_length.clamp(4, 7)).unwrap_or_default();
         let members = have.members.iter().filter(|member| member.entry == position);
         let images =

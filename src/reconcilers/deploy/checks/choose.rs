@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// What a run knows before it renders anything.
-pub struct Grounds {
+pub struct ReleaseInputs {
     /// The time of the run, in whole seconds.
     pub now: Timestamp,
     /// The record with `edits` made. It is empty before the first deploy.
@@ -36,7 +36,7 @@ pub struct Grounds {
     pub is_taken_over: bool,
 }
 
-impl Grounds {
+impl ReleaseInputs {
     /// Whether an operator's rollback has yet to turn out healthy or failing.
     pub fn is_restoring(&self) -> bool {
         self.rollbacks.is_ordered && release::is_restoring(&self.record, self.now)
@@ -71,7 +71,7 @@ pub struct Chooser<'a> {
 }
 
 impl Chooser<'_> {
-    pub async fn grounds(&self, stored: Option<&Record>) -> Result<Grounds, Finding> {
+    pub async fn release_inputs(&self, stored: Option<&Record>) -> Result<ReleaseInputs, Finding> {
         let empty = Record::default();
         let original = stored.unwrap_or(&empty);
         let mut edits = release::renames(self.deploy, original);
@@ -84,7 +84,7 @@ impl Chooser<'_> {
             edits.push(Edit::Inherited(self.inherited(&peer_refs)));
             is_taken_over = self.has_peer_deployed_present_refs(&peer_refs);
         }
-        let mut grounds = Grounds {
+        let mut release_inputs = ReleaseInputs {
             now: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
             record: original.edited(&edits),
             edits,
@@ -97,29 +97,35 @@ impl Chooser<'_> {
             is_taken_over,
         };
         // A rollback must not wait for a publisher that does not answer.
-        if !grounds.is_restoring() {
-            let is_free = |entry: &&Entry| self.context.options.is_review || grounds.record.pin(&entry.key).is_none();
+        if !release_inputs.is_restoring() {
+            let is_free =
+                |entry: &&Entry| self.context.options.is_review || release_inputs.record.pin(&entry.key).is_none();
             let gated = Vec::from_iter(self.deploy.entries.iter().filter(is_free).filter(|entry| entry.is_gated()));
             let (wanted, publishers) = tokio::join!(self.wanted(&gated), self.publishers(&gated));
-            grounds.wanted = wanted;
-            grounds.evidence.publishers = publishers;
-            let commits = grounds.wanted.iter().map(|(entry, wanted)| (entry.clone(), wanted.commit.clone()));
-            grounds.evidence.wanted = commits.collect();
+            release_inputs.wanted = wanted;
+            release_inputs.evidence.publishers = publishers;
+            let commits = release_inputs.wanted.iter().map(|(entry, wanted)| (entry.clone(), wanted.commit.clone()));
+            release_inputs.evidence.wanted = commits.collect();
         }
-        Ok(grounds)
+        Ok(release_inputs)
     }
 
     /// Decides, answers the questions that the decision raises, and decides again until it raises none.
-    pub async fn choose(&self, grounds: &Grounds, objections: BTreeMap<String, Finding>, terms: Terms) -> Chosen {
-        let mut evidence = Evidence { objections, ..grounds.evidence.clone() };
+    pub async fn choose(
+        &self,
+        release_inputs: &ReleaseInputs,
+        objections: BTreeMap<String, Finding>,
+        terms: Terms,
+    ) -> Chosen {
+        let mut evidence = Evidence { objections, ..release_inputs.evidence.clone() };
         let choices = loop {
             let situation = Situation {
                 deploy: self.deploy,
-                record: &grounds.record,
-                is_ordered: grounds.rollbacks.is_ordered,
+                record: &release_inputs.record,
+                is_ordered: release_inputs.rollbacks.is_ordered,
                 evidence: &evidence,
                 terms,
-                now: grounds.now,
+                now: release_inputs.now,
             };
             let decision = release::decide(&situation);
             if decision.questions.is_empty() {

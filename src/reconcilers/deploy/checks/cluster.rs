@@ -6,7 +6,7 @@ use futures::FutureExt;
 
 use super::{
     composition,
-    observed::{Answers, Observed, Purpose},
+    observed::{ClusterAnswers, Observed, Purpose},
     requests::all,
     rights::SaasRights,
     uses::{self, Keys},
@@ -34,7 +34,7 @@ pub struct Questions<'a> {
 }
 
 impl Questions<'_> {
-    pub async fn ask(&self, have: &Observed, findings: &mut Vec<Finding>) -> Result<Answers, KubeError> {
+    pub async fn ask(&self, have: &Observed, findings: &mut Vec<Finding>) -> Result<ClusterAnswers, KubeError> {
         let Self { kube, rights, lacks_namespace, is_merged, .. } = *self;
         let Observed { members, mask, .. } = have;
         let deploy = &have.chosen.deploy;
@@ -87,7 +87,7 @@ impl Questions<'_> {
             .filter(|object| !cluster.is_namespaced(object))
             .map(|object| object.id.clone())
             .collect();
-        Ok(Answers { results, composed, live, stores, cluster_scoped })
+        Ok(ClusterAnswers { results, composed, live, stores, cluster_scoped })
     }
 }
 

@@ -19,7 +19,8 @@ use crate::{
 pub fn facts(deploy: &Deploy, have: &Observed, record: &Record) -> Facts {
     let is_deploy = have.purpose == Purpose::Deploy;
     let mut facts = Facts::default();
-    let mut previous = if is_deploy { release::previous(deploy, record, have.grounds.now) } else { Default::default() };
+    let mut previous =
+        if is_deploy { release::previous(deploy, record, have.release_inputs.now) } else { Default::default() };
     let mut rendered_positions = 0..;
     for (entry, choice) in deploy.entries.iter().zip(&have.chosen.choices) {
         // An entry that is left alone is not rendered, and so has no position.
@@ -33,7 +34,7 @@ pub fn facts(deploy: &Deploy, have: &Observed, record: &Record) -> Facts {
             url: entry.source.remote.to_string(),
             environment: deploy.environment.as_deref().map(String::from),
             reference: entry.source.reference.name().into(),
-            wanted: have.grounds.wanted.get(&entry.key).or(rendered).cloned(),
+            wanted: have.release_inputs.wanted.get(&entry.key).or(rendered).cloned(),
             deployed: newest.map(|row| row.commit.clone()),
             healthy: newest.is_some_and(|row| row.is_good()),
             failing: newest.is_some_and(Row::is_failing),

@@ -14,22 +14,22 @@ use crate::{
         workloads,
     },
     model::{Code, Ending, Finding, FinishedOrder, Order, Request, Verb, digest},
-    reconcilers::deploy::record::{Edit, Note, Outcome, Record},
+    reconcilers::deploy::record::{Edit, JobRun, Outcome, Record},
     redact::Mask,
 };
 
-pub fn note(object: &Object, outcome: Outcome, before: Option<&Note>) -> Note {
+pub fn note(object: &Object, outcome: Outcome, before: Option<&JobRun>) -> JobRun {
     let rerun = before.and_then(|note| note.rerun);
-    Note { checksum: checksum::of(&object.body), outcome, creating_since: None, rerun }
+    JobRun { checksum: checksum::of(&object.body), outcome, creating_since: None, rerun }
 }
 
 /// A name that is made of a secret stays out of the record.
-pub fn key_of_note(id: &Identity, mask: &Mask) -> String {
+pub fn run_key(id: &Identity, mask: &Mask) -> String {
     let plain = id.to_string();
     if mask.hide(&plain) == plain { plain } else { digest(plain) }
 }
 
-pub fn noted<'a>(record: &'a Record, id: &Identity) -> Option<&'a Note> {
+pub fn noted<'a>(record: &'a Record, id: &Identity) -> Option<&'a JobRun> {
     let plain = id.to_string();
     record.jobs.get(&digest(&plain)).or_else(|| record.jobs.get(&plain))
 }
@@ -117,7 +117,7 @@ pub fn settle(
             runs.reruns.refuse(id, format!("{} is still running", object.id));
         }
         runs.outcomes.insert(object.id.clone(), outcome);
-        runs.notes.push(Edit::Note(key_of_note(&object.id, mask), Some(Note { outcome, ..wanted })));
+        runs.notes.push(Edit::JobRun(run_key(&object.id, mask), Some(JobRun { outcome, ..wanted })));
     }
     runs
 }
@@ -131,7 +131,7 @@ fn outcome_of_live(job: &Value) -> Outcome {
 }
 
 /// Returns `None` if the Job has yet to run. `note` is the record's note for the Job's present checksum.
-fn outcome_of_absent(job: &Object, note: Option<&Note>, is_handed_over: bool, now: Timestamp) -> Option<Outcome> {
+fn outcome_of_absent(job: &Object, note: Option<&JobRun>, is_handed_over: bool, now: Timestamp) -> Option<Outcome> {
     let Some(note) = note else {
         // After a hand-over, the Job has run under the previous writer, which left no note.
         return if is_handed_over { Some(Outcome::Succeeded) } else { None };
@@ -149,7 +149,7 @@ fn failure_of_absent(job: &Object, outcome: Outcome) -> Option<Finding> {
 }
 
 /// Whether a worker died between the note and the server's answer, too recently for the Job to have been collected.
-fn was_never_created(job: &Object, note: &Note, now: Timestamp) -> bool {
+fn was_never_created(job: &Object, note: &JobRun, now: Timestamp) -> bool {
     let lifetime = job.body["spec"][LIFETIME].as_i64().unwrap_or(i64::MAX).max(MIN_LIFETIME_SECONDS);
     note.creating_since.is_some_and(|since| now.duration_since(since).as_secs() < lifetime)
 }
@@ -172,12 +172,12 @@ mod tests {
             ("new", None, &[][..], false, true),
             ("handed over", None, &[], true, false),
             ("collected", Some(ran.clone()), &[], false, false),
-            ("changed", Some(Note { checksum: "other".into(), ..ran.clone() }), &[], false, true),
-            ("unconfirmed", Some(Note { creating_since: Some(id), ..ran.clone() }), &[], false, true),
+            ("changed", Some(JobRun { checksum: "other".into(), ..ran.clone() }), &[], false, true),
+            ("unconfirmed", Some(JobRun { creating_since: Some(id), ..ran.clone() }), &[], false, true),
             ("ordered", Some(ran.clone()), &order, false, true),
-            ("ordered, and done", Some(Note { rerun: Some(id), ..ran.clone() }), &order, false, false),
+            ("ordered, and done", Some(JobRun { rerun: Some(id), ..ran.clone() }), &order, false, false),
         ] {
-            let record = Record::default().edited(&[Edit::Note("Job/migrate".into(), noted)]);
+            let record = Record::default().edited(&[Edit::JobRun("Job/migrate".into(), noted)]);
             let action = Some(Action::new(Verb::Create, "Job", "migrate", Vec::new()));
             let mut result = DryRunResult { action, ..DryRunResult::default() };
             let reruns = reruns(orders, [&job].into_iter(), &record);
@@ -193,7 +193,7 @@ mod tests {
         let body =
             json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "a"}, "spec": {LIFETIME: lifetime}});
         let job = Object::new(body, &Place { file: "f".into(), line: 1 }).unwrap();
-        let unconfirmed = Note { creating_since: Some(Timestamp::UNIX_EPOCH), ..note(&job, Outcome::Started, None) };
+        let unconfirmed = JobRun { creating_since: Some(Timestamp::UNIX_EPOCH), ..note(&job, Outcome::Started, None) };
         for (second, expected) in [(0, None), (lifetime - 1, None), (lifetime, Some(Outcome::Started))] {
             let now = Timestamp::from_second(second).unwrap();
             assert_eq!(outcome_of_absent(&job, Some(&unconfirmed), false, now), expected, "{second}");

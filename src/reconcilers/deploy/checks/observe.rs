@@ -7,10 +7,10 @@ use std::{
 
 use super::{
     builds,
-    choose::{Chooser, Chosen, Grounds},
+    choose::{Chooser, Chosen, ReleaseInputs},
     cluster::Questions,
     jobs::{self, Runs},
-    observed::{Answers, Observed, Purpose},
+    observed::{ClusterAnswers, Observed, Purpose},
     pool, prune,
     rights::SaasRights,
 };
@@ -110,7 +110,7 @@ impl Checker {
         let is_deploy = purpose == Purpose::Deploy;
         let checkouts = &self.renderer.mirrors.for_run(deploy, context, record.content.as_ref());
         let chooser = Chooser { kube: &self.kube, prometheus: &self.prometheus, deploy, context, checkouts };
-        let grounds = Arc::new(Box::pin(chooser.grounds(record.content.as_ref())).await?);
+        let release_inputs = Arc::new(Box::pin(chooser.release_inputs(record.content.as_ref())).await?);
         let is_writer = is_deploy || record.content.is_some();
         let is_review = !is_deploy && context.options.is_review;
         let peer_deploys = !is_writer && !context.management.rules().is_on(ownership::DEPLOY);
@@ -119,8 +119,8 @@ impl Checker {
         let neighbourhood = &self.neighbours.of(namespace, ownership::signature(&deploy.name), context);
         let run = Run { checker: self, context, purpose, record, lacks_namespace, checkouts, neighbourhood };
         let look = async |objections, terms| {
-            let chosen = Box::pin(chooser.choose(&grounds, objections, terms)).await;
-            Box::pin(run.look(grounds.clone(), chosen)).await
+            let chosen = Box::pin(chooser.choose(&release_inputs, objections, terms)).await;
+            Box::pin(run.look(release_inputs.clone(), chosen)).await
         };
 
         let mut have = look(BTreeMap::new(), terms).await?;
@@ -156,7 +156,7 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    async fn look(&self, grounds: Arc<Grounds>, chosen: Chosen) -> Result<Observed, Finding> {
+    async fn look(&self, release_inputs: Arc<ReleaseInputs>, chosen: Chosen) -> Result<Observed, Finding> {
         let Checker { registries, vault, config, .. } = self.checker;
         let chosen = Arc::new(chosen);
         let deploy = &chosen.deploy;
@@ -170,7 +170,7 @@ impl Run<'_> {
         };
         let checks_images = self.purpose == Purpose::Deploy || config.deploy.validate_images;
         let images = checks_images.then_some(&images);
-        let mut have = self.render(grounds, chosen.clone(), images).await;
+        let mut have = self.render(release_inputs, chosen.clone(), images).await;
         // Where trueup deploys nothing, qontract-reconcile's rule of ownership is predicted.
         let trueup_deploys = have.is_writer() || self.context.management.rules().is_on(ownership::DEPLOY);
         let neighbourhood = trueup_deploys.then_some(self.neighbourhood);
@@ -187,13 +187,18 @@ impl Run<'_> {
         Ok(have)
     }
 
-    async fn render(&self, grounds: Arc<Grounds>, chosen: Arc<Chosen>, images: Option<&Images<'_>>) -> Observed {
+    async fn render(
+        &self,
+        release_inputs: Arc<ReleaseInputs>,
+        chosen: Arc<Chosen>,
+        images: Option<&Images<'_>>,
+    ) -> Observed {
         let is_writer = self.purpose == Purpose::Deploy || self.record.content.is_some();
         let inputs = RenderInputs {
             kube: &self.checker.kube,
             deploy: &chosen.deploy,
             context: self.context,
-            record: is_writer.then_some(&grounds.record),
+            record: is_writer.then_some(&release_inputs.record),
             checkouts: self.checkouts,
             images,
             versions: Default::default(),
@@ -207,7 +212,7 @@ impl Run<'_> {
             record: self.record.clone(),
             generated: inputs.generated.into_inner().and_then(Result::ok),
             vault_versions: inputs.versions.newest(),
-            grounds,
+            release_inputs,
             chosen,
             entries,
             members: Vec::new(),
@@ -215,7 +220,7 @@ impl Run<'_> {
             with_skipped_jobs: BTreeSet::new(),
             findings,
             mask,
-            cluster: Answers::default(),
+            cluster: ClusterAnswers::default(),
             leftovers: Leftovers::default(),
             runs: Runs::default(),
             promised: BTreeSet::new(),
@@ -245,7 +250,7 @@ impl Run<'_> {
         let reruns = jobs::reruns(
             self.context.options.orders,
             have.members.iter().map(|one| &*one.object),
-            &have.grounds.record,
+            &have.release_inputs.record,
         );
         let rights = &SaasRights {
             deploy,
@@ -266,7 +271,7 @@ impl Run<'_> {
             Ok(answers) => answers,
             Err(error) => {
                 findings.push(namespace_unreadable(deploy, &error));
-                Answers::default()
+                ClusterAnswers::default()
             }
         };
         have.findings.extend(findings);
@@ -274,8 +279,14 @@ impl Run<'_> {
             let is_handed_over = have.is_handed_over();
             let objects = have.members.iter().map(|member| &*member.object);
             let mut results = Vec::from_iter(objects.zip(&mut have.cluster.results));
-            have.runs =
-                jobs::settle(&mut results, &have.grounds.record, reruns, is_handed_over, &have.mask, have.grounds.now);
+            have.runs = jobs::settle(
+                &mut results,
+                &have.release_inputs.record,
+                reruns,
+                is_handed_over,
+                &have.mask,
+                have.release_inputs.now,
+            );
         }
     }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    choose::{Chosen, Grounds},
+    choose::{Chosen, ReleaseInputs},
     composition::Forecast,
     jobs::Runs,
     pool::Member,
@@ -44,7 +44,7 @@ pub struct Observed {
     pub record: Stored<Record>,
     /// The generated values are read only if some template generates one.
     pub generated: Option<Stored<Generated>>,
-    pub grounds: Arc<Grounds>,
+    pub release_inputs: Arc<ReleaseInputs>,
     pub chosen: Arc<Chosen>,
     /// There is one rendering for each entry of `chosen.deploy`. An entry's position is its index in both.
     pub entries: Vec<Rendered>,
@@ -56,7 +56,7 @@ pub struct Observed {
     /// These findings concern the target as a whole, and no single member.
     pub findings: Vec<Finding>,
     pub mask: Mask,
-    pub cluster: Answers,
+    pub cluster: ClusterAnswers,
     pub leftovers: Leftovers,
     pub runs: Runs,
     pub vault_versions: crate::model::VaultVersions,
@@ -79,7 +79,7 @@ impl Observed {
     pub fn current_row(&self, position: usize) -> Option<&Row> {
         let entry = self.chosen.deploy.entries.get(position)?;
         let commit = self.entries.get(position)?.commit.as_ref()?;
-        self.grounds.record.current(&entry.key, commit, &entry.config_hash).filter(|row| !row.rolled_back)
+        self.release_inputs.record.current(&entry.key, commit, &entry.config_hash).filter(|row| !row.rolled_back)
     }
 
     pub fn is_new_release(&self, position: usize) -> bool {
@@ -92,7 +92,7 @@ impl Observed {
         let versions = self.entries.get(position).map(|rendered| &rendered.vault_versions);
         let used = |path: &String| versions.and_then(|versions| versions.get(path));
         if entry.recorded.is_some()
-            && let Some(pin) = self.grounds.record.pin(&entry.key)
+            && let Some(pin) = self.release_inputs.record.pin(&entry.key)
         {
             return !pin.is_outgrown_by(used);
         }
@@ -142,13 +142,13 @@ impl Observed {
     pub fn is_handed_over(&self) -> bool {
         let has_only_jobs = self.members.iter().all(|member| runs_once(&member.object));
         self.has_only_old_objects(|result| result.is_current || result.has_same_checksum)
-            || (self.grounds.is_taken_over && has_only_jobs)
+            || (self.release_inputs.is_taken_over && has_only_jobs)
     }
 }
 
 /// What the cluster has answered. Every field is empty if the cluster could not be asked.
 #[derive(Default)]
-pub struct Answers {
+pub struct ClusterAnswers {
     /// There is one result for each member, in the same order.
     pub results: Vec<DryRunResult>,
     /// What Crossplane would make of the members that are composites.

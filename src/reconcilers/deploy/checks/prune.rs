@@ -85,7 +85,7 @@ fn created_at(live: &Candidate) -> Option<i64> {
 
 /// The second in which the oldest release that a rollback now holds back was deployed, with a margin for the clocks.
 fn start_of_undone_release(have: &Observed) -> Option<i64> {
-    let record = &have.grounds.record;
+    let record = &have.release_inputs.record;
     let pinned = record.rollback.iter().flat_map(|pins| pins.entries.keys());
     let undone = pinned.filter_map(|entry| {
         let rows = record.rows(entry).iter().skip_while(|row| !row.rolled_back);

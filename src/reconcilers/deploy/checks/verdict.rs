@@ -53,10 +53,10 @@ impl Verdict {
             gate_findings(have).into_iter().partition(Finding::is_error);
         if have.is_review {
             findings.append(&mut unrelated_errors);
-        } else if have.grounds.is_restoring() {
+        } else if have.release_inputs.is_restoring() {
             unrelated_errors.extend(deploy.faults.iter().cloned());
         }
-        remarks.extend(have.grounds.rollbacks.findings.iter().chain(&have.runs.reruns.refusals).cloned());
+        remarks.extend(have.release_inputs.rollbacks.findings.iter().chain(&have.runs.reruns.refusals).cloned());
         remarks.extend(have.leftovers.findings.iter().filter(|finding| finding.waits).cloned());
         remarks.append(&mut steps.findings);
         let mut verdict = Self { steps, findings, remarks, unrelated_errors };

@@ -16,7 +16,7 @@ use crate::{
     reconcilers::deploy::{
         checks::jobs,
         ownership::DEPLOY,
-        record::{Edit, Generated, Note, Outcome, Record},
+        record::{Edit, Generated, JobRun, Outcome, Record},
         saas::Deploy,
         store::Stored,
     },
@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// As they were read or last written by this run.
-pub struct Books {
+pub struct Records {
     pub record: Stored<Record>,
     /// `None` until it is needed.
     pub generated: Option<Stored<Generated>>,
@@ -32,7 +32,7 @@ pub struct Books {
     pub reruns: BTreeMap<Identity, Timestamp>,
 }
 
-impl Books {
+impl Records {
     pub async fn make(
         &mut self,
         writer: Writer<'_>,
@@ -92,20 +92,20 @@ impl Books {
             Update { object, .. } if runs_once(object) => (object, false),
             _ => return change.make(writer.reporting_as(DEPLOY), mask).await,
         };
-        let key = jobs::key_of_note(&job.id, mask);
+        let key = jobs::run_key(&job.id, mask);
         let before = self.record.content.as_ref().and_then(|record| jobs::noted(record, &job.id)).cloned();
         let outcome = before.as_ref().filter(|_| !starts).map_or(Outcome::Started, |note| note.outcome);
         let mut after = jobs::note(job, outcome, before.as_ref());
         after.rerun = self.reruns.get(&job.id).copied().or(after.rerun);
         self.edit(
             writer,
-            &[Edit::Note(key.clone(), Some(Note { creating_since: starts.then(Timestamp::now), ..after.clone() }))],
+            &[Edit::JobRun(key.clone(), Some(JobRun { creating_since: starts.then(Timestamp::now), ..after.clone() }))],
         )
         .await?;
         let outcome = change.make(writer.reporting_as(DEPLOY), mask).await;
         match &outcome {
-            Ok(_) => self.edit(writer, &[Edit::Note(key, Some(after))]).await?,
-            Err(finding) if was_refused(finding) => self.edit(writer, &[Edit::Note(key, before)]).await?,
+            Ok(_) => self.edit(writer, &[Edit::JobRun(key, Some(after))]).await?,
+            Err(finding) if was_refused(finding) => self.edit(writer, &[Edit::JobRun(key, before)]).await?,
             Err(_) => {}
         }
         outcome

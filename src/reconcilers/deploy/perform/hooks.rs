@@ -133,7 +133,7 @@ fn writes(step: &Step<Change>, id: &Identity) -> bool {
 
 /// Whether no workload of an earlier release exists, and no release has been healthy yet.
 fn is_install(have: &Observed) -> bool {
-    let is_untried = !have.grounds.record.entries.values().flatten().any(|row| row.has_ever_been_healthy());
+    let is_untried = !have.release_inputs.record.entries.values().flatten().any(|row| row.has_ever_been_healthy());
     let has_pods = |object: &Object| !runs_once(object) && PodSpec::of(&object.id.kind, &object.body).is_some();
     let mut workloads = have.results().filter(|(object, _)| has_pods(object));
     is_untried && workloads.all(|(_, result)| result.live.is_none() || result.is_current)

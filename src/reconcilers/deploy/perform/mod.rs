@@ -11,7 +11,7 @@ use std::{collections::HashSet, sync::Arc};
 use tokio::sync::Mutex;
 
 use self::{
-    apply::Books,
+    apply::Records,
     plan::{Change, Seen},
     rollout::Rollout,
     work::Work,
@@ -33,7 +33,7 @@ pub struct Deployer(pub Arc<Checker>);
 
 impl Reconciler for Deployer {
     type Desired = Deploy;
-    type Observed = (Seen, Mutex<Books>);
+    type Observed = (Seen, Mutex<Records>);
     type Change = Change;
 
     fn info(&self) -> Info {
@@ -103,10 +103,10 @@ impl Reconciler for Deployer {
             read => read.map_err(|error| error.finding("read what is deployed", &want.namespace.access))?,
         };
         let reruns = checked.runs.reruns.due.clone();
-        let books = Books { record: checked.record.clone(), generated: checked.generated.clone(), reruns };
+        let records = Records { record: checked.record.clone(), generated: checked.generated.clone(), reruns };
         let needs_no_rollout =
             context.options.is_followed_up && !context.is_dry_run && plan::needs_no_rollout(&checked, &work);
-        Ok((Seen { checked, rollout, needs_no_rollout }, books.into()))
+        Ok((Seen { checked, rollout, needs_no_rollout }, records.into()))
     }
 
     fn plan(want: &Deploy, (seen, _): &Self::Observed) -> Plan<Change> {
@@ -116,14 +116,14 @@ impl Reconciler for Deployer {
     async fn apply(
         &self,
         want: &Deploy,
-        (seen, books): &Self::Observed,
+        (seen, records): &Self::Observed,
         change: &Change,
         permit: Permit,
     ) -> Result<Vec<Finding>, Finding> {
         let writer = Writer::real(&self.0.kube, &want.namespace, &permit);
         let mask = &seen.checked.mask;
         let found =
-            books.lock().await.make(writer, want, change, mask).await.map_err(|finding| mask.finding(finding))?;
+            records.lock().await.make(writer, want, change, mask).await.map_err(|finding| mask.finding(finding))?;
         Ok(found.into_iter().map(|finding| mask.finding(finding)).collect())
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     framework::{Plan, Risk, Step, objects::written_from},
     k8s::{self, health, jobs, workloads},
     reconcilers::deploy::{
-        checks::{Observed, facts, jobs::key_of_note},
+        checks::{Observed, facts, jobs::run_key},
         record::{Config, Edit, Generated, Record, Row},
         saas::Deploy,
     },
@@ -45,7 +45,7 @@ pub fn plan(deploy: &Deploy, Seen { checked: have, rollout, needs_no_rollout }: 
     let Work { is_blocked, steps, withheld, findings, unrelated_errors } = work;
     let mut plan = Plan {
         findings: findings.into_iter().chain(withheld.migration.map(|wait| have.mask.finding(wait))).collect(),
-        finished_orders: [&have.grounds.rollbacks.finished[..], &have.runs.reruns.finished].concat(),
+        finished_orders: [&have.release_inputs.rollbacks.finished[..], &have.runs.reruns.finished].concat(),
         postponed: objects(steps.postponed).collect(),
         unrelated_errors,
         is_put_off: is_blocked,
@@ -57,10 +57,10 @@ pub fn plan(deploy: &Deploy, Seen { checked: have, rollout, needs_no_rollout }: 
 
     let may_be_held = steps.writes.iter().any(|step| step.risk != Risk::None);
     let releases = if is_blocked { Vec::new() } else { releases(have) };
-    let entries = staged_entries(&have.grounds.record, &releases, &deploy.hotfixes);
-    plan.facts_if_withheld = (!entries.is_empty()).then(|| facts(deploy, have, &have.grounds.record));
+    let entries = staged_entries(&have.release_inputs.record, &releases, &deploy.hotfixes);
+    plan.facts_if_withheld = (!entries.is_empty()).then(|| facts(deploy, have, &have.release_inputs.record));
     plan.disruption = steps.disruption.filter(|_| !entries.is_empty()).map(|found| Disruption { entries, ..found });
-    let mut first = have.grounds.edits.clone();
+    let mut first = have.release_inputs.edits.clone();
     if !is_blocked {
         first.extend(have.runs.notes.iter().cloned().chain(stale_notes(have)));
     }
@@ -78,7 +78,7 @@ pub fn plan(deploy: &Deploy, Seen { checked: have, rollout, needs_no_rollout }: 
     let after_first = stored.clone().unwrap_or_default().edited(&first);
     // Before the first deploy there is nothing to note while the target waits.
     let has_news = stored.as_ref().map_or(!is_blocked && !have.entries.is_empty(), |stored| *stored != after_first);
-    plan.facts = facts(deploy, have, if have.is_dry_run { &have.grounds.record } else { &after_first });
+    plan.facts = facts(deploy, have, if have.is_dry_run { &have.release_inputs.record } else { &after_first });
     let mut opening = Vec::from_iter(new_values(have).filter(|_| !is_blocked).map(Change::Generated));
     opening.extend(has_news.then_some(Change::Record(first)));
     opening.extend(lifetimes(have).filter(|_| !is_blocked));
@@ -94,7 +94,7 @@ pub fn plan(deploy: &Deploy, Seen { checked: have, rollout, needs_no_rollout }: 
     if let Some(farewell) = farewell {
         plan.then_on_success([Step::bookkeeping(farewell)]);
     } else if *needs_no_rollout {
-        let healthy = Vec::from_iter(proven_entries(have).map(|entry| Edit::Healthy(entry, have.grounds.now)));
+        let healthy = Vec::from_iter(proven_entries(have).map(|entry| Edit::Healthy(entry, have.release_inputs.now)));
         plan.facts_when_settled = Some(facts(deploy, have, &after_writes.edited(&healthy)));
         plan.then_on_success([Step::bookkeeping(Change::Record(healthy))]);
     }
@@ -107,13 +107,13 @@ fn objects(steps: Vec<Step<k8s::change::Change>>) -> impl Iterator<Item = Step<C
 
 /// Adds to `work` what follows from the state of the rollout, and returns what the record is to say of it.
 fn judge(have: &Observed, rollout: &Rollout, work: &mut Work) -> Vec<Edit> {
-    let now = have.grounds.now;
+    let now = have.release_inputs.now;
     // An error would keep back the deletions, which may be meant to end somebody's access.
     let shown = rollout.findings.iter().filter(|finding| work.steps.deletions.is_empty() || !finding.is_error());
     work.findings.extend(shown.filter(|finding| !work.is_blocked || finding.is_error()).cloned());
     if rollout.is_failing() {
         let is_to_blame = |entry: &&String| rollout.culprits.as_ref().is_none_or(|culprits| culprits.contains(*entry));
-        let blamed = have.grounds.record.entries.keys().filter(is_to_blame);
+        let blamed = have.release_inputs.record.entries.keys().filter(is_to_blame);
         return blamed.map(|entry| Edit::Failing(entry.clone(), now)).collect();
     } else if !rollout.has_ended() || !work.is_written() {
         return Vec::new();
@@ -130,7 +130,8 @@ fn proven_entries(have: &Observed) -> impl Iterator<Item = String> {
     let entries = have.chosen.deploy.entries.iter().zip(&have.entries).enumerate();
     let proven = entries.filter(|(position, (entry, rendered))| {
         let was_healthy = |row: &Row| row.has_ever_been_healthy() && rendered.commit.as_ref() == Some(&row.commit);
-        !have.with_skipped_jobs.contains(position) || have.grounds.record.rows(&entry.key).iter().any(was_healthy)
+        !have.with_skipped_jobs.contains(position)
+            || have.release_inputs.record.rows(&entry.key).iter().any(was_healthy)
     });
     proven.map(|(_, (entry, _))| entry.key.clone())
 }
@@ -143,7 +144,7 @@ fn releases(have: &Observed) -> Vec<(String, Row, Config)> {
             vault_versions: rendered.vault_versions.clone(),
             digests: rendered.digests.clone(),
             restored: have.is_restored(position),
-            ..Row::new(rendered.commit.clone()?, entry.config_hash.clone(), have.grounds.now)
+            ..Row::new(rendered.commit.clone()?, entry.config_hash.clone(), have.release_inputs.now)
         };
         Some((entry.key.clone(), row, Config::of(entry)))
     });
@@ -169,9 +170,9 @@ fn stale_notes(have: &Observed) -> Vec<Edit> {
     if !have.chosen.deploy.disabled.is_empty() || have.chosen.is_partial() || have.has_restored_entry() {
         return Vec::new();
     }
-    let rendered: BTreeSet<_> = have.members.iter().map(|member| key_of_note(&member.object.id, &have.mask)).collect();
-    let stale = have.grounds.record.jobs.keys().filter(|job| !rendered.contains(*job));
-    stale.map(|job| Edit::Note(job.clone(), None)).collect()
+    let rendered: BTreeSet<_> = have.members.iter().map(|member| run_key(&member.object.id, &have.mask)).collect();
+    let stale = have.release_inputs.record.jobs.keys().filter(|job| !rendered.contains(*job));
+    stale.map(|job| Edit::JobRun(job.clone(), None)).collect()
 }
 
 /// All generated values, if some are not stored yet.

@@ -37,7 +37,7 @@ impl Rollout {
         let rendered: HashSet<_> = members.map(|id| (id.kind.as_str(), id.name.as_str())).collect();
         // Where not all that runs was rendered, its marks tell it.
         let goes_by_marks = work.is_blocked || work.writes_now() || have.chosen.is_partial();
-        let has_old_jobs = have.grounds.record.has_restored_release();
+        let has_old_jobs = have.release_inputs.record.has_restored_release();
         let mut kinds = deploy.managed.kinds(&discovery).0;
         kinds.retain(|resource| {
             let is_judged = if goes_by_marks {

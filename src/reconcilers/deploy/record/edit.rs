@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{Config, Note, Pins, Record, Row};
+use super::{Config, JobRun, Pins, Record, Row};
 use crate::model::Commit;
 
 #[derive(Clone, Debug)]
 pub enum Edit {
     /// Sets or removes the note of a Job's run.
-    Note(String, Option<Note>),
+    JobRun(String, Option<JobRun>),
     /// Makes this the entry's newest release. If it is that already, only what the row lacks is filled in.
     Deployed(String, Row, Config),
     /// Records a release of which the brake may hold a part, without making it the newest.
@@ -48,10 +48,10 @@ impl Record {
 
     fn edit(&mut self, edit: Edit) {
         match edit {
-            Edit::Note(job, Some(note)) => {
+            Edit::JobRun(job, Some(note)) => {
                 self.jobs.insert(job, note);
             }
-            Edit::Note(job, None) => {
+            Edit::JobRun(job, None) => {
                 self.jobs.remove(&job);
             }
             Edit::Deployed(entry, row, config) => self.deploy(entry, row, config),

@@ -49,7 +49,7 @@ pub struct Record {
     pub entries: BTreeMap<String, Vec<Row>>,
     /// The Jobs that have run. The key is `Kind/name`, or its digest if the name holds a secret.
     #[serde(default)]
-    pub jobs: BTreeMap<String, Note>,
+    pub jobs: BTreeMap<String, JobRun>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollback: Option<Pins>,
     /// For each entry, a release of which the brake has let only a harmless part be written.
@@ -133,7 +133,7 @@ impl Row {
 
 /// A note records the run of a Job, or of a Pod that does not restart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Note {
+pub struct JobRun {
     pub checksum: String,
     pub outcome: Outcome,
     /// This is set from just before the Job is created until the server has confirmed the creation.

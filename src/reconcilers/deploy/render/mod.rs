@@ -34,7 +34,7 @@ use crate::{
     clients::{Clients, vault::Vault},
     config::{Config, Restrict},
     framework::{Endpoint, Origin},
-    k8s::object::{Object, Unfit, link_rules},
+    k8s::object::{InvalidObject, Object, link_rules},
     model::{Code, Commit, CommitInfo, Finding},
     redact::Mask,
     repo::{Checkout, files::File},
@@ -259,10 +259,10 @@ fn into_objects(
         link_rules(&mut body, &source_url);
         match Object::new(body, &entry.place) {
             Ok(object) => objects.push(object),
-            Err(ref fault @ Unfit::Name(ref id)) => {
+            Err(ref fault @ InvalidObject::Name(ref id)) => {
                 notes.findings.push(Code::INVALID_OBJECT.finding(format!("{id} {fault}")))
             }
-            Err(Unfit::Unnamed(id)) if !deploy.managed.has_type(&id.group, &id.kind) => {
+            Err(InvalidObject::Unnamed(id)) if !deploy.managed.has_type(&id.group, &id.kind) => {
                 let message =
                     format!("a {} with no name is not among the managed types, so the deploy drops it", id.kind);
                 notes.findings.push(Code::NOT_MANAGED.finding(message));

@@ -11,7 +11,7 @@ use crate::{
     reconcilers::deploy::saas::Source,
     repo::{
         Checkout,
-        files::{File, Unusable},
+        files::{File, PathError},
     },
     yaml::{self, Syntax},
 };
@@ -25,13 +25,13 @@ pub async fn files(checkout: &Arc<Checkout>, source: &Source, path: &str) -> Res
         .flatten();
     // Any error that is not about the path itself means that the mirror is damaged.
     if let Err(error) = &read
-        && !error.is::<Unusable>()
+        && !error.is::<PathError>()
     {
         checkout.discard(error).await;
     }
     read.map_err(|error| {
         let code = match error.downcast_ref() {
-            Some(Unusable::Absent) => Code::SOURCE_NOT_FOUND,
+            Some(PathError::Absent) => Code::SOURCE_NOT_FOUND,
             Some(_) => Code::RENDER_ERROR,
             None => Code::UNREACHABLE,
         };

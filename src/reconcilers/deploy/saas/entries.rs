@@ -27,7 +27,7 @@ impl Listed<'_> {
     }
 }
 
-enum Aim<'a> {
+enum EntryTarget<'a> {
     /// A reference to a namespace's file.
     One(Field<'a>),
     Selected {
@@ -36,7 +36,7 @@ enum Aim<'a> {
     },
 }
 
-impl<'a> Aim<'a> {
+impl<'a> EntryTarget<'a> {
     fn read(entry: Field<'a>) -> Result<Self, Finding> {
         if let Some(reference) = entry.optional("namespace")? {
             return Ok(Self::One(reference));
@@ -72,14 +72,14 @@ pub fn require_one_destination(entry: Field<'_>) -> Result<(), Finding> {
     Ok(())
 }
 
-fn listed<'a>(view: &View<'a>, saas: Field<'a>) -> (Vec<(Listed<'a>, Aim<'a>)>, Vec<Finding>) {
+fn listed<'a>(view: &View<'a>, saas: Field<'a>) -> (Vec<(Listed<'a>, EntryTarget<'a>)>, Vec<Finding>) {
     let mut found = Vec::new();
     let mut faults = Vec::new();
     for template in noting(saas.or_default::<Vec<Field<'a>>>("resourceTemplates"), &mut faults) {
         for item in noting(template.or_default::<Vec<Field<'a>>>("targets"), &mut faults) {
             let read = view
                 .inline_or_follow(item, Schema::SAAS_TARGET)
-                .and_then(|entry| Ok(Some((Listed { template, entry }, Aim::read(entry)?))));
+                .and_then(|entry| Ok(Some((Listed { template, entry }, EntryTarget::read(entry)?))));
             found.extend(noting(read, &mut faults));
         }
     }
@@ -89,8 +89,8 @@ fn listed<'a>(view: &View<'a>, saas: Field<'a>) -> (Vec<(Listed<'a>, Aim<'a>)>, 
 /// Every `CLUSTER/NAMESPACE` that an entry lands in, and why some entries land nowhere.
 pub fn destinations<'a>(view: &View<'a>, saas: Field<'a>) -> (BTreeSet<String>, Vec<Finding>) {
     let (mut names, (entries, mut faults)) = (BTreeSet::new(), listed(view, saas));
-    for (_, aim) in entries {
-        if let Aim::One(reference) = aim {
+    for (_, destination) in entries {
+        if let EntryTarget::One(reference) = destination {
             names.extend(noting(
                 view.follow(reference, Schema::NAMESPACE).and_then(|file| name_of(view, file)).map(Some),
                 &mut faults,
@@ -100,7 +100,7 @@ pub fn destinations<'a>(view: &View<'a>, saas: Field<'a>) -> (BTreeSet<String>, 
         // A namespace that cannot be judged is its own team's trouble, and not that of every selector.
         let selected = noting(view.all(Schema::NAMESPACE), &mut faults)
             .into_iter()
-            .filter(|file| aim.takes(view, *file) == Ok(true));
+            .filter(|file| destination.takes(view, *file) == Ok(true));
         names.extend(selected.filter_map(|file| name_of(view, file).ok()));
     }
     (names, faults)
@@ -112,8 +112,8 @@ pub fn landing_in<'a>(view: &View<'a>, saas: Field<'a>, name: &str) -> (Vec<(Lis
         name.match_indices('/').flat_map(|(slash, _)| view.named(Schema::NAMESPACE, &name[slash + 1..])).collect();
     files.retain(|file| name_of(view, *file).is_ok_and(|found| found == name));
     let (entries, mut faults) = listed(view, saas);
-    let landing = entries.into_iter().filter_map(|(listed, aim)| {
-        files.iter().find(|file| noting(aim.takes(view, **file), &mut faults)).map(|file| (listed, *file))
+    let landing = entries.into_iter().filter_map(|(listed, destination)| {
+        files.iter().find(|file| noting(destination.takes(view, **file), &mut faults)).map(|file| (listed, *file))
     });
     (landing.collect(), faults)
 }
@@ -127,18 +127,18 @@ pub fn publishing<'a>(
     let ((entries, mut faults), mut found) = (listed(view, saas), Vec::new());
     // An entry or a namespace that cannot be read may be a publisher, and a gate must not open without it.
     faults.pop().map_or(Ok(()), Err)?;
-    for (listed, aim) in entries {
+    for (listed, destination) in entries {
         let promotion = listed.entry.optional::<Field<'_>>("promotion")?;
         let channels: Vec<&str> = promotion.map_or(Ok(Vec::new()), |promotion| promotion.or_default("publish"))?;
         if !channels.contains(&channel) || listed.entry.or_default("delete")? {
             continue;
         }
-        let files = match aim {
-            Aim::One(reference) => vec![view.follow(reference, Schema::NAMESPACE)?],
-            Aim::Selected { .. } => view.all(Schema::NAMESPACE)?,
+        let files = match destination {
+            EntryTarget::One(reference) => vec![view.follow(reference, Schema::NAMESPACE)?],
+            EntryTarget::Selected { .. } => view.all(Schema::NAMESPACE)?,
         };
         for file in files.into_iter().filter(|file| file.or_default("delete") != Ok(true)) {
-            if matches!(aim, Aim::One(_)) || aim.takes(view, file)? {
+            if matches!(destination, EntryTarget::One(_)) || destination.takes(view, file)? {
                 found.push((listed, file));
             }
         }

@@ -191,7 +191,7 @@ impl Deploy {
             .optional("environment")?
             .map(|reference| view.follow(reference, Schema::ENVIRONMENT))
             .transpose()?;
-        let around = Surroundings { view, saas, environment, settings: &settings };
+        let around = SharedFiles { view, saas, environment, settings: &settings };
         let mut entries = Vec::new();
         let mut budget = Budget::OF_TARGET;
         let mut warnings = lints::unlisted_organizations(view, saas);
@@ -301,14 +301,14 @@ impl Entry {
 }
 
 /// The files that all entries of one target share.
-struct Surroundings<'v, 'a> {
+struct SharedFiles<'v, 'a> {
     view: &'v View<'a>,
     saas: Field<'a>,
     environment: Option<Field<'a>>,
     settings: &'v [Field<'a>],
 }
 
-impl<'a> Surroundings<'_, 'a> {
+impl<'a> SharedFiles<'_, 'a> {
     /// `None` for one that renders nothing.
     fn entry(
         &self,
