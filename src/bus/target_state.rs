@@ -10,7 +10,7 @@ use super::{Bus, Generation, Trigger, names};
 use crate::{
     model::{Action, Blame, Code, Commit, CommitInfo, Outcome, Release, Report, Status, Target},
     reads::{Source, Version},
-    waves::{LastChange, Staging},
+    waves::{LastChange, WaveState},
 };
 
 /// The last word on a target.
@@ -55,7 +55,7 @@ pub struct TargetState {
     pub vault_created: std::collections::BTreeMap<String, String>,
     /// Set for a target whose changes may replace pods.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub staging: Option<Box<Staging>>,
+    pub staging: Option<Box<WaveState>>,
     /// Of the stored one that this follows.
     #[serde(skip)]
     pub revision: u64,

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     bus::{Pause, since},
     model::{Action, Blame, Difference, Finding, PlannedWaves, Release, Report, Severity, Status, Verb},
-    waves::{Rollout, Standing, listed},
+    waves::{MemberState, Rollout, listed},
 };
 
 const BOLD: Style = Style::new().bold();
@@ -253,7 +253,7 @@ pub fn rollout(rollout: &Rollout) -> String {
     if !unreached.is_empty() {
         text += &labelled(if is_halted { "spared:" } else { "waiting:" }, &listed(&unreached));
     }
-    let is_undone = rollout.members.iter().any(|member| member.standing == Standing::RolledBack);
+    let is_undone = rollout.members.iter().any(|member| member.standing == MemberState::RolledBack);
     if is_halted && !is_undone {
         text += &labelled("to undo it:", &rollout.undo_command());
     }

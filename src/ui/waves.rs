@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::paging::keep_first;
-use crate::waves::{Member, Rollout, Standing};
+use crate::waves::{Member, MemberState, Rollout};
 
 const MAX_NAMED: usize = 50;
 
@@ -27,7 +27,7 @@ struct Wave<'a> {
 impl<'a> From<&'a Rollout> for RolloutCard<'a> {
     fn from(rollout: &'a Rollout) -> Self {
         let wave = |number: Option<u32>| {
-            let affected = rollout.members.iter().filter(|member| member.standing != Standing::Skipped);
+            let affected = rollout.members.iter().filter(|member| member.standing != MemberState::Skipped);
             let mut members = Vec::from_iter(affected.filter(|member| member.wave == number));
             let more = keep_first(&mut members, MAX_NAMED);
             (!members.is_empty()).then_some(Wave { number, members, more })

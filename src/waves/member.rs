@@ -17,7 +17,7 @@ pub struct Member {
     /// The wave in which it was let in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wave: Option<u32>,
-    pub standing: Standing,
+    pub standing: MemberState,
     /// Since when it has been healthy with the change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) healthy_since: Option<Timestamp>,
@@ -28,7 +28,7 @@ pub struct Member {
 /// The last [`Observation`] of a member, as people see it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Standing {
+pub enum MemberState {
     /// The target has not run since the change.
     Unseen,
     Waiting,
@@ -60,7 +60,7 @@ pub enum Observation {
 
 impl Member {
     pub(super) fn new(target: Target, rank: Rank) -> Self {
-        Self { target, rank, wave: None, standing: Standing::Unseen, healthy_since: None, unreachable_since: None }
+        Self { target, rank, wave: None, standing: MemberState::Unseen, healthy_since: None, unreachable_since: None }
     }
 
     pub(super) fn observe(&mut self, seen: &Observation, now: Timestamp) {
@@ -70,14 +70,14 @@ impl Member {
         };
         let has_outage = self.unreachable_since.is_some_and(|since| now.duration_since(since) >= OUTAGE);
         self.standing = match seen {
-            Observation::Unreachable if has_outage => Standing::Skipped,
-            Observation::Unseen | Observation::Unreachable => Standing::Unseen,
-            Observation::Waiting => Standing::Waiting,
-            Observation::Skipped => Standing::Skipped,
-            Observation::RollingOut { .. } => Standing::RollingOut,
-            Observation::Healthy { .. } => Standing::Healthy,
-            Observation::Failing(_) => Standing::Failing,
-            Observation::RolledBack => Standing::RolledBack,
+            Observation::Unreachable if has_outage => MemberState::Skipped,
+            Observation::Unseen | Observation::Unreachable => MemberState::Unseen,
+            Observation::Waiting => MemberState::Waiting,
+            Observation::Skipped => MemberState::Skipped,
+            Observation::RollingOut { .. } => MemberState::RollingOut,
+            Observation::Healthy { .. } => MemberState::Healthy,
+            Observation::Failing(_) => MemberState::Failing,
+            Observation::RolledBack => MemberState::RolledBack,
         };
         self.healthy_since = match seen {
             Observation::Unreachable if has_outage => None,
@@ -101,10 +101,13 @@ impl Member {
 
     /// Whether the change has been written to it.
     pub fn is_reached(&self) -> bool {
-        matches!(self.standing, Standing::RollingOut | Standing::Healthy | Standing::Failing | Standing::RolledBack)
+        matches!(
+            self.standing,
+            MemberState::RollingOut | MemberState::Healthy | MemberState::Failing | MemberState::RolledBack
+        )
     }
 
     pub(super) fn is_pending(&self) -> bool {
-        matches!(self.standing, Standing::Unseen | Standing::Waiting)
+        matches!(self.standing, MemberState::Unseen | MemberState::Waiting)
     }
 }

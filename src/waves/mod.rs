@@ -19,12 +19,12 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     cause::{Basis, Cause},
-    member::{Member, Observation, Standing},
+    member::{Member, MemberState, Observation},
     news::{Turn, WaveNews, listed, quoted},
     order::{Phase, Rank, in_waves},
     pods::{Disruption, Pods},
     rollout::{Halt, NewChange, Rollout},
-    staging::{Disrupted, Kept, LastChange, Staging},
+    staging::{Disrupted, Kept, LastChange, WaveState},
 };
 use crate::model::Target;
 

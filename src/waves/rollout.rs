@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     cause::{Basis, Cause, SKEW},
-    member::{Member, Observation, Standing},
+    member::{Member, MemberState, Observation},
     news::{Turn, WaveNews},
     order::{Phase, Rank, next_wave},
     staging::{Disrupted, LastChange},
@@ -69,7 +69,7 @@ impl Rollout {
         // The members of the overtaken rollouts start at the first wave too.
         for member in &mut members {
             member.wave = None;
-            member.standing = Standing::Unseen;
+            member.standing = MemberState::Unseen;
         }
         members.sort_by_cached_key(|member| {
             (member.rank, member.target.namespace_path().to_owned(), member.target.clone())
@@ -128,8 +128,8 @@ impl Rollout {
     /// A namespace that still waits for the rollout has had some other change.
     pub fn has_brought(&self, target: &Target, change: &LastChange) -> bool {
         let has_had_its_turn = |member: &Member| match member.standing {
-            Standing::Waiting => false,
-            Standing::Unseen => member.is_let_in() || self.proceeded_by.is_some(),
+            MemberState::Waiting => false,
+            MemberState::Unseen => member.is_let_in() || self.proceeded_by.is_some(),
             _ => true,
         };
         self.member(target).is_some_and(has_had_its_turn) && self.is_origin_of(change)
@@ -161,7 +161,7 @@ impl Rollout {
     /// Whether the change has been let into `namespace`, and affects it.
     fn has_entered(&self, namespace: &str) -> bool {
         let mut there = self.members.iter().filter(|member| member.target.namespace_path() == namespace);
-        there.any(|member| member.is_let_in() && member.standing != Standing::Skipped)
+        there.any(|member| member.is_let_in() && member.standing != MemberState::Skipped)
     }
 
     pub fn has_begun_by(&self, time: Timestamp) -> bool {
@@ -192,7 +192,7 @@ impl Rollout {
         if self.proceeded_by.is_some() {
             advance.is_over = !self.members.iter().any(Member::is_pending);
         } else if self.halt.is_some() {
-            let needs_it = |member: &Member| member.is_pending() || member.standing == Standing::Failing;
+            let needs_it = |member: &Member| member.is_pending() || member.standing == MemberState::Failing;
             advance.is_over = !self.members.iter().any(needs_it);
         } else if let Some(halt) = failure {
             advance.news.extend(self.news_of_wave());
@@ -247,11 +247,11 @@ impl Rollout {
         }
         let is_baked = self.baked_at(member).is_some_and(|baked_at| baked_at <= now);
         match member.standing {
-            Standing::Skipped => true,
-            Standing::Healthy => is_baked,
+            MemberState::Skipped => true,
+            MemberState::Healthy => is_baked,
             // A member of an earlier wave that scales up has proved the change already.
-            Standing::RollingOut => is_baked && member.wave < Some(self.wave),
-            Standing::Unseen | Standing::Waiting | Standing::Failing | Standing::RolledBack => false,
+            MemberState::RollingOut => is_baked && member.wave < Some(self.wave),
+            MemberState::Unseen | MemberState::Waiting | MemberState::Failing | MemberState::RolledBack => false,
         }
     }
 
@@ -273,7 +273,7 @@ impl Rollout {
         };
         let proven = namespaces(self.members.iter().filter(proves)).len();
         let candidates =
-            self.members.iter().filter(|member| !member.is_let_in() && member.standing != Standing::Skipped);
+            self.members.iter().filter(|member| !member.is_let_in() && member.standing != MemberState::Skipped);
         let wave = next_wave(candidates.map(|member| (member.target.namespace_path(), member.rank)), proven);
         let wave = BTreeSet::from_iter(wave.into_iter().map(String::from));
         let mut let_in = Vec::new();
@@ -301,8 +301,8 @@ impl Rollout {
         self.nudged = now;
         let is_admitted = |member: &Member| self.proceeded_by.is_some() || (member.is_let_in() && self.halt.is_none());
         let is_awaited = |member: &&Member| match member.standing {
-            Standing::Unseen => is_admitted(member) || self.halt.is_some(),
-            Standing::Waiting => is_admitted(member),
+            MemberState::Unseen => is_admitted(member) || self.halt.is_some(),
+            MemberState::Waiting => is_admitted(member),
             _ => false,
         };
         self.members.iter().filter(is_awaited).map(|member| member.target.clone()).collect()
@@ -310,7 +310,7 @@ impl Rollout {
 
     /// Bots are told of a wave once, when one of its members first turns out to be affected.
     fn news_of_wave(&mut self) -> Option<WaveNews> {
-        let is_affected = |member: &Member| member.is_reached() || member.standing == Standing::Waiting;
+        let is_affected = |member: &Member| member.is_reached() || member.standing == MemberState::Waiting;
         let has_begun = self.members.iter().any(|member| member.wave == Some(self.wave) && is_affected(member));
         if !has_begun || self.told_wave >= self.wave {
             return None;
@@ -336,7 +336,7 @@ impl Rollout {
     }
 
     pub(super) fn present_wave(&self) -> Vec<&str> {
-        let is_in_it = |member: &&Member| member.wave == Some(self.wave) && member.standing != Standing::Skipped;
+        let is_in_it = |member: &&Member| member.wave == Some(self.wave) && member.standing != MemberState::Skipped;
         namespaces(self.members.iter().filter(is_in_it))
     }
 
@@ -349,9 +349,9 @@ impl Rollout {
     /// Whether nothing is left to wait for in this member but its bake.
     pub fn has_arrived_at(&self, member: &Member) -> bool {
         match member.standing {
-            Standing::Unseen | Standing::Waiting | Standing::RollingOut => false,
-            Standing::Failing | Standing::RolledBack => self.proceeded_by.is_some(),
-            Standing::Healthy | Standing::Skipped => true,
+            MemberState::Unseen | MemberState::Waiting | MemberState::RollingOut => false,
+            MemberState::Failing | MemberState::RolledBack => self.proceeded_by.is_some(),
+            MemberState::Healthy | MemberState::Skipped => true,
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Staging {
+pub struct WaveState {
     /// When the target's last run began.
     pub began: Timestamp,
     /// The state that the target has. While it waits for a wave, it is reconciled to this.

@@ -168,10 +168,11 @@ impl<'a> PushBrake<'a> {
             with_data: None,
         };
         let known = self.judged.as_ref().map_or(0, |judged| judged.number);
-        let horizon = newest.number.saturating_sub(MAX_HEADS);
+        let watermark = newest.number.saturating_sub(MAX_HEADS);
         let mut batches = Vec::new();
-        let mut has_gap = known < horizon;
-        for generation in (known.max(horizon) + 1..=newest.number).map(|number| Generation { number, ..newest.clone() })
+        let mut has_gap = known < watermark;
+        for generation in
+            (known.max(watermark) + 1..=newest.number).map(|number| Generation { number, ..newest.clone() })
         {
             match bus.ledger_of(&generation).await? {
                 Some(ledger)

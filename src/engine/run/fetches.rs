@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 
 use super::{
     attempt::Task,
-    horizon::{Horizons, Sequences},
+    watermark::{Sequences, Watermarks},
 };
 use crate::{
     bus::{Bus, Fetched, Lane, Policy, TargetState, Trigger},
@@ -26,7 +26,7 @@ pub async fn purpose(bus: &Bus, desired: &DesiredTarget, policy: &Policy) -> Res
 
 pub async fn reuse<'a>(
     bus: &Bus,
-    horizons: &Horizons,
+    watermarks: &Watermarks,
     epoch: &str,
     task: Task<'_>,
     now: Fetched,
@@ -43,7 +43,7 @@ pub async fn reuse<'a>(
     };
     let report = last.report.as_ref().filter(|_| is_only_drift);
     RunOptions {
-        fetches_since: horizons.after(bus, epoch, wanted).await.ok(),
+        fetches_since: watermarks.after(bus, epoch, wanted).await.ok(),
         last_facts: report.map(|report| &report.facts),
         ..RunOptions::default()
     }

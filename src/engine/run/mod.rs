@@ -3,8 +3,8 @@
 mod attempt;
 mod brake;
 mod fetches;
-mod horizon;
 mod leftovers;
+mod live_versions;
 mod order;
 mod origin;
 mod outages;
@@ -13,8 +13,8 @@ mod pushes;
 mod repair_loop;
 mod shared_read;
 mod staged;
-mod survey;
 mod unchanged;
+mod watermark;
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,10 +22,10 @@ use anyhow::{Context, Result};
 use attempt::Attempt;
 pub use attempt::Task;
 use brake::PushBrake;
-use horizon::Sequences;
 use jiff::Timestamp;
 pub use pause::Unpaused;
 use tokio::time::{Instant, timeout};
+use watermark::Sequences;
 
 use super::{
     cache::DesiredStateCache,
@@ -56,7 +56,7 @@ pub struct TargetRunner {
     confirmation: Arc<Confirmation>,
     metrics: Arc<Metrics>,
     verifier: unchanged::Verifier,
-    horizons: horizon::Horizons,
+    watermarks: watermark::Watermarks,
     head_and_holds: shared_read::SharedRead<(Option<Head>, Vec<Pause>)>,
     outages: outages::Outages,
     pushes: pushes::LargePushes,
@@ -100,7 +100,7 @@ impl TargetRunner {
             confirmation,
             metrics,
             kube: clients.kube.clone(),
-            horizons: Default::default(),
+            watermarks: Default::default(),
             head_and_holds: shared_read::SharedRead::new(),
             outages: Default::default(),
             pushes: Default::default(),
@@ -109,7 +109,7 @@ impl TargetRunner {
 
     /// Never ends.
     pub async fn keep_tidy(&self) {
-        self.verifier.survey.keep_forgetting().await;
+        self.verifier.live_versions.keep_forgetting().await;
     }
 
     pub async fn run(&self, task: Task<'_>, lease: &Lease) -> Result<Next> {
@@ -265,7 +265,7 @@ impl TargetRunner {
         }
         let desired = attempt.desired.as_ref()?;
         let stored = Sequences { task: task.sequence, ..Sequences::default() };
-        let since = self.horizons.after(&self.bus, &head.generation.epoch, stored).await.ok()?;
+        let since = self.watermarks.after(&self.bus, &head.generation.epoch, stored).await.ok()?;
         let report = timeout(PATIENCE, self.verifier.lasting(since, desired, last)).await.ok()??;
         // As after a run, the brake learns that this head deletes nothing here.
         brake.count(Deletions::default()).await.ok()?;
@@ -290,7 +290,7 @@ impl TargetRunner {
         };
         // A recheck looks for what is newer than its task, and a run that died may have written more than it has stored.
         let reuse = match purpose.filter(|_| last.run.next.is_none() && lease.failures() == 0) {
-            Some(now) => fetches::reuse(&self.bus, &self.horizons, &head.generation.epoch, *task, now, last).await,
+            Some(now) => fetches::reuse(&self.bus, &self.watermarks, &head.generation.epoch, *task, now, last).await,
             None => RunOptions::default(),
         };
         Ok((purpose, reuse))

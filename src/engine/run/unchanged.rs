@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::survey::Survey;
+use super::live_versions::LiveVersions;
 use crate::{
     bus::{Inputs, Policy, TargetState, since},
     clients::{Clients, vault::Vault},
@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub struct Verifier {
-    pub survey: Survey,
+    pub live_versions: LiveVersions,
     vault: Arc<Vault>,
     cache: Arc<DesiredStateCache>,
     settings: Arc<Settings>,
@@ -25,7 +25,7 @@ pub struct Verifier {
 
 impl Verifier {
     pub fn new(clients: &Clients, cache: Arc<DesiredStateCache>, settings: Arc<Settings>) -> Self {
-        Self { survey: Survey::new(clients.kube.clone()), vault: clients.vault.clone(), cache, settings }
+        Self { live_versions: LiveVersions::new(clients.kube.clone()), vault: clients.vault.clone(), cache, settings }
     }
 
     /// What to store with the report of a run. Only `in-sync` is trusted to last.
@@ -83,15 +83,15 @@ impl Verifier {
             })
         };
         match source {
-            Source::List(of) => self.survey.objects(since, access(&of.0)?, of, None).await,
-            Source::Kinds(cluster) => self.survey.kinds(access(cluster)?).await,
-            Source::Object(of, name) => self.survey.objects(since, access(&of.0)?, of, Some(name)).await,
+            Source::List(of) => self.live_versions.objects(since, access(&of.0)?, of, None).await,
+            Source::Kinds(cluster) => self.live_versions.kinds(access(cluster)?).await,
+            Source::Object(of, name) => self.live_versions.objects(since, access(&of.0)?, of, Some(name)).await,
             Source::Branch(repository, branch) => {
                 let remote = endpoints.iter().find_map(|endpoint| match endpoint {
                     Endpoint::Repository(remote) if remote.identity() == repository => Some(remote),
                     _ => None,
                 })?;
-                self.survey.branch(since, &self.cache.mirror, remote, &Reference::branch(branch).ok()?).await
+                self.live_versions.branch(since, &self.cache.mirror, remote, &Reference::branch(branch).ok()?).await
             }
             Source::Vault(path) => self.vault.newest_version(path).await.ok()?.map(|newest| newest.version()),
         }

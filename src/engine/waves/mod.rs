@@ -16,7 +16,7 @@ use crate::{
     clients::kube::Kube,
     framework::PodReplacement,
     model::{Activity, ActivityKind, Target},
-    waves::{Observation, Rollout, Standing, Turn, WaveNews, Waves},
+    waves::{MemberState, Observation, Rollout, Turn, WaveNews, Waves},
 };
 
 const SHORTEST_REST: Duration = Duration::from_millis(300);
@@ -116,7 +116,7 @@ impl Driver {
     /// Whether the namespace that has halted the change is well again, and has had another change or a rerun for that.
     async fn is_mended(&self, rollout: &Rollout) -> Result<bool> {
         let is_well =
-            |failed: &Target| rollout.member(failed).is_some_and(|member| member.standing == Standing::Healthy);
+            |failed: &Target| rollout.member(failed).is_some_and(|member| member.standing == MemberState::Healthy);
         let Some(halt) = rollout.halt.as_ref().filter(|halt| is_well(&halt.failed)) else { return Ok(false) };
         let has_changed = |state: &TargetState| {
             let Some(report) = &state.report else { return false };
@@ -157,7 +157,7 @@ impl Driver {
     }
 
     async fn roll_back(&self, rollout: &Rollout) -> Result<()> {
-        for member in rollout.members.iter().filter(|member| member.standing != Standing::RolledBack) {
+        for member in rollout.members.iter().filter(|member| member.standing != MemberState::RolledBack) {
             let Some(state) = self.bus.target_state(&member.target).await? else { continue };
             let Some((report, change)) = state.report.as_ref().zip(state.last_change()) else { continue };
             let is_judged = self.cache.registry.replaces_pods(&member.target.reconciler) == PodReplacement::Judged;
@@ -175,7 +175,7 @@ impl Driver {
 }
 
 fn waiting(rollout: &Rollout) -> impl Iterator<Item = Target> {
-    rollout.members.iter().filter(|member| member.standing == Standing::Waiting).map(|member| member.target.clone())
+    rollout.members.iter().filter(|member| member.standing == MemberState::Waiting).map(|member| member.target.clone())
 }
 
 /// How long until the next look. The end of a bake is met exactly.

@@ -7,7 +7,7 @@ use crate::{
     clients::kube::Kube,
     framework::{DesiredState, PodHealth, PodReplacement, Registry},
     model::{Code, Release, Report, Status, Target},
-    waves::{Basis, Cause, Disrupted, Observation, Pods, Rollout, Staging},
+    waves::{Basis, Cause, Disrupted, Observation, Pods, Rollout, WaveState},
 };
 
 /// A target that had been failing for this long when a change came was failing before it.
@@ -27,7 +27,7 @@ pub struct Observer<'a> {
 struct LastRun<'a> {
     state: &'a TargetState,
     report: &'a Report,
-    staging: &'a Staging,
+    staging: &'a WaveState,
 }
 
 impl Observer<'_> {

@@ -21,12 +21,12 @@ use self::{
 use crate::{
     framework::{Brake, Deletions, Mode, Run, RunOptions},
     model::{Code, Ending, Finding, FinishedOrder, Order, Report, Status, Undo},
-    waves::{Basis, Cause, Disrupted, Kept, LastChange, Pods, Staging, quoted},
+    waves::{Basis, Cause, Disrupted, Kept, LastChange, Pods, WaveState, quoted},
 };
 
 pub struct Outcome {
     pub report: Report,
-    pub staging: Staging,
+    pub staging: WaveState,
     /// The app whose waves have to hear of it.
     pub wakes: Option<String>,
 }
@@ -66,7 +66,7 @@ impl Stage<'_> {
         let wakes = (ruling.is_in_waves || !self.staging.waits_for.is_empty()).then_some(self.owner.app);
         Ok(Outcome {
             report,
-            staging: Staging { began: self.began, waits_for, trouble, undone_at, ..self.staging },
+            staging: WaveState { began: self.began, waits_for, trouble, undone_at, ..self.staging },
             wakes,
         })
     }

@@ -11,7 +11,7 @@ use crate::{
     framework::DesiredState,
     model::{Commit, HeldVersions, Order, Owner, Report, Request, Target, Undo, UndoneRotation},
     reads::Version,
-    waves::{Cause, Kept, Staging},
+    waves::{Cause, Kept, WaveState},
 };
 
 pub struct Stage<'a> {
@@ -26,7 +26,7 @@ pub struct Stage<'a> {
     /// That of the head.
     pub desired_state: &'a DesiredState,
     pub began: Timestamp,
-    pub staging: Staging,
+    pub staging: WaveState,
     pub last_report: Option<&'a Report>,
     /// An earlier run has ended without storing what it did.
     pub follows_crash: bool,

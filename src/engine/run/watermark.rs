@@ -24,7 +24,7 @@ impl Sequences {
 }
 
 /// What the broker had stored by some moment.
-struct Horizon {
+struct Watermark {
     at: Instant,
     /// Sequence numbers start again when the broker loses its data.
     epoch: String,
@@ -33,20 +33,20 @@ struct Horizon {
 
 /// The oldest first.
 #[derive(Default)]
-pub struct Horizons(Mutex<VecDeque<Horizon>>);
+pub struct Watermarks(Mutex<VecDeque<Watermark>>);
 
-impl Horizons {
+impl Watermarks {
     /// The earliest moment that is known to follow all of `wanted`.
     pub async fn after(&self, bus: &Bus, epoch: &str, wanted: Sequences) -> Result<Instant> {
         let mut known = self.0.lock().await;
-        known.retain(|horizon| horizon.epoch == epoch && horizon.at.elapsed() < LIFETIME);
-        if let Some(horizon) = known.iter().find(|horizon| horizon.stored.has_reached(wanted)) {
-            return Ok(horizon.at);
+        known.retain(|watermark| watermark.epoch == epoch && watermark.at.elapsed() < LIFETIME);
+        if let Some(watermark) = known.iter().find(|watermark| watermark.stored.has_reached(wanted)) {
+            return Ok(watermark.at);
         }
         let (task, target_state, service_push) =
             tokio::try_join!(bus.last_task_sequence(), bus.last_state_revision(), bus.service_push_bound())?;
         let at = Instant::now();
-        known.push_back(Horizon { at, epoch: epoch.into(), stored: Sequences { task, target_state, service_push } });
+        known.push_back(Watermark { at, epoch: epoch.into(), stored: Sequences { task, target_state, service_push } });
         Ok(at)
     }
 }

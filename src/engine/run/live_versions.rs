@@ -26,7 +26,7 @@ const IDLE: Duration = Duration::from_secs(30);
 /// A git server that takes longer is left to the runs, which report it.
 const GIT_PATIENCE: Duration = Duration::from_secs(10);
 
-pub struct Survey {
+pub struct LiveVersions {
     kube: Arc<Kube>,
     /// By `apiVersion` and plural.
     lists: Shared<(Access, SmolStr, SmolStr), Listing>,
@@ -34,7 +34,7 @@ pub struct Survey {
 }
 
 /// Each method gives `None` if it cannot tell. One that takes `since` answers as of some later moment.
-impl Survey {
+impl LiveVersions {
     pub fn new(kube: Arc<Kube>) -> Self {
         Self { kube, lists: Shared::default(), branches: Shared::default() }
     }
