@@ -53,7 +53,7 @@ impl Secrets {
         self.used.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// ClusterAnswers one call of `vault` in a template.
+    /// Answers one call of `vault` in a template.
     pub fn field(&self, Lookup { path, field, version, may_be_absent }: Lookup) -> Result<Option<String>, Finding> {
         let value = match self.read_field(&path, &field, version) {
             Ok(value) => {

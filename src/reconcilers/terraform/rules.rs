@@ -37,7 +37,7 @@ pub const PROVIDERS: [&str; 18] = [
 
 /// The entries of the settings add up. An entry that cannot be read is a fault of every account, since it may have
 /// meant any of them.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, PartialEq, Hash)]
 pub struct ExcludedProviders {
     pub excluded: BTreeSet<SmolStr>,
     pub faults: Vec<Finding>,
