@@ -7,7 +7,7 @@ use smol_str::{SmolStr, format_smolstr};
 use super::{Field, Key, Unreadable, likely_word};
 use crate::{
     model::{Code, Finding, Place},
-    yaml::{self, NodeRef, Packed, Syntax},
+    yaml::{self, NodeRef, Packed, Syntax, ValueRef},
 };
 
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -173,6 +173,20 @@ impl Document {
 
     pub fn root(&self) -> Field<'_> {
         Field::root(&self.path, self.content.root())
+    }
+
+    /// Tells whether no target but those that the file itself defines can see a difference. A cluster's pools are resized
+    /// often, and without this each resize would have every namespace of the cluster evaluated again.
+    pub(super) fn looks_the_same_to_others(&self, other: &Self) -> bool {
+        const POOLS: &str = "machinePools";
+        let (ValueRef::Map(own), ValueRef::Map(theirs)) = (self.content.root().value(), other.content.root().value())
+        else {
+            return false;
+        };
+        let visible = |(key, node)| (key, (key != POOLS).then_some(node));
+        self.schema == Schema::CLUSTER.0
+            && own.map(visible).eq(theirs.map(visible))
+            && self.index_keys() == other.index_keys()
     }
 
     /// Returns the keys whose answer holds this file. Of all names, only those that are looked up are indexed.

@@ -18,14 +18,21 @@ pub struct Snapshot {
 impl Snapshot {
     /// Applies the edits, and returns every key whose answer they may have changed.
     pub fn edit(&mut self, edits: Vec<Edit>) -> HashSet<Key> {
-        let new_keys: Vec<_> = edits.par_iter().map(|(_, entry)| entry.as_ref().map(index_keys)).collect();
+        let new_keys: Vec<_> =
+            edits.par_iter().map(|(_, entry)| entry.as_ref().map(index_keys).unwrap_or_default()).collect();
         let mut touched = HashSet::new();
         for ((path, entry), keys) in edits.into_iter().zip(new_keys) {
-            touched.insert(Key::path(&path));
-            touched.extend(self.remove(&path));
-            if let Some((entry, keys)) = entry.zip(keys) {
+            let is_visible = match (self.get(&path), &entry) {
+                (Some(Entry::Document(old)), Some(Entry::Document(new))) => !old.looks_the_same_to_others(new),
+                _ => true,
+            };
+            let old_keys = self.remove(&path);
+            if is_visible {
+                touched.insert(Key::path(&path));
+                touched.extend(old_keys.iter().chain(&keys));
+            }
+            if let Some(entry) = entry {
                 self.insert(path, entry, &keys);
-                touched.extend(keys);
             }
         }
         touched

@@ -1,6 +1,10 @@
 //! Reads the files as they lie on disk, under git or not.
 
-use std::{fs, io, path::Path};
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
 
 use rayon::prelude::*;
 use smol_str::SmolStr;
@@ -51,13 +55,14 @@ pub fn read(root: &Path, folder: &str) -> Vec<Edit> {
 }
 
 fn entry(path: &SmolStr, file: &DirEntry) -> io::Result<Option<Entry>> {
-    Ok(if file.path_is_symlink() {
-        Some(Entry::symbolic_link(path))
-    } else if !is_read(path) || !file.file_type().is_file() {
-        None
-    } else if fs::metadata(file.path())?.len() > MAX_FILE_BYTES {
-        Some(Entry::too_large(path))
-    } else {
-        Entry::parse(path, &fs::read(file.path())?)
-    })
+    const USUAL_BYTES: usize = 8 << 10;
+    if file.path_is_symlink() {
+        return Ok(Some(Entry::symbolic_link(path)));
+    }
+    if !is_read(path) || !file.file_type().is_file() {
+        return Ok(None);
+    }
+    let mut bytes = Vec::with_capacity(USUAL_BYTES);
+    File::open(file.path())?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    Ok(if bytes.len() as u64 > MAX_FILE_BYTES { Some(Entry::too_large(path)) } else { Entry::parse(path, &bytes) })
 }

@@ -231,7 +231,7 @@ impl Composer<'_> {
             let Value::Map(inherited) = &source.value else {
                 return Err(SyntaxError::new(source.line, "`<<` can only merge a mapping or a list of mappings"));
             };
-            entries.extend(inherited.iter().filter(|(key, _)| keys.0.insert(key.clone())).cloned());
+            entries.extend(inherited.iter().filter(|(key, _)| keys.insert(key)).cloned());
         }
         Ok(Value::Map(entries.into()))
     }

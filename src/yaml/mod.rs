@@ -108,13 +108,29 @@ fn line_at(bytes: &[u8], offset: usize) -> u32 {
     bytes[..offset].iter().filter(|byte| **byte == b'\n').count() as u32 + 1
 }
 
-/// The keys of one mapping so far.
+/// The keys of one mapping so far. Most mappings are small, and for those a search is quicker than hashing.
 #[derive(Default)]
-struct Keys(HashSet<SmolStr>);
+struct Keys {
+    first: Vec<SmolStr>,
+    further: HashSet<SmolStr>,
+}
 
 impl Keys {
+    /// Returns whether the key is new.
+    fn insert(&mut self, key: &SmolStr) -> bool {
+        const MAX_SEARCHED: usize = 32;
+        if self.first.contains(key) {
+            return false;
+        }
+        if self.first.len() == MAX_SEARCHED {
+            return self.further.insert(key.clone());
+        }
+        self.first.push(key.clone());
+        true
+    }
+
     fn claim(&mut self, key: &SmolStr, line: u32) -> Result<(), SyntaxError> {
-        if self.0.insert(key.clone()) {
+        if self.insert(key) {
             return Ok(());
         }
         let error = SyntaxError::new(line, format!("the key `{key}` is written twice in one mapping"));

@@ -40,12 +40,12 @@ impl Packed {
     }
 
     pub fn root(&self) -> NodeRef<'_> {
-        Children { rest: &self.root, shared: &self.shared }.take_node().1
+        Children { text: &self.root, position: 0, shared: &self.shared }.take_node().1
     }
 }
 
 /// A value of a [`Packed`] file, and the line where it starts.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct NodeRef<'a> {
     pub line: u32,
     /// The line of its key, or else its own.
@@ -65,11 +65,11 @@ pub enum ValueRef<'a> {
 }
 
 impl<'a> NodeRef<'a> {
+    #[inline]
     pub fn value(self) -> ValueRef<'a> {
-        let (tag, rest) = self.value.split_at(1);
-        let mut content = Children { rest, shared: self.shared };
-        match char::from(tag.as_bytes()[0]) {
-            TEXT => ValueRef::Text(rest),
+        let mut content = Children { text: self.value, position: 1, shared: self.shared };
+        match char::from(self.value.as_bytes()[0]) {
+            TEXT => ValueRef::Text(&self.value[1..]),
             MAP => ValueRef::Map(content),
             LIST => ValueRef::List(content),
             INT => ValueRef::Int(content.take_number().cast_signed()),
@@ -134,22 +134,24 @@ impl<'a> NodeRef<'a> {
 /// The nodes of a collection, each with its key. The items of a list have an empty key.
 #[derive(Clone)]
 pub struct Children<'a> {
-    rest: &'a str,
+    text: &'a str,
+    position: usize,
     shared: &'a [Box<str>],
 }
 
 impl<'a> Iterator for Children<'a> {
     type Item = (&'a str, NodeRef<'a>);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        if self.rest.is_empty() { None } else { Some(self.take_node()) }
+        (self.position < self.text.len()).then(|| self.take_node())
     }
 }
 
-/// Only the [`Packer`] writes what these read, so every length and position is in range.
+/// Only the [`Packer`] writes what these read, so every length and position is in range. Looking up a key is
+/// the hottest loop of a check, which is why they are inlined.
 impl<'a> Children<'a> {
-    #[inline]
+    #[inline(always)]
     fn take_node(&mut self) -> (&'a str, NodeRef<'a>) {
         let key = self.take_piece();
         let line = self.take_number() as u32;
@@ -158,28 +160,30 @@ impl<'a> Children<'a> {
         (key, NodeRef { line, key_line, value, shared: self.shared })
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_piece(&mut self) -> &'a str {
         let header = self.take_number() as usize;
         if header % 2 == 1 {
             return &self.shared[header / 2];
         }
-        let (piece, rest) = self.rest.split_at(header / 2);
-        self.rest = rest;
-        piece
+        let start = self.position;
+        self.position += header / 2;
+        &self.text[start..self.position]
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_number(&mut self) -> u64 {
         let mut number = 0;
-        for (position, digit) in self.rest.bytes().enumerate() {
-            number |= u64::from(digit % MORE) << (DIGIT_BITS * position as u32);
+        let mut shift = 0;
+        loop {
+            let digit = self.text.as_bytes()[self.position];
+            self.position += 1;
+            number |= u64::from(digit % MORE) << shift;
             if digit < MORE {
-                self.rest = &self.rest[position + 1..];
-                break;
+                return number;
             }
+            shift += DIGIT_BITS;
         }
-        number
     }
 }
 
