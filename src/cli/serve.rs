@@ -25,6 +25,8 @@ use crate::{
 
 pub async fn run(arguments: args::Serve, registry: Arc<Registry>, clients: Clients, config: &Config) -> Result<Exit> {
     let args::Serve { repo, branch, nats, listen, only, dry_run } = arguments;
+    // By default, what a load has freed would count against the pod's memory for a second more.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 10);
     let draining = CancellationToken::new();
     let second_signal = stop_signals(draining.clone(), nats.is_none())?;
     let reconcilers = chosen(&registry, &only)?;

@@ -172,7 +172,10 @@ impl DesiredStateCache {
         let last = self.recent.borrow().front().cloned();
         spawn_blocking(move || match last.filter(|(base, _)| history.contains(base)) {
             Some((base, desired_state)) => desired_state.moved(&history, Some(&base), &commit),
-            None => DesiredState::empty(registry).indexed().moved(&history, None, &commit),
+            None => {
+                let loaded = DesiredState::empty(registry).moved(&history.reopened()?, None, &commit)?;
+                Ok(loaded.indexed())
+            }
         })
         .await?
     }

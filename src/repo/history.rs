@@ -35,6 +35,12 @@ impl History {
         Ok(Self { git: gix::open_opts(folder, gix::open::Options::isolated())?.into_sync(), top: PathBuf::new() })
     }
 
+    /// Returns a second handle on a bare repository. The packs that are read through it leave the memory when it is
+    /// dropped.
+    pub fn reopened(&self) -> Result<Self> {
+        Self::of_bare(self.git.git_dir())
+    }
+
     /// The repository that holds `folder`, which may lie below its top.
     pub fn around(folder: &Path) -> Result<Self> {
         let folder = folder.canonicalize().with_context(|| format!("cannot open {}", folder.display()))?;
