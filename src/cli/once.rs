@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -194,24 +194,27 @@ async fn apply(
     };
     let mut deleting = Vec::new();
     let mut waiting = BTreeMap::new();
-    let mut total = BTreeSet::new();
+    let total = Mutex::new(BTreeSet::new());
+    let total = || total.lock().unwrap_or_else(PoisonError::into_inner);
     let mut rejected = BTreeSet::new();
     let sort = |counted: Counted| {
         rejected.extend((counted.report.status == Status::Rejected).then(|| counted.report.target.clone()));
         if counted.report.has(Code::WAVE_WAITING) {
-            counted.add_to(&mut total);
+            counted.add_to(&mut total());
             waiting.insert(counted.report.target.clone(), counted.report);
         } else if counted.deletions.all.is_empty() {
             printer.print(counted.report)?;
         } else {
-            counted.add_to(&mut total);
+            counted.add_to(&mut total());
             deleting.push(counted);
         }
         Ok(())
     };
     in_order(targets, config, first_pass, sort).await?;
-    let total = total.len();
     let finish = async |counted: Counted, admission: &Admission| {
+        // A target of a later wave may have come to delete more since the first pass.
+        counted.add_to(&mut total());
+        let total = total().len();
         let target = counted.report.target.clone();
         counted.finish(async |brake| report(&target, brake, admission).await, total, config.brake.max_deletions).await
     };

@@ -102,9 +102,11 @@ async fn poll(bus: &Bus, start: &str, arguments: &args::Wait, may_search: bool) 
 
 /// Looks for the plan of `commit`, or of the newest commit that has superseded it.
 async fn poll_plan(bus: &Bus, mut commit: Commit, as_json: bool) -> Result<Option<Snapshot>> {
+    // Force pushes back and forth can make two plans supersede each other.
+    let mut followed = std::collections::BTreeSet::from([commit.clone()]);
     while let Some(plan) = bus.plan(&commit).await? {
         if let Some(newer) = &plan.summary.superseded_by
-            && *newer != commit
+            && followed.insert(newer.clone())
         {
             commit = newer.clone();
             continue;
