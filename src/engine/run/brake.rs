@@ -168,11 +168,10 @@ impl<'a> PushBrake<'a> {
             with_data: None,
         };
         let known = self.judged.as_ref().map_or(0, |judged| judged.number);
-        let watermark = newest.number.saturating_sub(MAX_HEADS);
+        let oldest = newest.number.saturating_sub(MAX_HEADS);
         let mut batches = Vec::new();
-        let mut has_gap = known < watermark;
-        for generation in
-            (known.max(watermark) + 1..=newest.number).map(|number| Generation { number, ..newest.clone() })
+        let mut has_gap = known < oldest;
+        for generation in (known.max(oldest) + 1..=newest.number).map(|number| Generation { number, ..newest.clone() })
         {
             match bus.ledger_of(&generation).await? {
                 Some(ledger)
@@ -282,8 +281,8 @@ impl<'a> PushBrake<'a> {
         for (position, target) in
             affected.targets.iter().rev().enumerate().skip(affected.counted.load(Ordering::Relaxed))
         {
-            // This target is in the tally, or it would have been held.
-            if !tally.has(target) {
+            // This run's own target is in the tally, or it would have been held.
+            if !tally.has(target) && self.cache.registry.writes(&target.reconciler) {
                 let counted = bus.target_state(target).await?.and_then(|state| state.counted);
                 if !counted.is_some_and(|counted| counted.has_reached(&batch.generation)) {
                     return Ok(false);
