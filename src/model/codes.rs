@@ -71,7 +71,7 @@ codes! {
             "Revert the commit, or run `trueup approve`.";
         DELETIONS_COUNTING = hold("deletions-counting")
             "Deletions wait until the other targets of the push have counted theirs."
-            "Wait, or mend the target that is failing.";
+            "Mend the target that is failing, or wait. This ends after `worker.summary_deadline` at the latest.";
         NOT_READ = warning("not-read")
             "A secret is not read for unmerged data, so what it fills is not compared."
             "None. It is read after the merge.";
@@ -91,7 +91,7 @@ codes! {
             "The broker has lost its data."
             "Check the pauses, and approve the deletions that are now held.";
         LEFT_BEHIND = warning("left-behind")
-            "A target has left the data, and what it had made lives on with nothing to manage it."
+            "A target has left the data, and what it had made lives on with nothing to manage it. It is listed until a resync finds its objects gone, or for a deploy its namespace."
             "Put the target back and delete it as the message says, or remove the objects by hand, or run `trueup dismiss`.";
         WRITING_BEGINS = info("writing-begins")
             "The change ends a target's shadowing, so trueup will write to it."
@@ -136,7 +136,7 @@ codes! {
             "List its name in `managedResourceNames`.";
         OWNED_BY_OTHER = rejection("owned-by-other")
             "Another saas file, integration or controller manages the live object."
-            "Remove it from one of the two.";
+            "Remove it from one of the two. If the other saas file cannot be rendered or has a disabled entry, mend it or set `takeover: true`.";
         DUPLICATE_OBJECT = rejection("duplicate-object")
             "Two entries give the same object."
             "Remove or rename one.";
@@ -172,7 +172,7 @@ codes! {
             "None. It is checked when it is written.";
         RECREATED = warning("recreated")
             "An immutable field changes, so the object is deleted and created again."
-            "Plan for the interruption.";
+            "Plan for the interruption. Under a full quota the replacement cannot pass its dry run, so raise the quota first.";
         DISCOVERY_INCOMPLETE = warning("discovery-incomplete")
             "An API group of the cluster does not answer."
             "Mend or remove its APIService.";
@@ -247,7 +247,7 @@ codes! {
             "The settings block the image in this environment."
             "Use another image.";
         MISSING_REFERENCE = rejection("missing-reference")
-            "A pod uses a Secret or ConfigMap that would not exist."
+            "A pod uses a Secret or ConfigMap that would not exist. A Service's serving certificate, and the Secret of a Certificate, ExternalSecret or SealedSecret in the same deploy, count as existing."
             "Provide it, or mark the use `optional`.";
         MISSING_KEY = rejection("missing-key")
             "A pod uses a key that its Secret or ConfigMap lacks."
@@ -256,7 +256,7 @@ codes! {
             "A rendered object is dropped, because its type or name is not managed. So is a key of a quota that trueup does not set."
             "Add it to `managedResourceTypes`, or remove the key.";
         APPLY_DIFFERS = warning("apply-differs")
-            "`oc apply` would not leave the object as it is declared."
+            "`oc apply` would not leave the object as it is declared. For example, list items with the same key are lost, a key that leaves `stringData` stays, or an object over 256 KiB is replaced whole."
             "Make that change by hand, or delete the object before the deploy.";
         ROLLOUT_PAUSED = warning("rollout-paused")
             "A paused Deployment does not run what was deployed."
@@ -265,7 +265,7 @@ codes! {
             "An object is no longer rendered, and should stay."
             "Delete it by hand if it is not needed.";
         SUSPECT_PARAMETER = warning("suspect-parameter")
-            "A parameter probably does not get the value that is meant."
+            "A parameter probably does not get the value that is meant. For example, `oc` silently drops the value of a parameter that is declared twice."
             "Change it as the message says.";
         UNLISTED_SOURCE = warning("unlisted-source")
             "A repository is in no app's `codeComponents`, or an image pattern names a Quay organization that has no file."
@@ -283,7 +283,7 @@ codes! {
             "The commit has not yet been healthy for `soakDays`. The plan of validation rejects it."
             "Wait until the time that the message gives.";
         GATE_UNKNOWN = wait("gate-unknown")
-            "A stage that the entry subscribes to has no deploy record, or cannot be read."
+            "A stage that the entry subscribes to has no deploy record, or cannot be read. In a plan of validation, a stage with no record is only a warning."
             "Let trueup deploy that stage too, or bring its cluster back.";
         INVALID_RECORD = rejection("invalid-record")
             "A deploy record or its Secret cannot be parsed, or is of a later release of trueup."
@@ -336,7 +336,7 @@ codes! {
             "A grant ends within seven days, with its role's `expirationDate`."
             "Move the date, if the access is still needed.";
         ACCESS_LINGERS = warning("access-lingers")
-            "Somebody should have lost a right, and the revocation is kept back."
+            "Somebody should have lost a right, and the revocation is kept back. An unreadable `expirationDate` keeps that role's grants, a broken role keeps all of its holders' access, and an unreadable file keeps the access of those whom no readable file names."
             "Mend the file, approve the deletions, or end the pause that the report names.";
         OWN_ACCESS = warning("own-access")
             "An action takes a right from the user that trueup acts as, so it needs an approval."
@@ -371,7 +371,7 @@ codes! {
             "A function still asks for more at its sixth call."
             "Make what it asks for stable.";
         COMPOSITION_NOT_FOUND = rejection("composition-not-found")
-            "No Composition fits the composite."
+            "No Composition fits the composite. trueup tries the enforced one, `compositionRef`, `compositionSelector`, the default, and then the only one."
             "Deploy one, or mend the reference or selector.";
         COMPOSITION_AMBIGUOUS = rejection("composition-ambiguous")
             "Several Compositions fit."
@@ -462,13 +462,13 @@ codes! {
             "The upgrade is a major one."
             "Set `allow_major_version_upgrade`.";
         BLUE_GREEN_UNSUPPORTED = rejection("blue-green-unsupported")
-            "The update cannot be made blue/green."
+            "The update cannot be made blue/green. That needs a major upgrade of a recent version to one that is not retired, with no replicas, no change of storage, and `rds.logical_replication` on."
             "Meet the condition that the message names.";
         NO_MODULE = rejection("no-module")
             "The settings have no module for the provider."
             "Add one under `[terraform.modules]`.";
         NO_STATE = rejection("no-state")
-            "Nothing says where the account's state is."
+            "Nothing says where in S3 the account's state is."
             "Add `terraformState` to the account.";
         FOREIGN_STATE = rejection("foreign-state")
             "The state has resources outside modules, as qontract-reconcile writes it."

@@ -66,7 +66,7 @@ pub struct Serve {
     #[arg(long, default_value = "127.0.0.1:8080", value_name = "ADDR")]
     pub listen: String,
 
-    /// Run only this reconciler; may be repeated
+    /// Run only this reconciler, even one that is off; may be repeated. Its targets leave `status` an hour after its last worker has gone
     #[arg(long, value_name = "RECONCILER")]
     pub only: Vec<String>,
 

@@ -37,7 +37,8 @@ Exit status:
   1  a report is rejected: the desired state is wrong
   2  wrong usage or settings, or nothing matches what was asked for
   3  a report is failed, or the broker is down: a service misbehaved
-  4  the brake holds deletions back; for `wait` and `apply`, any other hold too";
+  4  the brake holds deletions back, or a change is halted; for `wait`, `apply`,
+     `rollback` and `rerun`, any other hold too";
 
 const SERVE_HELP: &str = "\
 Routes:
@@ -114,6 +115,9 @@ pub enum Command {
     /// Show who may do what, and why, from the data alone
     Who(Who),
     /// Judge a Terraform or OpenTofu plan: its deletions, and what it does to databases
+    ///
+    /// The plan may be in UTF-8, or as PowerShell saves it. A change that RDS already holds for its maintenance window is
+    /// no action.
     Guard(Guard),
     /// Reconcile on every push, as one of any number of identical workers
     #[command(after_help = SERVE_HELP)]
@@ -142,24 +146,37 @@ pub enum Command {
     /// Show why a namespace or a target is as it is, since when, and what comes next
     Explain(Explain),
     /// Wait until a commit of the data or of a service has gone out, and name what is not done
+    ///
+    /// A commit that was overtaken before its turn shares the outcome of the one that overtook it, if that is at most 20
+    /// commits later.
     Wait(Wait),
     /// Run targets now; by default, those that are rejected or failed
     Retry(Control),
     /// Keep targets from changing anything; they still report what they would do
+    ///
+    /// A second pause with the same selection and --by replaces the first. A paused deploy still records that its pods
+    /// fail, so its gates close.
     Pause(Pause),
     /// End the pauses that the selection covers; with no selection, list them
     Resume(Resume),
     /// Let some targets out of a freeze, or of another pause that is wider than they are, for a while
     Exempt(Exempt),
     /// Undo the last deploy, change of resources or Vault version, and hold that until a newer one comes
+    ///
+    /// Until the restored release is healthy or failing, the target's other entries stay as they are, and repeating the
+    /// command changes nothing.
     Rollback(Rollback),
     /// Let the rest of an app's waves through at once, as after a revoked credential
     Proceed(Proceed),
     /// Run a Job of a deploy again
+    ///
+    /// A Job that is still running is refused, and the order lapses after 15 minutes.
     Rerun(Rerun),
     /// Stop listing what removed targets have left behind
     Dismiss(Dismiss),
     /// Let the deletions that the brake holds for a commit go ahead
+    ///
+    /// The approval also covers the deletions that a watch, a resync or a service's push has found so far.
     Approve(Approve),
     /// Say what a finding code means and how to mend it; with no code, list them all
     Findings { code: Option<String> },
