@@ -123,3 +123,18 @@ async fn a_watch_does_not_turn_an_operators_full_check_into_a_routine_one() {
         assert_eq!(serde_json::from_slice::<Job>(&queued.payload).unwrap(), job);
     }
 }
+
+#[tokio::test]
+async fn an_abandoned_lease_is_given_back_as_a_failure_and_not_as_a_death() {
+    let (_server, bus) = crate::testing::broker().await;
+    let target = Target::new("machine-pools", "east");
+    let job = Job::Reconcile { lane: Lane::Changes, trigger: Trigger::Push, target: target.clone() };
+    bus.lease(&job, None).await.unwrap().unwrap().abandon();
+    let given_back = async {
+        while bus.is_running(&target).await.unwrap() {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
+    };
+    tokio::time::timeout(5 * lease::LIFETIME, given_back).await.unwrap();
+    assert_eq!(bus.lease(&job, None).await.unwrap().unwrap().failures(), 1);
+}

@@ -33,6 +33,7 @@ mod rotation;
 mod secret_sync;
 mod services;
 mod slots;
+mod spared_runs;
 #[path = "../support/mod.rs"]
 mod support;
 mod templates;
