@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::Result;
+use futures::{StreamExt, stream};
 use imbl::ordmap::DiffItem;
 use smol_str::SmolStr;
 use tokio::{
@@ -19,7 +19,7 @@ use tracing::{Instrument, info, info_span, warn};
 
 use super::{
     connection::{Connector, News, Scope},
-    echoes::Echoes,
+    doubts::{Doubt, Doubts, Named},
     interests::{Interests, Watchers},
     wake_limiter::WakeLimiter,
 };
@@ -27,9 +27,13 @@ use crate::{
     bus::{Bus, Lane, Trigger},
     clients::kube::{ChangedObject, WatchEvent},
     framework::{Objects, Watch},
-    model::{Action, Finding, Target},
+    model::Target,
     retry::Schedule,
 };
+
+/// The events of a burst are taken together, so that the broker is asked once about each target.
+const MAX_BATCH: usize = 1024;
+const AT_ONCE: usize = 32;
 
 /// Which objects of a connection wake a target.
 #[derive(PartialEq)]
@@ -56,7 +60,7 @@ struct ClusterWatch<'a> {
     /// These are watched one namespace at a time.
     forbidden: HashSet<Arc<Scope>>,
     news: mpsc::UnboundedSender<(Arc<Scope>, News)>,
-    echoes: Echoes,
+    doubts: Doubts,
     wake_limiter: WakeLimiter,
 }
 
@@ -71,12 +75,13 @@ pub async fn watch(bus: &Bus, connector: &Connector, cluster: &str, mut interest
         connections: HashMap::new(),
         forbidden: HashSet::new(),
         news,
-        echoes: Echoes::default(),
+        doubts: Doubts::default(),
         wake_limiter: WakeLimiter::default(),
     };
+    let mut batch = Vec::new();
     interests.mark_changed();
     loop {
-        let due = state.wake_limiter.next_due().into_iter().chain(state.echoes.next_due()).min();
+        let due = state.wake_limiter.next_due().into_iter().chain(state.doubts.next_due()).min();
         tokio::select! {
             changed = interests.changed() => {
                 if changed.is_err() {
@@ -85,15 +90,18 @@ pub async fn watch(bus: &Bus, connector: &Connector, cluster: &str, mut interest
                 let now = interests.borrow_and_update().clone();
                 state.follow(&now);
             }
-            Some((scope, news)) = inbox.recv() => match news {
-                News::Seen(WatchEvent::Started) => state.wake_all_behind(&scope).await,
-                News::Seen(WatchEvent::Object(object)) => state.notice(&scope, &object).await,
+            _ = inbox.recv_many(&mut batch, MAX_BATCH) => {}
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+        }
+        for (scope, news) in batch.drain(..) {
+            match news {
+                News::Seen(WatchEvent::Started) => state.wake_all_behind(&scope),
+                News::Seen(WatchEvent::Object(object)) => state.notice(&scope, &object),
                 News::Forbidden => {
                     let now = interests.borrow_and_update().clone();
                     state.watch_each_namespace(scope, &now);
                 }
-            },
-            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+            }
         }
         state.publish().await;
     }
@@ -179,68 +187,55 @@ impl ClusterWatch<'_> {
         self.connections.insert(scope, Connection { routes, _task: AbortOnDropHandle::new(task) });
     }
 
-    async fn wake_all_behind(&mut self, scope: &Scope) {
+    fn wake_all_behind(&mut self, scope: &Scope) {
         let Some(Connection { routes, .. }) = self.connections.get(scope) else { return };
         for route in routes.values().flatten() {
-            if route.may_concern(self.bus, &scope.kind.kind, None).await {
-                self.wake_limiter.wake(&route.target, Lane::Resync, Instant::now());
+            match route.reported(scope, None) {
+                None => self.wake_limiter.wake(&route.target, Lane::Resync, Instant::now()),
+                object => self.doubts.hold(&route.target, Doubt { lane: Lane::Resync, version: None, object }),
             }
         }
     }
 
-    async fn notice(&mut self, scope: &Scope, object: &ChangedObject) {
+    fn notice(&mut self, scope: &Scope, changed: &ChangedObject) {
         let Some(Connection { routes, .. }) = self.connections.get(scope) else { return };
-        let routes: Vec<_> = match &object.namespace {
+        let routes: Vec<_> = match &changed.namespace {
             Some(namespace) => Vec::from_iter(routes.get(&Some(namespace.into()))),
             None => routes.values().collect(),
         };
-        for route in routes.into_iter().flatten() {
-            if !route.objects.may_include(&object.name, &object.annotations)
-                || !route.may_concern(self.bus, &scope.kind.kind, Some(&object.name)).await
-            {
-                continue;
-            }
-            match object.version_by_trueup {
-                Some(version) => self.echoes.hold(&route.target, version),
-                None => self.wake_limiter.wake(&route.target, Lane::Changes, Instant::now()),
+        let is_concerned = |route: &&Route| route.objects.may_include(&changed.name, &changed.annotations);
+        for route in routes.into_iter().flatten().filter(is_concerned) {
+            match (changed.version_by_trueup, route.reported(scope, Some(&changed.name))) {
+                (None, None) => self.wake_limiter.wake(&route.target, Lane::Changes, Instant::now()),
+                (version, object) => self.doubts.hold(&route.target, Doubt { lane: Lane::Changes, version, object }),
             }
         }
     }
 
     async fn publish(&mut self) {
-        for target in self.echoes.take_news(self.bus).await {
-            self.wake_limiter.wake(&target, Lane::Changes, Instant::now());
+        for (lane, target) in self.doubts.take_news(self.bus).await {
+            self.wake_limiter.wake(&target, lane, Instant::now());
         }
-        for (lane, target) in self.wake_limiter.take_due(Instant::now()) {
-            // Each wake-up starts a trace of its own.
-            let span = info_span!(parent: None, "watch event", cluster = self.cluster);
-            // If the broker stays away the lease runs out, and whoever watches next wakes every target.
-            while let Err(error) =
-                self.bus.wake_keeping_command(lane, Trigger::Watch, &target).instrument(span.clone()).await
-            {
-                warn!("{error:#}");
-                sleep(Schedule::REQUEST.delay(1)).await;
-            }
-        }
+        let due = self.wake_limiter.take_due(Instant::now());
+        let Self { bus, cluster, .. } = *self;
+        stream::iter(due).for_each_concurrent(AT_ONCE, |(lane, target)| wake(bus, cluster, lane, target)).await;
+    }
+}
+
+async fn wake(bus: &Bus, cluster: &str, lane: Lane, target: Target) {
+    // Each wake-up starts a trace of its own.
+    let span = info_span!(parent: None, "watch event", cluster);
+    // If the broker stays away the lease runs out, and whoever watches next wakes every target.
+    while let Err(error) = bus.wake_keeping_command(lane, Trigger::Watch, &target).instrument(span.clone()).await {
+        warn!("{error:#}");
+        sleep(Schedule::REQUEST.delay(1)).await;
     }
 }
 
 impl Route {
-    /// If the broker cannot tell, a needless run is the lesser harm.
-    async fn may_concern(&self, bus: &Bus, kind: &str, name: Option<&str>) -> bool {
-        self.objects != Objects::Reported || may_miss(bus, &self.target, kind, name).await.unwrap_or(true)
+    /// Names the object of an event, if this route is only for those that the target's report awaits.
+    fn reported(&self, scope: &Scope, name: Option<&str>) -> Option<Named> {
+        (self.objects == Objects::Reported)
+            .then(|| Named { kind: scope.kind.kind.clone(), name: name.map(SmolStr::new) })
     }
-}
-
-/// Tells whether the target misses or would write that object, or with no name any object of the kind.
-async fn may_miss(bus: &Bus, target: &Target, kind: &str, name: Option<&str>) -> Result<bool> {
-    // A run under way may be about to say so. It stores its report before it gives up its lease.
-    if bus.is_running(target).await? {
-        return Ok(true);
-    }
-    let Some(report) = bus.target_state(target).await?.and_then(|state| state.report) else { return Ok(false) };
-    let is_missed = |finding: &Finding| name.map_or(finding.missing.is_some(), |name| finding.is_mended_by(kind, name));
-    let is_planned =
-        |action: &Action| !action.done && action.kind == kind && name.is_none_or(|name| action.name == name);
-    Ok(report.findings.iter().any(is_missed) || report.actions.iter().any(is_planned))
 }

@@ -6,7 +6,7 @@
 mod assignment;
 mod cluster;
 mod connection;
-mod echoes;
+mod doubts;
 mod interests;
 mod wake_limiter;
 
