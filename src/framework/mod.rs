@@ -30,7 +30,8 @@ pub use desired_state::DesiredState;
 pub use endpoint::Endpoint;
 pub use plan::{Chain, Deletions, Plan, Revocation, Risk, Step};
 pub use reconciler::{
-    Context, Info, NotRunnable, Origin, PodReplacement, Reconciler, ReconcilerKind, RunLimits, RunOptions, TargetInfo,
+    Context, Info, Layer, NotRunnable, Origin, PodReplacement, Reconciler, ReconcilerKind, RunLimits, RunOptions,
+    TargetInfo,
 };
 pub use registry::Registry;
 pub use replaced_pods::PodHealth;

@@ -35,11 +35,17 @@ impl DesiredState {
         self.registry.info(&target.reconciler).is_some_and(|info| info.derive.is_some())
     }
 
-    /// Returns the target that creates the namespace of `target`, if there is one.
-    pub fn creator_of_namespace(&self, target: &Target) -> Option<Target> {
-        self.registry.cluster_of(target)?;
-        let creator = Target::new(self.registry.creator_of_namespaces()?, target.namespace_path());
-        (creator != *target && self.desired(&creator)?.is_applied).then_some(creator)
+    /// Returns the targets of lower layers that trueup applies in the namespace of `target`.
+    pub fn prerequisites(&self, target: &Target) -> Vec<&Target> {
+        let layer = |target: &Target| self.registry.info(&target.reconciler).map(|info| info.layer);
+        let is_in_namespace = |target: &Target| self.registry.cluster_of(target).is_some() && target.name.contains('/');
+        if !is_in_namespace(target) {
+            return Vec::new();
+        }
+        let mut lower = self.targets_in(target.namespace_path());
+        lower.retain(|other| is_in_namespace(other) && layer(other) < layer(target));
+        lower.retain(|other| self.desired(other).is_some_and(|desired| desired.is_applied));
+        lower
     }
 
     /// The first app whose path stands in a file that cannot be read.

@@ -75,8 +75,7 @@ pub struct Info {
     pub follows: Option<&'static str>,
     /// For one that follows another: how its report follows from that one's, so that it needs no run of its own.
     pub derive: Option<fn(Target, &Report) -> Option<Report>>,
-    /// Its targets are namespaces, for which the other targets in them wait before their first run.
-    pub creates_namespaces: bool,
+    pub layer: Layer,
     /// Its targets may follow the newest version of an entry, so Vault has to be polled.
     pub follows_vault: bool,
     /// The endpoints that a trusted revision offers to any target, whether or not one uses them yet.
@@ -96,7 +95,7 @@ impl Info {
             limits: None,
             follows: None,
             derive: None,
-            creates_namespaces: false,
+            layer: Layer::Configuration,
             to_delete: "",
             follows_vault: false,
             offered_endpoints: |_| Vec::new(),
@@ -121,6 +120,14 @@ pub enum ReconcilerKind {
     /// It follows something that changes by itself. So a report that says nothing new is not published, and one that
     /// is rejected is looked at again.
     Monitor,
+}
+
+/// What a reconciler's targets are to their namespace. Before its first run, a target waits for the lower layers.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Layer {
+    Namespace,
+    Configuration,
+    Workloads,
 }
 
 /// Whether a reconciler's plans may replace pods, and so go out in waves.

@@ -207,10 +207,6 @@ impl Registry {
         })
     }
 
-    pub(super) fn creator_of_namespaces(&self) -> Option<&'static str> {
-        self.infos().find(|info| info.creates_namespaces).map(|info| info.name)
-    }
-
     pub fn follows_vault(&self, name: &str) -> bool {
         self.info(name).is_some_and(|info| info.follows_vault)
     }

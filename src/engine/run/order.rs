@@ -1,4 +1,4 @@
-//! Targets that go by another target: one that waits for its namespace, and one whose report follows from its writer's.
+//! Targets that go by another target: one that waits for what it builds on, and one whose report follows from its writer's.
 
 use std::time::Duration;
 
@@ -20,22 +20,24 @@ impl TargetRunner {
         if waited >= PATIENCE || !attempt.is_first_at_head {
             return Ok(None);
         }
-        let has_to_wait = self.lacks_namespace(attempt, last).await? || self.is_ahead_of_writer(attempt).await?;
+        let has_to_wait = self.lacks_prerequisite(attempt, last).await? || self.is_ahead_of_writer(attempt).await?;
         // The delay grows with the wait, so that thousands of waiting tasks do not crowd out those that they wait for.
         Ok(has_to_wait.then(|| (waited / 2).clamp(Duration::from_millis(20), Duration::from_secs(3))))
     }
 
-    /// Tells whether neither this target nor the one that creates its namespace has ever reported.
-    async fn lacks_namespace(&self, attempt: &Attempt<'_>, last: &TargetState) -> Result<bool> {
+    /// Tells whether neither this target nor one that it builds on, such as its namespace, has ever reported.
+    async fn lacks_prerequisite(&self, attempt: &Attempt<'_>, last: &TargetState) -> Result<bool> {
         if last.report.is_some() {
             return Ok(false);
         }
-        match attempt.desired_state.creator_of_namespace(attempt.task.target) {
-            Some(creator) if attempt.head.reconcilers.contains(&creator.reconciler) => {
-                Ok(self.bus.target_state(&creator).await?.is_none_or(|state| state.report.is_none()))
+        for other in attempt.desired_state.prerequisites(attempt.task.target) {
+            if attempt.head.reconcilers.contains(&other.reconciler)
+                && self.bus.target_state(other).await?.is_none_or(|state| state.report.is_none())
+            {
+                return Ok(true);
             }
-            _ => Ok(false),
         }
+        Ok(false)
     }
 
     async fn is_ahead_of_writer(&self, attempt: &Attempt<'_>) -> Result<bool> {

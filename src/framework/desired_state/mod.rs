@@ -118,7 +118,8 @@ impl DesiredState {
 
     /// Returns the targets of all reconcilers within the namespace `home`, which is `CLUSTER/NAMESPACE`.
     pub(super) fn targets_in(&self, home: &str) -> Vec<&Target> {
-        let mut targets = self.definitions.starting(home);
+        let mut targets = self.definitions.named(&home.into());
+        targets.extend(self.definitions.starting(&format!("{home}/")));
         targets.retain(|target| target.namespace_path() == home);
         targets
     }

@@ -10,7 +10,8 @@ use super::{
 use crate::{
     catalog::{Field, Schema, View},
     framework::{
-        Context, Info, NotRunnable, Objects, Plan, Reconciler, ReconcilerKind, Risk, Step, TargetInfo, Topic, Watch,
+        Context, Info, Layer, NotRunnable, Objects, Plan, Reconciler, ReconcilerKind, Risk, Step, TargetInfo, Topic,
+        Watch,
     },
     k8s::write::Permit,
     model::{Code, Facts, Finding, Release, Report, Status, Target, Verb},
@@ -28,6 +29,7 @@ impl Reconciler for DeployValidation {
             kind: ReconcilerKind::Validator,
             is_on_cluster: true,
             has_noted_reads: true,
+            layer: Layer::Workloads,
             follows: Some(ownership::DEPLOY),
             derive: Some(derive),
             offered_endpoints: saas::sources,

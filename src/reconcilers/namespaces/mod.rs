@@ -18,7 +18,7 @@ use crate::{
         Clients,
         kube::{Kind, Kube, KubeError, Resource},
     },
-    framework::{Context, Endpoint, Info, NotRunnable, Plan, Reconciler, TargetInfo, Watch},
+    framework::{Context, Endpoint, Info, Layer, NotRunnable, Plan, Reconciler, TargetInfo, Watch},
     k8s::{
         change::delete,
         wanted::metadata,
@@ -96,7 +96,7 @@ impl Reconciler for Namespaces {
         Info {
             is_on_cluster: true,
             has_noted_reads: true,
-            creates_namespaces: true,
+            layer: Layer::Namespace,
             to_delete: "set `delete: true` in its file",
             ..Info::new("namespaces", Schema::NAMESPACE)
         }

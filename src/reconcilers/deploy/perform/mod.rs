@@ -24,7 +24,9 @@ use super::{
 use crate::{
     catalog::{Field, Schema, View},
     clients::kube::Kind,
-    framework::{Context, Info, NotRunnable, Objects, Plan, PodReplacement, Reconciler, TargetInfo, Topic, Watch},
+    framework::{
+        Context, Info, Layer, NotRunnable, Objects, Plan, PodReplacement, Reconciler, TargetInfo, Topic, Watch,
+    },
     k8s::write::{Permit, Writer},
     model::{Code, Finding},
 };
@@ -40,6 +42,7 @@ impl Reconciler for Deployer {
         Info {
             is_on_cluster: true,
             has_noted_reads: true,
+            layer: Layer::Workloads,
             replaces_pods: PodReplacement::Judged,
             follows_vault: true,
             to_delete: "set `delete: true` on its entries in the saas file",
