@@ -12,6 +12,7 @@ mod leftovers;
 pub mod objects;
 mod onboarding;
 mod owner;
+mod peer;
 mod plan;
 mod reconciler;
 mod registry;

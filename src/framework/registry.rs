@@ -8,13 +8,14 @@ use std::{
 use smol_str::SmolStr;
 
 use super::{
-    adoption::{ManagedBy, Rules, Ruling},
+    adoption::{ManagedBy, Rules},
     endpoint::Endpoint,
+    peer::{Peer, peer_switches},
     reconciler::{Info, NotRunnable, PodReplacement, Reconciler, ReconcilerKind, RunLimits},
     target::{Bound, DesiredTarget, Runnable, State, SwitchedOff},
 };
 use crate::{
-    catalog::{DisabledEntries, Field, PeerSwitches, Switches, View},
+    catalog::{Field, Switches, View},
     config::{Adoption, Config, Restrict, Role},
     model::{Code, Finding, Report, Target},
 };
@@ -50,18 +51,20 @@ impl Registry {
         self.reconcilers.push((reconciler.info(), Box::new(Arc::new(reconciler))));
     }
 
-    /// If the settings do not turn it on, the repository can.
+    /// Adds a reconciler that the repository can turn on if the settings do not.
     pub fn add_optional(&mut self, is_on: bool, reconciler: impl Reconciler) {
-        self.optional.extend((!is_on).then(|| reconciler.info().name));
+        if !is_on {
+            self.optional.push(reconciler.info().name);
+        }
         self.add(reconciler);
     }
 
-    /// One that cannot run is noted, so that an adoption rule may still name it.
+    /// Adds a reconciler if it can run. Otherwise only its name is kept, so that an adoption rule may still use it.
     pub fn add_if(&mut self, can_run: bool, reconciler: impl Reconciler) {
         if can_run { self.add(reconciler) } else { self.unavailable.push(reconciler.info().name) }
     }
 
-    /// Those that are on, or that a repository can turn on.
+    /// Lists the reconcilers that are on, or that a repository can turn on.
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
         self.infos().map(|info| info.name)
     }
@@ -70,7 +73,7 @@ impl Registry {
         self.names().chain(self.unavailable.iter().copied()).collect()
     }
 
-    /// What holds for a repository that has no file of rules.
+    /// Returns the rules for a repository that has no adoption file.
     pub fn rules(&self) -> Rules {
         Rules::new(&self.adoption, &self.optional)
     }
@@ -95,10 +98,13 @@ impl Registry {
         self.info(name).is_some_and(|info| info.kind == ReconcilerKind::Monitor)
     }
 
-    /// The cluster that a target is, or is on. One that is named after its file has none that is known.
+    /// Returns the cluster that a target is, or is on. It is unknown for a target that is named after its file.
     pub fn cluster_of<'a>(&self, target: &'a Target) -> Option<&'a str> {
         let is_file = target.name.starts_with("data/") && crate::catalog::is_read(&target.name);
-        self.info(&target.reconciler).filter(|info| info.is_on_cluster && !is_file)?;
+        let info = self.info(&target.reconciler)?;
+        if !info.is_on_cluster || is_file {
+            return None;
+        }
         target.name.split('/').next()
     }
 
@@ -122,7 +128,7 @@ impl Registry {
             if !is_on && !self.includes_off {
                 continue;
             }
-            match contained(|| reconciler.targets(view, file)) {
+            match catch_panic(|| reconciler.targets(view, file)) {
                 Ok(names) if names.iter().any(|name| name.len() > Target::MAX_NAME_BYTES) => {
                     faults.push(file.invalid(&format!(
                         "gives a target a `name` longer than the limit of {} bytes",
@@ -132,13 +138,17 @@ impl Registry {
                 Ok(names) => targets.extend(
                     names.iter().map(|name| Target { reconciler: SmolStr::new_static(info.name), name: name.into() }),
                 ),
-                Err(fault) if !is_on || faults.contains(&fault) => {}
-                Err(fault) => faults.push(fault),
+                Err(fault) => {
+                    if is_on && !faults.contains(&fault) {
+                        faults.push(fault);
+                    }
+                }
             }
         }
         (targets, faults)
     }
 
+    /// Reads what `file` wants of `target`, and decides which tool manages it.
     pub(super) fn desired<'a>(
         &self,
         view: &View<'a>,
@@ -147,41 +157,41 @@ impl Registry {
         rules: &Rules,
     ) -> Option<DesiredTarget> {
         let (info, reconciler) = self.reconcilers.iter().find(|(info, _)| info.name == target.reconciler)?;
-        let read = || contained(|| reconciler.desired(view, file, &target.name));
+        let read = || catch_panic(|| reconciler.desired(view, file, &target.name));
         let leader = self.leader(info, rules);
         let ruling = rules.ruling(leader.unwrap_or(info.name), &target.name);
-        let peers = peer_switches(&ruling, info.writes() || leader.is_some());
-        let takes_over = peers != PeerSwitches::Obeyed;
-        view.replace_switches(Switches::new(info.name, peers, ruling.old_switches.clone()));
-        let state = read().and_then(|runnable| self.allowed(runnable, file));
-        let switches = view.replace_switches(Switches::all_ignored());
+        let can_take_over = info.writes() || leader.is_some();
+        let peer_switches = peer_switches(&ruling, can_take_over);
 
-        let off = switches.integrations(true);
-        let mut on = switches.integrations(false);
+        view.replace_switches(Switches::new(info.name, peer_switches, ruling.old_switches.clone()));
+        let state = read().and_then(|runnable| self.require_allowed_hosts(runnable, file));
+        let found = view.replace_switches(Switches::all_ignored());
+        let peer = Peer::new(peer_switches, &found);
+
         let is_disabled = matches!(state, Err(NotRunnable::Disabled(_)));
-        let peer_integration = off.first().copied().filter(|_| info.writes());
-        let switched_off = (is_disabled || !takes_over && !off.is_empty())
-            .then(|| Arc::new(SwitchedOff { peer_integration, if_on: read() }));
-        let disabled_entries = switches.disabled_entries;
-        let is_handed_over = peers == PeerSwitches::IgnoredWithEntries && disabled_entries == DisabledEntries::All;
-        if is_handed_over {
-            on.clear();
+        let mut switched_off = None;
+        if is_disabled || peer.switches_trueup_off() {
+            let peer_integration = if info.writes() { peer.first_integration_off() } else { None };
+            // The view ignores the switches by now, so this second read gives what the target would want.
+            switched_off = Some(Arc::new(SwitchedOff { peer_integration, if_on: read() }));
         }
-        let is_taken = takes_over && info.writes() && (is_handed_over || !off.is_empty());
+
+        let is_peer_stopped = peer.is_stopped(&ruling);
+        let is_taken_over = info.writes() && peer.is_taken_over();
+        let still_on = if is_taken_over { peer.into_still_on() } else { Vec::new() };
+        let is_wholly_taken_over = is_taken_over && still_on.is_empty();
         let is_dry_only = matches!(info.kind, ReconcilerKind::Validator | ReconcilerKind::Monitor);
-        let is_applied = (ruling.role == Role::Apply && !is_dry_only || is_taken && on.is_empty())
-            && state.as_ref().ok().is_none_or(|runnable| runnable.describe().may_apply);
-        let stops_peer = match disabled_entries {
-            DisabledEntries::All => true,
-            DisabledEntries::Some if ruling.hands_over_saas_file() => true,
-            _ => !off.is_empty(),
+        let is_applied_by_rule = ruling.role == Role::Apply && !is_dry_only;
+        let is_applied = (is_applied_by_rule || is_wholly_taken_over) && may_apply(&state);
+
+        let managed_by = if is_applied && !is_disabled && rules.is_on(info.name) {
+            ManagedBy::Trueup
+        } else if is_peer_stopped {
+            ManagedBy::Nobody
+        } else {
+            ManagedBy::Peer
         };
-        let managed_by = match is_applied && !is_disabled && rules.is_on(info.name) {
-            true => ManagedBy::Trueup,
-            false if stops_peer => ManagedBy::Nobody,
-            false => ManagedBy::Peer,
-        };
-        let still_on = if is_taken { on } else { Vec::new() };
+        let disabled_entries = found.disabled_entries;
         Some(DesiredTarget { is_applied, managed_by, disabled_entries, still_on, switched_off, state })
     }
 
@@ -198,7 +208,8 @@ impl Registry {
 
     /// Returns the report of `follower`, if it follows from `written`, which is that of its writer.
     pub fn derive(&self, follower: &Target, written: &Report) -> Option<Report> {
-        let derived = self.info(&follower.reconciler)?.derive?(follower.clone(), written)?;
+        let derive = self.info(&follower.reconciler)?.derive?;
+        let derived = derive(follower.clone(), written)?;
         Some(Report {
             written_by: Some(written.target.reconciler.to_string()),
             owner: written.owner.clone(),
@@ -215,10 +226,16 @@ impl Registry {
         self.infos().flat_map(|info| (info.offered_endpoints)(trusted)).collect()
     }
 
-    fn allowed(&self, runnable: Arc<dyn Runnable>, file: Field<'_>) -> State {
-        let endpoints = if self.restrict.hosts.is_some() { runnable.describe().endpoints } else { Vec::new() };
-        let refusal = endpoints.iter().find_map(|endpoint| endpoint.refusal(&self.restrict));
-        refusal.map_or(Ok(runnable), |refusal| Err(refusal.at(&file.place()).into()))
+    fn require_allowed_hosts(&self, runnable: Arc<dyn Runnable>, file: Field<'_>) -> State {
+        if self.restrict.hosts.is_none() {
+            return Ok(runnable);
+        }
+        for endpoint in runnable.describe().endpoints {
+            if let Some(refusal) = endpoint.refusal(&self.restrict) {
+                return Err(refusal.at(&file.place()).into());
+            }
+        }
+        Ok(runnable)
     }
 
     fn infos(&self) -> impl Iterator<Item = &Info> {
@@ -230,16 +247,16 @@ impl Registry {
     }
 }
 
-fn peer_switches(ruling: &Ruling<'_>, can_take_over: bool) -> PeerSwitches {
-    match ruling.role {
-        Role::TakeOver if can_take_over && ruling.names_saas_file() => PeerSwitches::IgnoredWithEntries,
-        Role::TakeOver if can_take_over => PeerSwitches::Ignored,
-        _ => PeerSwitches::Obeyed,
+/// Whether the reconciler's own settings let it write to the target.
+fn may_apply(state: &State) -> bool {
+    match state {
+        Ok(runnable) => runnable.describe().may_apply,
+        Err(_) => true,
     }
 }
 
 /// A panic over one file must not take the others with it.
-fn contained<T, E: From<Finding>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+fn catch_panic<T, E: From<Finding>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(panicked().into()))
 }
 
