@@ -15,14 +15,14 @@ pub struct Step<C> {
     pub action: Option<Action>,
     pub change: C,
     pub risk: Risk,
-    /// Set for a step that takes somebody's access away.
+    /// This is set for a step that takes somebody's access away.
     pub revocation: Option<Box<Revocation>>,
 }
 
 pub struct Revocation {
     /// The brake counts each holder once for a commit, over all targets.
     pub holder: String,
-    /// Such as `user-a keeps edit in prod/shop`, for a run that does not take the step.
+    /// A run that does not take the step reports these words, such as `user-a keeps edit in prod/shop`.
     pub lingering: String,
 }
 
@@ -63,6 +63,16 @@ impl<C> Step<C> {
         Step { action: self.action, change: convert(self.change), risk: self.risk, revocation: self.revocation }
     }
 
+    /// Returns the name under which [`Deletions`] lists the step.
+    fn name_for_brake(&self) -> Option<String> {
+        if self.risk == Risk::Destructive
+            && let Some(revocation) = &self.revocation
+        {
+            return Some(format!("{}{}", Deletions::HOLDER, revocation.holder));
+        }
+        self.action.as_ref().map(Action::object)
+    }
+
     pub fn has_verb(&self, verb: Verb) -> bool {
         self.action.as_ref().is_some_and(|action| action.verb == verb)
     }
@@ -80,23 +90,23 @@ pub struct Phase<C> {
 /// The objects that a plan would delete or replace, as `Kind/name`.
 #[derive(Clone, Default)]
 pub struct Deletions {
-    /// A revocation stands here by its holder.
+    /// A revocation is listed by its holder, and not by its object.
     pub all: BTreeSet<String>,
-    /// The ones that need an approval, whatever the limit.
+    /// These deletions need an approval, whatever the limit.
     pub with_data: BTreeSet<String>,
 }
 
 impl Deletions {
     const HOLDER: &str = "the access of ";
 
-    /// Whether other targets may count the same one.
+    /// Whether other targets may count the same deletion.
     pub fn is_shared(deletion: &str) -> bool {
         deletion.starts_with(Self::HOLDER)
     }
 }
 
 pub struct Plan<C> {
-    /// They are carried out in order.
+    /// The phases are carried out in order.
     pub phases: Vec<Phase<C>>,
     /// Deletions that a later run will make. The brake counts them now, with the rest of their change.
     pub postponed: Vec<Step<C>>,
@@ -108,11 +118,12 @@ pub struct Plan<C> {
     /// Notes of what was seen, which change nothing that runs. They are made in place of the steps under a pause.
     pub observations: Vec<C>,
     pub facts: Facts,
-    /// They stand in for `facts` if no step may be taken.
+    /// These facts are reported in place of `facts` if no step may be taken.
     pub facts_if_withheld: Option<Facts>,
-    /// It is set if the steps leave nothing to do, to wait for or to judge, and has the facts of that state.
+    /// These facts are reported once all steps are taken. They are set only if the steps leave nothing to do, to wait
+    /// for or to judge.
     pub facts_when_settled: Option<Facts>,
-    /// Set if the steps bring something new, and replace pods for it.
+    /// This is set if the steps bring something new, and replace pods for it.
     pub disruption: Option<Disruption>,
     pub finished_orders: Vec<FinishedOrder>,
     /// The versions of the data that the live things were last written from, as far as they say.
@@ -171,22 +182,47 @@ impl<C> Plan<C> {
     pub fn deletions(&self) -> Deletions {
         let mut deletions = Deletions::default();
         for step in self.steps().chain(&self.postponed).filter(|step| step.risk.is_counted()) {
-            let object = match step.revocation.as_ref().filter(|_| step.risk == Risk::Destructive) {
-                Some(revocation) => Some(format!("{}{}", Deletions::HOLDER, revocation.holder)),
-                None => step.action.as_ref().map(Action::object),
-            };
-            deletions.all.extend(object.clone());
-            deletions.with_data.extend(object.filter(|_| step.risk == Risk::LosesData));
+            let Some(name) = step.name_for_brake() else { continue };
+            if step.risk == Risk::LosesData {
+                deletions.with_data.insert(name.clone());
+            }
+            deletions.all.insert(name);
         }
         deletions
     }
 
-    /// Leaves what may be done beside an error. What was refused may have been meant to take over from what would
-    /// be deleted.
+    /// Keeps only the steps that may be taken despite an error. Nothing is deleted, since an object that was refused
+    /// may have been meant to replace the deleted one.
     pub(super) fn keep_only_safe_steps(&mut self) {
         self.phases.retain(|phase| !phase.needs_success);
         for chain in self.phases.iter_mut().flat_map(|phase| &mut phase.chains) {
             chain.retain(|step| step.risk == Risk::None);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_brake_counts_a_step_by_its_risk() {
+        for (risk, holder, counted_as, needs_approval) in [
+            (Risk::None, None, None, false),
+            (Risk::Dependent, None, None, false),
+            (Risk::Destructive, None, Some("Group/ops"), false),
+            (Risk::Destructive, Some("ann"), Some("the access of ann"), false),
+            (Risk::LosesData, Some("ann"), Some("Group/ops"), true),
+        ] {
+            let mut step = Step::new(Action::new(Verb::Delete, "Group", "ops", Vec::new()), ()).with_risk(risk);
+            if let Some(holder) = holder {
+                step.revocation = Some(Box::new(Revocation { holder: String::from(holder), lingering: String::new() }));
+            }
+            let mut plan = Plan::default();
+            plan.then_on_success([step]);
+            let deletions = plan.deletions();
+            assert_eq!(deletions.all.first().map(String::as_str), counted_as, "{risk:?}");
+            assert_eq!(!deletions.with_data.is_empty(), needs_approval, "{risk:?}");
         }
     }
 }

@@ -9,11 +9,11 @@ use super::{
     desired_state::DesiredState,
     reconciler::{NotRunnable, Origin, RunOptions},
     registry::panicked,
-    steps::{Access, Brake, Fence, Progress, Terms},
+    steps::{Access, Brake, Fence, RunProgress, Terms},
     target::{Runnable, State},
     trust::Trust,
 };
-use crate::model::{Code, Commit, Report, Status, Target};
+use crate::model::{Code, Commit, Finding, Report, Status, Target};
 
 #[derive(Clone, Copy)]
 pub enum Mode<'a> {
@@ -21,11 +21,11 @@ pub enum Mode<'a> {
     Check,
     /// Read the world, and say what would change.
     Plan,
-    /// The same for a target that a pause keeps from being written. What is seen of its health is still noted.
+    /// Plan a target that a pause keeps from being written. What is seen of its health is still noted.
     Paused,
-    /// The same for unmerged data, which may reach only what is trusted.
+    /// Plan unmerged data, which may reach only what is trusted.
     Preview(&'a Trust),
-    /// Change it.
+    /// Change the world.
     Apply(&'a dyn Fence),
 }
 
@@ -40,7 +40,8 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// Always ends in a report: a panic or a time-out fails this run alone. A target that is gone is in sync.
+    /// Runs a target, and always ends in a report: a panic or a time-out fails this run alone. A target that is gone is
+    /// in sync.
     pub async fn report(&self, target: &Target) -> Report {
         let desired = self.desired_state.desired(target);
         let mode = match self.mode {
@@ -48,15 +49,15 @@ impl Run<'_> {
             mode => mode,
         };
         let finished = |progress| self.report_of(target, !matches!(mode, Mode::Apply(_)), progress);
-        let Some(desired) = desired else { return finished(Progress::default()) };
+        let Some(desired) = desired else { return finished(RunProgress::default()) };
         let runnable = match &desired.state {
             Ok(runnable) => &**runnable,
             Err(NotRunnable::Disabled(reason)) => {
-                let progress = Progress { findings: vec![(**reason).clone()], ..Progress::default() };
+                let progress = RunProgress { findings: vec![(**reason).clone()], ..RunProgress::default() };
                 return Report { status: Status::Skipped, ..finished(progress) };
             }
             Err(NotRunnable::Faulty(findings)) => {
-                return finished(Progress { findings: findings.clone(), ..Progress::default() });
+                return finished(RunProgress { findings: findings.clone(), ..RunProgress::default() });
             }
         };
         let trusted;
@@ -75,19 +76,13 @@ impl Run<'_> {
         };
         let timeout =
             self.desired_state.registry.limits(&target.reconciler).map_or(self.timeout, |limits| limits.run_timeout);
-        let mut progress = Run { timeout, ..*self }.contained(runnable, origin, access).await;
+        let mut progress = Run { timeout, ..*self }.run_guarded(runnable, origin, access).await;
         progress.findings.extend(refusals);
-        progress.findings.extend(desired.still_on.iter().map(|integration| {
-            Code::HALF_ADOPTED
-                .finding(
-                    "qontract-reconcile is switched off for only a part of this target, so neither tool does that part",
-                )
-                .help(format!("add `{integration}` to `disable.integrations`"))
-        }));
+        progress.findings.extend(desired.still_on.iter().copied().map(half_adopted));
         finished(progress)
     }
 
-    fn report_of(&self, target: &Target, is_dry_run: bool, progress: Progress) -> Report {
+    fn report_of(&self, target: &Target, is_dry_run: bool, progress: RunProgress) -> Report {
         Report {
             shadowed: self.desired_state.is_shadowed(target),
             written_by: self.desired_state.writer_of(target).map(String::from),
@@ -103,34 +98,32 @@ impl Run<'_> {
         }
     }
 
-    /// Like [`Self::report`], and marks the findings that the same run gives on `base`.
+    /// Runs a target as [`Self::report`] does, and marks the findings that the same run gives on `base`.
     pub async fn report_against(&self, base: &DesiredState, target: &Target) -> Report {
         let mut report = self.report(target).await;
-        let begins =
-            base.is_shadowed(target) && self.desired_state.desired(target).is_some_and(|desired| desired.is_applied);
-        let ends = self.desired_state.is_shadowed(target) && base.desired(target).is_some_and(|was| was.is_applied);
+        let begins_writing = base.is_shadowed(target) && is_applied(self.desired_state, target);
+        let ends_writing = self.desired_state.is_shadowed(target) && is_applied(base, target);
         if !report.findings.is_empty() {
             let known = Run { desired_state: base, ..*self }.report(target).await.findings;
             for finding in &mut report.findings {
-                finding.in_base = known.iter().any(|old| {
-                    (&old.code, &old.message, &old.file) == (&finding.code, &finding.message, &finding.file)
-                });
+                finding.in_base = known.iter().any(|old| is_same_finding(old, finding));
             }
         }
         self.desired_state.excuse_what_comes_with(base, &mut report);
-        report.findings.extend(begins.then(|| {
-            Code::WRITING_BEGINS.finding("this change ends the shadowing, so trueup begins to write to this target")
-        }));
-        report.findings.extend(
-            ends.then(|| {
-                Code::WRITING_ENDS.finding("this change shadows the target, so trueup no longer writes to it")
-            }),
-        );
+        if begins_writing {
+            let message = "this change ends the shadowing, so trueup begins to write to this target";
+            report.findings.push(Code::WRITING_BEGINS.finding(message));
+        }
+        if ends_writing {
+            let message = "this change shadows the target, so trueup no longer writes to it";
+            report.findings.push(Code::WRITING_ENDS.finding(message));
+        }
         report
     }
 
-    async fn contained(self, runnable: &dyn Runnable, origin: Origin<'_, State>, access: Access<'_>) -> Progress {
-        let mut progress = Progress::default();
+    /// Runs the reconciler, and turns a panic or a time-out into a finding.
+    async fn run_guarded(self, runnable: &dyn Runnable, origin: Origin<'_, State>, access: Access<'_>) -> RunProgress {
+        let mut progress = RunProgress::default();
         let is_offered =
             &|endpoint: &_| if let Mode::Preview(trust) = self.mode { trust.offers(endpoint) } else { true };
         let catalog = self.desired_state.catalog();
@@ -150,6 +143,20 @@ impl Run<'_> {
         }
         progress
     }
+}
+
+fn is_applied(desired_state: &DesiredState, target: &Target) -> bool {
+    desired_state.desired(target).is_some_and(|desired| desired.is_applied)
+}
+
+/// The line does not count, since an edit above a fault moves it.
+fn is_same_finding(one: &Finding, other: &Finding) -> bool {
+    one.code == other.code && one.message == other.message && one.file == other.file
+}
+
+fn half_adopted(integration: &str) -> Finding {
+    let message = "qontract-reconcile is switched off for only a part of this target, so neither tool does that part";
+    Code::HALF_ADOPTED.finding(message).help(format!("add `{integration}` to `disable.integrations`"))
 }
 
 #[cfg(test)]

@@ -19,13 +19,14 @@ use crate::{
 
 /// Keeps a change from deleting too much.
 pub trait Brake: Sync {
-    /// Is told all that a plan would delete, before its first write and in a dry run too, unless it has an error.
+    /// The brake is told all that a plan without errors would delete. That happens before the first write, and in a dry
+    /// run too.
     fn count(&self, deletions: Deletions) -> BoxFuture<'_, Result<(), Finding>>;
 
-    /// Is asked before the first step that has a risk. A finding holds back all such steps.
+    /// The brake is asked before the first step that has a risk. A finding holds back all such steps.
     fn obstacle(&self) -> BoxFuture<'_, Option<Finding>>;
 
-    /// Is asked again before each later deletion. A finding holds back the rest.
+    /// The brake is asked again before each later deletion. A finding holds back the rest.
     fn reconsider(&self) -> BoxFuture<'_, Option<Finding>> {
         async { None }.boxed()
     }
@@ -36,17 +37,18 @@ pub trait Brake: Sync {
 pub struct Proposal<'a> {
     pub written_from: &'a BTreeSet<DataVersion>,
     pub disruption: Option<&'a Disruption>,
-    /// It creates an object, which may be one that somebody has deleted.
+    /// The plan creates an object, which may be one that somebody has deleted.
     pub creates: bool,
     pub facts: &'a Facts,
 }
 
-/// What can take away a run's right to write.
+/// A fence can take away a run's right to write.
 pub trait Fence: Sync {
-    /// Asked once there is something to write, since a run can wait for hours. A finding keeps the whole plan back.
+    /// The fence is asked only once there is something to write, since a run can wait for hours. A finding keeps the
+    /// whole plan back.
     fn objection<'a>(&'a self, proposal: Proposal<'a>) -> BoxFuture<'a, Option<Finding>>;
 
-    /// Asked before each write whether this run still has the target to itself.
+    /// Tells, before each write, whether this run still has the target to itself.
     fn holds(&self) -> bool;
 }
 
@@ -55,7 +57,7 @@ pub trait Fence: Sync {
 pub(super) enum Access<'a> {
     None,
     Read,
-    /// It also notes what it has seen.
+    /// The run reads, and also records the plan's observations.
     Note,
     Write(&'a dyn Fence),
 }
@@ -66,9 +68,9 @@ pub(super) struct Terms<'a> {
     pub brake: Option<&'a dyn Brake>,
 }
 
-/// Kept outside the run's future, so that a run that is cut short still tells what it did.
+/// What a run has done so far. It is kept outside the run's future, so that a run that is cut short still has a report.
 #[derive(Default)]
-pub(super) struct Progress {
+pub(super) struct RunProgress {
     pub actions: Vec<Action>,
     pub findings: Vec<Finding>,
     pub facts: Facts,
@@ -79,13 +81,14 @@ pub(super) struct Progress {
     pub is_settled: bool,
 }
 
-impl Progress {
-    /// `revocations` has each action that takes access away, with what is so while it is not done.
+impl RunProgress {
+    /// Warns of each revocation that was not carried out. `revocations` pairs each action with words for the access
+    /// that remains without it.
     fn warn_of_lingering(&mut self, revocations: Vec<(Action, String)>) {
-        let has = |code: Code| self.findings.iter().any(|finding| code.is_of(finding));
-        let cause = if has(Code::DELETIONS_COUNTING) {
+        if self.has(Code::DELETIONS_COUNTING) {
             return;
-        } else if has(Code::DELETIONS_HELD) {
+        }
+        let cause = if self.has(Code::DELETIONS_HELD) {
             "the deletion brake holds the revocation"
         } else if self.has_error() {
             "the run has failed before the revocation"
@@ -93,9 +96,33 @@ impl Progress {
             "the target is held"
         };
         let done = BTreeSet::from_iter(self.actions.iter().filter(|action| action.done).map(Action::object));
-        let lingering = revocations.into_iter().filter(|(action, _)| !done.contains(&action.object()));
-        self.findings
-            .extend(lingering.map(|(_, words)| Code::ACCESS_LINGERS.finding(format!("{words}, because {cause}"))));
+        for (action, lingering) in revocations {
+            if !done.contains(&action.object()) {
+                self.findings.push(Code::ACCESS_LINGERS.finding(format!("{lingering}, because {cause}")));
+            }
+        }
+    }
+
+    /// Moves into the report what a plan says whether or not its steps are taken.
+    fn take_from<C>(&mut self, plan: &mut Plan<C>) {
+        self.findings.append(&mut plan.findings);
+        self.facts = std::mem::take(&mut plan.facts);
+        self.finished_orders = std::mem::take(&mut plan.finished_orders);
+        self.due = plan.due;
+        self.shows_all_steps = !plan.is_put_off;
+        self.replaces_pods = plan.disruption.is_some();
+    }
+
+    /// Adds the findings of one change, whether it was made or has failed.
+    fn add_outcome(&mut self, outcome: Result<Vec<Finding>, Finding>) {
+        match outcome {
+            Ok(findings) => self.findings.extend(findings),
+            Err(failure) => self.findings.push(failure),
+        }
+    }
+
+    fn has(&self, code: Code) -> bool {
+        self.findings.iter().any(|finding| code.is_of(finding))
     }
 
     fn has_error(&self) -> bool {
@@ -108,29 +135,51 @@ pub(super) async fn reconcile<R: Reconciler>(
     want: &R::Desired,
     context: Context<'_, R::Desired>,
     terms: Terms<'_>,
-    progress: &mut Progress,
+    progress: &mut RunProgress,
 ) {
     let TargetInfo { findings, offline_findings, .. } = R::describe(want);
     progress.findings = findings;
     if matches!(terms.access, Access::None) {
-        return progress.findings.extend(offline_findings);
+        progress.findings.extend(offline_findings);
+        return;
     }
     let RunOptions { history, is_first_run, .. } = context.options;
     let have = match reconciler.observe(want, context).instrument(info_span!("observe")).await {
         Ok(have) => have,
-        Err(finding) => return progress.findings.push(finding),
+        Err(finding) => {
+            progress.findings.push(finding);
+            return;
+        }
     };
     let mut plan = R::plan(want, &have);
+
+    // Unrelated errors are set aside until the end, so that they hold no step back.
     let unrelated = std::mem::take(&mut plan.unrelated_errors);
     progress.findings.retain(|finding| !unrelated.contains(finding));
-    let permit = || Permit::for_apply(history.and_then(|(history, commit)| history.version(commit).ok()), is_first_run);
-    let revoking = |step: &Step<_>| Some((step.action.clone()?, step.revocation.as_ref()?.lingering.clone()));
-    let revocations = Vec::from_iter(plan.steps().filter_map(revoking));
-    follow(Planned { reconciler, want, have: &have, plan }, terms, permit, progress).await;
+
+    let permit = || {
+        let data_version = history.and_then(|(history, commit)| history.version(commit).ok());
+        Permit::for_apply(data_version, is_first_run)
+    };
+    let revocations = revocations(&plan);
+    execute(Planned { reconciler, want, have: &have, plan }, terms, permit, progress).await;
     if matches!(terms.access, Access::Note | Access::Write(_)) {
         progress.warn_of_lingering(revocations);
     }
     progress.findings.extend(unrelated);
+}
+
+/// Pairs each action that takes access away with words for the access that remains without it.
+fn revocations<C>(plan: &Plan<C>) -> Vec<(Action, String)> {
+    let mut revocations = Vec::new();
+    for step in plan.steps() {
+        if let Some(action) = &step.action
+            && let Some(revocation) = &step.revocation
+        {
+            revocations.push((action.clone(), revocation.lingering.clone()));
+        }
+    }
+    revocations
 }
 
 struct Planned<'a, R: Reconciler> {
@@ -140,18 +189,14 @@ struct Planned<'a, R: Reconciler> {
     plan: Plan<R::Change>,
 }
 
-async fn follow<R: Reconciler>(
+/// Reports a plan, and carries out as much of it as the terms allow.
+async fn execute<R: Reconciler>(
     Planned { reconciler, want, have, mut plan }: Planned<'_, R>,
     Terms { access, brake }: Terms<'_>,
     permit: impl Fn() -> Permit,
-    progress: &mut Progress,
+    progress: &mut RunProgress,
 ) {
-    progress.findings.append(&mut plan.findings);
-    progress.facts = std::mem::take(&mut plan.facts);
-    progress.finished_orders = std::mem::take(&mut plan.finished_orders);
-    progress.due = plan.due;
-    progress.shows_all_steps = !plan.is_put_off;
-    progress.replaces_pods = plan.disruption.is_some();
+    progress.take_from(&mut plan);
     if progress.has_error() {
         plan.keep_only_safe_steps();
     }
@@ -159,12 +204,18 @@ async fn follow<R: Reconciler>(
 
     let ReconcilerKind::Writer { prunes_at_once } = reconciler.info().kind else { return };
     let shows_all_deletions = !progress.has_error() && !plan.is_put_off;
-    if let Some(brake) = brake.filter(|_| shows_all_deletions) {
-        progress.findings.extend(brake.count(plan.deletions()).await.err());
+    if shows_all_deletions
+        && let Some(brake) = brake
+        && let Err(finding) = brake.count(plan.deletions()).await
+    {
+        progress.findings.push(finding);
     }
-    for note in plan.observations.iter().filter(|_| matches!(access, Access::Note)) {
-        progress.findings.extend(reconciler.apply(want, have, note, permit()).await.unwrap_or_else(Vec::from));
+    if matches!(access, Access::Note) {
+        for observation in &plan.observations {
+            progress.add_outcome(reconciler.apply(want, have, observation, permit()).await);
+        }
     }
+
     let Access::Write(fence) = access else { return };
     if plan.steps().next().is_none() {
         return;
@@ -179,16 +230,18 @@ async fn follow<R: Reconciler>(
         if let Some(facts) = plan.facts_if_withheld {
             progress.facts = facts;
         }
-        return progress.findings.push(objection);
+        progress.findings.push(objection);
+        return;
     }
-    let braking = Braking {
+
+    let brake = BrakeInRun {
         brake,
         state: BrakeState::NotAsked,
         reconsiders: !prunes_at_once,
         has_begun_well: !progress.has_error(),
     };
-    let applier = Applier { reconciler, want, have, fence, permit: permit(), braking, progress, next_action: 0 };
-    let is_all_done = applier.carry_out(&plan).await;
+    let runner = StepRunner { reconciler, want, have, fence, permit: permit(), brake, progress, next_action: 0 };
+    let is_all_done = runner.carry_out(&plan).await;
     if let Some(facts) = plan.facts_when_settled
         && is_all_done
         && !progress.has_error()
@@ -206,7 +259,7 @@ enum BrakeState {
 }
 
 /// The brake, with what it has said in this run.
-struct Braking<'a> {
+struct BrakeInRun<'a> {
     brake: Option<&'a dyn Brake>,
     state: BrakeState,
     reconsiders: bool,
@@ -214,41 +267,47 @@ struct Braking<'a> {
     has_begun_well: bool,
 }
 
-impl Braking<'_> {
+impl BrakeInRun<'_> {
     /// Whether a step that has a risk may be taken.
-    async fn lets_through<C>(&mut self, step: &Step<C>, progress: &mut Progress) -> bool {
+    async fn lets_through<C>(&mut self, step: &Step<C>, progress: &mut RunProgress) -> bool {
         // One revocation that fails must not leave everybody after it with their access.
         let stands_alone = step.revocation.is_some() && self.has_begun_well;
-        if self.state == BrakeState::Holding || progress.has_error() && !stands_alone {
+        if self.state == BrakeState::Holding || (progress.has_error() && !stands_alone) {
             return false;
         }
         let Some(brake) = self.brake else { return true };
         // A replacement is not reconsidered, since steps that depend on it may have been taken already.
         let is_deletion = step.risk.is_counted() && !step.has_verb(Verb::Replace);
-        let obstacle = match self.state {
-            BrakeState::NotAsked => brake.obstacle().await,
-            _ if is_deletion && self.reconsiders => brake.reconsider().await,
-            _ => None,
+        let obstacle = if self.state == BrakeState::NotAsked {
+            brake.obstacle().await
+        } else if is_deletion && self.reconsiders {
+            brake.reconsider().await
+        } else {
+            None
         };
-        self.state = if obstacle.is_some() { BrakeState::Holding } else { BrakeState::Released };
-        progress.findings.extend(obstacle);
-        self.state == BrakeState::Released
+        if let Some(obstacle) = obstacle {
+            self.state = BrakeState::Holding;
+            progress.findings.push(obstacle);
+            return false;
+        }
+        self.state = BrakeState::Released;
+        true
     }
 }
 
-struct Applier<'a, R: Reconciler> {
+struct StepRunner<'a, R: Reconciler> {
     reconciler: &'a R,
     want: &'a R::Desired,
     have: &'a R::Observed,
     fence: &'a dyn Fence,
     permit: Permit,
-    braking: Braking<'a>,
-    progress: &'a mut Progress,
+    brake: BrakeInRun<'a>,
+    progress: &'a mut RunProgress,
     /// The position, among the report's actions, of the first one of the next chain.
     next_action: usize,
 }
 
-impl<R: Reconciler> Applier<'_, R> {
+impl<R: Reconciler> StepRunner<'_, R> {
     /// Returns whether every step was taken.
     async fn carry_out(mut self, plan: &Plan<R::Change>) -> bool {
         let mut is_all_done = true;
@@ -258,7 +317,7 @@ impl<R: Reconciler> Applier<'_, R> {
                 let first_action = self.next_action;
                 self.next_action += chain.iter().filter(|step| step.action.is_some()).count();
                 if has_succeeded || !phase.needs_success {
-                    is_all_done &= self.take(chain, first_action).await;
+                    is_all_done &= self.take_chain(chain, first_action).await;
                 }
             }
         }
@@ -267,12 +326,12 @@ impl<R: Reconciler> Applier<'_, R> {
 
     /// Takes the steps in order until one fails, and passes over those that the brake holds. Returns whether all
     /// were taken.
-    async fn take(&mut self, chain: &[Step<R::Change>], first_action: usize) -> bool {
+    async fn take_chain(&mut self, chain: &[Step<R::Change>], first_action: usize) -> bool {
         let mut positions = first_action..;
         let mut is_all_done = true;
         for step in chain {
-            let position = step.action.as_ref().and_then(|_| positions.next());
-            if step.risk != Risk::None && !self.braking.lets_through(step, self.progress).await {
+            let position = if step.action.is_some() { positions.next() } else { None };
+            if step.risk != Risk::None && !self.brake.lets_through(step, self.progress).await {
                 is_all_done = false;
                 continue;
             }
@@ -298,7 +357,7 @@ impl<R: Reconciler> Applier<'_, R> {
             Err(Code::TIMED_OUT.finding("the lease on this target ran out"))
         };
         let is_made = outcome.is_ok();
-        self.progress.findings.extend(outcome.unwrap_or_else(Vec::from));
+        self.progress.add_outcome(outcome);
         is_made
     }
 }

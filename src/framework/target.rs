@@ -14,7 +14,7 @@ use super::{
     adoption::ManagedBy,
     endpoint::Endpoint,
     reconciler::{Context, NotRunnable, Origin, Reconciler, TargetInfo},
-    steps::{self, Progress, Terms},
+    steps::{self, RunProgress, Terms},
     topic::Topic,
 };
 use crate::{catalog::DisabledEntries, model::Finding};
@@ -122,7 +122,7 @@ pub(super) trait Runnable: Any + Debug + Send + Sync {
         &'a self,
         context: Context<'a, State>,
         terms: Terms<'a>,
-        progress: &'a mut Progress,
+        progress: &'a mut RunProgress,
     ) -> BoxFuture<'a, ()>;
 }
 
@@ -154,7 +154,7 @@ impl<R: Reconciler> Runnable for Bound<R> {
         &'a self,
         Context { catalog, management, origin, is_dry_run, is_offered, options }: Context<'a, State>,
         terms: Terms<'a>,
-        progress: &'a mut Progress,
+        progress: &'a mut RunProgress,
     ) -> BoxFuture<'a, ()> {
         let origin = match origin {
             Origin::Merged => Origin::Merged,
