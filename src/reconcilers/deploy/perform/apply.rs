@@ -23,10 +23,10 @@ use crate::{
     redact::Mask,
 };
 
-/// As they were read or last written by this run.
+/// What a target stores in its namespace, as this run has read or last written it.
 pub struct Records {
     pub record: Stored<Record>,
-    /// `None` until it is needed.
+    /// The generated values are not read until they are needed.
     pub generated: Option<Stored<Generated>>,
     /// The Jobs that this run starts again, each with its order.
     pub reruns: BTreeMap<Identity, Timestamp>,
@@ -45,26 +45,31 @@ impl Records {
             Change::Lifetime(change) => return change.make(writer, mask).await,
             Change::Record(edits) => self.edit(writer, edits).await?,
             Change::Generated(values) => self.generated(writer, deploy).await?.save(writer, values.clone()).await?,
-            Change::Forget(entries) => {
-                if let Some(stored) = &mut self.generated
-                    && let Some(mut values) = stored.content.clone()
-                {
-                    values.retain(|entry, _| !entries.contains(entry));
-                    stored.save(writer, values).await?;
-                }
-                self.edit(writer, &Vec::from_iter(entries.iter().cloned().map(Edit::Forget))).await?;
-            }
-            Change::Close => {
-                match self.generated(writer, deploy).await {
-                    Ok(stored) => stored.delete(writer).await?,
-                    // A token that may not read Secrets has written none.
-                    Err(refusal) if Code::UNAUTHORIZED.is_of(&refusal) => {}
-                    Err(fault) => return Err(fault),
-                }
-                self.record.delete(writer).await?;
-            }
+            Change::Forget(entries) => self.forget(writer, entries).await?,
+            Change::Close => self.close(writer, deploy).await?,
         }
         Ok(Vec::new())
+    }
+
+    async fn forget(&mut self, writer: Writer<'_>, entries: &[String]) -> Result<(), Finding> {
+        if let Some(stored) = &mut self.generated
+            && let Some(mut values) = stored.content.clone()
+        {
+            values.retain(|entry, _| !entries.contains(entry));
+            stored.save(writer, values).await?;
+        }
+        let edits: Vec<_> = entries.iter().cloned().map(Edit::Forget).collect();
+        self.edit(writer, &edits).await
+    }
+
+    async fn close(&mut self, writer: Writer<'_>, deploy: &Deploy) -> Result<(), Finding> {
+        match self.generated(writer, deploy).await {
+            Ok(stored) => stored.delete(writer).await?,
+            // A token that may not read Secrets has written none.
+            Err(refusal) if Code::UNAUTHORIZED.is_of(&refusal) => {}
+            Err(fault) => return Err(fault),
+        }
+        self.record.delete(writer).await
     }
 
     async fn generated(&mut self, writer: Writer<'_>, deploy: &Deploy) -> Result<&mut Stored<Generated>, Finding> {
@@ -94,18 +99,23 @@ impl Records {
         };
         let key = jobs::run_key(&job.id, mask);
         let before = self.record.content.as_ref().and_then(|record| jobs::noted(record, &job.id)).cloned();
-        let outcome = before.as_ref().filter(|_| !starts).map_or(Outcome::Started, |note| note.outcome);
-        let mut after = jobs::note(job, outcome, before.as_ref());
-        after.rerun = self.reruns.get(&job.id).copied().or(after.rerun);
-        self.edit(
-            writer,
-            &[Edit::JobRun(key.clone(), Some(JobRun { creating_since: starts.then(Timestamp::now), ..after.clone() }))],
-        )
-        .await?;
+        let job_outcome = match &before {
+            Some(note) if !starts => note.outcome,
+            _ => Outcome::Started,
+        };
+        let mut after = jobs::note(job, job_outcome, before.as_ref());
+        if let Some(order) = self.reruns.get(&job.id) {
+            after.rerun = Some(*order);
+        }
+        let creating_since = if starts { Some(Timestamp::now()) } else { None };
+        let during = JobRun { creating_since, ..after.clone() };
+        self.edit(writer, &[Edit::JobRun(key.clone(), Some(during))]).await?;
+
         let outcome = change.make(writer.reporting_as(DEPLOY), mask).await;
         match &outcome {
             Ok(_) => self.edit(writer, &[Edit::JobRun(key, Some(after))]).await?,
             Err(finding) if was_refused(finding) => self.edit(writer, &[Edit::JobRun(key, before)]).await?,
+            // The write may have reached the server, so the note stays.
             Err(_) => {}
         }
         outcome

@@ -17,7 +17,7 @@ use self::{
     work::Work,
 };
 use super::{
-    checks::{Checker, Purpose},
+    checks::{Checker, Observed, Purpose},
     ownership,
     saas::{self, Deploy},
 };
@@ -61,7 +61,10 @@ impl Reconciler for Deployer {
         }
         deploy.hotfixes = saas::hotfixes(view, saas).unwrap_or_default();
         let mut keys = HashSet::new();
-        for entry in deploy.entries.iter().filter(|entry| !keys.insert(&entry.key)) {
+        for entry in &deploy.entries {
+            if keys.insert(&entry.key) {
+                continue;
+            }
             let finding =
                 Code::DUPLICATE_NAME.finding(format!("more than one entry of this target is `{}`", entry.key));
             deploy.faults.push(finding.at(&entry.place).help("give each its own `name`"));
@@ -74,12 +77,15 @@ impl Reconciler for Deployer {
         let namespace = &want.namespace;
         let marked = || Objects::Signed(ownership::signature(&want.name));
         info.watches.extend(want.managed.types.iter().map(|kind| Watch::within(namespace, kind.clone(), marked())));
-        info.owns.extend((!want.entries.is_empty()).then(|| "what its saas file has deployed".into()));
+        if !want.entries.is_empty() {
+            info.owns.push("what its saas file has deployed".into());
+        }
         let record = Watch::within(namespace, Kind::CONFIG_MAP, Objects::named(&ownership::record_name(&want.name)));
         info.watches.extend([Watch::of(namespace), record, Watch::within(namespace, Kind::POD, Objects::Reported)]);
         info.namespace_file = Some(want.namespace_file.clone());
-        let home = |it: &saas::Publisher| format!("{}/{}", it.namespace.access.cluster, it.namespace.name);
-        info.promoted_from = want.publishers().map(home).collect();
+        for saas::Publisher { namespace, .. } in want.publishers() {
+            info.promoted_from.push(format!("{}/{}", namespace.access.cluster, namespace.name));
+        }
         info
     }
 
@@ -96,15 +102,15 @@ impl Reconciler for Deployer {
     async fn observe(&self, want: &Deploy, context: Context<'_, Deploy>) -> Result<Self::Observed, Finding> {
         let checked = self.0.read_world(want, &context, Purpose::Deploy).await?;
         let work = Work::of(&checked);
-        let has_release = checked.record.content.is_some() || !work.is_blocked && !checked.entries.is_empty();
-        let watches_old_release = context.is_dry_run && !context.options.is_review && checked.record.content.is_some();
-        // What is live is not a branch's doing, and must not fail its plan.
-        let is_judged = context.origin.is_merged() && has_release && (!work.writes_now() || watches_old_release);
-        let read = if is_judged { Some(Rollout::read(&self.0.kube, &checked, &work).await) } else { None };
-        let rollout = match read.transpose() {
-            Err(_) if work.is_blocked => None,
-            read => read.map_err(|error| error.finding("read what is deployed", &want.namespace.access))?,
-        };
+        let mut rollout = None;
+        if should_judge_rollout(&checked, &work, &context) {
+            match Rollout::read(&self.0.kube, &checked, &work).await {
+                Ok(read) => rollout = Some(read),
+                // What blocks the target is reported, and this failure must not hide it.
+                Err(_) if work.is_blocked => {}
+                Err(error) => return Err(error.finding("read what is deployed", &want.namespace.access)),
+            }
+        }
         let reruns = checked.runs.reruns.due.clone();
         let records = Records { record: checked.record.clone(), generated: checked.generated.clone(), reruns };
         let needs_no_rollout =
@@ -125,8 +131,22 @@ impl Reconciler for Deployer {
     ) -> Result<Vec<Finding>, Finding> {
         let writer = Writer::real(&self.0.kube, &want.namespace, &permit);
         let mask = &seen.checked.mask;
-        let found =
-            records.lock().await.make(writer, want, change, mask).await.map_err(|finding| mask.finding(finding))?;
-        Ok(found.into_iter().map(|finding| mask.finding(finding)).collect())
+        let outcome = records.lock().await.make(writer, want, change, mask).await;
+        let findings = outcome.map_err(|failure| mask.finding(failure))?;
+        Ok(findings.into_iter().map(|finding| mask.finding(finding)).collect())
     }
+}
+
+fn should_judge_rollout(have: &Observed, work: &Work, context: &Context<'_, Deploy>) -> bool {
+    // What is live is not a branch's doing, and must not fail its plan.
+    if !context.origin.is_merged() {
+        return false;
+    }
+    let has_record = have.record.content.is_some();
+    if work.writes_now() {
+        // A dry run leaves the recorded release running, so its health still matters, except to a review.
+        return has_record && context.is_dry_run && !context.options.is_review;
+    }
+    let has_first_release = !work.is_blocked && !have.entries.is_empty();
+    has_record || has_first_release
 }

@@ -1,9 +1,11 @@
-//! From the work of a run to its phases, and to what the record is to say. Pure.
+//! Turns the work of a run into the phases of a plan and the edits of the record. Pure.
 //!
 //! The record comes first, so that a deploy which stops half way is known to be the newest. Then come the writes, the
 //! restarts, and the deletions.
 
 use std::collections::BTreeSet;
+
+use smol_str::SmolStr;
 
 use super::{rollout::Rollout, work::Work};
 use crate::{
@@ -19,7 +21,7 @@ use crate::{
 
 pub struct Seen {
     pub checked: Observed,
-    /// It is read only by a run that has nothing to write.
+    /// The rollout is read only by a run that has nothing to write.
     pub rollout: Option<Rollout>,
     /// The release is healthy as soon as it is written, and this run may say so.
     pub needs_no_rollout: bool,
@@ -38,67 +40,138 @@ pub enum Change {
     Close,
 }
 
-/// `deploy` is what the data say.
-pub fn plan(deploy: &Deploy, Seen { checked: have, rollout, needs_no_rollout }: &Seen) -> Plan<Change> {
+/// The release that one entry was rendered at.
+struct RenderedRelease {
+    entry: String,
+    row: Row,
+    config: Config,
+}
+
+/// The edits of the record that come before the writes.
+struct RecordEdits {
+    /// These edits are made whatever the brake says.
+    first: Vec<Edit>,
+    /// These edits are made only if the brake lets the writes through.
+    unless_held: Vec<Edit>,
+}
+
+impl RecordEdits {
+    /// A release that the brake may hold is first recorded as held, and as deployed only once it is let through.
+    fn add_release(&mut self, release: RenderedRelease, may_be_held: bool) {
+        let RenderedRelease { entry, row, config } = release;
+        if may_be_held {
+            self.first.push(Edit::Held(entry.clone(), row.clone()));
+            self.unless_held.push(Edit::Deployed(entry, row, config));
+        } else {
+            self.first.push(Edit::Deployed(entry, row, config));
+        }
+    }
+}
+
+/// `deploy` is what the data say, before gates and rollbacks have chosen the commits.
+pub fn plan(deploy: &Deploy, seen: &Seen) -> Plan<Change> {
+    let have = &seen.checked;
     let mut work = Work::of(have);
-    let verdict = rollout.as_ref().map(|rollout| judge(have, rollout, &mut work)).unwrap_or_default();
-    let Work { is_blocked, steps, withheld, findings, unrelated_errors } = work;
-    let mut plan = Plan {
-        findings: findings.into_iter().chain(withheld.migration.map(|wait| have.mask.finding(wait))).collect(),
-        finished_orders: [&have.release_inputs.rollbacks.finished[..], &have.runs.reruns.finished].concat(),
-        postponed: objects(steps.postponed).collect(),
-        unrelated_errors,
-        is_put_off: is_blocked,
-        due: have.chosen.choices.iter().filter_map(|choice| choice.promotion_wait.as_ref()?.until).min(),
-        written_from: written_from(&have.cluster.results, &have.leftovers),
-        ..Plan::default()
+    let health_edits = match &seen.rollout {
+        Some(rollout) => judge_rollout(have, rollout, &mut work),
+        None => Vec::new(),
     };
-    plan.written_from.extend(have.record.data_version());
+    let Work { is_blocked, steps, withheld, mut findings, unrelated_errors } = work;
+    if let Some(wait) = withheld.migration {
+        findings.push(have.mask.finding(wait));
+    }
+    let mut plan = Plan {
+        findings,
+        unrelated_errors,
+        postponed: objects(steps.postponed).collect(),
+        observations: failure_notes(&health_edits),
+        is_put_off: is_blocked,
+        ..plan_without_steps(have)
+    };
 
-    let may_be_held = steps.writes.iter().any(|step| step.risk != Risk::None);
-    let releases = if is_blocked { Vec::new() } else { releases(have) };
-    let entries = staged_entries(&have.release_inputs.record, &releases, &deploy.hotfixes);
-    plan.facts_if_withheld = (!entries.is_empty()).then(|| facts(deploy, have, &have.release_inputs.record));
-    plan.disruption = steps.disruption.filter(|_| !entries.is_empty()).map(|found| Disruption { entries, ..found });
-    let mut first = have.release_inputs.edits.clone();
+    let releases = if is_blocked { Vec::new() } else { rendered_releases(have) };
+    let staged = staged_entries(&have.release_inputs.record, &releases, &deploy.hotfixes);
+    if !staged.is_empty() {
+        plan.facts_if_withheld = Some(facts(deploy, have, &have.release_inputs.record));
+        plan.disruption = steps.disruption.map(|disruption| Disruption { entries: staged, ..disruption });
+    }
+
+    let mut edits = RecordEdits { first: have.release_inputs.edits.clone(), unless_held: Vec::new() };
     if !is_blocked {
-        first.extend(have.runs.notes.iter().cloned().chain(stale_notes(have)));
+        edits.first.extend(have.runs.notes.iter().cloned());
+        edits.first.extend(forget_stale_jobs(have));
     }
-    let mut unless_held = Vec::new();
-    for (entry, row, config) in releases {
-        let list = if may_be_held { &mut unless_held } else { &mut first };
-        list.push(Edit::Deployed(entry.clone(), row.clone(), config));
-        first.extend(may_be_held.then_some(Edit::Held(entry, row)));
+    let may_be_held = steps.writes.iter().any(|step| step.risk != Risk::None);
+    for release in releases {
+        edits.add_release(release, may_be_held);
     }
-    let failures = Vec::from_iter(verdict.iter().filter(|edit| matches!(edit, Edit::Failing(..))).cloned());
-    plan.observations.extend((!failures.is_empty()).then_some(Change::Record(failures)));
-    first.extend(verdict);
+    edits.first.extend(health_edits);
 
-    let stored = have.record.content.clone();
-    let after_first = stored.clone().unwrap_or_default().edited(&first);
-    // Before the first deploy there is nothing to note while the target waits.
-    let has_news = stored.as_ref().map_or(!is_blocked && !have.entries.is_empty(), |stored| *stored != after_first);
-    plan.facts = facts(deploy, have, if have.is_dry_run { &have.release_inputs.record } else { &after_first });
-    let mut opening = Vec::from_iter(new_values(have).filter(|_| !is_blocked).map(Change::Generated));
-    opening.extend(has_news.then_some(Change::Record(first)));
-    opening.extend(lifetimes(have).filter(|_| !is_blocked));
-    plan.then([opening.into_iter().map(Step::bookkeeping).collect()]);
+    let after_first = have.record.content.clone().unwrap_or_default().edited(&edits.first);
+    let after_writes = after_first.clone().edited(&edits.unless_held);
+    let reported_record = if have.is_dry_run { &have.release_inputs.record } else { &after_first };
+    plan.facts = facts(deploy, have, reported_record);
 
-    let after_writes = after_first.clone().edited(&unless_held);
-    let on_record = (after_writes != after_first).then_some(Change::Record(unless_held));
-    let on_record = on_record.map(|change| Step::bookkeeping(change).with_risk(Risk::Dependent));
-    plan.then_on_success(on_record.into_iter().chain(objects(steps.writes)));
+    plan.then([opening_steps(have, is_blocked, edits.first, &after_first)]);
+    let mut writes = Vec::new();
+    if after_writes != after_first {
+        writes.push(Step::bookkeeping(Change::Record(edits.unless_held)).with_risk(Risk::Dependent));
+    }
+    writes.extend(objects(steps.writes));
+    plan.then_on_success(writes);
     plan.then_on_success(objects(steps.restarts));
     plan.then_on_success(objects(steps.deletions));
-    let farewell = if is_blocked { None } else { stored.and_then(|record| farewell(deploy, &record)) };
-    if let Some(farewell) = farewell {
-        plan.then_on_success([Step::bookkeeping(farewell)]);
-    } else if *needs_no_rollout {
-        let healthy = Vec::from_iter(proven_entries(have).map(|entry| Edit::Healthy(entry, have.release_inputs.now)));
+
+    if !is_blocked
+        && let Some(record) = &have.record.content
+        && let Some(clean_up) = record_clean_up(deploy, record)
+    {
+        plan.then_on_success([Step::bookkeeping(clean_up)]);
+    } else if seen.needs_no_rollout {
+        let healthy = mark_healthy(have);
         plan.facts_when_settled = Some(facts(deploy, have, &after_writes.edited(&healthy)));
         plan.then_on_success([Step::bookkeeping(Change::Record(healthy))]);
     }
     plan
+}
+
+/// Returns the parts of a plan that do not depend on what the run may write.
+fn plan_without_steps(have: &Observed) -> Plan<Change> {
+    let mut written_from = written_from(&have.cluster.results, &have.leftovers);
+    written_from.extend(have.record.data_version());
+    let ends_of_waits = have.chosen.choices.iter().filter_map(|choice| choice.promotion_wait.as_ref()?.until);
+    Plan {
+        finished_orders: [&have.release_inputs.rollbacks.finished[..], &have.runs.reruns.finished].concat(),
+        due: ends_of_waits.min(),
+        written_from,
+        ..Plan::default()
+    }
+}
+
+/// Returns the bookkeeping that precedes the writes. `edited` is the record with `edits` made.
+fn opening_steps(have: &Observed, is_blocked: bool, edits: Vec<Edit>, edited: &Record) -> Vec<Step<Change>> {
+    let changes_record = match &have.record.content {
+        Some(stored) => stored != edited,
+        // Before the first deploy there is nothing to note while the target waits.
+        None => !is_blocked && !have.entries.is_empty(),
+    };
+    let mut changes = Vec::new();
+    if !is_blocked && let Some(values) = generated_values_to_store(have) {
+        changes.push(Change::Generated(values));
+    }
+    if changes_record {
+        changes.push(Change::Record(edits));
+    }
+    if !is_blocked {
+        changes.extend(job_lifetimes(have));
+    }
+    changes.into_iter().map(Step::bookkeeping).collect()
+}
+
+/// Returns the change that records a failing rollout, which is made even under a pause.
+fn failure_notes(health_edits: &[Edit]) -> Vec<Change> {
+    let failures: Vec<_> = health_edits.iter().filter(|edit| matches!(edit, Edit::Failing(..))).cloned().collect();
+    if failures.is_empty() { Vec::new() } else { vec![Change::Record(failures)] }
 }
 
 fn objects(steps: Vec<Step<k8s::change::Change>>) -> impl Iterator<Item = Step<Change>> {
@@ -106,67 +179,88 @@ fn objects(steps: Vec<Step<k8s::change::Change>>) -> impl Iterator<Item = Step<C
 }
 
 /// Adds to `work` what follows from the state of the rollout, and returns what the record is to say of it.
-fn judge(have: &Observed, rollout: &Rollout, work: &mut Work) -> Vec<Edit> {
-    let now = have.release_inputs.now;
-    // An error would keep back the deletions, which may be meant to end somebody's access.
-    let shown = rollout.findings.iter().filter(|finding| work.steps.deletions.is_empty() || !finding.is_error());
-    work.findings.extend(shown.filter(|finding| !work.is_blocked || finding.is_error()).cloned());
+fn judge_rollout(have: &Observed, rollout: &Rollout, work: &mut Work) -> Vec<Edit> {
+    for finding in &rollout.findings {
+        // An error would keep back the deletions, which may be meant to end somebody's access.
+        let is_shown = if finding.is_error() { work.steps.deletions.is_empty() } else { !work.is_blocked };
+        if is_shown {
+            work.findings.push(finding.clone());
+        }
+    }
     if rollout.is_failing() {
-        let is_to_blame = |entry: &&String| rollout.culprits.as_ref().is_none_or(|culprits| culprits.contains(*entry));
-        let blamed = have.release_inputs.record.entries.keys().filter(is_to_blame);
-        return blamed.map(|entry| Edit::Failing(entry.clone(), now)).collect();
-    } else if !rollout.has_ended() || !work.is_written() {
+        return mark_failing(have, rollout);
+    }
+    if !rollout.has_ended() || !work.is_written() {
         return Vec::new();
-    } else if !work.withheld.after_rollout.is_empty() {
-        work.steps.writes.push(work.withheld.after_rollout.remove(0));
+    }
+    if !work.withheld.after_rollout.is_empty() {
+        let next_hook = work.withheld.after_rollout.remove(0);
+        work.steps.writes.push(next_hook);
         return Vec::new();
     }
     work.steps.deletions.extend(rollout.deletions());
-    proven_entries(have).map(|entry| Edit::Healthy(entry, now)).collect()
+    mark_healthy(have)
+}
+
+fn mark_failing(have: &Observed, rollout: &Rollout) -> Vec<Edit> {
+    let blamed = have.release_inputs.record.entries.keys().filter(|entry| rollout.blames(entry));
+    blamed.map(|entry| Edit::Failing(entry.clone(), have.release_inputs.now)).collect()
 }
 
 /// A rollback runs no Job, so it cannot prove a commit whose Jobs have never been seen to succeed.
-fn proven_entries(have: &Observed) -> impl Iterator<Item = String> {
-    let entries = have.chosen.deploy.entries.iter().zip(&have.entries).enumerate();
-    let proven = entries.filter(|(position, (entry, rendered))| {
+fn mark_healthy(have: &Observed) -> Vec<Edit> {
+    let mut edits = Vec::new();
+    for (position, (entry, rendered)) in have.chosen.deploy.entries.iter().zip(&have.entries).enumerate() {
         let was_healthy = |row: &Row| row.has_ever_been_healthy() && rendered.commit.as_ref() == Some(&row.commit);
-        !have.with_skipped_jobs.contains(position)
-            || have.release_inputs.record.rows(&entry.key).iter().any(was_healthy)
-    });
-    proven.map(|(_, (entry, _))| entry.key.clone())
+        let has_skipped_jobs = have.with_skipped_jobs.contains(&position);
+        if !has_skipped_jobs || have.release_inputs.record.rows(&entry.key).iter().any(was_healthy) {
+            edits.push(Edit::Healthy(entry.key.clone(), have.release_inputs.now));
+        }
+    }
+    edits
 }
 
-/// The release that each entry was rendered at.
-fn releases(have: &Observed) -> Vec<(String, Row, Config)> {
-    let entries = have.chosen.deploy.entries.iter().zip(&have.entries).enumerate();
-    let release = entries.filter_map(|(position, (entry, rendered))| {
+fn rendered_releases(have: &Observed) -> Vec<RenderedRelease> {
+    let mut releases = Vec::new();
+    for (position, (entry, rendered)) in have.chosen.deploy.entries.iter().zip(&have.entries).enumerate() {
+        let Some(commit) = rendered.commit.clone() else { continue };
         let row = Row {
             vault_versions: rendered.vault_versions.clone(),
             digests: rendered.digests.clone(),
             restored: have.is_restored(position),
-            ..Row::new(rendered.commit.clone()?, entry.config_hash.clone(), have.release_inputs.now)
+            ..Row::new(commit, entry.config_hash.clone(), have.release_inputs.now)
         };
-        Some((entry.key.clone(), row, Config::of(entry)))
-    });
-    release.collect()
+        releases.push(RenderedRelease { entry: entry.key.clone(), row, config: Config::of(entry) });
+    }
+    releases
 }
 
-/// The entries that get a new release, unless that is a hotfix. What a rollback restores is not new.
-fn staged_entries(record: &Record, releases: &[(String, Row, Config)], hotfixes: &[smol_str::SmolStr]) -> Vec<String> {
+/// Returns the entries whose releases must wait for their wave.
+fn staged_entries(record: &Record, releases: &[RenderedRelease], hotfixes: &[SmolStr]) -> Vec<String> {
     let mut entries = Vec::new();
-    for (entry, row, _) in releases.iter().filter(|(_, row, _)| !row.restored) {
-        let last = record.history(entry).next().filter(|last| !last.rolled_back);
-        let has_new_commit = last.is_none_or(|last| last.commit != row.commit);
-        if has_new_commit && hotfixes.iter().any(|fix| fix == row.commit.as_str()) {
-            continue;
+    for RenderedRelease { entry, row, .. } in releases {
+        if is_staged(row, record.history(entry).next(), hotfixes) {
+            entries.push(entry.clone());
         }
-        entries.extend(last.is_none_or(|last| !last.is_same_release(row)).then(|| entry.clone()));
     }
     entries
 }
 
+/// A new release waits for its wave, unless it brings a hotfix. What a rollback restores is not new.
+fn is_staged(release: &Row, last: Option<&Row>, hotfixes: &[SmolStr]) -> bool {
+    if release.restored {
+        return false;
+    }
+    let last = last.filter(|last| !last.rolled_back);
+    let has_new_commit = last.is_none_or(|last| last.commit != release.commit);
+    if has_new_commit && hotfixes.iter().any(|fix| fix == release.commit.as_str()) {
+        return false;
+    }
+    last.is_none_or(|last| !last.is_same_release(release))
+}
+
 /// Forgets the Jobs that are no longer rendered, if all that the target wants is known.
-fn stale_notes(have: &Observed) -> Vec<Edit> {
+fn forget_stale_jobs(have: &Observed) -> Vec<Edit> {
     if !have.chosen.deploy.disabled.is_empty() || have.chosen.is_partial() || have.has_restored_entry() {
         return Vec::new();
     }
@@ -175,8 +269,8 @@ fn stale_notes(have: &Observed) -> Vec<Edit> {
     stale.map(|job| Edit::JobRun(job.clone(), None)).collect()
 }
 
-/// All generated values, if some are not stored yet.
-fn new_values(have: &Observed) -> Option<Generated> {
+/// Returns all generated values, if some are not stored yet.
+fn generated_values_to_store(have: &Observed) -> Option<Generated> {
     let stored = have.generated.as_ref()?.content.clone().unwrap_or_default();
     let mut all = stored.clone();
     let entries = have.chosen.deploy.entries.iter().zip(&have.entries);
@@ -187,24 +281,33 @@ fn new_values(have: &Observed) -> Option<Generated> {
 }
 
 /// The Jobs that have ended may now be collected as they ask, since the same plan notes their outcome first.
-fn lifetimes(have: &Observed) -> impl Iterator<Item = Change> {
-    have.members.iter().zip(&have.cluster.results).filter_map(|(member, result)| {
-        let live = result.live.as_ref().filter(|live| result.action.is_none() && workloads::outcome(live).is_some())?;
-        let write = jobs::release(&member.object, live)?;
-        Some(Change::Lifetime(k8s::change::Change::Update { object: member.object.clone(), write, live: live.clone() }))
-    })
+fn job_lifetimes(have: &Observed) -> Vec<Change> {
+    let mut changes = Vec::new();
+    for (member, result) in have.members.iter().zip(&have.cluster.results) {
+        let Some(live) = &result.live else { continue };
+        let has_ended = workloads::outcome(live).is_some();
+        if result.action.is_none()
+            && has_ended
+            && let Some(write) = jobs::release(&member.object, live)
+        {
+            let update = k8s::change::Change::Update { object: member.object.clone(), write, live: live.clone() };
+            changes.push(Change::Lifetime(update));
+        }
+    }
+    changes
 }
 
-/// What the record no longer needs once the objects of the entries that have gone are deleted.
-fn farewell(deploy: &Deploy, record: &Record) -> Option<Change> {
+/// Drops what the record no longer needs once the objects of the entries that have gone are deleted.
+fn record_clean_up(deploy: &Deploy, record: &Record) -> Option<Change> {
     if !deploy.disabled.is_empty() {
         return None;
-    } else if deploy.entries.is_empty() {
+    }
+    if deploy.entries.is_empty() {
         return Some(Change::Close);
     }
-    let is_kept = |key: &&String| deploy.entries.iter().any(|entry| entry.key == **key);
+    let is_kept = |key: &str| deploy.entries.iter().any(|entry| entry.key == key);
     let gone: Vec<_> = record.entries.keys().filter(|key| !is_kept(key)).cloned().collect();
-    (!gone.is_empty()).then_some(Change::Forget(gone))
+    if gone.is_empty() { None } else { Some(Change::Forget(gone)) }
 }
 
 /// Tells whether the run writes a whole, ungated release of objects that are healthy by existing, and nothing else.
@@ -221,4 +324,35 @@ pub fn needs_no_rollout(have: &Observed, work: &Work) -> bool {
     let is_ungated = !have.chosen.deploy.entries.iter().any(|entry| entry.is_gated());
     let is_inert = have.members.iter().all(|member| health::INERT.contains(&&*member.object.id.kind));
     only_writes && has_no_hooks && is_whole && is_ungated && is_inert && work.findings.is_empty()
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+
+    fn release(commit: u8, config_hash: &str) -> Row {
+        Row::new(format!("{commit:040}").parse().unwrap(), config_hash.into(), Timestamp::UNIX_EPOCH)
+    }
+
+    #[test]
+    fn only_a_new_release_that_is_no_hotfix_waits_for_its_wave() {
+        const HOTFIX: u8 = 9;
+        let hotfixes = [SmolStr::new(format!("{HOTFIX:040}"))];
+        let restored = Row { restored: true, ..release(1, "a") };
+        let rolled_back = Row { rolled_back: true, ..release(1, "a") };
+        for (case, new, last, expected) in [
+            ("the first release", release(1, "a"), None, true),
+            ("the same release", release(1, "a"), Some(release(1, "a")), false),
+            ("a new commit", release(2, "a"), Some(release(1, "a")), true),
+            ("a new configuration", release(1, "b"), Some(release(1, "a")), true),
+            ("a hotfix", release(HOTFIX, "b"), Some(release(1, "a")), false),
+            ("a new configuration after a hotfix", release(HOTFIX, "b"), Some(release(HOTFIX, "a")), true),
+            ("a rollback", restored, Some(release(2, "a")), false),
+            ("the return of a release that was rolled back", release(1, "a"), Some(rolled_back), true),
+        ] {
+            assert_eq!(is_staged(&new, last.as_ref(), &hotfixes), expected, "{case}");
+        }
+    }
 }

@@ -19,12 +19,12 @@ use crate::{
 };
 
 pub struct Rollout {
-    /// What is failing or under way.
+    /// These findings tell what is failing or under way.
     pub findings: Vec<Finding>,
-    /// The entries that have a failing object. It is `None` if that cannot be told.
-    pub culprits: Option<BTreeSet<String>>,
-    /// Deletes the ReplicaSets of a replaced Deployment, which serve until the rollout has ended.
-    pub clean_up: Vec<Candidate>,
+    /// These entries have a failing object. This is `None` if the failure cannot be traced to entries.
+    failing_entries: Option<BTreeSet<String>>,
+    /// The ReplicaSets of a replaced Deployment serve until the rollout has ended, and are deleted then.
+    orphaned_replica_sets: Vec<Candidate>,
 }
 
 impl Rollout {
@@ -35,13 +35,14 @@ impl Rollout {
         let upcoming: HashSet<_> = work.upcoming().map(|object| &object.id).collect();
         let members = have.members.iter().map(|member| &member.object.id).filter(|id| !upcoming.contains(id));
         let rendered: HashSet<_> = members.map(|id| (id.kind.as_str(), id.name.as_str())).collect();
-        // Where not all that runs was rendered, its marks tell it.
+        // If not all that runs was rendered, the target's objects are found by their marks.
         let goes_by_marks = work.is_blocked || work.writes_now() || have.chosen.is_partial();
         let has_old_jobs = have.release_inputs.record.has_restored_release();
         let mut kinds = deploy.managed.kinds(&discovery).0;
         kinds.retain(|resource| {
             let is_judged = if goes_by_marks {
-                !(has_old_jobs && matches!(&*resource.kind, "Job" | "Pod"))
+                let runs_once = matches!(&*resource.kind, "Job" | "Pod");
+                !(has_old_jobs && runs_once)
             } else {
                 rendered.iter().any(|(kind, _)| *kind == resource.kind)
             };
@@ -55,34 +56,46 @@ impl Rollout {
             }
         })
         .await?;
-        let of_absent_jobs = have.runs.findings.iter().filter(|_| !work.is_blocked).cloned();
+
+        let mut findings = health::findings(&world);
+        if !work.is_blocked {
+            // These findings are about the Jobs that are absent.
+            findings.extend(have.runs.findings.iter().cloned());
+        }
         // Any change to a pod may change the verdict.
-        let told = |finding: Finding| have.mask.finding(finding.at(&deploy.place).missing(Kind::POD.name, "*"));
-        let findings = health::findings(&world).into_iter().chain(of_absent_jobs).map(told).collect();
+        let for_report = |finding: Finding| have.mask.finding(finding.at(&deploy.place).missing(Kind::POD.name, "*"));
+        let findings = findings.into_iter().map(for_report).collect();
+
         let entry_of = |id: &Identity| {
             let member = have.members.iter().find(|member| member.object.id == *id)?;
             Some(deploy.entries[member.entry].key.clone())
         };
-        let culprits =
+        let failing_entries =
             if have.runs.findings.is_empty() { health::failing(&world).map(entry_of).collect() } else { None };
-        Ok(Self { findings, culprits, clean_up: orphans(&deploy.name, &world) })
+        Ok(Self { findings, failing_entries, orphaned_replica_sets: orphaned_replica_sets(&deploy.name, &world) })
     }
 
     pub fn has_ended(&self) -> bool {
         self.findings.iter().all(|finding| Code::INVALID_ANNOTATION.is_of(finding))
     }
 
+    /// Whether a failure counts against `entry`. One that cannot be traced counts against all.
+    pub fn blames(&self, entry: &str) -> bool {
+        self.failing_entries.as_ref().is_none_or(|failing| failing.contains(entry))
+    }
+
     pub fn is_failing(&self) -> bool {
         self.findings.iter().any(Finding::is_error)
     }
 
-    /// The brake has counted the replacement that left them.
+    /// Deletes the orphaned ReplicaSets. The steps have no risk, since the brake has counted the replacement that left
+    /// them.
     pub fn deletions(&self) -> impl Iterator<Item = Step<Change>> {
-        self.clean_up.iter().map(|set| Steps::deletion(set).with_risk(Risk::None))
+        self.orphaned_replica_sets.iter().map(|set| Steps::deletion(set).with_risk(Risk::None))
     }
 }
 
-fn orphans(saas: &str, world: &World) -> Vec<Candidate> {
+fn orphaned_replica_sets(saas: &str, world: &World) -> Vec<Candidate> {
     let all = world.replica_sets.iter().map(|set| &set.metadata);
     let orphaned = all.filter(|set| {
         ownership::deployer(set) == Some(saas)
