@@ -1,21 +1,19 @@
 //! `check`, `plan` and `apply`: the reconcilers of `serve`, run once.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use futures::{StreamExt, stream};
 use rayon::prelude::*;
 use smol_str::SmolStr;
 use tokio::{runtime::Handle, task::block_in_place};
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, info_span};
 
 use super::{
     Exit,
-    apply::{Admission, Applier, Counted, Freshness},
+    apply::{
+        Applier, Freshness,
+        passes::{self, in_order, traced},
+    },
     args::{ApplyTerms, Broker, Review, Selection, Source},
     chosen, connect,
     printer::Printer,
@@ -25,16 +23,45 @@ use super::{
 use crate::{
     clients::kube::Kube,
     config::{ADOPTION_FILE, Config},
-    framework::{Brake, DesiredState, Management, Mode, Registry, Run, RunOptions, Trust},
-    model::{Code, Status, Target},
+    framework::{DesiredState, Management, Mode, Registry, Run, RunOptions, Trust},
+    model::{Commit, Target},
+    repo::History,
     schema::Schemas,
     status::text,
 };
 
+/// How far a command goes: `check` reads only the data, `plan` also what is live, and `apply` writes.
 pub enum Depth {
     Check(Review),
     Plan { review: Review, trust: Option<String> },
     Apply(ApplyTerms),
+}
+
+impl Depth {
+    fn review(&self) -> Option<&Review> {
+        match self {
+            Self::Check(review) | Self::Plan { review, .. } => Some(review),
+            Self::Apply(_) => None,
+        }
+    }
+
+    /// Returns the revision whose adoption rules and credentials hold for the data under review.
+    fn trusted_revision<'a>(&'a self, source: &'a Source) -> Option<&'a str> {
+        match self {
+            Self::Check(_) => source.since.as_deref(),
+            Self::Plan { trust, .. } => trust.as_deref().or(source.since.as_deref()),
+            Self::Apply(_) => None,
+        }
+    }
+
+    /// `apply` starts from a plan, and sets the mode of each run itself.
+    fn mode<'a>(&self, trust: Option<&'a Trust>) -> Mode<'a> {
+        match self {
+            Self::Check(_) => Mode::Check,
+            Self::Plan { .. } => trust.map_or(Mode::Plan, Mode::Preview),
+            Self::Apply(_) => Mode::Plan,
+        }
+    }
 }
 
 pub async fn run(
@@ -46,76 +73,47 @@ pub async fn run(
     config: &Config,
 ) -> Result<Exit> {
     let mut reconcilers = chosen(&registry, &selection.only)?;
-    let (review, trust) = match &depth {
-        Depth::Check(review) => (Some(review), source.since.as_deref()),
-        Depth::Plan { review, trust } => (Some(review), trust.as_deref().or(source.since.as_deref())),
-        Depth::Apply(_) => (None, None),
-    };
-    let schemas = review.and_then(|review| review.schemas.as_deref()).map(Schemas::load).transpose()?;
-    let Loaded { commit, desired_state, base, trusted, hand_over_faults } = source::load(&source, trust, registry)?;
+    let is_check = matches!(depth, Depth::Check(_));
+    let is_apply = matches!(depth, Depth::Apply(_));
+    let trusted_revision = depth.trusted_revision(&source);
+    let schema_folder = depth.review().and_then(|review| review.schemas.as_deref());
+    let schemas = schema_folder.map(Schemas::load).transpose()?;
+    let Loaded { commit, desired_state, base, trusted, hand_over_faults } =
+        source::load(&source, trusted_revision, registry)?;
     reconcilers.retain(|name| desired_state.rules().is_on(name));
     let judged = |desired_state: DesiredState| desired_state.judged_by(schemas.as_ref());
     let desired_state = judged(desired_state).with_faults(hand_over_faults);
     let base = base.map(judged);
     let selected = select(&desired_state, base.as_ref(), &reconcilers, &selection)?;
     let targets = Vec::from_iter(&selected);
-    let unclaimed = targets
-        .iter()
-        .filter(|_| base.is_some() && !desired_state.rules().exist())
-        .find_map(|target| Some((*target, desired_state.desired(target)?.disabled_as()?)));
+    let unclaimed = if base.is_some() { first_unclaimed(&desired_state, &targets) } else { None };
 
-    let history = source::history(&source, trust).filter(|_| !matches!(depth, Depth::Check(_)));
+    let history = if is_check { None } else { source::history(&source, trusted_revision) };
     let trust = trusted.map(Trust::new);
-    let mode = match depth {
-        Depth::Check(_) => Mode::Check,
-        Depth::Plan { .. } => trust.as_ref().map_or(Mode::Plan, Mode::Preview),
-        Depth::Apply(_) => Mode::Plan,
-    };
-    let is_apply = matches!(depth, Depth::Apply(_));
+    // A worker may deploy a newer commit while `apply` runs, so only a plan can go by one fetch throughout.
+    let fetches_since = if is_apply { None } else { Some(tokio::time::Instant::now()) };
     let run = Run {
         desired_state: &desired_state,
         commit: commit.as_ref(),
-        mode,
+        mode: depth.mode(trust.as_ref()),
         brake: None,
         options: RunOptions {
             is_review: !is_apply,
             history: history.as_ref().map(|(history, merged)| (history, merged)),
-            // A worker may deploy a newer commit while `apply` runs, so only a plan can go by one fetch throughout.
-            fetches_since: (!is_apply).then(tokio::time::Instant::now),
+            fetches_since,
             ..RunOptions::default()
         },
         timeout: config.worker.run_timeout.0,
     };
     let mut printer = Printer::new(source.output.format, targets.len())?;
     let work = async {
-        match (&depth, &base) {
-            (Depth::Apply(terms), _) => {
-                let freshness = if terms.allow_stale { Freshness::Ignored } else { Freshness::of(history.clone())? };
-                let bus = match terms.nats.clone() {
-                    Some(nats) => Some(connect(&Broker { nats }, config).await?),
-                    None => None,
-                };
-                Box::pin(apply(&Applier { run, freshness, bus, kube }, terms, targets, config, &mut printer)).await
+        match &depth {
+            Depth::Apply(terms) => {
+                let applier = applier(run, terms, history.clone(), kube, config).await?;
+                Box::pin(passes::apply(&applier, terms, targets, config, &mut printer)).await
             }
-            (Depth::Check(_), None) => check_all(run, &targets, &mut printer),
-            (_, None) => {
-                in_order(
-                    targets,
-                    config,
-                    async |target| traced(target, run.report(target)).await,
-                    |report| printer.print(report),
-                )
-                .await
-            }
-            (_, Some(base)) => {
-                in_order(
-                    targets,
-                    config,
-                    async |target| traced(target, run.report_against(base, target)).await,
-                    |report| printer.print(report),
-                )
-                .await
-            }
+            Depth::Check(_) if base.is_none() => check_all(run, &targets, &mut printer),
+            Depth::Check(_) | Depth::Plan { .. } => report_all(run, base.as_ref(), targets, config, &mut printer).await,
         }
     };
     // Programs have groups of their own, which a signal to ours does not reach. They are stopped on the way out.
@@ -126,14 +124,20 @@ pub async fn run(
         return Ok(Exit::Failed);
     };
     outcome?;
+
     let is_chosen = |target: &Target| {
         reconcilers.contains(&target.reconciler) && is_selected(&selection, target, &desired_state, base.as_ref())
     };
-    let left_behind = base.as_ref().map(|base| desired_state.left_behind_since(base, is_chosen)).unwrap_or_default();
-    let reviewed = base.as_ref().filter(|_| !is_apply && selection.is_everything());
-    let unreviewed = reviewed.map(|base| desired_state.unreviewed_since(base)).unwrap_or_default();
+    let mut left_behind = Vec::new();
+    let mut unreviewed = Vec::new();
+    if let Some(base) = &base {
+        left_behind = desired_state.left_behind_since(base, is_chosen);
+        if !is_apply && selection.is_everything() {
+            unreviewed = desired_state.unreviewed_since(base);
+        }
+    }
     let waves = desired_state.planned_waves(&printer.disrupting, &config.waves);
-    let exit = printer.finish(matches!(mode, Mode::Check), left_behind, unreviewed, waves, commit.as_ref(), &config.ui);
+    let exit = printer.finish(is_check, left_behind, unreviewed, waves, commit.as_ref(), &config.ui);
     if let Some((target, integration)) = unclaimed {
         bail!(
             "`{target}` has changed, but `disable.integrations` switches `{integration}` off for it and no adoption rules \
@@ -144,13 +148,55 @@ pub async fn run(
     Ok(exit)
 }
 
+/// Finds a target for which qontract-reconcile is switched off while no rule says whether trueup takes over. The name
+/// of the integration comes with it.
+fn first_unclaimed<'a>(desired_state: &DesiredState, targets: &[&'a Target]) -> Option<(&'a Target, &'static str)> {
+    if desired_state.rules().exist() {
+        return None;
+    }
+    targets.iter().find_map(|target| {
+        let integration = desired_state.desired(target)?.disabled_as()?;
+        Some((*target, integration))
+    })
+}
+
+async fn applier<'a>(
+    run: Run<'a>,
+    terms: &ApplyTerms,
+    history: Option<(History, Commit)>,
+    kube: &'a Kube,
+    config: &Config,
+) -> Result<Applier<'a>> {
+    let freshness = if terms.allow_stale { Freshness::Ignored } else { Freshness::of(history)? };
+    let bus = match terms.nats.clone() {
+        Some(nats) => Some(connect(&Broker { nats }, config).await?),
+        None => None,
+    };
+    Ok(Applier { run, freshness, bus, kube })
+}
+
+/// Prints a report of each target. With a `base`, the findings that it has too are marked.
+async fn report_all(
+    run: Run<'_>,
+    base: Option<&DesiredState>,
+    targets: Vec<&Target>,
+    config: &Config,
+    printer: &mut Printer,
+) -> Result<()> {
+    let report = async |target: &Target| match base {
+        Some(base) => traced(target, run.report_against(base, target)).await,
+        None => traced(target, run.report(target)).await,
+    };
+    in_order(targets, config, report, |report| printer.print(report)).await
+}
+
 fn is_selected(selection: &Selection, target: &Target, now: &DesiredState, base: Option<&DesiredState>) -> bool {
     let owner = || now.owner(target).or_else(|| base?.owner(target));
     selection.target.as_ref().is_none_or(|glob| glob.covers(&target.name))
         && selection.app.as_ref().is_none_or(|glob| owner().is_some_and(|owner| glob.matches(&owner.app)))
 }
 
-/// With a `base`, only the targets that differ from it.
+/// Returns the targets that the command line selects. With a `base`, those that do not differ from it are left out.
 fn select(
     desired_state: &DesiredState,
     base: Option<&DesiredState>,
@@ -173,65 +219,6 @@ fn select(
     Ok(targets)
 }
 
-/// The targets that have deletions are reported after the others, and those that go in waves come last.
-async fn apply(
-    applier: &Applier<'_>,
-    terms: &ApplyTerms,
-    targets: Vec<&Target>,
-    config: &Config,
-    printer: &mut Printer,
-) -> Result<()> {
-    let desired_state = applier.run.desired_state;
-    let apps = desired_state.in_waves(targets.iter().copied(), &config.waves);
-    let may_go_in_waves = BTreeSet::from_iter(apps.iter().flat_map(|(_, _, waves)| waves).flatten());
-    let report = async |target: &Target, brake: &dyn Brake, admission: &Admission| {
-        let brake = (!terms.approve_deletions).then_some(brake);
-        traced(target, applier.report(target, brake, admission)).await
-    };
-    let first_pass = async |target: &Target| {
-        let admission = Admission::new(!may_go_in_waves.contains(target));
-        Counted::of(async |brake| report(target, brake, &admission).await).await
-    };
-    let mut deleting = Vec::new();
-    let mut waiting = BTreeMap::new();
-    let total = Mutex::new(BTreeSet::new());
-    let total = || total.lock().unwrap_or_else(PoisonError::into_inner);
-    let mut rejected = BTreeSet::new();
-    let sort = |counted: Counted| {
-        rejected.extend((counted.report.status == Status::Rejected).then(|| counted.report.target.clone()));
-        if counted.report.has(Code::WAVE_WAITING) {
-            counted.add_to(&mut total());
-            waiting.insert(counted.report.target.clone(), counted.report);
-        } else if counted.deletions.all.is_empty() {
-            printer.print(counted.report)?;
-        } else {
-            counted.add_to(&mut total());
-            deleting.push(counted);
-        }
-        Ok(())
-    };
-    in_order(targets, config, first_pass, sort).await?;
-    let finish = async |counted: Counted, admission: &Admission| {
-        // A target of a later wave may have come to delete more since the first pass.
-        counted.add_to(&mut total());
-        let total = total().len();
-        let target = counted.report.target.clone();
-        counted.finish(async |brake| report(&target, brake, admission).await, total, config.brake.max_deletions).await
-    };
-    let second_pass = async |counted| finish(counted, &Admission::new(true)).await;
-    in_order(deleting, config, second_pass, |report| printer.print(report)).await?;
-
-    let whole_run = async |target: &Target, admission: &Admission| {
-        let counted = Counted::of(async |brake| report(target, brake, admission).await).await;
-        if counted.deletions.all.is_empty() { counted.report } else { finish(counted, admission).await }
-    };
-    for (_, _, waves) in &apps {
-        let held = applier.held_by_earlier_waves(waves, &rejected, &mut waiting).await;
-        held.into_iter().try_for_each(|report| printer.print(report))?;
-    }
-    applier.in_waves(waiting, whole_run, config).await.into_iter().try_for_each(|report| printer.print(report))
-}
-
 /// A check reads nothing live and only computes, so its runs are spread over the cores.
 fn check_all(run: Run<'_>, targets: &[&Target], printer: &mut Printer) -> Result<()> {
     const BATCH: usize = 1024;
@@ -240,31 +227,6 @@ fn check_all(run: Run<'_>, targets: &[&Target], printer: &mut Printer) -> Result
         let check = |target: &&Target| runtime.block_on(run.report(target));
         let reports: Vec<_> = block_in_place(|| batch.par_iter().map(check).collect());
         reports.into_iter().try_for_each(|report| printer.print(report))?;
-    }
-    Ok(())
-}
-
-fn traced<T>(target: &Target, work: impl Future<Output = T>) -> impl Future<Output = T> {
-    work.instrument(info_span!("run", %target))
-}
-
-/// Hands each outcome on as soon as those before it are there, while a slow one holds up no other work.
-async fn in_order<T, U>(
-    items: Vec<T>,
-    config: &Config,
-    work: impl AsyncFn(T) -> U,
-    mut take: impl FnMut(U) -> Result<()>,
-) -> Result<()> {
-    let numbered = items.into_iter().enumerate().map(async |(position, item)| (position, work(item).await));
-    let mut finished = stream::iter(numbered).buffer_unordered(config.worker.slots.get().into());
-    let mut waiting = BTreeMap::new();
-    let mut next = 0;
-    while let Some((position, outcome)) = finished.next().await {
-        waiting.insert(position, outcome);
-        while let Some(outcome) = waiting.remove(&next) {
-            take(outcome)?;
-            next += 1;
-        }
     }
     Ok(())
 }

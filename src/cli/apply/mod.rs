@@ -4,6 +4,7 @@
 mod admission;
 mod brake;
 mod freshness;
+pub mod passes;
 mod waves;
 
 use std::time::Duration;
