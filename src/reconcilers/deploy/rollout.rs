@@ -69,7 +69,7 @@ impl Reconciler for RolloutStatus {
 
     fn describe(Monitored { destination: want, .. }: &Monitored) -> TargetInfo {
         let watch = |kind: Kind, objects| {
-            let namespace = Some(want.namespace.name.clone()).filter(|_| kind != Kind::DEFINITION);
+            let namespace = if kind == Kind::DEFINITION { None } else { Some(want.namespace.name.clone()) };
             Watch { access: want.namespace.access.clone(), kind: kind.into(), namespace, objects }
         };
         let deployed = || Objects::Signed(ownership::signature(&want.name));
@@ -87,12 +87,16 @@ impl Reconciler for RolloutStatus {
         if matches!(context.origin, Origin::Unmerged(_)) {
             return Ok(Default::default());
         }
-        let has_record = context.management.rules().is_on(ownership::DEPLOY);
+        let mut record: Option<Record> = None;
         // What is wrong with the record is for `deploy` to report.
-        let record = if has_record { Stored::read(&self.kube, &want.namespace, &want.name).await.ok() } else { None };
-        let record: Option<Record> = record.and_then(|stored| stored.content);
+        if context.management.rules().is_on(ownership::DEPLOY)
+            && let Ok(stored) = Stored::read(&self.kube, &want.namespace, &want.name).await
+        {
+            record = stored.content;
+        }
         let world = self.read_world(want, record.as_ref()).await;
-        Ok((world.map_err(|error| error.finding("read what is deployed", &want.namespace.access))?, record))
+        let world = world.map_err(|error| error.finding("read what is deployed", &want.namespace.access))?;
+        Ok((world, record))
     }
 
     fn plan(
@@ -109,12 +113,17 @@ impl Reconciler for RolloutStatus {
             failing: is_failing,
             ..Release::default()
         });
-        let images = world.deployed.iter().filter(|_| *disclosure == Disclosure::All).flat_map(|live| {
-            let workload = serde_json::json!({"spec": live.spec});
-            PodSpec::of(&live.id.kind, &workload).iter().flat_map(PodSpec::images).map(String::from).collect::<Vec<_>>()
-        });
+        let mut facts = Facts { releases: releases.collect(), ..Facts::default() };
+        if *disclosure == Disclosure::All {
+            for live in &world.deployed {
+                let workload = serde_json::json!({"spec": live.spec});
+                if let Some(pod) = PodSpec::of(&live.id.kind, &workload) {
+                    facts.images.extend(pod.images().map(String::from));
+                }
+            }
+        }
         Plan {
-            facts: Facts { releases: releases.collect(), images: images.collect(), ..Facts::default() },
+            facts,
             findings: health::findings_within(world, disclosure)
                 .into_iter()
                 .map(|finding| finding.at(&want.place))

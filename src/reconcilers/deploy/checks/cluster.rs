@@ -62,25 +62,22 @@ impl Questions<'_> {
         };
         let (results, listed, read) = tokio::join!(
             all(members.iter().map(|member| cluster.result(&member.object).boxed()).collect()),
-            all(kinds.iter().map(|resource| live_of(deploy, &cluster, resource).boxed()).collect()),
-            all(needed(deploy, &cluster).into_iter().map(|id| store(&cluster, id).boxed()).collect()),
+            all(kinds.iter().map(|resource| list_live(deploy, &cluster, resource).boxed()).collect()),
+            all(needed_stores(deploy, &cluster).into_iter().map(|id| read_store(&cluster, id).boxed()).collect()),
         );
-        let live =
-            listed.into_iter().filter_map(|list| list.map_err(|fault| findings.push(fault)).ok()).flatten().collect();
-        let stores = read.into_iter().filter_map(|store| store.map_err(|fault| findings.push(fault)).ok()).collect();
-        let sound = members
-            .iter()
-            .zip(&results)
-            .filter(|(member, result)| member.faults.is_empty() && !result.findings.iter().any(Finding::is_error));
-        // A function's verdict must not keep a settled deploy from mending something else.
-        let sound = sound.filter(|(_, result)| have.purpose == Purpose::Validation || result.action.is_some());
-        let composed = composition::forecast(
-            &cluster,
-            self.functions,
-            is_merged,
-            sound.map(|(member, result)| (&*member.object, result)).collect(),
-        )
-        .await;
+        let live = successes(listed, findings).into_iter().flatten().collect();
+        let stores = successes(read, findings).into_iter().collect();
+
+        let mut to_forecast = Vec::new();
+        for (member, result) in members.iter().zip(&results) {
+            let is_sound = member.faults.is_empty() && !result.findings.iter().any(Finding::is_error);
+            // A function's verdict must not keep a settled deploy from mending something else.
+            let is_in_question = have.purpose == Purpose::Validation || result.action.is_some();
+            if is_sound && is_in_question {
+                to_forecast.push((&*member.object, result));
+            }
+        }
+        let composed = composition::forecast(&cluster, self.functions, is_merged, to_forecast).await;
         let cluster_scoped = cluster
             .objects
             .iter()
@@ -91,26 +88,53 @@ impl Questions<'_> {
     }
 }
 
-async fn live_of(deploy: &Deploy, cluster: &DryRunContext<'_>, resource: &Resource) -> Result<Vec<Candidate>, Finding> {
-    let reach = match deploy.managed.names_of(&resource.group, &resource.kind) {
-        _ if resource.is_namespaced && cluster.lacks_namespace => return Ok(Vec::new()),
-        _ if resource.is_namespaced || deploy.is_cluster_admin => Reach::All,
+/// Returns what was read, and adds the failures to `findings`.
+fn successes<T>(outcomes: Vec<Result<T, Finding>>, findings: &mut Vec<Finding>) -> Vec<T> {
+    let mut values = Vec::new();
+    for outcome in outcomes {
+        match outcome {
+            Ok(value) => values.push(value),
+            Err(failure) => findings.push(failure),
+        }
+    }
+    values
+}
+
+async fn list_live(
+    deploy: &Deploy,
+    cluster: &DryRunContext<'_>,
+    resource: &Resource,
+) -> Result<Vec<Candidate>, Finding> {
+    if resource.is_namespaced && cluster.lacks_namespace {
+        return Ok(Vec::new());
+    }
+    let reach = if resource.is_namespaced || deploy.is_cluster_admin {
+        Reach::All
+    } else if let Some(names) = deploy.managed.names_of(&resource.group, &resource.kind) {
         // An ordinary token may read the named ones, and not list them all.
-        Some(names) => Reach::Named(names),
-        None => Reach::Unknown,
+        Reach::Named(names)
+    } else {
+        Reach::Unknown
     };
     candidates(cluster.kube, cluster.namespace, resource, reach).await
 }
 
-fn needed(deploy: &Deploy, cluster: &DryRunContext<'_>) -> BTreeSet<Identity> {
+/// Returns the Secrets and ConfigMaps that the workloads use, and that the deploy does not bring.
+fn needed_stores(deploy: &Deploy, cluster: &DryRunContext<'_>) -> BTreeSet<Identity> {
+    if !deploy.validates_planned_data {
+        return BTreeSet::new();
+    }
     let planned = uses::planned(cluster.objects.iter().map(|object| (*object, None)));
-    let used = cluster.objects.iter().filter(|_| deploy.validates_planned_data).flat_map(|object| uses::needs(object));
+    let used = cluster.objects.iter().flat_map(|object| uses::needs(object));
     used.map(|(id, _)| id).filter(|id| !planned.contains_key(id) && !cluster.mask.is_unknown(&id.name)).collect()
 }
 
-async fn store(cluster: &DryRunContext<'_>, id: Identity) -> Result<(Identity, Option<Keys>), Finding> {
+async fn read_store(cluster: &DryRunContext<'_>, id: Identity) -> Result<(Identity, Option<Keys>), Finding> {
     let namespace = &cluster.namespace;
-    let Some(resource) = cluster.discovery.find("v1", &id.kind).filter(|_| !cluster.lacks_namespace) else {
+    if cluster.lacks_namespace {
+        return Ok((id, None));
+    }
+    let Some(resource) = cluster.discovery.find("v1", &id.kind) else {
         return Ok((id, None));
     };
     let found = cluster.kube.object(&namespace.access, resource, &namespace.name, &id.name).await;

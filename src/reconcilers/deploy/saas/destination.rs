@@ -34,10 +34,11 @@ pub(super) fn landing<'a>(
     target: &str,
 ) -> Result<(Landing<'a>, Vec<Finding>), NotRunnable> {
     let namespace = target.strip_suffix(&*saas.name("name")?).and_then(|rest| rest.strip_suffix('/')).unwrap_or(target);
-    match entries::landing_in(view, saas, namespace) {
-        (landing, faults) if landing.is_empty() => Err(NotRunnable::Faulty(faults)),
-        found => Ok(found),
+    let (landing, faults) = entries::landing_in(view, saas, namespace);
+    if landing.is_empty() {
+        return Err(NotRunnable::Faulty(faults));
     }
+    Ok((landing, faults))
 }
 
 /// A target as `rollout-status` knows it, which renders nothing and reads no parameter's value.
@@ -51,7 +52,7 @@ impl Monitored {
     pub fn read<'a>(view: &View<'a>, saas: Field<'a>, target: &str) -> Result<Self, NotRunnable> {
         let (landing, _) = landing(view, saas, target)?;
         let destination = Destination::of(view, saas, &landing)?;
-        // Data that cannot be read may have some too.
+        // Data that cannot be read may have secret parameters too.
         if has_secret_parameters(view, saas, &landing) == Ok(false) {
             return Ok(Self { destination, disclosure: Disclosure::All });
         }
@@ -75,24 +76,27 @@ fn has_secret_parameters<'a>(view: &View<'a>, saas: Field<'a>, landing: &Landing
     Ok(!levels.into_iter().all(has_none))
 }
 
+fn disabled_entries(landing: &Landing<'_>) -> DisabledEntries {
+    let disabled = landing.iter().filter(|(listed, _)| listed.entry.or_default("disable") == Ok(true)).count();
+    if disabled == 0 {
+        DisabledEntries::None
+    } else if disabled == landing.len() {
+        DisabledEntries::All
+    } else {
+        DisabledEntries::Some
+    }
+}
+
 impl Destination {
     pub(super) fn of<'a>(view: &View<'a>, saas: Field<'a>, landing: &Landing<'a>) -> Result<Self, NotRunnable> {
-        let namespace = landing[0].1;
+        let (first, namespace) = landing[0];
         let is_cluster_admin = saas.or_default("clusterAdmin")?;
         let cluster = view.follow(namespace.required("cluster")?, Schema::CLUSTER)?;
-        let is_disabled = |(listed, _): &(Listed<'a>, _)| listed.entry.or_default("disable") == Ok(true);
-        let disabled = match landing.iter().any(is_disabled) {
-            true if landing.iter().all(is_disabled) => DisabledEntries::All,
-            true => DisabledEntries::Some,
-            false => DisabledEntries::None,
-        };
+        let disabled = disabled_entries(landing);
         view.note_disabled_entries(disabled);
         NotRunnable::if_disabled(view.disables(cluster, Some(INTEGRATION.name))?)?;
         if disabled == DisabledEntries::All && !view.ignores_disabled_entries() {
-            return Err(NotRunnable::disabled_by(
-                landing[0].0.entry,
-                "every entry for this namespace has `disable: true`",
-            ));
+            return Err(NotRunnable::disabled_by(first.entry, "every entry for this namespace has `disable: true`"));
         }
         let namespace = crate::appdata::namespace::read(namespace, cluster, is_cluster_admin)?;
         Ok(Self {

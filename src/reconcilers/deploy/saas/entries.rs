@@ -17,7 +17,7 @@ pub struct Listed<'a> {
 }
 
 impl Listed<'_> {
-    /// Its name in the deploy record.
+    /// Returns the entry's name in the deploy record.
     pub fn key(self) -> Result<String, Finding> {
         Ok(format!(
             "{}/{}",
@@ -48,20 +48,26 @@ impl<'a> EntryTarget<'a> {
         Ok(Self::Selected { include: lists.required("include")?, exclude: lists.or_default("exclude")? })
     }
 
-    fn takes(&self, view: &View<'a>, file: Field<'a>) -> Result<bool, Finding> {
-        let any = |selectors: &[Selector]| {
-            selectors
-                .iter()
-                .try_fold(false, |found, selector| Ok(found || selector.matches(|path| visible::at(view, file, path))?))
-        };
+    fn selects(&self, view: &View<'a>, namespace: Field<'a>) -> Result<bool, Finding> {
         match self {
-            Self::One(reference) => Ok(reference.reference().is_some_and(|path| file.is_named_by(path))),
-            Self::Selected { include, exclude } => Ok::<_, Finding>(any(include)? && !any(exclude)?),
+            Self::One(reference) => Ok(reference.reference().is_some_and(|path| namespace.is_named_by(path))),
+            Self::Selected { include, exclude } => {
+                Ok(any_matches(include, view, namespace)? && !any_matches(exclude, view, namespace)?)
+            }
         }
     }
 }
 
-/// Judged once the entry has found its targets, so that they are the ones to report it.
+fn any_matches<'a>(selectors: &[Selector], view: &View<'a>, namespace: Field<'a>) -> Result<bool, Finding> {
+    for selector in selectors {
+        if selector.matches(|path| visible::at(view, namespace, path))? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// This is checked only once the entry has found its targets, so that they are the ones to report it.
 pub fn require_one_destination(entry: Field<'_>) -> Result<(), Finding> {
     let has = |key| entry.optional::<Field<'_>>(key).map(|found| found.is_some());
     let provider = entry.optional::<Field<'_>>("provider")?;
@@ -75,32 +81,38 @@ pub fn require_one_destination(entry: Field<'_>) -> Result<(), Finding> {
 fn listed<'a>(view: &View<'a>, saas: Field<'a>) -> (Vec<(Listed<'a>, EntryTarget<'a>)>, Vec<Finding>) {
     let mut found = Vec::new();
     let mut faults = Vec::new();
-    for template in noting(saas.or_default::<Vec<Field<'a>>>("resourceTemplates"), &mut faults) {
-        for item in noting(template.or_default::<Vec<Field<'a>>>("targets"), &mut faults) {
+    for template in or_note_fault(saas.or_default::<Vec<Field<'a>>>("resourceTemplates"), &mut faults) {
+        for item in or_note_fault(template.or_default::<Vec<Field<'a>>>("targets"), &mut faults) {
             let read = view
                 .inline_or_follow(item, Schema::SAAS_TARGET)
-                .and_then(|entry| Ok(Some((Listed { template, entry }, EntryTarget::read(entry)?))));
-            found.extend(noting(read, &mut faults));
+                .and_then(|entry| Ok((Listed { template, entry }, EntryTarget::read(entry)?)));
+            match read {
+                Ok(entry) => found.push(entry),
+                Err(fault) => faults.push(fault),
+            }
         }
     }
     (found, faults)
 }
 
-/// Every `CLUSTER/NAMESPACE` that an entry lands in, and why some entries land nowhere.
+/// Returns every `CLUSTER/NAMESPACE` that an entry lands in, and the reasons why some entries land nowhere.
 pub fn destinations<'a>(view: &View<'a>, saas: Field<'a>) -> (BTreeSet<String>, Vec<Finding>) {
-    let (mut names, (entries, mut faults)) = (BTreeSet::new(), listed(view, saas));
+    let (entries, mut faults) = listed(view, saas);
+    let mut names = BTreeSet::new();
     for (_, destination) in entries {
         if let EntryTarget::One(reference) = destination {
-            names.extend(noting(
-                view.follow(reference, Schema::NAMESPACE).and_then(|file| name_of(view, file)).map(Some),
-                &mut faults,
-            ));
+            match view.follow(reference, Schema::NAMESPACE).and_then(|file| name_of(view, file)) {
+                Ok(name) => {
+                    names.insert(name);
+                }
+                Err(fault) => faults.push(fault),
+            }
             continue;
         }
         // A namespace that cannot be judged is its own team's trouble, and not that of every selector.
-        let selected = noting(view.all(Schema::NAMESPACE), &mut faults)
+        let selected = or_note_fault(view.all(Schema::NAMESPACE), &mut faults)
             .into_iter()
-            .filter(|file| destination.takes(view, *file) == Ok(true));
+            .filter(|file| destination.selects(view, *file) == Ok(true));
         names.extend(selected.filter_map(|file| name_of(view, file).ok()));
     }
     (names, faults)
@@ -108,12 +120,16 @@ pub fn destinations<'a>(view: &View<'a>, saas: Field<'a>) -> (BTreeSet<String>, 
 
 /// The entries that land in `CLUSTER/NAMESPACE`, each with the namespace's file; and the faults of those that may.
 pub fn landing_in<'a>(view: &View<'a>, saas: Field<'a>, name: &str) -> (Vec<(Listed<'a>, Field<'a>)>, Vec<Finding>) {
+    // A cluster's name may hold a slash too, so the namespace's name may begin after any of them.
     let mut files: Vec<_> =
         name.match_indices('/').flat_map(|(slash, _)| view.named(Schema::NAMESPACE, &name[slash + 1..])).collect();
     files.retain(|file| name_of(view, *file).is_ok_and(|found| found == name));
     let (entries, mut faults) = listed(view, saas);
     let landing = entries.into_iter().filter_map(|(listed, destination)| {
-        files.iter().find(|file| noting(destination.takes(view, **file), &mut faults)).map(|file| (listed, *file))
+        files
+            .iter()
+            .find(|file| or_note_fault(destination.selects(view, **file), &mut faults))
+            .map(|file| (listed, *file))
     });
     (landing.collect(), faults)
 }
@@ -124,9 +140,12 @@ pub fn publishing<'a>(
     saas: Field<'a>,
     channel: &str,
 ) -> Result<Vec<(Listed<'a>, Field<'a>)>, Finding> {
-    let ((entries, mut faults), mut found) = (listed(view, saas), Vec::new());
+    let (entries, mut faults) = listed(view, saas);
     // An entry or a namespace that cannot be read may be a publisher, and a gate must not open without it.
-    faults.pop().map_or(Ok(()), Err)?;
+    if let Some(fault) = faults.pop() {
+        return Err(fault);
+    }
+    let mut found = Vec::new();
     for (listed, destination) in entries {
         let promotion = listed.entry.optional::<Field<'_>>("promotion")?;
         let channels: Vec<&str> = promotion.map_or(Ok(Vec::new()), |promotion| promotion.or_default("publish"))?;
@@ -138,7 +157,7 @@ pub fn publishing<'a>(
             EntryTarget::Selected { .. } => view.all(Schema::NAMESPACE)?,
         };
         for file in files.into_iter().filter(|file| file.or_default("delete") != Ok(true)) {
-            if matches!(destination, EntryTarget::One(_)) || destination.takes(view, file)? {
+            if matches!(destination, EntryTarget::One(_)) || destination.selects(view, file)? {
                 found.push((listed, file));
             }
         }
@@ -151,6 +170,10 @@ fn name_of<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<String, Finding>
     Ok(format!("{}/{}", cluster.name("name")?, namespace.name("name")?))
 }
 
-fn noting<T: Default>(read: Result<T, Finding>, faults: &mut Vec<Finding>) -> T {
-    read.map_err(|fault| faults.push(fault)).unwrap_or_default()
+/// Returns what was read. A fault is added to `faults`, and the default stands in.
+fn or_note_fault<T: Default>(read: Result<T, Finding>, faults: &mut Vec<Finding>) -> T {
+    read.unwrap_or_else(|fault| {
+        faults.push(fault);
+        T::default()
+    })
 }

@@ -27,7 +27,7 @@ use smol_str::SmolStr;
 
 use crate::{
     appdata::{Managed, visible},
-    catalog::{Field, Schema, View},
+    catalog::{Field, FromField, Schema, View},
     clients::{
         kube::{Kind, Namespace},
         vault::SecretRef,
@@ -45,15 +45,15 @@ pub struct Deploy {
     /// The saas file's name.
     pub name: SmolStr,
     pub namespace: Namespace,
-    /// Those that are to be rendered, and sound.
+    /// These entries are to be rendered, and have no fault.
     pub entries: Vec<Entry>,
     pub faults: Vec<Finding>,
     pub warnings: Vec<Finding>,
     /// The keys of the entries that have `disable: true`.
     pub disabled: Vec<String>,
-    /// Set if the cluster's file, or a hand-over of the saas file, switches qontract-reconcile's deploy off.
+    /// This is set if the cluster's file, or a hand-over of the saas file, switches qontract-reconcile's deploy off.
     pub peer_switch: Option<Box<PeerSwitch>>,
-    /// `allowedSecretParameterPaths`.
+    /// The folders of Vault that `allowedSecretParameterPaths` lists.
     pub secret_paths: Vec<SmolStr>,
     /// The namespace's file.
     pub namespace_file: SmolStr,
@@ -61,7 +61,7 @@ pub struct Deploy {
     pub environment: Option<SmolStr>,
     /// The path and version of `authentication.image`.
     pub image_credentials: Option<(SmolStr, Option<u32>)>,
-    /// `authentication.code`.
+    /// The token that `authentication.code` names.
     pub code_token: Option<SecretRef>,
     pub managed: Managed,
     pub image_patterns: Vec<SmolStr>,
@@ -77,9 +77,9 @@ pub struct Deploy {
 
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Entry {
-    /// Its name in the deploy record.
+    /// The entry's name in the deploy record.
     pub key: String,
-    /// Of all that decides its objects, but for the commit.
+    /// A digest of all that decides the entry's objects, except for the commit.
     pub config_hash: String,
     pub gate: Option<Gate>,
     pub objectives: Option<Arc<slos::Objectives>>,
@@ -87,17 +87,17 @@ pub struct Entry {
     pub parameters: Parameters,
     pub hash_length: usize,
     pub tags_with_channel: bool,
-    /// It has `upstream`, so only a commit that CI has built may be deployed.
+    /// The entry has `upstream`, so only a commit that CI has built may be deployed.
     pub awaits_build: bool,
     pub place: Place,
-    /// Set on a copy that stands for a release of the deploy record, and never by the data.
+    /// This is set on a copy that stands for a release of the deploy record, and never by the data.
     pub recorded: Option<Box<Recorded>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Recorded {
     pub commit: Commit,
-    /// By Vault path.
+    /// The rotations that a rollback undoes, by Vault path.
     pub rotations: BTreeMap<String, UndoneRotation>,
 }
 
@@ -113,7 +113,7 @@ pub struct PeerSwitch {
 pub struct Source {
     pub remote: Remote,
     pub reference: Reference,
-    /// From the top of the repository, with no first slash.
+    /// The path starts at the top of the repository, and has no first slash.
     pub path: String,
     pub provider: Provider,
 }
@@ -126,16 +126,21 @@ pub enum Provider {
     Helm,
 }
 
-/// `CLUSTER/NAMESPACE/SAAS` for each namespace. Entries whose namespace cannot be told go under the file's own path.
+/// Returns `CLUSTER/NAMESPACE/SAAS` for each namespace. Entries whose namespace cannot be told go under the file's own
+/// path.
 pub fn target_names<'a>(view: &View<'a>, saas: Field<'a>) -> Result<Vec<String>, Finding> {
-    let (name, (namespaces, faults)) = (saas.name("name")?, entries::destinations(view, saas));
+    let name = saas.name("name")?;
+    let (namespaces, faults) = entries::destinations(view, saas);
     let mut budget = Budget::OF_FILE;
     let templates = saas.or_default::<Vec<Field<'_>>>("resourceTemplates");
     for level in templates.into_iter().flatten().chain([saas]) {
         budget.spend(level.or_default::<Map<_, _>>("parameters").iter().flatten(), namespaces.len(), saas)?;
     }
-    let homeless = (!faults.is_empty()).then(|| saas.place().file.into());
-    Ok(namespaces.iter().map(|namespace| format!("{namespace}/{name}")).chain(homeless).collect())
+    let mut names: Vec<_> = namespaces.iter().map(|namespace| format!("{namespace}/{name}")).collect();
+    if !faults.is_empty() {
+        names.push(saas.place().file.into());
+    }
+    Ok(names)
 }
 
 /// The repositories that saas files deploy from and apps list as their code, the registries of `imagePatterns`, and
@@ -179,25 +184,26 @@ impl Deploy {
             return Err(NotRunnable::Faulty(entries::destinations(view, saas).1));
         }
         let (landing, mut faults) = destination::landing(view, saas, target)?;
-        let (Destination { name, namespace: home, managed, is_cluster_admin, place }, namespace) =
-            (Destination::of(view, saas, &landing)?, landing[0].1);
+        let Destination { name, namespace: home, managed, is_cluster_admin, place } =
+            Destination::of(view, saas, &landing)?;
+        let (_, namespace) = landing[0];
         if saas.or_default("validateTargetsInApp")? {
             require_same_app(view, saas, namespace)?;
         }
 
         lints::require_own_name(view, saas)?;
         let settings = view.all(Schema::SETTINGS)?;
-        let environment = namespace
-            .optional("environment")?
-            .map(|reference| view.follow(reference, Schema::ENVIRONMENT))
-            .transpose()?;
-        let around = SharedFiles { view, saas, environment, settings: &settings };
+        let environment = match namespace.optional("environment")? {
+            Some(reference) => Some(view.follow(reference, Schema::ENVIRONMENT)?),
+            None => None,
+        };
+        let shared = SharedFiles { view, saas, environment, settings: &settings };
         let mut entries = Vec::new();
         let mut budget = Budget::OF_TARGET;
         let mut warnings = lints::unlisted_organizations(view, saas);
         let mut disabled = Vec::new();
         for (listed, namespace) in landing {
-            match around.entry(listed, namespace) {
+            match shared.entry(listed, namespace) {
                 Ok(None) if is_disabled(view, listed.entry)? => disabled.push(listed.key()?),
                 Ok(None) => {}
                 Ok(Some(entry)) => {
@@ -227,10 +233,10 @@ impl Deploy {
             secret_paths: saas.or_default("allowedSecretParameterPaths")?,
             namespace_file: namespace.place().file,
             is_namespace_deleted: namespace.or_default("delete")?,
-            environment: environment.map_or(Ok(None), |environment| environment.optional("name"))?,
+            environment: optional_in(environment, "name")?,
             warnings,
             disabled,
-            blocked_images: around.blocked_images()?,
+            blocked_images: shared.blocked_images()?,
             takes_over: saas.or_default("takeover")?,
             validates_planned_data: saas.optional("validatePlannedData")?.unwrap_or(true),
             place,
@@ -241,7 +247,8 @@ impl Deploy {
         })
     }
 
-    /// What deploying and validating have in common. They wake when what their last report names changes.
+    /// Describes what deploying and validating have in common. Both wake when an object that their last report names
+    /// changes.
     pub fn describe(&self) -> TargetInfo {
         let repositories = self.entries.iter().map(|entry| Endpoint::Repository(entry.source.remote.clone()));
         let clusters = self.publishers().map(|publisher| &publisher.namespace).chain([&self.namespace]);
@@ -268,7 +275,7 @@ impl Deploy {
         }
     }
 
-    /// `CLUSTER/NAMESPACE/SAAS`.
+    /// Returns the target's name, which is `CLUSTER/NAMESPACE/SAAS`.
     pub fn target(&self) -> String {
         format!("{}/{}/{}", self.namespace.access.cluster, self.namespace.name, self.name)
     }
@@ -293,10 +300,12 @@ impl Entry {
             || self.objectives.as_ref().is_some_and(|objectives| objectives.is_hotfix(commit))
     }
 
-    /// What is fetched for it.
+    /// Returns the branch or commit that is fetched for the entry.
     pub fn reference(&self) -> Reference {
-        let recorded = self.recorded.as_ref().map(|recorded| Reference::of_commit(&recorded.commit));
-        recorded.unwrap_or_else(|| self.source.reference.clone())
+        match &self.recorded {
+            Some(recorded) => Reference::of_commit(&recorded.commit),
+            None => self.source.reference.clone(),
+        }
     }
 }
 
@@ -309,42 +318,22 @@ struct SharedFiles<'v, 'a> {
 }
 
 impl<'a> SharedFiles<'_, 'a> {
-    /// `None` for one that renders nothing.
-    fn entry(
-        &self,
-        Listed { template, entry }: Listed<'a>,
-        namespace: Field<'a>,
-    ) -> Result<Option<Entry>, Vec<Finding>> {
+    /// Reads one entry. Returns `None` if it is disabled or deleted, and so renders nothing.
+    fn entry(&self, listed: Listed<'a>, namespace: Field<'a>) -> Result<Option<Entry>, Vec<Finding>> {
+        let Listed { template, entry } = listed;
         entries::require_one_destination(entry)?;
         if is_disabled(self.view, entry)? || entry.or_default("delete")? {
             return Ok(None);
         }
-        let mut parameters = parameters::Levels::of(self.saas)?;
-        for level in self.environment.into_iter().chain([self.saas, template]) {
-            parameters.add(level, |text, _| Ok(text.into()))?;
-        }
-        parameters.add(entry, |text, field| {
-            if !parameter::has_tags(text) {
-                return Ok(text.into());
-            }
-            parameter::fill(text, &visible::whole(self.view, namespace)?).map_err(|why| {
-                let message = field.invalid(&format!("cannot be filled in: {}", why.message)).message;
-                Finding { message, ..why }.at(&field.place())
-            })
-        })?;
-
-        let parameters = parameters.into_merged()?;
-
-        let inherited = self.settings.first().map_or(Ok(None), |settings| settings.optional("hashLength"));
-        let hash_length =
-            template.optional("hash_length")?.map_or(inherited, |own| Ok(Some(own)))?.unwrap_or(DEFAULT_HASH_LENGTH);
+        let parameters = self.parameters(listed, namespace)?;
+        let hash_length = self.hash_length(template)?;
         let source = Source::read(template, entry)?;
         lints::require_fitting_trigger(entry, &source.reference)?;
         Ok(Some(Entry {
-            key: Listed { template, entry }.key()?,
+            key: listed.key()?,
             config_hash: self.config_hash(&source, entry, &parameters)?,
-            gate: Gate::read(self.view, self.saas, Listed { template, entry }, &source.reference)?,
-            objectives: slos::Objectives::read(self.view, self.saas, Listed { template, entry })?,
+            gate: Gate::read(self.view, self.saas, listed, &source.reference)?,
+            objectives: slos::Objectives::read(self.view, self.saas, listed)?,
             source,
             parameters,
             hash_length: hash_length as usize,
@@ -355,7 +344,36 @@ impl<'a> SharedFiles<'_, 'a> {
         }))
     }
 
-    /// It is stored, so what goes into it must never change.
+    /// Merges the parameters of the environment, the file, the template and the entry. The later ones win.
+    fn parameters(&self, listed: Listed<'a>, namespace: Field<'a>) -> Result<Parameters, Vec<Finding>> {
+        let mut levels = parameters::Levels::of(self.saas)?;
+        for level in self.environment.into_iter().chain([self.saas, listed.template]) {
+            levels.add(level, |text, _| Ok(text.into()))?;
+        }
+        levels.add(listed.entry, |text, field| self.fill_in(text, field, namespace))?;
+        levels.into_merged()
+    }
+
+    /// Only an entry's own parameters may have Jinja tags, and those see its namespace.
+    fn fill_in(&self, text: &str, field: Field<'_>, namespace: Field<'a>) -> Result<String, Finding> {
+        if !parameter::has_tags(text) {
+            return Ok(text.into());
+        }
+        parameter::fill(text, &visible::whole(self.view, namespace)?).map_err(|why| {
+            let message = field.invalid(&format!("cannot be filled in: {}", why.message)).message;
+            Finding { message, ..why }.at(&field.place())
+        })
+    }
+
+    fn hash_length(&self, template: Field<'_>) -> Result<u32, Finding> {
+        if let Some(own) = template.optional("hash_length")? {
+            return Ok(own);
+        }
+        let inherited = optional_in(self.settings.first().copied(), "hashLength")?;
+        Ok(inherited.unwrap_or(DEFAULT_HASH_LENGTH))
+    }
+
+    /// The hash is stored in the record, so what goes into it must never change.
     fn config_hash(&self, source: &Source, entry: Field<'_>, parameters: &Parameters) -> Result<String, Finding> {
         let value = |parameter: &Parameter| match parameter {
             Parameter::Plain(value) => json!({"value": value}),
@@ -365,7 +383,7 @@ impl<'a> SharedFiles<'_, 'a> {
         let mut config = json!({
             "url": source.remote.to_string(),
             "path": source.path,
-            "promotion_data": promotion.map_or(Ok(None), |promotion| promotion.optional::<Value>("promotion_data"))?,
+            "promotion_data": optional_in::<Value>(promotion, "promotion_data")?,
             "types": self.saas.or_default::<Vec<&str>>("managedResourceTypes")?,
             "parameters": Value::from_iter(parameters.iter().map(|(name, parameter)| (name.clone(), value(parameter)))),
         });
@@ -377,12 +395,9 @@ impl<'a> SharedFiles<'_, 'a> {
         let mut patterns = Vec::new();
         for settings in self.settings {
             for rule in settings.or_default::<Vec<Field<'_>>>("imagePatternsBlockRules")? {
-                let labels = self.environment.map_or(Ok(Map::new()), |environment| environment.or_default("labels"))?;
-                if rule
-                    .or_default::<Map<_, _>>("environmentLabelSelector")?
-                    .iter()
-                    .all(|(key, value)| labels.get(key) == Some(value))
-                {
+                let labels: Map<_, _> = optional_in(self.environment, "labels")?.unwrap_or_default();
+                let selector: Map<_, _> = rule.or_default("environmentLabelSelector")?;
+                if selector.iter().all(|(key, value)| labels.get(key) == Some(value)) {
                     patterns.extend(rule.or_default::<Vec<SmolStr>>("imagePatterns")?);
                 }
             }
@@ -393,8 +408,9 @@ impl<'a> SharedFiles<'_, 'a> {
 
 impl Source {
     fn read(template: Field<'_>, entry: Field<'_>) -> Result<Self, Finding> {
-        let [url, path, reference]: [Field<'_>; 3] =
-            [template.required("url")?, template.required("path")?, entry.required("ref")?];
+        let url: Field<'_> = template.required("url")?;
+        let path: Field<'_> = template.required("path")?;
+        let reference: Field<'_> = entry.required("ref")?;
         let providers =
             [("openshift-template", Provider::Template), ("directory", Provider::Directory), ("helm", Provider::Helm)];
         Ok(Self {
@@ -403,14 +419,23 @@ impl Source {
             reference: Reference::branch_or_commit(reference.read()?)
                 .map_err(|_| reference.mismatch("a branch or a 40-digit commit"))?,
             path: files::joined("", path.read()?).ok_or_else(|| path.mismatch("a path inside the repository"))?,
-            provider: template
-                .optional::<Field<'_>>("provider")?
-                .map_or(Ok(Provider::Template), |provider| provider.one_of(&providers))?,
+            provider: match template.optional::<Field<'_>>("provider")? {
+                Some(provider) => provider.one_of(&providers)?,
+                None => Provider::Template,
+            },
         })
     }
 }
 
-/// One key of `authentication`.
+/// Reads an optional key of a mapping that may itself be absent.
+fn optional_in<'a, T: FromField<'a>>(mapping: Option<Field<'a>>, key: &str) -> Result<Option<T>, Finding> {
+    match mapping {
+        Some(mapping) => mapping.optional(key),
+        None => Ok(None),
+    }
+}
+
+/// Returns one key of `authentication`, which may be a file of its own.
 fn credentials<'a>(view: &View<'a>, saas: Field<'a>, key: &str) -> Result<Option<Field<'a>>, Finding> {
     let Some(written) = saas.optional::<Field<'a>>("authentication")? else { return Ok(None) };
     let authentication = if written.reference().is_some() { view.follow_any(written)? } else { written };
@@ -418,14 +443,19 @@ fn credentials<'a>(view: &View<'a>, saas: Field<'a>, key: &str) -> Result<Option
 }
 
 fn image_credentials<'a>(view: &View<'a>, saas: Field<'a>) -> Result<Option<(SmolStr, Option<u32>)>, Finding> {
-    credentials(view, saas, "image")?.map(|secret| Ok((secret.name("path")?, secret.optional("version")?))).transpose()
+    let Some(secret) = credentials(view, saas, "image")? else { return Ok(None) };
+    Ok(Some((secret.name("path")?, secret.optional("version")?)))
 }
 
 fn peer_switch<'a>(view: &View<'a>, namespace: Field<'a>) -> Option<Box<PeerSwitch>> {
     let cluster = crate::appdata::namespace::cluster_of(view, namespace).ok()?;
     let listed = view.disabled_in(cluster).ok()?;
     let item = listed.iter().copied().find(|item| item.read() == Ok(super::ownership::INTEGRATION.name));
-    let list = item.or(view.ignores_disabled_entries().then_some(cluster))?;
+    let list = match item {
+        Some(item) => item,
+        None if view.ignores_disabled_entries() => cluster,
+        None => return None,
+    };
     Some(PeerSwitch { cluster_file: cluster.place().file, list_file: list.place().file }.into())
 }
 

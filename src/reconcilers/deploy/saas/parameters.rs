@@ -19,13 +19,13 @@ pub enum Parameter {
     Secret(SecretRef),
 }
 
-/// In the order of their names. A map would take a kilobyte for even one.
+/// The parameters are sorted by name. They are no map, since a map would take a kilobyte for even one.
 pub type Parameters = Box<[(String, Parameter)]>;
 
 pub struct Levels {
     allowed_paths: Vec<SmolStr>,
     merged: BTreeMap<String, Parameter>,
-    breaches: Vec<Finding>,
+    forbidden_paths: Vec<Finding>,
 }
 
 impl Levels {
@@ -33,7 +33,7 @@ impl Levels {
         Ok(Self {
             allowed_paths: saas.or_default("allowedSecretParameterPaths")?,
             merged: BTreeMap::new(),
-            breaches: Vec::new(),
+            forbidden_paths: Vec::new(),
         })
     }
 
@@ -43,8 +43,8 @@ impl Levels {
         level: Field<'_>,
         fill: impl Fn(&str, Field<'_>) -> Result<String, Finding>,
     ) -> Result<(), Finding> {
-        let (plain, secret): (Map<_, _>, Vec<Field<'_>>) =
-            (level.or_default("parameters")?, level.or_default("secretParameters")?);
+        let plain: Map<_, _> = level.or_default("parameters")?;
+        let secret: Vec<Field<'_>> = level.or_default("secretParameters")?;
         if plain.len() + secret.len() > MAX_PER_LEVEL {
             return Err(level.invalid(&format!("has more than the limit of {MAX_PER_LEVEL} parameters")));
         }
@@ -56,7 +56,8 @@ impl Levels {
             self.merged.insert(name, Parameter::Plain(value));
         }
         for item in secret {
-            let (name, written): (_, Field<'_>) = (item.name("name")?, item.required("secret")?);
+            let name = item.name("name")?;
+            let written: Field<'_> = item.required("secret")?;
             let secret: SecretRef = written.read()?;
             let secret = SecretRef {
                 path: fill(&secret.path, written)?.into(),
@@ -68,7 +69,7 @@ impl Levels {
                     "the secret parameter `{name}` reads `{}`, which is outside `allowedSecretParameterPaths`",
                     secret.path
                 );
-                self.breaches.push(Code::SECRET_PATH_NOT_ALLOWED.finding(message).at(&written.place()));
+                self.forbidden_paths.push(Code::SECRET_PATH_NOT_ALLOWED.finding(message).at(&written.place()));
             }
             self.merged.insert(name.into(), Parameter::Secret(secret));
         }
@@ -76,7 +77,7 @@ impl Levels {
     }
 
     pub fn into_merged(self) -> Result<Parameters, Vec<Finding>> {
-        if self.breaches.is_empty() { Ok(self.merged.into_iter().collect()) } else { Err(self.breaches) }
+        if self.forbidden_paths.is_empty() { Ok(self.merged.into_iter().collect()) } else { Err(self.forbidden_paths) }
     }
 }
 

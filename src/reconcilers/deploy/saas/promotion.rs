@@ -23,18 +23,18 @@ pub struct Gate {
     pub schedule: Option<Schedule>,
     pub blocked: Vec<SmolStr>,
     pub hotfixes: Vec<SmolStr>,
-    /// Of the entry's `ref`.
+    /// The place of the entry's `ref`.
     pub place: Place,
-    /// A bot is told it, so a change to it must count, unlike one to `place`.
+    /// The line of `ref` is sent to a bot, so a change to it must wake the target. A change to `place` does not.
     pub line: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Channel {
     pub name: SmolStr,
-    /// There is at least one.
+    /// A channel has at least one publisher.
     pub publishers: Vec<Publisher>,
-    /// From `promotion_data`.
+    /// The `target_config_hash` that `promotion_data` gives for the channel.
     pub config_hash: Option<SmolStr>,
 }
 
@@ -53,7 +53,7 @@ impl std::fmt::Display for Publisher {
 }
 
 impl Gate {
-    /// `None` for an entry that subscribes to nothing.
+    /// Reads an entry's `promotion`. Returns `None` if the entry subscribes to nothing.
     pub fn read<'a>(
         view: &View<'a>,
         saas: Field<'a>,
@@ -61,8 +61,8 @@ impl Gate {
         reference: &Reference,
     ) -> Result<Option<Self>, Finding> {
         let Some(promotion) = entry.optional::<Field<'a>>("promotion")? else { return Ok(None) };
-        let (subscribed, is_automatic): (Vec<Field<'_>>, bool) =
-            (promotion.or_default("subscribe")?, promotion.or_default("auto")?);
+        let subscribed: Vec<Field<'_>> = promotion.or_default("subscribe")?;
+        let is_automatic: bool = promotion.or_default("auto")?;
         if is_automatic && reference.is_branch() {
             return Err(promotion
                 .required::<Field<'_>>("auto")?
@@ -76,7 +76,9 @@ impl Gate {
             match channels.iter_mut().find(|channel| name.read() == Ok(&*channel.name)) {
                 Some(channel) => {
                     for data in item.or_default::<Vec<Field<'_>>>("data")? {
-                        channel.config_hash = data.optional("target_config_hash")?.or(channel.config_hash.take());
+                        if let Some(hash) = data.optional("target_config_hash")? {
+                            channel.config_hash = Some(hash);
+                        }
                     }
                 }
                 None if is_automatic => return Err(name.invalid("is not among those that the entry subscribes to")),
@@ -128,7 +130,8 @@ pub(super) fn listed_versions(view: &View<'_>, saas: Field<'_>, url: &str, key: 
 
 impl Channel {
     fn read(view: &View<'_>, field: Field<'_>, url: &str) -> Result<Self, Finding> {
-        let (name, mut publishers): (SmolStr, _) = (field.read()?, Vec::new());
+        let name: SmolStr = field.read()?;
+        let mut publishers = Vec::new();
         for saas in view.publishers(&name).map_err(|fault| fault.at(&field.place()))? {
             for (listed, file) in entries::publishing(view, saas, &name)? {
                 if listed.template.required::<&str>("url")? != url {

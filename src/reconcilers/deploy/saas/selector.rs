@@ -8,12 +8,17 @@ use crate::{
     model::Finding,
 };
 
-/// All of its tests must hold.
+/// A selector matches a namespace if all of its tests hold.
 pub struct Selector(Vec<Test>);
 
 impl Selector {
     pub fn matches<E>(&self, value_at: impl Fn(&[String]) -> Result<Value, E>) -> Result<bool, E> {
-        self.0.iter().try_fold(true, |holds, test| Ok(holds && test.holds(&value_at)?))
+        for test in &self.0 {
+            if !test.holds(&value_at)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -21,8 +26,12 @@ impl Selector {
         if !matches!(segments.next()?, Segment::Field(name) if name == "namespace") || segments.len() == 0 {
             return None;
         }
-        let filters = segments.map(|segment| if let Segment::Items(tests) = segment { Some(tests) } else { None });
-        Some(Self(filters.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect()))
+        let mut all = Vec::new();
+        for segment in segments {
+            let Segment::Items(tests) = segment else { return None };
+            all.extend(tests);
+        }
+        Some(Self(all))
     }
 }
 

@@ -104,7 +104,8 @@ impl Slo {
         Endpoint::Prometheus(Box::new(self.access.clone()))
     }
 
-    /// The words hold no measured value, so they change only when the verdict does.
+    /// Says why the objective is not known to be met. The words hold no measured value, so they change only when the
+    /// verdict does.
     async fn breach(&self, prometheus: &Prometheus) -> Option<String> {
         let predicate = match prometheus.first_value(&self.access, &self.query).await {
             Ok(Some(value)) if value >= self.target => return None,
