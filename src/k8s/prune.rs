@@ -4,7 +4,7 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 use smol_str::SmolStr;
 
-use super::{marks, object::Identity};
+use super::{marks, object::Identity, wanted, workloads};
 use crate::{
     clients::kube::{Kind, Kube, KubeError, Namespace, Resource, unless_absent},
     model::Finding,
@@ -62,7 +62,7 @@ pub struct Candidate {
     pub id: Identity,
     pub resource: Resource,
     pub metadata: ObjectMeta,
-    /// A Job that has ended. Deleting one stops nothing.
+    /// The object is a Job that has ended, so deleting it stops nothing.
     pub is_finished: bool,
 }
 
@@ -73,7 +73,7 @@ impl Candidate {
         Self { id, resource: resource.clone(), metadata, is_finished: false }
     }
 
-    /// Why it stays although nothing wants it. `is_named` says that the data lists names for its type.
+    /// Says why the object stays although nothing wants it. `is_named` says that the data list names for its type.
     pub fn reason_to_stay(&self, is_named: bool) -> Option<&'static str> {
         if NEVER_PRUNED.contains(&&*self.id.kind) {
             Some("its kind is never pruned")
@@ -81,8 +81,10 @@ impl Candidate {
             Some("it has an owner")
         } else if is_kept(&self.metadata) {
             Some("it has `helm.sh/resource-policy: keep`")
+        } else if !self.resource.is_namespaced && !is_named {
+            Some("it may be another namespace's")
         } else {
-            (!self.resource.is_namespaced && !is_named).then_some("it may be another namespace's")
+            None
         }
     }
 }
@@ -103,19 +105,13 @@ pub async fn candidates(
 ) -> Result<Vec<Candidate>, Finding> {
     let Namespace { access, name: namespace } = namespace;
     let failure = |error: KubeError| error.finding(&format!("list the objects of kind {}", resource.kind), access);
-    let mut finished = Vec::new();
+    let is_job = resource.group == Kind::JOB.group && resource.kind == Kind::JOB.name;
     let found = match reach {
-        Reach::All if resource.group == Kind::JOB.group && resource.kind == Kind::JOB.name => {
-            let jobs = kube
-                .objects::<serde_json::Value>(access, resource, namespace, &Default::default())
-                .await
-                .map_err(failure)?;
-            finished.extend(
-                jobs.iter()
-                    .filter(|job| super::workloads::outcome(job).is_some())
-                    .map(|job| super::wanted::metadata(job).uid),
-            );
-            jobs.iter().map(super::wanted::metadata).collect()
+        // Jobs are read whole, since only their status tells whether they have ended.
+        Reach::All if is_job => {
+            let jobs: Vec<serde_json::Value> =
+                kube.objects(access, resource, namespace, &Default::default()).await.map_err(failure)?;
+            return Ok(job_candidates(resource, &jobs));
         }
         Reach::All => {
             unless_absent(kube.metadata(access, resource, namespace).await).map_err(failure)?.unwrap_or_default()
@@ -133,16 +129,38 @@ pub async fn candidates(
             found
         }
     };
+    Ok(found.into_iter().map(|metadata| Candidate::new(resource, metadata)).collect())
+}
+
+fn job_candidates(resource: &Resource, jobs: &[serde_json::Value]) -> Vec<Candidate> {
+    let finished = jobs.iter().filter(|job| workloads::outcome(job).is_some());
+    let finished_uids: Vec<_> = finished.map(|job| wanted::metadata(job).uid).collect();
     let candidate = |metadata: ObjectMeta| Candidate {
-        is_finished: finished.contains(&metadata.uid),
+        is_finished: finished_uids.contains(&metadata.uid),
         ..Candidate::new(resource, metadata)
     };
-    Ok(found.into_iter().map(candidate).collect())
+    jobs.iter().map(wanted::metadata).map(candidate).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn some_objects_stay_although_nothing_wants_them() {
+        let kept = serde_json::json!({"annotations": {"helm.sh/resource-policy": " keep "}});
+        let plain = serde_json::json!({});
+        for (kind, metadata, is_named, expected) in [
+            (Kind::SECRET, &plain, false, None),
+            (Kind::SECRET, &kept, false, Some("it has `helm.sh/resource-policy: keep`")),
+            (Kind::NAMESPACE, &plain, true, Some("its kind is never pruned")),
+            (Kind::DEFINITION, &plain, false, Some("it may be another namespace's")),
+            (Kind::DEFINITION, &plain, true, None),
+        ] {
+            let live = Candidate::new(&kind.into(), ObjectMeta::deserialize(metadata).unwrap());
+            assert_eq!(live.reason_to_stay(is_named), expected, "{} with {metadata}", kind.name);
+        }
+    }
 
     #[test]
     fn a_kind_holds_data_unless_it_is_known_not_to() {

@@ -16,7 +16,7 @@ use super::{
     steps::{Leftovers, Steps, written_from},
 };
 use crate::{
-    clients::kube::{Discovery, Kind, Kube, Namespace},
+    clients::kube::{Discovery, Kind, Kube, Namespace, Resource},
     framework::{Context, Plan},
     k8s::{
         change::Change,
@@ -30,7 +30,7 @@ use crate::{
     model::{Code, Finding},
 };
 
-const AT_ONCE: usize = 8;
+const DRY_RUNS_AT_ONCE: usize = 8;
 
 #[derive(Clone)]
 pub struct ObjectKeeper {
@@ -40,7 +40,7 @@ pub struct ObjectKeeper {
 
 pub struct Observed {
     pub rendering: Rendering,
-    /// One for each member, unless the namespace is absent.
+    /// There is one result for each member, unless the namespace is absent.
     pub results: Vec<DryRunResult>,
     pub leftovers: Leftovers,
     pub lacks_namespace: bool,
@@ -57,10 +57,9 @@ impl ObjectKeeper {
     ) -> Result<Observed, Finding> {
         let Namespace { access, name } = &scope.namespace;
         let kinds = || rendering.members.iter().map(|member| (&*member.object.api_version, &*member.object.id.kind));
-        let (discovery, lacks_namespace) =
-            tokio::try_join!(self.kube.discovery(access, |known| known.serves_all(kinds())), async {
-                Ok(!scope.is_whole_cluster() && self.kube.lacks_namespace(access, name).await?)
-            },)
+        let discovery = self.kube.discovery(access, |known| known.serves_all(kinds()));
+        let lacks_namespace = async { Ok(!scope.is_whole_cluster() && self.kube.lacks_namespace(access, name).await?) };
+        let (discovery, lacks_namespace) = tokio::try_join!(discovery, lacks_namespace)
             .map_err(|error| error.finding("look at the namespace", access))?;
         if lacks_namespace {
             rendering.findings.push(scope.namespace.missing());
@@ -76,12 +75,14 @@ impl ObjectKeeper {
                 rendering.findings.extend(orphans.map(|(_, live)| orphan(&live)));
                 Leftovers::among(&neighbourhood, unnamed.into_iter().map(|(_, live)| live).collect()).await
             }
-            other => Leftovers { findings: Vec::from_iter(other.err()), ..Leftovers::default() },
+            // Any of them may be the object that could not be rendered.
+            Ok(_) => Leftovers::default(),
+            Err(failure) => Leftovers { findings: vec![failure], ..Leftovers::default() },
         };
         Ok(Observed { rendering, results, leftovers, lacks_namespace })
     }
 
-    /// For objects that pods may use, which are pruned only once no serving pod needs them.
+    /// Reads the serving pods, since an object that pods may use is pruned only once none of them needs it.
     pub async fn look_at_pods(&self, scope: &Scope, have: &mut Observed) -> Result<(), Finding> {
         let access = &scope.namespace.access;
         let discovery = self.kube.discovery(access, |_| true).await;
@@ -94,7 +95,7 @@ impl ObjectKeeper {
     /// All the live objects of one kind, whoever has made them.
     pub async fn live(&self, scope: &Scope, kind: Kind) -> Result<Vec<Value>, Finding> {
         let Namespace { access, name } = &scope.namespace;
-        let mut resource = crate::clients::kube::Resource::from(kind);
+        let mut resource = Resource::from(kind);
         resource.is_namespaced = !scope.is_whole_cluster();
         let listed = self.kube.objects(access, &resource, name, &Default::default()).await;
         listed.map_err(|error| error.finding(&format!("list the {}", kind.plural), access))
@@ -119,7 +120,7 @@ impl Observed {
         paired(&self.rendering, &self.results)
     }
 
-    /// A plan with all but its phases, and the steps for those. Pure.
+    /// Returns a plan that lacks only its phases, and the steps for those. Pure.
     pub fn outline<C>(&self) -> (Plan<C>, Steps) {
         let Rendering { findings, mask, facts, .. } = &self.rendering;
         let mut steps = Steps::new(self.results(), &self.leftovers);
@@ -156,7 +157,7 @@ struct Cluster<'a> {
 impl Cluster<'_> {
     async fn results(&self, rendering: &Rendering) -> Vec<DryRunResult> {
         let asked: Vec<_> = rendering.members.iter().map(|member| self.result(member, rendering).boxed()).collect();
-        stream::iter(asked).buffered(AT_ONCE).collect().await
+        stream::iter(asked).buffered(DRY_RUNS_AT_ONCE).collect().await
     }
 
     async fn result(&self, Member { object, integration, is_unread }: &Member, all: &Rendering) -> DryRunResult {
@@ -169,11 +170,12 @@ impl Cluster<'_> {
             lacks_namespace: false,
             mask: &all.mask,
         };
-        match object.misplacement(&self.scope.namespace.name).filter(|_| context.is_namespaced(object)) {
-            Some(fault) => DryRunResult { findings: vec![fault], ..DryRunResult::default() },
-            None if *is_unread => context.without_dry_run(object).await,
-            None => context.result(object).await,
+        if let Some(fault) = object.misplacement(&self.scope.namespace.name)
+            && context.is_namespaced(object)
+        {
+            return DryRunResult { findings: vec![fault], ..DryRunResult::default() };
         }
+        if *is_unread { context.without_dry_run(object).await } else { context.result(object).await }
     }
 
     /// The live objects of each part that are provably ours, and that neither the data nor the rendering name.
@@ -186,30 +188,42 @@ impl Cluster<'_> {
         Ok(by_duty.filter(|(_, live)| !wanted.contains(&live.id)).collect())
     }
 
-    async fn prunable(&self, Part { integration, managed, duty }: &Part) -> Result<Vec<Candidate>, Finding> {
-        let (kinds, mut ambiguities) = managed.kinds(self.discovery);
-        ambiguities.pop().filter(|_| duty.writes()).map_or(Ok(()), Err)?;
-        let is_whole_cluster = self.scope.is_whole_cluster();
-        let lists = kinds.into_iter().filter_map(|resource| {
-            let reach = match resource.is_namespaced || is_whole_cluster {
-                true if duty.writes() => Reach::All,
-                true => Reach::Unknown,
-                false => Reach::Named(managed.names_of(&resource.group, &resource.kind)?),
-            };
-            Some(candidates(self.kube, &self.scope.namespace, resource, reach))
-        });
+    async fn prunable(&self, part: &Part) -> Result<Vec<Candidate>, Finding> {
+        let (kinds, mut ambiguities) = part.managed.kinds(self.discovery);
+        if part.duty.writes()
+            && let Some(ambiguity) = ambiguities.pop()
+        {
+            return Err(ambiguity);
+        }
+        let mut lists = Vec::new();
+        for resource in kinds {
+            if let Some(reach) = self.reach(part, resource) {
+                lists.push(candidates(self.kube, &self.scope.namespace, resource, reach));
+            }
+        }
         let mut found = try_join_all(lists).await?.concat();
-        found.retain(|live| {
-            let Candidate { id, metadata, .. } = live;
-            let is_stray = *duty == Duty::KeepAlone && marks::annotation(metadata, marks::INTEGRATION).is_none();
-            let is_named = is_whole_cluster || managed.names_of(&id.group, &id.kind).is_some();
-            (integration.has_written(metadata) || is_stray)
-                && managed.includes(id)
-                && !marks::is_argo_cds(metadata)
-                && metadata.deletion_timestamp.is_none()
-                && live.reason_to_stay(is_named).is_none()
-        });
+        found.retain(|live| self.may_prune(part, live));
         Ok(found)
+    }
+
+    /// A namespace's target looks at a cluster-scoped kind only if the data name objects of it.
+    fn reach<'p>(&self, part: &'p Part, resource: &Resource) -> Option<Reach<'p>> {
+        if !resource.is_namespaced && !self.scope.is_whole_cluster() {
+            return part.managed.names_of(&resource.group, &resource.kind).map(Reach::Named);
+        }
+        Some(if part.duty.writes() { Reach::All } else { Reach::Unknown })
+    }
+
+    fn may_prune(&self, part: &Part, live: &Candidate) -> bool {
+        let Part { integration, managed, duty } = part;
+        let Candidate { id, metadata, .. } = live;
+        let is_stray = *duty == Duty::KeepAlone && marks::annotation(metadata, marks::INTEGRATION).is_none();
+        let is_named = self.scope.is_whole_cluster() || managed.names_of(&id.group, &id.kind).is_some();
+        (integration.has_written(metadata) || is_stray)
+            && managed.includes(id)
+            && !marks::is_argo_cds(metadata)
+            && metadata.deletion_timestamp.is_none()
+            && live.reason_to_stay(is_named).is_none()
     }
 }
 

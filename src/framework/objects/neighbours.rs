@@ -30,7 +30,7 @@ pub trait Rendered: Send + Sync {
 
 /// Every writer of objects.
 pub struct Neighbours {
-    /// With the name of each one's reconciler.
+    /// Each claim comes with the name of its reconciler.
     pub declared: Vec<(&'static str, Declared)>,
     pub rendered: Arc<dyn Rendered>,
 }
@@ -105,11 +105,16 @@ impl Neighbourhood<'_> {
     pub async fn ownership(&self, id: &Identity, live: Option<&ObjectMeta>, takes_over: bool) -> Ownership {
         let claimant = Claimant { signature: self.inquiry.asker.clone(), takes_over };
         let is_declared = claimant.signature.caller.is_none();
-        let others = match live {
-            Some(live) if claimant.signature.is_on(live) => Vec::new(),
-            Some(live) if annotation(live, INTEGRATION).is_some() => self.all().await,
-            _ if is_declared => Vec::new(),
-            _ => self.declared().iter().collect(),
+        let is_ours = live.is_some_and(|live| claimant.signature.is_on(live));
+        let is_marked = live.is_some_and(|live| annotation(live, INTEGRATION).is_some());
+        let others = if is_ours {
+            Vec::new()
+        } else if is_marked {
+            self.all().await
+        } else if is_declared {
+            Vec::new()
+        } else {
+            self.declared().iter().collect()
         };
         claimant.ownership(id, live, &others)
     }

@@ -14,7 +14,7 @@ pub struct Parts<'v, 'a> {
     view: &'v View<'a>,
     cluster: Field<'a>,
     parts: Vec<Part>,
-    /// For each part that the data turn on, why it is disabled.
+    /// Each part that the data turn on has an item here, which is the reason if the part is disabled.
     reasons: Vec<Option<Finding>>,
 }
 
@@ -23,7 +23,7 @@ impl<'v, 'a> Parts<'v, 'a> {
         Self { view, cluster, parts: Vec::new(), reasons: Vec::new() }
     }
 
-    /// For a part that the data turn on. Returns whether it is not disabled.
+    /// Notes a part that the data turn on, and returns whether `disable.integrations` leaves it on.
     pub fn is_enabled(&mut self, integration: &'static str) -> Result<bool, Finding> {
         let reason = self.view.disables(self.cluster, Some(integration))?;
         self.reasons.push(reason.clone());
@@ -36,13 +36,17 @@ impl<'v, 'a> Parts<'v, 'a> {
         } else {
             !self.view.would_disable(self.cluster, integration.name)
         };
-        self.parts.extend(is_enabled.then_some(Part { integration, managed, duty }));
+        if is_enabled {
+            self.parts.push(Part { integration, managed, duty });
+        }
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Vec<Part>, NotRunnable> {
-        let all_off: Option<Vec<Finding>> = self.reasons.into_iter().collect();
-        NotRunnable::if_disabled(all_off.and_then(|mut reasons| reasons.pop()))?;
+    /// The target is disabled if every part that the data turn on is.
+    pub fn finish(mut self) -> Result<Vec<Part>, NotRunnable> {
+        if self.reasons.iter().all(Option::is_some) {
+            NotRunnable::if_disabled(self.reasons.pop().flatten())?;
+        }
         Ok(self.parts)
     }
 }

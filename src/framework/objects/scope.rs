@@ -28,7 +28,7 @@ pub struct Scope {
     /// The objects that the data name. They are watched, and never pruned.
     pub named: BTreeSet<Identity>,
     pub faults: Vec<Finding>,
-    /// Reported only where the cluster is not asked.
+    /// These findings are reported only where the cluster is not asked.
     pub offline_findings: Vec<Finding>,
 }
 
@@ -43,9 +43,9 @@ pub struct Part {
 #[derive(Clone, Copy, Debug, PartialEq, Hash)]
 pub enum Duty {
     Keep,
-    /// It also prunes the objects of its types that are nobody's.
+    /// The part also prunes the objects of its types that are nobody's.
     KeepAlone,
-    /// The data name none of them, so all that is left to do is to prune.
+    /// The data name no object of the part, so all that is left to do is to prune.
     Prune,
     /// The key that turns the part on is gone, so its objects are only pointed out.
     PointOut,
@@ -68,7 +68,7 @@ impl Scope {
         }
     }
 
-    /// For objects that belong to no namespace.
+    /// Returns the scope of a cluster's objects that belong to no namespace.
     pub fn of_cluster(access: Access, parts: Vec<Part>) -> Self {
         Self::new(Namespace { access, name: WHOLE_CLUSTER.into() }, parts)
     }
@@ -87,12 +87,18 @@ impl Scope {
 
     /// A watch of the objects of one kind.
     pub fn watch(&self, kind: crate::clients::kube::KindName, objects: Objects) -> Watch {
-        let watch = Watch::within(&self.namespace, kind, objects);
-        Watch { namespace: watch.namespace.filter(|_| !self.is_whole_cluster()), ..watch }
+        let mut watch = Watch::within(&self.namespace, kind, objects);
+        if self.is_whole_cluster() {
+            watch.namespace = None;
+        }
+        watch
     }
 
     pub fn describe(&self) -> TargetInfo {
-        let mut watches = Vec::from_iter((!self.is_whole_cluster()).then(|| Watch::of(&self.namespace)));
+        let mut watches = Vec::new();
+        if !self.is_whole_cluster() {
+            watches.push(Watch::of(&self.namespace));
+        }
         for Part { integration, managed, duty } in self.parts.iter().filter(|part| part.duty.writes()) {
             watches.extend(managed.types.iter().map(|kind| {
                 let names = self.named.iter().filter(|id| kind.covers(&id.group, &id.kind)).map(|id| id.name.clone());
@@ -125,9 +131,9 @@ impl Scope {
 #[derive(Default)]
 pub struct Rendering {
     pub members: Vec<Member>,
-    /// They are neither written nor pruned.
+    /// These objects are neither written nor pruned.
     pub left_alone: BTreeSet<Identity>,
-    /// False if an object is missing, which may be the one that a leftover is.
+    /// This is false if an object could not be rendered. Any leftover may then be that object.
     pub is_whole: bool,
     pub findings: Vec<Finding>,
     pub mask: Mask,
@@ -150,6 +156,6 @@ impl Rendering {
 pub struct Member {
     pub object: Arc<Object>,
     pub integration: Integration,
-    /// It is made of placeholders, which no server could judge.
+    /// The object is made of placeholders, which no server could judge.
     pub is_unread: bool,
 }

@@ -1,4 +1,4 @@
-//! The whole of a reconciler that only keeps a set of objects in a namespace, but for what those objects are.
+//! A reconciler that only keeps a set of objects in a namespace. An [`ObjectSet`] says what those objects are.
 
 use std::{fmt::Debug, hash::Hash};
 
@@ -20,7 +20,7 @@ pub trait ObjectSet: Send + Sync + 'static {
 
     fn info(&self) -> Info;
 
-    /// The marks by which it knows its objects.
+    /// Returns the marks by which the reconciler knows its objects.
     fn signature() -> Signature;
 
     fn targets<'a>(&self, view: &View<'a>, file: Field<'a>) -> Result<Vec<String>, Finding>;

@@ -1,4 +1,4 @@
-//! From dry runs and leftovers to the steps of a plan.
+//! Turns dry runs and leftovers into the steps of a plan.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -26,7 +26,7 @@ use crate::{
 /// The objects that a target no longer wants, and what stands in the way of deleting them.
 #[derive(Default)]
 pub struct Leftovers {
-    /// The ones that no other writer wants.
+    /// No other writer wants these objects either.
     pub unwanted: Vec<Candidate>,
     pub serving: Serving,
     pub findings: Vec<Finding>,
@@ -97,7 +97,6 @@ pub struct Steps {
 }
 
 impl Steps {
-    /// It is pure.
     pub fn new(mut results: Vec<(&Object, &DryRunResult)>, leftovers: &Leftovers) -> Self {
         results.sort_by_key(|(_, result)| result.stage);
         let objects: Vec<&Object> = results.iter().map(|(object, _)| *object).collect();
@@ -112,10 +111,12 @@ impl Steps {
                 steps.withholds_writes = true;
                 continue;
             }
-            let risk = match interrupts(object, result) {
-                true => Risk::Destructive,
-                false if dependents.includes(&object.id) => Risk::Dependent,
-                false => Risk::None,
+            let risk = if interrupts(object, result) {
+                Risk::Destructive
+            } else if dependents.includes(&object.id) {
+                Risk::Dependent
+            } else {
+                Risk::None
             };
             steps.writes.push(Step::new(action, result.change.clone().unwrap_or(Change::Unknown)).with_risk(risk));
         }
@@ -133,10 +134,12 @@ impl Steps {
     }
 
     pub fn deletion(live: &Candidate) -> Step<Change> {
-        let risk = match may_hold_data(&live.id) {
-            true => Risk::LosesData,
-            false if live.is_finished => Risk::Dependent,
-            false => Risk::Destructive,
+        let risk = if may_hold_data(&live.id) {
+            Risk::LosesData
+        } else if live.is_finished {
+            Risk::Dependent
+        } else {
+            Risk::Destructive
         };
         let action = Action::new(Verb::Delete, &live.id.kind, &live.id.name, Vec::new());
         Step::new(action, Change::Delete { resource: live.resource.clone(), live: live.metadata.clone().into() })
@@ -144,8 +147,8 @@ impl Steps {
     }
 }
 
-/// Whether it is a replacement that somebody may notice. What runs once is meant to be replaced, and a Secret is back
-/// before a pod misses it.
+/// Whether the write is a replacement that somebody may notice. What runs once is meant to be replaced, and a Secret is
+/// back before a pod misses it.
 fn interrupts(object: &Object, result: &DryRunResult) -> bool {
     result.has_verb(Verb::Replace) && !jobs::runs_once(object) && !object.id.is_core("Secret")
 }
@@ -163,7 +166,7 @@ fn disruption(results: &[(&Object, &DryRunResult)], leftovers: &Leftovers) -> Op
             result.makes_pods() && (result.stored.is_some() || result.change.is_some())
         };
         let rewrites_workload = is_workload(&object.id) && gets_new_pods;
-        if rewrites_workload || result.restarts_users && !is_created {
+        if rewrites_workload || (result.restarts_users && !is_created) {
             let disruption = found.get_or_insert_default();
             disruption.pods.add(&object.id.kind, &object.id.name);
             disruption.rewrites_workload |= rewrites_workload;
