@@ -26,14 +26,14 @@ pub trait Management: Sync {
 
 #[derive(Clone, Default)]
 pub struct Rules {
-    /// They come before the repository's.
+    /// The rules of the settings come before the repository's.
     settings: Arc<[Adoption]>,
     /// The reconcilers that are off unless the repository turns them on.
     optional: Arc<[&'static str]>,
     file: Option<Arc<File>>,
 }
 
-/// One that cannot be read has no rules, and so shadows everything.
+/// The repository's adoption file. If it cannot be read it has no rules, and so shadows everything.
 #[derive(Default)]
 struct File {
     bytes: Arc<[u8]>,
@@ -45,7 +45,7 @@ struct File {
 /// What the rules say about one target.
 pub struct Ruling<'a> {
     pub role: Role,
-    /// The first one that matches.
+    /// The first rule that matches the target.
     pub rule: Option<&'a Adoption>,
     /// The names in `disable.integrations` that are no hand-over.
     pub old_switches: Option<Arc<OldSwitches>>,
@@ -73,17 +73,20 @@ impl Rules {
         reconcilers: &[&str],
         old_switches: impl FnOnce() -> Result<OldSwitches, E>,
     ) -> Result<Self, E> {
-        let mut file = entry.map(|entry| File::read(entry, reconcilers));
-        if let Some(file) = file.as_mut().filter(|file| file.content.has_take_over()) {
+        let Some(entry) = entry else { return Ok(Self { file: None, ..self.clone() }) };
+        let mut file = File::read(entry, reconcilers);
+        if file.content.has_take_over() {
             file.old_switches = old_switches()?.into();
         }
-        Ok(Self { file: file.map(Arc::new), ..self.clone() })
+        Ok(Self { file: Some(Arc::new(file)), ..self.clone() })
     }
 
     pub(super) fn has_same_file_as(&self, other: &Self) -> bool {
-        let [own, theirs] =
-            [self, other].map(|rules| rules.file.as_ref().map(|file| (&file.bytes, &file.old_switches)));
-        own == theirs
+        match (&self.file, &other.file) {
+            (Some(own), Some(theirs)) => own.bytes == theirs.bytes && own.old_switches == theirs.old_switches,
+            (None, None) => true,
+            _ => false,
+        }
     }
 
     pub(super) fn turns_on_the_same_as(&self, other: &Self) -> bool {
@@ -105,26 +108,27 @@ impl Rules {
 
     /// With no rule at all, a target is applied. Once there is one, a slip in a glob cannot switch writing on.
     pub fn ruling(&self, reconciler: &str, target: &str) -> Ruling<'_> {
-        fn first<'a>(rules: &'a [Adoption], reconciler: &str, target: &str) -> Option<&'a Adoption> {
-            rules.iter().find(|rule| rule.matches(reconciler, target)).filter(|rule| rule.mode != Role::Repository)
-        }
-
-        if let Some(rule) = first(&self.settings, reconciler, target) {
+        if let Some(rule) = deciding_rule(&self.settings, reconciler, target) {
             return Ruling { role: rule.mode, rule: Some(rule), old_switches: None };
         }
-        let file = self.file.as_ref();
-        let rule = file.and_then(|file| first(&file.content.adoption, reconciler, target));
-        let unmatched = if self.exist() { Role::Shadow } else { Role::Apply };
-        let is_broad = rule.is_some_and(|rule| !rule.is_specific());
-        Ruling {
-            role: rule.map_or(unmatched, |rule| rule.mode),
-            rule,
-            old_switches: file.filter(|_| is_broad).map(|file| file.old_switches.clone()),
+        if let Some(file) = &self.file
+            && let Some(rule) = deciding_rule(&file.content.adoption, reconciler, target)
+        {
+            let old_switches = if rule.is_specific() { None } else { Some(file.old_switches.clone()) };
+            return Ruling { role: rule.mode, rule: Some(rule), old_switches };
         }
+        let role = if self.exist() { Role::Shadow } else { Role::Apply };
+        Ruling { role, rule: None, old_switches: None }
     }
 }
 
-/// What is wrong with the repository's file.
+/// Returns the first rule that matches, unless that one leaves the decision to the repository.
+fn deciding_rule<'a>(rules: &'a [Adoption], reconciler: &str, target: &str) -> Option<&'a Adoption> {
+    let first = rules.iter().find(|rule| rule.matches(reconciler, target))?;
+    if first.mode == Role::Repository { None } else { Some(first) }
+}
+
+/// Returns what is wrong with the repository's file, if anything is.
 pub(super) fn fault(entry: &Entry, reconcilers: &[&str]) -> Option<Finding> {
     File::read(entry, reconcilers).fault
 }
@@ -150,5 +154,35 @@ impl File {
     fn broken(bytes: Arc<[u8]>, line: u32, cause: &str) -> Self {
         let finding = Code::INVALID_DATA.finding(format!("{cause}; until that is mended, these rules apply nothing"));
         Self { bytes, fault: Some(finding.at(&Place { file: ADOPTION_FILE.into(), line })), ..Self::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rules(settings: Option<Role>, file: Option<&str>) -> Rules {
+        let settings = settings.map(|mode| Adoption { reconciler: None, target: None, saas_file: None, mode });
+        let entry = file.map(|text| Entry::Resource(text.as_bytes().into()));
+        let no_switches = || Ok::<_, ()>(OldSwitches::new());
+        Rules::new(settings.as_slice(), &[]).with_file(entry.as_ref(), &["deploy", "resources"], no_switches).unwrap()
+    }
+
+    #[test]
+    fn the_settings_come_first_and_a_target_that_no_rule_matches_is_shadowed() {
+        let applies_deploy = "[[adoption]]\nreconciler = 'deploy'\nmode = 'apply'";
+        let applies_resources = "[[adoption]]\nreconciler = 'resources'\nmode = 'apply'";
+        for (settings, file, expected) in [
+            (None, None, Role::Apply),
+            (None, Some(applies_deploy), Role::Apply),
+            (None, Some(applies_resources), Role::Shadow),
+            (None, Some("this is not TOML"), Role::Shadow),
+            (Some(Role::Shadow), Some(applies_deploy), Role::Shadow),
+            (Some(Role::Repository), Some(applies_deploy), Role::Apply),
+            (Some(Role::Repository), None, Role::Shadow),
+        ] {
+            let role = rules(settings, file).ruling("deploy", "prod/shop/web").role;
+            assert_eq!(role, expected, "{settings:?} with {file:?}");
+        }
     }
 }

@@ -11,19 +11,23 @@ use crate::{
 const MAX_NAMED: usize = 50;
 
 impl DesiredState {
-    /// What `target` owns here, and the finding to give once it is gone. `None` if trueup has made nothing for it.
+    /// Returns what `target` owns here, and the finding to give once it is gone. Returns `None` if trueup has made
+    /// nothing for it.
     pub fn leftovers_of(&self, target: &Target) -> Option<(Vec<String>, Finding)> {
         let mut owned = self.desired(target).filter(|desired| desired.is_applied)?.describe().owns;
+        if owned.is_empty() {
+            return None;
+        }
         if owned.len() > MAX_NAMED {
             owned.splice(MAX_NAMED.., [format!("{} more", owned.len() - MAX_NAMED)]);
         }
         let cure = format!("to delete instead, put it back and {}", self.registry.info(&target.reconciler)?.to_delete);
         let finding =
             Code::LEFT_BEHIND.finding(format!("removing `{target}` leaves behind {}", owned.join(", "))).help(cure);
-        (!owned.is_empty()).then_some((owned, finding))
+        Some((owned, finding))
     }
 
-    /// For each target of `base` that is gone from here, and not merely hidden by a broken file.
+    /// Returns a finding for each target of `base` that is gone from here, and not merely hidden by a broken file.
     pub fn left_behind_since(&self, base: &Self, is_chosen: impl Fn(&Target) -> bool) -> Vec<Finding> {
         let is_hidden = |target: &Target| {
             base.file_of(target).is_some_and(|file| !self.faults_hiding_targets(file, &target.reconciler).is_empty())
@@ -39,10 +43,10 @@ impl DesiredState {
 
     /// Whether the namespace of `target`, or each of `objects` in it, is known to be absent.
     pub async fn are_gone(&self, kube: &Kube, target: &Target, objects: &[String]) -> Result<bool, KubeError> {
-        let Some((cluster, namespace)) = self.registry.cluster_of(target).and(target.namespace_path().split_once('/'))
-        else {
+        if self.registry.cluster_of(target).is_none() {
             return Ok(false);
-        };
+        }
+        let Some((cluster, namespace)) = target.namespace_path().split_once('/') else { return Ok(false) };
         let clusters = View::new(self.catalog()).all(Schema::CLUSTER).unwrap_or_default();
         let file = clusters.into_iter().find(|file| file.required("name") == Ok(cluster));
         let Some(access) = file.and_then(|file| appdata::access(file, false).ok()) else { return Ok(false) };
@@ -51,7 +55,11 @@ impl DesiredState {
         }
         let discovery = kube.discovery(&access, |_| true).await?;
         for object in objects {
-            let Some((kind, name)) = object.split_once('/').filter(|_| discovery.broken.is_empty()) else {
+            // The object may be of a group that does not answer.
+            if !discovery.broken.is_empty() {
+                return Ok(false);
+            }
+            let Some((kind, name)) = object.split_once('/') else {
                 return Ok(false);
             };
             for resource in discovery.of_kind(kind) {

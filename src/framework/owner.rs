@@ -1,4 +1,5 @@
-//! Whose a target is, and where. It is looked up for each report, so a change to it runs nothing.
+//! Which app a target belongs to, and how it relates to other targets. This is looked up for each report, so a change
+//! to it runs nothing.
 
 use super::{DesiredState, NotRunnable, adoption::Management};
 use crate::{
@@ -12,12 +13,15 @@ impl DesiredState {
     pub fn owner(&self, target: &Target) -> Option<Owner> {
         let view = View::new(self.catalog());
         let file = self.defining_files(target).first().copied();
-        let app = file.map_or_else(|| self.app_mentioned_in(&target.name), |file| reach(&view, file, &["app"]))?;
-        let own_channel = file.and_then(|file| reach(&view, file, &["slack", "channel"]));
-        let channel =
-            own_channel.or_else(|| reach(&view, app, &["escalationPolicy", "channels", "slackUserGroup", "channels"]));
+        let app = match file {
+            Some(file) => field_at(&view, file, &["app"])?,
+            None => self.app_mentioned_in(&target.name)?,
+        };
+        let own_channel = file.and_then(|file| field_at(&view, file, &["slack", "channel"]));
+        let channel = own_channel
+            .or_else(|| field_at(&view, app, &["escalationPolicy", "channels", "slackUserGroup", "channels"]));
         Some(Owner {
-            app: text(reach(&view, app, &["name"])?)?,
+            app: text(field_at(&view, app, &["name"])?)?,
             slack_channel: channel.and_then(text),
             hears_of_deploys: own_channel.is_some(),
         })
@@ -27,7 +31,8 @@ impl DesiredState {
     pub fn writer_of(&self, target: &Target) -> Option<&'static str> {
         let writer = self.registry.info(&target.reconciler)?.follows.filter(|writer| self.rules().is_on(writer))?;
         let written = self.desired(&Target::new(writer, &target.name))?;
-        (written.is_applied && !matches!(written.state, Err(NotRunnable::Disabled(_)))).then_some(writer)
+        let is_disabled = matches!(written.state, Err(NotRunnable::Disabled(_)));
+        if written.is_applied && !is_disabled { Some(writer) } else { None }
     }
 
     /// Tells whether the target's report can be derived from that of its writer.
@@ -58,13 +63,19 @@ impl DesiredState {
     }
 }
 
-/// Follows references on the way, and takes the first item of each list.
-pub(super) fn reach<'a>(view: &View<'a>, from: Field<'a>, keys: &[&str]) -> Option<Field<'a>> {
-    keys.iter().try_fold(from, |above, key| {
-        let field: Field<'a> = above.get(key)?;
-        let field = field.read::<Vec<Field<'a>>>().map_or(Some(field), |items| items.first().copied())?;
-        if field.reference().is_some() { view.follow_any(field).ok() } else { Some(field) }
-    })
+/// Returns the field at the end of `keys`. On the way it follows references, and takes the first item of each list.
+pub(super) fn field_at<'a>(view: &View<'a>, from: Field<'a>, keys: &[&str]) -> Option<Field<'a>> {
+    let mut field = from;
+    for key in keys {
+        field = field.get(key)?;
+        if let Some(items) = field.items() {
+            field = *items.first()?;
+        }
+        if field.reference().is_some() {
+            field = view.follow_any(field).ok()?;
+        }
+    }
+    Some(field)
 }
 
 fn text(field: Field<'_>) -> Option<String> {

@@ -59,24 +59,26 @@ pub struct Info {
     /// The schema of the files that define its targets.
     pub defined_by: Schema,
     pub kind: ReconcilerKind,
-    /// Its targets' names start with that of their cluster.
+    /// The name of each target starts with that of its cluster.
     pub is_on_cluster: bool,
-    /// It reads only through clients that tell [`crate::reads`], so a resync can find out that a run is needless.
+    /// The reconciler reads only through clients that tell [`crate::reads`], so a resync can find out that a run is
+    /// needless.
     pub has_noted_reads: bool,
     /// Whether it reads files under `resources/`, which are otherwise not kept in memory.
     pub reads_resources: bool,
     pub replaces_pods: PodReplacement,
-    /// For one whose runs are heavy: what to use in place of the worker's settings.
+    /// A reconciler whose runs are heavy sets these limits in place of the worker's.
     pub limits: Option<RunLimits>,
-    /// How to have what a target owns deleted, since removing the target leaves it. It completes "put it back and …".
+    /// These words tell how to delete what a target owns, since removing the target leaves it. They complete "put it
+    /// back and …".
     pub to_delete: &'static str,
-    /// For one that only looks: the reconciler that writes the same targets. Where that one takes over from
-    /// qontract-reconcile, this one is not switched off with qontract-reconcile either.
+    /// A reconciler that only looks names here the one that writes the same targets. Where the writer takes over from
+    /// qontract-reconcile, the switches of qontract-reconcile do not stop the follower either.
     pub follows: Option<&'static str>,
-    /// For one that follows another: how its report follows from that one's, so that it needs no run of its own.
+    /// This derives a follower's report from that of its writer, so that the follower needs no run of its own.
     pub derive: Option<fn(Target, &Report) -> Option<Report>>,
     pub layer: Layer,
-    /// Its targets may follow the newest version of an entry, so Vault has to be polled.
+    /// The targets may follow the newest version of an entry, so Vault has to be polled.
     pub follows_vault: bool,
     /// The endpoints that a trusted revision offers to any target, whether or not one uses them yet.
     pub offered_endpoints: fn(&View<'_>) -> Vec<Endpoint>,
@@ -113,12 +115,12 @@ pub enum ReconcilerKind {
         /// The first step that has a risk does the work of all, so nothing can stop the others.
         prunes_at_once: bool,
     },
-    /// It judges the repository alone. With nothing to write, it has nothing to take over from another tool.
+    /// A linter judges the repository alone. With nothing to write, it has nothing to take over from another tool.
     Linter,
-    /// It tells what some other tool would do. Its runs are always dry runs.
+    /// A validator tells what some other tool would do. Its runs are always dry runs.
     Validator,
-    /// It follows something that changes by itself. So a report that says nothing new is not published, and one that
-    /// is rejected is looked at again.
+    /// A monitor follows something that changes by itself. So a report that says nothing new is not published, and a
+    /// target that is rejected is looked at again.
     Monitor,
 }
 
@@ -134,9 +136,9 @@ pub enum Layer {
 #[derive(Clone, Copy, PartialEq)]
 pub enum PodReplacement {
     Never,
-    /// Its reports do not say what has come of the pods, and it keeps no record to roll back by.
+    /// The reports do not say what has come of the pods, and there is no record to roll back by.
     Unjudged,
-    /// Its reports have releases with their health, and it carries out rollbacks.
+    /// The reports have releases with their health, and the reconciler carries out rollbacks.
     Judged,
 }
 
@@ -150,7 +152,7 @@ pub struct RunLimits {
 pub struct TargetInfo {
     /// `trueup check` reports these.
     pub findings: Vec<Finding>,
-    /// Reported only by a run that does not look at the world, since one that does finds out better.
+    /// These findings are reported only by a run that does not look at the world, since one that does finds out better.
     pub offline_findings: Vec<Finding>,
     /// Every address that a run would dial, with the credentials that it would bring.
     pub endpoints: Vec<Endpoint>,
@@ -160,9 +162,9 @@ pub struct TargetInfo {
     pub owns: Vec<String>,
     /// The reconciler's targets that this one depends on, and that the same tool must manage.
     pub moves_with: Vec<String>,
-    /// False if the reconciler's own settings let it only plan this target.
+    /// This is false if the reconciler's own settings let it only plan this target.
     pub may_apply: bool,
-    /// The file of its namespace, if another one defines the target.
+    /// The file of the target's namespace, if another file defines the target.
     pub namespace_file: Option<smol_str::SmolStr>,
     /// The namespaces that get each release before it does, as `CLUSTER/NAMESPACE`.
     pub promoted_from: Vec<String>,
@@ -187,7 +189,7 @@ impl TargetInfo {
 
 /// What a run knows beside its desired state.
 pub struct Context<'a, D> {
-    /// For look-ups that depend on what is live. A change to what they read wakes nobody.
+    /// The catalog serves look-ups that depend on what is live. A change to what they read wakes nobody.
     pub catalog: &'a Snapshot,
     pub management: &'a dyn Management,
     pub origin: Origin<'a, D>,
@@ -246,13 +248,12 @@ impl<D> Origin<'_, D> {
 /// Why a target is not run at all.
 #[derive(Clone, Debug, PartialEq)]
 pub enum NotRunnable {
-    /// With the reason, boxed since every target has room for a halt.
+    /// The data switch the target off. The reason is boxed, since every target has room for this enum.
     Disabled(Box<Finding>),
     Faulty(Vec<Finding>),
 }
 
 impl NotRunnable {
-    /// For a target that `field` switches off.
     pub fn disabled_by(field: Field<'_>, reason: &str) -> Self {
         Self::Disabled(Code::DISABLED.finding(reason).at(&field.place()).into())
     }
@@ -268,7 +269,10 @@ impl NotRunnable {
 
     /// Stops for the reason that [`View::disables`] gives, if it gives one.
     pub fn if_disabled(reason: Option<Finding>) -> Result<(), Self> {
-        reason.map_or(Ok(()), |reason| Err(Self::Disabled(reason.into())))
+        match reason {
+            Some(reason) => Err(Self::Disabled(reason.into())),
+            None => Ok(()),
+        }
     }
 }
 

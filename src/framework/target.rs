@@ -23,15 +23,15 @@ use crate::{catalog::DisabledEntries, model::Finding};
 pub struct DesiredTarget {
     pub(super) state: State,
     pub(super) switched_off: Option<Arc<SwitchedOff>>,
-    /// False if its runs are always dry: it is shadowed, or its reconciler only validates.
+    /// This is false if the target's runs are always dry: it is shadowed, or its reconciler only validates.
     pub is_applied: bool,
     pub(super) managed_by: ManagedBy,
     pub(super) disabled_entries: DisabledEntries,
-    /// The integrations of qontract-reconcile that keep it shadowed, though others are switched off.
+    /// These integrations of qontract-reconcile keep the target shadowed, though others are switched off.
     pub(super) still_on: Vec<&'static str>,
 }
 
-/// Stands for all that a commit wants of a target. Line numbers and comments do not count.
+/// A digest stands for all that a commit wants of a target. Line numbers and comments do not count.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Digest([u8; 16]);
 
@@ -40,9 +40,10 @@ pub(super) type State = Result<Arc<dyn Runnable>, NotRunnable>;
 /// The data switches a target off, wholly or in part.
 #[derive(Debug)]
 pub(super) struct SwitchedOff {
-    /// The name of qontract-reconcile's that does so, if its reconciler could have taken over from that integration.
+    /// The integration of qontract-reconcile whose name switches the target off. It is set only if the reconciler could
+    /// have taken over from that integration.
     pub peer_integration: Option<&'static str>,
-    /// What it would want otherwise. A change to that must not pass unseen.
+    /// What the target would want if it were on. A change to that must not pass unseen.
     pub if_on: State,
 }
 
@@ -63,7 +64,7 @@ impl DesiredTarget {
         self.switched_off.as_ref()?.peer_integration
     }
 
-    /// Why it cannot be run at all.
+    /// Returns the faults that keep the target from being run at all.
     pub fn faults(&self) -> &[Finding] {
         match &self.state {
             Err(NotRunnable::Faulty(faults)) => faults,
@@ -72,7 +73,10 @@ impl DesiredTarget {
     }
 
     pub fn describe(&self) -> TargetInfo {
-        self.state.as_ref().map_or_else(|_| TargetInfo::dialling(Vec::new()), |runnable| runnable.describe())
+        match &self.state {
+            Ok(runnable) => runnable.describe(),
+            Err(_) => TargetInfo::dialling(Vec::new()),
+        }
     }
 
     /// The identities of the service repositories that a run would fetch.

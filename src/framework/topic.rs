@@ -38,6 +38,6 @@ impl Topic {
 
     /// Returns the topic that a run changes by carrying out `action`, if there is one.
     pub fn of_action(action: &Action) -> Option<Self> {
-        (action.kind == vault::ENTRY).then(|| Self::vault(&action.name))
+        if action.kind == vault::ENTRY { Some(Self::vault(&action.name)) } else { None }
     }
 }

@@ -23,23 +23,16 @@ impl Trust {
         self.desired_state.desired(target)
     }
 
-    /// One finding for each endpoint that the trusted revision neither gives this target nor offers to all.
+    /// Returns one finding for each endpoint that the trusted revision neither gives this target nor offers to all.
     pub(super) fn refusals(&self, target: &Target, wanted: &DesiredTarget) -> Vec<Finding> {
         let own = self.desired(target).map(|own| own.describe().endpoints).unwrap_or_default();
-        let refusal = |endpoint| {
-            Code::ENDPOINT_CHANGED
-                .finding(format!("the address or credentials of {endpoint} are not those of the trusted revision, so nothing is dialled"))
-                .help("have a reviewer merge that change by itself; or rebase, if the branch is behind")
-        };
-        let mut refusals: Vec<_> = wanted
-            .describe()
-            .endpoints
-            .into_iter()
-            .filter(|endpoint| {
-                !own.contains(endpoint) && !self.offers(endpoint) && !self.may_read_anonymously(endpoint)
-            })
-            .map(refusal)
-            .collect();
+        let mut refusals = Vec::new();
+        for endpoint in wanted.describe().endpoints {
+            let is_trusted = own.contains(&endpoint) || self.offers(&endpoint) || self.may_read_anonymously(&endpoint);
+            if !is_trusted {
+                refusals.push(refusal(&endpoint));
+            }
+        }
         refusals.dedup();
         refusals
     }
@@ -48,7 +41,7 @@ impl Trust {
         self.offered().contains(endpoint)
     }
 
-    /// A new repository on a known host. Whoever reads it must bring no credentials.
+    /// A new repository on a known host may be read, but only without credentials.
     fn may_read_anonymously(&self, endpoint: &Endpoint) -> bool {
         let Endpoint::Repository(new) = endpoint else { return false };
         self.offered().iter().any(|known| matches!(known, Endpoint::Repository(known) if known.is_on_server_of(new)))
@@ -63,4 +56,12 @@ impl Trust {
             clusters.map(Endpoint::Cluster).chain(self.desired_state.registry.offered_endpoints(&view)).collect()
         })
     }
+}
+
+fn refusal(endpoint: &Endpoint) -> Finding {
+    let message = format!(
+        "the address or credentials of {endpoint} are not those of the trusted revision, so nothing is dialled"
+    );
+    let cure = "have a reviewer merge that change by itself; or rebase, if the branch is behind";
+    Code::ENDPOINT_CHANGED.finding(message).help(cure)
 }

@@ -23,7 +23,7 @@ impl DesiredState {
         });
         let mut findings = Vec::from_iter(off);
 
-        let mut idle = Vec::new();
+        let mut without_effect = Vec::new();
         for path in self.catalog().changed_since(base.catalog()) {
             let mut readers = [self, base].into_iter().flat_map(|state| state.readers_of(path));
             if path == ADOPTION_FILE {
@@ -31,11 +31,14 @@ impl DesiredState {
                 let preview = "once you trust this change, `trueup plan` without --since shows what it turns on";
                 findings.push(Code::NOT_REVIEWED.finding(message).with_effect(Effect::Nothing).help(preview));
             } else if !readers.any(|target| changed.contains(target)) {
-                idle.push(path.as_str());
+                without_effect.push(path.as_str());
             }
         }
-        let unaffected = || Code::NOT_REVIEWED.finding(format!("the change to {} affects no target", listed(&idle)));
-        findings.extend((!idle.is_empty()).then(unaffected));
+        if !without_effect.is_empty() {
+            findings.push(
+                Code::NOT_REVIEWED.finding(format!("the change to {} affects no target", listed(&without_effect))),
+            );
+        }
         findings
     }
 }

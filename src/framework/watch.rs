@@ -16,7 +16,7 @@ use crate::{
 pub struct Watch {
     pub access: Access,
     pub kind: KindName,
-    /// A kind that has no namespace ignores it.
+    /// The namespace is ignored for a cluster-scoped kind.
     pub namespace: Option<SmolStr>,
     pub objects: Objects,
 }
@@ -24,14 +24,14 @@ pub struct Watch {
 #[derive(Debug, PartialEq)]
 pub enum Objects {
     All,
-    /// Those that have one of `names`, or the mark of one of `integrations`.
+    /// The objects that have one of `names`, or the mark of one of `integrations`.
     Chosen {
         names: Vec<SmolStr>,
         integrations: Vec<&'static str>,
     },
-    /// Those that have the marks of this writer.
+    /// The objects that have the marks of this writer.
     Signed(Signature),
-    /// Those that the target's last report has as `missing`, or as an action that is not done.
+    /// The objects that the target's last report has as `missing`, or as an action that is not done.
     Reported,
 }
 
@@ -40,7 +40,7 @@ impl Watch {
         Self { access: namespace.access.clone(), kind: kind.into(), namespace: Some(namespace.name.clone()), objects }
     }
 
-    /// Of the Namespace itself.
+    /// Watches the Namespace object itself.
     pub fn of(namespace: &Namespace) -> Self {
         Self { namespace: None, ..Self::within(namespace, Kind::NAMESPACE, Objects::named(&namespace.name)) }
     }

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{DesiredState, Endpoint, PodReplacement, owner::reach};
+use super::{DesiredState, Endpoint, PodReplacement, owner::field_at};
 use crate::{
     catalog::{Entry, View},
     clients::kube::Namespace,
@@ -14,7 +14,7 @@ use crate::{
     waves::{Phase, Rank, in_waves},
 };
 
-/// A longer promotion chain goes by name from there on.
+/// Namespaces that lie deeper than this in a promotion chain are ordered by name.
 const MAX_DEPTH: usize = 64;
 
 pub struct WaveOrder<'a> {
@@ -24,15 +24,18 @@ pub struct WaveOrder<'a> {
 }
 
 impl DesiredState {
-    /// `None` if waves are off for the app.
+    /// Returns the app's order, or `None` if waves are off for it.
     pub fn wave_order(&self, app: &str, settings: &config::Waves) -> Option<WaveOrder<'_>> {
         let own = match self.catalog().get(WAVES_FILE) {
             Some(Entry::Resource(bytes)) => WavesFile::parse(bytes).ok().and_then(|mut file| file.apps.remove(app)),
             _ => None,
         };
         let own = own.unwrap_or_default();
+        if !own.enabled.unwrap_or(settings.enabled) {
+            return None;
+        }
         let bake = own.bake.unwrap_or(settings.bake).0;
-        own.enabled.unwrap_or(settings.enabled).then_some(WaveOrder { desired_state: self, bake, clusters: own.order })
+        Some(WaveOrder { desired_state: self, bake, clusters: own.order })
     }
 
     /// The app of a target that trueup applies, and whose changes may replace pods.
@@ -40,16 +43,19 @@ impl DesiredState {
         let is_staged = self.registry.replaces_pods(&target.reconciler) != PodReplacement::Never
             && self.registry.cluster_of(target).is_some()
             && self.desired(target)?.is_applied;
-        is_staged.then(|| self.owner(target))?.map(|owner| owner.app)
+        if !is_staged {
+            return None;
+        }
+        Some(self.owner(target)?.app)
     }
 
-    /// The targets in the namespace `home` that may replace pods.
-    pub fn staged_in(&self, home: &str) -> impl Iterator<Item = &Target> {
+    /// The targets in the namespace `namespace` that may replace pods.
+    pub fn staged_in(&self, namespace: &str) -> impl Iterator<Item = &Target> {
         let is_staged = |target: &&Target| self.registry.replaces_pods(&target.reconciler) != PodReplacement::Never;
-        self.targets_in(home).into_iter().filter(is_staged)
+        self.targets_in(namespace).into_iter().filter(is_staged)
     }
 
-    /// The namespace of such a target, with the credentials that its runs use.
+    /// Returns the namespace of a target, with the credentials that its runs use.
     pub fn namespace_of(&self, target: &Target) -> Option<Namespace> {
         let (cluster, name) = target.namespace_path().split_once('/')?;
         self.desired(target)?.describe().endpoints.into_iter().find_map(|endpoint| match endpoint {
@@ -58,7 +64,7 @@ impl DesiredState {
         })
     }
 
-    /// Those of `targets` that would go in waves, by app.
+    /// Returns each app whose `targets` would go in several waves, with its bake time and its waves.
     pub fn in_waves<'t>(
         &self,
         targets: impl Iterator<Item = &'t Target>,
@@ -68,12 +74,15 @@ impl DesiredState {
         for (app, target) in targets.filter_map(|target| Some((self.staged_app(target)?, target))) {
             by_app.entry(app).or_default().push(target.clone());
         }
-        let of_app = |(app, targets): (String, Vec<Target>)| {
-            let order = self.wave_order(&app, settings)?;
+        let mut apps = Vec::new();
+        for (app, targets) in by_app {
+            let Some(order) = self.wave_order(&app, settings) else { continue };
             let waves = in_waves(order.ranked(targets));
-            (waves.len() > 1).then_some((app, order.bake, waves))
-        };
-        by_app.into_iter().filter_map(of_app).collect()
+            if waves.len() > 1 {
+                apps.push((app, order.bake, waves));
+            }
+        }
+        apps
     }
 
     /// How a change that replaces the pods of these targets would go out.
@@ -112,7 +121,7 @@ impl WaveOrder<'_> {
             Some(Entry::Document(file)) => file.root(),
             _ => return Phase::Prod,
         };
-        let phase = reach(&View::new(state.catalog()), file, &["environment", "servicePhase"]);
+        let phase = field_at(&View::new(state.catalog()), file, &["environment", "servicePhase"]);
         match phase.and_then(|phase| phase.read::<&str>().ok()) {
             Some("dev") => Phase::Dev,
             Some("stage") => Phase::Stage,
@@ -120,19 +129,19 @@ impl WaveOrder<'_> {
         }
     }
 
-    /// How many namespaces come before `home` in its promotion chain.
-    fn depth(&self, home: &str, room: usize, known: &mut BTreeMap<String, usize>) -> usize {
-        if let Some(depth) = known.get(home) {
+    /// How many namespaces come before `namespace` in its promotion chain.
+    fn depth(&self, namespace: &str, steps_left: usize, known: &mut BTreeMap<String, usize>) -> usize {
+        if let Some(depth) = known.get(namespace) {
             return *depth;
         }
-        // It stands while its publishers are looked at, so a circle ends here.
-        known.insert(home.into(), 0);
+        // This depth stands in while the publishers are looked at, so a circle ends here.
+        known.insert(namespace.into(), 0);
         let state = self.desired_state;
-        let desired = state.staged_in(home).filter_map(|target| state.desired(target));
+        let desired = state.staged_in(namespace).filter_map(|target| state.desired(target));
         let publishers = BTreeSet::from_iter(desired.flat_map(|desired| desired.describe().promoted_from));
-        let before = publishers.iter().filter(|publisher| room > 0 && *publisher != home);
-        let depth = before.map(|publisher| 1 + self.depth(publisher, room - 1, known)).max().unwrap_or(0);
-        known.insert(home.into(), depth);
+        let before = publishers.iter().filter(|publisher| steps_left > 0 && *publisher != namespace);
+        let depth = before.map(|publisher| 1 + self.depth(publisher, steps_left - 1, known)).max().unwrap_or(0);
+        known.insert(namespace.into(), depth);
         depth
     }
 }
