@@ -23,7 +23,7 @@ pub struct Namespace {
 }
 
 impl Namespace {
-    /// The finding for one that is absent, or is being deleted.
+    /// Returns the finding for a namespace that is absent, or is being deleted.
     pub fn missing(&self) -> Finding {
         Code::NAMESPACE_MISSING
             .finding(format!("cluster `{}` has no namespace `{}` yet", self.access.cluster, self.name))

@@ -9,7 +9,7 @@ use tokio::{
 
 use super::KubeError;
 
-/// Long enough for the probe to find a server that has come back.
+/// Other requests wait this long for a probe, which is enough for it to find a server that has come back.
 const PATIENCE: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
@@ -36,8 +36,11 @@ impl Breaker {
             }
         }
         let outcome = request.await;
-        self.outage
-            .send_replace(outcome.as_ref().err().filter(|error| matches!(error, KubeError::Unreachable(_))).cloned());
+        let outage = match &outcome {
+            Err(error @ KubeError::Unreachable(_)) => Some(error.clone()),
+            _ => None,
+        };
+        self.outage.send_replace(outage);
         outcome
     }
 }

@@ -10,6 +10,8 @@ use tokio::time::Instant;
 use super::{Access, Kind, Kube, KubeError};
 use crate::reads::{self, Collection, Source, Version};
 
+const MAX_AGE: Duration = Duration::from_secs(300);
+
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
 /// One kind in one version.
@@ -19,7 +21,7 @@ pub struct Resource {
     pub api_version: SmolStr,
     pub kind: SmolStr,
     pub is_namespaced: bool,
-    /// It can be listed and deleted.
+    /// Objects of this kind can be listed and deleted.
     pub is_prunable: bool,
     pub(super) plural: SmolStr,
 }
@@ -29,14 +31,16 @@ impl Resource {
         &self.plural
     }
 
-    /// The name of the CustomResourceDefinition that it would have.
+    /// Returns the name that the kind's CustomResourceDefinition would have.
     pub fn definition(&self) -> String {
         format!("{}.{}", self.plural, self.group)
     }
 
-    /// Of the collection, or with a name of one object. A kind with no namespace ignores `namespace`.
+    /// Returns the URL path of the collection, or of one object if there is a `name`. A cluster-scoped kind ignores
+    /// `namespace`.
     pub fn path(&self, namespace: Option<&str>, name: Option<&str>) -> String {
-        path(&self.api_version, &self.plural, namespace.filter(|_| self.is_namespaced), name)
+        let namespace = if self.is_namespaced { namespace } else { None };
+        path(&self.api_version, &self.plural, namespace, name)
     }
 
     pub fn collection(&self, access: &Access, namespace: &str) -> Collection {
@@ -71,7 +75,7 @@ pub struct Discovery {
     resources: Vec<Resource>,
     /// The `apiVersion`s whose server does not answer.
     pub broken: Vec<SmolStr>,
-    read: Instant,
+    read_at: Instant,
     pub version: Version,
 }
 
@@ -80,7 +84,7 @@ impl Discovery {
         self.of_kind(kind).find(|resource| resource.api_version == api_version)
     }
 
-    /// Whether it is whole, and has each `apiVersion` and kind.
+    /// Whether every group has answered, and the cluster serves each `apiVersion` and kind.
     pub fn serves_all<'a>(&self, mut kinds: impl Iterator<Item = (&'a str, &'a str)>) -> bool {
         self.broken.is_empty() && kinds.all(|(api_version, kind)| self.find(api_version, kind).is_some())
     }
@@ -89,7 +93,7 @@ impl Discovery {
         &self.resources
     }
 
-    /// In every group and version.
+    /// Returns the resources of this kind in every group and version.
     pub fn of_kind<'a>(&'a self, kind: &str) -> impl Iterator<Item = &'a Resource> {
         self.resources.iter().filter(move |resource| resource.kind == kind)
     }
@@ -118,7 +122,7 @@ impl Discovery {
 }
 
 impl Kube {
-    /// The cached one if it is younger than five minutes and `suffices`, or else a new one.
+    /// Returns the cached discovery if it is recent and `suffices`, or else a new one.
     pub async fn discovery(
         &self,
         access: &Access,
@@ -140,7 +144,9 @@ impl Kube {
         let asked = Instant::now();
         let connection = self.connection(access).await;
         let cached = connection.discovery.lock().await.clone();
-        if let Some(cached) = cached.filter(|cached| asked - cached.read < Duration::from_secs(300) && suffices(cached))
+        if let Some(cached) = cached
+            && asked - cached.read_at < MAX_AGE
+            && suffices(&cached)
         {
             return Ok(cached);
         }
@@ -154,8 +160,10 @@ impl Kube {
             ));
         }
         let mut discovery =
-            Discovery { resources: Vec::new(), broken: Vec::new(), read: asked, version: Version::default() };
-        core.items.into_iter().chain(others.items).for_each(|group| discovery.add(group));
+            Discovery { resources: Vec::new(), broken: Vec::new(), read_at: asked, version: Version::default() };
+        for group in core.items.into_iter().chain(others.items) {
+            discovery.add(group);
+        }
         let served = discovery.resources.iter().map(|resource| Version::of(resource.path(None, None)));
         discovery.version =
             served.chain(discovery.broken.iter().map(Version::of)).fold(Version::default(), Version::with);

@@ -42,23 +42,24 @@ pub struct KindName {
 impl KindName {
     pub fn parse(text: &str) -> Self {
         let without_version = text.split('/').next().unwrap_or(text);
-        let (kind, group) =
-            without_version.split_once('.').map_or((without_version, None), |(kind, group)| (kind, Some(group.into())));
-        Self { kind: kind.into(), group }
+        match without_version.split_once('.') {
+            Some((kind, group)) => Self { kind: kind.into(), group: Some(group.into()) },
+            None => Self { kind: without_version.into(), group: None },
+        }
     }
 
     pub fn covers(&self, group: &str, kind: &str) -> bool {
         self.kind == kind && self.group.as_ref().is_none_or(|own| own == group)
     }
 
-    /// For the kinds that every cluster has and most targets watch.
+    /// Returns the kind without discovery, if it is one that every cluster has and most targets watch.
     pub(super) fn known(&self) -> Option<Kind> {
         let common = [Kind::SECRET, Kind::CONFIG_MAP, Kind::NAMESPACE, Kind::POD, Kind::DEPLOYMENT, Kind::DEFINITION];
         common.into_iter().find(|kind| self.covers(kind.group, kind.name))
     }
 }
 
-/// Without its group, as the data usually has it, so that both share a watch.
+/// The name leaves out the group, as the data usually do, so that both share a watch.
 impl From<Kind> for KindName {
     fn from(kind: Kind) -> Self {
         Self { kind: SmolStr::new_static(kind.name), group: None }

@@ -6,7 +6,6 @@ mod discovery;
 mod kind;
 pub mod names;
 mod raw;
-
 mod watch;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -36,8 +35,10 @@ use crate::{
     retry::{LONGEST_ASKED_WAIT, Schedule},
 };
 
-/// So that a rotated token is picked up before the old one is refused.
+/// A token is read again this often, so that a rotated one is picked up before the old one is refused.
 const TOKEN_LIFETIME: Duration = Duration::from_secs(300);
+
+const MAX_BUSY_ANSWERS: u32 = 5;
 
 const NOT_JSON: &str = "the reply is not the JSON expected";
 
@@ -50,10 +51,10 @@ pub enum KubeError {
     /// The server's message is dropped, since it can quote a Secret whole.
     #[error("it answered {code} {reason}{}", .fields.iter().map(|field| format!(", for {field}")).collect::<String>())]
     Refused { code: u16, reason: String, fields: Vec<String> },
-    /// A quota or an admission controller, where the credentials are good.
+    /// A quota or an admission controller refuses the request, although the credentials are good.
     #[error("{0} refuses it")]
     NotAdmitted(&'static str),
-    /// With how long the server asks us to wait.
+    /// The server asks us to wait this long.
     #[error("it is too busy (429)")]
     Busy(Duration),
     #[error("{0}")]
@@ -101,7 +102,7 @@ impl From<kube::Error> for KubeError {
                 let causes = status.details.into_iter().flat_map(|details| details.causes);
                 let fields = causes.map(|cause| cause.field).filter(|field| !field.is_empty()).collect();
                 // A proxy's error page has no reason of its own.
-                let reason = Some(status.reason).filter(|reason| !reason.contains(' ')).unwrap_or_default();
+                let reason = if status.reason.contains(' ') { String::new() } else { status.reason };
                 Self::Refused { code: status.code, reason, fields }
             }
             kube::Error::SerdeError(_) | kube::Error::FromUtf8(_) => Self::Unreachable(NOT_JSON.into()),
@@ -169,7 +170,7 @@ impl Kube {
             };
             match connection.breaker.pass(bounded).await {
                 Err(error) if error.code() == Some(401) && refused.is_none() => refused = Some(token),
-                Err(KubeError::Busy(asked)) if busy_answers < 5 && asked <= patience => {
+                Err(KubeError::Busy(asked)) if busy_answers < MAX_BUSY_ANSWERS && asked <= patience => {
                     busy_answers += 1;
                     patience -= asked;
                     tokio::time::sleep(Schedule::REQUEST.delay(busy_answers).max(asked)).await;
@@ -195,11 +196,13 @@ impl Kube {
         if let Some(found) = cached.as_ref().filter(|(known, _)| known.expose_secret() == token.expose_secret()) {
             return Ok(found.clone());
         }
-        let server = access
-            .server
-            .as_str()
-            .parse()
-            .map_err(|_| KubeError::Unreachable("`serverUrl` cannot be dialled".into()))?;
+        let client = self.new_client(access, &token)?;
+        Ok(cached.insert((token, client)).clone())
+    }
+
+    fn new_client(&self, access: &Access, token: &SecretString) -> Result<Client, KubeError> {
+        let undiallable = |_| KubeError::Unreachable("`serverUrl` cannot be dialled".into());
+        let server: http::Uri = access.server.as_str().parse().map_err(undiallable)?;
         let proxy_url = proxy_for(&server);
         let mut settings = kube::Config::new(server);
         settings.proxy_url = proxy_url;
@@ -208,10 +211,9 @@ impl Kube {
         // With no roots at all, kube does not load the system's, which takes longer than a repair should.
         settings.root_cert = if access.skips_verification { Some(Vec::new()) } else { self.roots.clone() };
         settings.connect_timeout = Some(self.timeout);
-        // Its own retries go on for minutes.
+        // The retries of kube itself go on for minutes.
         settings.default_retry = false;
-        let client = ClientBuilder::try_from(settings)?.with_layer(&MapResultLayer::new(with_asked_wait)).build();
-        Ok(cached.insert((token, client)).clone())
+        Ok(ClientBuilder::try_from(settings)?.with_layer(&MapResultLayer::new(with_asked_wait)).build())
     }
 
     async fn read_token(&self, access: &Access) -> Result<Grant, KubeError> {
@@ -227,19 +229,26 @@ impl Kube {
 /// Priority and fairness answers 429 in plain text, with the wait in a header that kube would drop.
 fn with_asked_wait<B>(outcome: Result<http::Response<B>, BoxError>) -> Result<http::Response<B>, BoxError> {
     let response = outcome?;
-    let Some(wait) = retry_after(response.headers()).filter(|_| response.status() == 429) else { return Ok(response) };
+    if response.status() != 429 {
+        return Ok(response);
+    }
+    let Some(wait) = retry_after(response.headers()) else { return Ok(response) };
     let seconds = wait.as_secs().try_into().unwrap_or(u32::MAX);
     let details = serde_json::from_value(serde_json::json!({"retryAfterSeconds": seconds}))?;
     Err(kube::Error::Api(Box::new(Status { code: 429, details: Some(details), ..Default::default() })).into())
 }
 
-/// As for `oc`: `HTTPS_PROXY`, unless `NO_PROXY` names the server.
+/// Chooses the proxy as `oc` does: `HTTPS_PROXY`, unless `NO_PROXY` names the server.
 fn proxy_for(server: &http::Uri) -> Option<http::Uri> {
     let found = hyper_util::client::proxy::matcher::Matcher::from_env().intercept(server)?;
     // The matcher takes a password out of the URL, and the client expects it there.
-    let written =
-        ["HTTPS_PROXY", "https_proxy"].into_iter().find_map(config::variable).filter(|_| found.basic_auth().is_some());
-    written.and_then(|url| url.parse().ok()).or_else(|| Some(found.uri().clone()))
+    if found.basic_auth().is_some()
+        && let Some(written) = ["HTTPS_PROXY", "https_proxy"].into_iter().find_map(config::variable)
+        && let Ok(url) = written.parse()
+    {
+        return Some(url);
+    }
+    Some(found.uri().clone())
 }
 
 /// Turns a 404, and nothing else, into `None`.

@@ -20,7 +20,7 @@ use crate::reads::{self, Source, Version};
 const JSON: &str = "application/json";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
-const PAGE: usize = 500;
+const PAGE_SIZE: usize = 500;
 
 const PROJECT_REQUESTS: &str = "/apis/project.openshift.io/v1/projectrequests?";
 /// OpenShift makes a project and each object of its template within one request. If that runs out of time, the project
@@ -98,7 +98,8 @@ impl Kube {
         Ok(list.into_iter().map(|object| object.metadata).collect())
     }
 
-    /// Those that have all of `labels`. The items lack `apiVersion` and `kind`, unless they are custom resources.
+    /// Lists the objects that have all of `labels`. The items lack `apiVersion` and `kind`, unless they are custom
+    /// resources.
     pub async fn objects<T: DeserializeOwned>(
         &self,
         access: &Access,
@@ -114,8 +115,8 @@ impl Kube {
         self.list(access, resource, namespace, &selector, JSON).await
     }
 
-    /// One page of a kind's objects in the whole cluster, and where the next begins. That is empty before the first page
-    /// and after the last.
+    /// Returns one page of a kind's objects in the whole cluster, and the token of the next page. The token is empty
+    /// before the first page and after the last.
     pub async fn stamps(
         &self,
         access: &Access,
@@ -141,9 +142,8 @@ impl Kube {
     /// The OpenAPI document of a resource's group and version.
     pub async fn open_api(&self, access: &Access, resource: &Resource) -> Result<Option<Value>, KubeError> {
         let collection = resource.path(None, None);
-        unless_absent(
-            self.get(access, &format!("/openapi/v3{}", collection.rsplit_once('/').unwrap_or_default().0), JSON).await,
-        )
+        let (group_version, _) = collection.rsplit_once('/').unwrap_or_default();
+        unless_absent(self.get(access, &format!("/openapi/v3{group_version}"), JSON).await)
     }
 
     /// Whether a namespace is known to be absent. A token that may not read namespaces cannot tell.
@@ -155,7 +155,8 @@ impl Kube {
         }
     }
 
-    /// Whom the cluster takes the token for. `None` if it has no way to say, or does not allow the question.
+    /// Asks whom the cluster takes the token for. Returns `None` if it has no way to say, or does not allow the
+    /// question.
     pub async fn caller(&self, access: &Access) -> Result<Option<Caller>, KubeError> {
         const REVIEWS: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews?";
         let review = serde_json::json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
@@ -190,7 +191,7 @@ impl Kube {
         Ok(answer.map_err(kube::Error::Api)?["status"]["allowed"] == true)
     }
 
-    /// For `k8s::write` alone. `uri` ends in `?` or `&`.
+    /// Sends a request with a body. Outside this client, only `k8s::write` may call it. `uri` ends in `?` or `&`.
     pub async fn send(
         &self,
         access: &Access,
@@ -218,16 +219,12 @@ impl Kube {
                 401 | 429 => return Err(kube::Error::Api(refusal())),
                 _ => Err(refusal()),
             };
-            // Each is `299 - "TEXT"`.
-            let text = |header: &http::HeaderValue| {
-                serde_json::from_slice(header.as_bytes().splitn(3, |byte| *byte == b' ').nth(2)?).ok()
-            };
-            Ok(Answer { outcome, warnings: head.headers.get_all(WARNING).iter().filter_map(text).collect() })
+            Ok(Answer { outcome, warnings: head.headers.get_all(WARNING).iter().filter_map(warning_text).collect() })
         };
         self.call_within(limit, access, send).await
     }
 
-    /// A page that fails, fails the list.
+    /// Lists all pages. If one page fails, the whole list fails.
     async fn list<T: DeserializeOwned>(
         &self,
         access: &Access,
@@ -268,7 +265,7 @@ impl Kube {
         start: &str,
         accept: &str,
     ) -> Result<(Vec<T>, String), KubeError> {
-        let query = format!("labelSelector={}&limit={PAGE}&continue={}", encoded(selector), encoded(start));
+        let query = format!("labelSelector={}&limit={PAGE_SIZE}&continue={}", encoded(selector), encoded(start));
         let page: Page<T> = self.get(access, &format!("{path}?{query}"), accept).await?;
         Ok((page.items.unwrap_or_default(), page.metadata.continue_.unwrap_or_default()))
     }
@@ -285,6 +282,12 @@ impl Kube {
             }
         })
     }
+}
+
+/// A `Warning` header has the form `299 - "TEXT"`.
+fn warning_text(header: &http::HeaderValue) -> Option<String> {
+    let quoted = header.as_bytes().splitn(3, |byte| *byte == b' ').nth(2)?;
+    serde_json::from_slice(quoted).ok()
 }
 
 pub fn encoded(text: &str) -> String {

@@ -15,7 +15,7 @@ use crate::reads::Version;
 /// The name under which the API server notes our writes.
 pub const FIELD_MANAGER: &str = "trueup";
 
-/// A copy of a Secret's values, which comes even with a watch of metadata alone.
+/// This annotation holds a copy of a Secret's values, and comes even with a watch of metadata alone.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// What a watch tells of.
@@ -95,6 +95,7 @@ impl Kube {
                 None => Api::all_with(client, &kind),
             }
         };
+        // One small list shows whether the token is good, and may read the kind.
         let proven = |client| async move {
             let api = api(client);
             api.list(&ListParams::default().limit(1)).await.map(|_| api)

@@ -38,16 +38,23 @@ const PAUSE: Duration = Duration::from_secs(30);
 pub(super) struct Logins {
     /// A digest of the credentials that were last refused, and until when they are not sent again.
     refused: Option<(String, Instant, VaultError)>,
-    /// When a new token could not look itself up either, since its policies forbid that.
-    futile: Option<Instant>,
+    /// The last time that a new token could not look itself up either, since its policies forbid that.
+    lookup_denied_at: Option<Instant>,
 }
 
 impl Vault {
-    /// A policy's denial is a 403 too. `is_new` says that the token has only just been fetched for this request.
+    /// Whether the token is given to trueup, and does not come from a login.
+    pub(super) fn has_plain_token(&self) -> bool {
+        matches!(self.settings.auth, None | Some(VaultAuth::Token { .. }))
+    }
+
+    /// Tells whether a 403 may mean that the token has expired, since a policy's denial is a 403 too. `is_new` says
+    /// that the token has only just been fetched for this request.
     pub(super) async fn may_have_expired(&self, token: &SecretString, is_new: bool) -> Result<bool, VaultError> {
-        if matches!(self.settings.auth, None | Some(VaultAuth::Token { .. })) {
+        if self.has_plain_token() {
             return Ok(!is_new);
-        } else if self.logins.lock().await.futile.is_some_and(|at| at.elapsed() < PAUSE) {
+        }
+        if self.logins.lock().await.lookup_denied_at.is_some_and(|at| at.elapsed() < PAUSE) {
             return Ok(false);
         }
         let url = self.url(["auth", "token", "lookup-self"], "auth/token/lookup-self")?;
@@ -55,7 +62,7 @@ impl Vault {
             self.http.read(|client| self.request(client, Method::GET, &url).bearer_auth(token.expose_secret())).await?;
         let is_unknown = reply.status == reqwest::StatusCode::FORBIDDEN;
         if is_unknown && is_new {
-            self.logins.lock().await.futile = Some(Instant::now());
+            self.logins.lock().await.lookup_denied_at = Some(Instant::now());
         }
         Ok(is_unknown && !is_new)
     }
@@ -85,6 +92,11 @@ impl Vault {
                 (mount.as_deref().unwrap_or("kubernetes"), json!({"role": role, "jwt": jwt.expose_secret()}))
             }
         };
+        self.exchange_for_token(mount, credentials).await
+    }
+
+    /// Logs in at `mount`, unless Vault has lately refused the same credentials.
+    async fn exchange_for_token(&self, mount: &str, credentials: serde_json::Value) -> Result<Grant, VaultError> {
         let path = format!("auth/{}/login", mount.trim_matches('/'));
         let url = self.url(path.split('/'), &path)?;
         let digest = crate::model::digest(credentials.to_string());
@@ -98,10 +110,8 @@ impl Vault {
         match reply.status.as_u16() {
             200 => {
                 let Lease { client_token, lease_duration } = reply.json::<LoggedIn>()?.auth;
-                Ok(Grant {
-                    token: client_token,
-                    lifetime: (lease_duration > 0).then(|| Duration::from_secs(lease_duration)),
-                })
+                let lifetime = if lease_duration > 0 { Some(Duration::from_secs(lease_duration)) } else { None };
+                Ok(Grant { token: client_token, lifetime })
             }
             400 | 401 | 403 => {
                 let refusal = VaultError::Denied(format!("Vault refused the login at `{path}` ({})", reply.status));

@@ -51,7 +51,7 @@ impl Versions {
         self.undone.get(path).map_or(newest, |undone| undone.in_place_of(newest))
     }
 
-    /// It undoes the same, and notes what it follows apart.
+    /// Returns a copy that undoes the same rotations, and keeps its own notes of what it follows.
     pub fn apart(&self) -> Self {
         Self::undoing(self.undone.clone())
     }
@@ -63,7 +63,7 @@ pub const ENTRY: &str = "VaultSecret";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum VaultError {
-    /// Vault itself said so. Nothing else counts as absent.
+    /// Vault itself has said that there is no such thing. Nothing else counts as absent.
     #[error("Vault has no {0}")]
     Absent(String),
     #[error("{0}")]
@@ -123,7 +123,7 @@ pub struct Vault {
     allowed_prefixes: Option<Vec<String>>,
     http: Http,
     token: TokenCache<VaultError>,
-    /// By the mount's path, without slashes at its ends.
+    /// The engine of each known mount, by its path without slashes at the ends.
     engines: RwLock<HashMap<SmolStr, Engine>>,
     logins: tokio::sync::Mutex<login::Logins>,
 }
@@ -131,6 +131,21 @@ pub struct Vault {
 #[derive(Deserialize)]
 struct Data<T> {
     data: T,
+}
+
+#[derive(Deserialize)]
+struct VersionMetadata {
+    #[serde(default)]
+    created_time: String,
+    destroyed: bool,
+    deletion_time: String,
+}
+
+impl VersionMetadata {
+    /// A `deletion_time` may lie in the future, and the version can be read until then.
+    fn is_gone(&self) -> bool {
+        self.destroyed || self.deletion_time.parse().is_ok_and(|time: jiff::Timestamp| time < jiff::Timestamp::now())
+    }
 }
 
 impl Vault {
@@ -154,7 +169,9 @@ impl Vault {
     /// Like [`Self::read`], and notes in `seen` which version an entry that is not pinned was found at.
     pub async fn follow(&self, path: &str, version: Option<u32>, seen: &Versions) -> Result<Values, VaultError> {
         let read = self.read_versioned(path, version).await;
-        if matches!(version, None | Some(0)) && matches!(read, Ok(_) | Err(VaultError::Absent(_))) {
+        let follows_newest = matches!(version, None | Some(0));
+        let has_answer = matches!(read, Ok(_) | Err(VaultError::Absent(_)));
+        if follows_newest && has_answer {
             let found = read.as_ref().map(|(_, found)| found.clone()).unwrap_or_default();
             let name = path.trim_matches('/');
             seen.note(name.into(), VaultVersion { number: found.number, created: found.created_time });
@@ -203,7 +220,7 @@ impl Vault {
                 }
                 // Vault warns when a path is of the wrong form, as it is once a mount has been upgraded.
                 let NotFound { errors, warnings } = reply.json()?;
-                if errors.into_iter().chain(warnings).flatten().next().is_some() {
+                if !errors.unwrap_or_default().is_empty() || !warnings.unwrap_or_default().is_empty() {
                     self.engines.write().await.clear();
                     return Err(refusal(&reply, path));
                 }
@@ -216,20 +233,12 @@ impl Vault {
         }
     }
 
-    /// The newest version of a KV v2 entry, from its metadata, which hold no value.  `None` in KV v1.
+    /// Reads the newest version of a KV v2 entry from its metadata, which hold no value. Returns `None` in KV v1.
     pub async fn newest_version(&self, path: &str) -> Result<Option<Revision>, VaultError> {
         #[derive(Deserialize)]
         struct Metadata {
             current_version: u32,
-            versions: HashMap<u32, Life>,
-        }
-
-        #[derive(Deserialize)]
-        struct Life {
-            #[serde(default)]
-            created_time: String,
-            destroyed: bool,
-            deletion_time: String,
+            versions: HashMap<u32, VersionMetadata>,
         }
 
         let (url, Engine::V2) = self.locate_in("metadata", path).await? else { return Ok(None) };
@@ -237,24 +246,19 @@ impl Vault {
         match reply.status {
             StatusCode::OK => {
                 let Metadata { current_version, versions } = reply.json::<Data<Metadata>>()?.data;
-                let is_gone = |version: &Life| {
-                    version.destroyed
-                        || version
-                            .deletion_time
-                            .parse()
-                            .is_ok_and(|time: jiff::Timestamp| time < jiff::Timestamp::now())
-                };
-                let current = versions.get(&current_version).filter(|version| !is_gone(version));
-                let revision =
-                    |life: &Life| Revision { number: current_version, created_time: life.created_time.clone() };
-                Ok(Some(current.map(revision).unwrap_or_default()))
+                match versions.get(&current_version) {
+                    Some(current) if !current.is_gone() => {
+                        Ok(Some(Revision { number: current_version, created_time: current.created_time.clone() }))
+                    }
+                    _ => Ok(Some(Revision::default())),
+                }
             }
             StatusCode::NOT_FOUND => Err(VaultError::Absent(format!("entry `{path}`"))),
             _ => Err(refusal(&reply, path)),
         }
     }
 
-    /// The newest version. `None` only if Vault itself says that there is none.
+    /// Reads the newest version. Returns `None` only if Vault itself says that there is none.
     pub async fn read_if_present(&self, path: &str) -> Result<Option<Values>, VaultError> {
         match self.read(path, None).await {
             Err(VaultError::Absent(_)) => Ok(None),
@@ -274,7 +278,8 @@ impl Vault {
             // A mount may insist on the version that is replaced. A deleted one still has its number.
             Engine::V2 => {
                 let current: serde_json::Value = self.call(Method::GET, &url, None).await?.json()?;
-                json!({"data": values.0, "options": {"cas": current["data"]["metadata"]["version"].as_u64().unwrap_or(0)}})
+                let replaced = current["data"]["metadata"]["version"].as_u64().unwrap_or(0);
+                json!({"data": values.0, "options": {"cas": replaced}})
             }
         };
         let reply = self.call(Method::POST, &url, Some(&body)).await?;
@@ -293,7 +298,7 @@ impl Vault {
         let whole = path.trim_start_matches('/');
         let (mount, engine) = self.mount_of(whole).await?;
         let mut segments = whole.split('/');
-        let data = (engine == Engine::V2).then_some(part);
+        let data = if engine == Engine::V2 { Some(part) } else { None };
         let mount: Vec<_> = segments.by_ref().take(mount.split('/').count()).collect();
         Ok((self.url(mount.into_iter().chain(data).chain(segments), path)?, engine))
     }
@@ -339,7 +344,10 @@ impl Vault {
             let token = self.token.get(refused.as_ref(), self.log_in()).await?;
             let request = |client: &reqwest::Client| {
                 let request = self.request(client, method.clone(), url).bearer_auth(token.expose_secret());
-                body.into_iter().fold(request, reqwest::RequestBuilder::json)
+                match body {
+                    Some(body) => request.json(body),
+                    None => request,
+                }
             };
             let reply =
                 if method == Method::GET { self.http.read(request).await? } else { self.http.send(request).await? };
@@ -352,10 +360,10 @@ impl Vault {
 
     fn request(&self, client: &reqwest::Client, method: Method, url: &Url) -> reqwest::RequestBuilder {
         let request = client.request(method, url.clone());
-        self.settings
-            .namespace
-            .iter()
-            .fold(request, |request, namespace| request.header("X-Vault-Namespace", namespace))
+        match &self.settings.namespace {
+            Some(namespace) => request.header("X-Vault-Namespace", namespace),
+            None => request,
+        }
     }
 
     fn url<'a>(&self, segments: impl IntoIterator<Item = &'a str>, path: &str) -> Result<Url, VaultError> {
@@ -381,5 +389,23 @@ fn refusal(reply: &Reply, path: &str) -> VaultError {
         }
         StatusCode::SERVICE_UNAVAILABLE => VaultError::Unreachable(format!("it is sealed or down (503), for `{path}`")),
         status => VaultError::Unreachable(format!("it answered {status} for `{path}`")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_within_a_folder_only_by_whole_segments() {
+        for (path, folder, expected) in [
+            ("secret/shop", "secret/shop", true),
+            ("/secret/shop/db", "/secret/shop/", true),
+            ("secret/shop-2/db", "secret/shop", false),
+            ("secret", "secret/shop", false),
+            ("secret/shop/../other", "secret/shop", false),
+        ] {
+            assert_eq!(is_within(path, folder), expected, "{path} in {folder}");
+        }
     }
 }

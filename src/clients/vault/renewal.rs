@@ -8,7 +8,7 @@ use serde::Deserialize;
 use tracing::warn;
 
 use super::{Data, Vault, VaultError, refusal};
-use crate::{config::VaultAuth, retry::Schedule};
+use crate::retry::Schedule;
 
 /// The token's file may get a new token at any time, whose lifetime we do not know.
 const LONGEST_REST: Duration = Duration::from_secs(60);
@@ -25,17 +25,19 @@ struct Lifetime {
 }
 
 impl Vault {
-    /// Never ends. It does not wait for a read, since a worker may need none for longer than the token lasts.
+    /// Renews the token for ever. It does not wait for a read, since a worker may need none for longer than the token
+    /// lasts.
     pub async fn keep_token_alive(&self) {
-        let is_plain = matches!(self.settings.auth, None | Some(VaultAuth::Token { .. }));
-        if !is_plain || self.settings.address.is_none() {
+        if !self.has_plain_token() || self.settings.address.is_none() {
             return std::future::pending().await;
         }
         let mut failures = 0;
         loop {
             let outcome = self.renew_if_due().await;
             failures = if outcome.is_ok() { 0 } else { failures + 1 };
-            if let (Err(error), 1) = (&outcome, failures) {
+            if failures == 1
+                && let Err(error) = &outcome
+            {
                 warn!("cannot renew the Vault token: {error}");
             }
             let rest = match outcome {

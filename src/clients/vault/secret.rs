@@ -32,7 +32,7 @@ impl TryFrom<BTreeMap<String, Box<RawValue>>> for Values {
     }
 }
 
-/// `{path, field, version?, format?}`.
+/// A pointer to one field of an entry, which the data write as `{path, field, version?, format?}`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SecretRef {
     pub path: SmolStr,
