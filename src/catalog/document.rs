@@ -40,7 +40,7 @@ impl Schema {
     pub const SHARED_RESOURCES: Self = Self("/openshift/shared-resources-1.yml");
     pub const SLO_DOCUMENT: Self = Self("/app-sre/slo-document-1.yml");
 
-    /// Those that some reconciler reads, and the older saas file, which is spelt like one of them.
+    /// The schemas that some reconciler reads, and the older saas file, which is spelt like one of them.
     const KNOWN: [&str; 19] = [
         Self::BOT.0,
         Self::ROLE.0,
@@ -79,7 +79,7 @@ fn is_data_file(path: &str) -> bool {
     !name.starts_with('.') && [".yml", ".yaml", ".json"].iter().any(|suffix| name.ends_with(suffix))
 }
 
-/// What a path holds from now on. `None` is nothing.
+/// A path, and what it holds from now on. `None` means that it holds nothing.
 pub type Edit = (SmolStr, Option<Entry>);
 
 #[derive(Clone, Debug)]
@@ -93,7 +93,7 @@ pub enum Entry {
 }
 
 impl Entry {
-    /// `None` for a file that is empty or all comments.
+    /// Parses a file. Returns `None` if it is empty or all comments.
     pub fn parse(path: &SmolStr, bytes: &[u8]) -> Option<Self> {
         if is_resource(path) {
             return Some(Self::Resource(bytes.into()));
@@ -183,7 +183,7 @@ impl Document {
         else {
             return false;
         };
-        let visible = |(key, node)| (key, (key != POOLS).then_some(node));
+        let visible = |(key, node)| if key == POOLS { (key, None) } else { (key, Some(node)) };
         self.schema == Schema::CLUSTER.0
             && own.map(visible).eq(theirs.map(visible))
             && self.index_keys() == other.index_keys()

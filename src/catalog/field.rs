@@ -40,7 +40,7 @@ impl<'a> Field<'a> {
         Place { file: self.file.clone(), line: self.node.line }
     }
 
-    /// Where its key stands, which for a list or mapping is a line above its first item.
+    /// Returns the place of the value's key, which for a list or mapping is a line above its first item.
     pub fn key_place(self) -> Place {
         Place { file: self.file.clone(), line: self.node.key_line }
     }
@@ -49,7 +49,8 @@ impl<'a> Field<'a> {
         T::from_field(self)
     }
 
-    /// A key of this mapping. Null counts as absent. A near miss of it is an error, since it would read as absent too.
+    /// Reads a key of this mapping. Null counts as absent. A near miss of the key is an error, since it would read as
+    /// absent too.
     pub fn optional<T: FromField<'a>>(self, key: &str) -> Result<Option<T>, Finding> {
         let mut found = None;
         for (written, field) in self.entries()? {
@@ -64,14 +65,17 @@ impl<'a> Field<'a> {
         found.filter(|field| !field.node.is_null()).map(Self::read).transpose()
     }
 
-    /// Exactly this key, for a mapping whose keys are its author's choice. Null is a value here.
+    /// Looks up exactly this key, as a mapping needs whose keys are its author's choice. Null is a value here.
     pub fn get(self, key: &str) -> Option<Self> {
         self.entries().ok()?.find(|(name, _)| *name == key).map(|(_, field)| field)
     }
 
-    /// `None` unless this is a list.
+    /// Returns the items, or `None` if this is not a list.
     pub fn items(self) -> Option<Vec<Self>> {
-        matches!(self.node.value(), Value::List(_)).then(|| self.read().unwrap_or_default())
+        match self.node.value() {
+            Value::List(_) => Some(self.read().unwrap_or_default()),
+            _ => None,
+        }
     }
 
     /// The one of `choices` that this text is. A near miss is an error, and any other text is another tool's.
@@ -98,25 +102,32 @@ impl<'a> Field<'a> {
         self.optional(key)?.ok_or_else(|| self.invalid(&format!("has no `{key}`")))
     }
 
-    /// A key whose absence means false, or empty.
+    /// Reads a key whose absence means false, or empty.
     pub fn or_default<T: FromField<'a> + Default>(self, key: &str) -> Result<T, Finding> {
         self.optional(key).map(Option::unwrap_or_default)
     }
 
-    /// A key that must hold some text.
+    /// Reads a key that must hold text that is not empty.
     pub fn name(self, key: &str) -> Result<SmolStr, Finding> {
         let field: Self = self.required(key)?;
-        Some(field.read::<SmolStr>()?).filter(|text| !text.is_empty()).ok_or_else(|| field.invalid("is empty"))
+        let text: SmolStr = field.read()?;
+        if text.is_empty() {
+            return Err(field.invalid("is empty"));
+        }
+        Ok(text)
     }
 
     /// The value that this text names among `choices`.
     pub fn one_of<T: Copy>(self, choices: &[(&str, T)]) -> Result<T, Finding> {
         let text: &str = self.read()?;
-        choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value).ok_or_else(|| {
-            let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
-            likely_word(text, &names)
-                .map_or_else(|| self.mismatch(&format!("one of {}", names.join(", "))), |meant| self.misspelt(meant))
-        })
+        if let Some((_, value)) = choices.iter().find(|(name, _)| *name == text) {
+            return Ok(*value);
+        }
+        let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+        match likely_word(text, &names) {
+            Some(meant) => Err(self.misspelt(meant)),
+            None => Err(self.mismatch(&format!("one of {}", names.join(", ")))),
+        }
     }
 
     /// This value and all below it, in no order.
@@ -219,15 +230,18 @@ impl FromField<'_> for u32 {
 impl FromField<'_> for Url {
     fn from_field(field: Field<'_>) -> Result<Self, Finding> {
         // The value is not quoted, in case it holds a password.
-        match Url::parse(field.read()?) {
-            Ok(url) if !matches!(url.scheme(), "http" | "https") => Err(field.invalid("must be an http or https URL")),
-            Ok(url) if url.password().is_some() => Err(field.invalid("must not hold a password")),
-            Ok(url) if url.scheme() == "http" && !is_loopback(&url) => Err(field
-                .invalid("starts with http://, so credentials would cross the network in clear")
-                .help("use https://")),
-            Ok(url) => Ok(url),
-            Err(cause) => Err(field.invalid(&format!("is not a URL: {cause}"))),
+        let url = Url::parse(field.read()?).map_err(|cause| field.invalid(&format!("is not a URL: {cause}")))?;
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err(field.invalid("must be an http or https URL"));
         }
+        if url.password().is_some() {
+            return Err(field.invalid("must not hold a password"));
+        }
+        if url.scheme() == "http" && !is_loopback(&url) {
+            let finding = field.invalid("starts with http://, so credentials would cross the network in clear");
+            return Err(finding.help("use https://"));
+        }
+        Ok(url)
     }
 }
 
@@ -261,7 +275,8 @@ impl FromField<'_> for serde_json::Value {
     fn from_field(field: Field<'_>) -> Result<Self, Finding> {
         const MAX_BYTES: usize = 4 << 20;
         let too_large = || field.invalid(&format!("unfolds into more than the limit of {} MiB", MAX_BYTES >> 20));
-        field.node.to_json(&mut { MAX_BYTES }).ok_or_else(too_large)
+        let mut room = MAX_BYTES;
+        field.node.to_json(&mut room).ok_or_else(too_large)
     }
 }
 

@@ -17,12 +17,12 @@ pub type OldSwitches = BTreeSet<(SmolStr, SmolStr)>;
 /// What the names of qontract-reconcile's integrations mean to one target. Its reconciler's own name always stops it.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum PeerSwitches {
-    /// They switch off both tools.
+    /// The names switch off both tools.
     #[default]
     Obeyed,
-    /// They are meant for qontract-reconcile alone.
+    /// The names are meant for qontract-reconcile alone.
     Ignored,
-    /// So is `disable: true` on an entry of a saas file.
+    /// The names are meant for qontract-reconcile alone, and so is `disable: true` on an entry of a saas file.
     IgnoredWithEntries,
 }
 
@@ -50,12 +50,12 @@ impl Switches {
         Self { reconciler: Some(reconciler), peers, old, ..Self::default() }
     }
 
-    /// For learning what a target would want if nothing switched it off.
+    /// Returns switches under which a target shows what it would want if nothing switched it off.
     pub fn all_ignored() -> Self {
         Self { peers: PeerSwitches::Ignored, ..Self::default() }
     }
 
-    /// The same for a saas file that is handed over.
+    /// Returns switches that also ignore `disable: true` on entries, for a saas file that is handed over.
     pub fn all_ignored_with_entries() -> Self {
         Self { peers: PeerSwitches::IgnoredWithEntries, ..Self::default() }
     }
@@ -65,7 +65,7 @@ impl Switches {
         self.asked.iter().filter(|(_, is_off)| **is_off == are_off).map(|(name, _)| *name).collect()
     }
 
-    /// The reason to stop, if what `file` has `listed` gives one.
+    /// Returns the reason to stop, if the names that `file` has `listed` give one.
     pub(super) fn judge(
         &mut self,
         file: Field<'_>,
@@ -80,12 +80,14 @@ impl Switches {
         }
         for item in listed {
             let Some(name) = item.among(&names)? else { continue };
-            let peer = integration.filter(|integration| *integration == name);
-            self.asked.extend(peer.map(|integration| (integration, true)));
+            let names_peer = integration == Some(name);
+            if names_peer {
+                self.asked.insert(name, true);
+            }
             let disabled = |remark: &str| {
                 Code::DISABLED.finding(format!("`disable.integrations` lists `{name}`{remark}")).at(&item.place())
             };
-            if peer.is_none() || self.peers == PeerSwitches::Obeyed {
+            if !names_peer || self.peers == PeerSwitches::Obeyed {
                 reason = Some(disabled(""));
             } else if self.is_old(file, name) {
                 let cure =

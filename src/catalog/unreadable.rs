@@ -11,11 +11,11 @@ use crate::model::Finding;
 #[derive(Debug)]
 pub struct Unreadable {
     pub fault: Finding,
-    /// What its `$schema` line seems to say. Good only for ruling out that it is some other file.
+    /// What the file's `$schema` line seems to say. It is good only for ruling out that this is some other file.
     pub apparent_schema: Option<SmolStr>,
-    /// Whatever looks like the path in a `$ref`. `None` if the text could not be searched.
+    /// Whatever looks like the path in a `$ref`. This is `None` if the text could not be searched.
     pub mentions: Option<Vec<SmolStr>>,
-    /// Its text, if that may publish on a promotion channel.
+    /// The file's text is kept if it may publish on a promotion channel.
     publishing: Option<Box<str>>,
 }
 
@@ -49,5 +49,25 @@ impl Unreadable {
 fn apparent_schema(text: &str) -> Option<SmolStr> {
     let (_, rest) = text.split_once("$schema")?;
     let name = rest.trim_start_matches(['"', '\'', ':', ' ', '/']).split_inclusive(".yml").next()?;
-    (name.ends_with(".yml") && !name.contains(char::is_whitespace)).then(|| format_smolstr!("/{name}"))
+    if !name.ends_with(".yml") || name.contains(char::is_whitespace) {
+        return None;
+    }
+    Some(format_smolstr!("/{name}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_schema_of_a_broken_file_is_guessed_from_its_text() {
+        for (text, expected) in [
+            ("$schema: /app-sre/app-1.yml\nname: [", Some("/app-sre/app-1.yml")),
+            (r#"{"$schema": "app-sre/app-1.yml","#, Some("/app-sre/app-1.yml")),
+            ("$schema: /app-sre/app-1\napp: {$ref: /app.yml", None),
+            ("name: [", None),
+        ] {
+            assert_eq!(apparent_schema(text).as_deref(), expected, "{text}");
+        }
+    }
 }

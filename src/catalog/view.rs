@@ -118,7 +118,7 @@ impl<'a> View<'a> {
         all
     }
 
-    /// The items of its `disable.integrations`.
+    /// Returns the items of the file's `disable.integrations`.
     pub fn disabled_in(&self, file: Field<'a>) -> Result<Vec<Field<'a>>, Finding> {
         let Some(disable) = file.optional("disable")? else { return Ok(Vec::new()) };
         self.inline_or_follow(disable, Schema::DISABLED_INTEGRATIONS)?.or_default("integrations")
@@ -131,7 +131,7 @@ impl<'a> View<'a> {
         Field::root(&path, content.root()).read()
     }
 
-    /// The path in the repository of that file, and its content.
+    /// Returns the path in the repository, and the content, of the file under `resources/` that `field` names.
     pub fn resource_file(&self, field: Field<'_>) -> Result<(SmolStr, &'a std::sync::Arc<[u8]>), Finding> {
         let path = format_smolstr!("resources/{}", field.read::<&str>()?.trim_start_matches('/'));
         let broken = |why: &str| Code::BROKEN_REF.finding(format!("`{path}` {why}")).at(&field.place());

@@ -17,10 +17,11 @@ pub fn findings(root: Field<'_>, errors: &[ValidationError<'_>]) -> Vec<Finding>
     let errors = likeliest(errors);
     let mut findings = Vec::new();
     let mut misspelt = Vec::new();
-    // These come first, since each may explain an unknown key.
+    // Missing keys come first, since each may explain an unknown key.
     for error in &errors {
         let Kind::Required { property } = error.kind() else { continue };
-        let ((field, name), key) = (locate(root, error), property.as_str().unwrap_or_default());
+        let (field, name) = locate(root, error);
+        let key = property.as_str().unwrap_or_default();
         let mut written = field.entries().into_iter().flatten();
         findings.push(match written.find(|(written, _)| resembles(written, key)) {
             Some((written, value)) => {
@@ -36,18 +37,16 @@ pub fn findings(root: Field<'_>, errors: &[ValidationError<'_>]) -> Vec<Finding>
         let message = match error.kind() {
             Kind::Required { .. } => continue,
             Kind::AdditionalProperties { unexpected } => {
-                let keys = unexpected.iter().map(|key| (key, field.get(key).unwrap_or(field).key_place()));
-                let unknown = keys.filter(|(key, place)| {
-                    !misspelt.contains(&place.line)
-                        || !findings.iter().any(|known: &Finding| known.message.contains(&**key))
-                });
-                let unknown: Vec<_> = unknown
-                    .map(|(key, place)| {
-                        Code::INVALID_DATA
-                            .finding(short(format!("the schema allows no key `{key}` in {name}")))
-                            .at(&place)
-                    })
-                    .collect();
+                let mut unknown = Vec::new();
+                for key in unexpected {
+                    let place = field.get(key).unwrap_or(field).key_place();
+                    let is_explained = misspelt.contains(&place.line)
+                        && findings.iter().any(|known: &Finding| known.message.contains(key.as_str()));
+                    if !is_explained {
+                        let message = format!("the schema allows no key `{key}` in {name}");
+                        unknown.push(Code::INVALID_DATA.finding(short(message)).at(&place));
+                    }
+                }
                 findings.extend(unknown);
                 continue;
             }
@@ -112,17 +111,28 @@ fn depth(error: &ValidationError<'_>) -> usize {
 }
 
 fn resembles(written: &str, key: &str) -> bool {
-    strsim::osa_distance(&written.to_lowercase(), &key.to_lowercase()) <= if key.len() > 6 { 2 } else { 1 }
+    let max_slips = if key.len() > 6 { 2 } else { 1 };
+    strsim::osa_distance(&written.to_lowercase(), &key.to_lowercase()) <= max_slips
 }
 
 /// The value that an error is about, and a name for it.
 fn locate<'a>(root: Field<'a>, error: &ValidationError<'_>) -> (Field<'a>, String) {
-    error.instance_path().segments().fold((root, "the file".into()), |(field, name), segment| {
+    let mut field = root;
+    let mut name = String::from("the file");
+    for segment in error.instance_path().segments() {
         let key = segment.to_string();
-        let item = || field.items()?.get(key.parse::<usize>().ok()?).copied();
-        match field.get(&key) {
-            Some(value) => (value, format!("`{key}`")),
-            None => (item().unwrap_or(field), format!("this item of {name}")),
+        if let Some(value) = field.get(&key) {
+            field = value;
+            name = format!("`{key}`");
+        } else {
+            field = item_at(field, &key).unwrap_or(field);
+            name = format!("this item of {name}");
         }
-    })
+    }
+    (field, name)
+}
+
+fn item_at<'a>(list: Field<'a>, index: &str) -> Option<Field<'a>> {
+    let index: usize = index.parse().ok()?;
+    list.items()?.get(index).copied()
 }

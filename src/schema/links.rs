@@ -14,8 +14,11 @@ pub fn dangling(root: Field<'_>, snapshot: &Snapshot) -> Vec<Finding> {
     let dangles = |field: Field<'_>| {
         let path = field.reference()?;
         let exists = matches!(snapshot.get(&format!("data{path}")), Some(Entry::Document(_) | Entry::Unreadable(_)));
-        let message = || super::explain::short(format!("`{path}` does not exist, or is empty"));
-        (!exists).then(|| Code::BROKEN_REF.finding(message()).at(&field.get("$ref").unwrap_or(field).place()))
+        if exists {
+            return None;
+        }
+        let message = super::explain::short(format!("`{path}` does not exist, or is empty"));
+        Some(Code::BROKEN_REF.finding(message).at(&field.get("$ref").unwrap_or(field).place()))
     };
     let mut faults: Vec<_> = root.descendants().filter_map(dangles).collect();
     faults.sort_by_key(|fault| fault.line);
@@ -56,11 +59,8 @@ impl Link {
     fn fault(&self, value: &Value) -> Option<String> {
         if let Needs::Resource = self.needs {
             let path = value.as_str()?;
-            return self
-                .snapshot
-                .get(&format!("resources{path}"))
-                .is_none()
-                .then(|| format!("`{path}` is no file under resources/"));
+            let exists = self.snapshot.get(&format!("resources{path}")).is_some();
+            return if exists { None } else { Some(format!("`{path}` is no file under resources/")) };
         }
         let path = value["$ref"].as_str()?;
         // A file that is absent or unreadable has its finding elsewhere.

@@ -48,10 +48,10 @@ impl Schemas {
         both.with_context(|| format!("{} is not a usable checkout of qontract-schemas", folder.display()))
     }
 
-    /// The faults of each file that has any. It blocks.
+    /// Returns the faults of each file that has any. It blocks.
     pub fn judge(&self, snapshot: &Snapshot) -> BTreeMap<SmolStr, Vec<Finding>> {
         let documents: Vec<Arc<Document>> =
-            snapshot.entries().filter_map(|(path, entry)| claims_a_schema(path, entry)).collect();
+            snapshot.entries().filter_map(|(path, entry)| document_to_judge(path, entry)).collect();
         let names: BTreeSet<&SmolStr> = documents.iter().map(|document| &document.schema).collect();
         let compiled: HashMap<_, _> = names.into_par_iter().map(|name| (name, self.compile(name, snapshot))).collect();
         let judged = documents.par_iter().map(|document| {
@@ -66,7 +66,8 @@ impl Schemas {
         for fault in judged.flatten().collect::<Vec<_>>().into_iter().chain(self.types.repeated_values(&documents)) {
             let known = by_file.entry(fault.file.as_deref().unwrap_or_default().into()).or_default();
             // A schema and its `oneOf` often say the same.
-            if !known.iter().rev().take(100).any(|known| (known.line, &known.message) == (fault.line, &fault.message)) {
+            let mut recent = known.iter().rev().take(100);
+            if !recent.any(|other| other.line == fault.line && other.message == fault.message) {
                 known.push(fault);
             }
         }
@@ -88,8 +89,9 @@ impl Schemas {
     }
 }
 
-/// Every data file, and each resource file that is YAML and has a `$schema` line.
-fn claims_a_schema(path: &SmolStr, entry: &Entry) -> Option<Arc<Document>> {
+/// Returns the document to judge. Every data file has one, and so has each resource file that is YAML with a `$schema`
+/// line.
+fn document_to_judge(path: &SmolStr, entry: &Entry) -> Option<Arc<Document>> {
     static LINE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?mR)^(?:\u{feff})?\$schema: [^\s'\x22]+\.ya?ml[ \t]*$").expect("the pattern is a constant")
     });
@@ -109,8 +111,11 @@ fn misfits(root: Field<'_>, schema: &Result<Compiled, String>) -> Result<Vec<Fin
         Code::INVALID_DATA.finding(explain::short(message)).at(&field.place())
     })?;
     let json = root.read()?;
-    let failing = [shape, with_links].into_iter().find(|validator| !validator.is_valid(&json));
-    Ok(failing
-        .map(|validator| explain::findings(root, &validator.iter_errors(&json).collect::<Vec<_>>()))
-        .unwrap_or_default())
+    for validator in [shape, with_links] {
+        if !validator.is_valid(&json) {
+            let errors: Vec<_> = validator.iter_errors(&json).collect();
+            return Ok(explain::findings(root, &errors));
+        }
+    }
+    Ok(Vec::new())
 }

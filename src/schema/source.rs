@@ -16,7 +16,7 @@ pub const LEADS_TO: &str = "x-leads-to";
 pub const NAMES_RESOURCE: &str = "x-names-resource";
 const BASE: &str = "qontract://schemas";
 
-/// By their path, such as `/app-sre/app-1.yml`. Nothing else is ever retrieved.
+/// The schemas, by their path, such as `/app-sre/app-1.yml`. Nothing else is ever retrieved.
 #[derive(Clone)]
 pub struct Sources {
     files: Arc<HashMap<String, Value>>,
@@ -79,13 +79,14 @@ pub fn read_json(path: &Path) -> Result<Value> {
         .with_context(|| format!("{} is empty or too large", path.display()))
 }
 
-/// A key of `properties` may have any of these names, but its value is then no text.
+/// Rewrites the keywords that qontract-validator reads in its own way. A key of `properties` may have the name of one,
+/// but its value is then no text, so it is left alone.
 fn adjust(schema: &mut Value) {
     match schema {
         Value::Array(items) => items.iter_mut().for_each(adjust),
         Value::Object(fields) => {
             fields.values_mut().for_each(adjust);
-            // It names a metaschema, and no dialect.
+            // Here `$schema` names a metaschema, and no dialect.
             fields.retain(|key, value| !(key == "$schema" && value.is_string()));
             // In Python, `$` also matches before a last line break.
             if let Some(Value::String(pattern)) = fields.get_mut("pattern")

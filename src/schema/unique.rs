@@ -77,7 +77,7 @@ impl Types {
         }
         let repeats = holders.iter().filter(|(_, fields)| fields.len() > 1).flat_map(|((_, name, _), fields)| {
             fields.iter().enumerate().map(move |(position, field)| {
-                let other = fields[usize::from(position == 0)].place();
+                let other = if position == 0 { fields[1].place() } else { fields[0].place() };
                 Code::INVALID_DATA
                     .finding(short(format!("`{name}` must be unique, and {other} has the same")))
                     .at(&field.key_place())
@@ -96,7 +96,8 @@ impl Types {
                 let items = value.items().unwrap_or_else(|| vec![value]);
                 let mut lines = HashMap::new();
                 for item in &items {
-                    if let Some(identity) = self.identity(declared, *item, snapshot).filter(|_| items.len() > 1)
+                    if items.len() > 1
+                        && let Some(identity) = self.identity(declared, *item, snapshot)
                         && let Some(line) = lines.insert(identity, item.place().line)
                     {
                         let message = format!("this item of `{key}` repeats the one on line {line}");
@@ -124,13 +125,16 @@ impl Types {
         let members = own.fields.iter().filter(|member| member.is_unique || member.is_context_unique);
         let values: Vec<_> =
             members.filter_map(|member| Some((member.name.clone(), value_of(fields, &member.name)?.1))).collect();
-        Some(values).filter(|values| !values.is_empty())
+        if values.is_empty() { None } else { Some(values) }
     }
 
     fn of_file(&self, document: &Document) -> Option<&Type> {
-        Some(self.resolved(self.by_name.get(self.of_schema.get(document.schema.as_str())?)?, document.root()))
+        let name = self.of_schema.get(document.schema.as_str())?;
+        let declared = self.by_name.get(name)?;
+        Some(self.resolved(declared, document.root()))
     }
 
+    /// Returns the type that `value` has, which for an interface is chosen by one of its fields.
     fn resolved<'a>(&'a self, declared: &'a Type, value: Field<'_>) -> &'a Type {
         let chosen = declared
             .interface_resolve

@@ -16,7 +16,7 @@ const STANDARD_TAG: &str = "tag:yaml.org,2002:";
 #[derive(Clone, Copy, PartialEq)]
 pub enum Documents {
     One,
-    /// Manifests. Charts often repeat a label, and the deploy lets the last one win.
+    /// Manifests may have many documents. Charts often repeat a label, and the deploy lets the last one win.
     Many,
 }
 
@@ -46,7 +46,7 @@ fn refuse_control_characters(text: &str) -> Result<(), SyntaxError> {
 
 struct Anchored {
     value: Value,
-    /// A scalar's text, should the alias be a key.
+    /// A scalar's text is kept in case the alias is used as a key.
     written: Option<SmolStr>,
     values: usize,
     height: usize,
@@ -56,7 +56,7 @@ struct Composer<'a> {
     parser: Parser<&'a [u8]>,
     text: &'a str,
     allowed: Documents,
-    /// `None` while the anchor's own node is still being read.
+    /// An anchor's value is `None` while its own node is still being read.
     anchors: HashMap<String, Option<Anchored>>,
     /// How many values there would be with every alias unfolded.
     values: usize,
@@ -210,9 +210,10 @@ impl Composer<'_> {
                 _ => false,
             };
             let key = self.key(event, depth)?;
-            match keys.claim(&key, self.line) {
-                Err(_) if !is_merge && self.allowed == Documents::Many => {}
-                claimed => claimed?,
+            let claimed = keys.claim(&key, self.line);
+            let may_repeat = !is_merge && self.allowed == Documents::Many;
+            if !may_repeat {
+                claimed?;
             }
             let key_line = self.line;
             let event = self.next()?;
@@ -247,7 +248,9 @@ impl Composer<'_> {
             SyntaxError::new(self.line, "a list or mapping is used as a key")
                 .cure("put text that starts with `{` or `[` in quotes")
         })?;
-        self.node(event, depth).map(|_| key)
+        // The key is also read as a node, for its anchor, its tag and the limits.
+        self.node(event, depth)?;
+        Ok(key)
     }
 
     fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&str>) -> Result<Value, SyntaxError> {

@@ -43,8 +43,10 @@ impl Reader {
         let text = raw.get();
         let line = self.line(raw);
         self.values += 1;
+        if self.values > MAX_VALUES {
+            return Err(SyntaxError::too_many_values(line));
+        }
         let value = match text.bytes().next() {
-            _ if self.values > MAX_VALUES => return Err(SyntaxError::too_many_values(line)),
             Some(b'[' | b'{') if depth == MAX_DEPTH => return Err(SyntaxError::too_deep(line)),
             Some(b'[') => {
                 let items: Vec<&RawValue> = decode(text, line)?;

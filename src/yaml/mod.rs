@@ -1,4 +1,4 @@
-//! Text to a compact tree with line numbers: YAML 1.1 as PyYAML reads it, and JSON.
+//! Parses text into a compact tree with line numbers: YAML 1.1 as PyYAML reads it, and JSON.
 
 mod compose;
 mod json;
@@ -21,7 +21,7 @@ const MAX_VALUES: usize = 1_000_000;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub line: u32,
-    /// The line of its key, or else its own.
+    /// The line of the value's key, or its own line if it has no key.
     pub key_line: u32,
     pub value: Value,
 }

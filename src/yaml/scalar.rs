@@ -47,14 +47,20 @@ fn float(text: &str, is_signed: bool) -> Option<f64> {
     }
     if whole.contains(':') {
         let fraction: f64 = format!("0.{}", fraction.replace('_', "")).parse().ok()?;
-        return exponent.is_empty().then_some(sexagesimal(whole)? as f64 + fraction);
+        if !exponent.is_empty() {
+            return None;
+        }
+        return Some(sexagesimal(whole)? as f64 + fraction);
     }
     let has_digits = match whole {
         "" => !is_signed && fraction.starts_with(|first: char| first.is_ascii_digit()),
         _ => digits(whole, 10).is_some(),
     };
-    let exponent_fits = exponent.is_empty() || exponent[1..].starts_with(['-', '+']) && !exponent.contains('_');
-    (has_digits && exponent_fits).then(|| text.replace('_', "").parse().ok())?
+    let exponent_fits = exponent.is_empty() || (exponent[1..].starts_with(['-', '+']) && !exponent.contains('_'));
+    if !has_digits || !exponent_fits {
+        return None;
+    }
+    text.replace('_', "").parse().ok()
 }
 
 /// Decimal digits, then any number of `:SS` groups in base 60.

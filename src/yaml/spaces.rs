@@ -3,30 +3,31 @@
 
 use super::SyntaxError;
 
-fn is_impostor(char: char) -> bool {
-    !char.is_ascii() && char.is_whitespace() || matches!(char, '\u{200b}' | '\u{2060}')
+fn is_false_space(char: char) -> bool {
+    (!char.is_ascii() && char.is_whitespace()) || matches!(char, '\u{200b}' | '\u{2060}')
 }
 
-/// The error for an unquoted scalar, or a line, in which one stands where a space would be syntax. Within prose it
-/// does no harm.
+/// Returns an error if an unquoted scalar, or a line, has such a character where a space would be syntax. Within prose
+/// it does no harm.
 pub fn misplaced(text: &str, line: u32) -> Option<SyntaxError> {
     if text.is_ascii() {
         return None;
     }
     let mut words = text.split(' ').filter(|word| !matches!(*word, "" | "-"));
     let first = words.next()?;
-    let (offset, char) = first.char_indices().find(|(_, char)| is_impostor(*char))?;
+    let (offset, char) = first.char_indices().find(|(_, char)| is_false_space(*char))?;
     let (before, after) = first.split_at(offset);
-    let is_last = words.next().is_none() && after.trim_start_matches(is_impostor).is_empty();
-    (before.is_empty() || before == "-" || before.ends_with([':', ',']) || is_last).then(|| named(char, line))
+    let is_last = words.next().is_none() && after.trim_start_matches(is_false_space).is_empty();
+    let is_syntax = before.is_empty() || before == "-" || before.ends_with([':', ',']) || is_last;
+    if is_syntax { Some(false_space_error(char, line)) } else { None }
 }
 
-/// The error for a line that could not be parsed, if it has one anywhere.
+/// Returns an error if a line that could not be parsed has such a character anywhere.
 pub fn anywhere(text: &str, line: u32) -> Option<SyntaxError> {
-    text.chars().find(|char| is_impostor(*char)).map(|char| named(char, line))
+    text.chars().find(|char| is_false_space(*char)).map(|char| false_space_error(char, line))
 }
 
-fn named(char: char, line: u32) -> SyntaxError {
+fn false_space_error(char: char, line: u32) -> SyntaxError {
     let name = match char {
         '\u{a0}' | '\u{202f}' => "no-break space",
         '\u{200b}' | '\u{2060}' => "zero-width space",
