@@ -22,7 +22,7 @@ tokio::task_local! {
 pub enum Source {
     /// All the objects of a collection.
     List(Collection),
-    /// One of them, by name.
+    /// One object of a collection, by name.
     Object(Collection, SmolStr),
     /// The kinds that a cluster serves.
     Kinds(SmolStr),
@@ -36,7 +36,7 @@ pub enum Source {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Collection(pub SmolStr, pub SmolStr, pub SmolStr, pub SmolStr);
 
-/// Good only for telling whether two are equal. The default stands for what is absent.
+/// A version is good only for telling whether two are equal. The default stands for what is absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version(u64);
 
@@ -49,7 +49,7 @@ impl Version {
         Self::of(format_args!("{uid} {resource_version}"))
     }
 
-    /// That of a list which also has `member`, or no longer has it. The order does not matter.
+    /// Returns the version of a list that has gained or lost `member`. The order does not matter.
     pub fn with(self, member: Self) -> Self {
         Self(self.0 ^ member.0)
     }
@@ -81,7 +81,7 @@ impl Notes {
         NOTES.try_with(Self::clone).unwrap_or_default()
     }
 
-    /// For a part of the run that goes to another thread.
+    /// Runs `work` with these notes. A part of the run that goes to another thread needs this.
     pub fn in_scope<T>(self, work: impl FnOnce() -> T) -> T {
         NOTES.sync_scope(self, work)
     }
@@ -91,21 +91,25 @@ impl Notes {
     }
 }
 
-/// Also returns what `run` has read, unless some of that has no version, or changed while it ran.
+/// Returns the outcome of `run`, and what it has read. The reads are `None` if one has no version, or changed during
+/// the run.
 pub async fn noting<T>(run: impl Future<Output = T>) -> (T, Option<Reads>) {
     let notes = Notes(Some(Arc::default()));
     let outcome = NOTES.scope(notes.clone(), run).await;
     (outcome, notes.change(std::mem::take).and_then(Noted::condensed))
 }
 
-/// For a read that only opens the way to another, such as that of a token.
+/// Makes a read without noting it. This suits one that only opens the way to another, such as that of a token.
 pub async fn unnoted<T>(read: impl Future<Output = T>) -> T {
     NOTES.scope(Notes::default(), read).await
 }
 
 pub fn note(source: Source, version: Version) {
     Notes::current().change(|noted| {
-        noted.is_unverifiable |= noted.versions.insert(source, version).is_some_and(|earlier| earlier != version);
+        let earlier = noted.versions.insert(source, version);
+        if earlier.is_some_and(|earlier| earlier != version) {
+            noted.is_unverifiable = true;
+        }
     });
 }
 
@@ -127,7 +131,7 @@ pub fn note_written(collection: Collection, name: SmolStr, version: Version) {
     });
 }
 
-/// For a read that has failed, or of something that has no version.
+/// Notes a read that has failed, or of something that has no version. The next resync cannot skip the run.
 pub fn note_unverifiable() {
     Notes::current().change(|noted| noted.is_unverifiable = true);
 }
@@ -146,6 +150,9 @@ pub fn forget_if_any_name(is_secret: impl Fn(&str) -> bool) {
 impl Noted {
     /// A list speaks for its members, so a target of many objects has few reads to store.
     fn condensed(self) -> Option<Reads> {
+        if self.is_unverifiable {
+            return None;
+        }
         let mut kept = Vec::new();
         let mut objects = self.written;
         for (source, version) in self.versions {
@@ -163,7 +170,7 @@ impl Noted {
         }
         objects.sort_unstable();
         objects.dedup();
-        (!self.is_unverifiable).then_some(Reads { sources: kept, objects })
+        Some(Reads { sources: kept, objects })
     }
 }
 

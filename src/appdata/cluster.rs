@@ -13,11 +13,8 @@ pub fn access(cluster: Field<'_>, as_admin: bool) -> Result<Access, Finding> {
     if cluster.or_default::<&str>("serverUrl")?.is_empty() {
         return Err(lacks("serverUrl"));
     }
-    let (list, single) = if as_admin {
-        ("clusterAdminAutomationTokens", "clusterAdminAutomationToken")
-    } else {
-        ("automationTokens", "automationToken")
-    };
+    let list = if as_admin { "clusterAdminAutomationTokens" } else { "automationTokens" };
+    let single = if as_admin { "clusterAdminAutomationToken" } else { "automationToken" };
     let token = match first_active(cluster.or_default(list)?)? {
         Some(token) => token,
         None => cluster.optional(single)?.ok_or_else(|| lacks(single))?,

@@ -13,7 +13,7 @@ use crate::{
 pub struct Managed {
     pub types: Vec<KindName>,
     names: Vec<(KindName, Vec<SmolStr>)>,
-    /// The list of types.
+    /// The place of `managedResourceTypes`.
     place: Place,
 }
 
@@ -22,7 +22,7 @@ impl Managed {
         Self::with_types(file, &file.or_default::<Vec<&str>>("managedResourceTypes")?)
     }
 
-    /// The file's overrides and names, for types that may not be the ones that it lists.
+    /// Reads the file's overrides and names, for types that may not be the ones that it lists.
     pub fn with_types(file: Field<'_>, listed: &[&str]) -> Result<Self, Finding> {
         let mut overrides = std::collections::HashMap::<&str, &str>::new();
         for item in file.or_default::<Vec<Field<'_>>>("managedResourceTypeOverrides")? {
@@ -50,12 +50,13 @@ impl Managed {
         })
     }
 
-    /// Every object of one type, written as `Kind` or `Kind.group`.
+    /// Manages every object of one type, written as `Kind` or `Kind.group`.
     pub fn all_of(file: Field<'_>, kind: &str) -> Self {
         Self { types: vec![KindName::parse(kind)], names: Vec::new(), place: file.place() }
     }
 
-    /// The same, unless an item of the file's `managedResourceNames` spells the type just so.
+    /// Manages every object of one type, unless an item of `managedResourceNames` spells the type just so, and limits
+    /// it.
     pub fn named_of(file: Field<'_>, kind: &str) -> Result<Self, Finding> {
         let mut managed = Self::all_of(file, kind);
         for item in file.or_default::<Vec<Field<'_>>>("managedResourceNames")? {
@@ -68,11 +69,10 @@ impl Managed {
 
     /// The error for a rendered object whose type is not listed, while one that is spelt nearly like it is.
     pub fn misspelling_of(&self, id: &Identity) -> Option<Finding> {
-        let listed = self
-            .types
-            .iter()
-            .find(|listed| is_near_miss(&listed.kind, &id.kind))
-            .filter(|_| !self.has_type(&id.group, &id.kind))?;
+        if self.has_type(&id.group, &id.kind) {
+            return None;
+        }
+        let listed = self.types.iter().find(|listed| is_near_miss(&listed.kind, &id.kind))?;
         let message =
             format!("`managedResourceTypes` has `{}`, which is probably meant to be `{}`", listed.kind, id.kind);
         Some(Code::INVALID_DATA.finding(message).at(&self.place))
@@ -84,7 +84,8 @@ impl Managed {
             && self.names_of(&id.group, &id.kind).is_none_or(|names| names.contains(&&id.name))
     }
 
-    /// The kinds in which to look for what was deployed. One that the cluster lacks has nothing.
+    /// Returns the kinds in which to look for what was deployed, and a finding for each ambiguous type. A type that the
+    /// cluster lacks is left out.
     pub fn kinds<'a>(&self, discovery: &'a Discovery) -> (Vec<&'a Resource>, Vec<Finding>) {
         let mut kinds = Vec::<&Resource>::new();
         let mut faults = Vec::new();
@@ -94,21 +95,15 @@ impl Managed {
                 .filter(|resource| listed.covers(&resource.group, &resource.kind))
                 .collect();
             found.dedup_by_key(|resource| &resource.group);
-            match found[..] {
-                [first, _, ..] if !first.group.is_empty() => {
-                    let choices: Vec<_> =
-                        found.iter().map(|resource| format!("`{}.{}`", resource.kind, resource.group)).collect();
-                    let finding = Code::AMBIGUOUS_KIND.finding(format!(
-                        "`{}` in `managedResourceTypes` may mean {}",
-                        listed.kind,
-                        choices.join(" or ")
-                    ));
-                    faults.push(finding.help("write the kind with its group"));
-                }
-                [first, ..] if first.is_prunable && !kinds.iter().any(|known| std::ptr::eq(*known, first)) => {
-                    kinds.push(first)
-                }
-                _ => {}
+            let Some(&first) = found.first() else { continue };
+            // A kind of the core group wins over its namesakes.
+            if found.len() > 1 && !first.group.is_empty() {
+                faults.push(ambiguity(listed, &found));
+                continue;
+            }
+            let is_known = kinds.iter().any(|known| std::ptr::eq(*known, first));
+            if first.is_prunable && !is_known {
+                kinds.push(first);
             }
         }
         (kinds, faults)
@@ -118,10 +113,16 @@ impl Managed {
         self.types.iter().any(|listed| listed.covers(group, kind))
     }
 
-    /// `None` if `managedResourceNames` says nothing of the type.
+    /// Returns the names that a type is limited to, or `None` if `managedResourceNames` says nothing of it.
     pub fn names_of(&self, group: &str, kind: &str) -> Option<Vec<&SmolStr>> {
         let mut lists = self.names.iter().filter(|(listed, _)| listed.covers(group, kind)).peekable();
         lists.peek()?;
         Some(lists.flat_map(|(_, names)| names).collect())
     }
+}
+
+fn ambiguity(listed: &KindName, found: &[&Resource]) -> Finding {
+    let choices: Vec<_> = found.iter().map(|resource| format!("`{}.{}`", resource.kind, resource.group)).collect();
+    let message = format!("`{}` in `managedResourceTypes` may mean {}", listed.kind, choices.join(" or "));
+    Code::AMBIGUOUS_KIND.finding(message).help("write the kind with its group")
 }

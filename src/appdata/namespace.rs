@@ -19,11 +19,13 @@ pub fn cluster_of<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<Field<'a>
     view.follow(namespace.required("cluster")?, Schema::CLUSTER)
 }
 
-/// `CLUSTER/NAMESPACE`. Without a cluster's name, the file's path stands in.
+/// Returns `CLUSTER/NAMESPACE`. If the cluster's name cannot be read, the file's path stands in.
 pub fn target_name<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<String, Finding> {
     let name = namespace.name("name")?;
-    let cluster = cluster_of(view, namespace).and_then(|cluster| cluster.name("name"));
-    Ok(cluster.map_or_else(|_| namespace.place().file.into(), |cluster| format!("{cluster}/{name}")))
+    match cluster_of(view, namespace).and_then(|cluster| cluster.name("name")) {
+        Ok(cluster) => Ok(format!("{cluster}/{name}")),
+        Err(_) => Ok(namespace.place().file.into()),
+    }
 }
 
 /// The items of `openshiftResources`: its own, and those of its `sharedResources`.

@@ -76,6 +76,7 @@ pub fn for_resource<'a>(view: &View<'a>, namespace: Field<'a>) -> Result<Value, 
     Ok(seen)
 }
 
+/// Returns a JSON object that has the fields at `paths`, and no others.
 fn only<'a>(
     view: &View<'a>,
     namespace: Field<'a>,
@@ -83,19 +84,25 @@ fn only<'a>(
 ) -> Result<Value, Finding> {
     let mut seen = Value::Object(Map::new());
     for path in paths {
-        let mut found = Some(namespace);
-        for key in path.split('.') {
-            found = found.map_or(Ok(None), |above| above.optional::<Field<'a>>(key))?;
-            found = found
-                .map(|field| if field.reference().is_some() { view.follow_any(field) } else { Ok(field) })
-                .transpose()?;
-        }
-        let value = match found {
-            _ if path == "path" => namespace.place().file.strip_prefix("data").into(),
-            Some(field) => field.read()?,
-            None => continue,
+        let found = field_at(view, namespace, path)?;
+        let value = if path == "path" {
+            namespace.place().file.strip_prefix("data").into()
+        } else if let Some(field) = found {
+            field.read()?
+        } else {
+            continue;
         };
         *path.split('.').fold(&mut seen, |above, key| &mut above[key]) = value;
     }
     Ok(seen)
+}
+
+/// Returns the field at a path such as `cluster.name`, and follows the references on the way.
+fn field_at<'a>(view: &View<'a>, namespace: Field<'a>, path: &str) -> Result<Option<Field<'a>>, Finding> {
+    let mut field = namespace;
+    for key in path.split('.') {
+        let Some(below) = field.optional::<Field<'a>>(key)? else { return Ok(None) };
+        field = if below.reference().is_some() { view.follow_any(below)? } else { below };
+    }
+    Ok(Some(field))
 }

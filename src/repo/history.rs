@@ -23,6 +23,8 @@ use crate::{
     model::{Commit, CommitInfo, DataVersion, Target, clipped},
 };
 
+const OBJECT_CACHE_BYTES: usize = 4 << 20;
+
 #[derive(Clone)]
 pub struct History {
     pub(super) git: ThreadSafeRepository,
@@ -65,7 +67,7 @@ impl History {
         id_of(commit).is_ok_and(|id| self.git.to_thread_local().has_object(id))
     }
 
-    /// With no author or subject if the commit cannot be read.
+    /// Describes a commit. The author and the subject are empty if it cannot be read.
     pub fn authored(&self, commit: &Commit) -> CommitInfo {
         let git = self.git.to_thread_local();
         let found = id_of(commit).ok().and_then(|id| git.find_commit(id).ok());
@@ -83,7 +85,7 @@ impl History {
         }
     }
 
-    /// The same, with as many of its last ancestors as can be read.
+    /// Describes a commit, with as many of its last ancestors as can be read.
     pub fn authored_with_ancestors(&self, commit: &Commit) -> CommitInfo {
         const MAX_ANCESTORS: usize = 20;
         let git = self.git.to_thread_local();
@@ -92,7 +94,8 @@ impl History {
         CommitInfo { ancestors: ancestors.take(MAX_ANCESTORS).collect(), ..self.authored(commit) }
     }
 
-    /// The states that a branch has gone through after `base`, from `tip` backwards. `None` if they are more than `most`.
+    /// Returns the commits that a branch has gone through after `base`, from `tip` backwards. Returns `None` if `base`
+    /// is not found within `most` of them.
     pub fn steps_since(&self, tip: &Commit, base: &Commit, most: usize) -> Option<Vec<Commit>> {
         let git = self.git.to_thread_local();
         let mut steps = Vec::new();
@@ -139,7 +142,7 @@ impl History {
         mut visit: impl FnMut(&[Vec<u8>]) -> ControlFlow<()>,
     ) -> Result<()> {
         let mut git = self.git.to_thread_local();
-        git.object_cache_size_if_unset(4 << 20);
+        git.object_cache_size_if_unset(OBJECT_CACHE_BYTES);
         let mut last = Vec::new();
         for step in git.rev_walk([id_of(tip)?]).first_parent_only().all()?.take(most) {
             let tree = step?.object()?.tree()?;
@@ -166,7 +169,7 @@ impl History {
     /// The newest commit of a branch at which the file at `path` is absent, or fails `test`.
     pub fn last_without(&self, tip: &Commit, path: &str, test: impl Fn(&[u8]) -> bool) -> Result<Option<Commit>> {
         let mut git = self.git.to_thread_local();
-        git.object_cache_size_if_unset(4 << 20);
+        git.object_cache_size_if_unset(OBJECT_CACHE_BYTES);
         let mut passed = None;
         for step in git.rev_walk([id_of(tip)?]).first_parent_only().all()? {
             let step = step?;
@@ -185,7 +188,7 @@ impl History {
         self.edits_of_files(folder, base, commit, |_| true)
     }
 
-    /// The same, as if there were only the files whose content `is_wanted`.
+    /// Returns the edits as [`Self::edits`] does, as if there were only the files whose content `is_wanted`.
     pub fn edits_of_files(
         &self,
         folder: &str,
@@ -194,8 +197,11 @@ impl History {
         is_wanted: fn(&[u8]) -> bool,
     ) -> Result<Vec<Edit>> {
         let git = self.git.to_thread_local();
-        let old =
-            base.map(|base| self.tree(&git, base, folder)).transpose()?.flatten().unwrap_or_else(|| git.empty_tree());
+        let old = match base {
+            Some(base) => self.tree(&git, base, folder)?,
+            None => None,
+        };
+        let old = old.unwrap_or_else(|| git.empty_tree());
         let new = self.tree(&git, commit, folder)?.unwrap_or_else(|| git.empty_tree());
         let mut changes = Recorder::default();
         let old = TreeRefIter::from_bytes(&old.data, git.object_hash());
@@ -217,8 +223,8 @@ impl History {
         let read = present.into_par_iter().map_init(
             || self.git.to_thread_local(),
             |git, (path, mode, id)| {
-                let entry =
-                    entry(git, &path, mode, id, is_wanted).with_context(|| format!("cannot read {path} from git"))?;
+                let entry = read_entry(git, &path, mode, id, is_wanted)
+                    .with_context(|| format!("cannot read {path} from git"))?;
                 Ok((path, entry))
             },
         );
@@ -233,27 +239,34 @@ impl History {
     }
 }
 
-fn entry(
+fn read_entry(
     git: &Repository,
     path: &SmolStr,
     mode: EntryMode,
     id: ObjectId,
     is_wanted: fn(&[u8]) -> bool,
 ) -> Result<Option<Entry>> {
-    Ok(match mode.kind() {
-        _ if path.len() > Target::MAX_NAME_BYTES => Some(Entry::unreadable(
-            path,
-            format!("the path is longer than the limit of {} bytes", Target::MAX_NAME_BYTES),
-        )),
-        EntryKind::Commit => Some(Entry::submodule()),
-        EntryKind::Link => Some(Entry::symbolic_link(path)),
-        EntryKind::Tree => None,
-        _ if !is_read(path) => None,
-        _ if git.find_header(id)?.size() > MAX_FILE_BYTES => Some(Entry::too_large(path)),
-        _ => Some(git.find_blob(id)?)
-            .filter(|blob| is_wanted(&blob.data))
-            .and_then(|blob| Entry::parse(path, &blob.data)),
-    })
+    if path.len() > Target::MAX_NAME_BYTES {
+        let cause = format!("the path is longer than the limit of {} bytes", Target::MAX_NAME_BYTES);
+        return Ok(Some(Entry::unreadable(path, cause)));
+    }
+    match mode.kind() {
+        EntryKind::Commit => return Ok(Some(Entry::submodule())),
+        EntryKind::Link => return Ok(Some(Entry::symbolic_link(path))),
+        EntryKind::Tree => return Ok(None),
+        EntryKind::Blob | EntryKind::BlobExecutable => {}
+    }
+    if !is_read(path) {
+        return Ok(None);
+    }
+    if git.find_header(id)?.size() > MAX_FILE_BYTES {
+        return Ok(Some(Entry::too_large(path)));
+    }
+    let blob = git.find_blob(id)?;
+    if !is_wanted(&blob.data) {
+        return Ok(None);
+    }
+    Ok(Entry::parse(path, &blob.data))
 }
 
 pub(super) fn id_of(commit: &Commit) -> Result<ObjectId> {

@@ -47,16 +47,16 @@ impl Resources {
         let vault = self.vault.clone();
         let runtime = Handle::current();
         let undone = context.options.held_versions().vault.clone();
-        let one = move |(entry, may_read)| match Rendered::with_placeholders(&entry) {
+        let render_one = move |(entry, may_read)| match Rendered::with_placeholders(&entry) {
             outline if outline.is_unread && may_read => {
                 outline.with_secrets(|nameable| Secrets::real(vault.clone(), runtime.clone(), nameable, undone.clone()))
             }
             whole => whole,
         };
-        let all = || entries.into_iter().map(one).collect();
+        let render_all = || entries.into_iter().map(render_one).collect();
         let span = tracing::Span::current();
         let notes = crate::reads::Notes::current();
-        let rendering = spawn_blocking(move || span.in_scope(|| notes.in_scope(all)));
+        let rendering = spawn_blocking(move || span.in_scope(|| notes.in_scope(render_all)));
         let rendered = if want.vault_names.is_empty() {
             rendering.await
         } else {
@@ -106,7 +106,8 @@ impl ObjectSet for Resources {
         }
         for Rendered { entry, outcome, is_unread, .. } in sound {
             let Ok(object) = outcome.clone() else { continue };
-            if let Some(key) = entry.alertmanager_key.as_ref().filter(|_| !is_unread)
+            if !is_unread
+                && let Some(key) = &entry.alertmanager_key
                 && let Err(fault) = alertmanager::check(&object, key).await
             {
                 rendering.findings.push(fault);

@@ -16,7 +16,6 @@ mod needs;
 mod observe;
 mod outputs;
 mod plan;
-
 mod wanted;
 
 use std::sync::Arc;
@@ -30,7 +29,7 @@ use crate::{
     catalog::{Field, Schema, View},
     clients::{
         Clients,
-        kube::{Kind, Kube, Namespace},
+        kube::{Kind, Kube},
         vault::Vault,
     },
     config::{self, Config},
@@ -89,22 +88,16 @@ impl Reconciler for SecretSync {
     }
 
     fn describe(want: &Desired) -> TargetInfo {
-        let secrets = |namespace: &Namespace, names, integration: Option<&'static str>| {
-            Watch::within(namespace, Kind::SECRET, Objects::Chosen { names, integrations: Vec::from_iter(integration) })
-        };
-        let own = secrets(
-            &want.namespace,
-            want.entries.iter().map(|entry| entry.name.clone()).collect(),
-            Some(marks::VAULT_SECRETS.name),
-        );
-
-        let outputs = want.entries.iter().filter_map(|entry| match &entry.source {
-            Source::External(resource) => {
-                resource.module_run.as_ref().map(|run| secrets(&run.workers, vec![run.output_secret.clone()], None))
+        let names = want.entries.iter().map(|entry| entry.name.clone()).collect();
+        let own = Objects::Chosen { names, integrations: vec![marks::VAULT_SECRETS.name] };
+        let mut watches = vec![Watch::within(&want.namespace, Kind::SECRET, own), Watch::of(&want.namespace)];
+        for entry in &want.entries {
+            if let Source::External(resource) = &entry.source
+                && let Some(run) = &resource.module_run
+            {
+                watches.push(Watch::within(&run.workers, Kind::SECRET, Objects::named(&run.output_secret)));
             }
-            Source::Vault(_) => None,
-        });
-        let watches: Vec<Watch> = [own, Watch::of(&want.namespace)].into_iter().chain(outputs).collect();
+        }
         let endpoints = watches.iter().map(|watch| Endpoint::Cluster(watch.access.clone())).collect();
         let owns = want.entries.iter().map(|entry| format!("Secret/{}", entry.name)).collect();
         TargetInfo { findings: want.faults.clone(), owns, watches, ..TargetInfo::dialling(endpoints) }

@@ -1,6 +1,5 @@
 //! Reads the namespace, and each entry's Secret and source. An entry that cannot be read fails alone.
 
-use crate::clients::vault::Versions;
 use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -19,12 +18,14 @@ use crate::{
     clients::{
         amtool,
         kube::{KubeError, Namespace},
-        vault::{Values, VaultError},
+        vault::{Values, VaultError, Versions},
     },
     framework::{Context, objects::Leftovers},
     k8s::{object::Identity, workloads},
     model::{Code, Finding},
 };
+
+const READS_AT_ONCE: usize = 8;
 
 impl SecretSync {
     async fn secret(&self, namespace: &Namespace, name: &str) -> Result<Option<Secret>, Finding> {
@@ -37,7 +38,10 @@ impl SecretSync {
     pub(super) async fn read_world(&self, want: &Desired, context: &Context<'_, Desired>) -> Result<Observed, Finding> {
         let namespace = &want.namespace;
         let listed = self.kube.metadata(&namespace.access, &Kind::SECRET.into(), &namespace.name).await;
-        let may_be_missing = listed.as_ref().map_or_else(|error| error.code() == Some(403), Vec::is_empty);
+        let may_be_missing = match &listed {
+            Ok(secrets) => secrets.is_empty(),
+            Err(error) => error.code() == Some(403),
+        };
         let unread = |error: KubeError| error.finding("read the namespace", &namespace.access);
         if may_be_missing && self.kube.lacks_namespace(&namespace.access, &namespace.name).await.map_err(unread)? {
             return Err(self.absent_source(want).await.unwrap_or_else(|| namespace.missing()));
@@ -50,7 +54,7 @@ impl SecretSync {
             .iter()
             .map(|entry| self.read_entry(namespace, entry, &listed, context, &versions).boxed())
             .collect();
-        let entries = stream::iter(reads).buffered(8).collect().await;
+        let entries = stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
         let versions = versions.newest();
         let neighbourhood = self.neighbours.of(namespace, marks::signature(), context);
         let leftovers = Leftovers::among(&neighbourhood, plan::unnamed(want, &listed)).await;
@@ -62,7 +66,8 @@ impl SecretSync {
         Ok(have)
     }
 
-    /// So that a new namespace's misspelt path is found before the namespace exists. No value is read.
+    /// Finds an entry whose source Vault lacks, so that a misspelt path is reported before a new namespace exists. No
+    /// value is read.
     async fn absent_source(&self, want: &Desired) -> Option<Finding> {
         for entry in &want.entries {
             let Source::Vault(VaultEntry { path, version, .. }) = &entry.source else { continue };
@@ -86,10 +91,9 @@ impl SecretSync {
         context: &Context<'_, Desired>,
         versions: &Versions,
     ) -> Result<Seen, Finding> {
-        if !context
-            .origin
-            .vouches(|trusted| trusted.entries.iter().any(|known| known.source.vouches_for(&entry.source)))
-        {
+        let has_same_source =
+            |trusted: &Desired| trusted.entries.iter().any(|known| known.source.vouches_for(&entry.source));
+        if !context.origin.vouches(has_same_source) {
             let why = "the trusted revision does not give this namespace its source, so it is not read";
             return Err(Code::NOT_READ.finding(format!("Secret `{}`: {why}", entry.name)));
         }
@@ -136,11 +140,10 @@ impl SecretSync {
         };
         let stored =
             self.vault.read_if_present(&resource.stored_path).await.map_err(|error| vault_finding(entry, &error))?;
-        let Some(Secret { data: Some(data), metadata, .. }) =
-            output_secret.filter(|secret| secret.data.iter().flatten().next().is_some())
-        else {
+        let Some(Secret { data: Some(data), metadata, .. }) = output_secret else { return Ok((stored, None)) };
+        if data.is_empty() {
             return Ok((stored, None));
-        };
+        }
         let mut outputs = outputs::read(&data, resource, stored.as_ref(), &self.reference_prefixes)?;
         for (name, reference) in outputs.references {
             let value = self.vault.field(&reference).await.map_err(|error| vault_finding(entry, &error))?;
