@@ -13,7 +13,10 @@ impl FromField<'_> for SecretRef {
             path: field.name("path")?,
             field: field.name("field")?,
             version: field.optional("version")?,
-            is_base64: format.map_or(Ok(false), |format| format.one_of(&[("plain", false), ("base64", true)]))?,
+            is_base64: match format {
+                Some(format) => format.one_of(&[("plain", false), ("base64", true)])?,
+                None => false,
+            },
         })
     }
 }

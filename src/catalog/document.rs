@@ -179,10 +179,8 @@ impl Document {
     /// often, and without this each resize would have every namespace of the cluster evaluated again.
     pub(super) fn looks_the_same_to_others(&self, other: &Self) -> bool {
         const POOLS: &str = "machinePools";
-        let (ValueRef::Map(own), ValueRef::Map(theirs)) = (self.content.root().value(), other.content.root().value())
-        else {
-            return false;
-        };
+        let ValueRef::Map(own) = self.content.root().value() else { return false };
+        let ValueRef::Map(theirs) = other.content.root().value() else { return false };
         let visible = |(key, node)| if key == POOLS { (key, None) } else { (key, Some(node)) };
         self.schema == Schema::CLUSTER.0
             && own.map(visible).eq(theirs.map(visible))

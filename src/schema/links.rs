@@ -79,7 +79,10 @@ impl Link {
 
 impl<'i> Keyword<'i> for Link {
     fn validate(&self, value: &'i Value) -> Result<(), ValidationError<'i>> {
-        self.fault(value).map_or(Ok(()), |fault| Err(ValidationError::custom(fault)))
+        match self.fault(value) {
+            Some(fault) => Err(ValidationError::custom(fault)),
+            None => Ok(()),
+        }
     }
 
     fn is_valid(&self, value: &'i Value) -> bool {

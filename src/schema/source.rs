@@ -94,7 +94,9 @@ fn adjust(schema: &mut Value) {
             {
                 *pattern = format!(r"{start}\n?$");
             }
-            if let (Some(reference @ Value::String(_)), Some(wanted)) = (fields.get("$ref"), fields.get("$schemaRef")) {
+            if let Some(reference @ Value::String(_)) = fields.get("$ref")
+                && let Some(wanted) = fields.get("$schemaRef")
+            {
                 *schema = json!({"allOf": [{"$ref": reference}], LEADS_TO: wanted});
             }
         }

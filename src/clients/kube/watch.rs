@@ -30,7 +30,8 @@ pub struct ChangedObject {
     pub namespace: Option<String>,
     pub name: String,
     pub annotations: BTreeMap<String, String>,
-    /// It is set if the object exists and only trueup has written to it, so that the event may be a run's own doing.
+    /// The version is set if the object exists and only trueup has written to it, so that the event may be a run's own
+    /// doing.
     pub version_by_trueup: Option<Version>,
 }
 

@@ -277,7 +277,7 @@ fn generated_values_to_store(have: &Observed) -> Option<Generated> {
     for (entry, rendered) in entries.filter(|(_, rendered)| !rendered.generated.is_empty()) {
         all.entry(entry.key.clone()).or_default().extend(rendered.generated.clone());
     }
-    (all != stored).then_some(all)
+    if all == stored { None } else { Some(all) }
 }
 
 /// The Jobs that have ended may now be collected as they ask, since the same plan notes their outcome first.

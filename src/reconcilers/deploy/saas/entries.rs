@@ -70,8 +70,10 @@ fn any_matches<'a>(selectors: &[Selector], view: &View<'a>, namespace: Field<'a>
 /// This is checked only once the entry has found its targets, so that they are the ones to report it.
 pub fn require_one_destination(entry: Field<'_>) -> Result<(), Finding> {
     let has = |key| entry.optional::<Field<'_>>(key).map(|found| found.is_some());
-    let provider = entry.optional::<Field<'_>>("provider")?;
-    let is_dynamic = provider.map_or(Ok(false), |provider| provider.one_of(&[("static", false), ("dynamic", true)]))?;
+    let is_dynamic = match entry.optional::<Field<'_>>("provider")? {
+        Some(provider) => provider.one_of(&[("static", false), ("dynamic", true)])?,
+        None => false,
+    };
     if has("namespace")? == is_dynamic || has("namespaceSelector")? != is_dynamic {
         return Err(entry.invalid("needs either `namespace`, or `provider: dynamic` with `namespaceSelector`"));
     }
@@ -147,8 +149,8 @@ pub fn publishing<'a>(
     }
     let mut found = Vec::new();
     for (listed, destination) in entries {
-        let promotion = listed.entry.optional::<Field<'_>>("promotion")?;
-        let channels: Vec<&str> = promotion.map_or(Ok(Vec::new()), |promotion| promotion.or_default("publish"))?;
+        let Some(promotion) = listed.entry.optional::<Field<'_>>("promotion")? else { continue };
+        let channels: Vec<&str> = promotion.or_default("publish")?;
         if !channels.contains(&channel) || listed.entry.or_default("delete")? {
             continue;
         }

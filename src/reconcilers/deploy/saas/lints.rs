@@ -51,7 +51,10 @@ pub fn of_entry(
                 .at(&url.place()),
         );
     }
-    let shared: Map<_, _> = environment.map_or(Ok(Map::new()), |environment| environment.or_default("parameters"))?;
+    let shared: Map<_, _> = match environment {
+        Some(environment) => environment.or_default("parameters")?,
+        None => Map::new(),
+    };
     for (name, value) in entry.or_default::<Map<_, _>>("parameters")? {
         let Value::String(text) = value else { continue };
         let Some(why) = why_suspect(&name, &text, reference, &shared) else { continue };
@@ -85,9 +88,11 @@ pub fn unlisted_organizations(view: &View<'_>, saas: Field<'_>) -> Vec<Finding> 
         let instance = instances.iter().find(|instance| instance.required("url") == Ok(host))?;
         let organizations = view.referrers(*instance, Schema::QUAY_ORGANIZATION);
         let is_listed = organizations.iter().any(|file| file.name("name") == Ok(SmolStr::new(name)));
-        (!is_listed).then(|| {
-            Code::UNLISTED_SOURCE.finding(format!("the organization `{name}` of {host} has no file")).at(&field.place())
-        })
+        if is_listed {
+            return None;
+        }
+        let message = format!("the organization `{name}` of {host} has no file");
+        Some(Code::UNLISTED_SOURCE.finding(message).at(&field.place()))
     };
     saas.or_default::<Vec<Field<'_>>>("imagePatterns").unwrap_or_default().into_iter().filter_map(unlisted).collect()
 }
