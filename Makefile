@@ -4,16 +4,17 @@ SEEDS ?= 1-20
 RELEASED ?= 1c4a0cc
 IMAGE ?= trueup
 BUILDER ?= docker build
+RUNNER ?= docker run --rm --network=host
 
 # Programs that are already on PATH come first.
 export PATH := $(PATH):$(TOOLS)/bin
 export AWS_EC2_METADATA_DISABLED := true
 export CHECKPOINT_DISABLE := 1
 
-.PHONY: help demo tutorial one test test-aws bench chaos upgrade image lint schemas tools clean
+.PHONY: help demo tutorial one test test-aws bench chaos upgrade image test-image lint schemas tools clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
 
 demo: tools ## Show trueup at work, with real servers on loopback
 	cargo build --locked --bin trueup --example demo
@@ -52,6 +53,9 @@ upgrade: tools ## Build the commit RELEASED, and roll its workers over to this b
 
 image: ## Build the container image as IMAGE; BUILDER may be podman build or buildah bud, with any --build-arg
 	$(BUILDER) --file deploy/Dockerfile --tag $(IMAGE) .
+
+test-image: tools ## Serve a push from IMAGE, which RUNNER starts on the host's network
+	RUNNER="$(RUNNER)" IMAGE="$(IMAGE)" cargo test --locked --test integration image:: -- --ignored
 
 lint: tools ## Check formatting, and run the linters
 	cargo fmt --check

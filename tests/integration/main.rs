@@ -14,6 +14,7 @@ mod defaults;
 mod deploy;
 mod faults;
 mod fleet;
+mod image;
 mod install;
 mod layers;
 mod machine_pools;
