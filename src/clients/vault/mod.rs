@@ -277,7 +277,11 @@ impl Vault {
             Engine::V1 => json!(values.0),
             // A mount may insist on the version that is replaced. A deleted one still has its number.
             Engine::V2 => {
-                let current: serde_json::Value = self.call(Method::GET, &url, None).await?.json()?;
+                let current = self.call(Method::GET, &url, None).await?;
+                if !current.status.is_success() && current.status != 404 {
+                    return Err(refusal(&current, path));
+                }
+                let current: serde_json::Value = current.json()?;
                 let replaced = current["data"]["metadata"]["version"].as_u64().unwrap_or(0);
                 json!({"data": values.0, "options": {"cas": replaced}})
             }
