@@ -7,7 +7,7 @@ use smol_str::{SmolStr, format_smolstr};
 use super::{Field, Key, Unreadable, likely_word};
 use crate::{
     model::{Code, Finding, Place},
-    yaml::{self, NodeRef, Packed, Syntax, ValueRef},
+    yaml::{self, NodeRef, Packed, Syntax},
 };
 
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -178,12 +178,8 @@ impl Document {
     /// Tells whether no target but those that the file itself defines can see a difference. A cluster's pools are resized
     /// often, and without this each resize would have every namespace of the cluster evaluated again.
     pub(super) fn looks_the_same_to_others(&self, other: &Self) -> bool {
-        const POOLS: &str = "machinePools";
-        let ValueRef::Map(own) = self.content.root().value() else { return false };
-        let ValueRef::Map(theirs) = other.content.root().value() else { return false };
-        let visible = |(key, node)| if key == POOLS { (key, None) } else { (key, Some(node)) };
         self.schema == Schema::CLUSTER.0
-            && own.map(visible).eq(theirs.map(visible))
+            && self.content.is_same_but_for("machinePools", &other.content)
             && self.index_keys() == other.index_keys()
     }
 

@@ -42,10 +42,22 @@ impl Packed {
     pub fn root(&self) -> NodeRef<'_> {
         Children { text: &self.root, position: 0, shared: &self.shared }.take_node().1
     }
+
+    /// Returns true only if both are mappings that differ in no more than the value of `key`, line numbers included.
+    pub fn is_same_but_for(&self, key: &str, other: &Self) -> bool {
+        let (ValueRef::Map(own), ValueRef::Map(theirs)) = (self.root().value(), other.root().value()) else {
+            return false;
+        };
+        fn compared<'a>((name, node): (&'a str, NodeRef<'a>), key: &str) -> (&'a str, u32, u32, &'a str) {
+            (name, node.key_line, node.line, if name == key { "" } else { node.value })
+        }
+        self.shared == other.shared
+            && own.map(|entry| compared(entry, key)).eq(theirs.map(|entry| compared(entry, key)))
+    }
 }
 
 /// A value of a [`Packed`] file, and the line where it starts.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub struct NodeRef<'a> {
     pub line: u32,
     /// The line of its key, or else its own.
@@ -188,10 +200,13 @@ impl<'a> Children<'a> {
 }
 
 /// Where the content of a key or value lies in the tree. An alias has the same place as its anchor.
+///
+/// A text's address includes its length, since all texts of white space are slices of one static text.
 #[derive(PartialEq, Eq, Hash)]
 enum Address {
-    Key(*const u8),
-    Value(*const u8),
+    Key(*const str),
+    Text(*const str),
+    Collection(*const ()),
 }
 
 #[derive(Default)]
@@ -203,7 +218,7 @@ struct Packer {
 
 impl Packer {
     fn node(&mut self, key: &str, node: &Node) {
-        let address = (key.len() > MAX_REPEATED_BYTES).then_some(Address::Key(key.as_ptr()));
+        let address = (key.len() > MAX_REPEATED_BYTES).then_some(Address::Key(key));
         self.piece(address, |packer| packer.text.push_str(key));
         self.text.extend(digits(node.line.into()));
         self.text.extend(digits(node.key_line.into()));
@@ -256,9 +271,9 @@ impl Packer {
 /// Returns the address of a value that may be repeated and is not small.
 fn shared_address(value: &Value) -> Option<Address> {
     match value {
-        Value::Text(text) if text.len() > MAX_REPEATED_BYTES => Some(Address::Value(text.as_ptr())),
-        Value::List(items) if Arc::strong_count(items) > 1 => Some(Address::Value(Arc::as_ptr(items).cast())),
-        Value::Map(entries) if Arc::strong_count(entries) > 1 => Some(Address::Value(Arc::as_ptr(entries).cast())),
+        Value::Text(text) if text.len() > MAX_REPEATED_BYTES => Some(Address::Text(text.as_str())),
+        Value::List(items) if Arc::strong_count(items) > 1 => Some(Address::Collection(Arc::as_ptr(items).cast())),
+        Value::Map(entries) if Arc::strong_count(entries) > 1 => Some(Address::Collection(Arc::as_ptr(entries).cast())),
         _ => None,
     }
 }
@@ -323,6 +338,13 @@ mod tests {
         fn a_tree_reads_back_as_it_was_packed(node in any_node()) {
             prop_assert_eq!(unpacked(Packed::new(&node).root()), node);
         }
+    }
+
+    #[test]
+    fn long_texts_of_white_space_stay_apart() {
+        let text = format!("[\"{}\", \"{}\"]", " ".repeat(70), " ".repeat(100));
+        let tree = parse(text.as_bytes(), Syntax::Yaml).unwrap().unwrap();
+        assert_eq!(unpacked(Packed::new(&tree).root()), tree);
     }
 
     #[test]
