@@ -37,6 +37,14 @@ pub(super) struct Record {
     task: u64,
 }
 
+impl Record {
+    /// Returns the free lease that a run leaves if it loses its lease. Such a run has failed too.
+    fn after_death(&self) -> Self {
+        let failures = self.failures.saturating_add(1);
+        Self { holder: None, failures, deaths: self.deaths.saturating_add(1), task: self.task }
+    }
+}
+
 fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
     *number == T::default()
 }
@@ -94,14 +102,9 @@ impl Bus {
         if found.holder.is_some() && self.age(stored.written) < LIFETIME {
             return Ok(None);
         }
-        // A run that never gave the lease back has failed too.
-        let died = u32::from(found.holder.is_some());
-        let record = Record {
-            holder: Some(Uuid::new_v4().to_string()),
-            failures: found.failures.saturating_add(died),
-            deaths: found.deaths.saturating_add(died),
-            task,
-        };
+        let last_task = found.task;
+        let free = if found.holder.is_some() { found.after_death() } else { found };
+        let record = Record { holder: Some(Uuid::new_v4().to_string()), task, ..free };
         let ends = Instant::now() + VALIDITY;
         let won = bucket.swap(&key, stored.revision, &record).await;
         let lease = |revision| Lease {
@@ -109,7 +112,7 @@ impl Bus {
             bucket: bucket.name,
             key,
             record,
-            last_task: found.task,
+            last_task,
             term: watch::Sender::new(Term { revision, ends }),
         };
         match won {
@@ -196,7 +199,7 @@ impl Lease {
         tokio::spawn(async move {
             // The margin is also for the requests that the run had under way.
             sleep(LIFETIME - VALIDITY).await;
-            let free = Record { failures: self.failures().saturating_add(1), ..Record::default() };
+            let free = self.record.after_death();
             let deadline = Instant::now() + 2 * LIFETIME;
             while self.write(&free).await.is_err() && Instant::now() < deadline {
                 sleep(Schedule::REQUEST.delay(1)).await;

@@ -125,7 +125,7 @@ async fn a_watch_does_not_turn_an_operators_full_check_into_a_routine_one() {
 }
 
 #[tokio::test]
-async fn an_abandoned_lease_is_given_back_as_a_failure_and_not_as_a_death() {
+async fn an_abandoned_lease_is_given_back_and_counts_as_a_failure() {
     let (_server, bus) = crate::testing::broker().await;
     let target = Target::new("machine-pools", "east");
     let job = Job::Reconcile { lane: Lane::Changes, trigger: Trigger::Push, target: target.clone() };
