@@ -116,10 +116,8 @@ async fn a_hand_edit_that_is_put_back_is_told_with_its_editor_and_leaves_an_even
     namespace.comes_to_hold("api", &api_values()).await;
     served.bot.hears("activity.repair", json!({"by": "kubectl-edit", "objects": ["Secret/api"]})).await;
     let events = namespace.get("events").await.unwrap();
-    let mut reasons =
-        Vec::from_iter(events["items"].as_array().unwrap().iter().map(|event| event["reason"].to_string()));
-    reasons.sort();
-    assert_eq!(reasons, ["\"Created\"", "\"Updated\""]);
+    let reasons = Vec::from_iter(events["items"].as_array().unwrap().iter().map(|event| &event["reason"]));
+    assert_eq!(reasons, ["Updated"]);
 }
 
 #[tokio::test]

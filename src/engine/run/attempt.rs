@@ -60,6 +60,8 @@ impl Attempt<'_> {
     /// Tells whether a whole run has begun after this routine task was stored, and has left nothing to do.
     pub fn is_overtaken(&self, last: &TargetState) -> bool {
         let is_at_rest = last.run.next.is_none() && last.run.failures == 0 && self.lease.failures() == 0;
-        self.is_routine_check() && !self.is_first_at_head && is_at_rest && self.task.sequence < last.run.whole_run_task
+        // The time counts too, since the numbers start again if the task stream is made anew.
+        let is_older = self.task.sequence < last.run.whole_run_task && self.task.published < last.at;
+        self.is_routine_check() && !self.is_first_at_head && is_at_rest && is_older
     }
 }

@@ -42,25 +42,28 @@ impl TargetRunner {
 
     async fn is_ahead_of_writer(&self, attempt: &Attempt<'_>) -> Result<bool> {
         let Some(writer) = followed_writer(attempt) else { return Ok(false) };
-        let Some(state) = self.bus.target_state(&writer).await? else { return Ok(true) };
-        if state.generation.as_ref() == Some(&attempt.head.generation) {
-            return Ok(false);
-        }
-        // The writer's task of the same push may not be stored yet.
-        let job = Job::Reconcile { lane: Lane::Changes, trigger: Trigger::Push, target: writer };
-        Ok(attempt.task.trigger == Trigger::Push || self.bus.is_queued(&job).await?)
+        Ok(self.current_report_of(writer, attempt).await?.is_none())
+    }
+
+    /// Returns the last report of `writer`, unless a push has affected it since.
+    async fn current_report_of(&self, writer: Target, attempt: &Attempt<'_>) -> Result<Option<Report>> {
+        let Attempt { task, head, .. } = attempt;
+        // The queue is read first, since a run stores its report before its task is removed.
+        let job = |lane| Job::Reconcile { lane, trigger: Trigger::Push, target: writer.clone() };
+        let may_have_task = !head.dispatched
+            || self.bus.is_queued(&job(Lane::Changes)).await?
+            || task.trigger == Trigger::Push && self.bus.is_queued(&job(task.lane)).await?;
+        let Some(state) = self.bus.target_state(&writer).await? else { return Ok(None) };
+        let is_behind = state.generation.as_ref() != Some(&head.generation);
+        Ok(if is_behind && may_have_task { None } else { state.report })
     }
 
     /// Returns the target's report, if that follows from the last report of its writer.
     pub(super) async fn derived_report(&self, attempt: &Attempt<'_>) -> Result<Option<Report>> {
         let Attempt { task, head, .. } = attempt;
         let Some(writer) = followed_writer(attempt) else { return Ok(None) };
-        let Some(state) = self.bus.target_state(&writer).await? else { return Ok(None) };
-        let is_behind = state.generation.as_ref() != Some(&head.generation);
-        if is_behind && task.lane == Lane::Changes && attempt.is_first_at_head {
-            return Ok(None);
-        }
-        let derived = state.report.and_then(|report| self.cache.registry.derive(task.target, &report));
+        let written = self.current_report_of(writer, attempt).await?;
+        let derived = written.and_then(|report| self.cache.registry.derive(task.target, &report));
         Ok(derived.map(|report| Report { commit: Some(head.commit.clone()), ..report }))
     }
 

@@ -23,6 +23,7 @@ pub struct ChangeIndex {
 pub struct Evaluation {
     pub reconciler: &'static str,
     pub digest: Digest,
+    pub is_applied: bool,
     /// A desired state that was slow to work out is kept whole.
     pub kept: Option<Box<DesiredTarget>>,
 }

@@ -152,9 +152,17 @@ impl DesiredState {
         self.index().get(target).map(|evaluation| evaluation.digest)
     }
 
+    /// Tells whether the target exists and trueup may write to it. The index knows that without an evaluation.
+    pub fn is_applied(&self, target: &Target) -> bool {
+        match self.index.get() {
+            Some(index) => index.get(target).is_some_and(|evaluation| evaluation.is_applied),
+            None => self.desired(target).is_some_and(|desired| desired.is_applied),
+        }
+    }
+
     /// Tells whether the target's reconciler could write, and is kept from it.
     pub fn is_shadowed(&self, target: &Target) -> bool {
-        self.registry.writes(&target.reconciler) && self.desired(target).is_some_and(|desired| !desired.is_applied)
+        self.registry.writes(&target.reconciler) && self.has_target(target) && !self.is_applied(target)
     }
 
     /// Returns the targets of `reconcilers` that have to run again when there is news on any of `topics`.
@@ -287,8 +295,9 @@ impl DesiredState {
                 view.note(subscription(reconciler, &topic));
             }
             let digest = desired.digest();
+            let is_applied = desired.is_applied;
             let kept = (started.elapsed() > SLOW).then(|| Box::new(desired));
-            evaluations.push(Evaluation { reconciler, digest, kept });
+            evaluations.push(Evaluation { reconciler, digest, is_applied, kept });
         }
         (evaluations.into(), view.into_reads())
     }
