@@ -5,13 +5,12 @@ use std::{
     sync::{Arc, atomic::AtomicUsize},
 };
 
-use crate::{bus::Lane, model::Commit};
 use anyhow::Result;
 use tokio::sync::Mutex;
 
 use crate::{
-    bus::{Bus, Generation, Ledger},
-    model::Target,
+    bus::{Bus, Generation, Lane, Ledger},
+    model::{Commit, Target},
 };
 
 const KEPT: usize = 8;
@@ -19,17 +18,24 @@ const KEPT: usize = 8;
 const LARGE: usize = 100;
 
 pub struct Affected {
-    /// Sorted.
+    /// The targets are sorted.
     pub targets: Vec<Target>,
-    /// How many of them, from the end, are known to have counted their deletions.
+    /// This many targets, from the end, are known to have counted their deletions.
     pub counted: AtomicUsize,
+}
+
+impl Affected {
+    pub fn includes(&self, target: &Target) -> bool {
+        self.targets.binary_search(target).is_ok()
+    }
 }
 
 #[derive(Default)]
 pub struct LargePushes(Mutex<VecDeque<(Generation, Arc<Affected>)>>);
 
 impl LargePushes {
-    /// The newest push after `since` that has affected `target`. The first head had no push before it to differ from.
+    /// Returns the newest push after `since` that has affected `target`. The first head does not count, since it had no
+    /// commit before it to differ from.
     pub async fn last_affecting(
         &self,
         bus: &Bus,
@@ -38,13 +44,13 @@ impl LargePushes {
         head: &Generation,
     ) -> Result<Option<Commit>> {
         const MAX_HEADS: usize = 20;
-        for number in (since.number + 1..=head.number).rev().take(MAX_HEADS).filter(|_| since.epoch == head.epoch) {
-            if let Some(ledger) = bus
-                .ledger_of(&Generation { number, ..head.clone() })
-                .await?
-                .filter(|ledger| ledger.lane == Lane::Changes)
-                && self.affected_by(bus, &ledger).await?.targets.binary_search(target).is_ok()
-            {
+        if since.epoch != head.epoch {
+            return Ok(None);
+        }
+        for number in (since.number + 1..=head.number).rev().take(MAX_HEADS) {
+            let generation = Generation { number, ..head.clone() };
+            let Some(ledger) = bus.ledger_of(&generation).await? else { continue };
+            if ledger.lane == Lane::Changes && self.affected_by(bus, &ledger).await?.includes(target) {
                 return Ok(Some(ledger.summary.commit));
             }
         }

@@ -1,6 +1,6 @@
 //! Which changes a plan brings, and which targets each of them may affect.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::Result;
 use futures::future::try_join_all;
@@ -8,46 +8,46 @@ use futures::future::try_join_all;
 use super::stage::{Pass, Stage};
 use crate::{
     bus::{Generation, Lane},
+    engine::run::pushes::Affected,
     framework::{Proposal, Topic},
-    model::{Push, Release, Repository, Target},
+    model::{HeldVersions, Push, Release, Repository, Target},
     waves::{Basis, Cause, Disruption, Kept},
 };
 
-/// How far back the pushes that have affected a target are looked for.
+/// The pushes that have affected a target are looked for among this many heads.
 const MAX_HEADS: u64 = 100;
 
 /// A change, with the targets of any app that it has affected, if its ledgers name them.
-pub struct Found {
+pub struct FoundCause {
     pub cause: Cause,
     affected: Vec<Target>,
 }
 
-impl From<Cause> for Found {
+impl From<Cause> for FoundCause {
     fn from(cause: Cause) -> Self {
         Self { cause, affected: Vec::new() }
     }
 }
 
 impl Stage<'_> {
-    /// There is at least one, unless the plan only carries out a rollback.
+    /// Returns the changes that the plan brings. There is at least one, unless the plan only carries out a rollback.
     pub(super) async fn causes(
         &self,
         pass: &Pass,
         proposal: Proposal<'_>,
         disruption: &Disruption,
-    ) -> Result<Vec<Found>> {
+    ) -> Result<Vec<FoundCause>> {
         let Some(kept) = &self.staging.kept else { return Ok(vec![Cause::Unknown.into()]) };
         let basis = Basis::written(self.began, pass.data.head, proposal.facts, &pass.held_versions);
-        let mut found = Vec::from_iter(self.pushes(kept, pass).await?);
-        let new_releases = proposal.facts.releases.iter().filter(|release| disruption.entries.contains(&release.entry));
-        found.extend(new_releases.filter_map(|release| service_push(release, kept)).map(Found::from));
-        for (path, version) in &basis.vault {
-            let is_undone = pass.held_versions.vault.get(path).is_some_and(|undone| undone.good == *version);
-            if *version > 0 && !is_undone && kept.basis.vault.get(path).is_some_and(|old| old != version) {
-                found.push(Cause::Vault { path: path.clone(), version: *version }.into());
-            }
+        let mut found = Vec::new();
+        if let Some(push) = self.newest_missing_push(kept, pass).await? {
+            found.push(push);
         }
+        let new_releases = proposal.facts.releases.iter().filter(|release| disruption.entries.contains(&release.entry));
+        found.extend(new_releases.filter_map(|release| service_push(release, kept)).map(FoundCause::from));
+        found.extend(rotations(&kept.basis, &basis, &pass.held_versions).into_iter().map(FoundCause::from));
         if found.is_empty() {
+            // An entry of Vault that has no versions may have changed unnoticed.
             let unversioned = basis.vault.iter().filter(|(_, version)| **version == 0);
             found.extend(unversioned.map(|(path, _)| Cause::Vault { path: path.clone(), version: 0 }.into()));
         }
@@ -58,29 +58,37 @@ impl Stage<'_> {
         Ok(found)
     }
 
-    /// The newest push to the data that the target lacks, with all that it and the earlier ones have affected.
-    async fn pushes(&self, kept: &Kept, pass: &Pass) -> Result<Option<Found>> {
+    /// Returns the newest push to the data that the target lacks, with all that it and the earlier ones have affected.
+    async fn newest_missing_push(&self, kept: &Kept, pass: &Pass) -> Result<Option<FoundCause>> {
         let known = self.staging.owed_since.unwrap_or(kept.basis.head);
-        if pass.data.head <= known || self.staging.owed_since.is_none() && pass.data.desired == kept.desired {
+        let has_the_data = self.staging.owed_since.is_none() && pass.data.desired == kept.desired;
+        if pass.data.head <= known || has_the_data {
             return Ok(None);
         }
-        let affecting = async |number| {
-            let ledger = self.bus.ledger_of(&Generation { number, ..self.head.generation.clone() }).await?;
-            let Some(ledger) = ledger.filter(|ledger| ledger.lane == Lane::Changes) else { return Ok(None) };
-            let affected = self.large_pushes.affected_by(self.bus, &ledger).await?;
-            let cause = Cause::Data { head: number, commit: ledger.summary.commit };
-            anyhow::Ok(affected.targets.binary_search(self.target).is_ok().then_some((cause, affected)))
-        };
-        let heads = known.max(pass.data.head.saturating_sub(MAX_HEADS)) + 1..=pass.data.head;
-        let all = Vec::from_iter(try_join_all(heads.map(affecting)).await?.into_iter().flatten());
-        let affected = BTreeSet::from_iter(all.iter().flat_map(|(_, affected)| &affected.targets));
-        Ok(all
-            .last()
-            .map(|(cause, _)| Found { cause: cause.clone(), affected: affected.into_iter().cloned().collect() }))
+        let oldest = known.max(pass.data.head.saturating_sub(MAX_HEADS)) + 1;
+        let lookups = (oldest..=pass.data.head).map(|number| self.push_if_affecting(number));
+        let pushes = Vec::from_iter(try_join_all(lookups).await?.into_iter().flatten());
+        let Some((newest, _)) = pushes.last() else { return Ok(None) };
+        let affected = BTreeSet::from_iter(pushes.iter().flat_map(|(_, affected)| &affected.targets));
+        Ok(Some(FoundCause { cause: newest.clone(), affected: affected.into_iter().cloned().collect() }))
     }
 
-    /// The targets of this app that the change may affect.
-    pub(super) fn audience(&self, Found { cause, affected }: &Found) -> Vec<Target> {
+    /// Returns the push that made the head of that number, if it has affected the target.
+    async fn push_if_affecting(&self, number: u64) -> Result<Option<(Cause, Arc<Affected>)>> {
+        let generation = Generation { number, ..self.head.generation.clone() };
+        let Some(ledger) = self.bus.ledger_of(&generation).await? else { return Ok(None) };
+        if ledger.lane != Lane::Changes {
+            return Ok(None);
+        }
+        let affected = self.large_pushes.affected_by(self.bus, &ledger).await?;
+        if !affected.includes(self.target) {
+            return Ok(None);
+        }
+        Ok(Some((Cause::Data { head: number, commit: ledger.summary.commit }, affected)))
+    }
+
+    /// Returns the targets of this app that the change may affect. The run's own target comes last.
+    pub(super) fn audience(&self, FoundCause { cause, affected }: &FoundCause) -> Vec<Target> {
         let woken_by = |topics: &[Topic]| self.desired_state.woken_by(topics, &self.head.reconcilers);
         let mut targets = match cause {
             Cause::Data { .. } => affected.clone(),
@@ -106,12 +114,54 @@ impl Stage<'_> {
     }
 }
 
+/// Returns the push that has moved the release's branch away from the commit that the target has.
 fn service_push(release: &Release, kept: &Kept) -> Option<Cause> {
-    let is_branch = !release.is_pinned();
     let commit = &release.wanted.as_ref()?.commit;
-    (is_branch && kept.basis.commits.get(&release.entry).is_some_and(|old| old != commit)).then(|| Cause::Service {
-        url: release.url.clone(),
-        branch: release.reference.clone(),
-        commit: commit.clone(),
-    })
+    let kept_commit = kept.basis.commits.get(&release.entry)?;
+    if release.is_pinned() || kept_commit == commit {
+        return None;
+    }
+    Some(Cause::Service { url: release.url.clone(), branch: release.reference.clone(), commit: commit.clone() })
+}
+
+/// Returns the entries of Vault whose version differs from the kept one. A return to a held version is no rotation.
+fn rotations(kept: &Basis, planned: &Basis, held: &HeldVersions) -> Vec<Cause> {
+    let mut causes = Vec::new();
+    for (path, &version) in &planned.vault {
+        let is_undone = held.vault.get(path).is_some_and(|undone| undone.good == version);
+        let has_changed = kept.vault.get(path).is_some_and(|old| *old != version);
+        if version > 0 && has_changed && !is_undone {
+            causes.push(Cause::Vault { path: path.clone(), version });
+        }
+    }
+    causes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::UndoneRotation;
+
+    #[test]
+    fn a_rotation_is_another_version_of_a_known_entry_that_no_rollback_asks_for() {
+        let basis = |version: Option<u32>| Basis {
+            vault: version.into_iter().map(|version| ("db".into(), version)).collect(),
+            ..Basis::default()
+        };
+        for (kept, planned, held_at, is_rotation) in [
+            (Some(1), 2, None, true),
+            (Some(2), 2, None, false),
+            (None, 2, None, false),
+            (Some(2), 0, None, false),
+            (Some(2), 1, Some(1), false),
+            (Some(1), 3, Some(1), true),
+        ] {
+            let mut held = HeldVersions::default();
+            if let Some(good) = held_at {
+                held.vault.insert("db".into(), UndoneRotation { good, bad: 2 });
+            }
+            let found = rotations(&basis(kept), &basis(Some(planned)), &held);
+            assert_eq!(!found.is_empty(), is_rotation, "from {kept:?} to {planned}, held at {held_at:?}");
+        }
+    }
 }

@@ -20,7 +20,7 @@ use self::{
 };
 use crate::{
     framework::{Brake, Deletions, Mode, Run, RunOptions},
-    model::{Code, Ending, Finding, FinishedOrder, Order, Report, Status, Undo},
+    model::{Code, Ending, Finding, FinishedOrder, Order, Release, Report, Status, Undo},
     waves::{Basis, Cause, Disrupted, Kept, LastChange, Pods, WaveState, quoted},
 };
 
@@ -41,34 +41,31 @@ impl Stage<'_> {
             self.note(&first, &report, &ruling);
         } else {
             let replay = self.replay(&first, &ruling.blocked).await?;
-            let keeps_data = replay.as_ref().is_none_or(|replay| {
-                replay.data.commit != first.data.commit || !replay.held_versions.commits.is_empty()
-            });
-            let is_kept_back = |cause: &&Cause| {
-                ruling.blocked.contains(cause)
-                    || replay.is_none()
-                    || keeps_data && !matches!(cause, Cause::Vault { .. })
-            };
-            waits_for.extend(ruling.causes.iter().filter(is_kept_back).cloned());
+            waits_for = kept_back(&ruling, &first, replay.as_ref());
             let replayed = match &replay {
-                Some(replay) => {
-                    let options = RunOptions { last_facts: None, ..run.options };
-                    let (replayed, ruling) = self.pass(Run { brake: Some(&NoDeletions), options, ..run }, replay).await;
-                    self.note(replay, &replayed, &ruling);
-                    Some(replayed)
-                }
+                Some(replay) => Some(self.run_replay(run, replay).await),
                 None => None,
             };
-            report = waiting(report, replayed);
+            report = waiting_report(report, replayed);
         }
-        let undone_at = self.tell_of_rollbacks(&mut report, &first.undo, run.options.orders);
-        let trouble = (report.status == Status::Rejected).then(|| self.staging.trouble.take().unwrap_or(seen));
-        let wakes = (ruling.is_in_waves || !self.staging.waits_for.is_empty()).then_some(self.owner.app);
+        let undone_at = self.report_rollbacks(&mut report, &first.undo, run.options.orders);
+        let mut trouble = None;
+        if report.status == Status::Rejected {
+            trouble = Some(self.staging.trouble.take().unwrap_or(seen));
+        }
+        let concerns_waves = ruling.is_in_waves || !self.staging.waits_for.is_empty();
         Ok(Outcome {
             report,
             staging: WaveState { began: self.began, waits_for, trouble, undone_at, ..self.staging },
-            wakes,
+            wakes: concerns_waves.then_some(self.owner.app),
         })
+    }
+
+    async fn run_replay(&mut self, run: Run<'_>, replay: &Pass) -> Report {
+        let options = RunOptions { last_facts: None, ..run.options };
+        let (report, ruling) = self.pass(Run { brake: Some(&NoDeletions), options, ..run }, replay).await;
+        self.note(replay, &report, &ruling);
+        report
     }
 
     async fn pass(&self, run: Run<'_>, pass: &Pass) -> (Report, Ruling) {
@@ -83,62 +80,91 @@ impl Stage<'_> {
 
     /// Notes what the target has after a pass.
     fn note(&mut self, pass: &Pass, report: &Report, ruling: &Ruling) {
-        let staging = &mut self.staging;
         let now = Timestamp::now();
         let basis = Basis::written(self.began, pass.data.head, &report.facts, &pass.held_versions);
-        let mut after = Kept { commit: pass.data.commit.clone(), desired: pass.data.desired, basis };
-        let change = staging.kept.as_ref().and_then(|before| LastChange::between(before, &after, now));
-        // A run that died may have replaced any pod, and left nothing for this one to do.
-        let presumed = (self.follows_crash && change.is_some()).then(Pods::default);
-        if let Some(mut pods) =
-            ruling.admitted.clone().filter(|_| pass.undo.is_empty() || change.is_some()).or(presumed)
-        {
-            staging.disrupted.iter().filter(|_| ruling.continues).for_each(|earlier| pods.join(&earlier.pods));
-            let basis = Basis { commits: Basis::seen(now, 0, &report.facts).commits, ..after.basis.clone() };
-            staging.disrupted = Some(Disrupted { at: now, basis, pods, was_failing: ruling.was_failing });
-        }
+        let after = Kept { commit: pass.data.commit.clone(), desired: pass.data.desired, basis };
+        let change = self.staging.kept.as_ref().and_then(|before| LastChange::between(before, &after, now));
         let has_written = report.actions.iter().any(|action| action.done) || self.follows_crash;
-        if let Some(change) = change.filter(|_| has_written) {
-            let earlier = staging.last_change.as_ref().filter(|_| ruling.continues);
-            staging.last_change = Some(earlier.into_iter().fold(change, LastChange::on_top_of));
-        }
 
-        let has_it_all = report.shows_all_steps
-            && report.actions.iter().all(|action| action.done)
-            && (!report.status.is_error()
-                || report.status == Status::Rejected && (has_written || staging.kept.is_none()));
-        match &mut staging.kept {
-            before if has_it_all => {
-                let is_gated = report
-                    .facts
-                    .releases
-                    .iter()
-                    .any(|one| one.wanted.as_ref().map(|it| &it.commit) != one.deployed.as_ref());
-                let since = staging.owed_since.or(before.as_ref().map(|before| before.basis.head));
-                staging.owed_since = since.filter(|_| is_gated || pass.is_replay && staging.owed_since.is_some());
-                for (path, version) in
-                    before.iter().flat_map(|before| &before.basis.vault).filter(|_| report.status.is_error())
-                {
-                    after.basis.vault.entry(path.clone()).or_insert(*version);
-                }
-                *before = Some(after);
+        if let Some(mut pods) = self.replaced_pods(pass, ruling, change.is_some()) {
+            if ruling.continues
+                && let Some(earlier) = &self.staging.disrupted
+            {
+                pods.join(&earlier.pods);
             }
-            Some(kept) if kept.desired == after.desired => {
-                (kept.basis.head, kept.commit) = (after.basis.head, after.commit)
+            let basis = Basis { commits: Basis::seen(now, 0, &report.facts).commits, ..after.basis.clone() };
+            self.staging.disrupted = Some(Disrupted { at: now, basis, pods, was_failing: ruling.was_failing });
+        }
+        if has_written && let Some(mut change) = change {
+            if ruling.continues
+                && let Some(earlier) = &self.staging.last_change
+            {
+                change = change.on_top_of(earlier);
             }
-            _ => {}
+            self.staging.last_change = Some(change);
+        }
+        if self.has_whole_plan(report, has_written) {
+            self.keep(after, pass, report);
+        } else if let Some(kept) = &mut self.staging.kept
+            && kept.desired == after.desired
+        {
+            kept.basis.head = after.basis.head;
+            kept.commit = after.commit;
         }
     }
 
+    /// Returns the pods that the pass has replaced for a change. A pass that only rolls back has replaced none for one.
+    fn replaced_pods(&self, pass: &Pass, ruling: &Ruling, brings_change: bool) -> Option<Pods> {
+        let only_rolls_back = !pass.undo.is_empty() && !brings_change;
+        if ruling.admitted.is_some() && !only_rolls_back {
+            return ruling.admitted.clone();
+        }
+        // A run that died may have replaced any pod, and left nothing for this one to do.
+        if self.follows_crash && brings_change {
+            return Some(Pods::default());
+        }
+        None
+    }
+
+    /// Whether the target now has all that the pass went by. It may be rejected for what came of that.
+    fn has_whole_plan(&self, report: &Report, has_written: bool) -> bool {
+        if !report.shows_all_steps || report.actions.iter().any(|action| !action.done) {
+            return false;
+        }
+        if !report.status.is_error() {
+            return true;
+        }
+        report.status == Status::Rejected && (has_written || self.staging.kept.is_none())
+    }
+
+    /// Makes `after` the state that the target is kept at while it waits for later changes.
+    fn keep(&mut self, mut after: Kept, pass: &Pass, report: &Report) {
+        let staging = &mut self.staging;
+        let lacks_wanted_commit =
+            |release: &Release| release.wanted.as_ref().map(|wanted| &wanted.commit) != release.deployed.as_ref();
+        if report.facts.releases.iter().any(lacks_wanted_commit) {
+            let kept_head = staging.kept.as_ref().map(|before| before.basis.head);
+            staging.owed_since = staging.owed_since.or(kept_head);
+        } else if !pass.is_replay {
+            staging.owed_since = None;
+        }
+        // A run that ends in an error may not have read every entry of Vault.
+        if report.status.is_error()
+            && let Some(before) = &staging.kept
+        {
+            for (path, version) in &before.basis.vault {
+                after.basis.vault.entry(path.clone()).or_insert(*version);
+            }
+        }
+        staging.kept = Some(after);
+    }
+
     /// Ends the rollbacks that a newer change has overtaken. Returns when the newest of the others was ordered.
-    fn tell_of_rollbacks(&self, report: &mut Report, holding: &Undo, orders: &[Order]) -> Option<Timestamp> {
+    fn report_rollbacks(&self, report: &mut Report, holding: &Undo, orders: &[Order]) -> Option<Timestamp> {
         let mut newest = None;
         for (order, undo) in undos(orders) {
-            let is_unread = report.status == Status::Failed || !report.shows_all_steps;
-            let holds_vault = undo.vault.iter().any(|(path, undone)| {
-                report.facts.vault_versions.get(path).map_or(is_unread, |newest| newest.number <= undone.bad)
-            });
-            if holds_vault || undo.data.is_some() && undo.data == holding.data {
+            let holds_data = undo.data.is_some() && undo.data == holding.data;
+            if holds_data || holds_vault_back(undo, report) {
                 newest = Some((order, undo));
             } else {
                 let reason = "a newer change has come".into();
@@ -153,8 +179,28 @@ impl Stage<'_> {
     }
 }
 
-/// One report for both passes: what waits, what was repaired meanwhile, and how what runs is doing.
-fn waiting(mut report: Report, replayed: Option<Report>) -> Report {
+/// Whether Vault has nothing newer than some version that `undo` takes back. A run that could not read it assumes so.
+fn holds_vault_back(undo: &Undo, report: &Report) -> bool {
+    let may_be_unread = report.status == Status::Failed || !report.shows_all_steps;
+    undo.vault.iter().any(|(path, undone)| match report.facts.vault_versions.get(path) {
+        Some(newest) => newest.number <= undone.bad,
+        None => may_be_unread,
+    })
+}
+
+/// Returns the changes that the target has to wait for: the blocked ones, and those that the replay leaves out too.
+fn kept_back(ruling: &Ruling, first: &Pass, replay: Option<&Pass>) -> Vec<Cause> {
+    let Some(replay) = replay else { return ruling.causes.clone() };
+    let keeps_old_data = replay.data.commit != first.data.commit || !replay.held_versions.commits.is_empty();
+    let is_kept_back = |cause: &&Cause| {
+        let is_rotation = matches!(cause, Cause::Vault { .. });
+        ruling.blocked.contains(cause) || keeps_old_data && !is_rotation
+    };
+    ruling.causes.iter().filter(is_kept_back).cloned().collect()
+}
+
+/// Makes one report of both passes: what waits, what was repaired meanwhile, and the health of what runs.
+fn waiting_report(mut report: Report, replayed: Option<Report>) -> Report {
     let is_held = report.has(Code::WAVE_HALTED);
     if !report.status.is_error() {
         report.status = if is_held { Status::Held } else { Status::Waiting };
@@ -174,13 +220,14 @@ fn waiting(mut report: Report, replayed: Option<Report>) -> Report {
         if let Some(running) = replayed.facts.releases.iter().find(|running| running.entry == release.entry) {
             release.deployed.clone_from(&running.deployed);
             release.images.clone_from(&running.images);
-            (release.healthy, release.failing) = (running.healthy, running.failing);
+            release.healthy = running.healthy;
+            release.failing = running.failing;
         }
     }
     report
 }
 
-/// A replay goes by older data, so what those lack proves nothing.
+/// The brake of a replay. A replay goes by older data, so an object that they lack must not be deleted.
 struct NoDeletions;
 
 impl Brake for NoDeletions {
