@@ -1,4 +1,4 @@
-//! From a new commit to tasks. One dispatch runs at a time, so a slow fetch cannot put back an older head.
+//! Turns a new commit into tasks. One dispatch runs at a time, so a slow fetch cannot put back an older head.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -17,12 +17,21 @@ use crate::{
 /// A replica of the repository may lag, and then looks like a force push. This is how long it gets to catch up.
 const REPLICA_LAG: Duration = Duration::from_secs(3);
 
+/// A fetch that takes longer is left to another worker.
 const FETCH_PATIENCE: Duration = Duration::from_secs(5);
+/// At most this many of the commits that a push has merged are noted.
 const MAX_MERGED: usize = 200;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the fetch is left to another worker")]
 struct LeftToOthers;
+
+struct Reconcilers {
+    /// The reconcilers that some worker serves.
+    served: BTreeSet<SmolStr>,
+    /// The served ones whose targets have not been kept up with the head: newly served, or so far only dry-run.
+    behind: BTreeSet<SmolStr>,
+}
 
 pub struct Dispatcher {
     bus: Bus,
@@ -46,8 +55,8 @@ impl Dispatcher {
 
     /// Whatever keeps the head from moving is reported, since no push takes effect meanwhile.
     pub async fn run(&self, lease: &Lease, announced: Timestamp) -> Result<Next> {
-        if self.bus.agreed_policy().await?.value.is_some_and(|agreed| !agreed.policy.agrees_with(&self.settings.policy))
-        {
+        let agreed = self.bus.agreed_policy().await?.value;
+        if agreed.is_some_and(|agreed| !agreed.policy.agrees_with(&self.settings.policy)) {
             return Ok(Next::for_another_worker());
         }
         let source = Target::new(Target::GIT, self.settings.branch.name());
@@ -55,10 +64,10 @@ impl Dispatcher {
             Err(error) if error.is::<LeftToOthers>() => return Ok(Next::RetryIn(Duration::ZERO)),
             Ok(_) if lease.failures() == 0 => return Ok(Next::Done),
             Ok(tip) => (Some(tip), Vec::new()),
-            Err(error) => (
-                self.bus.head().await?.value.map(|head| head.commit),
-                vec![Code::UNREACHABLE.finding(format!("{error:#}"))],
-            ),
+            Err(error) => {
+                let head = self.bus.head().await?.value;
+                (head.map(|head| head.commit), vec![Code::UNREACHABLE.finding(format!("{error:#}"))])
+            }
         };
         let report = Report::new(source.clone(), commit, self.settings.policy.dry_run, Vec::new(), findings);
         let next = self.recorder.next_after(&report, lease);
@@ -79,63 +88,74 @@ impl Dispatcher {
         }
         let (tip, served) =
             tokio::try_join!(self.tip_unless_slow(head.as_ref(), lease), self.bus.served(self.cache.reconcilers()))?;
-        let policy = self.settings.policy.clone();
 
         if let Some(head) = head.as_ref().filter(|head| !head.reconcilers.is_subset(&served)) {
             self.recorder.retire_all_but(&served, head, &self.bus.last_reports().await?).await?;
         }
 
-        // The reconcilers whose targets have not been kept up with the head: newly served, or so far only dry-run.
         let behind = match &head {
-            Some(head) if head.policy.agrees_with(&policy) => &served - &head.reconcilers,
+            Some(head) if head.policy.agrees_with(&self.settings.policy) => &served - &head.reconcilers,
             _ => served.clone(),
         };
+        let reconcilers = Reconcilers { served, behind };
         match head {
-            Some(head) if head.commit == tip && head.reconcilers == served && behind.is_empty() => {}
-            Some(head) if head.commit == tip => {
-                // The policy comes first, or a worker of the old one could use up the tasks.
-                let head = Head { reconcilers: &served - &behind, policy, ..head };
-                revision = self.bus.swap_head(revision, &head).await?;
-                self.bus
-                    .wake_all(Lane::Resync, Trigger::Resync, targets_of(&self.cache.at(&tip).await?, &behind))
-                    .await?;
-                self.bus.swap_head(revision, &Head { reconcilers: served, ..head }).await?;
-            }
-            old => {
-                let (lane, targets) = self.affected(old.as_ref(), &tip, &served, &behind).await?;
-                info!(commit = tip.short(), targets = targets.len(), "new head");
-                let base = old.as_ref().map(|old| old.commit.clone());
-                let generation = old.map_or_else(Generation::first, |old| old.generation.next());
-                let summary = Summary::new(tip.clone(), targets.len());
-                let ledger = Ledger {
-                    generation: generation.clone(),
-                    lane,
-                    opened: Timestamp::now(),
-                    summary,
-                    published: false,
-                };
-                let mut head = Head {
-                    commit: tip.clone(),
-                    generation,
-                    reconcilers: served,
-                    policy,
-                    announced: Some(announced),
-                    dispatched: false,
-                };
-
-                // In this order, a crash at any point leaves enough for the next dispatch to finish the job.
-                ensure!(lease.is_valid(), "the lease on dispatch ran out");
-                self.bus.open_ledger(&ledger, &targets).await?;
-                revision = self.bus.swap_head(revision, &head).await?;
-                self.bus.wake_all(lane, Trigger::Push, targets).await?;
-                self.mark_dispatched(&mut head, revision).await?;
-                // So that `wait` and the page can follow a commit of a merged branch.
-                let merged = base.and_then(|base| self.cache.mirror.history().brought_by(&tip, &base, MAX_MERGED).ok());
-                self.bus.note_merged(&merged.unwrap_or_default(), &tip).await?;
-            }
+            Some(head) if head.commit == tip => self.update_reconcilers(head, revision, reconcilers).await?,
+            old => self.move_head(old, revision, &tip, reconcilers, announced, lease).await?,
         }
         self.bus.mark_fetched(&tip).await?;
         Ok(tip)
+    }
+
+    /// Brings a head whose commit stays up to date with the served reconcilers, and wakes those that are behind.
+    async fn update_reconcilers(&self, head: Head, revision: u64, reconcilers: Reconcilers) -> Result<()> {
+        let Reconcilers { served, behind } = reconcilers;
+        if head.reconcilers == served && behind.is_empty() {
+            return Ok(());
+        }
+        // The policy comes first, or a worker of the old one could use up the tasks.
+        let head = Head { reconcilers: &served - &behind, policy: self.settings.policy.clone(), ..head };
+        let revision = self.bus.swap_head(revision, &head).await?;
+        let desired_state = self.cache.at(&head.commit).await?;
+        self.bus.wake_all(Lane::Resync, Trigger::Resync, targets_of(&desired_state, &behind)).await?;
+        self.bus.swap_head(revision, &Head { reconcilers: served, ..head }).await?;
+        Ok(())
+    }
+
+    /// Stores `tip` as the head that follows `old`, with its ledger and a task for each target that it affects.
+    async fn move_head(
+        &self,
+        old: Option<Head>,
+        revision: u64,
+        tip: &Commit,
+        reconcilers: Reconcilers,
+        announced: Timestamp,
+        lease: &Lease,
+    ) -> Result<()> {
+        let (lane, targets) = self.affected(old.as_ref(), tip, &reconcilers).await?;
+        info!(commit = tip.short(), targets = targets.len(), "new head");
+        let generation = old.as_ref().map_or_else(Generation::first, |old| old.generation.next());
+        let summary = Summary::new(tip.clone(), targets.len());
+        let ledger =
+            Ledger { generation: generation.clone(), lane, opened: Timestamp::now(), summary, published: false };
+        let mut head = Head {
+            commit: tip.clone(),
+            generation,
+            reconcilers: reconcilers.served,
+            policy: self.settings.policy.clone(),
+            announced: Some(announced),
+            dispatched: false,
+        };
+
+        // In this order, a crash at any point leaves enough for the next dispatch to finish the job.
+        ensure!(lease.is_valid(), "the lease on dispatch ran out");
+        self.bus.open_ledger(&ledger, &targets).await?;
+        let revision = self.bus.swap_head(revision, &head).await?;
+        self.bus.wake_all(lane, Trigger::Push, targets).await?;
+        self.mark_dispatched(&mut head, revision).await?;
+
+        // The merged commits are noted so that `wait` and the page can follow a commit of a merged branch.
+        let merged = old.and_then(|old| self.cache.mirror.history().brought_by(tip, &old.commit, MAX_MERGED).ok());
+        self.bus.note_merged(&merged.unwrap_or_default(), tip).await
     }
 
     /// Only this worker's way to git may hang. So a slow fetch is left to another worker, but only once.
@@ -148,19 +168,15 @@ impl Dispatcher {
         if may_leave_it { Err(LeftToOthers.into()) } else { tip.await }
     }
 
+    /// Fetches the tip. If it seems older than the head, a replica that lags gets some time to catch up.
     async fn tip_after(&self, head: Option<&Head>) -> Result<Commit> {
         let deadline = tokio::time::Instant::now() + REPLICA_LAG;
         loop {
             let tip = self.cache.mirror.fetch(&self.settings.branch).await?;
-            let goes_back =
-                match head.filter(|head| head.commit != tip && head.policy.has_source_of(&self.settings.policy)) {
-                    // A mirror that lacks the head cannot tell.
-                    Some(head) => {
-                        !self.cache.mirror.history().contains(&head.commit)
-                            || self.cache.is_ancestor(&tip, &head.commit).await
-                    }
-                    None => false,
-                };
+            let goes_back = match head {
+                Some(head) => self.may_go_back(head, &tip).await,
+                None => false,
+            };
             if !goes_back || tokio::time::Instant::now() > deadline {
                 return Ok(tip);
             }
@@ -168,13 +184,25 @@ impl Dispatcher {
         }
     }
 
+    async fn may_go_back(&self, head: &Head, tip: &Commit) -> bool {
+        if head.commit == *tip || !head.policy.has_source_of(&self.settings.policy) {
+            return false;
+        }
+        // A mirror that lacks the head cannot tell.
+        if !self.cache.mirror.history().contains(&head.commit) {
+            return true;
+        }
+        self.cache.is_ancestor(tip, &head.commit).await
+    }
+
+    /// Returns the targets to run at `tip`, and their lane. Without an old head to compare with, that is every target.
     async fn affected(
         &self,
         old: Option<&Head>,
         tip: &Commit,
-        served: &BTreeSet<SmolStr>,
-        behind: &BTreeSet<SmolStr>,
+        reconcilers: &Reconcilers,
     ) -> Result<(Lane, Vec<Target>)> {
+        let Reconcilers { served, behind } = reconcilers;
         let base = match old {
             Some(old) => self.cache.if_held(&old.commit).await?,
             None => None,
@@ -207,6 +235,7 @@ impl Dispatcher {
         Ok((Lane::Changes, all.into_iter().collect()))
     }
 
+    /// Stores the tasks of a dispatch that died after it had stored its head. Returns the head's new revision.
     async fn finish_interrupted(&self, head: &mut Head, revision: u64) -> Result<u64> {
         let ledger = self.bus.ledger(&head.commit).await?.value;
         let mut woken = 0;
