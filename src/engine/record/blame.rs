@@ -1,10 +1,10 @@
-//! Which change began a target's trouble, and what undoes that. Pure.
+//! Works out which change began a target's trouble, and which command undoes it.
 
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     bus::TargetState,
-    model::{Blame, Outcome, Report, Status, Verdict},
+    model::{Blame, Change, Outcome, Report, Status, Verdict},
     waves::quoted,
 };
 
@@ -12,7 +12,7 @@ use crate::{
 const SOON: SignedDuration = SignedDuration::from_mins(10);
 const MAX_NAMED: usize = 3;
 
-/// The changes that the target has met and has never got through.
+/// Blames the changes that have reached the target and have never been completed.
 pub fn of_unfinished(outcomes: &[Outcome], report: &Report) -> Option<Blame> {
     let is_suspect = |outcome: &&Outcome| {
         let is_stuck = matches!(outcome.verdict, Verdict::Rejected | Verdict::Held) && outcome.done_at.is_none();
@@ -20,13 +20,26 @@ pub fn of_unfinished(outcomes: &[Outcome], report: &Report) -> Option<Blame> {
         outcome.is_open() && is_stuck && (outcome.written_at.is_some() || !report.has_failed_rollout())
     };
     let changes = Vec::from_iter(outcomes.iter().filter(is_suspect).take(MAX_NAMED).map(|it| it.change.clone()));
-    let commit = changes.first()?.data_commit().filter(|_| report.status == Status::Rejected);
-    let revert = commit.map(|commit| format!("git revert -m 1 {}", commit.short()));
-    let rollback = rollback_command(report).filter(|_| report.has_failed_rollout());
-    Some(Blame { undo: rollback.or(revert), changes })
+    let newest = changes.first()?;
+    let undo = undo_command(newest, report);
+    Some(Blame { undo, changes })
 }
 
-/// For pods that were healthy: the last write to their namespace, by any reconciler, if that was a short time ago.
+/// A failed rollout is undone by a rollback if there is an earlier release, and a rejected commit by a revert.
+fn undo_command(change: &Change, report: &Report) -> Option<String> {
+    if report.has_failed_rollout()
+        && let Some(rollback) = rollback_command(report)
+    {
+        return Some(rollback);
+    }
+    if report.status != Status::Rejected {
+        return None;
+    }
+    Some(format!("git revert -m 1 {}", change.data_commit()?.short()))
+}
+
+/// Blames the failure of healthy pods on the last write to their namespace, by any reconciler, if that was a short time
+/// ago. Returns the writer's report too.
 pub fn of_last_write<'a>(
     in_namespace: impl Iterator<Item = (&'a Report, &'a TargetState)>,
     now: Timestamp,
@@ -40,11 +53,15 @@ pub fn of_last_write<'a>(
     let reconciler = &report.target.reconciler;
     let name = quoted(&report.target.name);
     let can_be_undone = report.facts.releases.is_empty() && state.last_change().is_some_and(|it| !it.undo.is_empty());
-    let undo = can_be_undone.then(|| format!("trueup rollback {name} --only {reconciler} --reason TEXT"));
-    Some((report, Blame { changes: vec![outcome.change.clone()], undo: undo.or(rollback_command(report)) }))
+    let undo = if can_be_undone {
+        Some(format!("trueup rollback {name} --only {reconciler} --reason TEXT"))
+    } else {
+        rollback_command(report)
+    };
+    Some((report, Blame { changes: vec![outcome.change.clone()], undo }))
 }
 
-/// For a deploy that has an earlier release to go back to.
+/// Returns the command that rolls a deploy back, if it has an earlier release to go back to.
 fn rollback_command(report: &Report) -> Option<String> {
     let has_earlier = report.facts.releases.iter().any(|release| release.previous.is_some());
     has_earlier.then(|| format!("trueup rollback {} --reason TEXT", quoted(&report.target.name)))

@@ -1,4 +1,4 @@
-//! When a target's trouble starts, changes and ends. Pure.
+//! Works out when a target's incident starts, changes and ends.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -13,7 +13,8 @@ use crate::{
 const FIRST_REMINDER: Duration = Duration::from_secs(15 * 60);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(60 * 60);
 
-/// Returns what there is to tell of a report. `pushed` has changed the target since its last run.
+/// Returns the transition that a report calls for. `pushed` is the commit that has changed the target since its last
+/// run.
 pub fn advance(
     history: &mut History,
     report: &Report,
@@ -21,7 +22,6 @@ pub fn advance(
     now: Timestamp,
     settings: &Worker,
 ) -> Option<Transition> {
-    let told = |transition, since| Transition::new(report.clone(), transition, since);
     let (status, grace) = match report.status {
         Status::Failed => (Status::Failed, settings.failure_grace.0),
         status if report.needs_attention() => (status, Duration::ZERO),
@@ -30,41 +30,44 @@ pub fn advance(
         Status::Held if report.has(Code::PAUSED) || report.has(Code::DELETIONS_COUNTING) => return None,
         // Nor does a write show that. The run that finds it healthy does.
         Status::Applied if report.facts.awaits_verdict() => return None,
-        _ => {
-            history.last_good.clone_from(&report.commit);
-            return history
-                .incident
-                .take()
-                .filter(|incident| incident.told.is_some())
-                .map(|incident| told(TransitionKind::Ended, incident.since));
-        }
+        _ => return end(history, report),
     };
-    let new = || Incident::new(status, now, pushed.cloned());
-    let incident = history.incident.get_or_insert_with(new);
+    let incident = history.incident.get_or_insert_with(|| Incident::new(status, now, pushed.cloned()));
     if incident.status != status {
-        (incident.status, incident.status_since) = (status, now);
+        incident.status = status;
+        incident.status_since = now;
     }
+    let was_told = incident.told.is_some();
     // Failures that alternate with waits are still one trouble that has lasted.
-    let began =
-        if incident.told.is_none() && status == Status::Waiting { incident.since } else { incident.status_since };
+    let began = if !was_told && status == Status::Waiting { incident.since } else { incident.status_since };
     let signature = Some(signature(status, report));
     if now.duration_since(began).unsigned_abs() < grace || incident.told == signature {
         return None;
     }
-    let turn = if std::mem::replace(&mut incident.told, signature).is_some() {
-        TransitionKind::Changed
-    } else {
-        TransitionKind::Started
-    };
-    Some(told(turn, incident.since))
+    incident.told = signature;
+    let kind = if was_told { TransitionKind::Changed } else { TransitionKind::Started };
+    Some(Transition::new(report.clone(), kind, incident.since))
+}
+
+/// Ends the incident, if there is one. Its end is told only if its start was.
+fn end(history: &mut History, report: &Report) -> Option<Transition> {
+    history.last_good.clone_from(&report.commit);
+    let incident = history.incident.take()?;
+    let was_told = incident.told.is_some();
+    was_told.then(|| Transition::new(report.clone(), TransitionKind::Ended, incident.since))
 }
 
 /// Access that should have ended is told of after a quarter of an hour, and then every hour.
 pub fn reminder(history: &mut History, report: &Report, now: Timestamp) -> Option<Transition> {
-    if report.status != Status::Failed && !report.has_lingering_access() {
-        history.next_reminder = None;
+    if !report.has_lingering_access() {
+        // A run that has failed does not show that the access has ended.
+        if report.status != Status::Failed {
+            history.next_reminder = None;
+        }
+        return None;
     }
-    if !report.has_lingering_access() || now < *history.next_reminder.get_or_insert(now + FIRST_REMINDER) {
+    let due = *history.next_reminder.get_or_insert(now + FIRST_REMINDER);
+    if now < due {
         return None;
     }
     history.next_reminder = Some(now + REMINDER_INTERVAL);
@@ -77,7 +80,8 @@ pub fn reminder(history: &mut History, report: &Report, now: Timestamp) -> Optio
 pub fn catch_up(history: &mut History, Transition { report, transition, since, .. }: Transition) {
     if transition == TransitionKind::Notice {
         return;
-    } else if transition == TransitionKind::Ended {
+    }
+    if transition == TransitionKind::Ended {
         history.incident.take_if(|incident| incident.told.is_some());
         return;
     }
@@ -86,18 +90,12 @@ pub fn catch_up(history: &mut History, Transition { report, transition, since, .
     history.incident.get_or_insert_with(new).told = Some(signature(status, &report));
 }
 
-/// A service words one failure in many ways, so only a rejection's words count.
+/// Returns a digest of what a transition says. A service words one failure in many ways, so only a rejection's words
+/// count.
 fn signature(status: Status, report: &Report) -> String {
-    let causes: BTreeSet<_> = report
-        .causes()
-        .map(|cause| {
-            (
-                &cause.code,
-                &cause.service,
-                report.needs_attention().then_some(&cause.message).filter(|_| status != Status::Failed),
-            )
-        })
-        .collect();
+    let words_count = report.needs_attention() && status != Status::Failed;
+    let causes: BTreeSet<_> =
+        report.causes().map(|cause| (&cause.code, &cause.service, words_count.then_some(&cause.message))).collect();
     // What nobody was told while the target was shadowed is news once it is applied.
     digest(format!("{status} {causes:?}{}", if report.shadowed { " shadowed" } else { "" }))
 }

@@ -7,10 +7,6 @@ mod outcome;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use crate::{
-    bus::{Leftovers, Selection, VaultReads},
-    model::{Action, Activity, ActivityKind, Change, Finding},
-};
 use anyhow::Result;
 use jiff::Timestamp;
 use smol_str::SmolStr;
@@ -18,14 +14,20 @@ use tracing::{debug, info, instrument, warn};
 
 use super::{Bus, Settings, next::Next};
 use crate::{
-    bus::{Head, LastRun, Lease, TargetState, Trigger},
+    bus::{Head, LastRun, Lease, Leftovers, Selection, TargetState, Trigger, VaultReads, since},
     framework::{DesiredState, Registry},
-    model::{Code, Commit, Report, Status, Target, Transition, TransitionKind},
+    model::{
+        Action, Activity, ActivityKind, Blame, Change, Code, Commit, Finding, Report, Status, Target, Transition,
+        TransitionKind,
+    },
     retry::{Schedule, jittered},
     telemetry::trace,
 };
 
+/// A routine run publishes a report that only repeats the last one no more often than this.
 const REPEAT_AFTER: Duration = Duration::from_secs(24 * 3600);
+/// Further repairs in a row are not recorded as activities, since a fight has a finding of its own.
+const MAX_RECORDED_REPAIRS: u32 = 3;
 
 #[derive(Clone)]
 pub struct Recorder {
@@ -35,7 +37,8 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// A run that did not end well may have published more than it stored, and the next must go on from there.
+    /// Returns the state that a run starts from. A run that did not end well may have published more than it stored, so
+    /// after a failure the published messages count too.
     pub async fn last_state(&self, target: &Target, lease: &Lease) -> Result<TargetState> {
         let mut state = self.bus.target_state_to_replace(target).await?;
         if lease.failures() == 0 {
@@ -44,19 +47,22 @@ impl Recorder {
         if let Some(transition) = self.bus.last_transition(target).await? {
             incident::catch_up(&mut state.history, transition);
         }
-        // These report only what differs from their last word, so in doubt they must say it again.
+        // Monitors report only what differs from their last report, so in doubt they must say it again.
         if self.registry.is_monitor(&target.reconciler) {
-            let said = self.bus.last_result(target).await?;
-            state.report.take_if(|stored| said.is_some_and(|said| !says_the_same(stored, &said)));
+            if let Some(published) = self.bus.last_result(target).await? {
+                state.report.take_if(|stored| !says_the_same(stored, &published));
+            }
         } else if target.is_catalog() || target.reconciler == Target::GIT {
-            let said = self.bus.last_result(target).await?;
-            state.report = said.filter(|said| said.status.is_error()).or(state.report);
+            let published = self.bus.last_result(target).await?;
+            if published.as_ref().is_some_and(|report| report.status.is_error()) {
+                state.report = published;
+            }
         }
         Ok(state)
     }
 
-    /// `state` has the history and the report so far. Bots get the report first, so that no summary comes before a
-    /// report that it counts.
+    /// Publishes and stores a report. `state` has the history and the report so far. Bots get the report first, so
+    /// that no summary comes before a report that it counts.
     pub async fn record(&self, report: Report, mut state: TargetState) -> Result<()> {
         let report = report.shortened(self.bus.max_report_bytes());
         if !self.is_old_news(&report, &state) {
@@ -64,31 +70,45 @@ impl Recorder {
             self.bus.publish_report(&report).await?;
             state.published = Some(Timestamp::now());
         }
-        let known = Vec::from_iter(state.report.iter().flat_map(|last| last.facts.announcements()));
-        for announcement in report.facts.announcements().filter(|announcement| !known.contains(announcement)) {
-            self.bus.announce(&report.target, announcement).await?;
-        }
-        let has_reads = !report.facts.vault_versions.is_empty();
-        let has_other_reads =
-            state.report.as_ref().map_or(has_reads, |last| last.facts.vault_versions != report.facts.vault_versions);
-        let reads = VaultReads::new(&report.target, &report.facts.vault_versions, &state.vault_created);
-        // A worker that died between this and storing its report has left reads that no report tells of.
-        if has_other_reads || reads.created != state.vault_created || has_reads && state.run.trigger == Trigger::Resync
-        {
-            self.bus.store_vault_reads(&reads).await?;
-        }
-        state.vault_created = reads.created;
+        self.announce_news(&report, &state).await?;
+        self.store_vault_reads(&report, &mut state).await?;
         state.run.is_repair = history::is_repair(state.report.as_ref(), &report, &state.run);
-        // A fight has a finding of its own.
-        if state.run.is_repair && state.repairs.as_ref().is_none_or(|repairs| repairs.count <= 3) {
-            self.bus.record_activity(&repair(&report)).await?;
+        if state.run.is_repair && state.repairs.as_ref().is_none_or(|repairs| repairs.count <= MAX_RECORDED_REPAIRS) {
+            self.bus.record_activity(&repair_activity(&report)).await?;
         }
         let target = report.target.clone();
         let state = self.continue_history(&report, state).await?;
         self.bus.replace_target_state(&target, &TargetState { report: Some(report), leftovers: None, ..state }).await
     }
 
-    /// For a target that no readable file defines. Its pending deletions stay, so that breaking a file releases no deletion.
+    /// Publishes the announcements that the last report did not have.
+    async fn announce_news(&self, report: &Report, state: &TargetState) -> Result<()> {
+        let known = Vec::from_iter(state.report.iter().flat_map(|last| last.facts.announcements()));
+        for announcement in report.facts.announcements().filter(|announcement| !known.contains(announcement)) {
+            self.bus.announce(&report.target, announcement).await?;
+        }
+        Ok(())
+    }
+
+    /// Tells the poll of Vault which versions the run has read, if the stored ones may differ.
+    async fn store_vault_reads(&self, report: &Report, state: &mut TargetState) -> Result<()> {
+        let versions = &report.facts.vault_versions;
+        let has_other_versions = match &state.report {
+            Some(last) => last.facts.vault_versions != *versions,
+            None => !versions.is_empty(),
+        };
+        // A worker that died between this and storing its report has left reads that no report tells of.
+        let is_refresh = !versions.is_empty() && state.run.trigger == Trigger::Resync;
+        let reads = VaultReads::new(&report.target, versions, &state.vault_created);
+        if has_other_versions || reads.created != state.vault_created || is_refresh {
+            self.bus.store_vault_reads(&reads).await?;
+        }
+        state.vault_created = reads.created;
+        Ok(())
+    }
+
+    /// Records a target that no readable file defines. Its pending deletions stay, so that breaking a file releases no
+    /// deletion.
     pub async fn record_absent(
         &self,
         target: &Target,
@@ -105,19 +125,22 @@ impl Recorder {
         let was_broken = last.outcome().is_some_and(Status::is_error);
         let run = LastRun { trace_id: trace::current_id(), ..run };
         let state = TargetState { counted: generation.clone(), generation, run, inputs: None, fetched: None, ..last };
-        let faults = state
-            .file
-            .as_ref()
-            .map(|file| desired_state.faults_hiding_targets(file, &target.reconciler))
-            .unwrap_or_default();
-        if let Some(known) = state.report.as_ref().filter(|_| !faults.is_empty()) {
+        let faults = match &state.file {
+            Some(file) => desired_state.faults_hiding_targets(file, &target.reconciler),
+            None => Vec::new(),
+        };
+        if !faults.is_empty()
+            && let Some(known) = &state.report
+        {
             let Report { owner, cluster, written_by, .. } = known.clone();
             return self.record(Report { owner, cluster, written_by, ..report(faults) }, state).await;
         }
         if state.report.as_ref().is_some_and(|last| !last.facts.vault_versions.is_empty()) {
             self.bus.store_vault_reads(&VaultReads::new(target, &Default::default(), &Default::default())).await?;
         }
-        if let Some(((leftovers, finding), known)) = leftovers.zip(state.report.clone()) {
+        if let Some((leftovers, finding)) = leftovers
+            && let Some(known) = state.report.clone()
+        {
             let listed =
                 Report { status: Status::Skipped, owner: known.owner, cluster: known.cluster, ..report(vec![finding]) };
             let state = self.continue_history(&listed, state).await?;
@@ -132,19 +155,20 @@ impl Recorder {
             status: Status::Skipped,
             ..report(vec![Code::REMOVED.finding("no file defines this target any more, or its reconciler is off")])
         };
-        self.bus.replace_target_state(target, &self.continue_history(&removed, state).await?).await
+        let state = self.continue_history(&removed, state).await?;
+        self.bus.replace_target_state(target, &state).await
     }
 
-    /// A push gets its report all the same, since its summary counts one.
+    /// Whether the report need not be published, because it only repeats the last one.
     fn is_old_news(&self, report: &Report, state: &TargetState) -> bool {
-        let is_same = |last: &Report| {
-            says_the_same(last, report) && (last.commit == report.commit || state.run.trigger != Trigger::Push)
-        };
-        let is_recent = state.published.is_some_and(|at| crate::bus::since(at) < REPEAT_AFTER);
-        state.report.as_ref().is_some_and(|last| {
-            self.registry.is_monitor(&report.target.reconciler) && is_same(last)
-                || state.run.is_routine && is_recent && repeats(last, report)
-        })
+        let Some(last) = &state.report else { return false };
+        // A push gets its report all the same, since its summary counts one.
+        let answers_push = state.run.trigger == Trigger::Push && last.commit != report.commit;
+        if self.registry.is_monitor(&report.target.reconciler) && !answers_push && says_the_same(last, report) {
+            return true;
+        }
+        let is_recent = state.published.is_some_and(|at| since(at) < REPEAT_AFTER);
+        state.run.is_routine && is_recent && repeats(last, report)
     }
 
     /// Takes the targets of reconcilers that are no longer served out of `status`, and ends their incidents.
@@ -165,26 +189,29 @@ impl Recorder {
         Ok(())
     }
 
+    /// Adds the report to the history in `state`, and publishes the transitions and the deploy that follow from it.
     async fn continue_history(&self, report: &Report, mut state: TargetState) -> Result<TargetState> {
         state.at = Timestamp::now();
         history::remember(&mut state.history, state.report.as_ref(), report, &state.run, state.at);
         let finished = outcome::advance(&mut state, report);
         let pushed = state.run.pushed.as_ref().map(|pushed| &pushed.commit);
-        let mut turn = incident::advance(&mut state.history, report, pushed, state.at, &self.settings.config.worker);
+        let mut incident_change =
+            incident::advance(&mut state.history, report, pushed, state.at, &self.settings.config.worker);
         self.find_blame(report, &mut state).await?;
-        if let Some(transition) = &mut turn {
+        if let Some(transition) = &mut incident_change {
             transition.blame = state.blame().cloned().unwrap_or_default();
         }
-        for transition in turn.into_iter().chain(incident::reminder(&mut state.history, report, state.at)) {
+        let reminder = incident::reminder(&mut state.history, report, state.at);
+        for transition in [incident_change, reminder].into_iter().flatten() {
             self.bus.publish_transition(uuid::Uuid::new_v4().to_string(), &transition).await?;
         }
-        if let Some(deploy) = deploy(report, &finished) {
+        if let Some(deploy) = deploy_activity(report, &finished) {
             self.bus.record_activity(&deploy).await?;
         }
         Ok(state)
     }
 
-    /// Once for each kind of fault, so that a later change which does not help is not blamed for it.
+    /// Finds the change to blame once for each kind of fault, so that a later change which does not help is not blamed.
     async fn find_blame(&self, report: &Report, state: &mut TargetState) -> Result<()> {
         let codes = BTreeSet::from_iter(report.causes().map(|cause| cause.code.to_string()));
         let is_new = state.history.incident.as_ref().is_some_and(|incident| incident.blamed_for != codes);
@@ -194,16 +221,7 @@ impl Recorder {
         }
         let mut found = blame::of_unfinished(&state.history.outcomes, report);
         if found.is_none() && report.has_failed_rollout() {
-            let mut is_own = true;
-            let neighbours = self.bus.neighbours(&report.target).await?;
-            let others = neighbours.iter().filter_map(|state| Some((state.report.as_ref()?, state)));
-            let all = others.filter(|(other, _)| other.target != report.target).chain([(report, &*state)]);
-            if let Some((writer, blame)) = blame::of_last_write(all, state.at) {
-                (is_own, found) = (writer.target == report.target, Some(blame));
-            }
-            if is_own {
-                outcome::mark_crashed(&mut state.history.outcomes, report);
-            }
+            found = self.blame_last_write(report, state).await?;
         }
         if let Some(incident) = &mut state.history.incident {
             incident.blame = found.unwrap_or_default();
@@ -213,6 +231,21 @@ impl Recorder {
             incident.blamed_for = codes;
         }
         Ok(())
+    }
+
+    /// Blames a failed rollout on the last write to its namespace. Unless that was another target's, the release that
+    /// runs is marked as crashed.
+    async fn blame_last_write(&self, report: &Report, state: &mut TargetState) -> Result<Option<Blame>> {
+        let neighbours = self.bus.neighbours(&report.target).await?;
+        let reported = neighbours.iter().filter_map(|state| Some((state.report.as_ref()?, state)));
+        let others = reported.filter(|(other, _)| other.target != report.target);
+        let last_write = blame::of_last_write(others.chain([(report, &*state)]), state.at);
+        let is_by_neighbour = last_write.as_ref().is_some_and(|(writer, _)| writer.target != report.target);
+        let blame = last_write.map(|(_, blame)| blame);
+        if !is_by_neighbour {
+            outcome::mark_crashed(&mut state.history.outcomes, report);
+        }
+        Ok(blame)
     }
 
     #[instrument(name = "state lost", skip_all)]
@@ -236,19 +269,22 @@ impl Recorder {
     }
 
     pub fn next_after(&self, report: &Report, lease: &Lease) -> Next {
-        let next = match report.status {
-            Status::Failed => Next::RetryIn(Schedule::FAILURE.delay(lease.failures().saturating_add(1))),
-            _ if report.has(Code::DELETIONS_COUNTING) => Next::Again(Duration::from_millis(500)),
-            status
-                if report.waits()
-                    || report.has_lingering_access()
-                    || status == Status::Rejected && self.registry.is_monitor(&report.target.reconciler) =>
-            {
-                Next::Again(jittered(self.settings.config.worker.recheck_interval.0))
-            }
-            _ => Next::Done,
+        let next = if report.status == Status::Failed {
+            Next::RetryIn(Schedule::FAILURE.delay(lease.failures().saturating_add(1)))
+        } else if report.has(Code::DELETIONS_COUNTING) {
+            Next::Again(Duration::from_millis(500))
+        } else if self.needs_recheck(report) {
+            Next::Again(jittered(self.settings.config.worker.recheck_interval.0))
+        } else {
+            Next::Done
         };
         next.no_later_than(report.due)
+    }
+
+    /// Whether the report tells of something that may end without an event.
+    fn needs_recheck(&self, report: &Report) -> bool {
+        let is_alarm = report.status == Status::Rejected && self.registry.is_monitor(&report.target.reconciler);
+        report.waits() || report.has_lingering_access() || is_alarm
     }
 }
 
@@ -272,9 +308,12 @@ pub fn last_run(trigger: Trigger, next: &Next, lease: &Lease) -> LastRun {
     }
 }
 
-/// The news of a deploy that has become healthy, if its saas file names a channel for that.
-fn deploy(report: &Report, finished: &[Change]) -> Option<Activity> {
-    let owner = report.owner.clone().filter(|owner| owner.hears_of_deploys && !report.facts.releases.is_empty())?;
+/// Returns the news of a deploy that has become healthy, if its saas file names a channel for that.
+fn deploy_activity(report: &Report, finished: &[Change]) -> Option<Activity> {
+    let owner = report.owner.clone()?;
+    if !owner.hears_of_deploys || report.facts.releases.is_empty() {
+        return None;
+    }
     let change = finished.iter().find(|change| change.entry().is_some()).or(finished.first())?;
     Some(Activity {
         reason: Some(change.to_string()),
@@ -285,7 +324,7 @@ fn deploy(report: &Report, finished: &[Change]) -> Option<Activity> {
     })
 }
 
-fn repair(report: &Report) -> Activity {
+fn repair_activity(report: &Report) -> Activity {
     Activity {
         objects: report
             .actions
@@ -300,12 +339,14 @@ fn repair(report: &Report) -> Activity {
     }
 }
 
-/// A service words one failure in many ways, so those words do not count.
+/// Whether `report` only repeats `last`. A service words one failure in many ways, so those words do not count.
 fn repeats(last: &Report, report: &Report) -> bool {
     let [old, new] = [last, report].map(|report| {
         report.findings.iter().map(|finding| (&finding.code, finding.service.as_deref().unwrap_or(&finding.message)))
     });
-    (last.status, last.dry_run, &last.actions) == (report.status, report.dry_run, &report.actions)
+    last.status == report.status
+        && last.dry_run == report.dry_run
+        && last.actions == report.actions
         && !report.actions.iter().any(|action| action.done)
         && old.eq(new)
         && last.facts == report.facts
@@ -322,16 +363,20 @@ fn log(report: &Report) {
     for action in report.actions.iter().filter(|action| action.done) {
         info!(commit, "{}", action.to_string().escape_debug());
     }
-    match report.causes().next().filter(|_| report.needs_attention()) {
-        Some(cause) => warn!(
+    if report.needs_attention()
+        && let Some(cause) = report.causes().next()
+    {
+        warn!(
             commit,
             code = &*cause.code,
             file = cause.file.as_deref(),
             line = cause.line,
             cause = cause.message,
             "{status}"
-        ),
-        None if status == Status::InSync => debug!(commit, "{status}"),
-        None => info!(commit, "{status}"),
+        );
+    } else if status == Status::InSync {
+        debug!(commit, "{status}");
+    } else {
+        info!(commit, "{status}");
     }
 }

@@ -1,10 +1,12 @@
-//! What comes of each change in one target. Pure.
+//! Works out what comes of each change in one target.
+
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
 use crate::{
     bus::TargetState,
-    model::{Change, Code, Outcome, Release, Report, Status, Verdict, clipped},
+    model::{Change, Code, Finding, Outcome, Release, Report, Status, Verdict, clipped},
 };
 
 const MAX_KEPT: usize = 12;
@@ -12,8 +14,8 @@ const MAX_KEPT: usize = 12;
 const MAX_ENTRIES: usize = 12;
 const MAX_WHY_BYTES: usize = 300;
 
-/// `state` still has the report of the run before. Returns the changes that were written and are now done for the first
-/// time.
+/// Brings the outcomes up to date with `report`. `state` still has the report of the run before.
+/// Returns the changes that were written and are now done for the first time.
 pub fn advance(state: &mut TargetState, report: &Report) -> Vec<Change> {
     if report.written_by.is_some() {
         return Vec::new();
@@ -21,7 +23,7 @@ pub fn advance(state: &mut TargetState, report: &Report) -> Vec<Change> {
     let new = new_outcomes(state, report);
     let now = state.at;
     let outcomes = &mut state.history.outcomes;
-    make_room_for(&new, outcomes);
+    link_to_successors(&new, outcomes);
     outcomes.splice(..0, new);
 
     let was_rolled_back = state.report.as_ref().is_some_and(|before| before.has(Code::ROLLED_BACK));
@@ -30,42 +32,59 @@ pub fn advance(state: &mut TargetState, report: &Report) -> Vec<Change> {
     }
     let has_written = !state.run.is_repair && report.actions.iter().any(|action| action.done);
     let mut finished = Vec::new();
-    for outcome in outcomes.iter_mut().filter(|outcome| follows(outcome, report)) {
+    for outcome in outcomes.iter_mut().filter(|outcome| is_concerned(outcome, report)) {
         if has_written && !is_kept_out(outcome, report) {
             outcome.written_at.get_or_insert(now);
         }
         let verdict = judge(outcome, report);
-        set(outcome, verdict, report);
+        set_verdict(outcome, verdict, report);
         if verdict == Verdict::Done && outcome.done_at.is_none() {
             outcome.done_at = Some(now);
-            finished.extend(outcome.written_at.map(|_| outcome.change.clone()));
+            if outcome.written_at.is_some() {
+                finished.push(outcome.change.clone());
+            }
         }
     }
     forget_old(outcomes, report);
     finished
 }
 
-/// For a release that was healthy and has failed since, with no newer change to blame.
+/// Rejects the release that was healthy and has failed since, with no newer change to blame.
 pub fn mark_crashed(outcomes: &mut [Outcome], report: &Report) {
-    let newest = last_written(outcomes);
-    let is_running = |outcome: &&mut Outcome| outcome.verdict == Verdict::Done && outcome.written_at == newest;
-    for outcome in outcomes.iter_mut().filter(|outcome| outcome.is_open() && newest.is_some()).filter(is_running) {
-        set(outcome, Verdict::Rejected, report);
+    let Some(newest) = last_written(outcomes) else { return };
+    for outcome in outcomes {
+        let is_running = outcome.verdict == Verdict::Done && outcome.written_at == Some(newest);
+        if outcome.is_open() && is_running {
+            set_verdict(outcome, Verdict::Rejected, report);
+        }
     }
 }
 
+/// Returns an outcome for each change that this run is the first to meet: a push, releases, and rotations.
 fn new_outcomes(state: &TargetState, report: &Report) -> Vec<Outcome> {
-    let pushed = state.run.pushed.clone().zip(state.generation.as_ref()).map(|(commit, head)| Outcome {
-        heads: Some((state.run.earlier_head, head.number)),
-        ..Outcome::new(Change::Data { commit })
-    });
-    let released = tracked(report).filter_map(|release| new_release(&state.history.outcomes, release));
-    let rotated = report.facts.vault_versions.iter().filter_map(|(path, new)| {
-        let old = state.report.as_ref()?.facts.vault_versions.get(path)?;
-        let change = Change::Vault { path: path.clone(), version: new.number };
-        (old != new && new.number > 0).then(|| Outcome::new(change))
-    });
-    pushed.into_iter().chain(released).chain(rotated.take(MAX_KEPT)).collect()
+    let mut new = Vec::new();
+    if let Some(commit) = &state.run.pushed
+        && let Some(head) = &state.generation
+    {
+        let heads = Some((state.run.earlier_head, head.number));
+        new.push(Outcome { heads, ..Outcome::new(Change::Data { commit: commit.clone() }) });
+    }
+    new.extend(tracked(report).filter_map(|release| new_release(&state.history.outcomes, release)));
+    if let Some(before) = &state.report {
+        new.extend(rotations(before, report).into_iter().take(MAX_KEPT).map(Outcome::new));
+    }
+    new
+}
+
+fn rotations(before: &Report, report: &Report) -> Vec<Change> {
+    let mut changes = Vec::new();
+    for (path, new) in &report.facts.vault_versions {
+        let has_changed = before.facts.vault_versions.get(path).is_some_and(|old| old != new);
+        if has_changed && new.number > 0 {
+            changes.push(Change::Vault { path: path.clone(), version: new.number });
+        }
+    }
+    changes
 }
 
 fn tracked(report: &Report) -> impl Iterator<Item = &Release> {
@@ -74,7 +93,10 @@ fn tracked(report: &Report) -> impl Iterator<Item = &Release> {
 
 fn new_release(known: &[Outcome], release: &Release) -> Option<Outcome> {
     // What a rollback wants is an old commit, and no new change.
-    let wanted = release.wanted.as_ref().filter(|_| release.rolled_back_at.is_none())?;
+    if release.rolled_back_at.is_some() {
+        return None;
+    }
+    let wanted = release.wanted.as_ref()?;
     let last = known.iter().find(|outcome| outcome.change.entry() == Some(&release.entry));
     let includes = match last {
         Some(last) if last.is_of_release(&wanted.commit) => return None,
@@ -94,7 +116,7 @@ fn new_release(known: &[Outcome], release: &Release) -> Option<Outcome> {
 }
 
 /// The changes that have had their turn keep their verdict. The others go out with the new ones.
-fn make_room_for(new: &[Outcome], outcomes: &mut [Outcome]) {
+fn link_to_successors(new: &[Outcome], outcomes: &mut [Outcome]) {
     let Some(first) = new.first() else { return };
     for outcome in outcomes.iter_mut().filter(|outcome| outcome.is_open()) {
         let successor = new.iter().find(|new| new.change.has_source_of(&outcome.change));
@@ -111,7 +133,7 @@ fn last_written(outcomes: &[Outcome]) -> Option<Timestamp> {
 }
 
 fn mark_rolled_back(outcomes: &mut [Outcome], report: &Report, was_rolled_back: bool) {
-    let newest = last_written(outcomes).filter(|_| !was_rolled_back);
+    let newest = if was_rolled_back { None } else { last_written(outcomes) };
     let mut entries = Vec::new();
     for outcome in outcomes.iter_mut().filter(|outcome| outcome.written_at.is_some()) {
         let is_undone = match release_of(outcome, report) {
@@ -132,14 +154,16 @@ fn mark_rolled_back(outcomes: &mut [Outcome], report: &Report, was_rolled_back: 
 }
 
 /// Whether this report says anything about the change.
-fn follows(outcome: &Outcome, report: &Report) -> bool {
-    outcome.is_open()
-        && match outcome.verdict {
-            Verdict::Done => false,
-            Verdict::RolledBack => !report.has(Code::ROLLED_BACK) && report.status != Status::Failed,
-            Verdict::Rejected => report.status != Status::Failed,
-            _ => true,
-        }
+fn is_concerned(outcome: &Outcome, report: &Report) -> bool {
+    if !outcome.is_open() {
+        return false;
+    }
+    match outcome.verdict {
+        Verdict::Done => false,
+        Verdict::RolledBack => !report.has(Code::ROLLED_BACK) && report.status != Status::Failed,
+        Verdict::Rejected => report.status != Status::Failed,
+        _ => true,
+    }
 }
 
 fn release_of<'a>(outcome: &Outcome, report: &'a Report) -> Option<&'a Release> {
@@ -158,21 +182,22 @@ fn is_kept_out(outcome: &Outcome, report: &Report) -> bool {
 }
 
 fn judge(outcome: &Outcome, report: &Report) -> Verdict {
-    let releases = &report.facts.releases;
-    let is_out = |release: &Release| release.healthy && release.coming().is_none();
-    match Verdict::of(report) {
-        _ if is_kept_out(outcome, report) && report.has_failed_rollout() => Verdict::Waiting,
-        verdict if is_kept_out(outcome, report) => verdict,
-        // Another entry is the one that waits or fails.
-        Verdict::Rejected | Verdict::Waiting | Verdict::RollingOut
-            if releases.len() > 1 && release_of(outcome, report).is_some_and(is_out) =>
-        {
-            Verdict::Done
-        }
-        // What waits is the service's next commit, at its gate.
-        Verdict::Waiting if outcome.change.entry().is_none() && only_waits_at_gates(report) => Verdict::Done,
-        verdict => verdict,
+    let verdict = Verdict::of(report);
+    if is_kept_out(outcome, report) {
+        // The pods that fail are those of an earlier change.
+        return if report.has_failed_rollout() { Verdict::Waiting } else { verdict };
     }
+    // Another entry is the one that waits or fails.
+    let is_unfinished = matches!(verdict, Verdict::Rejected | Verdict::Waiting | Verdict::RollingOut);
+    let is_rolled_out = |release: &Release| release.healthy && release.coming().is_none();
+    if is_unfinished && report.facts.releases.len() > 1 && release_of(outcome, report).is_some_and(is_rolled_out) {
+        return Verdict::Done;
+    }
+    // What waits is the service's next commit, at its gate.
+    if verdict == Verdict::Waiting && outcome.change.entry().is_none() && only_waits_at_gates(report) {
+        return Verdict::Done;
+    }
+    verdict
 }
 
 fn only_waits_at_gates(report: &Report) -> bool {
@@ -182,23 +207,34 @@ fn only_waits_at_gates(report: &Report) -> bool {
         && report.findings.iter().filter(|finding| finding.waits).all(|finding| is_gate(&finding.message))
 }
 
-fn set(outcome: &mut Outcome, verdict: Verdict, report: &Report) {
-    let waits = report.findings.iter().find(|finding| finding.waits).filter(|_| verdict.is_under_way());
-    let cause = waits.or(report.causes().next()).filter(|_| verdict != Verdict::Done);
+fn set_verdict(outcome: &mut Outcome, verdict: Verdict, report: &Report) {
     outcome.verdict = verdict;
-    outcome.why = cause.map(|cause| clipped(cause.message.clone(), MAX_WHY_BYTES));
+    outcome.why = reason_for(verdict, report).map(|cause| clipped(cause.message.clone(), MAX_WHY_BYTES));
 }
 
-/// Each entry's newest commit stays, or it would be taken for a new one.
+fn reason_for(verdict: Verdict, report: &Report) -> Option<&Finding> {
+    if verdict == Verdict::Done {
+        return None;
+    }
+    if verdict.is_under_way()
+        && let Some(wait) = report.findings.iter().find(|finding| finding.waits)
+    {
+        return Some(wait);
+    }
+    report.causes().next()
+}
+
+/// Drops the oldest outcomes. Each entry's newest commit stays, or it would be taken for a new one.
 fn forget_old(outcomes: &mut Vec<Outcome>, report: &Report) {
-    let mut entries = Vec::new();
+    let mut seen_entries = BTreeSet::new();
     let mut position = 0;
     outcomes.retain(|outcome| {
         position += 1;
-        let is_known = report.facts.releases.is_empty() || release_of(outcome, report).is_some();
-        let entry = outcome.change.entry().filter(|_| is_known).map(String::from);
-        let is_newest = entry.as_ref().is_some_and(|entry| !entries.contains(entry));
-        entries.extend(entry);
+        let may_still_exist = report.facts.releases.is_empty() || release_of(outcome, report).is_some();
+        let is_newest = match outcome.change.entry() {
+            Some(entry) if may_still_exist => seen_entries.insert(String::from(entry)),
+            _ => false,
+        };
         position <= MAX_KEPT || is_newest
     });
 }
