@@ -25,7 +25,7 @@ impl Bus {
         self.publish_activity(activity).await
     }
 
-    /// The newest first.
+    /// Returns the activities that are kept, the newest first.
     pub async fn activities(&self) -> Result<Vec<Activity>> {
         Ok(self.state().get(KEY).await?.value.unwrap_or_default())
     }

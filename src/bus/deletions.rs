@@ -11,7 +11,7 @@ use super::{Bus, Generation};
 use crate::model::{Commit, Target, digest};
 
 const WHOLE: &str = ".whole";
-/// Starts the digest of a deletion that counts once, however many targets have it.
+/// This prefix marks the digest of a deletion that counts once, however many targets have it.
 pub const SHARED_DELETION: &str = "shared-";
 
 #[derive(Serialize, Deserialize)]
@@ -69,7 +69,7 @@ impl Tally {
         Self { deletions: keys.len() - targets.len(), targets }
     }
 
-    /// Whether all of its deletions are in.
+    /// Whether all of the target's deletions have been counted.
     pub fn has(&self, target: &Target) -> bool {
         self.targets.contains(&digest(target.to_string()))
     }

@@ -9,14 +9,15 @@ use smol_str::SmolStr;
 use super::{Bus, Job, Lane, Queue, names, since, timestamp};
 
 pub struct Backlog {
-    /// Those that wait, run, or are put off.
+    /// The number of tasks that wait, run, or are put off.
     pub tasks: u64,
-    /// Of the oldest task for a change that no worker has taken yet.
+    /// The age of the oldest task for a change that no worker has taken yet.
     pub longest_wait: Duration,
 }
 
 impl Bus {
-    /// It is read from the stream, since server 2.9 miscounts a consumer's pending messages once tasks are replaced.
+    /// The backlog is read from the stream, since server 2.9 miscounts a consumer's pending messages once tasks are
+    /// replaced.
     pub async fn backlog(&self, reconcilers: impl Iterator<Item = &SmolStr>) -> Result<Backlog> {
         let stream = self.jetstream.get_stream(self.names.store(names::TASKS)).await?;
         let mut longest_wait = Duration::ZERO;
@@ -29,7 +30,7 @@ impl Bus {
             }
         }
         // The task of the periodic resync is always there.
-        let standing_by = u64::from(self.is_queued(&Job::Resync).await?);
-        Ok(Backlog { tasks: stream.cached_info().state.messages.saturating_sub(standing_by), longest_wait })
+        let resync_tasks = u64::from(self.is_queued(&Job::Resync).await?);
+        Ok(Backlog { tasks: stream.cached_info().state.messages.saturating_sub(resync_tasks), longest_wait })
     }
 }

@@ -12,12 +12,12 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Bus, since};
 
-/// Longer than the longest delay between retries, so that a refusal that lasts is seen again in time.
+/// This is longer than the longest delay between retries, so that a refusal that lasts is seen again in time.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(35);
 
 #[derive(Default)]
 pub(super) struct Health {
-    /// By the first two tokens of the subject, since a small write may fit where a report does not.
+    /// Refusals are kept by the first two tokens of the subject, since a small write may fit where a report does not.
     refusals: HashMap<String, (Instant, String)>,
     clock_skew: SignedDuration,
 }
@@ -44,13 +44,13 @@ impl Bus {
 
     pub(super) fn note_write(&self, subject: &str, error: Option<&PublishError>) {
         let kind = subject.match_indices('.').nth(1).map_or(subject, |(end, _)| &subject[..end]);
-        match error.map(|error| error.source().and_then(|source| source.downcast_ref::<jetstream::Error>())) {
-            None => drop(self.health().refusals.remove(kind)),
-            Some(Some(refusal)) => {
-                drop(self.health().refusals.insert(kind.into(), (Instant::now(), refusal.to_string())))
-            }
-            // No answer at all, which the connection's state shows.
-            Some(None) => {}
+        let Some(error) = error else {
+            self.health().refusals.remove(kind);
+            return;
+        };
+        // Any other error means that no answer came, which the connection's state shows.
+        if let Some(refusal) = error.source().and_then(|source| source.downcast_ref::<jetstream::Error>()) {
+            self.health().refusals.insert(kind.into(), (Instant::now(), refusal.to_string()));
         }
     }
 

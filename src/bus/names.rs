@@ -1,6 +1,6 @@
 //! How streams, subjects and keys are named.
 
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 
 use sha2::{Digest, Sha256};
 use smol_str::SmolStr;
@@ -12,7 +12,7 @@ pub const TASKS: &str = "TASKS";
 pub const RESULTS: &str = "RESULTS";
 pub const DEAD_LETTERS: &str = "DEAD_LETTERS";
 
-/// Well below the server's limit on a protocol line, which holds a subject twice in some requests.
+/// This is well below the server's limit on a protocol line, which holds a subject twice in some requests.
 const MAX_TARGET_BYTES: usize = 600;
 
 #[derive(Clone)]
@@ -39,7 +39,7 @@ impl Names {
     }
 }
 
-/// `RECONCILER.PART.PART`, fit for a subject and for a key. No two targets share one.
+/// Returns `RECONCILER.PART.PART`, which is fit for a subject and for a key. No two targets share one.
 pub fn tokens(target: &Target) -> String {
     let parts: Vec<String> = target.name.split('/').map(token).collect();
     let mut name = parts.join(".");
@@ -59,13 +59,14 @@ fn token(part: &str) -> String {
     if part.is_empty() {
         return "=".into();
     }
-    part.bytes().fold(String::new(), |mut token, byte| {
+    let mut token = String::new();
+    for byte in part.bytes() {
         match byte {
             b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_' => token.push(byte.into()),
-            _ => drop(write!(token, "={byte:02X}")),
+            _ => token.push_str(&format!("={byte:02X}")),
         }
-        token
-    })
+    }
+    token
 }
 
 #[cfg(test)]

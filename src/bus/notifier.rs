@@ -12,9 +12,10 @@ use crate::model::Target;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Said {
     pub target: Target,
-    /// Of the last transition that was dealt with, so that an older one that comes again changes nothing.
+    /// The sequence number of the last transition that was dealt with, so that an older one that comes again changes
+    /// nothing.
     pub sequence: u64,
-    /// None once the recovery has been told.
+    /// What was told of the incident. It is `None` once the recovery has been told.
     pub told: Option<Told>,
 }
 
@@ -44,9 +45,9 @@ pub struct Route {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Cause {
-    /// Shared by all the targets that the service fails in the same way.
+    /// This cause is shared by all the targets that the service fails in the same way.
     Outage { service: String, code: String, began: Timestamp },
-    /// The target's own.
+    /// This cause concerns one target alone.
     Fault { codes: String },
 }
 

@@ -44,30 +44,25 @@ impl Bus {
     /// Workers that give the same `id` publish one event.
     pub async fn publish_transition(&self, id: String, transition: &Transition) -> Result<()> {
         let target = &transition.report.target;
-        let event =
-            self.event(id, "trueup.transition.v1", format!("{}/{}", target.reconciler, target.name), transition);
+        let event = self.event(id, "trueup.transition.v1", event_subject(target), transition);
         self.publish("transitions", &names::tokens(target), &event).await
     }
 
     pub(super) async fn publish_activity(&self, activity: &Activity) -> Result<()> {
         let kind = activity.kind.to_string();
-        self.publish(
-            "activity",
-            &kind,
-            &self.event(Uuid::new_v4().to_string(), "trueup.activity.v1", kind.clone(), activity),
-        )
-        .await
+        let event = self.event(Uuid::new_v4().to_string(), "trueup.activity.v1", kind.clone(), activity);
+        self.publish("activity", &kind, &event).await
     }
 
-    /// Repeats share an id.
+    /// A repeat has the same id, so the broker drops it.
     pub async fn announce(&self, target: &Target, announcement: Announcement<'_>) -> Result<()> {
         let Announcement::Promotion(promotion) = announcement;
         let id = crate::model::digest(serde_json::to_vec(promotion)?);
-        let event = self.event(id, "trueup.promotion.v1", format!("{}/{}", target.reconciler, target.name), promotion);
+        let event = self.event(id, "trueup.promotion.v1", event_subject(target), promotion);
         self.publish("promotions", &names::tokens(target), &event).await
     }
 
-    /// Repeats share an id.
+    /// A repeat has the same id, so the broker drops it.
     pub async fn publish_wave(&self, news: &WaveNews) -> Result<()> {
         let id = crate::model::digest(serde_json::to_vec(news)?);
         let key = names::of_waves(&news.owner.app);
@@ -127,7 +122,7 @@ impl Bus {
     }
 
     fn report_event<'a>(&self, report: &'a Report) -> CloudEvent<&'a Report> {
-        let subject = format!("{}/{}", report.target.reconciler, report.target.name);
+        let subject = event_subject(&report.target);
         self.event(Uuid::new_v4().to_string(), "trueup.report.v1", subject, report)
     }
 
@@ -149,4 +144,8 @@ impl Bus {
             .header("Content-Type", "application/cloudevents+json");
         self.store(self.names.subject(format!("{family}.{tokens}")), message).await
     }
+}
+
+fn event_subject(target: &Target) -> String {
+    format!("{}/{}", target.reconciler, target.name)
 }

@@ -17,14 +17,14 @@ pub struct Parked {
 }
 
 impl Bus {
-    /// Also makes sure that there is a probe.
+    /// Parks the target's task, and makes sure that there is a probe.
     pub async fn park(&self, service: &str, lane: Lane, target: &Target) -> Result<()> {
         let parked = Parked { lane, target: target.clone(), sequence: 0 };
         self.store(self.parked_subject(service, &names::tokens(target)), json(&parked)?).await?;
         self.wake(&Job::Probe { service: service.into() }).await
     }
 
-    /// The one that has waited longest, among those that follow the sequence number `after`.
+    /// Returns the task that has waited longest, among those that follow the sequence number `after`.
     pub async fn first_parked(&self, service: &str, after: u64) -> Result<Option<Parked>> {
         let tasks = self.jetstream.get_stream_no_info(self.names.store(names::TASKS)).await?;
         match tasks.get_first_raw_message_by_subject(self.parked_subject(service, ">"), after + 1).await {

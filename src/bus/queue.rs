@@ -1,6 +1,6 @@
-//! Tasks. One says only "look at this", so any task may be replaced by a later one for the same job.
+//! The queue of tasks. A task says only "look at this", so any task may be replaced by a later one for the same job.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use async_nats::jetstream::{
@@ -92,7 +92,7 @@ pub enum Job {
 }
 
 impl Job {
-    /// The same in every lane, and so the key of the job's lease.
+    /// Returns the key of the job's lease, which is the same in every lane.
     pub(super) fn key(&self) -> String {
         match self {
             Self::Dispatch => "dispatch".into(),
@@ -125,11 +125,11 @@ pub enum Queue {
     Probes,
     Waves,
     Targets(Lane, SmolStr),
-    /// The notifier's.
+    /// The starts, changes and ends of incidents, for the notifier.
     Transitions,
-    /// The notifier's too.
+    /// The summaries of pushes, for the notifier.
     FinishedSummaries,
-    /// And so is this.
+    /// The activities, for the notifier.
     Activities,
 }
 
@@ -190,7 +190,7 @@ impl Bus {
     pub async fn wake_unqueued(&self, lane: Lane, trigger: Trigger, mut targets: Vec<Target>) -> Result<()> {
         let tasks = self.jetstream.get_stream_no_info(self.names.store(names::TASKS)).await?;
         let listed = tasks.info_with_subjects(self.names.subject(format!("tasks.{}.>", lane.name()))).await?;
-        let queued: std::collections::HashSet<String> = listed.map_ok(|(subject, _)| subject).try_collect().await?;
+        let queued: HashSet<String> = listed.map_ok(|(subject, _)| subject).try_collect().await?;
         targets.retain(|target| {
             !queued.contains(&self.names.subject(Job::Reconcile { lane, trigger, target: target.clone() }.subject()))
         });
@@ -251,7 +251,8 @@ impl Subscription {
                 }
             };
             let batch = consumer.batch().max_messages(most).expires(PULL_EXPIRY).messages().await?;
-            (self.consumer, self.open) = (Some(consumer), Some((batch, Instant::now() + PULL_TIMEOUT)));
+            self.consumer = Some(consumer);
+            self.open = Some((batch, Instant::now() + PULL_TIMEOUT));
             Ok(())
         };
         let outcome =
@@ -259,7 +260,7 @@ impl Subscription {
         outcome.inspect_err(|_| self.bus.doubt.notify_one())
     }
 
-    /// `None` once the pull is used up or has expired.
+    /// Returns the next message, or `None` once the pull is used up or has expired.
     pub async fn next(&mut self) -> Result<Option<Delivery>> {
         let Some((batch, deadline)) = &mut self.open else { return Ok(None) };
         let error = match timeout_at(*deadline, batch.next()).await {
@@ -268,7 +269,8 @@ impl Subscription {
             Ok(Some(Err(error))) => anyhow!(error),
             Err(_) => anyhow!("the broker does not answer"),
         };
-        (self.consumer, self.open) = (None, None);
+        self.consumer = None;
+        self.open = None;
         self.bus.doubt.notify_one();
         Err(error)
     }
@@ -292,17 +294,17 @@ impl Delivery {
         self.0.headers.as_ref()?.get(trace::HEADER).map(|value| value.as_str())
     }
 
-    /// Its place in its stream.
+    /// Returns the message's place in its stream.
     pub fn sequence(&self) -> u64 {
         self.0.info().map_or(0, |info| info.stream_sequence)
     }
 
-    /// Counts from 1, and starts again when the task is replaced.
+    /// Returns the number of this delivery. It counts from 1, and starts again when the task is replaced.
     pub fn attempt(&self) -> u32 {
         self.0.info().map_or(1, |info| info.delivered.try_into().unwrap_or(u32::MAX))
     }
 
-    /// By the broker's clock.
+    /// Returns when the message was published, by the broker's clock.
     pub fn published(&self) -> Timestamp {
         self.0.info().map_or_else(|_| Timestamp::now(), |info| timestamp(info.published))
     }
@@ -317,7 +319,8 @@ impl Delivery {
         self.0.ack_with(AckKind::Nak(Some(delay))).await.map_err(|error| anyhow!(error))
     }
 
-    /// If this is lost, the task goes to another worker, which finds the lease taken.
+    /// Keeps the task from timing out. If the message is lost, the task goes to another worker, which finds the lease
+    /// taken.
     pub async fn still_working(&self) {
         self.0.ack_with(AckKind::Progress).await.ok();
     }

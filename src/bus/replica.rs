@@ -23,40 +23,31 @@ pub struct Replica<T> {
 
 /// Values by the subject of their key. `None` stands for one that cannot be decoded.
 pub struct Changes<T> {
-    /// All that was known before is void.
+    /// The values are the whole bucket, and replace all that was known before.
     pub is_whole: bool,
     pub values: Vec<(String, Option<T>)>,
 }
 
 impl Bus {
     pub fn replica_of_targets(&self) -> Replica<TargetState> {
-        Replica {
-            bus: self.clone(),
-            bucket: self.target_states().name,
-            pattern: ">",
-            position: None,
-            values: PhantomData,
-        }
+        self.replica(self.target_states().name, ">")
     }
 
     pub fn replica_of_waves(&self) -> Replica<crate::waves::Waves> {
-        let pattern = super::waves::PATTERN;
-        Replica { bus: self.clone(), bucket: self.state().name, pattern, position: None, values: PhantomData }
+        self.replica(self.state().name, super::waves::PATTERN)
     }
 
     pub fn replica_of_vault_reads(&self) -> Replica<VaultReads> {
-        Replica {
-            bus: self.clone(),
-            bucket: self.state().name,
-            pattern: "vault.>",
-            position: None,
-            values: PhantomData,
-        }
+        self.replica(self.state().name, "vault.>")
+    }
+
+    fn replica<T>(&self, bucket: &'static str, pattern: &'static str) -> Replica<T> {
+        Replica { bus: self.clone(), bucket, pattern, position: None, values: PhantomData }
     }
 }
 
 impl<T: DeserializeOwned> Replica<T> {
-    /// Since the last call that succeeded.
+    /// Returns what has changed since the last call that succeeded.
     pub async fn changes(&mut self) -> Result<Changes<T>> {
         let bucket = self.bus.bucket(self.bucket);
         let stream = self.bus.jetstream.get_stream(bucket.stream_name()).await?;

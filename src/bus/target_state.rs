@@ -1,8 +1,9 @@
 //! What is stored about each target. Later releases read it, so fields are only ever added, with a default.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -13,14 +14,14 @@ use crate::{
     waves::{LastChange, WaveState},
 };
 
-/// The last word on a target.
+/// A target's last report, with all that its next run has to know.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TargetState {
     /// The head that the run saw.
     pub generation: Option<Generation>,
     pub at: Timestamp,
-    /// None once the target has left the repository.
+    /// The last report. There is none once the target has left the repository.
     pub report: Option<Report>,
     /// The file that defined it when it last ran.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,7 +42,7 @@ pub struct TargetState {
     /// The deletions that are planned and not done.
     #[serde(rename = "charges")]
     pub pending: Vec<PendingDeletions>,
-    /// Set once the target has left the data, while what it had made lives on. Its report then says so.
+    /// What the target had made, if that lives on after the target has left the data. Its report then says so.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leftovers: Option<Leftovers>,
     /// What the report rests on, if it is `in-sync` and would stay so for as long as none of that changes.
@@ -51,30 +52,36 @@ pub struct TargetState {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fetched: Option<Fetched>,
     /// When each of the report's Vault versions was written. The stored report has only their numbers.
-    #[serde(skip_serializing_if = "std::collections::BTreeMap::is_empty")]
-    pub vault_created: std::collections::BTreeMap<String, String>,
-    /// Set for a target whose changes may replace pods.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub vault_created: BTreeMap<String, String>,
+    /// The state of the waves, for a target whose changes may replace pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub staging: Option<Box<WaveState>>,
-    /// Of the stored one that this follows.
+    /// The revision of the stored state that this one replaces.
     #[serde(skip)]
     pub revision: u64,
-    /// The stored one could not be decoded.
+    /// The stored state could not be decoded.
     #[serde(skip)]
     pub is_damaged: bool,
 }
 
 impl TargetState {
-    /// What the head has done to the target. A second look that finds the changes in place does not hide them.
+    /// Returns what the head has done to the target. A second look that finds the changes in place does not hide them.
     pub fn outcome(&self) -> Option<Status> {
-        let status = self.report.as_ref().filter(|_| self.leftovers.is_none())?.status;
+        if self.leftovers.is_some() {
+            return None;
+        }
+        let status = self.report.as_ref()?.status;
         Some(if status == Status::InSync && self.was_applied { Status::Applied } else { status })
     }
 
-    /// What began its trouble.
+    /// Returns the changes that began the target's incident. No change is blamed for a failed run.
     pub fn blame(&self) -> Option<&Blame> {
         let incident = self.history.incident.as_ref()?;
-        Some(&incident.blame).filter(|blame| !blame.changes.is_empty() && incident.status != Status::Failed)
+        if incident.blame.changes.is_empty() || incident.status == Status::Failed {
+            return None;
+        }
+        Some(&incident.blame)
     }
 
     pub fn last_change(&self) -> Option<&LastChange> {
@@ -90,7 +97,7 @@ impl TargetState {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Inputs {
     pub read_at: Timestamp,
-    /// Of the desired state, the settings and the release.
+    /// The version of the desired state, the settings and the release of trueup.
     pub desired: Version,
     pub reads: Vec<(Source, Version)>,
     /// A run that has written notes the versions of its objects here, so that their watch events wake nobody.
@@ -108,7 +115,7 @@ pub struct Fetched {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Leftovers {
     pub since: Timestamp,
-    /// Each as `Kind/name`, or else in words.
+    /// Each object is given as `Kind/name`, or else in words.
     pub objects: Vec<String>,
 }
 
@@ -124,7 +131,7 @@ pub struct Repairs {
 #[serde(default)]
 pub struct LastRun {
     pub trigger: Trigger,
-    /// A resync, a retry or a recheck, which nothing new has caused.
+    /// The run was a resync, a retry or a recheck, which nothing new has caused.
     #[serde(skip)]
     pub is_routine: bool,
     /// The push that has changed the target since the run before, if one has.
@@ -133,7 +140,7 @@ pub struct LastRun {
     /// The number of the head that the run before had seen.
     #[serde(skip)]
     pub earlier_head: u64,
-    /// It has put back what something else had changed.
+    /// The run has put back what something else had changed.
     #[serde(skip)]
     pub is_repair: bool,
     /// If the run has read everything afresh, this is the place of its task in the task stream, and else 0.
@@ -150,7 +157,7 @@ pub struct LastRun {
 pub struct History {
     #[serde(rename = "trouble")]
     pub incident: Option<Incident>,
-    /// The last commit at which there was none.
+    /// The last commit at which the target had no incident.
     pub last_good: Option<Commit>,
     /// When to remind people next that a revocation of access is kept back.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -224,11 +231,11 @@ pub struct PendingDeletions {
     pub generation: Generation,
     pub basis: Basis,
     pub found: Timestamp,
-    /// A digest of each.
+    /// A digest of each object that is to be deleted.
     pub objects: BTreeSet<String>,
     /// The head was found to be over the limit, and now only an approval helps.
     pub is_held: bool,
-    /// One of them, as `Kind/name`, that can lose data. Only an approval helps then, too.
+    /// One of the objects, as `Kind/name`, whose deletion can lose data. Only an approval helps then, too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub with_data: Option<String>,
 }
@@ -250,14 +257,16 @@ impl Bus {
         Ok(self.target_states().get_or_skip(&names::tokens(target)).await?.value)
     }
 
-    /// One that cannot be decoded starts anew. Nothing then shows what it has counted, so the brake holds its deletions.
+    /// Returns the state with its revision. A state that cannot be decoded starts anew. Nothing then shows what the
+    /// target has counted, so the brake holds its deletions.
     pub async fn target_state_to_replace(&self, target: &Target) -> Result<TargetState> {
         let stored = self.target_states().get_or_skip(&names::tokens(target)).await?;
         let is_damaged = stored.value.is_none() && stored.revision > 0;
         Ok(TargetState { revision: stored.revision, is_damaged, ..stored.value.unwrap_or_default() })
     }
 
-    /// Conditional, since the client sends what it has queued when it reconnects, even after the lease has run out.
+    /// Stores the state unless another run has done so meanwhile. The check is needed because the client sends what it
+    /// has queued when it reconnects, even after the lease has run out.
     pub async fn replace_target_state(&self, target: &Target, state: &TargetState) -> Result<()> {
         let swapped = self.target_states().swap(&names::tokens(target), state.revision, state).await?;
         swapped.map(drop).context("another run has stored its report meanwhile")
@@ -278,14 +287,13 @@ impl Bus {
         Ok(stored.into_iter().filter_map(|stored| stored.value).collect())
     }
 
-    /// In the order of `targets`.
+    /// Returns the states in the order of `targets`.
     pub async fn states_of(&self, targets: &[Target]) -> Result<Vec<Option<TargetState>>> {
-        use futures::{StreamExt, TryStreamExt};
         let reads: Vec<_> = targets.iter().map(|target| self.target_state(target)).collect();
         futures::stream::iter(reads).buffered(32).try_collect().await
     }
 
-    /// The last report of every target with the rest of its stored state, by target.
+    /// Returns the last report of every target with the rest of its stored state, sorted by target.
     pub async fn last_reports(&self) -> Result<Vec<(Report, TargetState)>> {
         let target_states =
             self.target_states().entries::<TargetState>(">").await?.into_iter().filter_map(|stored| stored.value);

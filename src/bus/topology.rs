@@ -24,7 +24,7 @@ const UNSERVED_AFTER: Duration = Duration::from_secs(3600);
 const TASK_ACK_WAIT: Duration = Duration::from_secs(5);
 
 impl Bus {
-    /// Creates what is missing, in the order given. Safe to repeat, and to run in several processes at once.
+    /// Creates what is missing, in the order given. It is safe to repeat, and to run in several processes at once.
     pub async fn prepare(&self, queues: &[Queue]) -> Result<()> {
         for config in self.streams() {
             let name = config.name.clone();
@@ -63,7 +63,7 @@ impl Bus {
         Ok(())
     }
 
-    /// Those of `known` that some worker takes tasks for.
+    /// Returns the reconcilers of `known` that some worker takes tasks for.
     pub async fn served<'a>(&self, known: impl Iterator<Item = &'a str>) -> Result<BTreeSet<SmolStr>> {
         let tasks = self.jetstream.get_stream_no_info(self.names.store(TASKS)).await?;
         let consumers: Vec<String> =
@@ -78,14 +78,14 @@ impl Bus {
         let found = stream.cached_info().config.clone();
         let used = stream.cached_info().state.bytes.cast_signed();
         // The server would cut a stream that has had no size down to its new one.
-        let kept =
+        let least_bytes =
             if found.max_bytes <= 0 && wanted.discard == DiscardPolicy::New { 2 * used } else { found.max_bytes };
         let missing = wanted.subjects.iter().filter(|subject| !found.subjects.contains(subject));
         let raised = Config {
             num_replicas: found.num_replicas.max(wanted.num_replicas),
             max_age: if found.max_age.is_zero() { found.max_age } else { found.max_age.max(wanted.max_age) },
             subjects: found.subjects.iter().chain(missing).cloned().collect(),
-            max_bytes: wanted.max_bytes.max(kept),
+            max_bytes: wanted.max_bytes.max(least_bytes),
             discard: wanted.discard,
             ..found.clone()
         };
@@ -105,7 +105,8 @@ impl Bus {
             num_replicas: self.settings.replicas,
             ..Config::default()
         };
-        // Made by hand, since the client cannot create a bucket on server 2.9. Direct gets stay off: they can be stale.
+        // A bucket is made as a plain stream, since the client cannot create one on server 2.9. Direct gets stay off,
+        // because they can be stale.
         let bucket = |bucket: Bucket<'_>, percent| Config {
             max_bytes: share(percent),
             name: bucket.stream_name(),
@@ -145,7 +146,7 @@ impl Bus {
             bucket(self.leases(), 3),
             bucket(self.state(), 2),
             bucket(self.target_states(), 20),
-            // Made here, so that the notifier needs no right to create streams.
+            // This bucket is made here, so that the notifier needs no right to create streams.
             bucket(self.notes(), 2),
             Config { max_age: retention, ..bucket(self.ledgers(), 12) },
             Config { max_age: Duration::from_secs(60), ..bucket(self.heartbeats(), 1) },

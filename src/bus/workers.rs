@@ -12,7 +12,7 @@ use super::{Bus, lease::LIFETIME};
 pub(super) struct Heartbeat {
     worker: String,
     has_left: bool,
-    /// Set on a key of its own, which never counts as a watcher.
+    /// A presence is stored on a key of its own, which never counts as a watcher.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     presence: Option<Presence>,
 }
@@ -44,14 +44,10 @@ impl Bus {
             .await
     }
 
-    /// Those that have shown themselves of late, by name.
+    /// Returns the workers that have shown themselves of late, sorted by name.
     pub async fn presences(&self) -> Result<Vec<Presence>> {
-        let recent = self
-            .heartbeats()
-            .entries::<Heartbeat>("presence.*")
-            .await?
-            .into_iter()
-            .filter(|stored| self.age(stored.written) < 2 * LIFETIME);
+        let all = self.heartbeats().entries::<Heartbeat>("presence.*").await?;
+        let recent = all.into_iter().filter(|stored| self.age(stored.written) < 2 * LIFETIME);
         let mut all: Vec<_> = recent.filter_map(|stored| stored.value?.presence).collect();
         all.sort_by_key(|worker| (worker.name.clone(), worker.started));
         Ok(all)
@@ -73,12 +69,8 @@ impl Bus {
 
     /// A worker counts as dead at about the time that its leases run out.
     pub async fn workers(&self) -> Result<Vec<String>> {
-        let recent = self
-            .heartbeats()
-            .entries::<Heartbeat>("*")
-            .await?
-            .into_iter()
-            .filter(|stored| self.age(stored.written) < LIFETIME);
+        let all = self.heartbeats().entries::<Heartbeat>("*").await?;
+        let recent = all.into_iter().filter(|stored| self.age(stored.written) < LIFETIME);
         Ok(recent.filter_map(|stored| stored.value).filter(|beat| !beat.has_left).map(|beat| beat.worker).collect())
     }
 }
