@@ -16,7 +16,7 @@ use crate::{
     framework::{DesiredTarget, RunOptions},
 };
 
-/// What a fetch that begins now is for. `None` if the target names no repository.
+/// Returns what a fetch that begins now is for, or `None` if the target names no repository.
 pub async fn purpose(bus: &Bus, desired: &DesiredTarget, policy: &Policy) -> Result<Option<Fetched>> {
     let repositories = desired.repositories();
     let pushes = try_join_all(repositories.iter().map(|identity| bus.last_service_push(identity))).await?;
@@ -24,6 +24,7 @@ pub async fn purpose(bus: &Bus, desired: &DesiredTarget, policy: &Policy) -> Res
     Ok(last.map(|service_push| Fetched { desired: super::unchanged::version(desired, policy), service_push }))
 }
 
+/// Returns the options that let a run share a fetch, or stay at the commits of its last run.
 pub async fn reuse<'a>(
     bus: &Bus,
     watermarks: &Watermarks,
@@ -41,7 +42,7 @@ pub async fn reuse<'a>(
         target_state: last.revision,
         service_push: now.service_push,
     };
-    let report = last.report.as_ref().filter(|_| is_only_drift);
+    let report = if is_only_drift { last.report.as_ref() } else { None };
     RunOptions {
         fetches_since: watermarks.after(bus, epoch, wanted).await.ok(),
         last_facts: report.map(|report| &report.facts),

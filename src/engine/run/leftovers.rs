@@ -8,10 +8,10 @@ use crate::{
     clients::kube::Kube,
     engine::cache::DesiredStateCache,
     framework::{DesiredState, Management},
-    model::{ActivityKind, Finding, Status, Target},
+    model::{ActivityKind, Finding, Report, Status, Target},
 };
 
-/// For a target that `now` does not define.
+/// Returns what is still left of a target that `now` does not define, with the finding that says so.
 pub async fn remaining(
     bus: &Bus,
     kube: &Kube,
@@ -23,26 +23,49 @@ pub async fn remaining(
     if !now.rules().is_on(&target.reconciler) {
         return Ok(None);
     }
-    let Some(report) = last.report.as_ref().filter(|report| !report.dry_run || last.leftovers.is_some()) else {
+    let Some(report) = &last.report else { return Ok(None) };
+    if report.dry_run && last.leftovers.is_none() {
         return Ok(None);
-    };
-    let mut found = last.leftovers.clone().zip(report.findings.first().cloned());
+    }
+    let Some((leftovers, finding)) = find(cache, target, report, last).await? else { return Ok(None) };
+    if is_dismissed(bus, target, &leftovers).await? {
+        return Ok(None);
+    }
+    // The cluster is asked by later runs, so that it cannot hold up the push. One that does not answer proves nothing.
+    let is_later_run = last.leftovers.is_some();
+    if is_later_run && now.are_gone(kube, target, &leftovers.objects).await.unwrap_or(false) {
+        return Ok(None);
+    }
+    Ok(Some((leftovers, finding)))
+}
+
+/// Returns the leftovers that are listed already, or else what the target owned at the commit of its last report.
+async fn find(
+    cache: &DesiredStateCache,
+    target: &Target,
+    report: &Report,
+    last: &TargetState,
+) -> Result<Option<(Leftovers, Finding)>> {
+    if let Some(leftovers) = &last.leftovers
+        && let Some(finding) = report.findings.first()
+    {
+        return Ok(Some((leftovers.clone(), finding.clone())));
+    }
     // A file that was broken before it went says nothing of what it had made.
-    let last_good = last.history.last_good.iter().filter(|_| report.status == Status::Rejected);
-    for commit in report.commit.iter().chain(last_good) {
-        if found.is_none() {
-            let owned = cache.if_held(commit).await?.and_then(|before| before.leftovers_of(target));
-            found = owned.map(|(objects, finding)| (Leftovers { since: Timestamp::now(), objects }, finding));
+    let last_good = if report.status == Status::Rejected { last.history.last_good.as_ref() } else { None };
+    for commit in [report.commit.as_ref(), last_good].into_iter().flatten() {
+        let Some(before) = cache.if_held(commit).await? else { continue };
+        if let Some((objects, finding)) = before.leftovers_of(target) {
+            return Ok(Some((Leftovers { since: Timestamp::now(), objects }, finding)));
         }
     }
-    let Some((leftovers, finding)) = found else { return Ok(None) };
-    let is_dismissed = bus.activities().await?.iter().any(|activity| {
+    Ok(None)
+}
+
+async fn is_dismissed(bus: &Bus, target: &Target, leftovers: &Leftovers) -> Result<bool> {
+    Ok(bus.activities().await?.iter().any(|activity| {
         activity.kind == ActivityKind::Dismissal
             && activity.at >= leftovers.since
             && Selection::of_activity(activity).includes(target)
-    });
-    // The cluster is asked by later runs, so that it cannot hold up the push. One that does not answer proves nothing.
-    let is_over = is_dismissed
-        || last.leftovers.is_some() && now.are_gone(kube, target, &leftovers.objects).await.unwrap_or(false);
-    Ok((!is_over).then_some((leftovers, finding)))
+    }))
 }

@@ -28,15 +28,15 @@ const GIT_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct LiveVersions {
     kube: Arc<Kube>,
-    /// By `apiVersion` and plural.
-    lists: Shared<(Access, SmolStr, SmolStr), Listing>,
-    branches: Shared<(Remote, Reference), Option<Option<Version>>>,
+    /// The lists of whole clusters, by access, `apiVersion` and plural.
+    lists: AnswerCache<(Access, SmolStr, SmolStr), Listing>,
+    branches: AnswerCache<(Remote, Reference), Option<Option<Version>>>,
 }
 
 /// Each method gives `None` if it cannot tell. One that takes `since` answers as of some later moment.
 impl LiveVersions {
     pub fn new(kube: Arc<Kube>) -> Self {
-        Self { kube, lists: Shared::default(), branches: Shared::default() }
+        Self { kube, lists: AnswerCache::default(), branches: AnswerCache::default() }
     }
 
     /// Each caller fetches at most one page. So a huge cluster with few targets costs little more than their runs would.
@@ -51,11 +51,11 @@ impl LiveVersions {
         let slot = self.lists.slot((access.clone(), api_version.clone(), plural.clone()));
         let mut answer = slot.lock().await;
         let listing = answer.begun_after(since);
-        if let Progress::Open(start) = &listing.progress {
+        if let Paging::Open(start) = &listing.paging {
             match self.kube.stamps(access, api_version, plural, start).await {
                 Ok((stamps, next)) => listing.add(&stamps, next),
                 // The token may have rights in single namespaces only. Any other cause is for the runs to report.
-                Err(_) => listing.progress = Progress::Failed,
+                Err(_) => listing.paging = Paging::Failed,
             }
         }
         listing.version(namespace, name)
@@ -76,7 +76,7 @@ impl LiveVersions {
         tip.flatten()
     }
 
-    /// Never ends.
+    /// Drops the answers that nobody asks for any more. It never returns.
     pub async fn keep_forgetting(&self) {
         loop {
             sleep(IDLE).await;
@@ -88,19 +88,19 @@ impl LiveVersions {
 
 #[derive(Default)]
 struct Listing {
-    progress: Progress,
-    /// By namespace, and by name or else for all of the namespace.
+    paging: Paging,
+    /// The versions by namespace and name. The entry without a name stands for all objects of the namespace.
     versions: HashMap<(SmolStr, Option<SmolStr>), Version>,
 }
 
-enum Progress {
-    /// With where the next page begins.
+enum Paging {
+    /// More pages follow. The text is the continue token of the next one.
     Open(String),
     Whole,
     Failed,
 }
 
-impl Default for Progress {
+impl Default for Paging {
     fn default() -> Self {
         Self::Open(String::new())
     }
@@ -114,12 +114,15 @@ impl Listing {
             *all = all.with(version);
             self.versions.insert((stamp.namespace.clone(), Some(stamp.name.clone())), version);
         }
-        self.progress = if next.is_empty() { Progress::Whole } else { Progress::Open(next) };
+        self.paging = if next.is_empty() { Paging::Whole } else { Paging::Open(next) };
     }
 
     fn version(&self, namespace: &str, name: Option<&str>) -> Option<Version> {
+        if !matches!(self.paging, Paging::Whole) {
+            return None;
+        }
         let found = self.versions.get(&(namespace.into(), name.map(SmolStr::from)));
-        matches!(self.progress, Progress::Whole).then(|| found.copied().unwrap_or_default())
+        Some(found.copied().unwrap_or_default())
     }
 }
 
@@ -130,7 +133,7 @@ struct Answer<T> {
 }
 
 impl<T: Default> Answer<T> {
-    /// Starts again if it is too old.
+    /// Returns the value, which is reset first if its read began before `since`.
     fn begun_after(&mut self, since: Instant) -> &mut T {
         if self.begun.is_none_or(|begun| begun < since) {
             *self = Self { begun: Some(Instant::now()), value: T::default() };
@@ -142,15 +145,15 @@ impl<T: Default> Answer<T> {
 type Slot<T> = Arc<Mutex<Answer<T>>>;
 
 /// Each slot comes with when it was last asked for.
-struct Shared<K, T>(std::sync::Mutex<HashMap<K, (Instant, Slot<T>)>>);
+struct AnswerCache<K, T>(std::sync::Mutex<HashMap<K, (Instant, Slot<T>)>>);
 
-impl<K, T> Default for Shared<K, T> {
+impl<K, T> Default for AnswerCache<K, T> {
     fn default() -> Self {
         Self(Default::default())
     }
 }
 
-impl<K: Eq + Hash, T: Default> Shared<K, T> {
+impl<K: Eq + Hash, T: Default> AnswerCache<K, T> {
     fn slot(&self, key: K) -> Slot<T> {
         let mut slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let (asked, slot) = slots.entry(key).or_insert_with(|| (Instant::now(), Slot::default()));

@@ -9,7 +9,8 @@ use crate::{
 };
 
 impl TargetRunner {
-    /// The commit that has changed the target since its last run. A routine run looks it up only if it has news.
+    /// Returns the commit that has changed the target since its last run. A routine run looks it up only if it has
+    /// news.
     pub(super) async fn pushed(
         &self,
         report: &Report,
@@ -17,19 +18,19 @@ impl TargetRunner {
         last: &TargetState,
     ) -> Result<Option<CommitInfo>> {
         let Attempt { task, head, .. } = attempt;
-        let is_news =
-            last.report.as_ref().is_none_or(|last| last.status != report.status || last.findings != report.findings)
-                || !report.actions.is_empty();
+        let repeats_last = |last: &Report| last.status == report.status && last.findings == report.findings;
+        let is_news = !last.report.as_ref().is_some_and(repeats_last) || !report.actions.is_empty();
         let is_pushed = task.trigger == Trigger::Push && task.lane == Lane::Changes;
-        let first = Generation { number: 1, ..head.generation.clone() };
-        let push = match &last.generation {
-            Some(seen) if is_pushed && seen.next() == head.generation => Some(head.commit.clone()),
-            _ if !is_news && !is_pushed => None,
-            seen => {
-                self.pushes
-                    .last_affecting(&self.bus, task.target, seen.as_ref().unwrap_or(&first), &head.generation)
-                    .await?
-            }
+        if !is_news && !is_pushed {
+            return Ok(None);
+        }
+        let is_next_head = last.generation.as_ref().is_some_and(|seen| seen.next() == head.generation);
+        let push = if is_pushed && is_next_head {
+            Some(head.commit.clone())
+        } else {
+            let first = Generation { number: 1, ..head.generation.clone() };
+            let seen = last.generation.as_ref().unwrap_or(&first);
+            self.pushes.last_affecting(&self.bus, task.target, seen, &head.generation).await?
         };
         let Some(push) = push else { return Ok(None) };
         let commit = if is_news { self.commit_within(&push, attempt).await? } else { None };
@@ -48,7 +49,7 @@ impl TargetRunner {
         Ok(run)
     }
 
-    /// Of the few commits that one push has brought, the last that has changed the target.
+    /// Returns the last commit that has changed the target, among the few that one push has brought.
     async fn commit_within(&self, push: &Commit, attempt: &Attempt<'_>) -> Result<Option<Commit>> {
         const MAX_COMMITS: usize = 6;
         let Attempt { task, desired_state, .. } = attempt;

@@ -18,11 +18,12 @@ use crate::{
 const FEW: usize = 8;
 const MEMORY: Duration = Duration::from_secs(60);
 
+/// When each target has last failed, by the service that has failed it.
 #[derive(Default)]
 pub struct Outages(Mutex<HashMap<String, HashMap<Target, Instant>>>);
 
 impl Outages {
-    /// Parks the target, if the service is down for many.
+    /// Parks the target if the service is down for many, and returns whether it has.
     pub async fn park(&self, bus: &Bus, service: &str, lane: Lane, target: &Target) -> Result<bool> {
         let is_outage =
             self.is_widespread(service, target) || bus.is_queued(&Job::Probe { service: service.into() }).await?;
@@ -44,9 +45,12 @@ impl Outages {
     }
 }
 
-/// One more run when the grace is over, since only a run can announce an incident.
+/// A parked target gets one more run when the grace is over, since only a run can announce an incident.
 pub fn next_when_parked(last: &TargetState, grace: Duration) -> Next {
     let failing = last.history.incident.as_ref().filter(|incident| incident.status == Status::Failed);
     let lasted = failing.map_or(Duration::ZERO, |incident| since(incident.status_since));
-    grace.checked_sub(lasted).map_or(Next::Parked, |rest| Next::RetryIn(rest + Duration::from_secs(1)))
+    match grace.checked_sub(lasted) {
+        Some(rest) => Next::RetryIn(rest + Duration::from_secs(1)),
+        None => Next::Parked,
+    }
 }

@@ -13,7 +13,7 @@ pub struct Unpaused<'a> {
     pub bus: &'a Bus,
     pub target: &'a Target,
     pub lease: &'a Lease,
-    /// The ones that the run goes by.
+    /// The orders that the run goes by.
     pub orders: &'a [Order],
 }
 

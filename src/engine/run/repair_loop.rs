@@ -19,15 +19,17 @@ fn age(repairs: &Repairs, now: Timestamp) -> Duration {
     now.duration_since(repairs.last).try_into().unwrap_or_default()
 }
 
-/// The row of repairs after this run, given the row before it at the same head.
+/// Returns the row of repairs after this run, given the row before it at the same head.
 pub fn count(before: Option<Repairs>, report: &Report, now: Timestamp) -> Option<Repairs> {
     let before = before.filter(|repairs| age(repairs, now) < WINDOW);
-    let mut done = report.actions.iter().filter(|action| action.done).map(|action| action.object()).peekable();
-    let Some(first) = done.peek().cloned() else { return before };
-    Some(match before.filter(|repairs| done.any(|object| object == repairs.object)) {
-        Some(repairs) => Repairs { count: repairs.count.saturating_add(1), last: now, ..repairs },
-        None => Repairs { object: first, count: 1, last: now },
-    })
+    let written = Vec::from_iter(report.actions.iter().filter(|action| action.done).map(|action| action.object()));
+    let Some(first) = written.first() else { return before };
+    if let Some(repairs) = before
+        && written.contains(&repairs.object)
+    {
+        return Some(Repairs { count: repairs.count.saturating_add(1), last: now, ..repairs });
+    }
+    Some(Repairs { object: first.clone(), count: 1, last: now })
 }
 
 /// How much longer the next run has to wait.
@@ -37,12 +39,14 @@ pub fn backoff(repairs: &Repairs, now: Timestamp) -> Option<Duration> {
 }
 
 pub fn warning(repairs: &Repairs) -> Option<Finding> {
-    (repairs.count >= THRESHOLD).then(|| {
-        let Repairs { object, count, .. } = repairs;
-        Code::FIGHT
-            .finding(format!("{object} has been put right {count} times in a row, so something else keeps changing it; repairs are slowed down"))
-            .help("find the other writer, and let only one of the two manage it")
-    })
+    let Repairs { object, count, .. } = repairs;
+    if *count < THRESHOLD {
+        return None;
+    }
+    let message = format!(
+        "{object} has been put right {count} times in a row, so something else keeps changing it; repairs are slowed down"
+    );
+    Some(Code::FIGHT.finding(message).help("find the other writer, and let only one of the two manage it"))
 }
 
 #[cfg(test)]

@@ -13,10 +13,16 @@ impl<T: Clone> SharedRead<T> {
 
     pub async fn get(&self, read: impl Future<Output = Result<T>>) -> Result<T> {
         let asked = Instant::now();
-        match &mut *self.0.lock().await {
-            Some((begun, answer)) if *begun > asked => Ok(answer.clone()),
-            last => Ok(last.insert((Instant::now(), read.await?)).1.clone()),
+        let mut last = self.0.lock().await;
+        if let Some((begun, answer)) = &*last
+            && *begun > asked
+        {
+            return Ok(answer.clone());
         }
+        let begun = Instant::now();
+        let answer = read.await?;
+        *last = Some((begun, answer.clone()));
+        Ok(answer)
     }
 }
 

@@ -28,7 +28,7 @@ impl Verifier {
         Self { live_versions: LiveVersions::new(clients.kube.clone()), vault: clients.vault.clone(), cache, settings }
     }
 
-    /// What to store with the report of a run. Only `in-sync` is trusted to last.
+    /// Returns what to store with the report of a run. Only `in-sync` is trusted to last.
     pub fn inputs(&self, report: &Report, desired: &DesiredTarget, reads: Reads) -> Option<Inputs> {
         let lasts = self.cache.registry.has_noted_reads(&report.target.reconciler)
             && report.status == Status::InSync
@@ -41,7 +41,7 @@ impl Verifier {
         })
     }
 
-    /// The last report, if all that it rests on was still the same at some moment after `moment`.
+    /// Returns the last report, if all that it rests on was still the same at some moment after `moment`.
     pub async fn lasting<'a>(
         &self,
         moment: Instant,
@@ -49,26 +49,27 @@ impl Verifier {
         last: &'a TargetState,
     ) -> Option<&'a Report> {
         let (report, inputs) = last.report.as_ref().zip(last.inputs.as_ref())?;
-        // Spread out, so that not all the full checks fall into one resync.
+        // The interval is spread out, so that not all the full checks fall into one resync.
         let longest = self.settings.config.worker.full_check_interval.0.mul_f64(1.0 - fastrand::f64() / 2.0);
-        if last.run.next.is_some()
-            || since(inputs.read_at) >= longest
-            || inputs.desired != version(desired, &self.settings.policy)
-        {
+        let is_due = last.run.next.is_some() || since(inputs.read_at) >= longest;
+        if is_due || inputs.desired != version(desired, &self.settings.policy) {
             return None;
         }
         let endpoints = desired.describe().endpoints;
         let is_polling = self.settings.config.vault.polls_per_second > 0;
         let mut is_unchanged = true;
         for (source, version) in &inputs.reads {
-            if matches!(source, Source::Vault(path) if is_polling && report.facts.vault_versions.contains_key(&**path))
-            {
+            let is_followed =
+                matches!(source, Source::Vault(path) if report.facts.vault_versions.contains_key(&**path));
+            // The poll of Vault wakes the target if such an entry changes.
+            if is_polling && is_followed {
                 continue;
             }
             match self.version_now(moment, source, &endpoints).await {
-                Some(now) if now != *version => return None,
-                // The other lists still get their next page.
-                now => is_unchanged &= now.is_some(),
+                Some(now) if now == *version => {}
+                Some(_) => return None,
+                // The loop goes on, so that the other lists still get their next page.
+                None => is_unchanged = false,
             }
         }
         is_unchanged.then_some(report)
@@ -98,7 +99,8 @@ impl Verifier {
     }
 }
 
-/// The text has the line numbers that findings quote, which a digest leaves out. If it differs in vain, that costs a run.
+/// Returns a hash of the desired state's `Debug` text, which has the line numbers that findings quote and a digest
+/// leaves out. A needless difference only costs a run.
 pub fn version(desired: &DesiredTarget, policy: &Policy) -> Version {
     Version::of(format_args!("{} {policy:?} {desired:?}", env!("CARGO_PKG_VERSION")))
 }

@@ -31,12 +31,12 @@ struct Watermark {
     stored: Sequences,
 }
 
-/// The oldest first.
+/// The watermarks of the last minute, the oldest first.
 #[derive(Default)]
 pub struct Watermarks(Mutex<VecDeque<Watermark>>);
 
 impl Watermarks {
-    /// The earliest moment that is known to follow all of `wanted`.
+    /// Returns the earliest moment that is known to follow all of `wanted`.
     pub async fn after(&self, bus: &Bus, epoch: &str, wanted: Sequences) -> Result<Instant> {
         let mut known = self.0.lock().await;
         known.retain(|watermark| watermark.epoch == epoch && watermark.at.elapsed() < LIFETIME);
