@@ -1,6 +1,6 @@
-//! One summary per push.
+//! Publishes one summary for each push.
 //!
-//! Runs do not write to a push's ledger, which thousands of them would fight over. Each stores its own stored state, and
+//! Runs do not write to a push's ledger, which thousands of them would fight over. Each stores its own state, and
 //! this job reads those in the ledger's order, as far as they have reported.
 
 use std::{pin::pin, sync::Arc, time::Duration};
@@ -36,28 +36,27 @@ impl Summariser {
         let stored = self.bus.ledger(commit).await?;
 
         let mut ledger = match stored.value {
-            Some(ledger) if ledger.published || ledger.generation.epoch != head.generation.epoch => {
-                return Ok(Next::Done);
+            Some(ledger) => {
+                if ledger.published || ledger.generation.epoch != head.generation.epoch {
+                    return Ok(Next::Done);
+                }
+                if !head.generation.has_reached(&ledger.generation) {
+                    return Ok(Next::Retry);
+                }
+                if self.was_never_head(commit, &ledger, &head).await? { superseded(commit, head) } else { ledger }
             }
-            Some(ledger) if !head.generation.has_reached(&ledger.generation) => return Ok(Next::Retry),
-            // Its dispatch died before it stored the head, and the next one found a later commit.
-            Some(ledger)
-                if head.commit != *commit
-                    && self.bus.commit_of(&ledger.generation).await?.is_some_and(|was_head| was_head != *commit) =>
-            {
+            None => {
+                if head.commit == *commit {
+                    return Ok(Next::Done);
+                }
+                if is_dispatching && !self.has_seen_git_since(task.published(), stored_head.written).await? {
+                    return Ok(Next::Retry);
+                }
+                if self.wait_for_dispatch(commit, &head, task, is_dispatching).await? {
+                    return Ok(Next::Retry);
+                }
                 superseded(commit, head)
             }
-            Some(ledger) => ledger,
-            None if head.commit == *commit => return Ok(Next::Done),
-            None if is_dispatching && !self.has_seen_git_since(task.published(), stored_head.written).await? => {
-                return Ok(Next::Retry);
-            }
-            None if self.cache.is_ancestor(commit, &head.commit).await => superseded(commit, head),
-            None if is_dispatching && since(task.published()) < self.settings.config.worker.summary_deadline.0 => {
-                return Ok(Next::Retry);
-            }
-            None if since(task.published()) > FORGE_LAG => superseded(commit, head),
-            None => return self.bus.wake(&Job::Dispatch).await.map(|()| Next::Retry),
         };
 
         let tallied_before = ledger.summary.tallied();
@@ -68,8 +67,43 @@ impl Summariser {
             ledger.published = true;
         }
         let has_news = ledger.published || ledger.summary.tallied() > tallied_before;
-        let is_finished = has_news && self.bus.swap_ledger(stored.revision, &ledger).await? && ledger.published;
-        Ok(if is_finished { Next::Done } else { Next::Again(POLL_INTERVAL) })
+        if has_news {
+            let is_stored = self.bus.swap_ledger(stored.revision, &ledger).await?;
+            if is_stored && ledger.published {
+                return Ok(Next::Done);
+            }
+        }
+        Ok(Next::Again(POLL_INTERVAL))
+    }
+
+    /// Whether the commit's dispatch died before it stored the head, and the next one found a later commit.
+    async fn was_never_head(&self, commit: &Commit, ledger: &Ledger, head: &Head) -> Result<bool> {
+        if head.commit == *commit {
+            return Ok(false);
+        }
+        Ok(self.bus.commit_of(&ledger.generation).await?.is_some_and(|was_head| was_head != *commit))
+    }
+
+    /// Returns whether a commit that has no ledger may still become the head. It wakes a dispatch if that takes one.
+    async fn wait_for_dispatch(
+        &self,
+        commit: &Commit,
+        head: &Head,
+        task: &Delivery,
+        is_dispatching: bool,
+    ) -> Result<bool> {
+        if self.cache.is_ancestor(commit, &head.commit).await {
+            return Ok(false);
+        }
+        let age = since(task.published());
+        if is_dispatching && age < self.settings.config.worker.summary_deadline.0 {
+            return Ok(true);
+        }
+        if age > FORGE_LAG {
+            return Ok(false);
+        }
+        self.bus.wake(&Job::Dispatch).await?;
+        Ok(true)
     }
 
     /// Where one fetch follows another, a dispatch is always queued, so its end cannot be waited for.
@@ -103,7 +137,7 @@ impl Summariser {
     }
 }
 
-/// The ledger of a commit that was announced, and never was the head.
+/// Returns the ledger of a commit that was announced, and never was the head.
 fn superseded(commit: &Commit, head: Head) -> Ledger {
     let summary = Summary { superseded_by: Some(head.commit), ..Summary::new(commit.clone(), 0) };
     Ledger { generation: head.generation, lane: Lane::Changes, opened: Timestamp::now(), summary, published: false }

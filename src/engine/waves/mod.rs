@@ -36,7 +36,7 @@ pub struct Driver {
 #[derive(Default)]
 struct Wakes {
     urgent: Vec<Target>,
-    /// Only the words of their reports are out of date.
+    /// These targets still wait, and only the words of their reports are out of date.
     outdated: Vec<Target>,
 }
 
@@ -45,7 +45,7 @@ impl Driver {
         let (stored, head, holds) = tokio::try_join!(self.bus.waves(app), self.bus.head(), self.bus.pauses())?;
         let Some(before) = stored.value else { return Ok(Next::Done) };
         if !before.untold.is_empty() {
-            return self.tell(&before).await;
+            return self.publish_news(&before).await;
         }
         let head = head.value.context("there is no head")?;
         if !head.policy.agrees_with(&self.settings.policy) {
@@ -55,33 +55,34 @@ impl Driver {
         let mut waves = Waves { rollouts: Vec::new(), ..before.clone() };
         let mut wakes = Wakes::default();
         let is_on = desired_state.wave_order(app, &self.settings.config.waves).is_some() && !head.policy.dry_run;
+        let observer = Observer {
+            kube: &self.kube,
+            registry: &self.cache.registry,
+            desired_state: &desired_state,
+            head: &head,
+            holds: &holds,
+        };
         for mut rollout in before.rollouts.iter().cloned() {
             if !is_on {
-                wakes.urgent.extend(waiting(&rollout));
+                wakes.urgent.extend(waiting_targets(&rollout));
                 continue;
             }
-            let observer = Observer {
-                kube: &self.kube,
-                registry: &self.cache.registry,
-                desired_state: &desired_state,
-                head: &head,
-                holds: &holds,
-            };
             let mut seen = self.observe(&observer, &rollout).await?;
             rollout.leave_to_newer(&before.rollouts, &mut seen);
-            let advance = rollout.advance(&seen, self.is_mended(&rollout).await?, Timestamp::now());
+            let is_mended = self.is_mended(&rollout).await?;
+            let advance = rollout.advance(&seen, is_mended, Timestamp::now());
             let has_moved_on = !advance.let_in.is_empty() || advance.news.iter().any(|news| news.turn != Turn::Wave);
-            wakes.urgent.extend(advance.let_in.into_iter().chain(rollout.nudge(Timestamp::now())));
+            wakes.urgent.extend(advance.let_in);
+            wakes.urgent.extend(rollout.nudge(Timestamp::now()));
             if has_moved_on {
-                wakes.outdated.extend(waiting(&rollout));
-            }
-            if advance.is_over {
-                let unreachable =
-                    rollout.members.iter().zip(&seen).filter(|(_, seen)| **seen == Observation::Unreachable);
-                wakes.outdated.extend(unreachable.map(|(member, _)| member.target.clone()));
+                wakes.outdated.extend(waiting_targets(&rollout));
             }
             waves.untold.extend(advance.news);
-            waves.rollouts.extend((!advance.is_over).then_some(rollout));
+            if advance.is_over {
+                wakes.outdated.extend(unreachable_targets(&rollout, &seen));
+            } else {
+                waves.rollouts.push(rollout);
+            }
         }
         if waves != before && !self.bus.swap_waves(stored.revision, &waves).await? {
             return Ok(Next::Again(Duration::ZERO));
@@ -89,11 +90,11 @@ impl Driver {
         wakes.outdated.retain(|target| !wakes.urgent.contains(target));
         self.bus.wake_all(Lane::Changes, Trigger::Wave, wakes.urgent).await?;
         self.bus.wake_all(Lane::Resync, Trigger::Wave, wakes.outdated).await?;
-        if waves.untold.is_empty() {
-            Ok(waves.rollouts.iter().map(rest).min().map_or(Next::Done, Next::Again))
-        } else {
-            self.tell(&waves).await
+        if !waves.untold.is_empty() {
+            return self.publish_news(&waves).await;
         }
+        let next_look = waves.rollouts.iter().map(time_to_next_look).min();
+        Ok(next_look.map_or(Next::Done, Next::Again))
     }
 
     async fn observe(&self, observer: &Observer<'_>, rollout: &Rollout) -> Result<Vec<Observation>> {
@@ -115,9 +116,11 @@ impl Driver {
 
     /// Whether the namespace that has halted the change is well again, and has had another change or a rerun for that.
     async fn is_mended(&self, rollout: &Rollout) -> Result<bool> {
-        let is_well =
-            |failed: &Target| rollout.member(failed).is_some_and(|member| member.standing == MemberState::Healthy);
-        let Some(halt) = rollout.halt.as_ref().filter(|halt| is_well(&halt.failed)) else { return Ok(false) };
+        let Some(halt) = &rollout.halt else { return Ok(false) };
+        let is_well = rollout.member(&halt.failed).is_some_and(|member| member.standing == MemberState::Healthy);
+        if !is_well {
+            return Ok(false);
+        }
         let has_changed = |state: &TargetState| {
             let Some(report) = &state.report else { return false };
             // The halt may have been noticed only after the other change.
@@ -127,21 +130,24 @@ impl Driver {
         Ok(self.bus.neighbours(&halt.failed).await?.iter().any(has_changed))
     }
 
-    /// A crash before the end repeats a message, and loses none.
-    async fn tell(&self, waves: &Waves) -> Result<Next> {
+    /// Publishes the untold news, and then clears it. A crash before the end repeats a message, and loses none.
+    async fn publish_news(&self, waves: &Waves) -> Result<Next> {
         for news in &waves.untold {
             info!(app = waves.app, wave = news.wave, "{}: {:?}", news.change.to_string().escape_debug(), news.turn);
             self.bus.publish_wave(news).await?;
-            let halted = waves.rollouts.iter().find(|rollout| rollout.opened == news.opened && rollout.halt.is_some());
-            if let Some(rollout) = halted.filter(|_| news.turn == Turn::Halted) {
-                self.alert(rollout, news).await?;
+            let is_its_halted_rollout = |rollout: &&Rollout| rollout.opened == news.opened && rollout.halt.is_some();
+            if news.turn == Turn::Halted
+                && let Some(rollout) = waves.rollouts.iter().find(is_its_halted_rollout)
+            {
+                self.handle_halt(rollout, news).await?;
             }
         }
         self.bus.change_waves(&waves.app, |stored| stored.untold.retain(|news| !waves.untold.contains(news))).await?;
         Ok(Next::Again(Duration::ZERO))
     }
 
-    async fn alert(&self, rollout: &Rollout, news: &WaveNews) -> Result<()> {
+    /// Records the halt, and rolls the change back if the settings ask for that.
+    async fn handle_halt(&self, rollout: &Rollout, news: &WaveNews) -> Result<()> {
         let rolls_back = self.settings.config.waves.roll_back;
         let activity = Activity {
             target: news.failed.as_deref().map(globset::escape),
@@ -161,12 +167,14 @@ impl Driver {
             let Some(state) = self.bus.target_state(&member.target).await? else { continue };
             let Some((report, change)) = state.report.as_ref().zip(state.last_change()) else { continue };
             let is_judged = self.cache.registry.replaces_pods(&member.target.reconciler) == PodReplacement::Judged;
-            if !rollout.has_brought(&member.target, change) || !is_judged && change.undo.is_empty() {
+            // A deploy goes back by its own record. Any other target has to be told what to undo.
+            let undo = if is_judged { None } else { Some(&change.undo) };
+            if !rollout.has_brought(&member.target, change) || undo.is_some_and(|undo| undo.is_empty()) {
                 continue;
             }
+            let selection = Selection::exactly(&member.target);
             let order =
-                Pause::new(Hold::Rollback, Selection::exactly(&member.target), "trueup".into(), rollout.summary())
-                    .rolling_back(report, (!is_judged).then_some(&change.undo));
+                Pause::new(Hold::Rollback, selection, "trueup".into(), rollout.summary()).rolling_back(report, undo);
             self.bus.add_pause(&order).await?;
             self.bus.wake_all(Lane::Changes, Trigger::Command, vec![member.target.clone()]).await?;
         }
@@ -174,12 +182,18 @@ impl Driver {
     }
 }
 
-fn waiting(rollout: &Rollout) -> impl Iterator<Item = Target> {
+/// `seen` has one observation for each member, in their order.
+fn unreachable_targets(rollout: &Rollout, seen: &[Observation]) -> Vec<Target> {
+    let unreachable = rollout.members.iter().zip(seen).filter(|(_, seen)| **seen == Observation::Unreachable);
+    unreachable.map(|(member, _)| member.target.clone()).collect()
+}
+
+fn waiting_targets(rollout: &Rollout) -> impl Iterator<Item = Target> {
     rollout.members.iter().filter(|member| member.standing == MemberState::Waiting).map(|member| member.target.clone())
 }
 
-/// How long until the next look. The end of a bake is met exactly.
-fn rest(rollout: &Rollout) -> Duration {
+/// The end of a bake is met exactly.
+fn time_to_next_look(rollout: &Rollout) -> Duration {
     let members = u32::try_from(rollout.members.len()).unwrap_or(u32::MAX);
     let shortest = if rollout.halt.is_some() { HALTED_REST } else { SHORTEST_REST };
     let rest = shortest.max(REST_PER_MEMBER * members);

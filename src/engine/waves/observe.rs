@@ -24,7 +24,7 @@ pub struct Observer<'a> {
 }
 
 /// A member's last run.
-struct LastRun<'a> {
+struct MemberRun<'a> {
     state: &'a TargetState,
     report: &'a Report,
     staging: &'a WaveState,
@@ -37,21 +37,30 @@ impl Observer<'_> {
             return Observation::Skipped;
         }
         let last = state.and_then(|state| {
-            Some(LastRun { state, report: state.report.as_ref()?, staging: state.staging.as_deref()? })
+            Some(MemberRun { state, report: state.report.as_ref()?, staging: state.staging.as_deref()? })
         });
         let seen = match last {
-            Some(last) => self.after(rollout, last).await,
+            Some(last) => self.observe_run(rollout, last).await,
             None => Observation::Unseen,
         };
-        match seen {
-            Observation::Failing(_) | Observation::RolledBack => seen,
-            _ if Pause::holding(self.holds, target).is_some() => Observation::Skipped,
-            _ => seen,
+        let is_bad_news = matches!(seen, Observation::Failing(_) | Observation::RolledBack);
+        if !is_bad_news && Pause::holding(self.holds, target).is_some() {
+            return Observation::Skipped;
         }
+        seen
     }
 
-    async fn after(&self, rollout: &Rollout, last: LastRun<'_>) -> Observation {
-        let LastRun { state, report, staging } = last;
+    async fn observe_run(&self, rollout: &Rollout, last: MemberRun<'_>) -> Observation {
+        let MemberRun { state, report, staging } = last;
+        if report.status == Status::Skipped {
+            return Observation::Skipped;
+        }
+        if report.status == Status::Failed {
+            return outage(rollout, state, report);
+        }
+        if staging.waits_for.iter().any(|cause| cause.has_source_of(&rollout.cause)) {
+            return Observation::Waiting;
+        }
         // With no history, any member that has nothing to do may have had the change.
         let presumed = (rollout.cause == Cause::Unknown).then(|| Disrupted {
             at: Timestamp::UNIX_EPOCH,
@@ -60,26 +69,34 @@ impl Observer<'_> {
             was_failing: false,
         });
         let disrupted = staging.disrupted.as_ref().filter(|it| rollout.has_caused(it)).or(presumed.as_ref());
-        let rolled_back_at = Pause::rollback_of(self.holds, &report.target).map(|order| order.since);
-        let rolled_back_at =
-            report.facts.releases.iter().map(|one| one.rolled_back_at).fold(rolled_back_at, Option::max);
-        let is_waiting = staging.waits_for.iter().any(|cause| cause.has_source_of(&rollout.cause));
         let head = state.generation.as_ref().map_or(0, |generation| generation.number);
         let has_met_it = disrupted.is_some_and(|it| !rollout.cause.is_exact() && it.at >= rollout.opened)
             || Basis::seen(staging.began, head, &report.facts).has_met(&rollout.cause, rollout.opened);
-        let was_rejected = staging.trouble.as_ref().is_some_and(|trouble| rollout.is_younger_than(trouble));
-        match (report.status, disrupted) {
-            (Status::Skipped, _) => Observation::Skipped,
-            (Status::Failed, _) => outage(rollout, state, report),
-            _ if is_waiting => Observation::Waiting,
-            _ if !has_met_it => Observation::Unseen,
-            (_, Some(disrupted)) if disrupted.was_failing => Observation::Skipped,
-            (_, Some(disrupted)) if rolled_back_at >= Some(disrupted.at) => Observation::RolledBack,
-            (_, Some(disrupted)) => self.health(report, disrupted, was_rejected).await,
-            (Status::Rejected, None) if !was_rejected => failing(report),
-            (Status::Waiting, None) if is_about_to_get_it(rollout, state, report) => Observation::Unseen,
-            (_, None) => Observation::Skipped,
+        if !has_met_it {
+            return Observation::Unseen;
         }
+        let was_rejected = staging.trouble.as_ref().is_some_and(|trouble| rollout.is_younger_than(trouble));
+        let Some(disrupted) = disrupted else {
+            return match report.status {
+                Status::Rejected if !was_rejected => failing(report),
+                Status::Waiting if is_about_to_get_it(rollout, state, report) => Observation::Unseen,
+                _ => Observation::Skipped,
+            };
+        };
+        if disrupted.was_failing {
+            return Observation::Skipped;
+        }
+        if self.last_rollback(report).is_some_and(|ordered| ordered >= disrupted.at) {
+            return Observation::RolledBack;
+        }
+        self.health(report, disrupted, was_rejected).await
+    }
+
+    /// Returns when the target's newest rollback was ordered, whether that is still an order or is in a deploy record.
+    fn last_rollback(&self, report: &Report) -> Option<Timestamp> {
+        let ordered = Pause::rollback_of(self.holds, &report.target).map(|order| order.since);
+        let recorded = report.facts.releases.iter().filter_map(|release| release.rolled_back_at).max();
+        ordered.max(recorded)
     }
 
     async fn health(&self, report: &Report, disrupted: &Disrupted, was_rejected: bool) -> Observation {
@@ -87,7 +104,8 @@ impl Observer<'_> {
         let is_failing = report.facts.releases.iter().any(|release| release.failing);
         if is_failing || report.status == Status::Rejected && !was_rejected {
             return failing(report);
-        } else if report.actions.iter().any(|action| !action.done) && report.facts.releases.is_empty() {
+        }
+        if report.actions.iter().any(|action| !action.done) && report.facts.releases.is_empty() {
             return Observation::RollingOut { changed_at };
         }
         let health = match self.registry.replaces_pods(&report.target.reconciler) {
@@ -108,7 +126,8 @@ impl Observer<'_> {
     }
 }
 
-/// Whether it only waits for something that the change needs, such as its image. A later wave may find that first.
+/// Whether the member only waits for something that the change needs, such as its image. A later wave may find that
+/// first.
 fn is_about_to_get_it(rollout: &Rollout, state: &TargetState, report: &Report) -> bool {
     let gates = [Code::NOT_PROMOTED, Code::SOAKING, Code::GATE_UNKNOWN, Code::SLO_NOT_MET];
     let began = state.history.incident.as_ref().map_or(state.at, |incident| incident.status_since);
@@ -129,10 +148,10 @@ fn failing(report: &Report) -> Observation {
 /// the first wave must still go first.
 fn outage(rollout: &Rollout, state: &TargetState, report: &Report) -> Observation {
     let began = state.history.incident.as_ref().map(|incident| incident.since);
+    let is_old_failure = began.is_some_and(|began| rollout.since.duration_since(began) > OLD_FAILURE);
     if failing_cluster(report).is_some() {
         Observation::Unreachable
-    } else if began.is_some_and(|began| rollout.since.duration_since(began) > OLD_FAILURE) && state.at > rollout.opened
-    {
+    } else if is_old_failure && state.at > rollout.opened {
         Observation::Skipped
     } else {
         Observation::Unseen
@@ -147,5 +166,5 @@ fn failing_cluster(report: &Report) -> Option<&str> {
 
 /// A refusal may concern one namespace alone, and no answer at all concerns every one.
 pub fn cluster_that_is_down(report: &Report) -> Option<&str> {
-    failing_cluster(report).filter(|_| report.has(Code::UNREACHABLE))
+    if report.has(Code::UNREACHABLE) { failing_cluster(report) } else { None }
 }
