@@ -31,8 +31,8 @@ const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(9);
 
 /// Nearly every real webhook is smaller, and so never waits for room.
 const SMALL_BODY_BYTES: usize = 128 << 10;
-/// In bytes, for all larger bodies together.
-static ROOM: Semaphore = Semaphore::const_new(4 * MAX_BODY_BYTES);
+/// All larger bodies together may hold this many bytes of memory.
+static BODY_BUDGET: Semaphore = Semaphore::const_new(4 * MAX_BODY_BYTES);
 
 const BROKER_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -57,7 +57,7 @@ impl Routes {
         let router = Router::new()
             .route("/webhooks/github", hook(Forge::GitHub))
             .route("/webhooks/gitlab", hook(Forge::GitLab))
-            .route("/webhooks/vault", post(rotation))
+            .route("/webhooks/vault", post(vault_webhook))
             .route("/healthz", get(async || answer(StatusCode::OK, "ok")))
             .route("/readyz", get(readiness))
             .route("/metrics", get(metrics));
@@ -69,19 +69,22 @@ async fn readiness(State(routes): State<Arc<Routes>>) -> Answer {
     let is_connected = routes.ingest.bus.is_connected();
     let is_confirmed =
         is_connected && matches!(timeout(BROKER_TIMEOUT, routes.confirmation.is_given()).await, Ok(Ok(true)));
-    let refusal = routes.ingest.bus.refusal().map(|why| format!("the broker refuses to store: {why}"));
-    let obstacles = [
-        (routes.draining.is_cancelled(), "draining"),
-        (!is_connected, "not connected to the broker"),
-        (refusal.is_some(), refusal.as_deref().unwrap_or_default()),
-        (!routes.maintenance.is_prepared(), "the broker's streams are not set up"),
-        (!routes.cache.is_loaded(), "the repository is not loaded"),
-        (!is_confirmed, "the broker does not answer, or git has not been reached since connecting to it"),
-    ];
-    match obstacles.into_iter().find(|(holds, _)| *holds) {
-        Some((_, why)) => answer(StatusCode::SERVICE_UNAVAILABLE, why),
-        None => answer(StatusCode::OK, "ready"),
-    }
+    let why = if routes.draining.is_cancelled() {
+        "draining".into()
+    } else if !is_connected {
+        "not connected to the broker".into()
+    } else if let Some(refusal) = routes.ingest.bus.refusal() {
+        format!("the broker refuses to store: {refusal}")
+    } else if !routes.maintenance.is_prepared() {
+        "the broker's streams are not set up".into()
+    } else if !routes.cache.is_loaded() {
+        "the repository is not loaded".into()
+    } else if !is_confirmed {
+        "the broker does not answer, or git has not been reached since connecting to it".into()
+    } else {
+        return answer(StatusCode::OK, "ready");
+    };
+    answer(StatusCode::SERVICE_UNAVAILABLE, why)
 }
 
 async fn metrics(State(routes): State<Arc<Routes>>) -> Result<String, Answer> {
@@ -91,7 +94,7 @@ async fn metrics(State(routes): State<Arc<Routes>>) -> Result<String, Answer> {
         routes.maintenance.disagrees(),
         bus.clock_skew().as_secs_f64(),
     );
-    // It goes on after the time is up, for the next scrape. The worker's own metrics need no broker.
+    // The measuring goes on after the time is up, for the next scrape. The worker's own metrics need no broker.
     if let Ok(Ok(Err(error))) = timeout(BROKER_TIMEOUT, tokio::spawn(routes.gauges.clone().measure())).await {
         warn!("cannot measure the installation: {error:#}");
     }
@@ -115,7 +118,7 @@ async fn webhook(routes: Arc<Routes>, forge: Forge, headers: HeaderMap, body: Bo
 }
 
 /// Any webhook secret is accepted, as a bearer token.
-async fn rotation(State(routes): State<Arc<Routes>>, headers: HeaderMap, body: Body) -> Result<Answer, Answer> {
+async fn vault_webhook(State(routes): State<Arc<Routes>>, headers: HeaderMap, body: Body) -> Result<Answer, Answer> {
     use sha2::{Digest, Sha256};
     use subtle::ConstantTimeEq;
     let offered =
@@ -144,7 +147,7 @@ async fn rotation(State(routes): State<Arc<Routes>>, headers: HeaderMap, body: B
 /// An authentic event that is of no use still gets a 2xx, since GitLab switches off a hook that keeps failing.
 async fn receive(ingest: &Ingest, forge: Forge, headers: &HeaderMap, body: Body) -> Result<Answer, Answer> {
     let secrets = &ingest.settings.webhook_secrets;
-    let (body, _room) = read(body, !secrets.is_empty() && forge.offers_proof(headers)).await?;
+    let (body, _room) = read_body(body, !secrets.is_empty() && forge.offers_proof(headers)).await?;
     if secrets.is_empty() {
         return Err(answer(StatusCode::FORBIDDEN, "webhooks are off, because TRUEUP_WEBHOOK_SECRET is not set"));
     }
@@ -169,7 +172,7 @@ async fn receive(ingest: &Ingest, forge: Forge, headers: &HeaderMap, body: Body)
 }
 
 /// Reads to the end even what it does not keep, since a client that is cut off never sees why.
-async fn read(body: Body, is_wanted: bool) -> Result<(Vec<u8>, Option<SemaphorePermit<'static>>), Answer> {
+async fn read_body(body: Body, is_wanted: bool) -> Result<(Vec<u8>, Option<SemaphorePermit<'static>>), Answer> {
     let announced = body.size_hint().upper().map_or(MAX_BODY_BYTES, |bytes| bytes as usize);
     let mut room = None;
     let is_wanted = is_wanted && announced <= MAX_BODY_BYTES;
@@ -182,7 +185,7 @@ async fn read(body: Body, is_wanted: bool) -> Result<(Vec<u8>, Option<SemaphoreP
         size += chunk.len();
         if is_wanted && size <= MAX_BODY_BYTES {
             if size > SMALL_BODY_BYTES && room.is_none() {
-                room = ROOM.acquire_many(announced as u32).await.ok();
+                room = BODY_BUDGET.acquire_many(announced as u32).await.ok();
                 kept.reserve_exact(announced.saturating_sub(kept.len()));
             }
             kept.extend_from_slice(&chunk);

@@ -43,7 +43,7 @@ impl Forge {
         }
     }
 
-    /// What an event says was pushed. `None` for any other kind of event, whose body is not looked at.
+    /// Returns what an event says was pushed, or `None` for any other kind of event, whose body is not looked at.
     pub fn push(self, headers: &HeaderMap, body: &[u8]) -> serde_json::Result<Option<Push>> {
         match (self, text(headers, "x-github-event"), text(headers, "x-gitlab-event")) {
             (Self::GitHub, Some("push"), _) | (Self::GitLab, _, Some("Push Hook")) => payload(headers, body).map(Some),
@@ -63,13 +63,13 @@ impl Forge {
 fn payload<T: DeserializeOwned>(headers: &HeaderMap, body: &[u8]) -> serde_json::Result<T> {
     let is_form =
         text(headers, CONTENT_TYPE.as_str()).is_some_and(|kind| kind.starts_with("application/x-www-form-urlencoded"));
-    match url::form_urlencoded::parse(if is_form { body } else { b"" }).find(|(name, _)| name == "payload") {
-        Some((_, payload)) => serde_json::from_str(&payload),
-        None => serde_json::from_slice(body),
+    if is_form && let Some((_, payload)) = url::form_urlencoded::parse(body).find(|(name, _)| name == "payload") {
+        return serde_json::from_str(&payload);
     }
+    serde_json::from_slice(body)
 }
 
-/// GitLab's signing tokens, which start with `whsec_`.
+/// Checks the signature of one of GitLab's signing tokens, which start with `whsec_`.
 fn has_gitlab_signature(headers: &HeaderMap, body: &[u8], secret: &str, now: Timestamp) -> Option<bool> {
     let key = BASE64_STANDARD.decode(secret.strip_prefix("whsec_")?).ok().filter(|key| !key.is_empty())?;
     let id = text(headers, "webhook-id")?;

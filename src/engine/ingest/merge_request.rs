@@ -63,7 +63,7 @@ struct MergeRequest {
     source_branch: String,
     source_project_id: Option<u64>,
     target_project_id: Option<u64>,
-    /// An update has it only if commits were pushed.
+    /// An update has this field only if commits were pushed.
     oldrev: Option<String>,
 }
 
@@ -78,5 +78,34 @@ impl MergeRequestEvent {
         let has_new_commits =
             matches!(request.action.as_deref(), Some("open" | "reopen") | None) || request.oldrev.is_some();
         has_new_commits.then_some(Push { reference, after: None, repository: self.project })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_merge_request_with_new_commits_is_a_push_to_its_branch_or_to_the_ref_of_its_fork() {
+        for (action, source_project, oldrev, expected) in [
+            ("open", 1, None, Some("refs/heads/fix")),
+            ("open", 2, None, Some("refs/merge-requests/7/head")),
+            ("update", 1, Some("abc"), Some("refs/heads/fix")),
+            ("update", 1, None, None),
+            ("close", 1, None, None),
+        ] {
+            let event = json!({"object_attributes": {
+                "iid": 7,
+                "action": action,
+                "source_branch": "fix",
+                "source_project_id": source_project,
+                "target_project_id": 1,
+                "oldrev": oldrev,
+            }});
+            let push = serde_json::from_value::<MergeRequestEvent>(event).unwrap().push();
+            assert_eq!(push.map(|push| push.reference).as_deref(), expected, "{action} from project {source_project}");
+        }
     }
 }

@@ -30,29 +30,21 @@ pub struct Ingest {
 impl Ingest {
     /// When this returns, the broker has stored all that is needed.
     pub async fn accept_push(&self, push: &Push) -> Result<Hint> {
-        let Settings { remote, branch, config, .. } = &*self.settings;
+        let Settings { remote, config, .. } = &*self.settings;
         let urls = push.urls();
         let is_tracked = urls.is_empty() || urls.iter().any(|url| remote.is_known_as(url, &config.git.aliases));
         if push.deletes_branch() {
             return Ok(Hint::Ignored("the branch was deleted"));
         }
-        // A plain folder goes by any name, unless that is a service's.
         let (followers, repositories) = self.followers(push, is_tracked)?;
-        let hint = if !is_tracked || remote.is_folder() && !followers.is_empty() {
+        // A plain folder goes by any name, unless that is a service's.
+        let is_only_of_service = remote.is_folder() && !followers.is_empty();
+        let hint = if is_tracked && !is_only_of_service {
+            self.accept_push_to_data(push).await?
+        } else {
             Hint::Ignored(
                 "no target deploys from this branch; if this is the tracked repository, add its URL to git.aliases",
             )
-        } else if push.reference == branch.full_name() {
-            self.bus.wake(&Job::Dispatch).await?;
-            if let Some(commit) = push.after.as_deref().and_then(|id| id.parse().ok()) {
-                self.bus.wake(&Job::Summary { commit }).await?;
-            }
-            Hint::Stored
-        } else if config.plans.enabled && push.may_be_merged() && Reference::full(&push.reference).is_ok() {
-            self.bus.wake(&Job::Plan { reference: push.reference.clone() }).await?;
-            Hint::Stored
-        } else {
-            Hint::Ignored("not the tracked branch")
         };
         if followers.is_empty() {
             return Ok(hint);
@@ -61,6 +53,23 @@ impl Ingest {
             self.bus.note_service_push(&repository).await?;
         }
         self.bus.wake_all(Lane::Changes, Trigger::ServicePush, followers).await.map(|()| Hint::Stored)
+    }
+
+    /// Wakes a dispatch for a push to the tracked branch, and a plan for a branch that may be merged into it.
+    async fn accept_push_to_data(&self, push: &Push) -> Result<Hint> {
+        let Settings { branch, config, .. } = &*self.settings;
+        if push.reference == branch.full_name() {
+            self.bus.wake(&Job::Dispatch).await?;
+            if let Some(commit) = push.after.as_deref().and_then(|id| id.parse().ok()) {
+                self.bus.wake(&Job::Summary { commit }).await?;
+            }
+            return Ok(Hint::Stored);
+        }
+        if config.plans.enabled && push.may_be_merged() && Reference::full(&push.reference).is_ok() {
+            self.bus.wake(&Job::Plan { reference: push.reference.clone() }).await?;
+            return Ok(Hint::Stored);
+        }
+        Ok(Hint::Ignored("not the tracked branch"))
     }
 
     pub async fn accept_rotation(&self, change: &VaultChange) -> Result<Hint> {
@@ -94,7 +103,7 @@ pub enum Incoming {
     Rotation(VaultChange),
 }
 
-/// A hint, bare or as the `data` of a CloudEvent. The error says why the message is none.
+/// Reads a hint, bare or as the `data` of a CloudEvent. The error says why the message is no hint.
 pub fn decode(event: &Delivery) -> Result<Incoming, String> {
     fn read<T: serde::de::DeserializeOwned>(json: &[u8], what: &str) -> Result<T, String> {
         serde_json::from_slice(json)

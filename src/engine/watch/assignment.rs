@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use sha2::{Digest, Sha256};
 use smol_str::SmolStr;
 
-/// Rendezvous hashing with a cap: no worker gets more than its part, rounded up, and most clusters stay where they are
-/// when workers or clusters come and go.
+/// Returns the clusters that `me` watches, by rendezvous hashing with a cap. No worker gets more than its part, rounded
+/// up, and most clusters stay where they are when workers or clusters come and go.
 pub fn share<'a>(
     clusters: impl ExactSizeIterator<Item = &'a SmolStr>,
     workers: &[String],
@@ -14,15 +14,17 @@ pub fn share<'a>(
 ) -> BTreeSet<SmolStr> {
     let cap = clusters.len().div_ceil(workers.len().max(1));
     let mut loads: Vec<(&String, usize)> = workers.iter().map(|worker| (worker, 0)).collect();
-    let is_mine = |cluster: &&SmolStr| {
+    let mut mine = BTreeSet::new();
+    for cluster in clusters {
         let affinity = |worker: &str| Sha256::new().chain_update(worker).chain_update(cluster.as_bytes()).finalize();
-        let chosen = loads.iter_mut().filter(|(_, load)| *load < cap).max_by_key(|(worker, _)| affinity(worker));
-        chosen.is_some_and(|(worker, load)| {
-            *load += 1;
-            *worker == me
-        })
-    };
-    clusters.filter(is_mine).cloned().collect()
+        let with_room = loads.iter_mut().filter(|(_, load)| *load < cap);
+        let Some((worker, load)) = with_room.max_by_key(|(worker, _)| affinity(worker)) else { continue };
+        *load += 1;
+        if *worker == me {
+            mine.insert(cluster.clone());
+        }
+    }
+    mine
 }
 
 #[cfg(test)]

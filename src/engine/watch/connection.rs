@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use smol_str::SmolStr;
 use tokio::{
-    sync::Semaphore,
+    sync::{Semaphore, SemaphorePermit},
     time::{Instant, sleep, timeout},
 };
 use tracing::warn;
@@ -15,7 +15,7 @@ use crate::{
     retry::{Schedule, jittered},
 };
 
-/// A watch that has lasted this long has not failed again, but anew.
+/// A watch that fails after this long starts a new count of failures.
 const SETTLED: Duration = Duration::from_secs(60);
 
 /// What one connection watches. Without a namespace, that is the whole cluster.
@@ -35,7 +35,7 @@ pub enum News {
 #[derive(Clone)]
 pub struct Connector {
     kube: Arc<Kube>,
-    /// For watches of single namespaces, each of which holds a connection.
+    /// This limits the watches of single namespaces, each of which holds a connection.
     room: Arc<Semaphore>,
     poll_interval: Duration,
 }
@@ -47,14 +47,7 @@ impl Connector {
     }
 
     pub async fn keep_watching(self, scope: Arc<Scope>, tell: impl Fn(News)) {
-        let mut _permit = None;
-        while scope.namespace.is_some() && _permit.is_none() {
-            _permit = timeout(jittered(self.poll_interval), self.room.acquire()).await.ok();
-            if _permit.is_none() {
-                // Anything may have changed, as before a watch starts.
-                tell(News::Seen(WatchEvent::Started));
-            }
-        }
+        let _permit = if scope.namespace.is_some() { self.poll_until_room(&tell).await } else { None };
         let mut failures = 0;
         loop {
             let started = Instant::now();
@@ -74,6 +67,17 @@ impl Connector {
                 );
             }
             sleep(Schedule::WATCH.delay(failures)).await;
+        }
+    }
+
+    /// Waits until one more namespace may be watched. Meanwhile it tells of a possible change at each poll interval.
+    async fn poll_until_room(&self, tell: &impl Fn(News)) -> Option<SemaphorePermit<'_>> {
+        loop {
+            match timeout(jittered(self.poll_interval), self.room.acquire()).await {
+                Ok(permit) => return permit.ok(),
+                // Anything may have changed, as before a watch starts.
+                Err(_) => tell(News::Seen(WatchEvent::Started)),
+            }
         }
     }
 }

@@ -7,13 +7,13 @@ use tokio::time::Instant;
 use crate::{bus::Lane, model::Target};
 
 const BURST: u32 = 30;
-/// Between wake-ups, once the burst is used up.
+/// This long lies between two wake-ups, once the burst is used up.
 const PACE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct WakeLimiter {
     /// When a target will have its whole burst back.
-    rested: HashMap<Target, Instant>,
+    refilled_at: HashMap<Target, Instant>,
     pending: HashMap<Target, (Instant, Lane)>,
 }
 
@@ -25,9 +25,9 @@ impl WakeLimiter {
             }
             return;
         }
-        let rested = self.rested.entry(target.clone()).or_insert(now);
-        *rested = (*rested).max(now) + PACE;
-        let wait = (*rested - now).saturating_sub(PACE * BURST);
+        let refilled_at = self.refilled_at.entry(target.clone()).or_insert(now);
+        *refilled_at = (*refilled_at).max(now) + PACE;
+        let wait = (*refilled_at - now).saturating_sub(PACE * BURST);
         self.pending.insert(target.clone(), (now + wait, lane));
     }
 
@@ -36,7 +36,7 @@ impl WakeLimiter {
     }
 
     pub fn take_due(&mut self, now: Instant) -> Vec<(Lane, Target)> {
-        self.rested.retain(|_, rested| *rested > now);
+        self.refilled_at.retain(|_, refilled_at| *refilled_at > now);
         self.pending.extract_if(|_, (due, _)| *due <= now).map(|(target, (_, lane))| (lane, target)).collect()
     }
 }
