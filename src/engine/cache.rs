@@ -25,11 +25,13 @@ pub struct DesiredStateCache {
     pub(super) mirror: Mirror,
     branch: Reference,
     pub(super) registry: Arc<Registry>,
-    /// The newest first.
+    /// The desired states of the last few heads, the newest first.
     recent: watch::Sender<VecDeque<(Commit, DesiredState)>>,
-    /// Those that targets are kept at while they wait for a wave, or are rolled back. The last used comes first.
+    /// The desired states that targets are kept at while they wait for a wave, or are rolled back. The last used comes
+    /// first.
     earlier: Mutex<VecDeque<(Commit, DesiredState)>>,
     loading: Mutex<()>,
+    /// A fetch has taken longer than [`FETCH_PATIENCE`], and is still going on.
     is_stuck: watch::Sender<bool>,
 }
 
@@ -55,7 +57,8 @@ impl DesiredStateCache {
         !self.recent.borrow().is_empty()
     }
 
-    /// Fetches if the mirror lacks the commit, and reads only what differs from the last one.
+    /// Returns the desired state at `commit`. It fetches if the mirror lacks the commit, and reads only the files that
+    /// differ from the last one.
     pub(super) async fn at(&self, commit: &Commit) -> Result<DesiredState> {
         if let Some(desired_state) = self.cached(commit) {
             return Ok(desired_state);
@@ -84,9 +87,9 @@ impl DesiredStateCache {
     }
 
     async fn fetch(&self) -> Result<Commit> {
-        struct Stuck<'a>(&'a watch::Sender<bool>);
+        struct UnstickOnDrop<'a>(&'a watch::Sender<bool>);
 
-        impl Drop for Stuck<'_> {
+        impl Drop for UnstickOnDrop<'_> {
             fn drop(&mut self) {
                 self.0.send_replace(false);
             }
@@ -97,11 +100,12 @@ impl DesiredStateCache {
             return tip;
         }
         self.is_stuck.send_replace(true);
-        let _stuck = Stuck(&self.is_stuck);
+        let _unstick = UnstickOnDrop(&self.is_stuck);
         fetch.await
     }
 
-    /// Like [`Self::at`], or `None` as soon as the fetch is stuck. It then goes on for the next caller.
+    /// Works like [`Self::at`], but returns `None` as soon as the fetch is stuck. The fetch goes on for the next
+    /// caller.
     pub(super) async fn unless_stuck(self: &Arc<Self>, commit: &Commit) -> Result<Option<DesiredState>> {
         if let Some(desired_state) = self.cached(commit) {
             return Ok(Some(desired_state));
@@ -125,13 +129,17 @@ impl DesiredStateCache {
         recent.iter().map(|(known, _)| known).skip_while(|known| *known != commit).nth(1).cloned()
     }
 
-    /// Like [`Self::at`] without the fetch. `None` if a force push has taken the commit away.
+    /// Works like [`Self::at`] without the fetch. Returns `None` if a force push has taken the commit away.
     pub(super) async fn if_held(&self, commit: &Commit) -> Result<Option<DesiredState>> {
         let is_held = self.cached(commit).is_some() || self.mirror.history().contains(commit);
-        Ok(if is_held { Some(self.at(commit).await?) } else { None })
+        if !is_held {
+            return Ok(None);
+        }
+        Ok(Some(self.at(commit).await?))
     }
 
-    /// Like [`Self::if_held`], for a commit that is no longer the head and must not crowd that out.
+    /// Works like [`Self::if_held`], for a commit that is no longer the head and must not push the head out of the
+    /// cache.
     pub(super) async fn earlier(&self, commit: &Commit) -> Result<Option<DesiredState>> {
         if let Some(desired_state) = self.cached(commit) {
             return Ok(Some(desired_state));
@@ -152,7 +160,7 @@ impl DesiredStateCache {
         self.mirror.holds(&self.branch, commit)
     }
 
-    /// False also if the mirror cannot tell.
+    /// The answer is also false if the mirror cannot tell.
     pub(super) async fn is_ancestor(&self, commit: &Commit, of: &Commit) -> bool {
         let history = self.mirror.history();
         let commit = commit.clone();

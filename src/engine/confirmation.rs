@@ -25,8 +25,15 @@ pub struct Confirmation {
 #[derive(Default)]
 struct Progress {
     connection: Option<u64>,
-    /// The mark of the last fetch before that connection, until another has followed it.
-    awaited_after: Option<(u64, Instant)>,
+    /// This is set from the connection until the head has been confirmed.
+    awaited: Option<AwaitedFetch>,
+}
+
+#[derive(Clone, Copy)]
+struct AwaitedFetch {
+    /// The revision of the last fetch's mark at the time of the connection.
+    old_mark: u64,
+    since: Instant,
 }
 
 impl Confirmation {
@@ -34,32 +41,41 @@ impl Confirmation {
         Self { bus, cache, draining, progress: Default::default() }
     }
 
+    /// Whether targets may run. The first call after a connection wakes a dispatch.
     pub async fn is_given(&self) -> Result<bool> {
-        let mut confirmation = self.progress.lock().await;
+        let mut progress = self.progress.lock().await;
         let connection = Some(self.bus.connections_made());
-        if confirmation.connection != connection {
-            let awaited_after = Some((self.bus.fetch_mark().await?.revision, Instant::now()));
+        if progress.connection != connection {
+            let old_mark = self.bus.fetch_mark().await?.revision;
+            let awaited = Some(AwaitedFetch { old_mark, since: Instant::now() });
             self.bus.wake(&Job::Dispatch).await?;
-            *confirmation = Progress { connection, awaited_after };
-        } else if let Some((mark, since)) = confirmation.awaited_after
-            && (self.bus.fetch_mark().await?.revision != mark
-                || since.elapsed() > PATIENCE_WITH_GIT && self.head_is_last_fetched().await?)
+            *progress = Progress { connection, awaited };
+        } else if let Some(awaited) = progress.awaited
+            && self.is_head_confirmed(awaited).await?
         {
-            confirmation.awaited_after = None;
+            progress.awaited = None;
         }
-        Ok(confirmation.awaited_after.is_none())
+        Ok(progress.awaited.is_none())
     }
 
-    async fn head_is_last_fetched(&self) -> Result<bool> {
+    async fn is_head_confirmed(&self, awaited: AwaitedFetch) -> Result<bool> {
+        if self.bus.fetch_mark().await?.revision != awaited.old_mark {
+            return Ok(true);
+        }
+        if awaited.since.elapsed() <= PATIENCE_WITH_GIT {
+            return Ok(false);
+        }
         Ok(self.bus.head().await?.value.is_some_and(|head| self.cache.is_last_fetched(&head.commit)))
     }
 
-    /// Gives up after some seconds. Waiting in the slot keeps a long queue from spinning while git is down.
+    /// Waits some seconds for the confirmation, and returns whether it was given. Waiting in the slot keeps a long
+    /// queue from spinning while git is down.
     pub async fn wait(&self) -> Result<bool> {
         for _ in 0..100 {
             if self.is_given().await? {
                 return Ok(true);
-            } else if self.draining.is_cancelled() {
+            }
+            if self.draining.is_cancelled() {
                 break;
             }
             tokio::time::sleep(Duration::from_millis(50)).await;

@@ -7,7 +7,7 @@ use tokio::{sync::watch, time::sleep};
 use tracing::warn;
 
 use super::{cache::DesiredStateCache, record::Recorder};
-use crate::{framework::DesiredState, retry::Schedule};
+use crate::{bus::Head, framework::DesiredState, retry::Schedule};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -43,10 +43,8 @@ impl HeadFollower {
             let head = bus.head().await.ok().and_then(|stored| stored.value);
             // A pause can only be put back by a worker that has seen it.
             bus.pauses().await.ok();
-            if let Some(head) = head.as_ref().filter(|head| epoch.as_ref() != Some(&head.generation.epoch))
-                && (epoch.is_none() || self.recorder.report_lost_state(head).await.is_ok())
-            {
-                epoch = Some(head.generation.epoch.clone());
+            if let Some(head) = &head {
+                self.note_epoch(head, &mut epoch).await;
             }
             let head = head.filter(|head| head.policy.has_source_of(&self.recorder.settings.policy));
             let head = head.map(|head| (head.commit, head.reconcilers));
@@ -54,7 +52,8 @@ impl HeadFollower {
                 match self.cache.at(&commit).await {
                     Ok(desired_state) => {
                         self.followed.send_replace(Some(Followed { desired_state, reconcilers: reconcilers.clone() }));
-                        (last, failures) = (Some((commit, reconcilers)), 0);
+                        last = Some((commit, reconcilers));
+                        failures = 0;
                     }
                     Err(error) => {
                         failures += 1;
@@ -64,6 +63,17 @@ impl HeadFollower {
                 }
             }
             sleep(if last.is_some() { INTERVAL } else { Schedule::REQUEST.delay(1) }).await;
+        }
+    }
+
+    /// A new epoch means that the broker has lost its data. It becomes the known one only once that has been reported.
+    async fn note_epoch(&self, head: &Head, known: &mut Option<String>) {
+        let epoch = &head.generation.epoch;
+        if known.as_ref() == Some(epoch) {
+            return;
+        }
+        if known.is_none() || self.recorder.report_lost_state(head).await.is_ok() {
+            *known = Some(epoch.clone());
         }
     }
 }

@@ -34,35 +34,36 @@ impl Gauges {
         let Some(head) = head.value else { return Ok(()) };
         let backlog = self.bus.backlog(head.reconcilers.iter()).await?;
         let lag = since(if fetched.value.is_some() { fetched.written } else { self.started });
-        self.metrics.installation(
-            backlog.tasks,
-            backlog.longest_wait,
-            lag,
-            pauses.iter().filter(|hold| hold.holds_back()).count(),
-        );
+        let in_force = pauses.iter().filter(|hold| hold.holds_back()).count();
+        self.metrics.installation(backlog.tasks, backlog.longest_wait, lag, in_force);
 
         let Ok(mut census) = self.census.try_lock() else { return Ok(()) };
         if census.is_none_or(|taken| taken.elapsed() > CENSUS_INTERVAL) {
-            let reports = self.bus.last_reports().await?;
-            for reconciler in self.cache.reconcilers().chain([Target::GIT]) {
-                for status in [Status::Rejected, Status::Failed, Status::Held] {
-                    let troubled = reports.iter().filter(|(report, _)| {
-                        report.target.reconciler == reconciler && report.status == status && report.needs_attention()
-                    });
-                    self.metrics.failing(reconciler, status, troubled.count());
-                }
-            }
-            self.metrics.troubled(
-                reports.iter().map(|(report, _)| report).filter(|report| report.needs_attention() && !report.shadowed),
-            );
-            self.metrics.lingering(reports.iter().filter(|(report, _)| report.has_lingering_access()).count());
-            let checked = reports
-                .iter()
-                .filter(|(report, _)| report.target.reconciler != Target::GIT && !report.target.is_catalog());
-            self.metrics.oldest_check(checked.map(|(_, state)| since(state.at)).max().unwrap_or_default());
-            self.metrics.undecodable(self.bus.undecodable_values());
+            self.count_targets().await?;
             *census = Some(Instant::now());
         }
+        Ok(())
+    }
+
+    /// Sets the metrics that take every target's stored state to work out.
+    async fn count_targets(&self) -> Result<()> {
+        let reports = self.bus.last_reports().await?;
+        for reconciler in self.cache.reconcilers().chain([Target::GIT]) {
+            for status in [Status::Rejected, Status::Failed, Status::Held] {
+                let troubled = reports.iter().filter(|(report, _)| {
+                    report.target.reconciler == reconciler && report.status == status && report.needs_attention()
+                });
+                self.metrics.failing(reconciler, status, troubled.count());
+            }
+        }
+        self.metrics.troubled(
+            reports.iter().map(|(report, _)| report).filter(|report| report.needs_attention() && !report.shadowed),
+        );
+        self.metrics.lingering(reports.iter().filter(|(report, _)| report.has_lingering_access()).count());
+        let checked =
+            reports.iter().filter(|(report, _)| report.target.reconciler != Target::GIT && !report.target.is_catalog());
+        self.metrics.oldest_check(checked.map(|(_, state)| since(state.at)).max().unwrap_or_default());
+        self.metrics.undecodable(self.bus.undecodable_values());
         Ok(())
     }
 }

@@ -21,10 +21,10 @@ use crate::{
     slots::Slot,
 };
 
-/// More than this go back to the broker, where other workers can take them.
+/// Further tasks go back to the broker, where other workers can take them.
 const MAX_WAITING_PER_CLUSTER: usize = 1000;
 const WHEN_FULL: Duration = Duration::from_secs(5);
-/// Well within the time after which the broker would hand a task to another worker.
+/// This is well within the time after which the broker would hand a task to another worker.
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
 
 pub struct Lines {
@@ -34,7 +34,7 @@ pub struct Lines {
 
 struct Line {
     slots: Arc<Semaphore>,
-    /// By subject.
+    /// The tasks that wait, by subject.
     waiting: Mutex<HashMap<String, Delivery>>,
 }
 
@@ -43,7 +43,8 @@ impl Lines {
         Self { cluster_slots, by_cluster: Mutex::default() }
     }
 
-    /// `own` is the task's slot in its queue, which it gives up while it waits. `None` if the task has been passed on.
+    /// Waits for a slot on the cluster. `own` is the task's slot in its queue, which it gives up while it waits.
+    /// Returns `None` if the task has been passed on.
     pub async fn turn(
         &self,
         cluster: &str,
@@ -60,17 +61,21 @@ impl Lines {
         if !line.has_room_for(&subject) {
             task.again_in(jittered(WHEN_FULL)).await.ok();
             return None;
-        } else if lock(&line.waiting).insert(subject.clone(), task).is_some() {
+        }
+        // The call that waits for the older task goes on with this one.
+        let has_replaced_older = lock(&line.waiting).insert(subject.clone(), task).is_some();
+        if has_replaced_older {
             return None;
         }
         let queue_slots = own.semaphore().clone();
         drop(own);
         let slot = draining.run_until_cancelled(line.wait(&subject, queue_slots)).await.flatten();
         let task = lock(&line.waiting).remove(&subject)?;
-        if slot.is_none() {
+        let Some(slot) = slot else {
             task.again_in(Schedule::BUSY.delay(1)).await.ok();
-        }
-        Some((task, slot?))
+            return None;
+        };
+        Some((task, slot))
     }
 }
 

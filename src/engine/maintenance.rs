@@ -132,12 +132,12 @@ impl Maintenance {
     async fn renew_policy(&self) -> Result<()> {
         let stored = self.bus.agreed_policy().await?;
         let mut mine = AgreedPolicy { policy: self.settings.policy.clone(), since: self.started };
-        let rivals = Rivals {
+        let others = OtherWorkers {
             agreed: stored.value.as_ref(),
             is_renewed: self.bus.age(stored.written) < 3 * self.settings.config.git.poll_interval.0,
             has_writer: mine.policy.dry_run && self.bus.presences().await?.iter().any(|worker| !worker.dry_run),
         };
-        let reason = rivals.reason_to_stand_by(&mine);
+        let reason = others.reason_to_stand_by(&mine);
         let has_stood_by = self.disagrees.send_replace(reason.is_some());
         if let Some(reason) = reason {
             if !has_stood_by {
@@ -153,7 +153,7 @@ impl Maintenance {
 }
 
 /// What the broker knows of the other workers.
-struct Rivals<'a> {
+struct OtherWorkers<'a> {
     agreed: Option<&'a AgreedPolicy>,
     /// Some worker has renewed that policy of late.
     is_renewed: bool,
@@ -161,15 +161,19 @@ struct Rivals<'a> {
     has_writer: bool,
 }
 
-impl Rivals<'_> {
+impl OtherWorkers<'_> {
     /// A worker that writes goes before one that rehearses. Among equals, the newest goes first.
     fn reason_to_stand_by(&self, mine: &AgreedPolicy) -> Option<String> {
         let writer_is_agreed = self.is_renewed && self.agreed.is_some_and(|agreed| !agreed.policy.dry_run);
         if mine.policy.dry_run && (self.has_writer || writer_is_agreed) {
             return Some("workers without --dry-run use this broker and prefix".into());
         }
-        let other = self.agreed.filter(|other| self.is_renewed && other.policy.dry_run == mine.policy.dry_run)?;
-        let part = other.policy.difference(&mine.policy).filter(|_| other.since > mine.since)?;
+        let other = self.agreed?;
+        let is_newer_equal = other.policy.dry_run == mine.policy.dry_run && other.since > mine.since;
+        if !self.is_renewed || !is_newer_equal {
+            return None;
+        }
+        let part = other.policy.difference(&mine.policy)?;
         Some(format!("a newer worker differs in {part}"))
     }
 }
@@ -197,7 +201,7 @@ mod tests {
             (worker(writes, "a", 2), worker(writes, "b", 1), true, true, false),
             (worker(writes, "a", 1), worker(writes, "a", 2), true, true, false),
         ] {
-            let reason = Rivals { agreed: Some(&agreed), is_renewed, has_writer }.reason_to_stand_by(&mine);
+            let reason = OtherWorkers { agreed: Some(&agreed), is_renewed, has_writer }.reason_to_stand_by(&mine);
             assert_eq!(reason.is_some(), stands_by, "{:?} beside {:?}", mine.policy, agreed.policy);
         }
     }

@@ -30,7 +30,6 @@ mod worker;
 
 use std::sync::Arc;
 
-use crate::clients::Clients;
 use anyhow::{Result, anyhow};
 pub use cache::DesiredStateCache;
 use confirmation::Confirmation;
@@ -52,7 +51,11 @@ use tracing::{info, warn};
 use watch::Watcher;
 use worker::Worker;
 
-use crate::{bus::Bus, clients::kube::Kube, telemetry::Metrics};
+use crate::{
+    bus::Bus,
+    clients::{Clients, kube::Kube},
+    telemetry::Metrics,
+};
 
 /// Works until `draining` is cancelled, then lets running tasks finish.
 pub async fn serve(

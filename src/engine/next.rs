@@ -6,16 +6,17 @@ use jiff::Timestamp;
 
 pub enum Next {
     Done,
+    /// The task has not failed, and comes again after the delay.
     Again(Duration),
-    /// It was not run, so its count of failures stands.
+    /// The task was not run, so its count of failures stands.
     NotNow(Duration),
-    /// Again, after a delay that grows with each failure in a row.
+    /// The task has failed, and comes again after a delay that grows with each failure in a row.
     Retry,
-    /// The same, with the delay already chosen.
+    /// The task has failed, and comes again after this delay.
     RetryIn(Duration),
-    /// It has failed, and a probe will wake it.
+    /// The task has failed, and a probe will wake it.
     Parked,
-    /// It was not run, since it kills its workers. Only news brings it back.
+    /// The task was not run, since it kills its workers. Only news brings it back.
     GivenUp,
 }
 
@@ -31,7 +32,7 @@ impl Next {
         }
     }
 
-    /// For a task of the workers with another policy. A steady delay would keep in step with the pulls, and bring it
+    /// Leaves a task to the workers with another policy. A steady delay would keep in step with the pulls, and bring it
     /// back to this worker every time.
     pub fn for_another_worker() -> Self {
         Self::NotNow(Duration::from_secs_f64(0.1 + fastrand::f64()))

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{bus::StoredPlan, model::Review};
 use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 use tokio::{task::spawn_blocking, time::sleep};
@@ -10,22 +9,23 @@ use tracing::{Instrument, info, info_span, warn};
 
 use super::{Bus, DesiredStateCache, Settings, next::Next};
 use crate::{
-    bus::{Delivery, Head, Lease},
+    bus::{Delivery, Head, Lease, StoredPlan},
     framework::{DesiredState, Mode, Run, RunOptions, Trust},
-    model::{Code, Commit, Report, Summary, Target},
+    model::{Code, Commit, Finding, Report, Review, Summary, Target},
     repo::{Mirror, NoSuchRef, Purpose, Reference},
     schema::Schemas,
 };
 
 /// A forge may announce a ref a little before it serves it. After this many tries a branch is given up.
 const MAX_TRIES: u32 = 4;
+const MAX_LEFT_BEHIND: usize = 50;
 const SUPERSESSION_CHECK: Duration = Duration::from_millis(250);
 
 pub struct Previewer {
     bus: Bus,
     settings: Arc<Settings>,
     cache: Arc<DesiredStateCache>,
-    /// Opened by the first plan.
+    /// The mirror of unmerged branches, which the first plan opens.
     unmerged: tokio::sync::OnceCell<Mirror>,
 }
 
@@ -41,8 +41,8 @@ impl Previewer {
         if lease.is_deadly() && !lease.has_new_task() {
             let finding =
                 Code::WORKER_DIED.finding("each worker that has planned this branch has died, so it is given up");
-            let report = Report::new(Target::new(Target::GIT, reference), None, true, Vec::new(), vec![finding]);
-            return self.bus.publish_plan(&report).await.map(|()| Next::GivenUp);
+            self.publish_failure(reference, finding).await?;
+            return Ok(Next::GivenUp);
         }
         let Err(error) = self.plan_tip(reference, task).await else { return Ok(Next::Done) };
         if lease.failures() + 1 < MAX_TRIES {
@@ -50,12 +50,14 @@ impl Previewer {
         }
         warn!("giving up on a plan: {error:#}");
         if !error.is::<NoSuchRef>() {
-            let findings = vec![Code::UNREACHABLE.finding(format!("{error:#}"))];
-            self.bus
-                .publish_plan(&Report::new(Target::new(Target::GIT, reference), None, true, Vec::new(), findings))
-                .await?;
+            self.publish_failure(reference, Code::UNREACHABLE.finding(format!("{error:#}"))).await?;
         }
         Ok(Next::Done)
+    }
+
+    async fn publish_failure(&self, reference: &str, finding: Finding) -> Result<()> {
+        let report = Report::new(Target::new(Target::GIT, reference), None, true, Vec::new(), vec![finding]);
+        self.bus.publish_plan(&report).await
     }
 
     async fn plan_tip(&self, name: &str, task: &Delivery) -> Result<()> {
@@ -69,7 +71,10 @@ impl Previewer {
         let tip = mirror.fetch(&reference).await?;
         let (summary, review) = tokio::select! {
             planned = self.preview(mirror, &head, &reference, &tip) => planned?,
-            newer = self.newer_tip(mirror, &reference, &tip, task) => (Summary { superseded_by: Some(newer?), ..Summary::new(tip.clone(), 0) }, Review::default()),
+            newer = self.newer_tip(mirror, &reference, &tip, task) => {
+                let summary = Summary { superseded_by: Some(newer?), ..Summary::new(tip.clone(), 0) };
+                (summary, Review::default())
+            }
         };
         info!(commit = tip.short(), counts = ?summary.counts, "planned {}", name.escape_debug());
         let plan = StoredPlan {
@@ -82,16 +87,17 @@ impl Previewer {
         Ok(())
     }
 
-    /// Ends only if the ref is announced again, and has moved.
+    /// Waits until the ref is announced again and has moved, and returns its new tip.
     async fn newer_tip(&self, mirror: &Mirror, reference: &Reference, tip: &Commit, task: &Delivery) -> Result<Commit> {
         while !self.bus.is_replaced(task).await? {
             sleep(SUPERSESSION_CHECK).await;
         }
         loop {
-            match mirror.fetch(reference).await? {
-                newer if newer != *tip => return Ok(newer),
-                _ => sleep(SUPERSESSION_CHECK * 8).await,
+            let newer = mirror.fetch(reference).await?;
+            if newer != *tip {
+                return Ok(newer);
             }
+            sleep(SUPERSESSION_CHECK * 8).await;
         }
     }
 
@@ -115,7 +121,9 @@ impl Previewer {
         let (ours, others): (Vec<_>, Vec<_>) = targets
             .into_iter()
             .partition(|target| target.is_catalog() || self.settings.reconcilers.contains(&target.reconciler));
-        others.into_iter().for_each(|target| summary.add_pending(target));
+        for target in others {
+            summary.add_pending(target);
+        }
 
         let trust = Trust::new(trusted);
         let worker = &self.settings.config.worker;
@@ -141,7 +149,7 @@ impl Previewer {
         }
         summary.left_behind =
             desired_state.left_behind_since(&base, |target| head.reconcilers.contains(&target.reconciler));
-        summary.left_behind.truncate(50);
+        summary.left_behind.truncate(MAX_LEFT_BEHIND);
         let disrupting = Vec::from_iter(all.iter().filter(|report| report.replaces_pods).map(|it| it.target.clone()));
         let waves = desired_state.planned_waves(&disrupting, &self.settings.config.waves);
         let review = Review { waves, ..Review::of(all, summary.left_behind.clone()) };

@@ -27,21 +27,29 @@ impl Prober {
         self.bus.unpark(&first).await?;
         let outcome = self.draining.run_until_cancelled(self.gets_past(service, &first.target, before)).await;
         if !outcome.transpose()?.unwrap_or(false) {
-            // Here, and not as a delay of the task, which each newly parked target replaces.
+            // The wait is no delay of the task, since each newly parked target replaces the task.
             self.draining.run_until_cancelled(sleep(INTERVAL)).await;
             return Ok(Next::Again(Duration::from_millis(1)));
         }
         info!(service, "it answers again, so the targets that wait for it are woken");
-        let mut last = first.sequence;
-        let end = self.bus.last_task_sequence().await?;
-        while let Some(parked) = self.bus.first_parked(service, last).await?.filter(|parked| parked.sequence <= end) {
-            self.bus.unpark(&parked).await?;
-            last = parked.sequence;
-        }
+        self.unpark_all(service, first.sequence).await?;
         // Some may have been parked again meanwhile.
         Ok(Next::Again(INTERVAL))
     }
 
+    /// Wakes the targets that follow the sequence number `after`, and that are parked by now.
+    async fn unpark_all(&self, service: &str, mut after: u64) -> Result<()> {
+        let end = self.bus.last_task_sequence().await?;
+        while let Some(parked) = self.bus.first_parked(service, after).await?
+            && parked.sequence <= end
+        {
+            self.bus.unpark(&parked).await?;
+            after = parked.sequence;
+        }
+        Ok(())
+    }
+
+    /// Waits for the target's next run after the one at `before`, and returns whether the service did not fail it.
     async fn gets_past(&self, service: &str, target: &Target, before: Option<jiff::Timestamp>) -> Result<bool> {
         let deadline = Instant::now() + PATIENCE;
         while Instant::now() < deadline {

@@ -12,7 +12,7 @@ use tracing::debug;
 
 use super::{cache::DesiredStateCache, line::Lines, maintenance::Maintenance, worker::Worker};
 use crate::{
-    bus::{Delivery, Job, Lane, Queue},
+    bus::{Delivery, Job, Lane, Queue, Subscription},
     config::Config,
     framework::Registry,
     retry::Schedule,
@@ -51,21 +51,24 @@ impl Puller {
         let mut failures = 0;
         // An open pull is always read to its end, even while draining, or its tasks would wait for their time-out.
         while let Some(free) = draining.run_until_cancelled(self.free_slots()).await {
-            let pulled: Result<()> = async {
-                subscription.pull(free).await?;
-                while let Some(delivery) = subscription.next().await? {
-                    let slot = self.slots.clone().acquire_owned().await?;
-                    tasks.spawn(self.clone().work(delivery, slot));
-                }
-                Ok(())
-            }
-            .await;
-            failures = pulled.as_ref().map_or(failures + 1, |()| 0);
-            if let Err(error) = pulled {
+            if let Err(error) = self.pull(&mut subscription, free, &tasks).await {
+                failures += 1;
                 debug!("cannot pull from {}: {error:#}", self.queue.consumer());
                 draining.run_until_cancelled(sleep(Schedule::BUSY.delay(failures))).await;
+            } else {
+                failures = 0;
             }
         }
+    }
+
+    /// Asks for up to `most` messages, and starts work on each in a slot of its own.
+    async fn pull(self: &Arc<Self>, subscription: &mut Subscription, most: usize, tasks: &TaskTracker) -> Result<()> {
+        subscription.pull(most).await?;
+        while let Some(delivery) = subscription.next().await? {
+            let slot = self.slots.clone().acquire_owned().await?;
+            tasks.spawn(self.clone().work(delivery, slot));
+        }
+        Ok(())
     }
 
     /// A worker that stands by, or that is stuck in fetching the head, would only delay the tasks that it takes.
@@ -82,7 +85,10 @@ impl Puller {
     }
 
     async fn work(self: Arc<Self>, delivery: Delivery, own: OwnedSemaphorePermit) {
-        let job = serde_json::from_slice(delivery.payload()).ok().filter(|_| matches!(self.queue, Queue::Targets(..)));
+        let job = match self.queue {
+            Queue::Targets(..) => serde_json::from_slice(delivery.payload()).ok(),
+            _ => None,
+        };
         let cluster = match &job {
             Some(Job::Reconcile { target, .. }) => self.cache.registry.cluster_of(target),
             _ => None,

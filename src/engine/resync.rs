@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -27,13 +28,15 @@ pub struct Resyncer {
 impl Resyncer {
     pub async fn run(&self) -> Result<Next> {
         let interval = self.recorder.settings.config.worker.resync_interval.0;
-        let due = self.bus.next_resync().await?;
-        match due.map(|due| Timestamp::now().duration_until(due).try_into()) {
-            // A longer wait stems from an interval that has since been shortened.
-            Some(Ok(wait)) if wait < 2 * interval => return Ok(Next::Again(wait)),
-            // A first start has just run everything.
-            None => {}
-            Some(_) => self.wake_everything().await?,
+        // If no time is stored, this is a first start, which has just run everything.
+        if let Some(due) = self.bus.next_resync().await? {
+            // A wait of twice the interval or more stems from an interval that has since been shortened.
+            if let Ok(wait) = Duration::try_from(Timestamp::now().duration_until(due))
+                && wait < 2 * interval
+            {
+                return Ok(Next::Again(wait));
+            }
+            self.wake_everything().await?;
         }
         let wait = jittered(interval);
         self.bus.set_next_resync(Timestamp::now().checked_add(wait)?).await?;

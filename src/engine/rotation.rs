@@ -21,7 +21,7 @@ use crate::{
 
 /// However few the paths are, none is asked for more often.
 const ROUND: Duration = Duration::from_secs(10);
-/// Between two looks for paths that are new or due.
+/// This long lies between two looks for paths that are new or due.
 const REST: Duration = Duration::from_secs(1);
 /// The longest wait before a target that is still behind is woken again.
 const LONGEST_PATIENCE: Duration = Duration::from_secs(60);
@@ -35,14 +35,15 @@ pub struct Poller {
 }
 
 #[derive(Default)]
-struct Memory {
+struct PollState {
     /// When each path was found to have values that we may read, and no metadata.
     without_metadata: HashMap<String, Instant>,
     /// KV v1 has no versions, so its values are compared. The hash has a random key, so it gives no weak secret away.
     hashes: HashMap<String, u64>,
     key: RandomState,
-    /// By path and reader.
+    /// The last wake-up of each reader that is behind, by path and reader.
     woken: HashMap<(String, Target), Wake>,
+    /// When each path may be asked for again.
     due: HashMap<String, Instant>,
 }
 
@@ -60,12 +61,12 @@ struct Reader<'a> {
 
 enum Seen {
     Newest(Revision),
-    /// Of KV v1. That is also said when there is no last round to compare with.
+    /// The values of a KV v1 entry have changed, or there is no last round to compare them with.
     Changed,
     Nothing,
 }
 
-impl Memory {
+impl PollState {
     /// Whether to wake the reader now. The waits grow, so that a slow or failing one is not run in every round.
     fn is_due(&mut self, path: &str, reader: &Reader<'_>, newest: &Revision, now: Instant) -> bool {
         let key = (path.to_owned(), reader.target.clone());
@@ -105,7 +106,7 @@ fn readers_by_path<'a>(reads: impl Iterator<Item = &'a VaultReads>) -> BTreeMap<
 }
 
 impl Poller {
-    /// Never ends.
+    /// Polls whenever this worker holds the lease on polling. It never returns.
     pub async fn run(&self) {
         loop {
             if let Ok(Some(lease)) = self.bus.poll_lease(&self.settings.reconcilers.join(" ")).await {
@@ -121,37 +122,39 @@ impl Poller {
     async fn poll(&self) -> Result<()> {
         let mut replica = self.bus.replica_of_vault_reads();
         let mut reads = HashMap::<String, VaultReads>::new();
-        let mut memory = Memory::default();
+        let mut state = PollState::default();
         let mut pace = interval(Duration::from_secs(1) / u32::from(self.settings.config.vault.polls_per_second.max(1)));
         pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut last_failed = String::new();
-        let mut is_out = self.bus.poll_outage().await?.is_some();
+        let mut has_outage = self.bus.poll_outage().await?.is_some();
         loop {
             let next_round = Instant::now() + REST;
             let changes = replica.changes().await?;
-            reads.retain(|_, _| !changes.is_whole);
+            if changes.is_whole {
+                reads.clear();
+            }
             reads.extend(changes.values.into_iter().filter_map(|(key, read)| Some((key, read?))));
             let readers = readers_by_path(
                 reads.values().filter(|read| self.settings.reconcilers.contains(&read.target.reconciler)),
             );
-            memory.forget_unread(&readers);
+            state.forget_unread(&readers);
             if readers.is_empty() {
-                self.note_outage(&mut is_out, None).await?;
+                self.note_outage(&mut has_outage, None).await?;
             }
             // A path that always fails must not keep those behind it from their turn.
-            let mut round = Vec::from_iter(readers.into_iter().filter(|(path, _)| !memory.due.contains_key(*path)));
+            let mut round = Vec::from_iter(readers.into_iter().filter(|(path, _)| !state.due.contains_key(*path)));
             let first = round.partition_point(|(path, _)| **path <= last_failed);
             round.rotate_left(first);
             for (path, readers) in round {
                 pace.tick().await;
-                memory.due.insert(path.clone(), Instant::now() + ROUND);
-                let seen = self.look(path, &mut memory).await;
+                state.due.insert(path.clone(), Instant::now() + ROUND);
+                let seen = self.look_up(path, &mut state).await;
                 let outage = seen.as_ref().err().filter(|error| matches!(error, VaultError::Unreachable(_)));
-                self.note_outage(&mut is_out, outage).await?;
+                self.note_outage(&mut has_outage, outage).await?;
                 let stale: Vec<Target> = match seen {
                     Ok(Seen::Newest(newest)) => readers
                         .iter()
-                        .filter(|reader| memory.is_due(path, reader, &newest, Instant::now()))
+                        .filter(|reader| state.is_due(path, reader, &newest, Instant::now()))
                         .map(|reader| reader.target.clone())
                         .collect(),
                     Ok(Seen::Changed) => readers.iter().map(|reader| reader.target.clone()).collect(),
@@ -174,17 +177,18 @@ impl Poller {
     }
 
     /// No run meets an outage for as long as nothing changes, so `status` and the page learn of it here.
-    async fn note_outage(&self, is_out: &mut bool, error: Option<&VaultError>) -> Result<()> {
-        if *is_out != error.is_some() {
+    async fn note_outage(&self, has_outage: &mut bool, error: Option<&VaultError>) -> Result<()> {
+        if *has_outage != error.is_some() {
             let outage = error.map(|error| PollOutage { since: jiff::Timestamp::now(), why: error.to_string() });
             self.bus.set_poll_outage(outage.as_ref()).await?;
-            *is_out = outage.is_some();
+            *has_outage = outage.is_some();
         }
         Ok(())
     }
 
-    async fn look(&self, path: &str, memory: &mut Memory) -> Result<Seen, VaultError> {
-        if !memory.without_metadata.contains_key(path) {
+    /// Asks for the metadata of an entry. If Vault has none for us, it reads the values.
+    async fn look_up(&self, path: &str, state: &mut PollState) -> Result<Seen, VaultError> {
+        if !state.without_metadata.contains_key(path) {
             match self.vault.newest_version(path).await {
                 Ok(Some(newest)) => return Ok(Seen::Newest(newest)),
                 Err(VaultError::Absent(_)) => return Ok(Seen::Newest(Revision::default())),
@@ -195,7 +199,7 @@ impl Poller {
         let read = self.vault.read_versioned(path, None).await;
         // A refused login or an expired token denies the values too, and says nothing about the policy.
         if matches!(read, Ok(_) | Err(VaultError::Absent(_))) {
-            memory.without_metadata.entry(path.into()).or_insert_with(Instant::now);
+            state.without_metadata.entry(path.into()).or_insert_with(Instant::now);
         }
         let values = match read {
             Ok((_, newest)) if newest.number > 0 => return Ok(Seen::Newest(newest)),
@@ -203,13 +207,15 @@ impl Poller {
             Err(VaultError::Absent(_)) => None,
             Err(other) => return Err(other),
         };
-        let hash = memory.key.hash_one(&values);
-        Ok(match memory.hashes.insert(path.into(), hash) {
-            Some(old) if old != hash => Seen::Changed,
-            _ if values.is_none() => Seen::Newest(Revision::default()),
-            None => Seen::Changed,
-            Some(_) => Seen::Nothing,
-        })
+        let hash = state.key.hash_one(&values);
+        let old_hash = state.hashes.insert(path.into(), hash);
+        if old_hash.is_some_and(|old| old != hash) {
+            return Ok(Seen::Changed);
+        }
+        if values.is_none() {
+            return Ok(Seen::Newest(Revision::default()));
+        }
+        Ok(if old_hash.is_none() { Seen::Changed } else { Seen::Nothing })
     }
 }
 
@@ -227,10 +233,10 @@ mod tests {
             (revision(2, "monday"), &[0, 10, 30, 70, 130, 190]),
             (revision(2, "tuesday"), &[]),
         ] {
-            let mut memory = Memory::default();
+            let mut state = PollState::default();
             let reader = Reader { target: &target, read };
             let is_due = |second: &u64| {
-                memory.is_due("secret/a", &reader, &revision(2, "tuesday"), start + Duration::from_secs(*second))
+                state.is_due("secret/a", &reader, &revision(2, "tuesday"), start + Duration::from_secs(*second))
             };
             assert_eq!(Vec::from_iter((0..200).step_by(10).filter(is_due)), expected);
         }

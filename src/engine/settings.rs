@@ -20,7 +20,7 @@ pub struct Settings {
     /// The reconcilers that this process runs.
     pub reconcilers: Vec<SmolStr>,
     pub policy: Policy,
-    /// Any one of them is accepted.
+    /// A webhook may prove itself with any one of these secrets.
     pub webhook_secrets: Vec<SecretString>,
     /// What unmerged branches are judged by.
     pub schemas: Option<Arc<Schemas>>,
