@@ -49,7 +49,7 @@ impl DesiredState {
         }
         let mut lower = self.targets_in(target.namespace_path());
         lower.retain(|other| is_in_namespace(other) && layer(other) < layer(target));
-        lower.retain(|other| self.desired(other).is_some_and(|desired| desired.is_applied));
+        lower.retain(|other| self.is_applied(other));
         lower
     }
 

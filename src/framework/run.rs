@@ -101,8 +101,8 @@ impl Run<'_> {
     /// Runs a target as [`Self::report`] does, and marks the findings that the same run gives on `base`.
     pub async fn report_against(&self, base: &DesiredState, target: &Target) -> Report {
         let mut report = self.report(target).await;
-        let begins_writing = base.is_shadowed(target) && is_applied(self.desired_state, target);
-        let ends_writing = self.desired_state.is_shadowed(target) && is_applied(base, target);
+        let begins_writing = base.is_shadowed(target) && self.desired_state.is_applied(target);
+        let ends_writing = self.desired_state.is_shadowed(target) && base.is_applied(target);
         if !report.findings.is_empty() {
             let known = Run { desired_state: base, ..*self }.report(target).await.findings;
             for finding in &mut report.findings {
@@ -143,10 +143,6 @@ impl Run<'_> {
         }
         progress
     }
-}
-
-fn is_applied(desired_state: &DesiredState, target: &Target) -> bool {
-    desired_state.desired(target).is_some_and(|desired| desired.is_applied)
 }
 
 /// The line does not count, since an edit above a fault moves it.

@@ -42,7 +42,7 @@ impl DesiredState {
     pub fn staged_app(&self, target: &Target) -> Option<String> {
         let is_staged = self.registry.replaces_pods(&target.reconciler) != PodReplacement::Never
             && self.registry.cluster_of(target).is_some()
-            && self.desired(target)?.is_applied;
+            && self.is_applied(target);
         if !is_staged {
             return None;
         }

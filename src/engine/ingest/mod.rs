@@ -12,7 +12,7 @@ use crate::{
     bus::{Delivery, Job, Lane, Trigger},
     framework::Topic,
     model::{CloudEvent, Push, Target, VaultChange},
-    repo::Reference,
+    repo::{Reference, Remote},
 };
 
 pub enum Hint {
@@ -83,13 +83,12 @@ impl Ingest {
         self.bus.wake_all(Lane::Changes, Trigger::Vault, readers).await.map(|()| Hint::Stored)
     }
 
-    /// The targets that deploy from the branch that was pushed to, and all their repositories.
+    /// Returns the targets that deploy from the branch that was pushed to, and the identities of its repository.
     fn followers(&self, push: &Push, is_tracked: bool) -> Result<(Vec<Target>, BTreeSet<String>)> {
         match self.followed.borrow().clone() {
             Some(Followed { desired_state, reconcilers }) => {
                 let targets = desired_state.woken_by(&Topic::of_push(push), &reconcilers);
-                let desired = targets.iter().filter_map(|target| desired_state.desired(target));
-                let repositories = desired.flat_map(|desired| desired.repositories()).collect();
+                let repositories = push.urls().into_iter().filter_map(Remote::identity_of).collect();
                 Ok((targets, repositories))
             }
             None if is_tracked => Ok(Default::default()),

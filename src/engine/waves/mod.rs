@@ -25,7 +25,7 @@ const REST_PER_MEMBER: Duration = Duration::from_millis(20);
 const HALTED_REST: Duration = Duration::from_secs(2);
 const AT_ONCE: usize = 8;
 
-pub struct Driver {
+pub struct WaveDriver {
     pub bus: Bus,
     pub kube: Arc<Kube>,
     pub cache: Arc<DesiredStateCache>,
@@ -40,7 +40,7 @@ struct Wakes {
     outdated: Vec<Target>,
 }
 
-impl Driver {
+impl WaveDriver {
     pub async fn run(&self, app: &str) -> Result<Next> {
         let (stored, head, holds) = tokio::try_join!(self.bus.waves(app), self.bus.head(), self.bus.pauses())?;
         let Some(before) = stored.value else { return Ok(Next::Done) };

@@ -32,8 +32,7 @@ struct MemberRun<'a> {
 
 impl Observer<'_> {
     pub async fn observe(&self, rollout: &Rollout, target: &Target, state: Option<&TargetState>) -> Observation {
-        let is_applied = self.desired_state.desired(target).is_some_and(|desired| desired.is_applied);
-        if !is_applied || !self.head.reconcilers.contains(&target.reconciler) {
+        if !self.desired_state.is_applied(target) || !self.head.reconcilers.contains(&target.reconciler) {
             return Observation::Skipped;
         }
         let last = state.and_then(|state| {

@@ -54,8 +54,14 @@ impl Stage<'_> {
         if found.is_empty() && pass.undo.is_empty() {
             found.push(Cause::Other.into());
         }
-        found.dedup_by(|one, other| one.cause == other.cause);
-        Ok(found)
+        // Several entries may follow one branch.
+        let mut distinct: Vec<FoundCause> = Vec::new();
+        for one in found {
+            if distinct.iter().all(|known| known.cause != one.cause) {
+                distinct.push(one);
+            }
+        }
+        Ok(distinct)
     }
 
     /// Returns the newest push to the data that the target lacks, with all that it and the earlier ones have affected.

@@ -53,8 +53,8 @@ impl Fence for Gate<'_> {
             }
             match ruled {
                 Ok((ruling, finding)) => {
-                    let is_first_ruling = self.ruling.set(ruling).is_ok();
-                    if is_first_ruling { finding } else { None }
+                    self.ruling.get_or_init(|| ruling);
+                    finding
                 }
                 Err(error) => Some(Code::UNREACHABLE.finding(format!("cannot read the waves: {error:#}"))),
             }
@@ -165,7 +165,9 @@ impl Gate<'_> {
             return (Ruling { admitted: None, is_in_waves: true, ..ruling }, None);
         }
         for (cause, audience) in new {
-            let change = NewChange { cause, audience: order.ranked(audience), owner: owner.clone(), bake: order.bake };
+            // The desired state of each target is worked out for this, which for a large app takes a while.
+            let audience = tokio::task::block_in_place(|| order.ranked(audience));
+            let change = NewChange { cause, audience, owner: owner.clone(), bake: order.bake };
             waves.open(change, Timestamp::now());
         }
         if matches!(health_before, Some(PodHealth::Failing(_))) {
