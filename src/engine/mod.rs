@@ -41,8 +41,8 @@ use maintenance::Maintenance;
 use preview::Previewer;
 use record::Recorder;
 use resync::Resyncer;
+pub use run::PauseFence;
 use run::TargetRunner;
-pub use run::Unpaused;
 pub use settings::Settings;
 use summary::Summariser;
 use tokio::net::TcpListener;
@@ -81,7 +81,7 @@ pub async fn serve(
         summariser: Summariser { bus: bus.clone(), settings: settings.clone(), cache: cache.clone() },
         previewer: Previewer::new(bus.clone(), settings.clone(), cache.clone()),
         resyncer: Resyncer { bus: bus.clone(), recorder, cache: cache.clone() },
-        driver: waves::Driver {
+        driver: waves::WaveDriver {
             bus: bus.clone(),
             kube: clients.kube.clone(),
             cache: cache.clone(),

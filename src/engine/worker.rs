@@ -12,7 +12,7 @@ use super::{
     next::Next,
     probe::Prober,
     run::Task,
-    waves::Driver,
+    waves::WaveDriver,
 };
 use crate::{
     bus::{Delivery, Job, Lease, Queue},
@@ -32,7 +32,7 @@ pub struct Worker {
     pub previewer: Previewer,
     pub resyncer: Resyncer,
     pub prober: Prober,
-    pub driver: Driver,
+    pub driver: WaveDriver,
 }
 
 impl Worker {

@@ -172,7 +172,7 @@ pub struct TargetInfo {
 
 impl TargetInfo {
     /// There is no `Default`, since a forgotten endpoint would be dialled unchecked.
-    pub fn dialling(endpoints: Vec<Endpoint>) -> Self {
+    pub fn with_endpoints(endpoints: Vec<Endpoint>) -> Self {
         Self {
             findings: Vec::new(),
             offline_findings: Vec::new(),
@@ -237,7 +237,7 @@ impl<D> Origin<'_, D> {
     }
 
     /// Whether the desired state is merged, or the trusted one `agrees` with it.
-    pub fn vouches(&self, agrees: impl FnOnce(&D) -> bool) -> bool {
+    pub fn is_trusted(&self, agrees: impl FnOnce(&D) -> bool) -> bool {
         match self {
             Self::Merged => true,
             Self::Unmerged(trusted) => trusted.is_some_and(agrees),

@@ -75,7 +75,7 @@ impl DesiredTarget {
     pub fn describe(&self) -> TargetInfo {
         match &self.state {
             Ok(runnable) => runnable.describe(),
-            Err(_) => TargetInfo::dialling(Vec::new()),
+            Err(_) => TargetInfo::with_endpoints(Vec::new()),
         }
     }
 

@@ -41,7 +41,7 @@ impl Watch {
     }
 
     /// Watches the Namespace object itself.
-    pub fn of(namespace: &Namespace) -> Self {
+    pub fn of_namespace(namespace: &Namespace) -> Self {
         Self { namespace: None, ..Self::within(namespace, Kind::NAMESPACE, Objects::named(&namespace.name)) }
     }
 }

@@ -90,7 +90,7 @@ impl Candidate {
 }
 
 /// Which objects of a kind the token is known to be able to read.
-pub enum Reach<'a> {
+pub enum ListAccess<'a> {
     All,
     Named(Vec<&'a SmolStr>),
     /// The token may lack the right, in which case it has not written any either.
@@ -101,26 +101,26 @@ pub async fn candidates(
     kube: &Kube,
     namespace: &Namespace,
     resource: &Resource,
-    reach: Reach<'_>,
+    reach: ListAccess<'_>,
 ) -> Result<Vec<Candidate>, Finding> {
     let Namespace { access, name: namespace } = namespace;
     let failure = |error: KubeError| error.finding(&format!("list the objects of kind {}", resource.kind), access);
     let is_job = resource.group == Kind::JOB.group && resource.kind == Kind::JOB.name;
     let found = match reach {
         // Jobs are read whole, since only their status tells whether they have ended.
-        Reach::All if is_job => {
+        ListAccess::All if is_job => {
             let jobs: Vec<serde_json::Value> =
                 kube.objects(access, resource, namespace, &Default::default()).await.map_err(failure)?;
             return Ok(job_candidates(resource, &jobs));
         }
-        Reach::All => {
+        ListAccess::All => {
             unless_absent(kube.metadata(access, resource, namespace).await).map_err(failure)?.unwrap_or_default()
         }
-        Reach::Unknown => match kube.metadata(access, resource, namespace).await {
+        ListAccess::Unknown => match kube.metadata(access, resource, namespace).await {
             Err(error) if error.code() == Some(403) => Vec::new(),
             listed => unless_absent(listed).map_err(failure)?.unwrap_or_default(),
         },
-        Reach::Named(names) => {
+        ListAccess::Named(names) => {
             let mut found = Vec::new();
             for name in names {
                 let object = kube.object(access, resource, namespace, name).await.map_err(failure)?;

@@ -17,7 +17,7 @@ pub use self::{admission::Admission, brake::Counted, freshness::Freshness};
 use crate::{
     bus::{Bus, Job, Lane, Lease, Pause, Trigger},
     clients::kube::Kube,
-    engine::Unpaused,
+    engine::PauseFence,
     framework::{Brake, Fence, Mode, Proposal, Run, RunOptions},
     model::{Code, Finding, Report, Request, Target},
 };
@@ -51,7 +51,7 @@ impl Applier<'_> {
     async fn beside_workers(&self, bus: &Bus, run: Run<'_>, target: &Target, admission: &Admission) -> Result<Report> {
         let lease = lease(bus, target, run.timeout).await?;
         let orders = Pause::orders_for(&bus.pauses().await?, target);
-        let workers = Unpaused { bus, target, lease: &lease, orders: &orders };
+        let workers = PauseFence { bus, target, lease: &lease, orders: &orders };
         let fence = ApplyFence { freshness: &self.freshness, admission, workers: Some(workers) };
         let run = Run { mode: Mode::Apply(&fence), options: RunOptions { orders: &orders, ..run.options }, ..run };
         let report =
@@ -81,12 +81,12 @@ fn broker_failure(error: &anyhow::Error) -> Finding {
 struct ApplyFence<'a> {
     freshness: &'a Freshness,
     admission: &'a Admission,
-    workers: Option<Unpaused<'a>>,
+    workers: Option<PauseFence<'a>>,
 }
 
 impl ApplyFence<'_> {
     /// `apply` must not bring what the workers keep from a target, because of a wave or a rollback.
-    async fn kept_back(workers: &Unpaused<'_>) -> Option<Finding> {
+    async fn kept_back(workers: &PauseFence<'_>) -> Option<Finding> {
         if workers.orders.iter().any(|order| matches!(order.request, Request::Undo(_))) {
             return Some(
                 Code::PAUSED.finding("a rollback holds this target").help("end it with `trueup rollback --release`"),

@@ -18,7 +18,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::pushes::LargePushes;
+use super::pushes::AffectedTargetsCache;
 use crate::{
     bus::{Basis, Generation, Head, PendingDeletions, SHARED_DELETION, TargetState, since},
     config::Config,
@@ -75,7 +75,7 @@ impl Evidence {
 pub struct PushBrake<'a> {
     bus: &'a Bus,
     cache: &'a DesiredStateCache,
-    pushes: &'a LargePushes,
+    pushes: &'a AffectedTargetsCache,
     config: &'a Config,
     target: &'a Target,
     head: &'a Head,
@@ -131,7 +131,7 @@ impl<'a> PushBrake<'a> {
     pub fn new(
         bus: &'a Bus,
         cache: &'a DesiredStateCache,
-        pushes: &'a LargePushes,
+        pushes: &'a AffectedTargetsCache,
         config: &'a Config,
         target: &'a Target,
         head: &'a Head,

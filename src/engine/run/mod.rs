@@ -23,7 +23,7 @@ use attempt::Attempt;
 pub use attempt::Task;
 use brake::PushBrake;
 use jiff::Timestamp;
-pub use pause::Unpaused;
+pub use pause::PauseFence;
 use tokio::time::{Instant, timeout};
 use watermark::Sequences;
 
@@ -59,7 +59,7 @@ pub struct TargetRunner {
     watermarks: watermark::Watermarks,
     head_and_holds: shared_read::SharedRead<(Option<Head>, Vec<Pause>)>,
     outages: outages::Outages,
-    pushes: pushes::LargePushes,
+    pushes: pushes::AffectedTargetsCache,
 }
 
 /// A report, with what is stored beside it.
@@ -266,7 +266,7 @@ impl TargetRunner {
         let desired = attempt.desired.as_ref()?;
         let stored = Sequences { task: task.sequence, ..Sequences::default() };
         let since = self.watermarks.after(&self.bus, &head.generation.epoch, stored).await.ok()?;
-        let report = timeout(PATIENCE, self.verifier.lasting(since, desired, last)).await.ok()??;
+        let report = timeout(PATIENCE, self.verifier.report_if_unchanged(since, desired, last)).await.ok()??;
         // As after a run, the brake learns that this head deletes nothing here.
         brake.count(Deletions::default()).await.ok()?;
         self.metrics.left_out(task.target);
@@ -306,7 +306,7 @@ impl TargetRunner {
         let (fetched, reuse) = self.reusable(attempt, last).await?;
         let is_whole = reuse.last_facts.is_none() && attempt.task.trigger != Trigger::ServicePush;
         let Attempt { task, lease, head, desired_state, pause, orders, .. } = attempt;
-        let fence = Unpaused { bus: &self.bus, target: task.target, lease, orders };
+        let fence = PauseFence { bus: &self.bus, target: task.target, lease, orders };
         let history = self.cache.mirror.history();
         let run = Run {
             desired_state,

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The fence of a run that began with no pause in force.
-pub struct Unpaused<'a> {
+pub struct PauseFence<'a> {
     pub bus: &'a Bus,
     pub target: &'a Target,
     pub lease: &'a Lease,
@@ -17,7 +17,7 @@ pub struct Unpaused<'a> {
     pub orders: &'a [Order],
 }
 
-impl Fence for Unpaused<'_> {
+impl Fence for PauseFence<'_> {
     fn objection<'a>(&'a self, _: Proposal<'a>) -> BoxFuture<'a, Option<Finding>> {
         let objection = |all: anyhow::Result<Vec<Pause>>| match all {
             Ok(all) if Pause::orders_for(&all, self.target) != self.orders => {

@@ -31,9 +31,9 @@ impl Affected {
 }
 
 #[derive(Default)]
-pub struct LargePushes(Mutex<VecDeque<(Generation, Arc<Affected>)>>);
+pub struct AffectedTargetsCache(Mutex<VecDeque<(Generation, Arc<Affected>)>>);
 
-impl LargePushes {
+impl AffectedTargetsCache {
     /// Returns the newest push after `since` that has affected `target`. The first head does not count, since it had no
     /// commit before it to differ from.
     pub async fn last_affecting(

@@ -42,7 +42,7 @@ impl Verifier {
     }
 
     /// Returns the last report, if all that it rests on was still the same at some moment after `moment`.
-    pub async fn lasting<'a>(
+    pub async fn report_if_unchanged<'a>(
         &self,
         moment: Instant,
         desired: &DesiredTarget,

@@ -24,7 +24,7 @@ use crate::{
         marks::{self, Author, Integration},
         object::Object,
         ownership::{Ownership, Signature},
-        prune::{Candidate, Reach, candidates},
+        prune::{Candidate, ListAccess, candidates},
         write::{Permit, Writer},
     },
     model::{Code, Finding},
@@ -207,11 +207,11 @@ impl Cluster<'_> {
     }
 
     /// A namespace's target looks at a cluster-scoped kind only if the data name objects of it.
-    fn reach<'p>(&self, part: &'p Part, resource: &Resource) -> Option<Reach<'p>> {
+    fn reach<'p>(&self, part: &'p Part, resource: &Resource) -> Option<ListAccess<'p>> {
         if !resource.is_namespaced && !self.scope.is_whole_cluster() {
-            return part.managed.names_of(&resource.group, &resource.kind).map(Reach::Named);
+            return part.managed.names_of(&resource.group, &resource.kind).map(ListAccess::Named);
         }
-        Some(if part.duty.writes() { Reach::All } else { Reach::Unknown })
+        Some(if part.duty.writes() { ListAccess::All } else { ListAccess::Unknown })
     }
 
     fn may_prune(&self, part: &Part, live: &Candidate) -> bool {

@@ -8,7 +8,7 @@ mod set;
 mod steps;
 
 pub use keeper::{ObjectKeeper, Observed};
-pub use neighbours::{Declared, Inquiry, Neighbourhood, Neighbours, Rendered};
+pub use neighbours::{ClaimQuery, Declared, Neighbourhood, Neighbours, Rendered};
 pub use parts::Parts;
 pub use scope::{Duty, Member, Part, Rendering, Scope};
 pub use set::{ObjectSet, SetReconciler};

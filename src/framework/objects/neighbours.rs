@@ -25,7 +25,7 @@ pub type Declared = Box<dyn for<'a> Fn(&View<'a>, Field<'a>) -> Claim + Send + S
 
 /// Writers whose objects are known only once they have been fetched and rendered.
 pub trait Rendered: Send + Sync {
-    fn claims<'a>(&'a self, inquiry: &'a Inquiry<'a>) -> BoxFuture<'a, Vec<Claim>>;
+    fn claims<'a>(&'a self, inquiry: &'a ClaimQuery<'a>) -> BoxFuture<'a, Vec<Claim>>;
 }
 
 /// Every writer of objects.
@@ -35,7 +35,7 @@ pub struct Neighbours {
     pub rendered: Arc<dyn Rendered>,
 }
 
-pub struct Inquiry<'a> {
+pub struct ClaimQuery<'a> {
     pub catalog: &'a Snapshot,
     pub management: &'a dyn Management,
     pub namespace: &'a Namespace,
@@ -48,7 +48,7 @@ pub struct Inquiry<'a> {
 /// The other writers of one namespace, for one run.
 pub struct Neighbourhood<'a> {
     neighbours: &'a Neighbours,
-    inquiry: Inquiry<'a>,
+    inquiry: ClaimQuery<'a>,
     declared: OnceLock<Vec<Claim>>,
     rendered: OnceCell<Vec<Claim>>,
 }
@@ -62,7 +62,7 @@ impl Neighbours {
     ) -> Neighbourhood<'a> {
         let Context { catalog, management, is_offered, .. } = *context;
         let inquiry =
-            Inquiry { catalog, management, namespace, asker, is_merged: context.origin.is_merged(), is_offered };
+            ClaimQuery { catalog, management, namespace, asker, is_merged: context.origin.is_merged(), is_offered };
         Neighbourhood { neighbours: self, inquiry, declared: OnceLock::new(), rendered: OnceCell::new() }
     }
 }
@@ -73,7 +73,7 @@ impl Neighbourhood<'_> {
         self.declared.get_or_init(|| {
             // These look-ups are no part of the target's desired state.
             reads::note_unverifiable();
-            let Inquiry { catalog, management, namespace, asker, .. } = &self.inquiry;
+            let ClaimQuery { catalog, management, namespace, asker, .. } = &self.inquiry;
             let view = View::new(catalog);
             let is_on_cluster = |file: &Field<'_>| {
                 let name = cluster_of(&view, *file).and_then(|cluster| cluster.name("name"));

@@ -97,7 +97,7 @@ impl Scope {
     pub fn describe(&self) -> TargetInfo {
         let mut watches = Vec::new();
         if !self.is_whole_cluster() {
-            watches.push(Watch::of(&self.namespace));
+            watches.push(Watch::of_namespace(&self.namespace));
         }
         for Part { integration, managed, duty } in self.parts.iter().filter(|part| part.duty.writes()) {
             watches.extend(managed.types.iter().map(|kind| {
@@ -111,7 +111,7 @@ impl Scope {
             owns: self.named.iter().map(ToString::to_string).collect(),
             offline_findings: self.offline_findings.clone(),
             watches,
-            ..TargetInfo::dialling(vec![Endpoint::Cluster(self.namespace.access.clone())])
+            ..TargetInfo::with_endpoints(vec![Endpoint::Cluster(self.namespace.access.clone())])
         }
     }
 

@@ -39,7 +39,7 @@ impl Reconciler for Scripted {
     fn describe(want: &Self::Desired) -> TargetInfo {
         let findings =
             want.iter().filter(|group| group.is_empty()).map(|_| Code::INVALID_DATA.finding("refused")).collect();
-        TargetInfo { findings, ..TargetInfo::dialling(Vec::new()) }
+        TargetInfo { findings, ..TargetInfo::with_endpoints(Vec::new()) }
     }
 
     async fn observe(&self, _: &Self::Desired, _: Context<'_, Self::Desired>) -> Result<(), Finding> {

@@ -15,7 +15,7 @@ use crate::{
     clients::kube::{KindName, Kube},
     framework::{
         Context, Endpoint, NotRunnable, Origin,
-        objects::{Inquiry, Rendered},
+        objects::{ClaimQuery, Rendered},
     },
     k8s::ownership::{Claim, Signature},
 };
@@ -28,7 +28,7 @@ pub struct SaasClaims {
 }
 
 impl Rendered for SaasClaims {
-    fn claims<'a>(&'a self, inquiry: &'a Inquiry<'a>) -> BoxFuture<'a, Vec<Claim>> {
+    fn claims<'a>(&'a self, inquiry: &'a ClaimQuery<'a>) -> BoxFuture<'a, Vec<Claim>> {
         let completed =
             read_all(inquiry).into_iter().map(|(claim, deploy)| self.complete(claim, deploy, inquiry).boxed());
         stream::iter(Vec::from_iter(completed)).buffered(RENDERINGS_AT_ONCE).collect().boxed()
@@ -39,7 +39,7 @@ impl SaasClaims {
     /// Adds the objects that `deploy` renders to its claim.
     ///
     /// Only their names matter, so secrets are rendered as placeholders and no registry is asked.
-    async fn complete(&self, mut claim: Claim, deploy: Option<Deploy>, inquiry: &Inquiry<'_>) -> Claim {
+    async fn complete(&self, mut claim: Claim, deploy: Option<Deploy>, inquiry: &ClaimQuery<'_>) -> Claim {
         let Some(deploy) = deploy else { return claim };
         let may_be_fetched = |endpoint: Endpoint| (inquiry.is_offered)(&endpoint) && self.renderer.may_dial(&endpoint);
         let remotes = deploy.entries.iter().map(|entry| entry.source.remote.clone());
@@ -83,7 +83,7 @@ impl SaasClaims {
 }
 
 /// Returns a claim for each saas file that is in use, with the target that must be rendered to complete the claim.
-fn read_all(inquiry: &Inquiry<'_>) -> Vec<(Claim, Option<Deploy>)> {
+fn read_all(inquiry: &ClaimQuery<'_>) -> Vec<(Claim, Option<Deploy>)> {
     let view = View::new(inquiry.catalog);
     let home = format!("{}/{}", inquiry.namespace.access.cluster, inquiry.namespace.name);
     let files = view.all(Schema::SAAS_FILE).unwrap_or_default().into_iter();
@@ -97,14 +97,14 @@ fn read_all(inquiry: &Inquiry<'_>) -> Vec<(Claim, Option<Deploy>)> {
     all
 }
 
-fn read<'a>(view: &View<'a>, file: Field<'a>, home: &str, inquiry: &Inquiry<'_>) -> Option<(Claim, Option<Deploy>)> {
+fn read<'a>(view: &View<'a>, file: Field<'a>, home: &str, inquiry: &ClaimQuery<'_>) -> Option<(Claim, Option<Deploy>)> {
     let name = file.name("name").ok()?;
     if inquiry.asker.caller.as_ref() == Some(&name) {
         return None;
     }
     let claim =
         Claim { signature: ownership::signature(&name), writer: ownership::described(&name), ..Claim::default() };
-    let (landing, faults) = saas::landing_in(view, file, home);
+    let (landing, faults) = saas::entries_in(view, file, home);
     if landing.is_empty() {
         return Some((Claim { is_complete: faults.is_empty(), ..claim }, None));
     }

@@ -68,7 +68,7 @@ impl Images<'_> {
         }
         let gives_same_credentials =
             |trusted: &Deploy| trusted.image_credentials == self.deploy.image_credentials && names_host(trusted);
-        if !self.context.origin.vouches(gives_same_credentials) {
+        if !self.context.origin.is_trusted(gives_same_credentials) {
             return Err(Code::NOT_READ.finding(format!(
                 "the trusted revision does not give {host} these credentials, so `{name}` goes unchecked"
             )));

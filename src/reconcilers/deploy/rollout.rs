@@ -75,7 +75,7 @@ impl Reconciler for RolloutStatus {
         let deployed = || Objects::Signed(ownership::signature(&want.name));
         let managed = health::WATCHED.into_iter().filter(|kind| want.managed.has_type(kind.group, kind.name));
         let watches = managed.map(|kind| watch(kind, deployed())).chain([watch(Kind::POD, Objects::All)]).collect();
-        TargetInfo { watches, ..TargetInfo::dialling(vec![Endpoint::Cluster(want.namespace.access.clone())]) }
+        TargetInfo { watches, ..TargetInfo::with_endpoints(vec![Endpoint::Cluster(want.namespace.access.clone())]) }
     }
 
     async fn observe(

@@ -54,7 +54,10 @@ impl Reconciler for MachinePools {
     }
 
     fn describe(want: &Desired) -> TargetInfo {
-        TargetInfo { findings: plan::ignored_subnets(want), ..TargetInfo::dialling(vec![want.organization.endpoint()]) }
+        TargetInfo {
+            findings: plan::ignored_subnets(want),
+            ..TargetInfo::with_endpoints(vec![want.organization.endpoint()])
+        }
     }
 
     async fn observe(&self, want: &Desired, _: Context<'_, Desired>) -> Result<Observed, Finding> {

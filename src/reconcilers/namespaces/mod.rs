@@ -118,8 +118,8 @@ impl Reconciler for Namespaces {
         TargetInfo {
             findings: want.faults.clone(),
             owns,
-            watches: vec![Watch::of(&want.namespace)],
-            ..TargetInfo::dialling(vec![Endpoint::Cluster(want.namespace.access.clone())])
+            watches: vec![Watch::of_namespace(&want.namespace)],
+            ..TargetInfo::with_endpoints(vec![Endpoint::Cluster(want.namespace.access.clone())])
         }
     }
 

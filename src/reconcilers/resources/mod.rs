@@ -42,7 +42,7 @@ impl Resources {
         let entries: Vec<_> = want
             .entries
             .iter()
-            .map(|entry| (entry.clone(), context.origin.vouches(|trusted| trusted.entries.contains(entry))))
+            .map(|entry| (entry.clone(), context.origin.is_trusted(|trusted| trusted.entries.contains(entry))))
             .collect();
         let vault = self.vault.clone();
         let runtime = Handle::current();

@@ -90,7 +90,7 @@ impl Reconciler for SecretSync {
     fn describe(want: &Desired) -> TargetInfo {
         let names = want.entries.iter().map(|entry| entry.name.clone()).collect();
         let own = Objects::Chosen { names, integrations: vec![marks::VAULT_SECRETS.name] };
-        let mut watches = vec![Watch::within(&want.namespace, Kind::SECRET, own), Watch::of(&want.namespace)];
+        let mut watches = vec![Watch::within(&want.namespace, Kind::SECRET, own), Watch::of_namespace(&want.namespace)];
         for entry in &want.entries {
             if let Source::External(resource) = &entry.source
                 && let Some(run) = &resource.module_run
@@ -100,7 +100,7 @@ impl Reconciler for SecretSync {
         }
         let endpoints = watches.iter().map(|watch| Endpoint::Cluster(watch.access.clone())).collect();
         let owns = want.entries.iter().map(|entry| format!("Secret/{}", entry.name)).collect();
-        TargetInfo { findings: want.faults.clone(), owns, watches, ..TargetInfo::dialling(endpoints) }
+        TargetInfo { findings: want.faults.clone(), owns, watches, ..TargetInfo::with_endpoints(endpoints) }
     }
 
     fn topics(want: &Desired) -> Vec<Topic> {

@@ -93,7 +93,7 @@ impl SecretSync {
     ) -> Result<Seen, Finding> {
         let has_same_source =
             |trusted: &Desired| trusted.entries.iter().any(|known| known.source.vouches_for(&entry.source));
-        if !context.origin.vouches(has_same_source) {
+        if !context.origin.is_trusted(has_same_source) {
             let why = "the trusted revision does not give this namespace its source, so it is not read";
             return Err(Code::NOT_READ.finding(format!("Secret `{}`: {why}", entry.name)));
         }

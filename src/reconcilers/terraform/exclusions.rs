@@ -42,7 +42,7 @@ impl Reconciler for Exclusions {
     }
 
     fn describe(Account { providers, specs }: &Account) -> TargetInfo {
-        TargetInfo { findings: faults(providers, specs), ..TargetInfo::dialling(Vec::new()) }
+        TargetInfo { findings: faults(providers, specs), ..TargetInfo::with_endpoints(Vec::new()) }
     }
 
     async fn observe(&self, _: &Account, _: Context<'_, Account>) -> Result<(), Finding> {

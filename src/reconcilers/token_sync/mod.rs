@@ -110,7 +110,7 @@ impl Reconciler for TokenSync {
                     .findings
                     .push(Code::HALF_ADOPTED.finding(words).help("hand this cluster over too").at(&entry.place));
             }
-            if !context.origin.vouches(|trusted| trusted.entries.iter().any(|known| known.is_same_token(entry))) {
+            if !context.origin.is_trusted(|trusted| trusted.entries.iter().any(|known| known.is_same_token(entry))) {
                 let words = format!(
                     "Secret/{} would get the token of {}, which is not read for unmerged data",
                     entry.name,

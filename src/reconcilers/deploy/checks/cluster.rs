@@ -19,13 +19,13 @@ use crate::{
     k8s::{
         dry_run::DryRunContext,
         object::Identity,
-        prune::{Candidate, Reach, candidates},
+        prune::{Candidate, ListAccess, candidates},
     },
     model::{Code, Finding},
     reconcilers::deploy::saas::Deploy,
 };
 
-pub struct Questions<'a> {
+pub struct ClusterCheck<'a> {
     pub kube: &'a Kube,
     pub functions: &'a Functions,
     pub rights: &'a SaasRights<'a>,
@@ -33,7 +33,7 @@ pub struct Questions<'a> {
     pub is_merged: bool,
 }
 
-impl Questions<'_> {
+impl ClusterCheck<'_> {
     pub async fn ask(&self, have: &Observed, findings: &mut Vec<Finding>) -> Result<ClusterAnswers, KubeError> {
         let Self { kube, rights, lacks_namespace, is_merged, .. } = *self;
         let Observed { members, mask, .. } = have;
@@ -109,12 +109,12 @@ async fn list_live(
         return Ok(Vec::new());
     }
     let reach = if resource.is_namespaced || deploy.is_cluster_admin {
-        Reach::All
+        ListAccess::All
     } else if let Some(names) = deploy.managed.names_of(&resource.group, &resource.kind) {
         // An ordinary token may read the named ones, and not list them all.
-        Reach::Named(names)
+        ListAccess::Named(names)
     } else {
-        Reach::Unknown
+        ListAccess::Unknown
     };
     candidates(cluster.kube, cluster.namespace, resource, reach).await
 }

@@ -8,7 +8,7 @@ use std::{
 use super::{
     builds,
     choose::{Chooser, Chosen, ReleaseInputs},
-    cluster::Questions,
+    cluster::ClusterCheck,
     jobs::{self, Runs},
     observed::{ClusterAnswers, Observed, Purpose},
     pool, prune,
@@ -263,7 +263,7 @@ impl Run<'_> {
         let answers = match self.lacks_namespace.clone() {
             Ok(lacks_namespace) => {
                 let is_merged = self.context.origin.is_merged();
-                Questions { kube, functions, rights, lacks_namespace, is_merged }.ask(have, &mut findings).await
+                ClusterCheck { kube, functions, rights, lacks_namespace, is_merged }.ask(have, &mut findings).await
             }
             Err(error) => Err(error),
         };

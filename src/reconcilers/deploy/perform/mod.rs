@@ -81,7 +81,11 @@ impl Reconciler for Deployer {
             info.owns.push("what its saas file has deployed".into());
         }
         let record = Watch::within(namespace, Kind::CONFIG_MAP, Objects::named(&ownership::record_name(&want.name)));
-        info.watches.extend([Watch::of(namespace), record, Watch::within(namespace, Kind::POD, Objects::Reported)]);
+        info.watches.extend([
+            Watch::of_namespace(namespace),
+            record,
+            Watch::within(namespace, Kind::POD, Objects::Reported),
+        ]);
         info.namespace_file = Some(want.namespace_file.clone());
         for saas::Publisher { namespace, .. } in want.publishers() {
             info.promoted_from.push(format!("{}/{}", namespace.access.cluster, namespace.name));

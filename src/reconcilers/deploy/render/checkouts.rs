@@ -85,7 +85,7 @@ impl Checkouts<'_> {
     }
 
     fn is_known(&self, remote: &Remote) -> bool {
-        self.context.origin.vouches(|trusted| trusted.entries.iter().any(|known| known.source.remote == *remote))
+        self.context.origin.is_trusted(|trusted| trusted.entries.iter().any(|known| known.source.remote == *remote))
             || (self.context.is_offered)(&Endpoint::Repository(remote.clone()))
     }
 

@@ -24,7 +24,7 @@ pub fn for_repository<'a>(
     let agrees = |trusted: &Deploy| {
         trusted.code_token == deploy.code_token && trusted.entries.iter().any(|known| known.source.remote == *remote)
     };
-    origin.vouches(agrees).then(|| SpareToken {
+    origin.is_trusted(agrees).then(|| SpareToken {
         name: format!("the token `{}` in `{}`", secret.field, secret.path),
         read: read(vault, secret, remote).boxed(),
     })

@@ -205,7 +205,7 @@ impl Renderer {
         let parameters = parameters::read(&self.vault, entry, inputs, notes).await?;
         let values = values::expanded(parameters, notes)?;
         notes.mask.hides_all_values = !notes.mask.is_empty();
-        let is_trusted = origin.vouches(|trusted| trusted.entries.iter().any(|known| known.source == entry.source));
+        let is_trusted = origin.is_trusted(|trusted| trusted.entries.iter().any(|known| known.source == entry.source));
         let chart = helm::Chart { source: &entry.source, checkout, is_trusted, restrict: &self.restrict };
         let mask = notes.mask.clone();
         let _turn = match origin {

@@ -34,7 +34,7 @@ pub(super) fn landing<'a>(
     target: &str,
 ) -> Result<(Landing<'a>, Vec<Finding>), NotRunnable> {
     let namespace = target.strip_suffix(&*saas.name("name")?).and_then(|rest| rest.strip_suffix('/')).unwrap_or(target);
-    let (landing, faults) = entries::landing_in(view, saas, namespace);
+    let (landing, faults) = entries::entries_in(view, saas, namespace);
     if landing.is_empty() {
         return Err(NotRunnable::Faulty(faults));
     }

@@ -121,7 +121,7 @@ pub fn destinations<'a>(view: &View<'a>, saas: Field<'a>) -> (BTreeSet<String>, 
 }
 
 /// The entries that land in `CLUSTER/NAMESPACE`, each with the namespace's file; and the faults of those that may.
-pub fn landing_in<'a>(view: &View<'a>, saas: Field<'a>, name: &str) -> (Vec<(Listed<'a>, Field<'a>)>, Vec<Finding>) {
+pub fn entries_in<'a>(view: &View<'a>, saas: Field<'a>, name: &str) -> (Vec<(Listed<'a>, Field<'a>)>, Vec<Finding>) {
     // A cluster's name may hold a slash too, so the namespace's name may begin after any of them.
     let mut files: Vec<_> =
         name.match_indices('/').flat_map(|(slash, _)| view.named(Schema::NAMESPACE, &name[slash + 1..])).collect();

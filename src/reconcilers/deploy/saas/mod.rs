@@ -15,7 +15,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub use destination::{Destination, Monitored};
 use entries::Listed;
-pub use entries::landing_in;
+pub use entries::entries_in;
 use parameters::Budget;
 pub use parameters::{Parameter, Parameters};
 pub use promotion::{Channel, Gate, Publisher};
@@ -271,7 +271,7 @@ impl Deploy {
             moves_with: self.publishers().map(ToString::to_string).collect(),
             findings: [&self.faults[..], &self.warnings].concat(),
             watches: needed.into_iter().chain([definitions]).chain(self.publishers().map(record)).collect(),
-            ..TargetInfo::dialling(endpoints.collect())
+            ..TargetInfo::with_endpoints(endpoints.collect())
         }
     }
 

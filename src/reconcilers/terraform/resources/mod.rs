@@ -81,7 +81,7 @@ impl Reconciler for Resources {
         TargetInfo {
             may_apply: want.may_apply,
             owns: vec!["the resources in its Terraform state".into()],
-            ..TargetInfo::dialling(vec![account])
+            ..TargetInfo::with_endpoints(vec![account])
         }
     }
 
