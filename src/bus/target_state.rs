@@ -143,8 +143,8 @@ pub struct LastRun {
     /// The run has put back what something else had changed.
     #[serde(skip)]
     pub is_repair: bool,
-    /// If the run has read everything afresh, this is the place of its task in the task stream, and else 0.
-    pub whole_run_task: u64,
+    /// The run has read everything afresh after the tasks before this place in the task stream were stored.
+    pub covers_tasks_before: u64,
     /// How many runs in a row have failed, this one included.
     pub failures: u32,
     /// When it runs again, if nothing wakes it sooner.

@@ -300,7 +300,7 @@ pub fn last_run(trigger: Trigger, next: &Next, lease: &Lease) -> LastRun {
         pushed: None,
         earlier_head: 0,
         is_repair: false,
-        whole_run_task: 0,
+        covers_tasks_before: 0,
         trigger,
         failures,
         next: delay.and_then(|delay| Timestamp::now().checked_add(delay).ok()),

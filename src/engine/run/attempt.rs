@@ -57,11 +57,12 @@ impl Attempt<'_> {
         matches!(self.task.trigger, Trigger::Resync | Trigger::Probe) || self.task.is_repeated && !self.is_first_at_head
     }
 
-    /// Tells whether a whole run has begun after this routine task was stored, and has left nothing to do.
+    /// Tells whether a whole run has begun after this routine or watch task was stored, and has left nothing to do.
     pub fn is_overtaken(&self, last: &TargetState) -> bool {
         let is_at_rest = last.run.next.is_none() && last.run.failures == 0 && self.lease.failures() == 0;
         // The time counts too, since the numbers start again if the task stream is made anew.
-        let is_older = self.task.sequence < last.run.whole_run_task && self.task.published < last.at;
-        self.is_routine_check() && !self.is_first_at_head && is_at_rest && is_older
+        let is_older = self.task.sequence < last.run.covers_tasks_before && self.task.published < last.at;
+        let only_asks_for_a_look = self.is_routine_check() || self.task.trigger == Trigger::Watch;
+        only_asks_for_a_look && !self.is_first_at_head && is_at_rest && is_older
     }
 }

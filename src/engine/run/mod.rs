@@ -71,13 +71,13 @@ struct Reconciled {
     inputs: Option<Inputs>,
     /// The app whose waves have to hear of the run.
     waves: Option<String>,
-    /// The run has read everything afresh.
-    is_whole: bool,
+    /// See [`LastRun::covers_tasks_before`].
+    covers_tasks_before: u64,
 }
 
 impl Reconciled {
     fn without_run(report: Report, inputs: Option<Inputs>) -> Self {
-        Self { report, settled: None, inputs, waves: None, is_whole: false }
+        Self { report, settled: None, inputs, waves: None, covers_tasks_before: 0 }
     }
 }
 
@@ -153,6 +153,7 @@ impl TargetRunner {
         let mut is_routine = attempt.repeats_last_run();
         let reconciled = if let Some(report) = self.derived_report(attempt).await? {
             is_routine |= !attempt.is_first_at_head;
+            self.metrics.left_out(task.target);
             Reconciled::without_run(report, None)
         } else if let Some(report) = self.confirm(attempt, &last, &brake).await {
             if let Some(kept) = last.staging.as_mut().and_then(|staging| staging.kept.as_mut()) {
@@ -165,12 +166,11 @@ impl TargetRunner {
             stale_followers = self.stale_followers(attempt, &last, &reconciled.report);
             reconciled
         };
-        let Reconciled { report, settled, mut inputs, waves, is_whole } = reconciled;
+        let Reconciled { report, settled, mut inputs, waves, covers_tasks_before } = reconciled;
         self.wake_readers(&report, attempt).await?;
         self.end_finished_orders(&report, attempt).await?;
 
-        let whole_run_task = if is_whole { task.sequence } else { 0 };
-        let run = LastRun { is_routine, whole_run_task, ..LastRun::default() };
+        let run = LastRun { is_routine, covers_tasks_before, ..LastRun::default() };
         let last = TargetState { inputs: inputs.take_if(|_| settled.is_none()), ..brake.settle(&report, last) };
         let next = Box::pin(self.record(report, attempt, last, run.clone())).await?;
         if let Some(settled) = settled {
@@ -296,6 +296,19 @@ impl TargetRunner {
         Ok((purpose, reuse))
     }
 
+    /// Returns the place in the task stream before which the coming run makes a look at the target needless.
+    async fn covered_tasks(&self, task: Task<'_>, last: &TargetState, reuse: &RunOptions<'_>) -> Result<u64> {
+        let may_skip_a_fetch = reuse.last_facts.is_some() || task.trigger == Trigger::ServicePush;
+        if may_skip_a_fetch {
+            return Ok(0);
+        }
+        // While a first run waits for its namespace, the creation of that brings a second task.
+        if last.report.is_none() && self.cache.registry.cluster_of(task.target).is_some() {
+            return Ok(self.bus.last_task_sequence().await? + 1);
+        }
+        Ok(task.sequence)
+    }
+
     /// Runs the target, and notes in `last` what its next run has to know of this one.
     async fn reconcile(
         &self,
@@ -304,7 +317,7 @@ impl TargetRunner {
         brake: &PushBrake<'_>,
     ) -> Result<Reconciled> {
         let (fetched, reuse) = self.reusable(attempt, last).await?;
-        let is_whole = reuse.last_facts.is_none() && attempt.task.trigger != Trigger::ServicePush;
+        let covers_tasks_before = self.covered_tasks(attempt.task, last, &reuse).await?;
         let Attempt { task, lease, head, desired_state, pause, orders, .. } = attempt;
         let fence = PauseFence { bus: &self.bus, target: task.target, lease, orders };
         let history = self.cache.mirror.history();
@@ -347,14 +360,14 @@ impl TargetRunner {
         last.staging = staging;
 
         let (Some(desired), Some(mut reads), false) = (&attempt.desired, reads, attempt.is_held()) else {
-            return Ok(Reconciled { report, settled: None, inputs: None, waves, is_whole });
+            return Ok(Reconciled { report, settled: None, inputs: None, waves, covers_tasks_before });
         };
         let settled = if waves.is_none() && last.repairs.is_none() { in_sync_after(&report) } else { None };
         if settled.is_none() {
             reads.objects.clear();
         }
         let inputs = self.verifier.inputs(settled.as_ref().unwrap_or(&report), desired, reads);
-        Ok(Reconciled { report, settled, inputs, waves, is_whole })
+        Ok(Reconciled { report, settled, inputs, waves, covers_tasks_before })
     }
 
     /// `None` for a target that replaces no pods, or belongs to no app.
@@ -430,7 +443,7 @@ impl TargetRunner {
         let counted = if report.status == Status::Failed { last.counted.clone() } else { generation.clone() };
         let run = LastRun {
             is_routine: run.is_routine,
-            whole_run_task: run.whole_run_task,
+            covers_tasks_before: run.covers_tasks_before,
             pushed: self.pushed(&report, attempt, &last).await?,
             earlier_head: last.generation.as_ref().map_or(0, |seen| seen.number),
             ..last_run(task.trigger, &next, lease)
