@@ -73,7 +73,9 @@ impl TargetRunner {
         let mut followers = registry.derived_from(&report.target);
         followers.retain(|follower| {
             let before = last.report.as_ref().and_then(|last| registry.derive(follower, last));
-            let is_stale = attempt.is_first_at_head || before != registry.derive(follower, report);
+            // A run that has failed may have stored its report, and woken nobody.
+            let is_stale =
+                attempt.is_first_at_head || attempt.lease.failures() > 0 || before != registry.derive(follower, report);
             is_stale && attempt.writes && attempt.head.reconcilers.contains(&follower.reconciler)
         });
         followers
