@@ -39,8 +39,9 @@ test-aws: tools ## Prove deploy/terraform/ with the real AWS provider against mo
 bench: tools ## Measure the figures of docs/figures.md; ONLY=pushes, check, tasks, workers, guard, drift, rotation, deploy, waves, cost, fleet, wide or page runs one part
 	@cargo bench --locked --quiet --bench figures -- $(ONLY)
 
+# Nine workers of a debug build starve two cores, and the time of a recovery would then say nothing.
 chaos: tools ## Run pushes and drift under faults, once for each of SEEDS
-	SEEDS=$(SEEDS) cargo test --locked --test integration chaos::many -- --ignored --nocapture
+	SEEDS=$(SEEDS) cargo test --locked --release --test integration chaos::many -- --ignored --nocapture
 
 # e2f9f67 did not deploy.
 upgrade: tools ## Build the commit RELEASED, and roll its workers over to this build while pushes go on

@@ -49,7 +49,7 @@ pub trait Fence: Sync {
     fn objection<'a>(&'a self, proposal: Proposal<'a>) -> BoxFuture<'a, Option<Finding>>;
 
     /// Tells, before each write, whether this run still has the target to itself.
-    fn holds(&self) -> bool;
+    fn has_lease(&self) -> bool;
 }
 
 /// What a run may do to the world.
@@ -351,7 +351,7 @@ impl<R: Reconciler> StepRunner<'_, R> {
 
     /// Returns whether the change was made.
     async fn make(&mut self, change: &R::Change) -> bool {
-        let outcome = if self.fence.holds() {
+        let outcome = if self.fence.has_lease() {
             self.reconciler.apply(self.want, self.have, change, self.permit.clone()).await
         } else {
             Err(Code::TIMED_OUT.finding("the lease on this target ran out"))

@@ -38,7 +38,7 @@ pub fn withheld_lifetime(object: &Object, live: &Value) -> Option<i64> {
 }
 
 /// The patch that gives the Job its declared lifetime, so that the cluster can collect it.
-pub fn release(object: &Object, live: &Value) -> Option<Write> {
+pub fn restore_ttl(object: &Object, live: &Value) -> Option<Write> {
     let patch = json!({"spec": {LIFETIME: withheld_lifetime(object, live)?}});
     Some(Write::Patch { name: object.id.name.to_string(), patch })
 }

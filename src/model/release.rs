@@ -48,7 +48,7 @@ pub struct Release {
 }
 
 impl Release {
-    pub fn is_pinned(&self) -> bool {
+    pub fn has_commit_ref(&self) -> bool {
         self.reference.parse::<Commit>().is_ok()
     }
 

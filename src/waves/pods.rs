@@ -23,6 +23,11 @@ pub struct Disruption {
 pub struct Pods(BTreeSet<String>);
 
 impl Pods {
+    /// A set that names nothing stands for every workload.
+    pub fn all() -> Self {
+        Self::default()
+    }
+
     pub fn add(&mut self, kind: &str, name: &str) {
         self.0.insert(digest(format!("{kind}/{name}")));
     }

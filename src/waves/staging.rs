@@ -20,7 +20,7 @@ pub struct WaveState {
     /// The state that the target has. While it waits for a wave, it is reconciled to this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kept: Option<Kept>,
-    /// The head after which a push has brought something that a gate still keeps out.
+    /// The head after which a push has brought something that is not deployed yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owed_since: Option<u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

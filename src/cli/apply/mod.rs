@@ -120,7 +120,7 @@ impl Fence for ApplyFence<'_> {
         objection.boxed()
     }
 
-    fn holds(&self) -> bool {
+    fn has_lease(&self) -> bool {
         self.workers.as_ref().is_none_or(Fence::holds)
     }
 }

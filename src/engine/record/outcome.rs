@@ -173,7 +173,7 @@ fn release_of<'a>(outcome: &Outcome, report: &'a Report) -> Option<&'a Release> 
 /// Whether a gate or a wave keeps the change out, so that what runs is an earlier one.
 fn is_kept_out(outcome: &Outcome, report: &Report) -> bool {
     let is_gated = |release: &Release| release.coming().is_some() && release.gate.is_some();
-    let is_promoted = |release: &Release| release.is_pinned() && is_gated(release);
+    let is_promoted = |release: &Release| release.has_commit_ref() && is_gated(release);
     let waits_for_gate = match release_of(outcome, report) {
         Some(release) => is_gated(release),
         None => outcome.change.data_commit().is_some() && report.facts.releases.iter().any(is_promoted),

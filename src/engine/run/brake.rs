@@ -1,8 +1,9 @@
 //! The deletion brake of `serve`.
 //!
-//! A deletion is attributed, when it is first planned, to each push that has affected its target since the target last
-//! counted. So a quick second push cannot split one commit's deletions into two sums that both pass. It goes ahead once
-//! each of those pushes is approved, or has been counted in full and is within the limit.
+//! A new deletion counts against each push that has affected its target since the target last showed its deletions
+//! (`judged`). So a quick second push cannot split one commit's deletions into two sums that both pass. The deletion
+//! goes ahead once each of those pushes is approved, or is within the limit after its other targets have counted.
+//! They are waited for until `worker.summary_deadline`. A deletion that can lose data always needs an approval.
 
 use std::{
     collections::BTreeSet,
@@ -100,7 +101,7 @@ impl Brake for PushBrake<'_> {
                     deletions.with_data.iter().find(|object| batch.objects.contains(&digest(object))).cloned();
             }
             self.has_judged.store(true, Ordering::Relaxed);
-            // A pause or a shadowing can outlast the tallies.
+            // The hold is decided now, because the tallies may expire while the target is paused or shadowed.
             for batch in batches.iter_mut() {
                 self.hold_if_over_limit(batch).await?;
             }
@@ -118,6 +119,7 @@ impl Brake for PushBrake<'_> {
     }
 }
 
+/// Returns a deletion's key in the tally. One holder's loss of access counts once, however many targets revoke it.
 fn deletion_key(deletion: &String) -> String {
     let start = if Deletions::is_shared(deletion) { SHARED_DELETION } else { "" };
     format!("{start}{}", digest(deletion))
@@ -217,6 +219,7 @@ impl<'a> PushBrake<'a> {
                 continue;
             };
             if self.pushes.affected_by(self.bus, &ledger).await?.includes(self.target) {
+                // The broker knows no commit before its first head, so nothing shows that a push has asked for these.
                 let basis = if number == 1 { Basis::Unproven } else { Basis::Push };
                 batches.push(batch(ledger.summary.commit, generation, basis));
             }
@@ -280,7 +283,7 @@ impl<'a> PushBrake<'a> {
                 return Ok(Decision::Held(batch.clone()));
             }
             self.hold_if_over_limit(batch).await?;
-            let is_complete = !batch.is_held && self.all_have_counted(batch).await?;
+            let is_complete = !batch.is_held && self.is_counting_over(batch).await?;
             // The tally is read again, so that it holds whatever the last target to count has added.
             self.hold_if_over_limit(batch).await?;
             if batch.is_held {
@@ -314,7 +317,9 @@ impl<'a> PushBrake<'a> {
         Ok(())
     }
 
-    async fn all_have_counted(&self, batch: &PendingDeletions) -> Result<bool> {
+    /// Tells whether the push's other targets have all counted, or are no longer waited for. The wait ends at
+    /// `worker.summary_deadline`, or when the ledger expires. A batch of drift waits for no other target.
+    async fn is_counting_over(&self, batch: &PendingDeletions) -> Result<bool> {
         let bus = self.bus;
         let deadline = self.config.worker.summary_deadline.0;
         let Some(ledger) = bus.ledger_of(&batch.generation).await? else { return Ok(true) };

@@ -29,7 +29,7 @@ impl Fence for PauseFence<'_> {
         self.bus.pauses().map(objection).boxed()
     }
 
-    fn holds(&self) -> bool {
+    fn has_lease(&self) -> bool {
         self.lease.is_valid()
     }
 }

@@ -80,7 +80,7 @@ impl Fence for Countdown {
         async { None }.boxed()
     }
 
-    fn holds(&self) -> bool {
+    fn has_lease(&self) -> bool {
         self.0.fetch_sub(1, Ordering::Relaxed) > 0
     }
 }

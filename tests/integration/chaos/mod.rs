@@ -191,12 +191,12 @@ async fn run(seed: u64, faults: usize) -> Duration {
     }
     let mut bot = Bot::connect(&world.broker_urls()).await;
     let mut unsettled = Vec::new();
+    let mut slowest = String::new();
     while healed.elapsed() < Duration::from_secs(120) {
         unsettled = [pipeline.unsettled().await, checker::unsettled(&world, &intent, &mut bot).await].concat();
         unsettled.extend(changes.unsettled().await);
-        if unsettled.is_empty() {
-            break;
-        }
+        let Some(open) = unsettled.first() else { break };
+        slowest = open.chars().take(100).collect();
         sleep(Duration::from_millis(100)).await;
     }
     let recovery = healed.elapsed();
@@ -209,7 +209,7 @@ async fn run(seed: u64, faults: usize) -> Duration {
     ]
     .concat();
     assert!(breaches.is_empty(), "seed {seed}: {breaches:#?}");
-    println!("seed {seed}: settled after {:.1} s", recovery.as_secs_f64());
+    println!("seed {seed}: settled after {:.1} s; until then, {slowest}", recovery.as_secs_f64());
     recovery
 }
 

@@ -124,7 +124,7 @@ impl Stage<'_> {
 fn service_push(release: &Release, kept: &Kept) -> Option<Cause> {
     let commit = &release.wanted.as_ref()?.commit;
     let kept_commit = kept.basis.commits.get(&release.entry)?;
-    if release.is_pinned() || kept_commit == commit {
+    if release.has_commit_ref() || kept_commit == commit {
         return None;
     }
     Some(Cause::Service { url: release.url.clone(), branch: release.reference.clone(), commit: commit.clone() })

@@ -39,7 +39,7 @@ pub struct Ruling {
     /// The pods were failing before the change.
     pub was_failing: bool,
     /// The target's last change is still going out.
-    pub continues: bool,
+    pub is_last_change_going_out: bool,
     /// Some rollout has to hear of this run.
     pub is_in_waves: bool,
 }
@@ -62,8 +62,8 @@ impl Fence for Gate<'_> {
         objection.boxed()
     }
 
-    fn holds(&self) -> bool {
-        self.inner.holds()
+    fn has_lease(&self) -> bool {
+        self.inner.has_lease()
     }
 }
 
@@ -87,7 +87,7 @@ impl Gate<'_> {
         let mut ruling = Ruling::default();
         if staging.last_change.is_some() {
             let waves = bus.waves(&owner.app).await?.value.unwrap_or_default();
-            ruling.continues = self.is_last_change_going_out(&waves);
+            ruling.is_last_change_going_out = self.is_last_change_going_out(&waves);
         }
         Ok((ruling, None))
     }
@@ -147,8 +147,9 @@ impl Gate<'_> {
     ) -> (Ruling, Option<Finding>) {
         let Stage { target, owner, desired_state, settings, staging, .. } = self.stage;
         let causes = Vec::from_iter(found.iter().map(|found| found.cause.clone()));
-        let continues = self.is_last_change_going_out(waves);
-        let mut ruling = Ruling { admitted: Some(disruption.pods.clone()), continues, ..Ruling::default() };
+        let is_last_change_going_out = self.is_last_change_going_out(waves);
+        let mut ruling =
+            Ruling { admitted: Some(disruption.pods.clone()), is_last_change_going_out, ..Ruling::default() };
         let Some(order) = desired_state.wave_order(&owner.app, settings) else { return (ruling, None) };
 
         let new = self.changes_needing_rollout(waves, found);
@@ -171,9 +172,12 @@ impl Gate<'_> {
             waves.open(change, Timestamp::now());
         }
         if matches!(health_before, Some(PodHealth::Failing(_))) {
+            // Failing pods wait for no wave, unless the rollout is halted.
             waves.let_failing_in(&causes, target);
-            let may_fail_of_last_change = continues && staging.disrupted.as_ref().is_some_and(|last| !last.was_failing);
-            ruling.was_failing = !may_fail_of_last_change && !causes.contains(&Cause::Unknown);
+            // The waves ignore a target that `was_failing`. So it is not set if a change that is going out may be at fault.
+            let last_change_may_be_at_fault =
+                is_last_change_going_out && staging.disrupted.as_ref().is_some_and(|last| !last.was_failing);
+            ruling.was_failing = !last_change_may_be_at_fault && !causes.contains(&Cause::Unknown);
         }
         let (blocked, finding) = blocked_causes(waves, &causes, target);
         if finding.is_some() {
@@ -194,7 +198,8 @@ impl Gate<'_> {
         changes
     }
 
-    /// A change that has no version is a new one if the target has taken one from the same rollout already.
+    /// Tells whether no open rollout covers the change. Two changes without a version, as in Vault's KV version 1, look
+    /// alike. Such a change is new if the target's pods have been replaced since its rollout opened.
     fn is_new(&self, waves: &Waves, cause: &Cause) -> bool {
         let Some(rollout) = waves.of(cause, self.stage.target) else { return true };
         let has_written = self.stage.last_report.is_some_and(|last| last.actions.iter().all(|action| action.done));
@@ -212,9 +217,9 @@ impl Gate<'_> {
 
     async fn health_before(&self, disruption: &Disruption) -> PodHealth {
         let Stage { kube, cache, target, desired_state, last_report, .. } = self.stage;
-        let is_judged = cache.registry.replaces_pods(&target.reconciler) == PodReplacement::Judged;
+        let reports_health = cache.registry.replaces_pods(&target.reconciler) == PodReplacement::Judged;
         let was_well = last_report.is_some_and(|last| last.facts.releases.iter().all(|release| !release.failing));
-        if is_judged && was_well && disruption.rewrites_workload {
+        if reports_health && was_well && disruption.rewrites_workload {
             return PodHealth::Healthy;
         }
         // A report that tells of a failure may be out of date, and a failure takes the namespace out of the waves.
@@ -245,7 +250,8 @@ fn is_hotfix(staging: &WaveState, releases: &[Release], creates_objects: bool) -
         kept.basis.commits.get(&release.entry).is_some_and(|commit| release.deployed.as_ref() != Some(commit))
     };
     let moved = Vec::from_iter(releases.iter().filter(has_new_commit));
-    let is_repair = creates_objects && moved.iter().all(|release| release.is_pinned() || was_awaited(staging, release));
+    let is_repair =
+        creates_objects && moved.iter().all(|release| release.has_commit_ref() || was_awaited(staging, release));
     !moved.is_empty() && !is_repair
 }
 
@@ -261,8 +267,8 @@ fn was_awaited(staging: &WaveState, release: &Release) -> bool {
 fn comes_with_hotfix(rollout: &Rollout, releases: &[Release]) -> bool {
     match rollout.cause {
         Cause::Vault { .. } => true,
-        // For a pinned entry, that push may be the very promotion which the hotfix replaces.
-        Cause::Data { .. } => rollout.halt.is_some() && !releases.iter().any(Release::is_pinned),
+        // If an entry's `ref` is a commit, that push may be the promotion that the hotfix replaces.
+        Cause::Data { .. } => rollout.halt.is_some() && !releases.iter().any(Release::has_commit_ref),
         Cause::Service { .. } | Cause::Other | Cause::Unknown => false,
     }
 }

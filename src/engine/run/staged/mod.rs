@@ -4,6 +4,9 @@
 //! pass at the head ─▶ gate ─▶ written
 //!                       └──▶ waits ─▶ pass at what the target had, which only repairs
 //! ```
+//!
+//! The first pass leaves out what is rolled back. The second pass is the *replay*. It leaves out the blocked changes
+//! too, and deletes nothing. There is no replay if it is not known what the target had.
 
 mod causes;
 mod gate;
@@ -51,6 +54,7 @@ impl Stage<'_> {
         let undone_at = self.report_rollbacks(&mut report, &first.undo, run.options.orders);
         let mut trouble = None;
         if report.status == Status::Rejected {
+            // The versions at the first rejection are kept, so that a later rollout is not blamed for it.
             trouble = Some(self.staging.trouble.take().unwrap_or(seen));
         }
         let concerns_waves = ruling.is_in_waves || !self.staging.waits_for.is_empty();
@@ -87,16 +91,17 @@ impl Stage<'_> {
         let has_written = report.actions.iter().any(|action| action.done) || self.follows_crash;
 
         if let Some(mut pods) = self.replaced_pods(pass, ruling, change.is_some()) {
-            if ruling.continues
+            if ruling.is_last_change_going_out
                 && let Some(earlier) = &self.staging.disrupted
             {
                 pods.join(&earlier.pods);
             }
-            let basis = Basis { commits: Basis::seen(now, 0, &report.facts).commits, ..after.basis.clone() };
+            let wanted_commits = Basis::seen(now, pass.data.head, &report.facts).commits;
+            let basis = Basis { commits: wanted_commits, ..after.basis.clone() };
             self.staging.disrupted = Some(Disrupted { at: now, basis, pods, was_failing: ruling.was_failing });
         }
         if has_written && let Some(mut change) = change {
-            if ruling.continues
+            if ruling.is_last_change_going_out
                 && let Some(earlier) = &self.staging.last_change
             {
                 change = change.on_top_of(earlier);
@@ -108,6 +113,7 @@ impl Stage<'_> {
         } else if let Some(kept) = &mut self.staging.kept
             && kept.desired == after.desired
         {
+            // The desired state is the same at both commits, so the kept commit moves on without a complete run.
             kept.basis.head = after.basis.head;
             kept.commit = after.commit;
         }
@@ -121,7 +127,7 @@ impl Stage<'_> {
         }
         // A run that died may have replaced any pod, and left nothing for this one to do.
         if self.follows_crash && brings_change {
-            return Some(Pods::default());
+            return Some(Pods::all());
         }
         None
     }
@@ -142,6 +148,8 @@ impl Stage<'_> {
         let staging = &mut self.staging;
         let lacks_wanted_commit =
             |release: &Release| release.wanted.as_ref().map(|wanted| &wanted.commit) != release.deployed.as_ref();
+        // An entry lacks its wanted commit, as behind a promotion gate. Later runs look for the push that asked for it
+        // among the heads after `owed_since`.
         if report.facts.releases.iter().any(lacks_wanted_commit) {
             let kept_head = staging.kept.as_ref().map(|before| before.basis.head);
             staging.owed_since = staging.owed_since.or(kept_head);
@@ -159,11 +167,11 @@ impl Stage<'_> {
         staging.kept = Some(after);
     }
 
-    /// Ends the rollbacks that a newer change has overtaken. Returns when the newest of the others was ordered.
-    fn report_rollbacks(&self, report: &mut Report, holding: &Undo, orders: &[Order]) -> Option<Timestamp> {
+    /// Ends the rollbacks that a newer change has overtaken. Reports the newest of the rest, and returns its time.
+    fn report_rollbacks(&self, report: &mut Report, in_force: &Undo, orders: &[Order]) -> Option<Timestamp> {
         let mut newest = None;
         for (order, undo) in undos(orders) {
-            let holds_data = undo.data.is_some() && undo.data == holding.data;
+            let holds_data = undo.data.is_some() && undo.data == in_force.data;
             if holds_data || holds_vault_back(undo, report) {
                 newest = Some((order, undo));
             } else {

@@ -21,7 +21,7 @@ use crate::{
 
 pub struct Seen {
     pub checked: Observed,
-    /// The rollout is read only by a run that has nothing to write.
+    /// The rollout is read by a run that has nothing to write, or by a dry run that is no review.
     pub rollout: Option<Rollout>,
     /// The release is healthy as soon as it is written, and this run may say so.
     pub needs_no_rollout: bool,
@@ -76,6 +76,7 @@ pub fn plan(deploy: &Deploy, seen: &Seen) -> Plan<Change> {
         Some(rollout) => judge_rollout(have, rollout, &mut work),
         None => Vec::new(),
     };
+    // A target is blocked by an error or a wait. None of its objects is written then, but its record may be edited.
     let Work { is_blocked, steps, withheld, mut findings, unrelated_errors } = work;
     if let Some(wait) = withheld.migration {
         findings.push(have.mask.finding(wait));
@@ -235,7 +236,7 @@ fn rendered_releases(have: &Observed) -> Vec<RenderedRelease> {
     releases
 }
 
-/// Returns the entries whose releases must wait for their wave.
+/// Returns the entries whose releases wait for their wave if the plan replaces pods.
 fn staged_entries(record: &Record, releases: &[RenderedRelease], hotfixes: &[SmolStr]) -> Vec<String> {
     let mut entries = Vec::new();
     for RenderedRelease { entry, row, .. } in releases {
@@ -280,7 +281,8 @@ fn generated_values_to_store(have: &Observed) -> Option<Generated> {
     if all == stored { None } else { Some(all) }
 }
 
-/// The Jobs that have ended may now be collected as they ask, since the same plan notes their outcome first.
+/// Gives each finished Job the `ttlSecondsAfterFinished` that it declares. It had a longer one, so that the cluster
+/// would keep it until its outcome was on record. The same plan records that outcome first.
 fn job_lifetimes(have: &Observed) -> Vec<Change> {
     let mut changes = Vec::new();
     for (member, result) in have.members.iter().zip(&have.cluster.results) {
@@ -288,7 +290,7 @@ fn job_lifetimes(have: &Observed) -> Vec<Change> {
         let has_ended = workloads::outcome(live).is_some();
         if result.action.is_none()
             && has_ended
-            && let Some(write) = jobs::release(&member.object, live)
+            && let Some(write) = jobs::restore_ttl(&member.object, live)
         {
             let update = k8s::change::Change::Update { object: member.object.clone(), write, live: live.clone() };
             changes.push(Change::Lifetime(update));

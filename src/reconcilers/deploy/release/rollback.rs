@@ -23,7 +23,8 @@ pub struct Rollbacks {
     pub edits: Vec<Edit>,
     pub findings: Vec<Finding>,
     pub finished: Vec<FinishedOrder>,
-    /// An order that is in force stands behind the pins.
+    /// An operator's order matches the pins. Anybody in the namespace could have written a pin, so one without an
+    /// order restores nothing.
     pub is_ordered: bool,
 }
 
@@ -135,6 +136,7 @@ pub fn is_restoring(record: &Record, now: Timestamp) -> bool {
         row.healthy_at.is_none() && row.failed_at.is_none() && now.duration_since(row.deployed_at) < LONGEST_ROLLOUT
     };
     let mut pinned = record.rollback.iter().flat_map(|pins| pins.entries.keys());
+    // The newest row is the rolled-back one until the restored release is recorded.
     pinned.any(|entry| record.newest(entry).is_some_and(|row| row.rolled_back || is_rolling_out(row)))
 }
 
@@ -146,6 +148,7 @@ fn has_moved_since(request: &Rollback, entry: &Entry) -> bool {
 /// Whether the data have given the entry another release since it was pinned.
 ///
 /// A branch that moves on does not count, since its next commit may hold the same fault.
+/// Newer Vault versions count only if the rollback undid nothing but rotations, and each of those secrets is newer.
 fn is_outdated(pin: &Pin, entry: &Entry, record: &Record) -> bool {
     let has_new_ref = pin.reference.as_ref().is_some_and(|old| old != entry.source.reference.name());
     let Some(details) = &pin.details else { return has_new_ref };
@@ -155,7 +158,7 @@ fn is_outdated(pin: &Pin, entry: &Entry, record: &Record) -> bool {
         || pin.is_outgrown_by(|path| versions?.get(path))
 }
 
-/// The commit that was rolled back, if only the parameters are new.
+/// Returns the rolled-back commit if it may be deployed again, because the pin ends with the `ref` unchanged.
 fn returning_commit<'a>(entry: &Entry, pin: &Pin, record: &'a Record) -> Option<&'a Commit> {
     let blamed = record.rows(&entry.key).iter().find(|row| row.rolled_back)?;
     let has_same_ref = pin.reference.as_deref() == Some(entry.source.reference.name());
