@@ -98,7 +98,7 @@ pub fn all<'a>(reports: impl Iterator<Item = (&'a Report, &'a TargetState)> + Cl
     let app = |(name, places): (&'a str, BTreeMap<_, Place<'a>>)| {
         let mut places = Vec::from_iter(places.into_values());
         places.sort_by_key(|place| {
-            (place.cluster.is_none(), place.has_commit_ref, place.environment.is_some_and(is_production))
+            (place.cluster.is_none(), place.is_pinned, place.environment.is_some_and(is_production))
         });
         App { name, health: places.iter().map(|place| place.health).min().unwrap_or(Health::Removed), places }
     };
@@ -136,7 +136,7 @@ impl<'a> Place<'a> {
             return;
         }
         for release in releases(report, state) {
-            self.has_commit_ref |= release.has_commit_ref();
+            self.is_pinned |= release.has_commit_ref();
             if let Some(commit) = &release.deployed {
                 self.runs.insert(commit, subject(commit, state));
             }

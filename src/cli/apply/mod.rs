@@ -121,6 +121,6 @@ impl Fence for ApplyFence<'_> {
     }
 
     fn has_lease(&self) -> bool {
-        self.workers.as_ref().is_none_or(Fence::holds)
+        self.workers.as_ref().is_none_or(Fence::has_lease)
     }
 }
