@@ -8,6 +8,7 @@ mod gates;
 mod hand_over;
 mod ownership;
 mod pruning;
+mod refused;
 mod registries;
 mod replacing;
 mod rollouts;

@@ -22,6 +22,7 @@ use crate::{
 };
 
 /// What a run knows before it renders anything.
+#[derive(Clone)]
 pub struct ReleaseInputs {
     /// The time of the run, in whole seconds.
     pub now: Timestamp,

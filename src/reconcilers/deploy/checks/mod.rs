@@ -13,6 +13,7 @@ mod pool;
 mod prune;
 mod requests;
 mod rights;
+mod running;
 mod uses;
 mod verdict;
 

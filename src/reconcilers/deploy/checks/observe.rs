@@ -13,6 +13,7 @@ use super::{
     observed::{ClusterAnswers, Observed, Purpose},
     pool, prune,
     rights::SaasRights,
+    running::{Fallback, only_repairs},
 };
 use crate::{
     clients::{
@@ -134,6 +135,16 @@ impl Checker {
         let unproven = if is_writer { builds::unproven(&have) } else { BTreeMap::new() };
         if !unproven.is_empty() {
             have = look(unproven, terms).await?;
+        }
+        // One bad push must not end the repair of what runs. Only a worker comes back to report on the new release.
+        let repairs = is_deploy && context.options.is_followed_up && !context.is_dry_run;
+        if repairs && let Some(Fallback { release_inputs, objections }) = Fallback::of(&have) {
+            let chosen = Box::pin(chooser.choose(&release_inputs, objections, terms)).await;
+            if let Ok(running) = Box::pin(run.look(Arc::new(release_inputs), chosen)).await
+                && only_repairs(&running)
+            {
+                have = running;
+            }
         }
         reads::forget_if_any_name(|name| have.mask.hide(name) != name);
         Ok(have)

@@ -17,7 +17,7 @@ const DATA_HAVE_MOVED: &str = "the data have another `ref` or other parameters";
 /// A commit whose Jobs have never succeeded gets no verdict after a rollback, and must not hold up the others for ever.
 const LONGEST_ROLLOUT: SignedDuration = SignedDuration::from_mins(15);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Rollbacks {
     /// These edits bring the record's pins up to date.
     pub edits: Vec<Edit>,
