@@ -135,8 +135,14 @@ impl Dispatcher {
         info!(commit = tip.short(), targets = targets.len(), "new head");
         let generation = old.as_ref().map_or_else(Generation::first, |old| old.generation.next());
         let summary = Summary::new(tip.clone(), targets.len());
-        let ledger =
-            Ledger { generation: generation.clone(), lane, opened: Timestamp::now(), summary, published: false };
+        let ledger = Ledger {
+            generation: generation.clone(),
+            lane,
+            opened: Timestamp::now(),
+            summary,
+            published: false,
+            is_off_branch: false,
+        };
         let mut head = Head {
             commit: tip.clone(),
             generation,

@@ -55,7 +55,8 @@ impl Summariser {
                 if self.wait_for_dispatch(commit, &head, task, is_dispatching).await? {
                     return Ok(Next::Retry);
                 }
-                superseded(commit, head)
+                let is_off_branch = !self.cache.is_ancestor(commit, &head.commit).await;
+                Ledger { is_off_branch, ..superseded(commit, head) }
             }
         };
 
@@ -140,5 +141,12 @@ impl Summariser {
 /// Returns the ledger of a commit that was announced, and never was the head.
 fn superseded(commit: &Commit, head: Head) -> Ledger {
     let summary = Summary { superseded_by: Some(head.commit), ..Summary::new(commit.clone(), 0) };
-    Ledger { generation: head.generation, lane: Lane::Changes, opened: Timestamp::now(), summary, published: false }
+    Ledger {
+        generation: head.generation,
+        lane: Lane::Changes,
+        opened: Timestamp::now(),
+        summary,
+        published: false,
+        is_off_branch: false,
+    }
 }

@@ -120,17 +120,22 @@ impl<'a> Progress<'a> {
             let wanting = report.facts.releases.iter().filter(|release| wants(release, commit));
             sources.extend(wanting.map(|release| (&release.url, &release.reference)));
         }
+        let follows_source = |release: &Release| sources.contains(&(&release.url, &release.reference));
         let mut progress = Self::new(Summary::new(commit.clone(), 0));
         for (report, state) in all {
             let releases = &report.facts.releases;
             let arrival = arrival_of_release(commit, report, state);
-            if arrival.is_none() && !releases.iter().any(|it| sources.contains(&(&it.url, &it.reference))) {
+            if arrival.is_none() && !releases.iter().any(follows_source) {
                 continue;
             }
             progress.summary.targets += 1;
             match arrival {
                 // A prediction ends once another tool has deployed the commit.
                 Some(arrival) if arrival.verdict != Verdict::Planned => progress.add(arrival, false),
+                // A rollback keeps out every later commit of the branch, until it is released.
+                None if releases.iter().any(|it| follows_source(it) && it.rolled_back_at.is_some()) => {
+                    progress.add(Arrival { verdict: Verdict::Held, ..Arrival::of_report(report) }, false);
+                }
                 _ => progress.summary.add_pending(report.target.clone()),
             }
         }

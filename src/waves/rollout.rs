@@ -233,7 +233,7 @@ impl Rollout {
         let_in.find_map(|(member, seen)| {
             let reason = match seen {
                 Observation::Failing(reason) => reason.clone(),
-                Observation::RolledBack => "it was rolled back".into(),
+                Observation::RolledBack => "a rollback holds it at an earlier release".into(),
                 _ => return None,
             };
             Some(Halt { at: now, failed: member.target.clone(), reason })

@@ -25,6 +25,9 @@ pub struct Ledger {
     /// The summary covers the ledger's first targets, in order, as far as they have reported.
     pub summary: Summary,
     pub published: bool,
+    /// The commit was announced, and the branch does not have it. So the head says nothing of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_off_branch: bool,
 }
 
 impl Bus {
@@ -46,7 +49,8 @@ impl Bus {
             return Ok(own);
         }
         let merged_by = self.ledgers().get::<Commit>(&format!("merged.{commit}")).await?.value;
-        let Some(successor) = merged_by.or(superseded_by) else { return Ok(None) };
+        let overtaken_by = if own.is_some_and(|own| own.is_off_branch) { None } else { superseded_by };
+        let Some(successor) = merged_by.or(overtaken_by) else { return Ok(None) };
         Ok(self.ledger(&successor).await?.value)
     }
 
