@@ -156,18 +156,20 @@ fn described(access: &Access, denied: Vec<Permission>) -> Vec<Problem> {
         verbs.insert(verb);
         namespaces.extend(namespace);
     }
-    let problem =
-        |((role, resource), (verbs, namespaces)): ((String, String), (BTreeSet<String>, BTreeSet<String>))| {
-            let verbs = Vec::from_iter(verbs).join(", ");
-            let namespaces = Vec::from_iter(namespaces);
-            let place =
-                if namespaces.is_empty() { "across the cluster".into() } else { format!("in {}", listed(&namespaces)) };
-            Problem {
-                what: format!("the token of cluster `{}` may not {verbs} {resource} {place}", access.cluster),
-                cure: format!(
-                    "bind the ClusterRole {role} of managed-cluster/ to it there, with a rule for {resource}"
-                ),
-            }
-        };
+    let problem = |((role, resource), (verbs, namespaces)): (
+        (String, String),
+        (BTreeSet<String>, BTreeSet<String>),
+    )| {
+        let verbs = Vec::from_iter(verbs).join(", ");
+        let namespaces = Vec::from_iter(namespaces);
+        let place =
+            if namespaces.is_empty() { "across the cluster".into() } else { format!("in {}", listed(&namespaces)) };
+        Problem {
+            what: format!("the token of cluster `{}` may not {verbs} {resource} {place}", access.cluster),
+            cure: format!(
+                "bind the ClusterRole {role} of managed-cluster/ or its writers/ to it there, and add {resource} if the role lacks it"
+            ),
+        }
+    };
     grouped.into_iter().map(problem).collect()
 }

@@ -49,7 +49,7 @@ fn what_is_left(arguments: &args::Init, overlay: &Overlay<'_>) -> String {
     let mut text = format!(
         "Wrote {folder}. Commit it; git ignores the passwords and keys in secrets/, so keep a copy of those elsewhere.
 
-Let the workers log in to Vault:
+Let the workers log in to Vault, whose Kubernetes auth method must be enabled and configured:
   vault policy write trueup {folder}/vault-policy.hcl
   vault write auth/kubernetes/role/trueup policies=trueup bound_service_account_names=trueup bound_service_account_namespaces={namespace}
 "
