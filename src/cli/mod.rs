@@ -18,6 +18,7 @@ mod printer;
 mod private_broker;
 mod proceed;
 mod rollback_choice;
+mod rollback_refused;
 mod schema;
 mod serve;
 mod signals;

@@ -31,7 +31,7 @@ const RERUN_LIFETIME: Span = Span(Duration::from_secs(15 * 60));
 pub async fn rollback(arguments: args::Rollback, config: &Config) -> Result<Exit> {
     ensure!(arguments.to.as_deref().is_none_or(Commit::is_abbreviation), "--to needs seven or more digits of a commit");
     let bus = connect(&arguments.order.broker, config).await?;
-    let mut selected = Vec::from_iter(bus.last_reports().await?.into_iter().map(Candidate::new));
+    let mut selected = Candidate::all(bus.last_reports().await?);
     selected.retain(|candidate| is_selected(&candidate.report, &arguments));
     if selected.is_empty()
         && let Some(name) = &arguments.name
@@ -48,6 +48,18 @@ pub async fn rollback(arguments: args::Rollback, config: &Config) -> Result<Exit
     let names_a_deploy = arguments.name.is_some() && selected.iter().all(Candidate::is_deploy);
     let is_explicit = to.is_some() || names_a_deploy;
     let rollouts = Vec::from_iter(bus.all_waves().await?.into_iter().flat_map(|waves| waves.rollouts));
+    if to.is_none() && !arguments.force {
+        for (target, change) in rollback_choice::spare_refused(&mut selected, &rollouts) {
+            let words = format!("{target}: stays as it is, since {change} was refused and has never arrived");
+            text::print(&format!("{}\n", Escaped(&words)));
+        }
+        if selected.is_empty() {
+            text::print(
+                "Nothing was rolled back. Mend the refused change, or add --force to undo the one before it.\n",
+            );
+            return Ok(Exit::Rejected);
+        }
+    }
     let chosen = if is_explicit { selected } else { rollback_choice::choose(selected, &rollouts)? };
     if chosen.is_empty() {
         text::print("Nothing was rolled back, since the change has not reached these targets, or is undone already.\n");

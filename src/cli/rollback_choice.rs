@@ -1,11 +1,14 @@
 //! Chooses, among the targets that the flags of `rollback` select, those that the operator means. Pure.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 
+use super::rollback_refused::{Recent, is_newest_change_refused};
 use crate::{
     bus::TargetState,
-    model::{Code, Report, Undo},
+    model::{Change, Code, Report, Target, Undo},
     waves::{LastChange, Rollout},
 };
 
@@ -14,11 +17,19 @@ pub const DEPLOY: &str = "deploy";
 pub struct Candidate {
     pub report: Report,
     last_change: Option<LastChange>,
+    recent: Recent,
 }
 
 impl Candidate {
-    pub fn new((report, state): (Report, TargetState)) -> Self {
-        Self { report, last_change: state.last_change().cloned() }
+    /// `reports` has every target, since it may be another one that sees a namespace fail.
+    pub fn all(reports: Vec<(Report, TargetState)>) -> Vec<Self> {
+        let failing = reports.iter().map(|(report, _)| report).filter(|report| report.has_failed_rollout());
+        let failing: HashSet<String> = failing.map(|report| report.target.namespace_path().into()).collect();
+        let candidate = |(report, state): (Report, TargetState)| {
+            let recent = Recent::of(&report, &state.history, failing.contains(report.target.namespace_path()));
+            Self { report, last_change: state.last_change().cloned(), recent }
+        };
+        reports.into_iter().map(candidate).collect()
     }
 
     pub fn is_deploy(&self) -> bool {
@@ -44,12 +55,31 @@ impl Candidate {
     }
 }
 
+/// Takes out the candidates where a rollback would undo a good change in place of a refused one, and returns the
+/// refusals. While a change is going out, that change is meant, so none is taken out.
+pub fn spare_refused(selected: &mut Vec<Candidate>, rollouts: &[Rollout]) -> Vec<(Target, Change)> {
+    if !rollouts_among(selected, rollouts).is_empty() {
+        return Vec::new();
+    }
+    let refusal = |one: &Candidate| Some((one.report.target.clone(), one.recent.harmless_refusal()?.clone()));
+    let refusals = selected.iter().filter_map(refusal).collect();
+    if is_newest_change_refused(&Vec::from_iter(selected.iter().map(|candidate| &candidate.recent))) {
+        selected.clear();
+    }
+    selected.retain(|candidate| candidate.recent.harmless_refusal().is_none());
+    refusals
+}
+
+fn rollouts_among<'a>(selected: &[Candidate], rollouts: &'a [Rollout]) -> Vec<&'a Rollout> {
+    let concerns_them = |rollout: &&Rollout| selected.iter().any(|one| rollout.member(&one.report.target).is_some());
+    rollouts.iter().filter(concerns_them).collect()
+}
+
 /// While a change is going out, that change is meant, and a namespace that it has spared must stay as it is. Otherwise
 /// the newest change is meant.
 pub fn choose(mut selected: Vec<Candidate>, rollouts: &[Rollout]) -> Result<Vec<Candidate>> {
     selected.retain(|candidate| candidate.is_deploy() || candidate.undo().is_some());
-    let concerns_them = |rollout: &&Rollout| selected.iter().any(|one| rollout.member(&one.report.target).is_some());
-    let mut blamed = Vec::from_iter(rollouts.iter().filter(concerns_them));
+    let mut blamed = rollouts_among(&selected, rollouts);
     if blamed.is_empty() {
         return Ok(with_newest_change(selected));
     }
@@ -103,7 +133,7 @@ fn broken_since(candidates: &[Candidate], time: Timestamp) -> Option<&Candidate>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Target, UndoneRotation};
+    use crate::model::UndoneRotation;
 
     /// A candidate whose last change, at `second`, has brought `version` of a Vault entry. Version 0 stands for none.
     fn candidate(&(reconciler, name, second, version): &(&str, &str, i64, u32)) -> Candidate {
@@ -114,6 +144,7 @@ mod tests {
         Candidate {
             report: Report::new(Target::new(reconciler, name), None, false, Vec::new(), Vec::new()),
             last_change: Some(LastChange { at: Timestamp::from_second(second).unwrap(), heads: (1, 1), undo }),
+            recent: Recent::default(),
         }
     }
 

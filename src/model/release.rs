@@ -38,6 +38,9 @@ pub struct Release {
     /// A digest of the parameters that the data give it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parameters: Option<String>,
+    /// Whether the deployed release was rendered from other parameters, or from another source, than the data give it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reconfigured: bool,
     /// What `trueup rollback` would restore now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous: Option<PreviousRelease>,

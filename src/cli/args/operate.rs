@@ -98,11 +98,14 @@ pub struct Rollback {
     /// Another commit of the deploy record
     #[arg(long, value_name = "COMMIT")]
     pub to: Option<String>,
+    /// Go back from a healthy release although a newer change was refused and has never arrived
+    #[arg(long)]
+    pub force: bool,
     /// Only print what each entry would go from and to
     #[arg(long)]
     pub dry_run: bool,
     /// End the rollback
-    #[arg(long, conflicts_with_all = ["to", "dry_run"])]
+    #[arg(long, conflicts_with_all = ["to", "force", "dry_run"])]
     pub release: bool,
     /// How long to wait for the restored release to be healthy. The rollback goes on afterwards
     #[arg(long, default_value = "90s", value_name = "TIME", value_parser = span)]

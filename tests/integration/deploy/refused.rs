@@ -1,24 +1,76 @@
 //! What a worker does for the running release while a newer one is refused.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::support::{shop::Shop, until};
+use crate::support::{
+    shop::{SAAS, Shop},
+    until,
+};
+
+fn invalid() -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "bad"}, "data": {"no key": ""}})
+}
 
 #[tokio::test]
 async fn drift_is_repaired_at_the_running_release_while_a_new_one_is_rejected() {
     let mut shop = Shop::start(&["deploy"]).await;
-    let invalid = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "bad"}, "data": {"no key": ""}});
-    let bad = shop.push("2", &[invalid]).await;
+    let bad = shop.push("2", &[invalid()]).await;
     shop.served.bot.hears("errors.deploy", json!({"status": "rejected"})).await;
     let running = shop.prod.get("deployments/web").await.unwrap();
 
     shop.prod.delete("deployments/web").await;
-    let is_back = |live: serde_json::Value| {
+    let is_back = |live: Value| {
         live["metadata"]["uid"] != running["metadata"]["uid"] && live["spec"]["template"] == running["spec"]["template"]
     };
     until("the Deployment to be back", async || shop.prod.get("deployments/web").await.is_some_and(is_back)).await;
     assert_eq!(shop.served.command(&format!("wait {bad}")).await.code, 1);
     assert!(!shop.prod.record().await.to_string().contains(&bad));
+}
+
+#[tokio::test]
+async fn a_rollback_after_a_refused_push_leaves_the_good_release_unless_it_is_forced() {
+    let mut shop = Shop::start(&["deploy"]).await;
+    let first = shop.served.site.service.head();
+    let good = shop.push("2", &[]).await;
+    shop.prod.comes_to_run(&good).await;
+    shop.push("bad", &[invalid()]).await;
+    shop.served.bot.hears("errors.deploy", json!({"status": "rejected"})).await;
+    shop.served.bot.idle().await;
+
+    for selection in [shop.target(), "--app shop".into()] {
+        let ran = shop.command_while_pods_start(&format!("rollback {selection} --reason red")).await;
+        assert!(ran.code == 1 && ran.stdout.contains("was refused and has never arrived"), "{}", ran.stdout);
+        assert_eq!(shop.prod.record().await["rollback"], Value::Null);
+    }
+    let forced = shop.command_while_pods_start(&format!("rollback {} --force --reason slow", shop.target())).await;
+    assert_eq!(forced.code, 0, "{}", forced.stdout);
+    shop.prod.comes_to_run(&first).await;
+}
+
+#[tokio::test]
+async fn a_rollback_leaves_the_good_release_after_a_refused_parameter_or_an_unreadable_template() {
+    let mut shop = Shop::start(&["deploy"]).await;
+    let mut keyed = invalid();
+    keyed["data"] = json!({"${TOKEN_KEY}": ""});
+    let template = json!({"kind": "Template", "parameters": [{"name": "TOKEN_KEY"}], "objects": [keyed]});
+    let good = shop.served.site.service.write("template.yml", template.to_string()).commit();
+    shop.served.command("retry --only deploy").await;
+    shop.prod.comes_to_run(&good).await;
+    let line = format!("rollback {} --reason red", shop.target());
+
+    shop.served.site.repo.replace(SAAS, "TOKEN_KEY: token", "TOKEN_KEY: no key");
+    assert_eq!(shop.served.push().await.1, json!({"rejected": 1}));
+    let ran = shop.command_while_pods_start(&line).await;
+    assert!(ran.code == 1 && ran.stdout.contains("was refused"), "{}", ran.stdout);
+
+    shop.served.site.repo.replace(SAAS, "TOKEN_KEY: no key", "TOKEN_KEY: token");
+    shop.served.push().await;
+    let broken = shop.served.site.service.write("template.yml", "objects: [").commit();
+    shop.served.command("retry --only deploy").await;
+    assert_eq!(shop.served.command(&format!("wait {broken}")).await.code, 1);
+    let ran = shop.command_while_pods_start(&line).await;
+    assert!(ran.code == 1 && ran.stdout.contains("was refused"), "{}", ran.stdout);
+    assert_eq!(shop.prod.record().await["rollback"], Value::Null);
 }
 
 #[tokio::test]

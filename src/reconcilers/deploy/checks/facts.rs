@@ -41,6 +41,7 @@ pub fn facts(deploy: &Deploy, have: &Observed, record: &Record) -> Facts {
             images: position.map(|position| shown_images(have, position)).unwrap_or_default(),
             gate: obstacle.map(|finding| finding.message.clone()).or(promotion_wait),
             parameters: is_deploy.then(|| Config::of(entry).digest()),
+            reconfigured: newest.is_some_and(|row| row.config_hash != entry.config_hash),
             previous: previous.remove(&entry.key),
             rolled_back_at: record.pin(&entry.key).and(record.rollback.as_ref()).map(|pins| pins.since),
         });
