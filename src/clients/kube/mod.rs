@@ -4,6 +4,7 @@ mod access;
 mod breaker;
 mod discovery;
 mod kind;
+mod list;
 pub mod names;
 mod raw;
 mod watch;

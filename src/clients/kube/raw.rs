@@ -1,26 +1,20 @@
 //! Requests about objects of any kind, as JSON.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use http::{
     Method, Request,
     header::{ACCEPT, CONTENT_TYPE, WARNING},
 };
-use kube::{
-    api::{ListMeta, ObjectMeta, PartialObjectMeta},
-    core::Status,
-};
+use kube::core::Status;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use smol_str::SmolStr;
 
-use super::{Access, Kind, Kube, KubeError, NOT_JSON, Resource, discovery, names, unless_absent};
+use super::{Access, Kind, Kube, KubeError, Resource, unless_absent};
 use crate::reads::{self, Source, Version};
 
-const JSON: &str = "application/json";
-const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-
-const PAGE_SIZE: usize = 500;
+pub(super) const JSON: &str = "application/json";
 
 const PROJECT_REQUESTS: &str = "/apis/project.openshift.io/v1/projectrequests?";
 /// OpenShift makes a project and each object of its template within one request. If that runs out of time, the project
@@ -38,13 +32,6 @@ pub struct Answer {
 pub struct Caller {
     pub username: String,
     pub groups: Option<Vec<String>>,
-}
-
-#[derive(Deserialize)]
-struct Page<T> {
-    items: Option<Vec<T>>,
-    #[serde(default)]
-    metadata: ListMeta,
 }
 
 /// Which object it is, and in which version.
@@ -86,52 +73,6 @@ impl Kube {
         let version = found.as_ref().map(|object| Stamp::of(object).version()).unwrap_or_default();
         reads::note(Source::Object(resource.collection(access, namespace), name.into()), version);
         Ok(found)
-    }
-
-    pub async fn metadata(
-        &self,
-        access: &Access,
-        resource: &Resource,
-        namespace: &str,
-    ) -> Result<Vec<ObjectMeta>, KubeError> {
-        let list: Vec<PartialObjectMeta> = self.list(access, resource, namespace, "", METADATA_LIST).await?;
-        Ok(list.into_iter().map(|object| object.metadata).collect())
-    }
-
-    /// Lists the objects that have all of `labels`. The items lack `apiVersion` and `kind`, unless they are custom
-    /// resources.
-    pub async fn objects<T: DeserializeOwned>(
-        &self,
-        access: &Access,
-        resource: &Resource,
-        namespace: &str,
-        labels: &BTreeMap<String, String>,
-    ) -> Result<Vec<T>, KubeError> {
-        // No object has a label that could be read as an operator of the selector.
-        if !labels.iter().all(|(key, value)| names::is_label_key(key) && names::is_label_value(value)) {
-            return Ok(Vec::new());
-        }
-        let selector = labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",");
-        self.list(access, resource, namespace, &selector, JSON).await
-    }
-
-    /// Returns one page of a kind's objects in the whole cluster, and the token of the next page. The token is empty
-    /// before the first page and after the last.
-    pub async fn stamps(
-        &self,
-        access: &Access,
-        api_version: &str,
-        plural: &str,
-        start: &str,
-    ) -> Result<(Vec<Stamp>, String), KubeError> {
-        #[derive(Deserialize)]
-        struct Item {
-            metadata: Stamp,
-        }
-
-        let path = discovery::path(api_version, plural, None, None);
-        let (items, next) = self.page::<Item>(access, &path, "", start, METADATA_LIST).await?;
-        Ok((items.into_iter().map(|item| item.metadata).collect(), next))
     }
 
     pub async fn serves_group(&self, access: &Access, name: &str) -> Result<bool, KubeError> {
@@ -224,53 +165,12 @@ impl Kube {
         self.call_within(limit, access, send).await
     }
 
-    /// Lists all pages. If one page fails, the whole list fails.
-    async fn list<T: DeserializeOwned>(
-        &self,
-        access: &Access,
-        resource: &Resource,
-        namespace: &str,
-        selector: &str,
-        accept: &str,
-    ) -> Result<Vec<T>, KubeError> {
-        let path = resource.path(Some(namespace), None);
-        let mut all = Vec::new();
-        let mut members = BTreeMap::new();
-        let mut start = String::new();
-        loop {
-            let page = self.page::<Value>(access, &path, selector, &start, accept).await;
-            let (items, next) = page.inspect_err(|_| reads::note_unverifiable())?;
-            for item in items {
-                let stamp = Stamp::of(&item);
-                members.insert(stamp.name.clone(), stamp.version());
-                all.push(serde_json::from_value(item).map_err(|_| KubeError::Unreachable(NOT_JSON.into()))?);
-            }
-            if next.is_empty() {
-                break;
-            }
-            start = next;
-        }
-        match selector {
-            "" => reads::note_list(resource.collection(access, namespace), members),
-            _ => reads::note_unverifiable(),
-        }
-        Ok(all)
-    }
-
-    async fn page<T: DeserializeOwned>(
+    pub(super) async fn get<T: DeserializeOwned>(
         &self,
         access: &Access,
         path: &str,
-        selector: &str,
-        start: &str,
         accept: &str,
-    ) -> Result<(Vec<T>, String), KubeError> {
-        let query = format!("labelSelector={}&limit={PAGE_SIZE}&continue={}", encoded(selector), encoded(start));
-        let page: Page<T> = self.get(access, &format!("{path}?{query}"), accept).await?;
-        Ok((page.items.unwrap_or_default(), page.metadata.continue_.unwrap_or_default()))
-    }
-
-    async fn get<T: DeserializeOwned>(&self, access: &Access, path: &str, accept: &str) -> Result<T, KubeError> {
+    ) -> Result<T, KubeError> {
         let read = |client: kube::Client| async move {
             client
                 .request(Request::get(path).header(ACCEPT, accept).body(Vec::new()).map_err(kube::Error::HttpError)?)
