@@ -12,6 +12,7 @@ mod diff;
 pub mod dry_run;
 pub mod health;
 pub mod jobs;
+pub mod live;
 mod managed_fields;
 pub mod marks;
 pub mod object;

@@ -1,12 +1,11 @@
 //! What is live of a managed type, and what of it may never be deleted.
 
 use kube::api::ObjectMeta;
-use serde::Deserialize;
 use smol_str::SmolStr;
 
-use super::{marks, object::Identity, wanted, workloads};
+use super::{live::LiveObjects, marks, object::Identity, wanted, workloads};
 use crate::{
-    clients::kube::{Kind, Kube, KubeError, Namespace, Resource, unless_absent},
+    clients::kube::{Kind, KubeError, Resource, unless_absent},
     model::Finding,
 };
 
@@ -97,53 +96,45 @@ pub enum ListAccess<'a> {
     Unknown,
 }
 
-pub async fn candidates(
-    kube: &Kube,
-    namespace: &Namespace,
-    resource: &Resource,
-    reach: ListAccess<'_>,
-) -> Result<Vec<Candidate>, Finding> {
-    let Namespace { access, name: namespace } = namespace;
-    let failure = |error: KubeError| error.finding(&format!("list the objects of kind {}", resource.kind), access);
-    let is_job = resource.group == Kind::JOB.group && resource.kind == Kind::JOB.name;
-    let found = match reach {
-        // Jobs are read whole, since only their status tells whether they have ended.
-        ListAccess::All if is_job => {
-            let jobs: Vec<serde_json::Value> =
-                kube.objects(access, resource, namespace, &Default::default()).await.map_err(failure)?;
-            return Ok(job_candidates(resource, &jobs));
-        }
-        ListAccess::All => {
-            unless_absent(kube.metadata(access, resource, namespace).await).map_err(failure)?.unwrap_or_default()
-        }
-        ListAccess::Unknown => match kube.metadata(access, resource, namespace).await {
-            Err(error) if error.code() == Some(403) => Vec::new(),
-            listed => unless_absent(listed).map_err(failure)?.unwrap_or_default(),
-        },
-        ListAccess::Named(names) => {
-            let mut found = Vec::new();
-            for name in names {
-                let object = kube.object(access, resource, namespace, name).await.map_err(failure)?;
-                found.extend(object.and_then(|object| ObjectMeta::deserialize(&object["metadata"]).ok()));
-            }
-            found
-        }
-    };
-    Ok(found.into_iter().map(|metadata| Candidate::new(resource, metadata)).collect())
+impl ListAccess<'_> {
+    pub fn lists(&self) -> bool {
+        !matches!(self, Self::Named(_))
+    }
 }
 
-fn job_candidates(resource: &Resource, jobs: &[serde_json::Value]) -> Vec<Candidate> {
-    let finished = jobs.iter().filter(|job| workloads::outcome(job).is_some());
-    let finished_uids: Vec<_> = finished.map(|job| wanted::metadata(job).uid).collect();
-    let candidate = |metadata: ObjectMeta| Candidate {
-        is_finished: finished_uids.contains(&metadata.uid),
-        ..Candidate::new(resource, metadata)
+pub async fn candidates(
+    live: &LiveObjects<'_>,
+    resource: &Resource,
+    reach: &ListAccess<'_>,
+) -> Result<Vec<Candidate>, Finding> {
+    let attempt = || format!("list the objects of kind {}", resource.kind);
+    let failure = |error: KubeError| error.finding(&attempt(), &live.namespace.access);
+    if let ListAccess::Named(names) = reach {
+        let mut found = Vec::new();
+        for name in names {
+            let object = live.object(resource, name).await.map_err(failure)?;
+            found.extend(object.map(|object| Candidate::new(resource, wanted::metadata(&object))));
+        }
+        return Ok(found);
+    }
+    let listed = match live.list(resource).await {
+        Err(error) if matches!(reach, ListAccess::Unknown) && error.code() == Some(403) => None,
+        listed => unless_absent(listed).map_err(failure)?,
     };
-    jobs.iter().map(wanted::metadata).map(candidate).collect()
+    let Some(listed) = listed else { return Ok(Vec::new()) };
+    let is_job = resource.group == Kind::JOB.group && resource.kind == Kind::JOB.name;
+    let candidate = |metadata: &ObjectMeta| {
+        let candidate = Candidate::new(resource, metadata.clone());
+        let is_finished = is_job && listed.body(&candidate.id.name).and_then(workloads::outcome).is_some();
+        Candidate { is_finished, ..candidate }
+    };
+    Ok(listed.metadata.iter().map(candidate).collect())
 }
 
 #[cfg(test)]
 mod tests {
+    use serde::Deserialize;
+
     use super::*;
 
     #[test]

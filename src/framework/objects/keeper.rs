@@ -21,6 +21,7 @@ use crate::{
     k8s::{
         change::Change,
         dry_run::{DryRunContext, DryRunResult, Rights},
+        live::LiveObjects,
         marks::{self, Author, Integration},
         object::Object,
         ownership::{Ownership, Signature},
@@ -67,7 +68,9 @@ impl ObjectKeeper {
         }
 
         let neighbourhood = self.neighbours.of(&scope.namespace, signature, context);
-        let cluster = Cluster { kube: &self.kube, discovery: &discovery, scope, neighbourhood: &neighbourhood };
+        let objects = Vec::from_iter(rendering.members.iter().map(|member| &*member.object));
+        let live = LiveObjects::new(&self.kube, &scope.namespace, listed_kinds(scope, &discovery), &objects);
+        let cluster = Cluster { kube: &self.kube, discovery: &discovery, live, scope, neighbourhood: &neighbourhood };
         let (results, unnamed) = tokio::join!(cluster.results(&rendering), cluster.unnamed(&rendering));
         let leftovers = match unnamed {
             Ok(mut unnamed) if rendering.is_whole => {
@@ -150,6 +153,7 @@ impl Steps {
 struct Cluster<'a> {
     kube: &'a Kube,
     discovery: &'a Discovery,
+    live: LiveObjects<'a>,
     scope: &'a Scope,
     neighbourhood: &'a Neighbourhood<'a>,
 }
@@ -166,6 +170,7 @@ impl Cluster<'_> {
             namespace: &self.scope.namespace,
             rights: &MemberRights { cluster: self, integration: *integration },
             discovery: self.discovery,
+            live: &self.live,
             objects: all.members.iter().map(|member| &*member.object).collect(),
             lacks_namespace: false,
             mask: &all.mask,
@@ -197,21 +202,13 @@ impl Cluster<'_> {
         }
         let mut lists = Vec::new();
         for resource in kinds {
-            if let Some(reach) = self.reach(part, resource) {
-                lists.push(candidates(self.kube, &self.scope.namespace, resource, reach));
+            if let Some(reach) = reach(self.scope, part, resource) {
+                lists.push(async move { candidates(&self.live, resource, &reach).await });
             }
         }
         let mut found = try_join_all(lists).await?.concat();
         found.retain(|live| self.may_prune(part, live));
         Ok(found)
-    }
-
-    /// A namespace's target looks at a cluster-scoped kind only if the data name objects of it.
-    fn reach<'p>(&self, part: &'p Part, resource: &Resource) -> Option<ListAccess<'p>> {
-        if !resource.is_namespaced && !self.scope.is_whole_cluster() {
-            return part.managed.names_of(&resource.group, &resource.kind).map(ListAccess::Named);
-        }
-        Some(if part.duty.writes() { ListAccess::All } else { ListAccess::Unknown })
     }
 
     fn may_prune(&self, part: &Part, live: &Candidate) -> bool {
@@ -225,6 +222,21 @@ impl Cluster<'_> {
             && metadata.deletion_timestamp.is_none()
             && live.reason_to_stay(is_named).is_none()
     }
+}
+
+/// A namespace's target looks at a cluster-scoped kind only if the data name objects of it.
+fn reach<'p>(scope: &Scope, part: &'p Part, resource: &Resource) -> Option<ListAccess<'p>> {
+    if !resource.is_namespaced && !scope.is_whole_cluster() {
+        return part.managed.names_of(&resource.group, &resource.kind).map(ListAccess::Named);
+    }
+    Some(if part.duty.writes() { ListAccess::All } else { ListAccess::Unknown })
+}
+
+fn listed_kinds<'a>(scope: &'a Scope, discovery: &'a Discovery) -> impl Iterator<Item = &'a Resource> {
+    scope.parts.iter().flat_map(move |part| {
+        let (kinds, _) = part.managed.kinds(discovery);
+        kinds.into_iter().filter(move |resource| reach(scope, part, resource).is_some_and(|reach| reach.lists()))
+    })
 }
 
 struct MemberRights<'a> {

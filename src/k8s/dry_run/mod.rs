@@ -13,6 +13,7 @@ use serde_json::Value;
 use self::object::DryRun;
 use super::{
     change::Change,
+    live::LiveObjects,
     marks::{Author, RECYCLE, RESTART_PENDING, last_editor, restart_time},
     object::Object,
     order::Stage,
@@ -93,6 +94,7 @@ pub struct DryRunContext<'a> {
     pub namespace: &'a Namespace,
     pub rights: &'a dyn Rights,
     pub discovery: &'a Discovery,
+    pub live: &'a LiveObjects<'a>,
     /// Every managed object of the target.
     pub objects: Vec<&'a Object>,
     pub lacks_namespace: bool,

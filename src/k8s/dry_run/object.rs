@@ -242,7 +242,12 @@ impl<'a> DryRun<'a> {
         let access = &self.cluster.namespace.access;
         let Object { id, place, .. } = self.object;
         if !self.lacks_namespace(resource) {
-            let live = self.cluster.kube.object(access, resource, self.namespace, &id.name).await;
+            // Only a composed object can be in another namespace than the target's.
+            let live = if self.namespace == self.cluster.namespace.name {
+                self.cluster.live.object(resource, &id.name).await
+            } else {
+                self.cluster.kube.object(access, resource, self.namespace, &id.name).await
+            };
             self.live = live.map_err(|error| error.finding(&format!("read {id}"), access).at(place))?;
         }
         Ok(self.live.clone())

@@ -28,10 +28,10 @@ pub async fn that_would_mend<'a>(
     object: &Object,
     status: &Status,
 ) -> Option<&'a Object> {
-    let DryRunContext { kube, namespace, discovery, .. } = cluster;
+    let DryRunContext { discovery, .. } = cluster;
     for sibling in suspects(cluster, object, status) {
         let resource = discovery.find(&sibling.api_version, &sibling.id.kind)?;
-        let live = kube.object(&namespace.access, resource, &namespace.name, &sibling.id.name).await.ok()?;
+        let live = cluster.live.object(resource, &sibling.id.name).await.ok()?;
         if live.is_some_and(|live| would_mend(sibling, &live, status)) {
             return Some(sibling);
         }

@@ -8,6 +8,7 @@ mod gates;
 mod hand_over;
 mod ownership;
 mod pruning;
+mod reading;
 mod refused;
 mod registries;
 mod replacing;

@@ -18,8 +18,9 @@ use crate::{
     },
     k8s::{
         dry_run::DryRunContext,
+        live::LiveObjects,
         object::Identity,
-        prune::{Candidate, ListAccess, candidates},
+        prune::{ListAccess, candidates},
     },
     model::{Code, Finding},
     reconcilers::deploy::saas::Deploy,
@@ -48,21 +49,26 @@ impl ClusterCheck<'_> {
         findings.extend(discovery.broken.iter().map(|version| {
             Code::DISCOVERY_INCOMPLETE.finding(format!("`{version}` does not answer on cluster `{}`", access.cluster))
         }));
-        let (kinds, ambiguities) = deploy.managed.kinds(&discovery);
+        let (mut kinds, ambiguities) = deploy.managed.kinds(&discovery);
         findings.extend(ambiguities.into_iter().map(|fault| fault.at(&deploy.place)));
+        kinds.retain(|resource| !(resource.is_namespaced && lacks_namespace));
+        let kinds = Vec::from_iter(kinds.into_iter().map(|resource| (resource, reach(deploy, resource))));
 
+        let listed = kinds.iter().filter(|(_, reach)| reach.lists()).map(|(resource, _)| *resource);
+        let live = &LiveObjects::new(kube, &deploy.namespace, listed, &objects);
         let cluster = DryRunContext {
             kube,
             namespace: &deploy.namespace,
             rights,
             discovery: &discovery,
+            live,
             objects,
             lacks_namespace,
             mask,
         };
         let (results, listed, read) = tokio::join!(
             all(members.iter().map(|member| cluster.result(&member.object).boxed()).collect()),
-            all(kinds.iter().map(|resource| list_live(deploy, &cluster, resource).boxed()).collect()),
+            all(kinds.iter().map(|(resource, reach)| candidates(live, resource, reach).boxed()).collect()),
             all(needed_stores(deploy, &cluster).into_iter().map(|id| read_store(&cluster, id).boxed()).collect()),
         );
         let live = successes(listed, findings).into_iter().flatten().collect();
@@ -100,23 +106,15 @@ fn successes<T>(outcomes: Vec<Result<T, Finding>>, findings: &mut Vec<Finding>) 
     values
 }
 
-async fn list_live(
-    deploy: &Deploy,
-    cluster: &DryRunContext<'_>,
-    resource: &Resource,
-) -> Result<Vec<Candidate>, Finding> {
-    if resource.is_namespaced && cluster.lacks_namespace {
-        return Ok(Vec::new());
-    }
-    let reach = if resource.is_namespaced || deploy.is_cluster_admin {
+fn reach<'a>(deploy: &'a Deploy, resource: &Resource) -> ListAccess<'a> {
+    if resource.is_namespaced || deploy.is_cluster_admin {
         ListAccess::All
     } else if let Some(names) = deploy.managed.names_of(&resource.group, &resource.kind) {
         // An ordinary token may read the named ones, and not list them all.
         ListAccess::Named(names)
     } else {
         ListAccess::Unknown
-    };
-    candidates(cluster.kube, cluster.namespace, resource, reach).await
+    }
 }
 
 /// Returns the Secrets and ConfigMaps that the workloads use, and that the deploy does not bring.
@@ -137,7 +135,7 @@ async fn read_store(cluster: &DryRunContext<'_>, id: Identity) -> Result<(Identi
     let Some(resource) = cluster.discovery.find("v1", &id.kind) else {
         return Ok((id, None));
     };
-    let found = cluster.kube.object(&namespace.access, resource, &namespace.name, &id.name).await;
+    let found = cluster.live.object(resource, &id.name).await;
     let keys = found.map_err(|error| error.finding(&format!("read {id}"), &namespace.access))?.as_ref().map(Keys::of);
     Ok((id, keys))
 }
