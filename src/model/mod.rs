@@ -10,6 +10,7 @@ mod order;
 mod release;
 mod report;
 mod review;
+mod shell;
 mod summary;
 mod target;
 mod transition;
@@ -28,6 +29,7 @@ pub use release::{
 };
 pub use report::{Action, Difference, Owner, Report, Status, Verb};
 pub use review::{Group, PlannedWaves, Review};
+pub use shell::{always_quoted, quoted};
 pub use summary::Summary;
 pub use target::Target;
 pub use transition::{Transition, TransitionKind};

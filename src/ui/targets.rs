@@ -13,12 +13,11 @@ use super::{
 };
 use crate::{
     bus::{ListedPlan, Pause, Selection, TargetState},
-    model::{Blame, Code, Report, Status, Target},
+    model::{Blame, Code, Report, Status, Target, quoted},
     status::{
         facts,
         timeline::{self, Moment},
     },
-    waves::quoted,
 };
 
 /// The parameters of a request. One that is empty selects everything.

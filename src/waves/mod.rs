@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     cause::{Basis, Cause},
     member::{Member, MemberState, Observation},
-    news::{Turn, WaveNews, listed, quoted},
+    news::{Turn, WaveNews, listed},
     order::{Phase, Rank, in_waves},
     pods::{Disruption, Pods},
     rollout::{Halt, NewChange, Rollout},

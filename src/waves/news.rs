@@ -57,9 +57,3 @@ pub fn listed(names: &[impl AsRef<str>]) -> String {
         more => format!("{first} and {more} more"),
     }
 }
-
-/// Quotes `text` as one word of a shell's command line.
-pub fn quoted(text: &str) -> String {
-    let is_plain = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte));
-    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
-}

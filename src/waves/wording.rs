@@ -1,10 +1,10 @@
 //! The words in which reports and commands tell of a rollout.
 
 use super::{
-    news::{listed, quoted},
+    news::listed,
     rollout::{Halt, Rollout},
 };
-use crate::model::{Code, Finding};
+use crate::model::{Code, Finding, quoted};
 
 impl Rollout {
     pub fn undo_command(&self) -> String {

@@ -8,8 +8,8 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::selection::{Selection, quoted};
-use crate::model::{Activity, ActivityKind, Order, Report, Request, Rollback, Target, Undo};
+use super::selection::Selection;
+use crate::model::{Activity, ActivityKind, Order, Report, Request, Rollback, Target, Undo, always_quoted};
 
 /// The kind of a stored [`Pause`]. A release of trueup that does not know a kind takes it for a pause, and so writes
 /// nothing.
@@ -134,7 +134,7 @@ impl Pause {
     /// Returns the command that lets `selection` out of this pause.
     pub fn exempt_command(&self, selection: &Selection) -> String {
         let is_wider = self.selection.has_more_names_than(selection);
-        let naming = if is_wider { String::new() } else { format!(" --pause-by {}", quoted(&self.by)) };
+        let naming = if is_wider { String::new() } else { format!(" --pause-by {}", always_quoted(&self.by)) };
         format!("trueup exempt{selection}{naming} --reason TEXT")
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     config::Pattern,
-    model::{Activity, ActivityKind, Target},
+    model::{Activity, ActivityKind, Target, always_quoted},
 };
 
 /// A set of targets, as the flags of a command select them. An empty part selects everything.
@@ -98,18 +98,13 @@ impl fmt::Display for Selection {
             write!(f, " --only {name}")?;
         }
         if let Some(glob) = &self.target {
-            write!(f, " --target {}", quoted(glob.as_str()))?;
+            write!(f, " --target {}", always_quoted(glob.as_str()))?;
         }
         if let Some(glob) = self.app_glob() {
-            write!(f, " --app {}", quoted(glob))?;
+            write!(f, " --app {}", always_quoted(glob))?;
         }
         Ok(())
     }
-}
-
-/// Quotes `text` as one word of a shell's command line.
-pub(super) fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 #[cfg(test)]

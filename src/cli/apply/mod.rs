@@ -35,7 +35,7 @@ pub struct Applier<'a> {
 impl Applier<'_> {
     pub async fn report(&self, target: &Target, brake: Option<&dyn Brake>, admission: &Admission) -> Report {
         let run = Run { brake, ..self.run };
-        let writes = self.run.desired_state.desired(target).is_some_and(|desired| desired.is_applied);
+        let writes = self.run.desired_state.is_applied(target);
         if writes
             && !target.is_catalog()
             && let Some(bus) = &self.bus

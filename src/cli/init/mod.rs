@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 
 use self::overlay::Overlay;
 use super::{args, exit::Exit};
-use crate::{config, status::text, waves::quoted};
+use crate::{config, model::quoted, status::text};
 
 pub fn run(arguments: &args::Init) -> Result<Exit> {
     let folder = &arguments.folder;

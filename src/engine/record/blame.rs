@@ -4,8 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{
     bus::TargetState,
-    model::{Blame, Change, Outcome, Report, Status, Verdict},
-    waves::quoted,
+    model::{Blame, Change, Outcome, Report, Status, Verdict, quoted},
 };
 
 /// Pods that fail this soon after a write are taken to fail because of it.

@@ -23,8 +23,8 @@ use self::{
 };
 use crate::{
     framework::{Brake, Deletions, Mode, Run, RunOptions},
-    model::{Code, Ending, Finding, FinishedOrder, Order, Release, Report, Status, Undo},
-    waves::{Basis, Cause, Disrupted, Kept, LastChange, Pods, WaveState, quoted},
+    model::{Code, Ending, Finding, FinishedOrder, Order, Release, Report, Status, Undo, quoted},
+    waves::{Basis, Cause, Disrupted, Kept, LastChange, Pods, WaveState},
 };
 
 pub struct Outcome {

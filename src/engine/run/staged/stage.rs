@@ -110,7 +110,7 @@ impl Stage<'_> {
 
     async fn earlier_data(&self, head: u64, commit: &Commit) -> Result<Option<DataAtCommit>> {
         let Some(state) = self.cache.earlier(commit).await? else { return Ok(None) };
-        if !state.desired(self.target).is_some_and(|desired| desired.is_applied) {
+        if !state.is_applied(self.target) {
             return Ok(None);
         }
         Ok(Some(self.data(head, commit, &state)))

@@ -6,7 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::rollback_target::{RollbackTarget, rollback_targets};
 use crate::{
-    model::{Code, Commit, Effect, Ending, Finding, FinishedOrder, Order, PreviousRelease, Request, Rollback},
+    model::{
+        Code, Commit, Effect, Ending, Finding, FinishedOrder, Order, PreviousRelease, Request, Rollback, always_quoted,
+    },
     reconcilers::deploy::{
         record::{Config, Edit, Pin, PinDetails, Pins, Record, Row},
         saas::{Deploy, Entry},
@@ -188,8 +190,8 @@ fn notice(deploy: &Deploy, record: &Record, pins: &Pins) -> Finding {
     if let Some(PinDetails { by, ordered_at, reason, .. }) = details.max_by_key(|details| details.ordered_at) {
         message = format!("rolled back by {by} at {ordered_at:.0}: {reason}; {message}");
     }
-    let target = deploy.target().replace('\'', r"'\''");
-    Code::ROLLED_BACK.finding(message).help(format!("trueup rollback --release '{target}'"))
+    let target = always_quoted(&deploy.target());
+    Code::ROLLED_BACK.finding(message).help(format!("trueup rollback --release {target}"))
 }
 
 /// What a rollback with no `--to` would restore, by entry.
