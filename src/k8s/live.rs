@@ -48,7 +48,8 @@ impl<'a> LiveObjects<'a> {
         objects: &[&Object],
     ) -> Self {
         let list = |resource| List { resource, whole: whole_objects(resource, objects), listed: OnceCell::new() };
-        Self { kube, namespace, lists: listed.map(list).collect() }
+        let lists = listed.filter(|resource| has_reliable_list(resource)).map(list).collect();
+        Self { kube, namespace, lists }
     }
 
     pub fn list<'l>(&'l self, resource: &'l Resource) -> BoxFuture<'l, Result<Arc<Listed>, KubeError>> {
@@ -82,7 +83,13 @@ impl<'a> LiveObjects<'a> {
 
     async fn read_list(&self, resource: &Resource, whole: usize) -> Result<Arc<Listed>, KubeError> {
         let Namespace { access, name } = self.namespace;
-        let listing = self.kube.listing(access, resource, name, whole).await?;
+        let listing = match self.kube.listing(access, resource, name, whole).await {
+            // Others' objects may be too large to come in time.
+            Err(KubeError::Unreachable(_)) if whole > 0 && !is(resource, Kind::JOB) => {
+                self.kube.listing(access, resource, name, 0).await?
+            }
+            listing => listing?,
+        };
         let mut listed = Listed { metadata: Vec::new(), bodies: HashMap::new() };
         for mut body in listing.whole {
             let Some(fields) = body.as_object_mut() else { continue };
@@ -108,15 +115,24 @@ impl Listed {
     }
 }
 
+/// OpenShift makes these lists up from other objects or from a cache, so they can lack what a single read finds.
+fn has_reliable_list(resource: &Resource) -> bool {
+    const MADE_UP: [&str; 3] = ["ImageStreamTag", "ImageTag", "Project"];
+    !(resource.group.ends_with(".openshift.io") && MADE_UP.contains(&&*resource.kind))
+}
+
+fn is(resource: &Resource, kind: Kind) -> bool {
+    resource.group == kind.group && resource.kind == kind.name
+}
+
 /// Returns how many objects of a kind are listed whole.
 fn whole_objects(resource: &Resource, objects: &[&Object]) -> usize {
-    let is = |kind: Kind| resource.group == kind.group && resource.kind == kind.name;
     // Only its status tells whether a Job has ended, which its deletion depends on.
-    if is(Kind::JOB) {
+    if is(resource, Kind::JOB) {
         return usize::MAX;
     }
     // The values of other people's Secrets are never read.
-    if is(Kind::SECRET) {
+    if is(resource, Kind::SECRET) {
         return 0;
     }
     let is_of_kind = |object: &&&Object| object.api_version == resource.api_version && object.id.kind == resource.kind;
