@@ -12,7 +12,7 @@ use super::{
     exit::Exit,
     holds::new_hold,
     order_outcome::{self, OrderOutcome, OrderState},
-    rollback_choice::{self, Candidate, DEPLOY},
+    rollback_choice::{self, Candidate, DEPLOY, Refusals},
 };
 use crate::{
     bus::{Bus, Hold, Pause, Selection, TargetState},
@@ -48,24 +48,33 @@ pub async fn rollback(arguments: args::Rollback, config: &Config) -> Result<Exit
     let names_a_deploy = arguments.name.is_some() && selected.iter().all(Candidate::is_deploy);
     let is_explicit = to.is_some() || names_a_deploy;
     let rollouts = Vec::from_iter(bus.all_waves().await?.into_iter().flat_map(|waves| waves.rollouts));
-    if to.is_none() && !arguments.force {
-        for (target, change) in rollback_choice::spare_refused(&mut selected, &rollouts) {
-            let words = format!("{target}: stays as it is, since {change} was refused and has never arrived");
-            text::print(&format!("{}\n", Escaped(&words)));
-        }
-        if selected.is_empty() {
-            text::print(
-                "Nothing was rolled back. Mend the refused change, or add --force to undo the one before it.\n",
-            );
-            return Ok(Exit::Rejected);
-        }
+    let is_forced = to.is_some() || arguments.force;
+    let refusals = if is_forced { Refusals::default() } else { Refusals::among(&selected, &rollouts) };
+    let mut chosen = if is_explicit { selected } else { rollback_choice::choose(selected, &rollouts)? };
+    let spared = refusals.spare(&mut chosen);
+    if spared.is_empty() {
+        return roll_back(&bus, &chosen, to, &arguments).await;
     }
-    let chosen = if is_explicit { selected } else { rollback_choice::choose(selected, &rollouts)? };
+    for (target, change) in spared {
+        let words = format!("{target}: stays as it is, since {change} was refused and has never arrived");
+        text::print(&format!("{}\n", Escaped(&words)));
+    }
+    text::print("Mend the refused change, or add --force to undo the one before it.\n");
+    if chosen.is_empty() {
+        text::print("Nothing was rolled back.\n");
+    } else {
+        roll_back(&bus, &chosen, to, &arguments).await?;
+    }
+    Ok(Exit::Rejected)
+}
+
+/// Places an order for each of the `chosen` targets, and waits for what comes of them.
+async fn roll_back(bus: &Bus, chosen: &[Candidate], to: Option<String>, arguments: &args::Rollback) -> Result<Exit> {
     if chosen.is_empty() {
         text::print("Nothing was rolled back, since the change has not reached these targets, or is undone already.\n");
         return Ok(Exit::Rejected);
     }
-    for candidate in &chosen {
+    for candidate in chosen {
         text::print(&preview(candidate, to.as_deref()));
     }
     if arguments.dry_run {
@@ -73,15 +82,15 @@ pub async fn rollback(arguments: args::Rollback, config: &Config) -> Result<Exit
         return Ok(if can_roll_back { Exit::Fine } else { Exit::Rejected });
     }
     let mut orders = Vec::new();
-    for candidate @ Candidate { report, .. } in &chosen {
+    for candidate @ Candidate { report, .. } in chosen {
         let order = new_hold(Hold::Rollback, Selection::exactly(&report.target), &arguments.order.why, None)?;
         let order = Pause { to: to.clone(), ..order.rolling_back(report, candidate.undo()) };
-        place_order(&bus, &order, report).await?;
+        place_order(bus, &order, report).await?;
         orders.push((&report.target, order));
     }
     let waits = orders.iter().map(|(target, order)| {
         let judge = if order.undo.is_some() { order_outcome::of_undo } else { order_outcome::of_rollback };
-        wait_for_outcome(&bus, target, order, arguments.timeout.0, judge)
+        wait_for_outcome(bus, target, order, arguments.timeout.0, judge)
     });
     Ok(try_join_all(waits).await?.into_iter().max().unwrap_or_default())
 }

@@ -21,12 +21,13 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// `reports` has every target, since it may be another one that sees a namespace fail.
+    /// `reports` has every target, since it may be another one that sees a namespace's pods.
     pub fn all(reports: Vec<(Report, TargetState)>) -> Vec<Self> {
-        let failing = reports.iter().map(|(report, _)| report).filter(|report| report.has_failed_rollout());
-        let failing: HashSet<String> = failing.map(|report| report.target.namespace_path().into()).collect();
+        let is_unhealthy = |report: &&Report| report.has_failed_rollout() || report.has(Code::ROLLOUT_UNDER_WAY);
+        let unhealthy = reports.iter().map(|(report, _)| report).filter(is_unhealthy);
+        let in_doubt: HashSet<String> = unhealthy.map(|report| report.target.namespace_path().into()).collect();
         let candidate = |(report, state): (Report, TargetState)| {
-            let recent = Recent::of(&report, &state.history, failing.contains(report.target.namespace_path()));
+            let recent = Recent::of(&report, &state.history, in_doubt.contains(report.target.namespace_path()));
             Self { report, last_change: state.last_change().cloned(), recent }
         };
         reports.into_iter().map(candidate).collect()
@@ -55,19 +56,36 @@ impl Candidate {
     }
 }
 
-/// Takes out the candidates where a rollback would undo a good change in place of a refused one, and returns the
-/// refusals. While a change is going out, that change is meant, so none is taken out.
-pub fn spare_refused(selected: &mut Vec<Candidate>, rollouts: &[Rollout]) -> Vec<(Target, Change)> {
-    if !rollouts_among(selected, rollouts).is_empty() {
-        return Vec::new();
+/// The targets where a rollback would undo a good change in place of a refused one.
+#[derive(Default)]
+pub struct Refusals {
+    refused: Vec<(Target, Change)>,
+    /// The change that the operator means has arrived nowhere.
+    is_newest: bool,
+}
+
+impl Refusals {
+    /// While a change is going out, that change is meant, so no refusal counts.
+    pub fn among(selected: &[Candidate], rollouts: &[Rollout]) -> Self {
+        if !rollouts_among(selected, rollouts).is_empty() {
+            return Self::default();
+        }
+        let refusal = |one: &Candidate| Some((one.report.target.clone(), one.recent.harmless_refusal()?.clone()));
+        let recent = Vec::from_iter(selected.iter().map(|candidate| &candidate.recent));
+        Self { refused: selected.iter().filter_map(refusal).collect(), is_newest: is_newest_change_refused(&recent) }
     }
-    let refusal = |one: &Candidate| Some((one.report.target.clone(), one.recent.harmless_refusal()?.clone()));
-    let refusals = selected.iter().filter_map(refusal).collect();
-    if is_newest_change_refused(&Vec::from_iter(selected.iter().map(|candidate| &candidate.recent))) {
-        selected.clear();
+
+    /// Takes out of `chosen` what has to stay as it is, and returns the refusals that are the reason. This comes after
+    /// the choice, which would otherwise fall on an older change that nobody means.
+    pub fn spare(mut self, chosen: &mut Vec<Candidate>) -> Vec<(Target, Change)> {
+        if self.is_newest {
+            chosen.clear();
+        } else {
+            self.refused.retain(|(target, _)| chosen.iter().any(|candidate| candidate.report.target == *target));
+            chosen.retain(|candidate| self.refused.iter().all(|(target, _)| *target != candidate.report.target));
+        }
+        self.refused
     }
-    selected.retain(|candidate| candidate.recent.harmless_refusal().is_none());
-    refusals
 }
 
 fn rollouts_among<'a>(selected: &[Candidate], rollouts: &'a [Rollout]) -> Vec<&'a Rollout> {
@@ -133,7 +151,7 @@ fn broken_since(candidates: &[Candidate], time: Timestamp) -> Option<&Candidate>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::UndoneRotation;
+    use crate::model::{Outcome, Status, UndoneRotation, Verdict};
 
     /// A candidate whose last change, at `second`, has brought `version` of a Vault entry. Version 0 stands for none.
     fn candidate(&(reconciler, name, second, version): &(&str, &str, i64, u32)) -> Candidate {
@@ -160,6 +178,46 @@ mod tests {
             let chosen = choose(selected.iter().map(candidate).collect(), &[]).unwrap();
             let names = Vec::from_iter(chosen.iter().map(|candidate| candidate.report.target.name.as_str()));
             assert_eq!(names.join(" "), expected);
+        }
+    }
+
+    fn report(reconciler: &str, name: &str, code: Code) -> Report {
+        Report::new(Target::new(reconciler, name), None, false, Vec::new(), vec![code.finding("why")])
+    }
+
+    /// A target whose newest change has been refused.
+    fn refusing(reconciler: &str, name: &str) -> (Report, TargetState) {
+        let change = Change::Vault { path: "secret/shop".into(), version: 9 };
+        let mut state = TargetState::default();
+        state.history.outcomes.push(Outcome { verdict: Verdict::Rejected, ..Outcome::new(change) });
+        let report = report(reconciler, name, Code::INVALID_DATA);
+        assert_eq!(report.status, Status::Rejected);
+        (report, state)
+    }
+
+    #[test]
+    fn sparing_the_newest_deploy_does_not_shift_the_rollback_to_an_older_rotation() {
+        let recent = Candidate::all(vec![refusing(DEPLOY, "prod")]).remove(0).recent;
+        let prod = Candidate { recent, ..candidate(&(DEPLOY, "prod", 3, 0)) };
+        let stage = candidate(&(DEPLOY, "stage", 1, 0));
+        let stage = Candidate { recent: Recent::of(&stage.report, &Default::default(), true), ..stage };
+        let selected = vec![stage, candidate(&("secret-sync", "stage", 2, 2)), prod];
+
+        let refusals = Refusals::among(&selected, &[]);
+        let mut chosen = choose(selected, &[]).unwrap();
+        let spared = refusals.spare(&mut chosen);
+        assert_eq!(Vec::from_iter(chosen.iter().map(|one| &one.report.target)), [&Target::new(DEPLOY, "stage")]);
+        assert_eq!(Vec::from_iter(spared.iter().map(|(target, _)| target)), [&Target::new(DEPLOY, "prod")]);
+    }
+
+    #[test]
+    fn a_refusal_is_harmless_only_while_the_pods_of_its_namespace_are_well() {
+        for (code, is_harmless) in
+            [(Code::ADOPTED, true), (Code::ROLLOUT_UNDER_WAY, false), (Code::ROLLOUT_FAILED, false)]
+        {
+            let neighbour = (report(DEPLOY, "prod/shop/web", code), TargetState::default());
+            let all = Candidate::all(vec![refusing("resources", "prod/shop"), neighbour]);
+            assert_eq!(all[0].recent.harmless_refusal().is_some(), is_harmless, "{code:?}");
         }
     }
 }

@@ -4,13 +4,13 @@ use jiff::Timestamp;
 
 use crate::{
     bus::History,
-    model::{Change, Report, Status, Verdict},
+    model::{Change, Release, Report, Status, Verdict},
 };
 
 /// What has last happened to one target.
 #[derive(Default)]
 pub struct Recent {
-    /// The newest change, if nothing of it has arrived.
+    /// The newest change, if nothing of it has arrived, with the earliest time at which it can have been refused.
     refused: Option<(Change, Timestamp)>,
     /// The id of each change that was written, and when.
     written: Vec<(String, Timestamp)>,
@@ -19,14 +19,14 @@ pub struct Recent {
 }
 
 impl Recent {
-    pub fn of(report: &Report, history: &History, is_namespace_failing: bool) -> Self {
+    pub fn of(report: &Report, history: &History, is_namespace_in_doubt: bool) -> Self {
         let releases = if report.facts.releases.is_empty() { &history.last_releases } else { &report.facts.releases };
         let has_unhealthy_release = releases.iter().any(|release| release.deployed.is_some() && !release.healthy);
         // A fault that brings no new release, such as another entry's, must not stand in the way of a rollback.
-        let brings_release = releases.iter().any(|release| release.coming().is_some() || release.reconfigured);
+        let brings_release = releases.iter().any(is_new_and_ungated);
         let refused = if brings_release || releases.is_empty() { refused_change(report, history) } else { None };
         let written = history.outcomes.iter().filter_map(|outcome| Some((outcome.change.id(), outcome.written_at?)));
-        Self { refused, written: written.collect(), is_in_doubt: is_namespace_failing || has_unhealthy_release }
+        Self { refused, written: written.collect(), is_in_doubt: is_namespace_in_doubt || has_unhealthy_release }
     }
 
     /// Returns the refused change, if what runs in its place is healthy.
@@ -36,12 +36,23 @@ impl Recent {
     }
 }
 
+/// A gate holds one entry alone, so the others may have been written.
+fn is_new_and_ungated(release: &Release) -> bool {
+    release.gate.is_none() && (release.coming().is_some() || release.reconfigured)
+}
+
 fn refused_change(report: &Report, history: &History) -> Option<(Change, Timestamp)> {
     let newest = history.outcomes.first()?;
     if report.status != Status::Rejected || newest.verdict != Verdict::Rejected || newest.written_at.is_some() {
         return None;
     }
-    Some((newest.change.clone(), history.entries.first()?.at))
+    Some((newest.change.clone(), last_in_sync_until(history)))
+}
+
+/// The newest entry would not do, since an outage adds entries to an old refusal.
+fn last_in_sync_until(history: &History) -> Timestamp {
+    let departure = history.entries.windows(2).find(|newer_first| newer_first[1].status == Status::InSync);
+    departure.map_or(Timestamp::MIN, |newer_first| newer_first[0].at)
 }
 
 /// Whether all the targets are healthy, and the last change that any of them has met has arrived in none.
@@ -60,6 +71,7 @@ pub fn is_newest_change_refused(targets: &[&Recent]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::bus::HistoryEntry;
 
     fn version(number: u32) -> Change {
         Change::Vault { path: "secret/shop".into(), version: number }
@@ -84,6 +96,30 @@ mod tests {
             assert_eq!(is_newest_change_refused(&[&refused(3, 30), &other]), expected, "{case}");
         }
         assert!(!is_newest_change_refused(&[&written(1, 10)]));
+    }
+
+    #[test]
+    fn an_outage_does_not_make_an_old_refusal_young() {
+        use Status::{Failed, InSync, Rejected};
+        let entry = |&(status, second): &(Status, i64)| HistoryEntry {
+            at: Timestamp::from_second(second).unwrap(),
+            commit: None,
+            status,
+            gist: String::new(),
+            pushed: None,
+            released: Vec::new(),
+            actions: Vec::new(),
+            notes: Vec::new(),
+        };
+        for (newest_first, expected) in [
+            (&[(Rejected, 20), (InSync, 10)][..], 20),
+            (&[(Rejected, 91), (Failed, 90), (Rejected, 20), (InSync, 10)], 20),
+            (&[(Rejected, 91), (InSync, 90), (Rejected, 20), (InSync, 10)], 91),
+            (&[(Rejected, 91), (Failed, 90)], Timestamp::MIN.as_second()),
+        ] {
+            let history = History { entries: newest_first.iter().map(entry).collect(), ..History::default() };
+            assert_eq!(last_in_sync_until(&history).as_second(), expected, "{newest_first:?}");
+        }
     }
 
     #[test]

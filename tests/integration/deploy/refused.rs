@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    shop::{SAAS, Shop},
+    repo::SERVICE_URL,
+    shop::{SAAS, Shop, release},
     until,
 };
 
@@ -71,6 +72,29 @@ async fn a_rollback_leaves_the_good_release_after_a_refused_parameter_or_an_unre
     let ran = shop.command_while_pods_start(&line).await;
     assert!(ran.code == 1 && ran.stdout.contains("was refused"), "{}", ran.stdout);
     assert_eq!(shop.prod.record().await["rollback"], Value::Null);
+}
+
+#[tokio::test]
+async fn a_blocked_version_of_one_entry_does_not_keep_another_from_going_back() {
+    let mut shop = Shop::start(&["deploy"]).await;
+    let site = &shop.served.site;
+    let first = site.service.head();
+    let blocked = site.service.write("worker.yml", json!({"kind": "Template", "objects": []}).to_string()).commit();
+    let slow = release(site, "2", &[]);
+    let app = "services/shop/app.yml";
+    site.repo.write(app, format!("{}  blockedVersions: [{blocked}]\n", site.repo.read(app)));
+    let namespace = json!({"$ref": "/services/shop/prod.yml"});
+    let target = json!({"namespace": namespace, "ref": blocked, "promotion": {"subscribe": ["running"]}});
+    let worker = json!({"name": "worker", "url": SERVICE_URL, "path": "/worker.yml", "targets": [target]});
+    site.repo.write(SAAS, format!("{}    promotion: {{publish: [running]}}\n- {worker}\n", site.repo.read(SAAS)));
+    shop.served.push().await;
+    shop.prod.comes_to_run(&slow).await;
+    shop.served.bot.hears("errors.deploy", json!({"status": "rejected"})).await;
+    shop.served.bot.idle().await;
+
+    let ran = shop.command_while_pods_start(&format!("rollback {} --reason slow", shop.target())).await;
+    assert!(!ran.stdout.contains("was refused"), "{}", ran.stdout);
+    shop.prod.comes_to_run(&first).await;
 }
 
 #[tokio::test]
