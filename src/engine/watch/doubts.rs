@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use crate::{
     bus::{Bus, Lane, TargetState},
+    clients::kube::Kind,
     model::{Action, Finding, Report, Target},
     reads::Version,
 };
@@ -55,7 +56,8 @@ impl Named {
         let is_planned = |action: &Action| {
             !action.done && action.kind == self.kind && self.name.as_ref().is_none_or(|name| action.name == *name)
         };
-        report.findings.iter().any(is_missed) || report.actions.iter().any(is_planned)
+        let may_be_crash = report.facts.rolls_while_blocked && self.kind == Kind::POD.name;
+        report.findings.iter().any(is_missed) || report.actions.iter().any(is_planned) || may_be_crash
     }
 }
 

@@ -29,6 +29,34 @@ async fn drift_is_repaired_at_the_running_release_while_a_new_one_is_rejected() 
 }
 
 #[tokio::test]
+async fn a_crash_of_the_running_release_is_noticed_while_a_new_one_is_rejected() {
+    let mut shop = Shop::served_by(&["deploy"], async |site| {
+        site.also_configure("worker.recheck_interval = '1h'\n");
+        site.served(1).await
+    })
+    .await;
+    shop.push("2", &[invalid()]).await;
+    shop.served.bot.hears("errors.deploy", json!({"status": "rejected"})).await;
+
+    let restart = json!({"annotations": {"kubectl.kubernetes.io/restartedAt": "2030-01-01T00:00:00Z"}});
+    shop.prod.patch("deployments/web", json!({"spec": {"template": {"metadata": restart}}})).await;
+    until("the Deployment to count its new pod", async || {
+        shop.prod.get("deployments/web").await.unwrap()["status"]["replicas"] == 2
+    })
+    .await;
+    shop.served.bot.hears("errors.deploy", json!({"rolls_while_blocked": true})).await;
+    let pods = shop.prod.get("pods").await.unwrap();
+    let new_pod = pods["items"].as_array().unwrap().iter().find(|pod| pod["status"]["phase"] == "Pending").unwrap();
+    shop.prod.start_pod(new_pod, false).await;
+
+    until("status to tell of the crash", async || {
+        let said = shop.served.command("status").await.stdout;
+        said.contains("  failing") && said.contains("CrashLoopBackOff") && said.contains("invalid-object")
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_rollback_after_a_refused_push_leaves_the_good_release_unless_it_is_forced() {
     let mut shop = Shop::start(&["deploy"]).await;
     let first = shop.served.site.service.head();

@@ -112,6 +112,7 @@ pub fn plan(deploy: &Deploy, seen: &Seen) -> Plan<Change> {
     let after_writes = after_first.clone().edited(&edits.unless_held);
     let reported_record = if have.is_dry_run { &have.release_inputs.record } else { &after_first };
     plan.facts = facts(deploy, have, reported_record);
+    plan.facts.rolls_while_blocked = is_blocked && seen.rollout.as_ref().is_some_and(Rollout::is_under_way);
 
     plan.then([opening_steps(have, is_blocked, edits.first, &after_first)]);
     let mut writes = Vec::new();
