@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::commit::Commit;
+use super::{commit::Commit, report::Report};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Order {
@@ -93,6 +93,22 @@ impl Undo {
         self.data.is_none() && self.vault.is_empty()
     }
 
+    /// Returns the undo that also keeps out what `rejected` has refused since. That would otherwise count as a newer
+    /// change, and end the rollback at once.
+    pub fn beyond(mut self, rejected: &Report) -> Self {
+        if let Some(data) = &mut self.data
+            && let Some(commit) = &rejected.commit
+        {
+            data.bad = commit.clone();
+        }
+        for (path, rotation) in &mut self.vault {
+            if let Some(newest) = rejected.facts.vault_versions.get(path) {
+                rotation.bad = rotation.bad.max(newest.number);
+            }
+        }
+        self
+    }
+
     /// Returns the undo that takes back both this change and the `earlier` one.
     pub fn after(mut self, earlier: &Self) -> Self {
         self.data = match (self.data, &earlier.data) {
@@ -125,4 +141,26 @@ pub struct HeldVersions {
 
 impl HeldVersions {
     pub const NONE: &Self = &Self { vault: BTreeMap::new(), commits: BTreeMap::new() };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Target, VaultVersion};
+
+    #[test]
+    fn an_undo_keeps_out_the_commit_and_the_versions_that_were_refused_after_its_change() {
+        let commit = |digit: &str| digit.repeat(40).parse::<Commit>().unwrap();
+        let undo = |bad_commit, bad_version| Undo {
+            data: Some(UndoneData { good: commit("1"), bad: commit(bad_commit) }),
+            vault: [("secret/db".into(), UndoneRotation { good: 1, bad: bad_version })].into(),
+        };
+        // Version 0 stands for an entry that is absent.
+        for (read, expected) in [(3, 3), (2, 2), (0, 2)] {
+            let mut rejected = Report::new(Target::new("r", "t"), Some(commit("3")), false, Vec::new(), Vec::new());
+            let version = VaultVersion { number: read, ..VaultVersion::default() };
+            rejected.facts.vault_versions.insert("secret/db".into(), version);
+            assert_eq!(undo("2", 2).beyond(&rejected), undo("3", expected), "{read}");
+        }
+    }
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::selection::Selection;
-use crate::model::{Activity, ActivityKind, Order, Report, Request, Rollback, Target, Undo, always_quoted};
+use crate::model::{Activity, ActivityKind, Order, Report, Request, Rollback, Status, Target, Undo, always_quoted};
 
 /// The kind of a stored [`Pause`]. A release of trueup that does not know a kind takes it for a pause, and so writes
 /// nothing.
@@ -82,10 +82,11 @@ impl Pause {
     /// Makes it the order to roll back what a target has as of `report`. One with no releases needs its `undo`.
     pub fn rolling_back(self, report: &Report, undo: Option<&Undo>) -> Self {
         let releases = &report.facts.releases;
+        let undo = undo.cloned();
         Self {
             refs: releases.iter().map(|one| (one.entry.clone(), one.reference.clone())).collect(),
             parameters: releases.iter().filter_map(|one| Some((one.entry.clone(), one.parameters.clone()?))).collect(),
-            undo: undo.cloned(),
+            undo: if report.status == Status::Rejected { undo.map(|undo| undo.beyond(report)) } else { undo },
             ..self
         }
     }
@@ -224,7 +225,7 @@ impl fmt::Display for Pause {
         let (state, end) = match self.kind {
             Hold::Pause => ("paused", "it is resumed"),
             Hold::Exemption => ("let out of the pauses", "that is ended"),
-            Hold::Rollback => ("rolled back", "it is released, or a newer change comes"),
+            Hold::Rollback => ("rolled back", "it is released, or the data or Vault change for it"),
             Hold::Release => ("released from its rollback", "that is done"),
             Hold::Rerun => ("told to run a Job again", "that is done"),
         };
