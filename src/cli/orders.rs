@@ -56,10 +56,11 @@ pub async fn rollback(arguments: args::Rollback, config: &Config) -> Result<Exit
         return roll_back(&bus, &chosen, to, &arguments).await;
     }
     for (target, change) in spared {
-        let words = format!("{target}: stays as it is, since {change} was refused and has never arrived");
+        let words =
+            format!("{target}: stays as it is, since its newest change was refused and has never arrived: {change}");
         text::print(&format!("{}\n", Escaped(&words)));
     }
-    text::print("Mend the refused change, or add --force to undo the one before it.\n");
+    text::print("Mend the refused change. To see what would be undone in its place, add --force --dry-run.\n");
     if chosen.is_empty() {
         text::print("Nothing was rolled back.\n");
     } else {
@@ -72,6 +73,9 @@ pub async fn rollback(arguments: args::Rollback, config: &Config) -> Result<Exit
 async fn roll_back(bus: &Bus, chosen: &[Candidate], to: Option<String>, arguments: &args::Rollback) -> Result<Exit> {
     if chosen.is_empty() {
         text::print("Nothing was rolled back, since the change has not reached these targets, or is undone already.\n");
+        if let Some(name) = arguments.name.as_ref().filter(|name| name.split('/').count() == 2) {
+            text::print(&format!("To include the deploys of that namespace, use --target {}.\n", Escaped(name)));
+        }
         return Ok(Exit::Rejected);
     }
     for candidate in chosen {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Exit, args, control};
 use crate::{
-    bus::{TargetState, since},
+    bus::{Hold, Pause, TargetState, since},
     config::Config,
     framework::Registry,
     model::{Commit, Report, Severity, Status},
@@ -31,6 +31,7 @@ pub async fn run(arguments: args::Status, registry: &Registry, config: &Config) 
     let has_halt = rollouts.iter().any(|rollout| rollout.halt.is_some());
     let exit = if has_halt { exit.max(Exit::Held) } else { exit };
     let statuses: Vec<_> = reports.iter().map(|(report, _)| report.status).collect();
+    let targets = Vec::from_iter(reports.iter().map(|(report, _)| report.target.clone()));
     if arguments.failing {
         reports.retain(|(report, _)| report.needs_attention());
     }
@@ -41,7 +42,11 @@ pub async fn run(arguments: args::Status, registry: &Registry, config: &Config) 
         return Ok(exit);
     }
 
-    let pauses = bus.pauses().await?;
+    let mut pauses = bus.pauses().await?;
+    if !selection.is_everything() {
+        let concerns_them = |hold: &Pause| targets.iter().any(|target| hold.selection.includes(target));
+        pauses.retain(|hold| hold.kind != Hold::Rollback || concerns_them(hold));
+    }
     let all = reports.iter().map(|(report, state)| (report, state));
     if !arguments.failing {
         text::print(&text::apps(&app::all(all.clone(), &pauses)));

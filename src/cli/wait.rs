@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::{Result, anyhow, bail};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{args, connect, control::commit_prefix, exit::Exit};
+use super::{args, connect, control::commit_prefix, exit::Exit, rollback_choice::DEPLOY};
 use crate::{
-    bus::{Bus, Ledger, Pause, TargetState},
+    bus::{Bus, Hold, Ledger, Pause, TargetState},
     config::{Config, Pattern},
     model::{Code, Commit, Report, Target, Verdict},
     status::{
@@ -130,7 +130,7 @@ async fn poll_push(bus: &Bus, ledger: &Ledger, arguments: &args::Wait) -> Result
     };
     let awaited = targets.iter().zip(states.iter().map(Option::as_ref)).filter(|(_, state)| may_be_of_app(*state));
     let progress = Progress::of_push(ledger, awaited);
-    let is_final = ledger.published && !progress.is_under_way() && !has_ended_pause(bus, &progress).await?;
+    let is_final = ledger.published && !progress.is_under_way() && !has_ended_hold(bus, &progress).await?;
     let snapshot = snapshot(&progress, arguments.json, is_final)?;
     let brings_commit = |cause: &Cause| matches!(cause, Cause::Data { head, .. } if *head >= ledger.generation.number);
     with_waves(bus, &progress, brings_commit, snapshot, arguments.json).await
@@ -146,7 +146,7 @@ async fn poll_release(bus: &Bus, start: &str, arguments: &args::Wait) -> Result<
     // Where another tool deploys, a wait for an image or a gate is still a wait for this commit.
     let is_predicted = progress.arrivals.iter().any(|it| it.report.dry_run && it.verdict.is_under_way());
     let is_settled = progress.summary.pending_count == 0 && !progress.is_under_way() && !is_predicted;
-    let is_final = is_settled && !has_ended_pause(bus, &progress).await?;
+    let is_final = is_settled && !has_ended_hold(bus, &progress).await?;
     let snapshot = snapshot(&progress, arguments.json, is_final)?;
     let brings_commit = |cause: &Cause| !matches!(cause, Cause::Vault { .. });
     with_waves(bus, &progress, brings_commit, snapshot, arguments.json).await.map(Some)
@@ -183,11 +183,15 @@ async fn with_waves(
             if !brings_commit(&rollout.cause) {
                 continue;
             }
-            if rollout.halt.is_none() {
+            let Some(halt) = &rollout.halt else {
                 snapshot.is_final &= awaited.iter().all(|member| rollout.has_arrived_at(member));
                 continue;
+            };
+            if halt.is_by_rollback && !stays_rolled_back(bus, &halt.failed).await? {
+                snapshot.is_final = false;
+                continue;
             }
-            snapshot.exit = snapshot.exit.max(Exit::Rejected);
+            snapshot.exit = snapshot.exit.max(if halt.is_by_rollback { Exit::Held } else { Exit::Rejected });
             if !as_json {
                 snapshot.text.insert_str(0, &text::rollout(&rollout));
             }
@@ -200,8 +204,30 @@ async fn with_waves(
     Ok(snapshot)
 }
 
-/// Whether some report tells of a pause that holds its target no more, so that another report is about to come.
-async fn has_ended_pause(bus: &Bus, progress: &Progress<'_>) -> Result<bool> {
+/// Whether the target is rolled back, and no run is about to end that.
+async fn stays_rolled_back(bus: &Bus, target: &Target) -> Result<bool> {
+    // A run ends an order, stores its report and gives its lease back, so these reads miss none of its steps.
+    let holds = bus.stored_pauses().await?;
+    let is_released = if target.reconciler == DEPLOY {
+        holds.iter().any(|hold| hold.kind == Hold::Release && hold.selection.includes(target))
+    } else {
+        Pause::rollback_of(&holds, target).is_none()
+    };
+    let is_paused = Pause::holding(&holds, target).is_some();
+    if (is_released && !is_paused) || bus.is_running(target).await? {
+        return Ok(false);
+    }
+    let report = bus.target_state(target).await?.and_then(|state| state.report);
+    Ok(report.is_some_and(|report| report.has(Code::ROLLED_BACK)))
+}
+
+/// Whether some report tells of a pause or a rollback that has ended, so that another report is about to come.
+async fn has_ended_hold(bus: &Bus, progress: &Progress<'_>) -> Result<bool> {
+    for report in progress.unfinished.iter().filter(|report| report.has(Code::ROLLED_BACK) && !report.dry_run) {
+        if !stays_rolled_back(bus, &report.target).await? {
+            return Ok(true);
+        }
+    }
     let paused = Vec::from_iter(progress.unfinished.iter().filter(|report| report.has(Code::PAUSED)));
     if paused.is_empty() {
         return Ok(false);

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     bus::{Pause, since},
     model::{Action, Blame, Difference, Finding, PlannedWaves, Release, Report, Severity, Status, Verb},
-    waves::{MemberState, Rollout, listed},
+    waves::{Rollout, listed},
 };
 
 const BOLD: Style = Style::new().bold();
@@ -219,15 +219,15 @@ pub fn blame(Blame { changes, undo }: &Blame) -> String {
 
 /// What came of a commit in one target, where its last report no longer tells.
 pub fn arrival(arrival: &Arrival<'_>) -> String {
-    let why = arrival.why().map(|why| format!(": {why}")).unwrap_or_default();
+    let verdict = arrival.verdict.to_string();
+    let outcome = match arrival.why() {
+        Some(why) if why.starts_with(&verdict) => why.into(),
+        Some(why) => format!("{verdict}: {why}"),
+        None => verdict,
+    };
     let sequels: String =
         arrival.sequels().iter().map(|(words, change)| labelled(words, &change.to_string())).collect();
-    format!(
-        "{}: {}{}\n{sequels}",
-        paint(BOLD, Escaped(&arrival.report.target.to_string())),
-        arrival.verdict,
-        Escaped(&why)
-    )
+    format!("{}: {}\n{sequels}", paint(BOLD, Escaped(&arrival.report.target.to_string())), Escaped(&outcome))
 }
 
 fn labelled(label: &str, words: &str) -> String {
@@ -253,11 +253,12 @@ pub fn rollout(rollout: &Rollout) -> String {
     if !unreached.is_empty() {
         text += &labelled(if is_halted { "spared:" } else { "waiting:" }, &listed(&unreached));
     }
-    let is_undone = rollout.members.iter().any(|member| member.standing == MemberState::RolledBack);
-    if is_halted && !is_undone {
+    if rollout.needs_undo() {
         text += &labelled("to undo it:", &rollout.undo_command());
     }
-    if !unreached.is_empty() {
+    if let Some(release) = rollout.release_command() {
+        text += &labelled("to let it start there:", &release);
+    } else if !unreached.is_empty() {
         text += &labelled("to let it through:", &rollout.proceed_command());
     }
     text

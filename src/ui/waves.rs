@@ -34,10 +34,12 @@ impl<'a> From<&'a Rollout> for RolloutCard<'a> {
         };
         let is_halted = rollout.halt.is_some();
         let mut commands = Vec::new();
-        if is_halted {
+        if rollout.needs_undo() {
             commands.push(rollout.undo_command());
         }
-        if !rollout.unreached().is_empty() {
+        if let Some(release) = rollout.release_command() {
+            commands.push(release);
+        } else if !rollout.unreached().is_empty() {
             commands.push(rollout.proceed_command());
         }
         Self {

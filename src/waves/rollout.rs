@@ -39,6 +39,9 @@ pub struct Halt {
     pub at: Timestamp,
     pub failed: Target,
     pub reason: String,
+    /// The target has not failed with the change, but was rolled back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_by_rollback: bool,
 }
 
 /// A change that no rollout accounts for yet.
@@ -189,6 +192,10 @@ impl Rollout {
             advance.news.push(self.news(Turn::Resumed));
             advance.let_in = self.admitted_and_waiting();
         }
+        // A change that fails once the rollback is released is halted anew, for that reason.
+        if failure.as_ref().is_some_and(|failure| !failure.is_by_rollback) {
+            self.halt.take_if(|halt| halt.is_by_rollback);
+        }
         if self.proceeded_by.is_some() {
             advance.is_over = !self.members.iter().any(Member::is_pending);
         } else if self.halt.is_some() {
@@ -236,7 +243,8 @@ impl Rollout {
                 Observation::RolledBack => "a rollback holds it at an earlier release".into(),
                 _ => return None,
             };
-            Some(Halt { at: now, failed: member.target.clone(), reason })
+            let is_by_rollback = *seen == Observation::RolledBack;
+            Some(Halt { at: now, failed: member.target.clone(), reason, is_by_rollback })
         })
     }
 

@@ -140,6 +140,21 @@ impl Fleet {
 }
 
 #[test]
+fn a_halt_says_whether_the_change_has_failed_or_a_rollback_keeps_it_out() {
+    for (steps, is_by_rollback, halts) in [
+        ("s:undone", true, 1),
+        ("s:bad s:undone", false, 1),
+        ("s:undone s:busy", true, 1),
+        ("s:undone s:bad", false, 2),
+    ] {
+        let mut fleet = Fleet::new("s p1");
+        ["+0"].into_iter().chain(steps.split(' ')).for_each(|step| fleet.step(step));
+        assert_eq!(fleet.waves.rollouts[0].halt.as_ref().unwrap().is_by_rollback, is_by_rollback, "{steps}");
+        assert_eq!(fleet.news.iter().filter(|turn| **turn == Turn::Halted).count(), halts, "{steps}");
+    }
+}
+
+#[test]
 fn each_rule_decides_who_still_waits() {
     for (steps, waiting) in [
         ("+999", "p1 p2 p3"),

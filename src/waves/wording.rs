@@ -1,6 +1,7 @@
 //! The words in which reports and commands tell of a rollout.
 
 use super::{
+    member::MemberState,
     news::listed,
     rollout::{Halt, Rollout},
 };
@@ -9,6 +10,18 @@ use crate::model::{Code, Finding, quoted};
 impl Rollout {
     pub fn undo_command(&self) -> String {
         format!("trueup rollback --app {} --reason TEXT", quoted(&globset::escape(&self.owner.app)))
+    }
+
+    /// Returns the command that lets the change try again, if only a rollback has halted it.
+    pub fn release_command(&self) -> Option<String> {
+        let halt = self.halt.as_ref().filter(|halt| halt.is_by_rollback)?;
+        Some(format!("trueup rollback --release {}", quoted(&halt.failed.name)))
+    }
+
+    /// Whether the change is halted, and still has to be undone.
+    pub fn needs_undo(&self) -> bool {
+        let is_undone = self.members.iter().any(|member| member.standing == MemberState::RolledBack);
+        self.halt.as_ref().is_some_and(|halt| !halt.is_by_rollback) && !is_undone
     }
 
     pub fn proceed_command(&self) -> String {
@@ -20,6 +33,9 @@ impl Rollout {
         let cause = &self.cause;
         let wave = self.wave;
         match (&self.halt, &self.proceeded_by) {
+            (Some(Halt { failed, is_by_rollback: true, .. }), _) => {
+                format!("{cause} is halted, because {} was rolled back", failed.namespace_path())
+            }
             (Some(Halt { failed, reason, .. }), _) => {
                 format!("{cause} is halted, because it has failed in {}: {reason}", failed.namespace_path())
             }
@@ -31,7 +47,10 @@ impl Rollout {
     /// Returns the finding for the report of a member that has not been let in.
     pub fn finding(&self) -> Finding {
         if self.halt.is_some() {
-            let cure = format!("push a fix, or undo it: {}", self.undo_command());
+            let cure = match self.release_command() {
+                Some(release) => format!("to let it start there: {release}"),
+                None => format!("push a fix, or undo it: {}", self.undo_command()),
+            };
             return Code::WAVE_HALTED.finding(self.summary()).help(cure);
         }
         let cause = &self.cause;

@@ -164,6 +164,47 @@ async fn a_wrong_secret_is_undone_where_it_has_gone_until_a_newer_version_comes(
 }
 
 #[tokio::test]
+async fn a_change_is_rolled_back_although_the_attempt_to_mend_it_was_refused() {
+    let mut scene = Scene::start("bake = '1s'").await;
+    Fleet::set_resource(&scene.served.site, WRONG);
+    scene.served.push().await;
+    scene.comes_to_halt().await;
+    scene.served.site.repo.replace("../resources/till.yml", r#""value":"wrong""#, r#""no key":"1""#);
+    scene.served.push().await;
+    scene.comes_to_say("[invalid-object]").await;
+
+    let undone = scene.served.command("rollback --app till --reason test").await;
+    assert_eq!(undone.code, 0, "{}", undone.stdout);
+    assert_eq!(scene.fleet.has("resource").await.join(" "), "0 0 0 0");
+
+    Fleet::set_resource(&scene.served.site, "1");
+    scene.served.push().await;
+    scene.fleet.comes_to_have("resource", "1 1 1 1").await;
+}
+
+#[tokio::test]
+async fn a_fix_behind_a_rollback_is_held_and_not_failed_and_goes_out_after_the_release() {
+    let scene = Scene::start("bake = '1s'").await;
+    scene.push_code(WRONG).await;
+    scene.comes_to_halt().await;
+    assert_eq!(scene.served.command("rollback --app till --reason test").await.code, 0);
+    for (position, is_rolled_back) in [(0, true), (1, false)] {
+        let said = scene.served.command(&format!("status --target {}", scene.home(position))).await.stdout;
+        assert_eq!(said.contains("to end it: trueup rollback --release"), is_rolled_back, "{said}");
+    }
+
+    let fix = scene.push_code("1").await;
+    let release = format!("rollback --release {}/till", scene.home(0));
+    scene.comes_to_say(&format!("to let it start there: trueup {release}")).await;
+    let held = scene.served.command(&format!("wait {fix}")).await;
+    assert!(held.code == 4 && !held.stdout.contains("has failed"), "{}", held.stdout);
+
+    assert_eq!(scene.served.command(&release).await.code, 0);
+    let waited = scene.served.command(&format!("wait {fix}")).await;
+    assert_eq!((waited.code, scene.fleet.has("code").await.join(" ")), (0, "1 1 1 1".into()), "{}", waited.stdout);
+}
+
+#[tokio::test]
 async fn a_halt_rolls_a_template_or_a_commit_back_by_itself_if_the_settings_say_so() {
     let mut scene = Scene::start("bake = '1s'\nroll_back = true").await;
     Fleet::set_resource(&scene.served.site, WRONG);
