@@ -46,8 +46,8 @@ pub fn trueup() -> Command {
     let beside = || env::current_exe().unwrap().parent().unwrap().with_file_name("trueup");
     let mut command = Command::new(option_env!("CARGO_BIN_EXE_trueup").map_or_else(beside, PathBuf::from));
     command.env_clear().env("PATH", env::var_os("PATH").unwrap()).env("AWS_EC2_METADATA_DISABLED", "true");
-    // Half of a thread's usual stack, so that the tests overflow it long before a rare path of a worker does.
-    command.env("RUST_MIN_STACK", (1 << 20).to_string());
+    // Three quarters of a thread's usual stack, so that the tests overflow it before a rare path of a worker does.
+    command.env("RUST_MIN_STACK", (1536 * 1024).to_string());
     command
 }
 

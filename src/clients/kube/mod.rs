@@ -145,7 +145,8 @@ impl Kube {
     where
         F: Future<Output = kube::Result<T>>,
     {
-        self.call_within(self.timeout, access, request).await
+        // Boxed, or every caller up to the worker would hold room for a request on its stack.
+        Box::pin(self.call_within(self.timeout, access, request)).await
     }
 
     /// Makes one request, and repeats it after a 429, no sooner than the server asks. After a 401, reads the token from
