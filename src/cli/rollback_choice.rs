@@ -24,7 +24,7 @@ impl Candidate {
     /// `reports` has every target, since it may be another one that sees a namespace's pods.
     pub fn all(reports: Vec<(Report, TargetState)>) -> Vec<Self> {
         let is_unhealthy = |report: &&Report| {
-            report.has_failed_rollout() || report.has(Code::ROLLOUT_UNDER_WAY) || report.facts.rolls_while_blocked
+            report.has_failed_rollout() || report.has(Code::ROLLOUT_UNDER_WAY) || report.facts.awaits_pods
         };
         let unhealthy = reports.iter().map(|(report, _)| report).filter(is_unhealthy);
         let in_doubt: HashSet<String> = unhealthy.map(|report| report.target.namespace_path().into()).collect();

@@ -118,9 +118,9 @@ pub struct Facts {
     pub releases: Vec<Release>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub promotions: Vec<Promotion>,
-    /// The target is blocked, and the pods of what it runs are being replaced. The findings tell only of the block.
+    /// A new release is refused or held, and the pods of the one that runs are not all healthy.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub rolls_while_blocked: bool,
+    pub awaits_pods: bool,
     /// When the newest `trueup rerun` that has started its Job was ordered.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]

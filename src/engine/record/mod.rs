@@ -284,7 +284,7 @@ impl Recorder {
     /// Whether the report tells of something that may end without an event.
     fn needs_recheck(&self, report: &Report) -> bool {
         let is_alarm = report.status == Status::Rejected && self.registry.is_monitor(&report.target.reconciler);
-        report.waits() || report.has_lingering_access() || report.facts.rolls_while_blocked || is_alarm
+        report.waits() || report.has_lingering_access() || report.facts.awaits_pods || is_alarm
     }
 }
 

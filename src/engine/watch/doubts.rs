@@ -56,7 +56,7 @@ impl Named {
         let is_planned = |action: &Action| {
             !action.done && action.kind == self.kind && self.name.as_ref().is_none_or(|name| action.name == *name)
         };
-        let may_be_crash = report.facts.rolls_while_blocked && self.kind == Kind::POD.name;
+        let may_be_crash = report.facts.awaits_pods && self.kind == Kind::POD.name;
         report.findings.iter().any(is_missed) || report.actions.iter().any(is_planned) || may_be_crash
     }
 }

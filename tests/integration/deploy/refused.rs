@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::{
+    eventually,
     repo::SERVICE_URL,
     shop::{SAAS, Shop, release},
     until,
@@ -28,32 +29,61 @@ async fn drift_is_repaired_at_the_running_release_while_a_new_one_is_rejected() 
     assert!(!shop.prod.record().await.to_string().contains(&bad));
 }
 
-#[tokio::test]
-async fn a_crash_of_the_running_release_is_noticed_while_a_new_one_is_rejected() {
-    let mut shop = Shop::served_by(&["deploy"], async |site| {
-        site.also_configure("worker.recheck_interval = '1h'\n");
+/// Only watches wake its deploy.
+async fn shop_without_rechecks() -> Shop {
+    Shop::served_by(&["deploy"], async |site| {
+        site.also_configure("worker.recheck_interval = '1h'\nbrake.max_deletions = 0\n");
         site.served(1).await
     })
-    .await;
-    shop.push("2", &[invalid()]).await;
-    shop.served.bot.hears("errors.deploy", json!({"status": "rejected"})).await;
+    .await
+}
 
+/// Restarts the Deployment, and lets the new pod crash once its rollout has nothing more to tell.
+async fn crash_in_a_restart(shop: &mut Shop) -> Value {
     let restart = json!({"annotations": {"kubectl.kubernetes.io/restartedAt": "2030-01-01T00:00:00Z"}});
     shop.prod.patch("deployments/web", json!({"spec": {"template": {"metadata": restart}}})).await;
     until("the Deployment to count its new pod", async || {
         shop.prod.get("deployments/web").await.unwrap()["status"]["replicas"] == 2
     })
     .await;
-    shop.served.bot.hears("errors.deploy", json!({"rolls_while_blocked": true})).await;
+    shop.served.bot.hears("results.deploy", json!({"awaits_pods": true})).await;
     let pods = shop.prod.get("pods").await.unwrap();
     let new_pod = pods["items"].as_array().unwrap().iter().find(|pod| pod["status"]["phase"] == "Pending").unwrap();
     shop.prod.start_pod(new_pod, false).await;
+    new_pod.clone()
+}
 
-    until("status to tell of the crash", async || {
-        let said = shop.served.command("status").await.stdout;
-        said.contains("  failing") && said.contains("CrashLoopBackOff") && said.contains("invalid-object")
-    })
-    .await;
+async fn comes_to_say(shop: &Shop, words: &str) -> String {
+    let status = async || shop.served.command("status --all").await.stdout;
+    eventually(words, async || Some(status().await).filter(|said| said.contains(words))).await
+}
+
+#[tokio::test]
+async fn a_crash_of_the_running_release_and_its_end_are_noticed_while_a_new_one_is_rejected() {
+    let mut shop = shop_without_rechecks().await;
+    shop.push("2", &[invalid()]).await;
+    shop.served.bot.hears("errors.deploy", json!({"status": "rejected"})).await;
+
+    let pod = crash_in_a_restart(&mut shop).await;
+    let said = comes_to_say(&shop, "is failing").await;
+    assert!(said.contains("CrashLoopBackOff") && said.contains("invalid-object"), "{said}");
+    shop.prod.start_pod(&pod, true).await;
+    assert!(comes_to_say(&shop, ", healthy").await.contains("change rejected"));
+}
+
+#[tokio::test]
+async fn a_crash_of_the_running_release_is_noticed_while_a_replacement_waits_for_its_approval() {
+    let mut shop = shop_without_rechecks().await;
+    let service = &shop.served.site.service;
+    let renamed = service.write("template.yml", service.read("template.yml").replace("\"app\"", "\"name\"")).commit();
+    shop.served.command("retry --only deploy").await;
+    comes_to_say(&shop, "deletions-held").await;
+
+    crash_in_a_restart(&mut shop).await;
+    assert!(comes_to_say(&shop, "is failing").await.contains("deletions-held"));
+    let approved = shop.served.command(&format!("approve {}", shop.served.site.repo.head())).await;
+    assert_eq!(approved.code, 0, "{}{}", approved.stdout, approved.stderr);
+    shop.prod.comes_to_run(&renamed).await;
 }
 
 #[tokio::test]

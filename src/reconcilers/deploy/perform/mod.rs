@@ -110,8 +110,8 @@ impl Reconciler for Deployer {
         if should_judge_rollout(&checked, &work, &context) {
             match Rollout::read(&self.0.kube, &checked, &work).await {
                 Ok(read) => rollout = Some(read),
-                // What blocks the target is reported, and this failure must not hide it.
-                Err(_) if work.is_blocked => {}
+                // This failure must neither hide what blocks the target, nor stop a release that was approved.
+                Err(_) if work.leaves_last_release() => {}
                 Err(error) => return Err(error.finding("read what is deployed", &want.namespace.access)),
             }
         }
@@ -147,7 +147,7 @@ fn should_judge_rollout(have: &Observed, work: &Work, context: &Context<'_, Depl
         return false;
     }
     let has_record = have.record.content.is_some();
-    if work.writes_now() {
+    if work.writes_now() && !work.awaits_approval {
         // A dry run leaves the recorded release running, so its health still matters, except to a review.
         return has_record && context.is_dry_run && !context.options.is_review;
     }

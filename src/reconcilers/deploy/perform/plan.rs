@@ -76,8 +76,9 @@ pub fn plan(deploy: &Deploy, seen: &Seen) -> Plan<Change> {
         Some(rollout) => judge_rollout(have, rollout, &mut work),
         None => Vec::new(),
     };
+    let awaits_pods = work.leaves_last_release() && seen.rollout.as_ref().is_some_and(|rollout| !rollout.has_ended());
     // A target is blocked by an error or a wait. None of its objects is written then, but its record may be edited.
-    let Work { is_blocked, steps, withheld, mut findings, unrelated_errors } = work;
+    let Work { is_blocked, steps, withheld, mut findings, unrelated_errors, .. } = work;
     if let Some(wait) = withheld.migration {
         findings.push(have.mask.finding(wait));
     }
@@ -112,7 +113,7 @@ pub fn plan(deploy: &Deploy, seen: &Seen) -> Plan<Change> {
     let after_writes = after_first.clone().edited(&edits.unless_held);
     let reported_record = if have.is_dry_run { &have.release_inputs.record } else { &after_first };
     plan.facts = facts(deploy, have, reported_record);
-    plan.facts.rolls_while_blocked = is_blocked && seen.rollout.as_ref().is_some_and(Rollout::is_under_way);
+    plan.facts.awaits_pods = awaits_pods;
 
     plan.then([opening_steps(have, is_blocked, edits.first, &after_first)]);
     let mut writes = Vec::new();
@@ -185,12 +186,16 @@ fn judge_rollout(have: &Observed, rollout: &Rollout, work: &mut Work) -> Vec<Edi
     for finding in &rollout.findings {
         // An error would keep back the deletions, which may be meant to end somebody's access.
         let is_shown = if finding.is_error() { work.steps.deletions.is_empty() } else { !work.is_blocked };
-        if is_shown {
+        // It would also keep back a release that has just been approved.
+        if is_shown && !work.awaits_approval {
             work.findings.push(finding.clone());
         }
     }
     if rollout.is_failing() {
         return mark_failing(have, rollout);
+    }
+    if rollout.has_ended() && work.leaves_last_release() {
+        return mark_recovered(have);
     }
     if !rollout.has_ended() || !work.is_written() {
         return Vec::new();
@@ -207,6 +212,14 @@ fn judge_rollout(have: &Observed, rollout: &Rollout, work: &mut Work) -> Vec<Edi
 fn mark_failing(have: &Observed, rollout: &Rollout) -> Vec<Edit> {
     let blamed = have.release_inputs.record.entries.keys().filter(|entry| rollout.blames(entry));
     blamed.map(|entry| Edit::Failing(entry.clone(), have.release_inputs.now)).collect()
+}
+
+/// Only a release that has been healthy before is known to be wholly written.
+fn mark_recovered(have: &Observed) -> Vec<Edit> {
+    let record = &have.release_inputs.record;
+    let has_recovered = |entry: &&String| record.newest(entry).is_some_and(|row| row.is_failing() && row.was_healthy);
+    let recovered = record.entries.keys().filter(has_recovered);
+    recovered.map(|entry| Edit::Healthy(entry.clone(), have.release_inputs.now)).collect()
 }
 
 /// A rollback runs no Job, so it cannot prove a commit whose Jobs have never been seen to succeed.

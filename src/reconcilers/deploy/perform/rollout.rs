@@ -79,10 +79,6 @@ impl Rollout {
         self.findings.iter().all(|finding| Code::INVALID_ANNOTATION.is_of(finding))
     }
 
-    pub fn is_under_way(&self) -> bool {
-        self.findings.iter().any(|finding| Code::ROLLOUT_UNDER_WAY.is_of(finding))
-    }
-
     /// Whether a failure counts against `entry`. One that cannot be traced counts against all.
     pub fn blames(&self, entry: &str) -> bool {
         self.failing_entries.as_ref().is_none_or(|failing| failing.contains(entry))

@@ -2,7 +2,7 @@
 
 use super::hooks::{self, Withheld};
 use crate::{
-    framework::objects::Steps,
+    framework::{Risk, objects::Steps},
     k8s::object::Object,
     model::Finding,
     reconcilers::deploy::checks::{Observed, Verdict},
@@ -11,6 +11,8 @@ use crate::{
 pub struct Work {
     /// An error or a wait keeps the whole target from being written, so there are no steps.
     pub is_blocked: bool,
+    /// An earlier run has found the release held by the brake, which may hold it again.
+    pub awaits_approval: bool,
     pub steps: Steps,
     pub withheld: Withheld,
     pub findings: Vec<Finding>,
@@ -31,7 +33,14 @@ impl Work {
             withheld = hooks::withhold(have, &mut steps);
         }
         findings.extend(remarks);
-        Self { is_blocked, steps, withheld, findings, unrelated_errors }
+        let was_held = have.record.content.as_ref().is_some_and(|record| !record.held.is_empty());
+        let awaits_approval = was_held && !have.is_dry_run && steps.writes.iter().any(|step| step.risk != Risk::None);
+        Self { is_blocked, awaits_approval, steps, withheld, findings, unrelated_errors }
+    }
+
+    /// Whether the last release goes on running, for as long as it takes somebody to act.
+    pub fn leaves_last_release(&self) -> bool {
+        self.is_blocked || self.awaits_approval
     }
 
     /// Whether this run changes something that the rollout depends on, so that it is too early to judge that.
