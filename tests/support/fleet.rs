@@ -22,7 +22,7 @@ pub const WRONG: &str = "wrong";
 pub struct Fleet {
     /// Stage, and then production in the order of the waves.
     pub namespaces: Vec<Arc<Namespace>>,
-    _controllers: Process,
+    controllers: Process,
     _kubelets: Vec<AbortOnDropHandle<()>>,
 }
 
@@ -68,7 +68,13 @@ impl Fleet {
         Self::release(site, "0");
         site.vault.write(SECRET_PATH, Self::secret("0")).await;
         let kubelets = namespaces.iter().map(|it| AbortOnDropHandle::new(tokio::spawn(kubelet(it.clone())))).collect();
-        Self { namespaces, _controllers: kube.controllers(), _kubelets: kubelets }
+        Self { namespaces, controllers: kube.controllers(), _kubelets: kubelets }
+    }
+
+    /// After an outage of the API server, the controllers would wait for up to a minute before they watch again.
+    pub fn restart_controllers(&mut self) {
+        self.controllers.kill();
+        self.controllers = self.namespaces[0].kube.controllers();
     }
 
     pub fn set_parameter(site: &Site, value: &str) {

@@ -8,6 +8,7 @@ mod waves;
 use std::{
     collections::{BTreeMap, BTreeSet},
     panic::AssertUnwindSafe,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -29,6 +30,8 @@ use crate::support::{
 
 const CLUSTERS: usize = 6;
 const SHOP: &str = "services/shop/prod.yml";
+/// A seed that takes longer to settle leaves the workers' logs behind.
+const SLOW_RECOVERY: Duration = Duration::from_secs(15);
 
 /// What the pushes have asked for.
 #[derive(Default)]
@@ -88,6 +91,18 @@ impl World {
     fn new_worker(&self) -> Worker {
         self.site.spawn(|command| command.env("NATS_URL", self.broker_urls()))
     }
+
+    /// Writes the logs of all workers into one file, in the order of time, and returns its path.
+    fn keep_logs(&self, seed: u64) -> PathBuf {
+        let mut lines = Vec::new();
+        for (number, worker) in self.workers.iter().chain(&self.dead).enumerate() {
+            lines.extend(worker.process.log().lines().map(|line| format!("{line} worker={number}\n")));
+        }
+        lines.sort();
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("chaos-{seed}.log"));
+        std::fs::write(&path, lines.concat()).unwrap();
+        path
+    }
 }
 
 impl Intent {
@@ -146,6 +161,9 @@ async fn run(seed: u64, faults: usize) -> Duration {
         }
         for (_, fault) in ongoing.extract_if(.., |(end, _)| *end <= tick).collect::<Vec<_>>() {
             fault.end(&mut world).await;
+            if matches!(fault, faults::Fault::ApiServerDown) {
+                changes.fleet.restart_controllers();
+            }
         }
         if ongoing.is_empty() && story.len() == faults {
             break;
@@ -200,6 +218,10 @@ async fn run(seed: u64, faults: usize) -> Duration {
         sleep(Duration::from_millis(100)).await;
     }
     let recovery = healed.elapsed();
+    if recovery > SLOW_RECOVERY {
+        let began = jiff::Timestamp::now() - recovery;
+        println!("seed {seed}: the last fault ended at {began}; see {}", world.keep_logs(seed).display());
+    }
     let breaches = [
         unsettled,
         pipeline.breaches(),

@@ -15,7 +15,7 @@ use crate::support::{
 const KINDS: [&str; 2] = ["parameter", "secret"];
 
 pub struct Changes {
-    fleet: Fleet,
+    pub fleet: Fleet,
     /// The newest value of each of [`KINDS`].
     newest: [String; 2],
     count: u32,
