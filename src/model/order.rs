@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{commit::Commit, report::Report};
+use super::{commit::Commit, release::VaultVersions};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Order {
@@ -93,16 +93,16 @@ impl Undo {
         self.data.is_none() && self.vault.is_empty()
     }
 
-    /// Returns the undo that also keeps out what `rejected` has refused since. That would otherwise count as a newer
-    /// change, and end the rollback at once.
-    pub fn beyond(mut self, rejected: &Report) -> Self {
+    /// Returns the undo that also keeps out the commit and the versions that were refused since. They would otherwise
+    /// count as a newer change, and end the rollback at once.
+    pub fn beyond(mut self, refused_commit: Option<&Commit>, refused_versions: &VaultVersions) -> Self {
         if let Some(data) = &mut self.data
-            && let Some(commit) = &rejected.commit
+            && let Some(commit) = refused_commit
         {
             data.bad = commit.clone();
         }
         for (path, rotation) in &mut self.vault {
-            if let Some(newest) = rejected.facts.vault_versions.get(path) {
+            if let Some(newest) = refused_versions.get(path) {
                 rotation.bad = rotation.bad.max(newest.number);
             }
         }
@@ -146,7 +146,7 @@ impl HeldVersions {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Target, VaultVersion};
+    use crate::model::VaultVersion;
 
     #[test]
     fn an_undo_keeps_out_the_commit_and_the_versions_that_were_refused_after_its_change() {
@@ -157,10 +157,9 @@ mod tests {
         };
         // Version 0 stands for an entry that is absent.
         for (read, expected) in [(3, 3), (2, 2), (0, 2)] {
-            let mut rejected = Report::new(Target::new("r", "t"), Some(commit("3")), false, Vec::new(), Vec::new());
             let version = VaultVersion { number: read, ..VaultVersion::default() };
-            rejected.facts.vault_versions.insert("secret/db".into(), version);
-            assert_eq!(undo("2", 2).beyond(&rejected), undo("3", expected), "{read}");
+            let versions = [("secret/db".into(), version)].into();
+            assert_eq!(undo("2", 2).beyond(Some(&commit("3")), &versions), undo("3", expected), "{read}");
         }
     }
 }

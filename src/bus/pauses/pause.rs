@@ -83,10 +83,11 @@ impl Pause {
     pub fn rolling_back(self, report: &Report, undo: Option<&Undo>) -> Self {
         let releases = &report.facts.releases;
         let undo = undo.cloned();
+        let beyond_refused = |undo: Undo| undo.beyond(report.commit.as_ref(), &report.facts.vault_versions);
         Self {
             refs: releases.iter().map(|one| (one.entry.clone(), one.reference.clone())).collect(),
             parameters: releases.iter().filter_map(|one| Some((one.entry.clone(), one.parameters.clone()?))).collect(),
-            undo: if report.status == Status::Rejected { undo.map(|undo| undo.beyond(report)) } else { undo },
+            undo: if report.status == Status::Rejected { undo.map(beyond_refused) } else { undo },
             ..self
         }
     }
