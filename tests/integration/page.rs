@@ -125,7 +125,7 @@ async fn it_is_never_silently_stale_and_disturbs_neither_focus_nor_forms() {
     assert_eq!(browser.evaluate("document.activeElement.value").await, "sh");
     browser.press("\n").await;
     browser.shows("0 found").await;
-    browser.evaluate("history.back()").await;
+    browser.back().await;
     browser.shows("1 found").await;
     until("the form", async || browser.evaluate("document.querySelector('[name=app]').value").await == "").await;
 

@@ -68,14 +68,28 @@ impl Browser {
         self.call("url", json!({"url": url})).await;
     }
 
+    /// Presses the browser's Back button, once the page that it leaves has loaded.
+    pub async fn back(&self) {
+        until("the page to load", async || self.evaluate("document.readyState").await == "complete").await;
+        self.call("back", json!({})).await;
+    }
+
     pub async fn evaluate(&self, expression: &str) -> Value {
         self.call("execute/sync", json!({"script": format!("return {expression}"), "args": []})).await
     }
 
     /// Waits until a reader can see `text`.
     pub async fn shows(&self, text: &str) {
+        let mut printed = Value::Null;
         until(&format!("the page to show {text}"), async || {
-            self.evaluate("document.body?.innerText ?? ''").await.as_str().unwrap().contains(text)
+            let seen = self.evaluate("document.body?.innerText ?? ''").await;
+            let is_shown = seen.as_str().unwrap().contains(text);
+            if !is_shown && seen != printed {
+                // The test's output is shown only if it fails.
+                println!("{} shows {seen}", self.evaluate("location.href").await);
+                printed = seen;
+            }
+            is_shown
         })
         .await;
     }
