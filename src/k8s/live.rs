@@ -85,7 +85,7 @@ impl<'a> LiveObjects<'a> {
         let Namespace { access, name } = self.namespace;
         let listing = match self.kube.listing(access, resource, name, whole).await {
             // Others' objects may be too large to come in time.
-            Err(KubeError::Unreachable(_)) if whole > 0 && !is(resource, Kind::JOB) => {
+            Err(KubeError::Unreachable(_)) if whole > 0 && !resource.is(Kind::JOB) => {
                 self.kube.listing(access, resource, name, 0).await?
             }
             listing => listing?,
@@ -121,18 +121,14 @@ fn has_reliable_list(resource: &Resource) -> bool {
     !(resource.group.ends_with(".openshift.io") && MADE_UP.contains(&&*resource.kind))
 }
 
-fn is(resource: &Resource, kind: Kind) -> bool {
-    resource.group == kind.group && resource.kind == kind.name
-}
-
 /// Returns how many objects of a kind are listed whole.
 fn whole_objects(resource: &Resource, objects: &[&Object]) -> usize {
     // Only its status tells whether a Job has ended, which its deletion depends on.
-    if is(resource, Kind::JOB) {
+    if resource.is(Kind::JOB) {
         return usize::MAX;
     }
     // The values of other people's Secrets are never read.
-    if is(resource, Kind::SECRET) {
+    if resource.is(Kind::SECRET) {
         return 0;
     }
     let is_of_kind = |object: &&&Object| object.api_version == resource.api_version && object.id.kind == resource.kind;

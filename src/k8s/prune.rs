@@ -122,7 +122,7 @@ pub async fn candidates(
         listed => unless_absent(listed).map_err(failure)?,
     };
     let Some(listed) = listed else { return Ok(Vec::new()) };
-    let is_job = resource.group == Kind::JOB.group && resource.kind == Kind::JOB.name;
+    let is_job = resource.is(Kind::JOB);
     let candidate = |metadata: &ObjectMeta| {
         let candidate = Candidate::new(resource, metadata.clone());
         let is_finished = is_job && listed.body(&candidate.id.name).and_then(workloads::outcome).is_some();

@@ -27,6 +27,10 @@ pub struct Resource {
 }
 
 impl Resource {
+    pub fn is(&self, kind: Kind) -> bool {
+        self.group == kind.group && self.kind == kind.name
+    }
+
     pub fn plural(&self) -> &str {
         &self.plural
     }
