@@ -253,13 +253,8 @@ pub fn rollout(rollout: &Rollout) -> String {
     if !unreached.is_empty() {
         text += &labelled(if is_halted { "spared:" } else { "waiting:" }, &listed(&unreached));
     }
-    if rollout.needs_undo() {
-        text += &labelled("to undo it:", &rollout.undo_command());
-    }
-    if let Some(release) = rollout.release_command() {
-        text += &labelled("to let it start there:", &release);
-    } else if !unreached.is_empty() {
-        text += &labelled("to let it through:", &rollout.proceed_command());
+    for (purpose, command) in rollout.commands() {
+        text += &labelled(purpose, &command);
     }
     text
 }

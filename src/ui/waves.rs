@@ -33,21 +33,12 @@ impl<'a> From<&'a Rollout> for RolloutCard<'a> {
             (!members.is_empty()).then_some(Wave { number, members, more })
         };
         let is_halted = rollout.halt.is_some();
-        let mut commands = Vec::new();
-        if rollout.needs_undo() {
-            commands.push(rollout.undo_command());
-        }
-        if let Some(release) = rollout.release_command() {
-            commands.push(release);
-        } else if !rollout.unreached().is_empty() {
-            commands.push(rollout.proceed_command());
-        }
         Self {
             app: &rollout.owner.app,
             summary: rollout.summary(),
             is_halted,
             waves: (1..=rollout.wave).map(Some).chain([None]).filter_map(wave).collect(),
-            commands,
+            commands: rollout.commands().into_iter().map(|(_, command)| command).collect(),
         }
     }
 }

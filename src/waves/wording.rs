@@ -12,19 +12,33 @@ impl Rollout {
         format!("trueup rollback --app {} --reason TEXT", quoted(&globset::escape(&self.owner.app)))
     }
 
+    /// Returns the commands that an operator can choose from, each after the words that say what it is for.
+    pub fn commands(&self) -> Vec<(&'static str, String)> {
+        let mut commands = Vec::new();
+        if self.needs_undo() {
+            commands.push(("to undo it:", self.undo_command()));
+        }
+        if let Some(release) = self.release_command() {
+            commands.push(("to let it start there:", release));
+        } else if !self.unreached().is_empty() {
+            commands.push(("to let it through:", self.proceed_command()));
+        }
+        commands
+    }
+
     /// Returns the command that lets the change try again, if only a rollback has halted it.
-    pub fn release_command(&self) -> Option<String> {
+    fn release_command(&self) -> Option<String> {
         let halt = self.halt.as_ref().filter(|halt| halt.is_by_rollback)?;
         Some(format!("trueup rollback --release {}", quoted(&halt.failed.name)))
     }
 
     /// Whether the change is halted, and still has to be undone.
-    pub fn needs_undo(&self) -> bool {
+    fn needs_undo(&self) -> bool {
         let is_undone = self.members.iter().any(|member| member.standing == MemberState::RolledBack);
         self.halt.as_ref().is_some_and(|halt| !halt.is_by_rollback) && !is_undone
     }
 
-    pub fn proceed_command(&self) -> String {
+    fn proceed_command(&self) -> String {
         format!("trueup proceed --app {} --reason TEXT", quoted(&self.owner.app))
     }
 
