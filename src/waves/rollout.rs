@@ -294,6 +294,11 @@ impl Rollout {
         let_in
     }
 
+    /// The members whose reports tell of the rollout. An unseen one counts, since a run of it may be about to report.
+    pub fn pending_targets(&self) -> impl Iterator<Item = Target> {
+        self.members.iter().filter(|member| member.is_pending()).map(|member| member.target.clone())
+    }
+
     fn admitted_and_waiting(&self) -> Vec<Target> {
         let admitted = self.members.iter().filter(|member| member.is_pending() && self.admits(&member.target));
         admitted.map(|member| member.target.clone()).collect()

@@ -155,6 +155,14 @@ fn a_halt_says_whether_the_change_has_failed_or_a_rollback_keeps_it_out() {
 }
 
 #[test]
+fn a_member_that_has_not_reported_by_the_halt_is_told_of_it_too() {
+    let mut fleet = Fleet::new("s p1 p2");
+    ["+0", "p2:unseen", "s:bad"].into_iter().for_each(|step| fleet.step(step));
+    assert!(fleet.waves.rollouts[0].halt.is_some());
+    assert_eq!(told(vec![fleet.waves.rollouts[0].pending_targets().collect()]), "p1 p2");
+}
+
+#[test]
 fn each_rule_decides_who_still_waits() {
     for (steps, waiting) in [
         ("+999", "p1 p2 p3"),

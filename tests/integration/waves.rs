@@ -73,7 +73,13 @@ impl Scene {
 
     /// Waits until the three namespaces of production are held.
     async fn comes_to_halt(&self) -> String {
-        until("the halt", async || self.status().await.matches("[wave-halted]").count() == 3).await;
+        until("the halt", async || {
+            let said = self.status().await;
+            // The test's output is shown only if it fails.
+            println!("{said}");
+            said.matches("[wave-halted]").count() == 3
+        })
+        .await;
         self.status().await
     }
 

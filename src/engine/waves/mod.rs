@@ -75,7 +75,7 @@ impl WaveDriver {
             wakes.urgent.extend(advance.let_in);
             wakes.urgent.extend(rollout.nudge(Timestamp::now()));
             if has_moved_on {
-                wakes.outdated.extend(waiting_targets(&rollout));
+                wakes.outdated.extend(rollout.pending_targets());
             }
             waves.untold.extend(advance.news);
             if advance.is_over {
