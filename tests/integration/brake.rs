@@ -58,10 +58,8 @@ async fn nothing_is_deleted_while_a_target_has_not_counted_and_a_second_push_doe
     served.site.write_fleet(0..4, 1, 1);
     let commit = served.site.repo.commit();
     served.workers[0].announce(&commit).await;
-    assert_eq!(
-        served.bot.hears("results.machine-pools.c0", json!({"status": "held"})).await.data()["findings"][0]["code"],
-        "deletions-counting"
-    );
+    let held = served.bot.hears_first("results.machine-pools.c0", json!({"status": "held"})).await;
+    assert_eq!(held.data()["findings"][0]["code"], "deletions-counting");
 
     served.site.write_fleet(2..4, 1, 2);
     served.push().await;

@@ -96,10 +96,8 @@ async fn an_incident_from_the_bad_commit_to_the_release() {
     shop.prod.comes_to_run(&good).await;
     shop.served.site.repo.replace(SAAS, "ref: main", &format!("ref: {fix}"));
     let (commit, _) = shop.served.push().await;
-    assert!(
-        gist(shop.served.bot.hears("results.deploy", json!({"commit": commit})).await.data())
-            .ends_with("rollback-ended")
-    );
+    let report = shop.served.bot.hears_first("results.deploy", json!({"commit": commit})).await;
+    assert_eq!(gist(report.data()), "applied: update web; rollback-ended");
     shop.prod.comes_to_run(&fix).await;
     hears(&slack, "have another 'ref'").await;
     for heard in shop.served.bot.matching("activity", json!({})).await {

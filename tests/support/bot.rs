@@ -73,6 +73,12 @@ impl Bot {
             .await
     }
 
+    /// Waits for such a message, and returns the first one, for a finding that the next run no longer reports.
+    pub async fn hears_first(&mut self, subject: &str, fields: Value) -> Heard {
+        self.hears(subject, fields.clone()).await;
+        self.matching(subject, fields).await.remove(0)
+    }
+
     pub async fn summary(&mut self, commit: &str) -> Value {
         self.hears("summaries", serde_json::json!({"commit": commit})).await.data().clone()
     }
