@@ -77,9 +77,12 @@ pub struct Activity {
     /// the change had not reached. For a deploy, its target.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub targets: Vec<String>,
-    /// For a halt, the command that undoes the change. It is absent if trueup does that by itself.
+    /// For a halt, the command that undoes the change. It is absent if trueup does that by itself, or if `release` is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub undo: Option<String>,
+    /// For a change that has not failed but is halted by a rollback, the command that ends that rollback.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<String>,
     /// Set if all that it concerns has one owner.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<Owner>,

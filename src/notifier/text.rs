@@ -139,15 +139,18 @@ fn deploys(all: &[&Activity]) -> String {
     listing(":rocket: *Deployed, and healthy*".into(), all.iter().map(entry), all.len())
 }
 
-fn halt(Activity { owner, reason, targets, undo, .. }: &Activity) -> String {
+fn halt(Activity { owner, reason, targets, undo, release, .. }: &Activity) -> String {
     let app = code(owner.as_ref().map_or("", |owner| &owner.app));
     let spared = if targets.is_empty() {
         "No namespace was spared.".into()
     } else {
         format!("Spared: {}", code(&listed(targets)))
     };
-    let cure =
-        undo.as_ref().map_or_else(|| "trueup is rolling it back.".into(), |undo| format!("To undo it: {}", code(undo)));
+    let cure = match (release, undo) {
+        (Some(release), _) => format!("To let it start there: {}", code(release)),
+        (None, Some(undo)) => format!("To undo it: {}", code(undo)),
+        (None, None) => "trueup is rolling it back.".into(),
+    };
     format!(
         ":octagonal_sign: *A change of {app} is halted*\n> {}\n{spared}\n{cure}",
         code(reason.as_deref().unwrap_or_default())

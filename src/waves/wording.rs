@@ -27,7 +27,7 @@ impl Rollout {
     }
 
     /// Returns the command that lets the change try again, if only a rollback has halted it.
-    fn release_command(&self) -> Option<String> {
+    pub fn release_command(&self) -> Option<String> {
         let halt = self.halt.as_ref().filter(|halt| halt.is_by_rollback)?;
         Some(format!("trueup rollback --release {}", quoted(&halt.failed.name)))
     }

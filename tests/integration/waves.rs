@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     messages::assert_valid,
     support::{
+        eventually,
         fleet::{Fleet, SAAS, SECRET_PATH, WRONG, site},
         registry::Registry,
         repo::SERVICE_URL,
@@ -33,7 +34,7 @@ impl Scene {
     }
 
     async fn comes_to_say(&self, words: &str) -> String {
-        crate::support::eventually(words, async || Some(self.status().await).filter(|said| said.contains(words))).await
+        eventually(words, async || Some(self.status().await).filter(|said| said.contains(words))).await
     }
 
     async fn comes_to_rest(&self) {
@@ -225,6 +226,32 @@ async fn a_halt_rolls_a_template_or_a_commit_back_by_itself_if_the_settings_say_
     scene.push_code(WRONG).await;
     scene.comes_to_halt().await;
     scene.fleet.comes_to_have("code", "0 0 0 0").await;
+}
+
+#[tokio::test]
+async fn a_fix_that_meets_a_rollback_is_not_undone_and_slack_names_the_release() {
+    let mut scene = Scene::start("bake = '1s'\nroll_back = true").await;
+    let slack = Slack::start().await;
+    let _notifier = scene.served.site.notifier(&scene.served.broker.url(), &slack).await;
+    // With stage paused, the bad commit fails in production, and is rolled back only there.
+    scene.served.command(&format!("pause --target {} --reason test", scene.home(0))).await;
+    scene.push_code(WRONG).await;
+    scene.comes_to_say("rolled back by trueup").await;
+    scene.fleet.comes_to_have("code", "0 0 0 0").await;
+    scene.served.command("resume --all").await;
+
+    scene.push_code("2").await;
+    let halt = async || slack.texts(0).await.into_iter().find(|text| text.contains("is halted, because prod/"));
+    let alert = eventually("the alert", halt).await;
+    let release = format!("rollback --release {}/till", scene.home(1));
+    assert!(alert.contains(&format!("To let it start there: `trueup {release}`")), "{alert}");
+    assert_eq!(scene.fleet.has("code").await.join(" "), "2 0 0 0");
+
+    scene.served.command(&release).await;
+    scene.fleet.comes_to_have("code", "2 2 2 2").await;
+    scene.comes_to_rest().await;
+    assert!(!scene.status().await.contains("rolled back"));
+    assert_valid("activity-event", &scene.served.bot.hears("activity.halt", json!({})).await.event);
 }
 
 #[tokio::test]

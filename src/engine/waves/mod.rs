@@ -146,14 +146,17 @@ impl WaveDriver {
         Ok(Next::Again(Duration::ZERO))
     }
 
-    /// Records the halt, and rolls the change back if the settings ask for that.
+    /// Records the halt, and rolls a change that has failed back if the settings ask for that.
     async fn handle_halt(&self, rollout: &Rollout, news: &WaveNews) -> Result<()> {
-        let rolls_back = self.settings.config.waves.roll_back;
+        let release = rollout.release_command();
+        let has_failed = release.is_none();
+        let rolls_back = has_failed && self.settings.config.waves.roll_back;
         let activity = Activity {
             target: news.failed.as_deref().map(globset::escape),
             reason: Some(rollout.summary()),
             targets: rollout.unreached().into_iter().take(Activity::MAX_NAMED).map(String::from).collect(),
-            undo: (!rolls_back).then(|| rollout.undo_command()),
+            undo: (has_failed && !rolls_back).then(|| rollout.undo_command()),
+            release,
             owner: Some(rollout.owner.clone()),
             cluster: news.failed.as_ref().and_then(|failed| failed.split('/').next()).map(String::from),
             ..Activity::new(ActivityKind::Halt, "trueup")
