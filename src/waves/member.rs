@@ -47,7 +47,10 @@ pub enum Observation {
     Waiting,
     /// The change replaces none of its pods, or it was failing before, or it is paused or shadowed.
     Skipped,
-    Unreachable,
+    Unreachable {
+        /// The whole cluster gives no answer. A refusal may concern one namespace alone.
+        is_cluster_down: bool,
+    },
     RollingOut {
         changed_at: Timestamp,
     },
@@ -65,13 +68,13 @@ impl Member {
 
     pub(super) fn observe(&mut self, seen: &Observation, now: Timestamp) {
         self.unreachable_since = match seen {
-            Observation::Unreachable => self.unreachable_since.or(Some(now)),
+            Observation::Unreachable { .. } => self.unreachable_since.or(Some(now)),
             _ => None,
         };
         let has_outage = self.unreachable_since.is_some_and(|since| now.duration_since(since) >= OUTAGE);
         self.standing = match seen {
-            Observation::Unreachable if has_outage => MemberState::Skipped,
-            Observation::Unseen | Observation::Unreachable => MemberState::Unseen,
+            Observation::Unreachable { .. } if has_outage => MemberState::Skipped,
+            Observation::Unseen | Observation::Unreachable { .. } => MemberState::Unseen,
             Observation::Waiting => MemberState::Waiting,
             Observation::Skipped => MemberState::Skipped,
             Observation::RollingOut { .. } => MemberState::RollingOut,
@@ -80,8 +83,8 @@ impl Member {
             Observation::RolledBack => MemberState::RolledBack,
         };
         self.healthy_since = match seen {
-            Observation::Unreachable if has_outage => None,
-            Observation::Unseen | Observation::Unreachable => self.healthy_since,
+            Observation::Unreachable { .. } if has_outage => None,
+            Observation::Unseen | Observation::Unreachable { .. } => self.healthy_since,
             // A scale-up after it was healthy is no failure, and does not start the bake again.
             Observation::RollingOut { changed_at } => self.healthy_since_change(*changed_at),
             Observation::Healthy { changed_at } => self.healthy_since_change(*changed_at).or(Some(now)),
@@ -105,6 +108,11 @@ impl Member {
             self.standing,
             MemberState::RollingOut | MemberState::Healthy | MemberState::Failing | MemberState::RolledBack
         )
+    }
+
+    /// Whether it is out of reach, but not yet for long enough to be skipped.
+    pub(super) fn is_briefly_unreachable(&self) -> bool {
+        self.unreachable_since.is_some() && self.standing != MemberState::Skipped
     }
 
     pub(super) fn is_pending(&self) -> bool {

@@ -251,7 +251,8 @@ impl Rollout {
     /// Whether the member does not hold up the next wave.
     fn is_settled(&self, member: &Member, now: Timestamp) -> bool {
         if !member.is_let_in() {
-            return true;
+            // If it were let in now, it would write on its return, before an earlier wave is seen again.
+            return !member.is_briefly_unreachable();
         }
         let is_baked = self.baked_at(member).is_some_and(|baked_at| baked_at <= now);
         match member.standing {

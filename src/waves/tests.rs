@@ -103,7 +103,7 @@ impl Fleet {
                     "busy" => Observation::RollingOut { changed_at },
                     "bad" => Observation::Failing("it crashes".into()),
                     "skip" => Observation::Skipped,
-                    "away" => Observation::Unreachable,
+                    "away" => Observation::Unreachable { is_cluster_down: false },
                     "undone" => Observation::RolledBack,
                     "unseen" => Observation::Unseen,
                     _ => Observation::Waiting,
@@ -160,6 +160,15 @@ fn a_member_that_has_not_reported_by_the_halt_is_told_of_it_too() {
     ["+0", "p2:unseen", "s:bad"].into_iter().for_each(|step| fleet.step(step));
     assert!(fleet.waves.rollouts[0].halt.is_some());
     assert_eq!(told(vec![fleet.waves.rollouts[0].pending_targets().collect()]), "p1 p2");
+}
+
+#[test]
+fn a_namespace_that_is_out_of_reach_is_not_let_in() {
+    let mut fleet = Fleet::new("s p1 p2");
+    ["+0", "s:away", "+2", "p1:away", "+3"].into_iter().for_each(|step| fleet.step(step));
+    assert!(!fleet.waves.rollouts[0].admits(&target("p1")));
+    fleet.step("+2");
+    assert_eq!(["p1", "p2"].map(|name| fleet.waves.rollouts[0].admits(&target(name))), [false, true]);
 }
 
 #[test]

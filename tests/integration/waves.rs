@@ -307,6 +307,32 @@ async fn a_lost_broker_does_not_let_a_halted_change_through() {
 }
 
 #[tokio::test]
+async fn an_outage_of_their_cluster_does_not_put_production_before_stage() {
+    let mut scene = Scene::start("bake = '1h'").await;
+    scene.rotate("1").await;
+    scene.fleet.comes_to_have("secret", "1 0 0 0").await;
+    until("production to wait", async || scene.status().await.matches("[wave-waiting]").count() == 3).await;
+    scene.served.bot.hears("waves.till", json!({"turn": "wave"})).await;
+
+    let kube = scene.fleet.namespaces[0].kube.clone();
+    kube.stop().await;
+    let state = scene.served.bot.jetstream().get_key_value("TRUEUP_STATE").await.unwrap();
+    until("the waves to give up on the cluster", async || {
+        let waves: Value = serde_json::from_slice(&state.get("waves.till").await.unwrap().unwrap()).unwrap();
+        let Some(members) = waves["rollouts"][0]["members"].as_array() else { return true };
+        let let_in = members.iter().filter(|member| !member["wave"].is_null());
+        assert_eq!(let_in.count(), 1, "{waves}");
+        false
+    })
+    .await;
+
+    kube.restart().await;
+    until("the waves to begin again", async || scene.news().await.len() > 2).await;
+    assert_eq!(scene.news().await[2], ("wave".into(), json!([scene.home(0)])));
+    assert_eq!(scene.fleet.has("secret").await.join(" "), "1 0 0 0");
+}
+
+#[tokio::test]
 async fn apply_keeps_the_order_and_stops_at_a_failure() {
     let (site, fleet, _registry) = site("bake = '1s'").await;
     site.run(&["apply"]).await;

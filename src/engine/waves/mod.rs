@@ -24,6 +24,7 @@ const REST_PER_MEMBER: Duration = Duration::from_millis(20);
 /// A halted change waits for a person.
 const HALTED_REST: Duration = Duration::from_secs(2);
 const AT_ONCE: usize = 8;
+const CLUSTER_DOWN: Observation = Observation::Unreachable { is_cluster_down: true };
 
 pub struct WaveDriver {
     pub bus: Bus,
@@ -106,12 +107,27 @@ impl WaveDriver {
         for (target, state) in targets.iter().zip(&states) {
             // When a cluster is back, its namespaces must still go in order, so none is let in meanwhile.
             each.push(if self.cache.registry.cluster_of(target).is_some_and(|cluster| down.contains(cluster)) {
-                std::future::ready(Observation::Unreachable).boxed()
+                std::future::ready(CLUSTER_DOWN).boxed()
             } else {
                 observer.observe(rollout, target, state.as_ref()).boxed()
             });
         }
-        Ok(stream::iter(each).buffered(AT_ONCE).collect().await)
+        let mut seen: Vec<_> = stream::iter(each).buffered(AT_ONCE).collect().await;
+        self.share_outages(&targets, &mut seen);
+        Ok(seen)
+    }
+
+    /// A member that waits makes no requests, so only a look at another member's pods shows that its cluster is down.
+    fn share_outages(&self, targets: &[Target], seen: &mut [Observation]) {
+        let registry = &self.cache.registry;
+        let unanswered = targets.iter().zip(&*seen).filter(|(_, seen)| **seen == CLUSTER_DOWN);
+        let down = BTreeSet::from_iter(unanswered.filter_map(|(target, _)| registry.cluster_of(target)));
+        for (target, seen) in targets.iter().zip(seen) {
+            let is_pending = matches!(seen, Observation::Unseen | Observation::Waiting);
+            if is_pending && registry.cluster_of(target).is_some_and(|cluster| down.contains(cluster)) {
+                *seen = CLUSTER_DOWN;
+            }
+        }
     }
 
     /// Whether the namespace that has halted the change is well again, and has had another change or a rerun for that.
@@ -187,7 +203,8 @@ impl WaveDriver {
 
 /// `seen` has one observation for each member, in their order.
 fn unreachable_targets(rollout: &Rollout, seen: &[Observation]) -> Vec<Target> {
-    let unreachable = rollout.members.iter().zip(seen).filter(|(_, seen)| **seen == Observation::Unreachable);
+    let unreachable =
+        rollout.members.iter().zip(seen).filter(|(_, seen)| matches!(seen, Observation::Unreachable { .. }));
     unreachable.map(|(member, _)| member.target.clone()).collect()
 }
 

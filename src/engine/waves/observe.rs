@@ -120,7 +120,9 @@ impl Observer<'_> {
             PodHealth::RollingOut => Observation::RollingOut { changed_at },
             PodHealth::Healthy => Observation::Healthy { changed_at },
             PodHealth::Failing(finding) => Observation::Failing(finding.message),
-            PodHealth::Unreadable(_) => Observation::Unreachable,
+            PodHealth::Unreadable(finding) => {
+                Observation::Unreachable { is_cluster_down: Code::UNREACHABLE.is_of(&finding) }
+            }
         }
     }
 }
@@ -149,7 +151,7 @@ fn outage(rollout: &Rollout, state: &TargetState, report: &Report) -> Observatio
     let began = state.history.incident.as_ref().map(|incident| incident.since);
     let is_old_failure = began.is_some_and(|began| rollout.since.duration_since(began) > OLD_FAILURE);
     if failing_cluster(report).is_some() {
-        Observation::Unreachable
+        Observation::Unreachable { is_cluster_down: cluster_that_is_down(report).is_some() }
     } else if is_old_failure && state.at > rollout.opened {
         Observation::Skipped
     } else {
