@@ -230,7 +230,7 @@ async fn run(seed: u64, faults: usize) -> Duration {
         checker::breaches(&world, &intent, &mut bot).await,
     ]
     .concat();
-    assert!(breaches.is_empty(), "seed {seed}: {breaches:#?}");
+    assert!(breaches.is_empty(), "seed {seed}: {breaches:#?}; see {}", world.keep_logs(seed).display());
     println!("seed {seed}: settled after {:.1} s; until then, {slowest}", recovery.as_secs_f64());
     recovery
 }
